@@ -1,0 +1,203 @@
+//! Kept plans. pgrx's own interface takes a transaction id for any statement that may write, and
+//! cannot say how a plan is to be made.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ffi::c_char;
+use std::ptr::null_mut;
+use std::rc::Rc;
+
+use pgrx::pg_sys::{self, Datum};
+
+use super::{Oid, Override, Value, c_string};
+use crate::error::Result;
+
+const MOST_PLANS_KEPT: usize = 128;
+
+thread_local! {
+    static PLANS: RefCell<HashMap<(String, Vec<Oid>), Rc<Plan>>> = RefCell::default();
+}
+
+/// How a statement reaches its table. A plan made while the table was small would scan it, and
+/// stay in use as the table grows.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Access {
+    Any,
+    ByIndex,
+    ByAddress,
+}
+
+/// Proof of a connection to SPI. Values made while it lasts end with it.
+pub struct Spi(());
+
+pub fn connect<T>(work: impl FnOnce(&Spi) -> Result<T>) -> Result<T> {
+    // SAFETY: connect and finish pair up; after an error the transaction's cleanup disconnects.
+    unsafe {
+        pg_sys::SPI_connect();
+        let result = work(&Spi(()))?;
+        pg_sys::SPI_finish();
+        Ok(result)
+    }
+}
+
+struct Plan(pg_sys::SPIPlanPtr);
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        // SAFETY: the last reference is gone, so the plan is not running. At exit, when PostgreSQL
+        // has already shut down, it is left to the operating system.
+        unsafe {
+            if !pg_sys::proc_exit_inprogress {
+                pg_sys::SPI_freeplan(self.0);
+            }
+        }
+    }
+}
+
+pub struct Statement<'spi> {
+    plan: Rc<Plan>,
+    access: Access,
+    _spi: &'spi Spi,
+}
+
+impl Spi {
+    /// PostgreSQL plans a kept statement again whenever something that it uses has changed.
+    pub fn prepare(&self, sql: String, parameters: &[Oid], access: Access) -> Statement<'_> {
+        let key = (sql, parameters.to_vec());
+        let plan = PLANS.with_borrow(|plans| plans.get(&key).cloned()).unwrap_or_else(|| {
+            // SAFETY: connected, with a terminated string and as many types as are announced.
+            let plan = unsafe {
+                let plan = pg_sys::SPI_prepare_cursor(
+                    c_string(&key.0).as_ptr(),
+                    parameters.len() as i32,
+                    parameters.as_ptr().cast_mut(),
+                    pg_sys::CURSOR_OPT_GENERIC_PLAN as i32,
+                );
+                assert_eq!(pg_sys::SPI_keepplan(plan), 0);
+                Rc::new(Plan(plan))
+            };
+            PLANS.with_borrow_mut(|plans| {
+                if plans.len() >= MOST_PLANS_KEPT {
+                    plans.clear();
+                }
+                plans.insert(key, plan.clone());
+            });
+            plan
+        });
+        Statement { plan, access, _spi: self }
+    }
+
+    /// Runs `work`, which must not run a statement, and then `consume`, after which every value
+    /// that `work` made is gone.
+    pub fn with_scratch<V, T>(&self, work: impl FnOnce() -> V, consume: impl FnOnce(V) -> T) -> T {
+        // SAFETY: the context is a child of the connection's, which frees it after an error.
+        unsafe {
+            let scratch = pg_sys::AllocSetContextCreateInternal(
+                pg_sys::CurrentMemoryContext,
+                c"pg_intake scratch".as_ptr(),
+                pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
+                pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
+            );
+            let values = {
+                let _memory = Override::new(&raw mut pg_sys::CurrentMemoryContext, scratch);
+                work()
+            };
+            let result = consume(values);
+            pg_sys::MemoryContextDelete(scratch);
+            result
+        }
+    }
+}
+
+impl Statement<'_> {
+    /// Plans apart from running, so that the triggers' own statements are planned as usual.
+    fn plan_for_access(&self) {
+        if self.access == Access::Any {
+            return;
+        }
+        // SAFETY: the planner's switches take any bool. The plan stays cached after its release.
+        unsafe {
+            let rival = match self.access {
+                Access::ByAddress => &raw mut pg_sys::enable_indexscan,
+                _ => &raw mut pg_sys::enable_bitmapscan,
+            };
+            let _off = [
+                rival,
+                &raw mut pg_sys::enable_seqscan,
+                &raw mut pg_sys::enable_hashjoin,
+                &raw mut pg_sys::enable_mergejoin,
+                &raw mut pg_sys::enable_material,
+                &raw mut pg_sys::enable_memoize,
+                &raw mut pg_sys::jit_enabled,
+            ]
+            .map(|switch| Override::new(switch, false));
+            let plan = pg_sys::SPI_plan_get_cached_plan(self.plan.0);
+            if !plan.is_null() {
+                pg_sys::ReleaseCachedPlan(plan, pg_sys::CurrentResourceOwner);
+            }
+        }
+    }
+
+    fn execute(
+        &self,
+        arguments: &[Option<Value>],
+        snapshot: pg_sys::Snapshot,
+        mut each: impl FnMut(&[Option<Value>]),
+    ) -> usize {
+        let mut datums: Vec<_> = arguments.iter().map(|value| value.map_or(Datum::null(), |value| value.0)).collect();
+        let nulls: Vec<_> = arguments.iter().map(|value| if value.is_some() { b' ' } else { b'n' } as c_char).collect();
+        // SAFETY: connected, with one argument for each parameter. The result is read from its own
+        // table, whatever statements `each` runs, and freed once.
+        unsafe {
+            assert_eq!(pg_sys::SPI_getargcount(self.plan.0) as usize, arguments.len());
+            let status = pg_sys::SPI_execute_snapshot(
+                self.plan.0,
+                datums.as_mut_ptr(),
+                nulls.as_ptr(),
+                snapshot,
+                null_mut(),
+                false,
+                true,
+                0,
+            );
+            assert!(status >= 0, "SPI failed with status {status}");
+            let (count, table) = (pg_sys::SPI_processed as usize, pg_sys::SPI_tuptable);
+            if !table.is_null() {
+                let width = (*(*table).tupdesc).natts as usize;
+                let (mut datums, mut nulls, mut row) =
+                    (vec![Datum::null(); width], vec![false; width], Vec::with_capacity(width));
+                for index in 0..(*table).numvals as usize {
+                    pg_sys::heap_deform_tuple(
+                        *(*table).vals.add(index),
+                        (*table).tupdesc,
+                        datums.as_mut_ptr(),
+                        nulls.as_mut_ptr(),
+                    );
+                    row.clear();
+                    row.extend(datums.iter().zip(&nulls).map(|(&datum, &null)| (!null).then_some(Value(datum))));
+                    each(&row);
+                }
+                pg_sys::SPI_freetuptable(table);
+            }
+            count
+        }
+    }
+
+    /// Returns the number of rows written or found. A row's values last only until `each` returns.
+    pub fn query(&self, arguments: &[Option<Value>], each: impl FnMut(&[Option<Value>])) -> usize {
+        self.plan_for_access();
+        self.execute(arguments, null_mut(), each)
+    }
+
+    pub fn run(&self, arguments: &[Option<Value>]) -> usize {
+        self.query(arguments, |_| {})
+    }
+
+    /// Counts the rows as they are now, even where the transaction keeps an older snapshot.
+    pub fn count_latest(&self, arguments: &[Option<Value>]) -> usize {
+        self.plan_for_access();
+        // SAFETY: a transaction is in progress, and SPI copies the snapshot before it is replaced.
+        self.execute(arguments, unsafe { pg_sys::GetLatestSnapshot() }, |_| {})
+    }
+}

@@ -1,0 +1,66 @@
+//! A record that cannot be stored, and what becomes of it.
+
+use serde_json::json;
+
+use super::records::Records;
+use super::settings::OnBadRecord;
+use crate::error::{Error, Result, SqlState, excerpt};
+
+#[derive(Clone)]
+pub struct BadRecord {
+    /// Counted from 0.
+    pub record: usize,
+    pub column: Option<String>,
+    pub value: Option<String>,
+    pub cause: Error,
+}
+
+/// Whether a failed write is the fault of a record rather than of the table or the session.
+pub fn is_data_error(error: &Error) -> bool {
+    error.code.in_class(&["22", "23"]) || error.code == SqlState::PROGRAM_LIMIT
+}
+
+/// Input functions report bad text under more classes: `tsquery` as a syntax error, deep JSON as a limit.
+pub fn is_conversion_error(error: &Error) -> bool {
+    error.code.in_class(&["22", "23", "42", "54"]) && error.code != SqlState::INSUFFICIENT_PRIVILEGE
+        || error.code == SqlState::FEATURE_NOT_SUPPORTED
+}
+
+impl BadRecord {
+    /// Adds the record to `rejects`, or gives the error that fails the call.
+    pub fn set_aside(self, policy: OnBadRecord, rejects: &mut Vec<Self>) -> Result<()> {
+        if policy == OnBadRecord::Reject {
+            rejects.push(self);
+            return Ok(());
+        }
+        let mut place = format!("bad record at position {}", self.record + 1);
+        if let Some(column) = &self.column {
+            place += &format!(", column \"{column}\"");
+        }
+        if let Some(value) = &self.value {
+            place += &format!(", value {}", excerpt(value));
+        }
+        let mut error = self.cause;
+        error.message = format!("{place}: {}", excerpt(&error.message));
+        error.fields.context = None;
+        error.fields.column = error.fields.column.or(self.column);
+        error.fields.hint.get_or_insert_with(|| {
+            r#"With the setting on_bad_record = "reject", it is set aside and the rest is written."#.into()
+        });
+        Err(error)
+    }
+
+    /// The record goes in as a string, because it may be bad for the very reason that jsonb cannot hold it.
+    pub fn to_json(&self, records: &Records) -> serde_json::Value {
+        let value =
+            self.value.as_deref().map(|source| serde_json::from_str(source).unwrap_or_else(|_| source.to_owned()));
+        json!({
+            "position": self.record + 1,
+            "column": self.column,
+            "value": value.filter(|_| self.value.as_deref() != Some("null")).as_deref().map(excerpt),
+            "sqlstate": self.cause.code.to_string(),
+            "reason": excerpt(&self.cause.message),
+            "record": records.source(self.record).source(),
+        })
+    }
+}

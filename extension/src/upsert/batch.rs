@@ -1,0 +1,182 @@
+//! One batch: compare, lock what differs, write it.
+
+use std::collections::{BTreeMap, HashSet};
+
+use pgrx::pg_sys;
+
+use super::page::Page;
+use crate::error::{Error, Result, SqlState};
+use crate::pg::value::Address;
+use crate::pg::{Oid, Value};
+
+#[derive(Clone, Copy, Default)]
+pub struct Written {
+    pub inserted: usize,
+    pub updated: usize,
+    /// It locked or tried to write a row, which takes a transaction id.
+    pub touched: bool,
+}
+
+pub struct Change {
+    pub record: usize,
+    address: Address,
+    holder: Oid,
+    /// A byte for each slot, 1 where the value differs.
+    pub changed: Vec<u8>,
+}
+
+#[derive(Default)]
+pub struct Comparison {
+    pub new: Vec<usize>,
+    pub changes: Vec<Change>,
+}
+
+impl Page<'_> {
+    pub fn write_batch(&self, records: &[usize]) -> Result<Written> {
+        self.reached_insert.set(false);
+        let mut unlockable = HashSet::new();
+        let comparison = loop {
+            let comparison = self.compare(records);
+            let missed = self.lock_changes(&comparison.changes);
+            if missed.is_empty() {
+                break comparison;
+            }
+            // Another session got to a row first, so compare again. A version that is still there
+            // and was missed before is one that a policy keeps from us.
+            if !missed.iter().all(|change| unlockable.insert((change.holder, change.address))) {
+                return Err(Error::new(
+                    SqlState::INSUFFICIENT_PRIVILEGE,
+                    format!("row-level security forbids updating a changed row of table {}", self.target.table.name),
+                )
+                .hint("Give the role an UPDATE policy for the rows that it collects."));
+            }
+        };
+        let updated = self.update_changes(&comparison.changes);
+        self.reached_insert.set(true);
+        Ok(Written {
+            updated,
+            inserted: self.insert_new(&comparison.new),
+            touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
+        })
+    }
+
+    fn null_key_parts(&self, record: usize) -> Vec<bool> {
+        self.rows.cells(record)[self.key_slots()].iter().map(|cell| cell.value().is_none()).collect()
+    }
+
+    fn keys(&self, records: &[usize]) -> Option<Value> {
+        Some(self.row_array(records.iter().map(|&record| self.row(record, self.key_slots()))))
+    }
+
+    /// Reads without locking, so an unchanged row is left exactly as it is.
+    pub fn compare(&self, records: &[usize]) -> Comparison {
+        let mut comparison = Comparison::default();
+        if self.target.key.iter().any(|part| part.may_be_null) {
+            // No operator that matches NULLs can use an index, so each pattern has its own statement.
+            let mut patterns: BTreeMap<_, Vec<_>> = BTreeMap::new();
+            records.iter().for_each(|&record| patterns.entry(self.null_key_parts(record)).or_default().push(record));
+            patterns.values().for_each(|records| self.compare_alike(records, &mut comparison));
+            comparison.new.sort_unstable();
+        } else {
+            self.compare_alike(records, &mut comparison);
+        }
+        comparison
+    }
+
+    fn compare_alike(&self, records: &[usize], comparison: &mut Comparison) {
+        let mut is_stored = vec![false; records.len()];
+        let attributes: Vec<_> = self.slots().map(|slot| self.attribute(slot)).collect();
+        let first = self.target.key.len();
+        let each = |row: &[Option<Value>]| {
+            let [Some(number), Some(address), Some(holder), stored @ ..] = row else {
+                unreachable!("system columns are never null")
+            };
+            let index = number.as_i64() as usize - 1;
+            is_stored[index] = true;
+            let cells = self.rows.cells(records[index]);
+            let differs = |slot: usize| slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]);
+            if let Some(start) = self.slots().find(|&slot| differs(slot)) {
+                let changed =
+                    self.slots().map(|slot| u8::from(slot == start || slot > start && differs(slot))).collect();
+                comparison.changes.push(Change {
+                    record: records[index],
+                    address: address.as_address(),
+                    holder: holder.as_oid(),
+                    changed,
+                });
+            }
+        };
+        let find = self.find(&self.null_key_parts(records[0]));
+        self.spi.with_scratch(|| [self.keys(records)], |keys| find.query(&keys, each));
+        comparison
+            .new
+            .extend(records.iter().zip(is_stored).filter(|(_, is_stored)| !is_stored).map(|(&record, _)| record));
+    }
+
+    /// Whether a row with the record's key has been committed, seen by our snapshot or not.
+    pub fn exists_now(&self, record: usize) -> bool {
+        self.find(&self.null_key_parts(record)).count_latest(&[self.keys(&[record])]) > 0
+    }
+
+    fn places(changes: &[Change]) -> [Option<Value>; 2] {
+        [
+            Some(Value::array(pg_sys::TIDOID, changes.iter().map(|change| change.address.borrowed()))),
+            Some(Value::array(pg_sys::OIDOID, changes.iter().map(|change| change.holder.into()))),
+        ]
+    }
+
+    /// Returns the changes whose row is no longer the version that was compared.
+    fn lock_changes<'c>(&self, changes: &'c [Change]) -> Vec<&'c Change> {
+        if changes.is_empty() {
+            return Vec::new();
+        }
+        let arguments = || {
+            let [addresses, holders] = Self::places(changes);
+            let keys = changes.iter().map(|change| self.row(change.record, self.key_slots()));
+            [self.target.table.is_partitioned.then(|| self.row_array(keys)), addresses, holders]
+        };
+        let mut is_locked = vec![false; changes.len()];
+        let each = |row: &[Option<Value>]| {
+            let [Some(number), Some(address)] = row else { unreachable!("system columns are never null") };
+            let index = number.as_i64() as usize - 1;
+            is_locked[index] = address.as_address() == changes[index].address;
+        };
+        self.spi.with_scratch(arguments, |arguments| self.lock().query(&arguments, each));
+        changes.iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
+    }
+
+    fn update_changes(&self, changes: &[Change]) -> usize {
+        let slots: Vec<_> =
+            self.slots().filter(|&slot| changes.iter().any(|change| change.changed[slot] == 1)).collect();
+        if slots.is_empty() {
+            return 0;
+        }
+        let arguments = || {
+            let row = |change: &Change| {
+                let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
+                self.row(change.record, self.key_slots().chain(changed))
+            };
+            let [addresses, holders] = Self::places(changes);
+            let changed = Value::array(pg_sys::BYTEAOID, changes.iter().map(|change| Value::bytes(&change.changed)));
+            [Some(self.row_array(changes.iter().map(row))), addresses, holders, Some(changed)]
+        };
+        self.spi.with_scratch(arguments, |arguments| self.update(&slots).run(&arguments))
+    }
+
+    /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
+    fn insert_new(&self, records: &[usize]) -> usize {
+        let defaulted: Vec<_> =
+            self.slots().filter(|&slot| self.target.columns[self.inputs.fed[slot]].has_default()).collect();
+        let omits = |record: usize, slot: usize| self.rows.cells(record)[slot].is_absent();
+        let insert = |records: &[usize]| {
+            let slots: Vec<_> =
+                self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
+            let rows = || [Some(self.row_array(records.iter().map(|&record| self.row(record, self.slots()))))];
+            self.spi.with_scratch(rows, |rows| self.insert(&slots).run(&rows))
+        };
+        records
+            .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))
+            .map(insert)
+            .sum()
+    }
+}

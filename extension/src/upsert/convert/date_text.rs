@@ -1,0 +1,163 @@
+//! Which spellings of a date have one meaning. PostgreSQL would read the others too, by guessing
+//! from `DateStyle`, so they are stopped here.
+
+use std::borrow::Cow;
+
+use crate::pg::clock::WallTime;
+
+const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const KOREAN_WEEKDAYS: [char; 7] = ['월', '화', '수', '목', '금', '토', '일'];
+
+/// Splits the leading digits from the rest.
+fn digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
+}
+
+/// Respells a date so that PostgreSQL reads it one way only. `None` if it could mean two things.
+pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
+    if let Some(iso) = year_first(text) {
+        return Some(Cow::Owned(iso));
+    }
+    let lower = text.to_ascii_lowercase();
+    let names_month =
+        lower.split(|c: char| !c.is_ascii_alphabetic()).any(|word| MONTHS.iter().any(|month| word.starts_with(month)));
+    let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(|word| word.len() == 4 && digits(word).1.is_empty());
+    (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))
+}
+
+fn year_first(text: &str) -> Option<String> {
+    let (first, rest) = digits(text);
+    if let 8 | 12 | 14 = first.len() {
+        // `03042026` begins with its day or its month, which no year from 1300 on can be taken for.
+        let time: Vec<_> = (8..first.len()).step_by(2).map(|at| &first[at..at + 2]).collect();
+        let date = format!("{}-{}-{}", &first[..4], &first[4..6], &first[6..8]);
+        let could_be_day_first = first[4..6] > *"12" || first[..4] < *"1300";
+        return (!could_be_day_first).then(|| join(date, &format!("{}{rest}", time.join(":"))));
+    }
+    let (month, rest) = digits(rest.strip_prefix(['-', '.', '/', '년', '年'])?.trim_start());
+    let (day, rest) = digits(rest.strip_prefix(['-', '.', '/', '월', '月'])?.trim_start());
+    let fits = first.len() == 4 && [month, day].iter().all(|part| (1..=2).contains(&part.len()));
+    fits.then(|| join(format!("{first}-{month:0>2}-{day:0>2}"), rest.strip_prefix(['.', '일', '日']).unwrap_or(rest)))
+}
+
+fn join(date: String, time: &str) -> String {
+    let time = time.replace(['(', ')'], " ");
+    let time = time.trim().trim_start_matches(KOREAN_WEEKDAYS).trim_start();
+    if time.is_empty() { date } else { format!("{date} {time}") }
+}
+
+/// Reads the commonest spelling, `YYYY-MM-DD[ HH:MM[:SS[.ffffff]][Z|±HH:MM]]`, with its offset in
+/// seconds. Anything else, or out of range, is left to PostgreSQL.
+pub fn plain(text: &str) -> Option<(WallTime, Option<i32>)> {
+    let bytes = text.as_bytes();
+    let number = |from: usize, to: usize, most: i32| {
+        let digit = |sum, &byte: &u8| byte.is_ascii_digit().then(|| sum * 10 + i32::from(byte - b'0'));
+        bytes.get(from..to)?.iter().try_fold(0, digit).filter(|&number| number <= most)
+    };
+    let is = |at: usize, any: &[u8]| bytes.get(at).is_some_and(|byte| any.contains(byte));
+    let mut time = WallTime {
+        year: number(0, 4, 9999)?,
+        month: number(5, 7, 12)?,
+        day: number(8, 10, 31)?,
+        ..WallTime::default()
+    };
+    if !(is(4, b"-")
+        && is(7, b"-")
+        && time.year > 0
+        && time.month > 0
+        && (1..=days_in_month(&time)).contains(&time.day))
+    {
+        return None;
+    }
+    if bytes.len() == 10 {
+        return Some((time, None));
+    }
+    if !(is(10, b" T") && is(13, b":")) {
+        return None;
+    }
+    (time.hour, time.minute) = (number(11, 13, 23)?, number(14, 16, 59)?);
+    let mut at = 16;
+    if is(at, b":") {
+        (time.second, at) = (number(17, 19, 59)?, 19);
+        if is(at, b".") {
+            let length = Some(digits(&text[20..]).0.len()).filter(|length| (1..=6).contains(length))?;
+            at = 20 + length;
+            time.microsecond = number(20, at, 999_999)? * 10_i32.pow(6 - length as u32);
+        }
+    }
+    let offset = match &bytes[at..] {
+        [] => None,
+        b"Z" => Some(0),
+        [sign @ (b'+' | b'-'), _, _, b':', _, _] => {
+            let seconds = number(at + 1, at + 3, 15)? * 3600 + number(at + 4, at + 6, 59)? * 60;
+            Some(if *sign == b'-' { -seconds } else { seconds })
+        }
+        _ => return None,
+    };
+    Some((time, offset))
+}
+
+fn days_in_month(time: &WallTime) -> i32 {
+    match time.month {
+        2 => 28 + i32::from(time.year % 4 == 0 && (time.year % 100 != 0 || time.year % 400 == 0)),
+        4 | 6 | 9 | 11 => 30,
+        _ => 31,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn year_first_spellings_agree() {
+        let mut random = fastrand::Rng::with_seed(4);
+        for _ in 0..2000 {
+            let (y, m, d) = (random.i32(1300..=9999), random.i32(1..=12), random.i32(1..=28));
+            let (hour, minute) = (random.i32(0..24), random.i32(0..60));
+            let expected = WallTime { year: y, month: m, day: d, hour, minute, ..WallTime::default() };
+            for spelling in [
+                format!("{y}-{m:02}-{d:02} {hour:02}:{minute:02}:00.000"),
+                format!("{y}/{m}/{d} {hour:02}:{minute:02}"),
+                format!("{y}.{m:02}.{d:02}({hour:02}:{minute:02})"),
+                format!("{y}. {m}. {d}. (토) {hour:02}:{minute:02}"),
+                format!("{y}년 {m}월 {d}일 {hour:02}:{minute:02}"),
+                format!("{y}{m:02}{d:02}{hour:02}{minute:02}"),
+                format!("{y}{m:02}{d:02}{hour:02}{minute:02}00"),
+            ] {
+                assert_eq!(plain(&unambiguous(&spelling).unwrap()), Some((expected, None)), "{spelling}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_guess_is_refused() {
+        for text in [
+            "03/04/2026",
+            "26-03-04",
+            "260304",
+            "03042026",
+            "1777447035",
+            "now",
+            "today",
+            "4 Mar 26",
+            "4 Mar 26 10:00 +0900",
+            "2026-03",
+        ] {
+            assert_eq!(unambiguous(text), None, "{text}");
+        }
+        assert!(unambiguous("Tue, 15 Nov 1994 08:12:31 GMT").is_some());
+    }
+
+    #[test]
+    fn no_text_panics() {
+        let mut random = fastrand::Rng::with_seed(5);
+        let pieces =
+            ["2026", "01", "1", "-", ".", ":", " ", "T", "년", "일", "+", "Z", "2026-01-02 03:04:05", "20260102"];
+        let readable = (0..50_000).filter(|_| {
+            let text: String = (0..random.usize(..7)).map(|_| pieces[random.usize(..pieces.len())]).collect();
+            plain(&text).is_some() | unambiguous(&text).is_some_and(|text| plain(&text).is_some())
+        });
+        assert!(readable.count() > 500);
+    }
+}

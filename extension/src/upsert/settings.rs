@@ -1,0 +1,92 @@
+//! The settings of an upsert.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result, excerpt};
+use crate::pg::clock::Zone;
+use crate::settings::Reader;
+
+const LARGEST_BATCH: usize = 1_000_000;
+const SHORTEST: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnBadRecord {
+    Fail,
+    Reject,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnKeyClash {
+    Last,
+    Reject,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Batching {
+    pub start: usize,
+    pub min: usize,
+    pub max: usize,
+    pub target: Duration,
+    pub timeout: Duration,
+    pub retries: usize,
+}
+
+#[derive(Clone, Copy)]
+pub struct Settings {
+    pub batching: Batching,
+    pub lock_timeout: Duration,
+    pub on_bad_record: OnBadRecord,
+    pub on_key_clash: OnKeyClash,
+    pub time_zone: Zone,
+}
+
+impl Settings {
+    pub fn read(reader: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            batching: read_batching(reader)?,
+            lock_timeout: reader.duration("lock_timeout", SHORTEST, Duration::from_millis(250))?,
+            on_bad_record: reader
+                .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,
+            on_key_clash: reader
+                .choice("on_key_clash", &[("last", OnKeyClash::Last), ("reject", OnKeyClash::Reject)])?,
+            time_zone: reader.text("time_zone")?.map_or_else(|| Ok(Zone::of_session()), |name| zone(&name))?,
+        })
+    }
+}
+
+/// A size that is not given yields to those that are.
+fn read_batching(reader: &mut Reader) -> Result<Batching> {
+    let mut size = |key| reader.count(key, 1..=LARGEST_BATCH);
+    let (start, min, max) = (size("batch_start")?, size("batch_min")?, size("batch_max")?);
+    let given: Vec<usize> = [min, start, max].into_iter().flatten().collect();
+    if !given.is_sorted() {
+        return Err(Error::invalid("batch_min, batch_start and batch_max are out of order")
+            .hint("Keep batch_min <= batch_start <= batch_max."));
+    }
+    let min = min.unwrap_or_else(|| given.iter().copied().fold(25, usize::min));
+    let max = max.unwrap_or_else(|| given.iter().copied().fold(500, usize::max));
+    Ok(Batching {
+        start: start.unwrap_or(100).clamp(min, max),
+        min,
+        max,
+        target: reader.duration("batch_target", SHORTEST, Duration::from_millis(250))?,
+        timeout: reader.duration("batch_timeout", SHORTEST, Duration::from_secs(10))?,
+        retries: reader.count("batch_retries", 0..=100)?.unwrap_or(3),
+    })
+}
+
+/// PostgreSQL takes any other name with a digit for a POSIX zone, in which "UTC+9" lies west.
+pub fn zone(name: &str) -> Result<Zone> {
+    let offset = || {
+        let east = if name.starts_with('-') { -1 } else { 1 };
+        let digits = name.strip_prefix(['+', '-'])?;
+        let (hours, minutes) = digits.split_once(':').unwrap_or((digits, "0"));
+        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
+        (hours < 16 && minutes < 60).then(|| Zone::fixed(east * (i32::from(hours) * 60 + i32::from(minutes)) * 60))
+    };
+    let is_name = name.starts_with("Etc/") || !name.contains(|c: char| c.is_ascii_digit());
+    if is_name { Zone::named(name) } else { offset() }.ok_or_else(|| {
+        Error::invalid(format!("unknown time zone \"{}\"", excerpt(name)))
+            .hint(r#"Give a name such as "Asia/Seoul", or an offset such as "+09:00"."#)
+    })
+}

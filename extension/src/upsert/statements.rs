@@ -1,0 +1,123 @@
+//! The SQL that touches the user's table. Rows arrive as an array of the table's own row type, so
+//! no value is ever spelled in SQL, and every name is qualified, so `search_path` changes nothing.
+
+use pgrx::pg_sys;
+
+use super::page::Page;
+use crate::pg::Oid;
+use crate::pg::spi::{Access, Statement};
+
+const EQUALS: &str = "OPERATOR(pg_catalog.=)";
+
+pub fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
+    items.collect::<Vec<_>>().join(separator)
+}
+
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+impl<'a> Page<'a> {
+    fn column(&self, slot: usize) -> String {
+        quoted(&self.attribute(slot).name)
+    }
+
+    /// The slot's column in `source`. Its own name could clash with those added there.
+    fn given(&self, slot: usize) -> String {
+        format!("s.c{}", self.inputs.fed[slot])
+    }
+
+    /// A unique index does not cover the children of a table that is merely inherited from.
+    pub fn table(&self) -> String {
+        let table = self.target.table;
+        format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.name)
+    }
+
+    /// The rows in `$1`, beside the `extras` in further arrays and their number.
+    fn source(&self, extras: &[&str]) -> String {
+        let arrays = list((1..=extras.len() + 1).map(|number| format!("pg_catalog.unnest(${number})")), ", ");
+        let columns = (0..self.target.columns.len()).map(|column| format!("c{column}"));
+        let names = list(columns.chain(extras.iter().map(|&extra| extra.to_owned())), ", ");
+        format!("ROWS FROM ({arrays}) WITH ORDINALITY AS s({names}, number)")
+    }
+
+    fn same_key_part(&self, slot: usize) -> String {
+        let part = &self.target.key[slot];
+        format!("t.{} {} {}{}", self.column(slot), part.equals, self.given(slot), part.collate)
+    }
+
+    /// In a partitioned table the key narrows the search to one partition.
+    fn same_place(&self) -> String {
+        let mut conditions = vec![format!("t.ctid {EQUALS} s.address")];
+        if self.target.table.is_partitioned {
+            conditions.push(format!("t.tableoid {EQUALS} s.holder"));
+            conditions.extend(
+                self.key_slots()
+                    .filter(|&slot| !self.target.key[slot].may_be_null)
+                    .map(|slot| self.same_key_part(slot)),
+            );
+        }
+        conditions.join(" AND ")
+    }
+
+    fn prepare(&self, sql: String, extras: &[Oid], access: Access) -> Statement<'a> {
+        self.spi.prepare(sql, &[&[self.target.table.shape.array_oid()], extras].concat(), access)
+    }
+
+    /// Gives each stored row's number, address, holding table and the slots past the key. All of the
+    /// keys must be NULL in just the parts that `nulls` marks.
+    pub fn find(&self, nulls: &[bool]) -> Statement<'a> {
+        let condition = |slot: usize| {
+            if nulls[slot] { format!("t.{} IS NULL", self.column(slot)) } else { self.same_key_part(slot) }
+        };
+        let stored = list(self.slots().skip(nulls.len()).map(|slot| format!(", t.{}", self.column(slot))), "");
+        let sql = format!(
+            "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {} OFFSET 0) found",
+            self.source(&[]),
+            self.table(),
+            list(self.key_slots().map(condition), " AND "),
+        );
+        self.prepare(sql, &[], Access::ByIndex)
+    }
+
+    /// Gives the number and address of each row that it locked. `$2` and `$3` say where they are.
+    pub fn lock(&self) -> Statement<'a> {
+        let sql = format!(
+            "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR NO KEY UPDATE NOWAIT) locked",
+            self.source(&["address", "holder"]),
+            self.table(),
+            self.same_place(),
+        );
+        self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID], Access::ByAddress)
+    }
+
+    /// `$4` holds a byte for each slot, which is 1 where the row's value changed. The other values
+    /// are copied from the stored row, so that a TOASTed one stays where it is.
+    pub fn update(&self, slots: &[usize]) -> Statement<'a> {
+        let assignment = |&slot: &usize| {
+            let (column, given) = (self.column(slot), self.given(slot));
+            format!(
+                "{column} = CASE WHEN pg_catalog.get_byte(s.changed, {slot}) {EQUALS} 1 THEN {given} ELSE t.{column} END"
+            )
+        };
+        let sql = format!(
+            "UPDATE {} t SET {} FROM {} WHERE {}",
+            self.table(),
+            list(slots.iter().map(assignment), ", "),
+            self.source(&["address", "holder", "changed"]),
+            self.same_place(),
+        );
+        self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID, pg_sys::BYTEAARRAYOID], Access::ByAddress)
+    }
+
+    pub fn insert(&self, slots: &[usize]) -> Statement<'a> {
+        let sql = format!(
+            "INSERT INTO {} ({}) SELECT {} FROM {}",
+            self.target.table.name,
+            list(slots.iter().map(|&slot| self.column(slot)), ", "),
+            list(slots.iter().map(|&slot| self.given(slot)), ", "),
+            self.source(&[]),
+        );
+        self.prepare(sql, &[], Access::Any)
+    }
+}

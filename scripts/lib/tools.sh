@@ -1,0 +1,91 @@
+# shellcheck shell=bash
+# Installs what the build needs, saying so each time.
+
+readonly PGRX_VERSION=0.18.1
+
+say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
+
+fail() {
+  printf 'error: %s\n' "$*" >&2
+  exit 1
+}
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    fail "sudo is missing; as root, run: $*"
+  fi
+}
+
+has_package() {
+  [ "$(dpkg-query --show --showformat='${db:Status-Status}' "$1" 2>/dev/null)" = installed ]
+}
+
+need_packages() {
+  # Elsewhere than on Debian and Ubuntu, the compiler names whatever is missing.
+  command -v apt-get >/dev/null || return 0
+  local package missing=()
+  for package in "$@"; do
+    has_package "$package" || missing+=("$package")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  say "installing system packages: ${missing[*]}"
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# Sets PG_CONFIG and PG_MAJOR, with the server and its headers installed.
+need_postgres() {
+  if [ -z "${PG_CONFIG:-}" ]; then
+    compgen -G '/usr/lib/postgresql/*/bin/postgres' >/dev/null || command -v postgres >/dev/null ||
+      need_packages postgresql
+    PG_CONFIG=$(command -v pg_config) || fail "pg_config is not on PATH; name it in PG_CONFIG"
+  fi
+  command -v "$PG_CONFIG" >/dev/null || fail "PG_CONFIG is \"$PG_CONFIG\", which is not a program"
+  local bindir
+  # Debian's /usr/bin/pg_config is a wrapper that knows no server until its headers are installed.
+  bindir=$("$PG_CONFIG" --bindir 2>/dev/null) || true
+  if [ ! -x "$bindir/postgres" ] && [ "$(command -v "$PG_CONFIG")" = /usr/bin/pg_config ]; then
+    bindir=$(dirname "$(compgen -G '/usr/lib/postgresql/*/bin/postgres' | sort -V | tail -n 1)")
+  fi
+  [ -x "$bindir/postgres" ] || fail "$PG_CONFIG names no PostgreSQL server; set PG_CONFIG to the server's pg_config"
+  PG_MAJOR=$("$bindir/postgres" --version | sed -E 's/^[^0-9]*([0-9]+).*/\1/')
+  if [ "$PG_MAJOR" -lt 15 ] || [ "$PG_MAJOR" -gt 18 ]; then
+    fail "pg_intake needs PostgreSQL 15 to 18 and found $PG_MAJOR; set PG_CONFIG to a newer server's pg_config"
+  fi
+  case $bindir in /usr/lib/postgresql/*) need_packages "postgresql-server-dev-$PG_MAJOR" ;; esac
+  PG_CONFIG=$bindir/pg_config
+}
+
+need_build_tools() {
+  command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust 1.95 or later"
+  need_packages build-essential pkg-config libssl-dev libclang-dev
+  need_postgres
+  if [ "$(cargo pgrx --version 2>/dev/null)" != "cargo-pgrx $PGRX_VERSION" ]; then
+    # Kept apart, so that another project's cargo-pgrx stays as it is.
+    local root=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake/cargo-pgrx-$PGRX_VERSION
+    if [ ! -x "$root/bin/cargo-pgrx" ]; then
+      say "installing cargo-pgrx $PGRX_VERSION into $root (a few minutes)"
+      cargo install cargo-pgrx --version "$PGRX_VERSION" --locked --debug --quiet --root "$root"
+    fi
+    PATH=$root/bin:$PATH
+  fi
+}
+
+# Points pgrx at PG_CONFIG without touching ~/.pgrx.
+configure_pgrx() {
+  export PGRX_HOME=$PWD/target/pgrx PGRX_PG_CONFIG_PATH=$PG_CONFIG
+  mkdir -p "$PGRX_HOME"
+  local config
+  config=$(printf '[configs]\npg%s = "%s"' "$PG_MAJOR" "$PG_CONFIG")
+  # A rewritten file would rebuild the bindings.
+  [ "$config" = "$(cat "$PGRX_HOME/config.toml" 2>/dev/null)" ] || echo "$config" >"$PGRX_HOME/config.toml"
+}
+
+# Not `cargo pgrx`: cargo prefers the copy in its own bin directory to the one on PATH.
+pgrx() {
+  cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --release --no-default-features --features "pg$PG_MAJOR"
+}

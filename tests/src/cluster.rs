@@ -1,0 +1,120 @@
+//! A PostgreSQL cluster of one's own, for tests that restart it, reconfigure it or need it idle.
+
+use std::io::Write;
+use std::net::TcpListener;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::database::Database;
+
+pub struct Cluster {
+    directory: TempDir,
+    pub port: u16,
+}
+
+/// The user and group to run servers as, when the tests run as root.
+fn server_user() -> Option<(u32, u32)> {
+    let id = |arguments: &[&str]| {
+        let output = Command::new("id").args(arguments).output().unwrap();
+        String::from_utf8_lossy(&output.stdout).trim().parse::<u32>().unwrap()
+    };
+    (id(&["-u"]) == 0).then(|| (id(&["-u", "postgres"]), id(&["-g", "postgres"])))
+}
+
+pub fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
+/// Runs a program to its end, and fails the test with its output if it fails.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}"));
+    assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into_owned()
+}
+
+impl Cluster {
+    pub fn start() -> Self {
+        let cluster = Self { directory: tempfile::tempdir().unwrap(), port: free_port() };
+        give_to_server(cluster.path());
+        succeed(cluster.command("initdb").args([
+            "-D",
+            "data",
+            "-U",
+            "postgres",
+            "-A",
+            "trust",
+            "-E",
+            "UTF8",
+            "--locale=C.UTF-8",
+            "--no-sync",
+        ]));
+        let socket = cluster.path().display();
+        cluster.configure(&format!(
+            "port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{socket}'",
+            cluster.port
+        ));
+        cluster.control(&["start"]);
+        cluster
+    }
+
+    pub fn path(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// A program that runs as the server's user, in the cluster's directory.
+    pub fn command(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
+        command.current_dir(self.path());
+        if let Some((user, group)) = server_user() {
+            command.uid(user).gid(group);
+        }
+        command
+    }
+
+    /// Writes a file that only the server's user can read.
+    pub fn write(&self, name: &str, contents: &[u8]) {
+        let path = self.path().join(name);
+        std::fs::write(&path, contents).unwrap();
+        std::fs::set_permissions(&path, PermissionsExt::from_mode(0o600)).unwrap();
+        give_to_server(&path);
+    }
+
+    /// Adds lines to postgresql.conf; they count from the next start.
+    pub fn configure(&self, lines: &str) {
+        let mut file = std::fs::File::options().append(true).open(self.path().join("data/postgresql.conf")).unwrap();
+        writeln!(file, "{lines}").unwrap();
+    }
+
+    pub fn control(&self, arguments: &[&str]) {
+        succeed(self.command("pg_ctl").args(["-D", "data", "-l", "server.log", "-w"]).args(arguments));
+    }
+
+    pub fn log(&self) -> String {
+        std::fs::read_to_string(self.path().join("server.log")).unwrap()
+    }
+
+    pub fn postmaster_pid(&self) -> String {
+        std::fs::read_to_string(self.path().join("data/postmaster.pid")).unwrap().lines().next().unwrap().to_owned()
+    }
+
+    pub fn database(&self, schema: &str) -> Database {
+        Database::on("127.0.0.1", self.port, schema)
+    }
+}
+
+fn give_to_server(path: &Path) {
+    if let Some((user, group)) = server_user() {
+        chown(path, Some(user), Some(group)).unwrap();
+    }
+}
+
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        let _ = self.command("pg_ctl").args(["-D", "data", "stop", "-m", "immediate"]).output();
+    }
+}

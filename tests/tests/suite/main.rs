@@ -1,0 +1,3 @@
+//! The black-box tests, as one binary because each binary is linked on its own.
+
+mod upsert;
