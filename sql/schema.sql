@@ -27,3 +27,33 @@ BEGIN
     RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message, HINT = hint;
 END
 $$;
+
+-- Every rule reads the time here, so that a test can move it.
+CREATE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN pg_catalog.clock_timestamp();
+
+-- The role that the session acts as, even inside a SECURITY DEFINER function.
+CREATE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
+
+-- Owners are kept by name, so that a dump restores on a cluster that lacks the role.
+CREATE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (
+        SELECT FROM pg_roles r
+        WHERE r.rolname = owner AND pg_has_role(intake._caller(), r.oid, 'USAGE') OR r.oid = intake._caller() AND r.rolsuper)
+$$;
+
+-- Checks a settings object, and fills in the defaults of its subject.
+CREATE FUNCTION intake._settings(subject text, settings jsonb) RETURNS jsonb
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_settings';
+
+CREATE FUNCTION intake._check_name(argument text, given text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument), format('Give %s a short name.', argument))
+    WHERE coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000
+$$;
+
+CREATE TYPE intake.verdict AS (action text, wait interval, reason text);
+COMMENT ON TYPE intake.verdict IS 'What to do next: continue, wait (and ask again) or stop.';
+
+CREATE FUNCTION intake.version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_version';
+COMMENT ON FUNCTION intake.version IS 'The version of the loaded library.';

@@ -15,6 +15,7 @@ impl SqlState {
     pub const INVALID_TEXT: Self = Self(*b"22P02");
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
+    pub const ACTIVE_TRANSACTION: Self = Self(*b"25001");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");

@@ -1,11 +1,41 @@
 //! pg_intake: collects data from remote APIs into a database that also serves users.
 
 mod error;
+mod guard;
+mod jobs;
+mod pace;
+mod pages;
+mod permit;
 mod pg;
+mod schema;
 mod settings;
+mod sources;
+mod suggest_table;
 mod upsert;
+mod windows;
 
 pgrx::pg_module_magic!();
 
 pgrx::extension_sql_file!("../sql/schema.sql", bootstrap);
 pgrx::extension_sql_file!("../sql/upsert.sql");
+pgrx::extension_sql_file!("../sql/locks.sql", requires = ["upsert"]);
+pgrx::extension_sql_file!("../sql/jobs.sql", requires = ["locks"]);
+pgrx::extension_sql_file!("../sql/partitions.sql", requires = ["jobs"]);
+pgrx::extension_sql_file!("../sql/windows.sql", requires = ["partitions"]);
+pgrx::extension_sql_file!("../sql/runs.sql", requires = ["windows"]);
+pgrx::extension_sql_file!("../sql/claims.sql", requires = ["runs"]);
+pgrx::extension_sql_file!("../sql/pages.sql", requires = ["claims"]);
+pgrx::extension_sql_file!("../sql/replace.sql", requires = ["pages"]);
+pgrx::extension_sql_file!("../sql/rejects.sql", requires = ["replace"]);
+pgrx::extension_sql_file!("../sql/permit.sql", requires = ["rejects"]);
+pgrx::extension_sql_file!("../sql/turns.sql", requires = ["permit"]);
+pgrx::extension_sql_file!("../sql/pace.sql", requires = ["turns"]);
+pgrx::extension_sql_file!("../sql/guard.sql", requires = ["pace"]);
+pgrx::extension_sql_file!("../sql/followups.sql", requires = ["guard"]);
+pgrx::extension_sql_file!("../sql/sources.sql", requires = ["followups"]);
+pgrx::extension_sql_file!("../sql/backlog.sql", requires = ["sources"]);
+pgrx::extension_sql_file!("../sql/prune.sql", requires = ["backlog"]);
+pgrx::extension_sql_file!("../sql/preview.sql", requires = ["prune"]);
+pgrx::extension_sql_file!("../sql/diagnose.sql", requires = ["preview"]);
+pgrx::extension_sql_file!("../sql/dump.sql", requires = ["diagnose"]);
+pgrx::extension_sql_file!("../sql/grants.sql", finalize);

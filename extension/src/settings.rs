@@ -9,10 +9,12 @@ use crate::error::{Error, Result, excerpt};
 
 const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 
+pub type Resolved = Map<String, Value>;
+
 pub struct Reader {
     given: Map<String, Value>,
     /// Every key asked for, with its default filled in and durations as SQL intervals.
-    resolved: Map<String, Value>,
+    resolved: Resolved,
 }
 
 impl Reader {
@@ -48,6 +50,19 @@ impl Reader {
 
     pub fn text(&mut self, key: &str) -> Result<Option<String>> {
         self.take(key, "a string", |value| value.as_str().map(str::to_owned))
+    }
+
+    pub fn text_or(&mut self, key: &str, default: &str) -> Result<String> {
+        let expected = "a string of 1 to 1000 bytes";
+        let read = |value: &Value| value.as_str().filter(|text| (1..=1000).contains(&text.len())).map(str::to_owned);
+        let text = self.take(key, expected, read)?.unwrap_or_else(|| default.to_owned());
+        self.resolved[key] = text.as_str().into();
+        Ok(text)
+    }
+
+    /// A string in a notation of its own.
+    pub fn parsed<T>(&mut self, key: &str, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<Option<T>> {
+        self.take(key, expected, |value| parse(value.as_str()?))
     }
 
     pub fn names(&mut self, key: &str) -> Result<Option<Vec<String>>> {
@@ -91,7 +106,7 @@ impl Reader {
     }
 
     /// Refuses any key that nobody took, and returns the resolved settings.
-    pub fn finish(self) -> Result<Map<String, Value>> {
+    pub fn finish(self) -> Result<Resolved> {
         match self.given.keys().next() {
             None => Ok(self.resolved),
             Some(key) => Err(Error::invalid(format!("unknown setting \"{}\"", excerpt(key)))
@@ -100,6 +115,6 @@ impl Reader {
     }
 }
 
-fn interval(duration: Duration) -> String {
+pub fn interval(duration: Duration) -> String {
     format!("{} microseconds", duration.as_micros())
 }

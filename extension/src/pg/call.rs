@@ -76,6 +76,15 @@ impl Call {
         self.value(position).map(|value| value.spelled(pg_sys::JSONBOID))
     }
 
+    /// Whether this is a procedure called outside any transaction block or function, which may commit.
+    pub(super) fn may_commit(&self) -> bool {
+        // SAFETY: `enter` vouches for the pointer, and the context is cast only after its tag is checked.
+        unsafe {
+            let context = (*self.0).context;
+            pgrx::is_a(context, pg_sys::NodeTag::T_CallContext) && !(*context.cast::<pg_sys::CallContext>()).atomic
+        }
+    }
+
     /// A value of the function's composite result type. Attributes past `values` are NULL, and
     /// values past its attributes are dropped, so library and schema may differ by a version.
     pub fn row(&self, values: &[Option<Value>]) -> Value {

@@ -9,9 +9,11 @@ mod convert;
 mod duplicates;
 pub mod inputs;
 pub mod json;
-mod matching;
+pub mod matching;
 pub mod page;
+mod preview;
 mod records;
+pub mod replace;
 mod rows;
 pub mod settings;
 mod statements;
@@ -108,6 +110,14 @@ impl<'a> Request<'a> {
                 rejects,
             )
         })
+    }
+}
+
+impl<'a> Surroundings<'a> {
+    /// `variables` is the text of a `jsonb` argument.
+    pub fn new(variables: Option<&'a str>, records_before: usize) -> Self {
+        let variables = variables.and_then(|text| json::Json::well_formed(text).members()).unwrap_or_default();
+        Self { variables, records_before }
     }
 }
 

@@ -1,0 +1,61 @@
+//! The settings of a job, and the check of its definition against its table.
+
+use std::time::Duration;
+
+use crate::error::Result;
+use crate::pace;
+use crate::pg::Value;
+use crate::pg::call::{Call, sql_function};
+use crate::settings::{Reader, Resolved};
+use crate::upsert::settings::Settings;
+use crate::upsert::{Request, replace};
+use crate::windows::sql_zone;
+
+sql_function!("intake_check_output", check_output);
+
+/// The settings that concern one of a job's tables.
+pub struct OutputSettings {
+    pub upsert: Settings,
+    pub replace: Option<Vec<String>>,
+}
+
+impl OutputSettings {
+    fn read(reader: &mut Reader) -> Result<Self> {
+        Ok(Self { upsert: Settings::read(reader)?, replace: reader.names("replace")? })
+    }
+
+    /// Passes over the other settings of a job.
+    pub fn of(call: &Call) -> Result<Self> {
+        Self::read(&mut Reader::new(call.jsonb(4).as_deref())?)
+    }
+}
+
+pub fn resolve(mut reader: Reader) -> Result<Resolved> {
+    OutputSettings::read(&mut reader)?;
+    pace::Limits::read(&mut reader)?;
+    reader.optional_duration("refresh_every", Duration::ZERO)?;
+    reader.text_or("permit", "default")?;
+    reader.duration("permit_wait", Duration::ZERO, Duration::from_mins(10))?;
+    reader.flag("exclusive", false)?;
+    reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
+    reader.text("source")?;
+    reader.flag("followup", false)?;
+    reader.names("follows")?;
+    let mut resolved = reader.finish()?;
+    // Not the session's zone: two hosts must cut the same windows.
+    let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;
+    resolved.insert("zone".into(), zone.into());
+    Ok(resolved)
+}
+
+pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {
+    OutputSettings::read(&mut reader)?;
+    reader.finish()
+}
+
+fn check_output(call: &Call) -> Result<Option<Value>> {
+    let settings = OutputSettings::of(call)?;
+    let scope = settings.replace.unwrap_or_default();
+    Request::new(call, call.text(1).unwrap_or_default(), settings.upsert)?.describe(|_, _, target| replace::scope_columns(target, &scope))?;
+    Ok(None)
+}

@@ -1,0 +1,102 @@
+//! Deleting the rows of a scope that a complete read did not list.
+
+use pgrx::pg_sys;
+
+use super::columns::Source;
+use super::page::Page;
+use super::statements::{list, quoted};
+use super::target::Target;
+use crate::error::{Error, Result, SqlState, excerpt};
+use crate::pg::Value;
+use crate::pg::spi::{Access, Spi};
+
+/// What one page listed, as JSON arrays of objects, which read back the same in any session.
+pub struct Listing {
+    /// `None` if some record's key could not be read.
+    pub keys: Option<String>,
+    pub scopes: String,
+}
+
+pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
+    let columns = || 0..target.columns.len();
+    let find = |name: &String| {
+        columns().find(|&column| target.name(column) == name).ok_or_else(|| {
+            Error::new(
+                SqlState::UNDEFINED_COLUMN,
+                format!("column \"{}\" in replace is not in table {}", excerpt(name), target.table.name),
+            )
+            .suggest(name, columns().map(|column| target.name(column)))
+        })
+    };
+    scope.iter().map(find).collect()
+}
+
+pub fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
+    let Page { target, inputs, rows, .. } = page;
+    let (scope, key) = (scope_columns(target, scope)?, target.key.iter().map(|part| part.column).collect::<Vec<_>>());
+    let slots = || page.slots().filter(|slot| key.contains(&inputs.fed[*slot]) || scope.contains(&inputs.fed[*slot]));
+    let records = page.row_array(rows.keyed.iter().map(|&record| page.row(record, slots())));
+
+    // A scope that does not come from the records holds even when there are none.
+    let is_fixed = |&column: &usize| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_));
+    let mut scopes = records;
+    if scope.iter().all(is_fixed) {
+        let mut values = Vec::new();
+        for &column in &scope {
+            let described = &target.columns[column];
+            let given = inputs.value(&inputs.gatherer(), column)?;
+            values.push((described.attribute.index, given.map_or(Ok(None), |json| described.converter.convert(json))?));
+        }
+        scopes = page.row_array([target.table.shape.row(values.into_iter())].into_iter());
+    }
+    Ok(Listing {
+        keys: (rows.keyed.len() == inputs.records.len()).then(|| to_json(page, records, &key)),
+        scopes: to_json(page, scopes, &scope),
+    })
+}
+
+fn to_json(page: &Page, rows: Value, columns: &[usize]) -> String {
+    let names = list(columns.iter().map(|&column| format!("s.{}", quoted(page.target.name(column)))), ", ");
+    let sql = format!(
+        "SELECT pg_catalog.json_agg(picked.*) FROM (SELECT {names} FROM pg_catalog.unnest($1) s GROUP BY {}) picked",
+        if columns.is_empty() { "()" } else { &names },
+    );
+    let mut json = None;
+    page.spi
+        .prepare(sql, &[page.target.table.shape.array_oid()], Access::Any)
+        .query(&[Some(rows)], |row| json = row[0].map(|value| value.as_str(&row).to_owned()));
+    json.unwrap_or_else(|| "[]".into())
+}
+
+/// `listed` holds the arguments of `intake._listed`.
+pub fn delete_unlisted(spi: &Spi, target: &Target, scope: &[String], listed: [Option<Value>; 2]) -> Result<usize> {
+    let table = format!("{}{}", if target.table.is_partitioned { "" } else { "ONLY " }, target.table.name);
+    let read = |what: &str| format!("intake._listed($2, $3) l, pg_catalog.json_populate_recordset($1, l.{what}) s");
+    let same = |column: usize| {
+        let name = quoted(target.name(column));
+        match target.key.iter().find(|part| part.column == column) {
+            None => format!("t.{name} OPERATOR(pg_catalog.=) s.{name}"),
+            Some(part) if part.may_be_null => {
+                format!("(t.{name} {} s.{name}{} OR t.{name} IS NULL AND s.{name} IS NULL)", part.equals, part.collate)
+            }
+            Some(part) => format!("t.{name} {} s.{name}{}", part.equals, part.collate),
+        }
+    };
+    let in_scope = list(scope_columns(target, scope)?.into_iter().map(same).chain(["true".into()]), " AND ");
+    let sql = format!(
+        "WITH gone AS MATERIALIZED (
+            SELECT t.tableoid, t.ctid FROM {table} t
+            WHERE EXISTS (SELECT FROM {} WHERE {in_scope}) AND NOT EXISTS (SELECT FROM {} WHERE {})
+            FOR UPDATE OF t NOWAIT)
+        DELETE FROM {table} t
+        WHERE t.ctid OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT ctid FROM gone))
+          AND (t.tableoid, t.ctid) OPERATOR(pg_catalog.=) ANY (TABLE gone)",
+        read("scopes"),
+        read("keys"),
+        list(target.key.iter().map(|part| same(part.column)), " AND "),
+    );
+    // Fields that are not listed come from this row, so a domain does not check them.
+    let blank = target.table.shape.row(std::iter::empty());
+    let statement = spi.prepare(sql, &[target.table.shape.oid(), pg_sys::TEXTOID, pg_sys::TEXTOID], Access::Any);
+    Ok(statement.run(&[Some(blank), listed[0], listed[1]]))
+}

@@ -1,0 +1,19 @@
+-- pg_dump leaves out the contents of an extension's tables and sequences unless they are marked.
+
+SELECT pg_catalog.pg_extension_config_dump('intake._job', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._job_id_seq', '');
+-- A dropped table leaves a bare OID, which could name another table after a restore.
+SELECT pg_catalog.pg_extension_config_dump('intake._output', 'WHERE target IN (SELECT oid FROM pg_catalog.pg_class)');
+SELECT pg_catalog.pg_extension_config_dump('intake._partition', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._partition_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._run', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._run_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._failure', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._failure_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._page', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._listing', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._reject', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._permit', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._probe', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._source', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._budget', '');

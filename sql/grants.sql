@@ -1,0 +1,71 @@
+-- Who may do what. A role with no level cannot even enter the schema.
+
+-- Each object with the levels that may use it.
+CREATE FUNCTION intake._privileges() RETURNS TABLE (privilege text, levels text[])
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'USAGE ON SCHEMA intake', '{reader,emitter,operator}'::text[]
+    UNION ALL
+    SELECT format('SELECT ON %s', c.oid::regclass), '{reader,operator}'
+    FROM pg_class c WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind = 'v' AND c.relname NOT LIKE '\_%'
+    UNION ALL
+    SELECT format('EXECUTE ON ROUTINE %s', p.oid::regprocedure), g.levels
+    FROM pg_proc p JOIN (VALUES
+        ('{reader,emitter,operator}'::text[], '{version}'::name[]),
+        -- What the views call.
+        ('{reader,operator}', '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
+            _permit_stamps, _permit_line}'),
+        ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, transfer_job, reopen, prune,
+            start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
+            followup_is_due, start_followup, finish_followup, acquire_permit, await_permit, release_permit, take_turn, end_turn,
+            record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, suggest_table}'),
+        -- What those call as the operator. Each that reaches our tables checks the job's owner.
+        ('{operator}', '{_fail, _key_parts, _constraint_columns, _check_output, _store_job, _store_also, _members, _begin_page, _write_share,
+            _keep_listing, _listing_is_whole, _listed, _delete_unlisted, _end_page, _strain, _describe_holder, _commit_and_sleep,
+            _guess_columns}')
+    ) g(levels, names) ON p.proname = ANY (g.names)
+    WHERE p.pronamespace = 'intake'::regnamespace
+$$;
+
+CREATE FUNCTION intake.grant_access(role regrole, level text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    granted text;
+BEGIN
+    IF role IS NULL OR level IS NULL OR level NOT IN ('reader', 'emitter', 'operator') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('cannot grant level %s to role %s', quote_nullable(level), quote_nullable(role)),
+            'Give a role, and reader, emitter or operator.');
+    END IF;
+    FOR granted IN SELECT p.privilege FROM intake._privileges() p WHERE level = ANY (p.levels) LOOP
+        EXECUTE format('GRANT %s TO %s', granted, role);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION intake.grant_access IS 'Lets a role use the extension as a reader, an emitter or an operator.';
+
+CREATE FUNCTION intake.revoke_access(role regrole) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    granted text;
+BEGIN
+    FOR granted IN SELECT p.privilege FROM intake._privileges() p LOOP
+        EXECUTE format('REVOKE %s FROM %s', granted, role);
+    END LOOP;
+END
+$$;
+COMMENT ON FUNCTION intake.revoke_access IS 'Takes every level from a role.';
+
+-- ALTER DEFAULT PRIVILEGES may have handed out our tables as they were created.
+DO $$
+DECLARE
+    grantee text;
+BEGIN
+    FOR grantee IN
+        SELECT 'PUBLIC' UNION
+        SELECT a.grantee::regrole::text FROM pg_catalog.pg_default_acl d, pg_catalog.aclexplode(d.defaclacl) a
+        WHERE a.grantee NOT IN (0, d.defaclrole) AND d.defaclrole::regrole::text = pg_catalog.quote_ident(current_user)
+    LOOP
+        EXECUTE pg_catalog.format('REVOKE ALL ON ALL ROUTINES IN SCHEMA intake FROM %1$s; REVOKE ALL ON ALL TABLES IN SCHEMA intake FROM %1$s;
+            REVOKE ALL ON ALL SEQUENCES IN SCHEMA intake FROM %1$s; REVOKE CREATE ON SCHEMA intake FROM %1$s', grantee);
+    END LOOP;
+END
+$$;

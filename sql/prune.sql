@@ -1,0 +1,41 @@
+-- Timings and probes are kept for a job's last 100 runs.
+CREATE FUNCTION intake._forget_old_details(job_id integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH old AS (
+        SELECT r.id FROM (SELECT * FROM intake._run l WHERE l.job_id = _forget_old_details.job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
+        WHERE r.outcome <> 'running'
+    ), pages AS (
+        DELETE FROM intake._page p WHERE p.run_id = ANY (ARRAY(TABLE old))
+    )
+    DELETE FROM intake._probe p WHERE p.run_id = ANY (ARRAY(TABLE old))
+$$;
+
+CREATE TYPE intake.pruned AS (history text, deleted bigint);
+COMMENT ON TYPE intake.pruned IS 'How many rows of one kind of history were deleted.';
+
+CREATE FUNCTION intake.prune(older_than interval DEFAULT '90 days') RETURNS SETOF intake.pruned
+LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    cutoff timestamptz := intake._now() - older_than;
+    jobs integer[] := ARRAY(SELECT j.id FROM intake._job j WHERE intake._caller_acts_for(j.owner));
+BEGIN
+    PERFORM intake._reap_runs(job) FROM unnest(jobs) job;
+    -- The newest run and the newest open failure are the present, however old.
+    RETURN QUERY
+    WITH runs AS (
+        DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff
+          AND EXISTS (SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id)
+        RETURNING 1
+    ), failures AS (
+        DELETE FROM intake._failure f WHERE f.job_id = ANY (jobs) AND f.failed_at < cutoff
+          AND (f.resolved_at IS NOT NULL OR EXISTS (SELECT FROM intake._failure n WHERE (n.job_id, n.partition) = (f.job_id, f.partition) AND n.id > f.id))
+        RETURNING 1
+    ), partitions AS (
+        DELETE FROM intake._partition p WHERE p.job_id = ANY (jobs) AND p.unlisted_at < cutoff RETURNING 1
+    )
+    SELECT 'runs', count(*) FROM runs
+    UNION ALL SELECT 'failures', count(*) FROM failures
+    UNION ALL SELECT 'unlisted partitions', count(*) FROM partitions;
+END
+$$;
+COMMENT ON FUNCTION intake.prune IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and rejects with it.';
