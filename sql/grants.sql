@@ -17,7 +17,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, transfer_job, reopen, prune,
             start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
             followup_is_due, start_followup, finish_followup, acquire_permit, await_permit, release_permit, take_turn, end_turn,
-            record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, suggest_table}'),
+            record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, check_job, suggest_table,
+            preview_partition}'),
         -- What those call as the operator. Each that reaches our tables checks the job's owner.
         ('{operator}', '{_fail, _key_parts, _constraint_columns, _check_output, _store_job, _store_also, _members, _begin_page, _write_share,
             _keep_listing, _listing_is_whole, _listed, _delete_unlisted, _end_page, _strain, _describe_holder, _commit_and_sleep,

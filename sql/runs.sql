@@ -108,6 +108,12 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake.check_job(job text) RETURNS void
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._check_can_run(intake._own_job(job))
+$$;
+COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
+
 CREATE FUNCTION intake.start_run(job text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,1 +1,73 @@
-fn main() {}
+//! The network side of pg_intake. It keeps no file and no policy: the database decides and remembers.
+
+mod config;
+mod database;
+mod exit;
+mod fetch;
+mod http;
+mod output;
+mod paging;
+mod preview;
+mod reply;
+mod run;
+mod secrets;
+mod status;
+mod stop;
+mod template;
+mod validate;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::config::Config;
+use crate::exit::Exit;
+use crate::output::Output;
+
+/// Collects data from remote APIs into PostgreSQL, at the speed that its other users can bear.
+#[derive(Parser)]
+#[command(version, after_help = exit::HELP)]
+struct Arguments {
+    /// The configuration [default: intake.toml]
+    #[arg(long, short, global = true, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Print results as JSON, one object a line
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Collect what is due
+    Run(run::Options),
+    /// Fetch one page and show what it would write; writes nothing
+    Preview {
+        job: String,
+    },
+    /// Check the configuration, the connection, the tables and the grants
+    Validate,
+    /// Show the state of every job
+    Status,
+}
+
+async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
+    let output = Output { json: arguments.json };
+    let config = match arguments.config {
+        None if matches!(arguments.command, Command::Status) && !std::fs::exists(config::DEFAULT_PATH)? => Config::default(),
+        path => Config::load(&path.unwrap_or(config::DEFAULT_PATH.into()))?,
+    };
+    match arguments.command {
+        Command::Run(options) => run::command(&config, &options, output).await,
+        Command::Preview { job } => preview::command(&config, &job, output).await,
+        Command::Validate => validate::command(&config, output).await,
+        Command::Status => status::command(&config, output).await,
+    }
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    dispatch(Arguments::parse()).await.unwrap_or_else(|error| Exit::report(&error)).into()
+}

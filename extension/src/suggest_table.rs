@@ -143,6 +143,23 @@ fn propose_key(columns: &[Column], records: &[Json]) -> Vec<usize> {
     usable.take(100).find(|&column| distinct(&[column]) == wanted).into_iter().collect()
 }
 
+/// A column that a rule feeds from a field takes that field's place, and any other is added.
+fn apply_rules(columns: &mut Vec<Column>, rules: serde_json::Map<String, serde_json::Value>) {
+    for (name, rule) in rules.into_iter().filter(|(_, rule)| rule.is_string() || rule.is_object()) {
+        let field = rule.get("from").unwrap_or(&rule).as_str().unwrap_or(&name);
+        let place = |wanted: &str| columns.iter().position(|column| loosely(&column.name) == loosely(wanted));
+        let kind = match field {
+            "$ordinal" => Some(Kind::Bigint),
+            "$record" => Some(Kind::Jsonb),
+            _ => rule.get("format").map(|_| Kind::Timestamptz),
+        };
+        match place(&name).or(place(field)) {
+            Some(place) => (columns[place].kind, columns[place].name) = (kind.or(columns[place].kind), name),
+            None => columns.push(Column { name, kind, values: HashMap::new() }),
+        }
+    }
+}
+
 fn guess_columns(call: &Call) -> Result<Option<Value>> {
     let text = call.required(0, "records")?.as_str(call);
     let records: Vec<&RawValue> = serde_json::from_str(text).map_err(|_| {
@@ -155,6 +172,7 @@ fn guess_columns(call: &Call) -> Result<Option<Value>> {
         return Err(Error::invalid(format!("the records have {} fields", columns.len()))
             .hint(format!("A table needs from 1 to {MOST_COLUMNS}.")));
     }
+    apply_rules(&mut columns, serde_json::from_str(&call.jsonb(2).unwrap_or_default()).unwrap_or_default());
     let given: Option<Vec<String>> = call.jsonb(1).and_then(|key| serde_json::from_str(&key).ok());
     let key = match given {
         None => propose_key(&columns, &records),

@@ -1,0 +1,195 @@
+//! `[jobs.X]`.
+
+use std::num::NonZero;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+
+use super::columns::Columns;
+use super::reply::{Fields, Paging, Places, Reply};
+use super::request::Request;
+use super::values::{Json, Several};
+use crate::template::Template;
+
+pub type Settings = IndexMap<Spanned<String>, Json>;
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Job {
+    #[serde(skip)]
+    pub name: String,
+    /// Where it begins in the file.
+    #[serde(skip)]
+    pub offset: usize,
+    pub source: Option<String>,
+    pub preset: Option<String>,
+    pub table: Option<String>,
+    pub key: Option<Several<String>>,
+    pub columns: Columns,
+    pub settings: Settings,
+    pub partitions: Option<Partitions>,
+    pub windows: Option<Json>,
+    pub concurrency: Option<NonZero<u8>>,
+    pub replace: Option<Several<String>>,
+    pub also: Vec<Also>,
+    pub follows: Option<Several<String>>,
+    pub after: Option<Several<String>>,
+    pub request: Request,
+    pub reply: Reply,
+    pub paging: Paging,
+}
+
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+pub enum Partitions {
+    List(Value),
+    Relation(Relation),
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Relation {
+    pub from: String,
+    pub key: Several<String>,
+    pub version: Option<String>,
+}
+
+impl TryFrom<Json> for Partitions {
+    type Error = serde_json::Error;
+
+    fn try_from(Json(value): Json) -> Result<Self, Self::Error> {
+        if value.is_array() { Ok(Self::List(value)) } else { serde_json::from_value(value).map(Self::Relation) }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Also {
+    name: Option<String>,
+    pub table: String,
+    pub records: Places,
+    pub fields: Option<Fields>,
+    key: Option<Several<String>>,
+    #[serde(default)]
+    columns: Columns,
+    #[serde(default)]
+    settings: Settings,
+    replace: Option<Several<String>>,
+}
+
+impl Also {
+    pub fn name(&self) -> &str {
+        self.name.as_ref().unwrap_or(&self.table)
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        Target::new(Some(&self.table), &self.key, &self.columns, &self.settings, &self.replace)
+    }
+}
+
+/// A table with the arguments of an upsert, as the database takes them.
+pub struct Target<'a> {
+    pub table: Option<&'a str>,
+    pub key: Option<&'a [String]>,
+    pub columns: Option<&'a Value>,
+    pub settings: Value,
+}
+
+impl<'a> Target<'a> {
+    fn new(
+        table: Option<&'a str>,
+        key: &'a Option<Several<String>>,
+        columns: &'a Columns,
+        settings: &Settings,
+        replace: &Option<Several<String>>,
+    ) -> Self {
+        let mut settings: Map<_, _> = settings.iter().map(|(key, value)| (key.get_ref().clone(), value.0.clone())).collect();
+        settings.extend(replace.iter().map(|scope| ("replace".into(), scope.0.clone().into())));
+        Self { table, key: key.as_ref().map(|key| &key.0[..]), columns: columns.rules.as_ref(), settings: settings.into() }
+    }
+}
+
+impl Job {
+    /// A job that names no source has one to itself.
+    pub fn source_name(&self) -> String {
+        self.source.clone().unwrap_or_else(|| format!("job:{}", self.name))
+    }
+
+    pub fn followed(&self) -> &[String] {
+        self.follows.as_ref().map_or(&[], |names| &names.0)
+    }
+
+    pub fn target(&self) -> Target<'_> {
+        let mut target = Target::new(self.table.as_deref(), &self.key, &self.columns, &self.settings, &self.replace);
+        if self.table.is_some() {
+            target.settings["source"] = self.source_name().into();
+        }
+        if self.after.is_some() {
+            target.settings["followup"] = true.into();
+        }
+        if self.follows.is_some() {
+            target.settings["follows"] = self.followed().into();
+        }
+        target
+    }
+
+    pub fn column_templates(&self) -> impl Iterator<Item = &Template> {
+        self.columns.templates.iter().chain(self.also.iter().flat_map(|also| &also.columns.templates))
+    }
+
+    pub fn variables(&self) -> impl Iterator<Item = &str> {
+        let requested = self.request.templates().into_iter().map(|(_, template)| template);
+        requested.chain(self.column_templates()).flat_map(Template::variables)
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if let Some(key) = ["source", "replace", "follows", "followup"].into_iter().find(|key| self.settings.contains_key(*key)) {
+            return Err(format!("\"{key}\" does not go in settings; give the job source, replace, follows or after"));
+        } else if self.follows.is_some() && self.after.is_none() {
+            return Err("\"follows\" needs \"after\", the statement to run".into());
+        } else if self.table.is_none() {
+            let is_followup = self.follows.is_some() && self.request.url.is_none();
+            return if is_followup { Ok(()) } else { Err("\"table\" is missing".into()) };
+        }
+        self.request.check()?;
+        self.reply.check()?;
+        let requests = |prefix: &str| {
+            self.request.templates().iter().flat_map(|(_, template)| template.variables()).any(|name| name.starts_with(prefix))
+        };
+        self.paging.check(&self.reply, requests)?;
+        for (prefix, key, is_given) in [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some())] {
+            if is_given && !requests(prefix) {
+                return Err(format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart"));
+            } else if let Some(name) = self.variables().find(|name| !is_given && name.starts_with(prefix)) {
+                return Err(format!("{{{name}}} needs \"{key}\""));
+            }
+        }
+        if let Some(name) = self.variables().find(|name| name.starts_with("case.")) {
+            return Err(format!("{{{name}}} needs \"each_case\""));
+        }
+        self.check_listed_columns()?;
+        for (index, also) in self.also.iter().enumerate() {
+            if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
+                return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()));
+            }
+            self.reply.check_places(&Some(also.records.clone()))?;
+            self.reply.check_fields(&also.fields)?;
+        }
+        Ok(())
+    }
+
+    /// The columns that `{partition.COLUMN}` asks for.
+    pub fn partition_columns(&self) -> Vec<&str> {
+        self.variables().filter_map(|name| name.strip_prefix("partition.")).collect()
+    }
+
+    fn check_listed_columns(&self) -> Result<(), String> {
+        let Some(Partitions::List(Value::Array(items))) = &self.partitions else { return Ok(()) };
+        match self.partition_columns().into_iter().find(|column| items.iter().all(|item| item["columns"].get(column).is_none())) {
+            Some(column) if !items.is_empty() => Err(format!("no partition has a column \"{column}\"")),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! The configuration file.
+
+mod columns;
+mod file;
+pub mod guard;
+pub mod job;
+mod preset;
+pub mod reply;
+pub mod request;
+pub mod source;
+pub mod values;
+
+use std::path::Path;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use self::file::File;
+use self::guard::Guard;
+use self::job::Job;
+use self::preset::Preset;
+use self::source::Source;
+use crate::exit::BadConfig;
+use crate::secrets;
+use crate::template::{Place, Template, environment};
+
+pub const DEFAULT_PATH: &str = "intake.toml";
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(skip)]
+    file: File,
+    database: Database,
+    pub guard: Guard,
+    sources: IndexMap<Spanned<String>, Source>,
+    jobs: IndexMap<Spanned<String>, Job>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Database {
+    url: Option<Template>,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self, BadConfig> {
+        let file = File::read(path)?;
+        let mut config: Self = file.parse()?;
+        for (name, job) in &mut config.jobs {
+            (job.name, job.offset) = (name.get_ref().clone(), name.span().start);
+            let invalid = |message: String| file.error(name.span().start, &format!("job \"{name}\": {message}"));
+            if let Some(source) = job.source.as_deref().filter(|source| !config.sources.contains_key(*source)) {
+                return Err(invalid(format!("there is no [sources.{source}]")));
+            }
+            let source = config.sources.entry(Spanned::new(name.span(), job.source_name())).or_default();
+            if let Some(preset) = &job.preset {
+                let preset = Preset::load(preset, &file, job.offset)?;
+                source.fill(&preset.source);
+                job.request.fill(&preset.request);
+                job.reply.fill(&preset.reply);
+                job.paging.fill(&preset.paging);
+            }
+            job.check().map_err(invalid)?;
+        }
+        config.file = file;
+        for probe in &config.guard.probes {
+            let at = config.file.text.find(&probe.url.source).unwrap_or(0);
+            probe.request().check().map_err(|message| config.file.error(at, &format!("probe: {message}")))?;
+        }
+        Ok(config)
+    }
+
+    pub fn database_url(&self) -> Result<String, BadConfig> {
+        let Some(url) = &self.database.url else { return Ok(String::new()) };
+        self.prepare(vec![("database", url)])?;
+        let place = if url.source.starts_with("postgres") { Place::Url } else { Place::Value };
+        url.expand(place).map_err(|error| self.file.error(self.file.text.find("[database]").unwrap_or(0), &error.to_string()))
+    }
+
+    pub fn source(&self, job: &Job) -> &Source {
+        &self.sources[&*job.source_name()]
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = &Job> {
+        self.jobs.values()
+    }
+
+    pub fn job(&self, name: &str) -> Result<&Job, BadConfig> {
+        self.jobs.get(name).ok_or_else(|| {
+            let names: Vec<_> = self.jobs().map(|job| &*job.name).collect();
+            BadConfig(format!("{} has no job \"{name}\"; it has: {}", self.file.path.display(), names.join(", ")))
+        })
+    }
+
+    /// The named jobs or, with no names, all of them: in the file's order, but followers last.
+    pub fn select(&self, names: &[String]) -> Result<Vec<&Job>, BadConfig> {
+        if self.jobs.is_empty() {
+            return Err(BadConfig(format!("{} has no [jobs.NAME]", self.file.path.display())));
+        } else if !names.is_empty() {
+            return names.iter().map(|name| self.job(name)).collect();
+        }
+        let mut jobs: Vec<_> = self.jobs().collect();
+        jobs.sort_by_key(|job| job.follows.is_some());
+        Ok(jobs)
+    }
+
+    /// Checks that the environment has what a job's requests need.
+    pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
+        self.prepare([job.request.templates(), self.source(job).templates()].concat())
+    }
+
+    pub fn prepare_guard(&self) -> Result<(), BadConfig> {
+        self.guard.probes.iter().try_for_each(|probe| self.prepare(probe.request().templates()))
+    }
+
+    /// Also learns which values are credentials, including those written into the file.
+    fn prepare(&self, templates: Vec<(&str, &Template)>) -> Result<(), BadConfig> {
+        for (parameter, template) in templates {
+            let is_credential = secrets::names_a_credential(parameter);
+            for name in template.environment_names() {
+                let mark = format!("${{{name}}}");
+                let value = environment(name)
+                    .map_err(|error| self.file.error(self.file.text.find(&mark).unwrap_or(0), &error.to_string()))?;
+                let named = |(key, _): (&str, &str)| secrets::names_a_credential(key.trim_end_matches('='));
+                secrets::register(&mark, &value, is_credential || template.source.split_once(&mark).is_some_and(named));
+            }
+            match template.expand(Place::Value) {
+                Ok(value) if is_credential && !template.source.contains("${") => {
+                    secrets::register(&format!("<{parameter}>"), &value, true);
+                }
+                _ => {}
+            }
+            let spelled = template.expand(Place::Url).unwrap_or_else(|_| template.source.clone());
+            if let Some(url) = url::Url::parse(&spelled).ok().filter(|_| parameter != "database") {
+                secrets::register("<password>", url.password().unwrap_or_default(), true);
+                for (key, value) in url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')) {
+                    if secrets::names_a_credential(key) && !value.contains('{') {
+                        secrets::register(&format!("<{key}>"), value, true);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The database has refused a job's definition. Points at the setting that it names, or else at the job.
+    pub fn refused(&self, job: &Job, message: &str) -> BadConfig {
+        let setting = job.settings.keys().find(|key| message.contains(&format!("setting \"{key}\"")));
+        self.file.error(setting.map_or(job.offset, |key| key.span().start), &format!("job \"{}\": {message}", job.name))
+    }
+
+    pub fn refused_source(&self, job: &Job, message: &str) -> BadConfig {
+        let (name, _) = self.sources.get_key_value(&*job.source_name()).expect("every job has a source");
+        self.file.error(name.span().start, &format!("source \"{name}\": {message}"))
+    }
+}

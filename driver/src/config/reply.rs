@@ -1,0 +1,196 @@
+//! `[jobs.X.reply]` and `[jobs.X.paging]`: how to read a reply, and how to ask for the next.
+
+use std::num::NonZero;
+
+use indexmap::IndexMap;
+use serde::{Deserialize, Serialize};
+
+use super::values::{Json, Several, Size, fill};
+use crate::reply::html;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    #[default]
+    Json,
+    #[serde(alias = "ndjson")]
+    Jsonl,
+    Xml,
+    Html,
+    /// JSON or XML, whichever comes.
+    Auto,
+}
+
+/// JSON Pointers, or CSS selectors for HTML. The first that finds something counts.
+pub type Places = Several<String>;
+pub type Fields = IndexMap<String, String>;
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Reply {
+    pub format: Option<Format>,
+    pub charset: Option<String>,
+    pub envelope: Option<Places>,
+    pub records: Option<Places>,
+    pub fields: Option<Fields>,
+    pub total: Option<Places>,
+    pub rules: Vec<Rule>,
+    pub max_size: Option<Size>,
+    pub max_depth: Option<u16>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Class {
+    Ok,
+    Empty,
+    Absent,
+    Verify,
+    Retry,
+    Quota,
+    Blocked,
+    Fail,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Rule {
+    pub status: Option<Several<u16>>,
+    pub contains: Option<Several<String>>,
+    pub at: Option<Places>,
+    pub is: Option<Several<Json>>,
+    pub exists: Option<bool>,
+    /// A further condition, which has no `then`.
+    pub and: Option<Box<Rule>>,
+    pub then: Option<Class>,
+    pub note: Option<String>,
+}
+
+impl Rule {
+    fn check(&self, reply: &Reply, is_outer: bool) -> Result<(), String> {
+        if self.then.is_some() != is_outer {
+            return Err("each rule needs one \"then\", outside any \"and\"".into());
+        } else if self.at.is_some() != (self.is.is_some() || self.exists.is_some()) {
+            return Err("in a rule, \"at\" goes with \"is\" or \"exists\"".into());
+        } else if self.at.is_none() && self.status.is_none() && self.contains.is_none() {
+            return Err("a rule needs \"status\", \"at\" or \"contains\"".into());
+        }
+        reply.check_places(&self.at)?;
+        self.and.as_ref().map_or(Ok(()), |further| further.check(reply, false))
+    }
+}
+
+impl Reply {
+    pub fn fill(&mut self, defaults: &Self) {
+        fill!(self, defaults; format, charset, envelope, records, fields, total, max_size, max_depth);
+        self.rules.extend(defaults.rules.iter().cloned());
+    }
+
+    pub fn format(&self) -> Format {
+        self.format.unwrap_or_default()
+    }
+
+    pub fn max_size(&self) -> usize {
+        self.max_size.map_or(64 << 20, |size| size.0)
+    }
+
+    pub fn max_depth(&self) -> usize {
+        self.max_depth.unwrap_or(128).into()
+    }
+
+    pub fn check_places(&self, places: &Option<Places>) -> Result<(), String> {
+        for place in places.iter().flat_map(|places| &places.0) {
+            if self.format() == Format::Html {
+                html::Pick::parse(place)?;
+            } else if !place.is_empty() && !place.starts_with('/') {
+                return Err(format!("\"{place}\" is not a JSON Pointer; write \"/{}\"", place.replace('.', "/")));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn check_fields(&self, fields: &Option<Fields>) -> Result<(), String> {
+        if fields.is_some() != (self.format() == Format::Html) {
+            return Err("\"fields\" is needed for an html reply, and for no other".into());
+        }
+        fields.iter().flatten().try_for_each(|(_, selector)| html::Pick::parse(selector).map(drop))
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        if self.format() == Format::Html && (self.envelope.is_none() || self.records.is_none()) {
+            return Err("an html reply needs \"records\", and an \"envelope\" that tells the list from a login or error page".into());
+        }
+        if let Some(name) = self.charset.as_ref().filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none()) {
+            return Err(format!("unknown charset \"{name}\""));
+        }
+        if self.max_depth() > 1000 {
+            return Err("reply.max_depth is at most 1000".into());
+        }
+        self.check_fields(&self.fields)?;
+        [&self.envelope, &self.records, &self.total].into_iter().try_for_each(|places| self.check_places(places))?;
+        self.rules.iter().try_for_each(|rule| rule.check(self, true))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Style {
+    #[default]
+    None,
+    Page,
+    Offset,
+    Cursor,
+    Link,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum OnRepeat {
+    #[default]
+    Fail,
+    End,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Paging {
+    pub style: Option<Style>,
+    pub size: Option<NonZero<u32>>,
+    /// The number of the first page, or the offset of the first record.
+    pub first: Option<u32>,
+    pub next: Option<Places>,
+    pub has_more: Option<Places>,
+    pub on_repeat: Option<OnRepeat>,
+    pub max_pages: Option<NonZero<u64>>,
+}
+
+impl Paging {
+    pub fn fill(&mut self, defaults: &Self) {
+        fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages);
+    }
+
+    pub fn style(&self) -> Style {
+        self.style.unwrap_or_default()
+    }
+
+    /// `uses` says whether the request has a variable.
+    pub fn check(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Result<(), String> {
+        let moves = match self.style() {
+            Style::Page => Some("page"),
+            Style::Offset => Some("offset"),
+            Style::Cursor => Some("cursor"),
+            Style::Link | Style::None => None,
+        };
+        let stranded = ["page", "offset", "cursor"].into_iter().find(|name| uses(name));
+        if let Some(name) = moves.filter(|name| !uses(name)) {
+            return Err(format!("paging.style is \"{name}\", and the request has no {{{name}}}"));
+        } else if let (Some(name), None) = (stranded, self.style) {
+            return Err(format!("the request has {{{name}}}; set paging.style = \"{name}\", or \"none\" for one page only"));
+        } else if uses("size") && self.size.is_none() {
+            return Err("the request has {size}, and paging.size is missing".into());
+        } else if self.style() == Style::Cursor && self.next.is_none() {
+            return Err("paging by cursor needs paging.next, the place of the next cursor".into());
+        }
+        reply.check_places(&self.next).and(reply.check_places(&self.has_more))
+    }
+}

@@ -1,0 +1,100 @@
+//! Where the database is and how to secure the way, as libpq would read it.
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use native_tls::{Certificate, Identity, TlsConnector};
+use percent_encoding::percent_decode_str;
+use postgres_native_tls::MakeTlsConnector;
+use regex::Regex;
+use tokio_postgres::Config;
+use tokio_postgres::config::SslMode;
+
+use crate::secrets;
+
+pub struct Address {
+    pub config: Config,
+    pub tls: MakeTlsConnector,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+/// Takes out the TLS parameters, most of which tokio-postgres refuses.
+fn split_tls(url: &str) -> (String, HashMap<String, String>) {
+    let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
+    let pattern = if is_url { r"\b(ssl(?:mode|rootcert|cert|key))=([^&]*)&?" } else { r"\b(ssl(?:mode|rootcert|cert|key))\s*=\s*('[^']*'|\S*)" };
+    let (pattern, start) = (Regex::new(pattern).unwrap(), if is_url { url.find('?').unwrap_or(url.len()) } else { 0 });
+    let value = |text: &str| if is_url { percent_decode_str(text).decode_utf8_lossy().into() } else { text.trim_matches('\'').to_owned() };
+    let found = pattern.captures_iter(&url[start..]).map(|pair| (pair[1].to_owned(), value(&pair[2]))).collect();
+    (format!("{}{}", &url[..start], pattern.replace_all(&url[start..], "").trim_end_matches(if is_url { &['?', '&'][..] } else { &[] })), found)
+}
+
+fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsConnector> {
+    let parameter = |name: &str| given.get(name).cloned().or_else(|| variable(&format!("PG{}", name.to_uppercase())));
+    let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
+    let root = parameter("sslrootcert");
+    let mode = parameter("sslmode").unwrap_or(if root.as_deref() == Some("system") { "verify-full" } else { "prefer" }.into());
+    config.ssl_mode(match &*mode {
+        "disable" => SslMode::Disable,
+        "allow" | "prefer" => SslMode::Prefer,
+        "require" | "verify-ca" | "verify-full" => SslMode::Require,
+        _ => bail!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
+    });
+    let mut builder = TlsConnector::builder();
+    let verifies = mode.starts_with("verify") || mode == "require" && root.is_some();
+    builder.danger_accept_invalid_certs(!verifies).danger_accept_invalid_hostnames(mode != "verify-full");
+    if let Some(path) = root.filter(|path| verifies && path != "system") {
+        builder.disable_built_in_roots(true);
+        for certificate in Certificate::stack_from_pem(&read(&path)?).context("invalid sslrootcert")? {
+            builder.add_root_certificate(certificate);
+        }
+    }
+    if let Some((certificate, key)) = parameter("sslcert").zip(parameter("sslkey")) {
+        builder.identity(Identity::from_pkcs8(&read(&certificate)?, &read(&key)?).context("invalid sslcert or sslkey")?);
+    }
+    Ok(builder.build()?)
+}
+
+impl Address {
+    /// Whatever `url` leaves out comes from the PG* variables.
+    pub fn parse(url: &str) -> Result<Self> {
+        let (url, tls) = split_tls(url.trim());
+        // The parser's message may quote part of a password.
+        let mut config: Config = url.parse().ok().context("database.url is not a valid connection string")?;
+        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
+            for host in variable("PGHOST").unwrap_or("/var/run/postgresql,/tmp".into()).split(',') {
+                config.host(host);
+            }
+        }
+        for port in variable("PGPORT").filter(|_| config.get_ports().is_empty()).iter().flat_map(|ports| ports.split(',')) {
+            config.port(port.parse().context("PGPORT is not a port")?);
+        }
+        type Setter = fn(&mut Config, String) -> &mut Config;
+        let fallbacks: [(bool, &str, Setter); 4] = [
+            (config.get_user().is_none(), "PGUSER", Config::user),
+            (config.get_password().is_none(), "PGPASSWORD", Config::password),
+            (config.get_dbname().is_none(), "PGDATABASE", Config::dbname),
+            (config.get_options().is_none(), "PGOPTIONS", Config::options),
+        ];
+        for (is_missing, name, set) in fallbacks {
+            variable(name).filter(|_| is_missing).map(|value| set(&mut config, value));
+        }
+        // A password such as "postgres" is an ordinary word, which no message can do without.
+        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
+        if ![config.get_user(), config.get_dbname()].contains(&Some(&password)) {
+            secrets::register("<database password>", &password, false);
+        }
+        if config.get_connect_timeout().is_none() {
+            let seconds = variable("PGCONNECT_TIMEOUT").and_then(|seconds| seconds.parse().ok()).filter(|&seconds| seconds > 0);
+            config.connect_timeout(Duration::from_secs(seconds.unwrap_or(15)));
+        }
+        // The pace knows the collectors' own sessions by this name.
+        config.application_name("pg-intake");
+        config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5)).keepalives_retries(4);
+        let tls = MakeTlsConnector::new(secure(&mut config, &tls)?);
+        Ok(Self { config, tls })
+    }
+}

@@ -1,0 +1,55 @@
+//! Telling the database what the configuration says.
+
+use serde_json::Value;
+
+use super::{Database, Error, Result};
+use crate::config::Config;
+use crate::config::job::{Job, Partitions};
+use crate::exit::BadConfig;
+
+fn blame(error: Error, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
+    if error.is_bad_definition() { place(&error.to_string()).into() } else { error.into() }
+}
+
+impl Database {
+    pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
+        if job.table.is_some() {
+            self.call::<()>("SELECT intake.define_source($1, $2)", &[&job.source_name(), &config.source(job).settings()])
+                .await
+                .map_err(|error| blame(error, |message| config.refused_source(job, message)))?;
+        }
+        self.define_targets(job).await.map_err(|error| blame(error, |message| config.refused(job, message)))
+    }
+
+    async fn define_targets(&self, job: &Job) -> Result<()> {
+        let target = job.target();
+        let sql = "SELECT intake.define_job($1, $2::text::regclass, $3, $4, $5)";
+        self.call::<()>(sql, &[&job.name, &target.table, &target.key, &target.columns, &target.settings]).await?;
+        for also in &job.also {
+            let (sql, target) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.target());
+            self.call::<()>(sql, &[&job.name, &also.name(), &target.table, &target.key, &target.columns, &target.settings]).await?;
+        }
+        Ok(())
+    }
+
+    /// Done just before each run, since time and earlier jobs add partitions.
+    pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
+        let windows = job.windows.as_ref().map(|windows| &windows.0);
+        let defined: Result<()> = match &job.partitions {
+            _ if job.table.is_none() => Ok(()),
+            Some(Partitions::Relation(relation)) => {
+                let sql = "SELECT intake.define_partitions($1, intake.partitions_from($2::text::regclass, $3, $4, $5), $6)";
+                self.call(sql, &[&job.name, &relation.from, &relation.key.0, &relation.version, &job.partition_columns(), &windows]).await
+            }
+            listed => {
+                let list: Option<&Value> = if let Some(Partitions::List(list)) = listed { Some(list) } else { None };
+                self.call("SELECT intake.define_partitions($1, $2, $3)", &[&job.name, &list, &windows]).await
+            }
+        };
+        defined.map_err(|error| blame(error, |message| config.refused(job, message)))
+    }
+
+    pub async fn reopen(&self, job: &str, partition: Option<&str>) -> Result<()> {
+        self.call("SELECT intake.reopen($1, $2)", &[&job, &partition]).await
+    }
+}

@@ -1,0 +1,230 @@
+//! A connection. Every call that the driver makes to the database is in this module.
+
+mod address;
+mod definitions;
+mod reports;
+mod runs;
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::fmt;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use postgres_native_tls::MakeTlsConnector;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio_postgres::error::SqlState;
+use tokio_postgres::types::ToSql;
+use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+
+use self::address::Address;
+pub use self::reports::{Finding, Severity};
+pub use self::runs::{Applied, Claim, Outcome};
+use crate::config::Config;
+use crate::exit::BadConfig;
+use crate::stop::Stop;
+
+#[derive(Debug)]
+pub struct Error(tokio_postgres::Error);
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+impl Error {
+    fn is_one_of(&self, prefixes: &[&str]) -> bool {
+        self.0.code().is_some_and(|code| prefixes.iter().any(|prefix| code.code().starts_with(prefix)))
+    }
+
+    /// The statement failed, and the connection lives.
+    pub fn is_refusal(&self) -> bool {
+        self.0.as_db_error().is_some_and(|error| error.parsed_severity() == Some(tokio_postgres::error::Severity::Error))
+    }
+
+    /// It names something that is not there, or gives a value that is not allowed.
+    pub fn is_bad_definition(&self) -> bool {
+        self.is_one_of(&["0A", "22", "3F", "42", "54"]) && !self.is_one_of(&["42501"])
+    }
+
+    /// It gave way to another session, and may do better later.
+    pub fn is_contention(&self) -> bool {
+        self.is_one_of(&["55P03", "40001", "40P01"])
+    }
+
+    pub fn is_cancel(&self) -> bool {
+        self.0.code() == Some(&SqlState::QUERY_CANCELED)
+    }
+}
+
+impl From<tokio_postgres::Error> for Error {
+    fn from(error: tokio_postgres::Error) -> Self {
+        Self(error)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match (self.0.as_db_error(), std::error::Error::source(&self.0)) {
+            (Some(error), _) => write!(f, "{}{}", error.message(), error.hint().map_or(String::new(), |hint| format!(". {hint}"))),
+            (None, _) if self.0.is_closed() => f.write_str("the connection to the database was lost"),
+            (None, Some(cause)) => write!(f, "{}: {cause}", self.0),
+            (None, None) => self.0.fmt(f),
+        }
+    }
+}
+
+impl std::error::Error for Error {}
+
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Action {
+    Continue,
+    Wait,
+    Stop,
+    Stale,
+}
+
+#[derive(Deserialize)]
+pub struct Verdict {
+    pub action: Action,
+    seconds: Option<f64>,
+    reason: Option<String>,
+}
+
+impl Verdict {
+    pub fn wait(&self) -> Duration {
+        Duration::try_from_secs_f64(self.seconds.unwrap_or(0.0)).unwrap_or_default()
+    }
+
+    pub fn reason(&self) -> String {
+        self.reason.clone().unwrap_or_default()
+    }
+}
+
+/// A statement that gives the row of a call with a `wait`, as JSON with that in `seconds`.
+macro_rules! with_seconds {
+    ($call:literal) => {
+        concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', date_part('epoch', v.wait)) FROM ", $call, " v")
+    };
+}
+use with_seconds;
+
+type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
+
+pub struct Database {
+    client: Client,
+    tls: MakeTlsConnector,
+    statements: RefCell<HashMap<&'static str, Statement>>,
+    has_cancelled: Cell<bool>,
+}
+
+impl Database {
+    async fn open(config: &Config) -> anyhow::Result<Self> {
+        let address = Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?;
+        // The library's own timeout does not cover a server that accepts and then says nothing.
+        let patience = *address.config.get_connect_timeout().expect("set by Address") * address.config.get_hosts().len().max(1) as u32;
+        let connected = tokio::time::timeout(patience, address.config.connect(address.tls.clone())).await;
+        let (client, connection) = connected
+            .map_err(anyhow::Error::from)
+            .and_then(|connected| Ok(connected.map_err(Error)?))
+            .context("cannot connect to the database (see [database] url, or the PG* variables)")?;
+        tokio::spawn(connection);
+        Ok(Self { client, tls: address.tls, statements: RefCell::default(), has_cancelled: false.into() })
+    }
+
+    pub async fn connect(config: &Config) -> anyhow::Result<Self> {
+        let database = Self::open(config).await?;
+        database.check_version().await?;
+        Ok(database)
+    }
+
+    /// Two connections, each with a session to itself.
+    pub async fn connect_pair(config: &Config) -> anyhow::Result<(Self, Self)> {
+        let (one, other) = (Self::connect(config).await?, Self::open(config).await?);
+        // A transaction pooler gives both the same idle server process or, while one is in a
+        // transaction, moves the other to a new one.
+        let pid = "SELECT pg_backend_pid()";
+        let first = one.text(pid).await?;
+        let mut is_pooled = first == other.text(pid).await? || first != one.text(pid).await?;
+        if !is_pooled {
+            is_pooled = first == other.text(&format!("BEGIN; {pid}")).await? || first != one.text(pid).await?;
+            other.text("COMMIT").await?;
+        }
+        if is_pooled {
+            bail!(BadConfig(
+                "the connection goes through a transaction pooler, where session locks cannot work. \
+                 Connect directly, or to a pool in session mode."
+                    .into()
+            ));
+        }
+        // Each of our statements must see what was committed before it.
+        for database in [&one, &other] {
+            database.text("SET default_transaction_isolation = 'read committed'").await?;
+        }
+        Ok((one, other))
+    }
+
+    async fn check_version(&self) -> anyhow::Result<()> {
+        let installed = self.text("SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_intake'").await?;
+        let installed = installed.context("the extension is not in this database. Run: CREATE EXTENSION pg_intake;")?;
+        let ours = env!("CARGO_PKG_VERSION");
+        if installed.split('.').take(2).ne(ours.split('.').take(2)) {
+            bail!(
+                "the extension is version {installed} and the driver is {ours}. \
+                 Install the same version of both, then run: ALTER EXTENSION pg_intake UPDATE;"
+            );
+        }
+        let stranger = "SELECT quote_literal(quote_ident(current_user)) WHERE NOT has_schema_privilege('intake', 'USAGE')";
+        match self.text(stranger).await? {
+            Some(role) => bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');"),
+            None => Ok(()),
+        }
+    }
+
+    /// The first value that `sql` gives. Nothing is prepared, so it works behind any pooler.
+    async fn text(&self, sql: &str) -> Result<Option<String>> {
+        let messages = self.client.simple_query(sql).await?;
+        Ok(messages.iter().find_map(|message| match message {
+            SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
+            _ => None,
+        }))
+    }
+
+    async fn call_once<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
+        let kept = self.statements.borrow().get(sql).cloned();
+        let statement = match kept {
+            Some(statement) => statement,
+            None => self.client.prepare(sql).await?,
+        };
+        self.statements.borrow_mut().insert(sql, statement.clone());
+        let rows = self.client.query(&statement, arguments).await?;
+        let value = rows.first().and_then(|row| row.try_get::<_, Value>(0).ok()).unwrap_or_default();
+        Ok(serde_json::from_value(value).expect("the extension has the driver's version"))
+    }
+
+    /// The JSON value that `sql` gives; null if it gives anything else.
+    async fn call<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
+        match self.call_once(sql, arguments).await {
+            // A cancel that arrived late, and hit the wrong statement.
+            Err(error) if error.is_cancel() && self.has_cancelled.get() => self.call_once(sql, arguments).await,
+            result => result,
+        }
+    }
+
+    /// Waits for a statement of this connection, and has the server cancel it once a stop is requested.
+    async fn cancellable<T>(&self, stop: &Stop, statement: impl Future<Output = Result<T>>) -> Result<T> {
+        let cancel = async {
+            stop.requested().await;
+            loop {
+                // Most pages are about to commit. And a cancel that comes too early is lost, so it is repeated.
+                tokio::time::sleep(Duration::from_millis(200)).await;
+                self.has_cancelled.set(true);
+                let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+            }
+        };
+        tokio::select! {
+            result = statement => result,
+            never = cancel => never,
+        }
+    }
+}

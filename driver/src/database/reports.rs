@@ -1,0 +1,91 @@
+//! The calls that change nothing.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Database, Result};
+use crate::config::job::{Job, Partitions, Target};
+use crate::template::Variables;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub problem: String,
+    pub remedy: Option<String>,
+}
+
+impl Database {
+    pub async fn backlog(&self) -> Result<Vec<Value>> {
+        self.rows("SELECT * FROM intake.backlog ORDER BY last_outcome = 'completed', job").await
+    }
+
+    async fn rows(&self, query: &'static str) -> Result<Vec<Value>> {
+        let rows = self.text(&format!("SELECT json_agg(q) FROM ({query}) q")).await?;
+        Ok(rows.and_then(|rows| serde_json::from_str(&rows).ok()).unwrap_or_default())
+    }
+
+    pub async fn has_table(&self, table: &str) -> Result<bool> {
+        self.call("SELECT to_jsonb(to_regclass($1) IS NOT NULL)", &[&table]).await
+    }
+
+    pub async fn block_on(&self, source: &str) -> Result<Option<String>> {
+        let sql = "SELECT to_jsonb(format('source \"%s\" is blocked until %s', source, blocked_until)) \
+                   FROM intake.sources WHERE source = $1 AND blocked_until IS NOT NULL";
+        self.call(sql, &[&source]).await
+    }
+
+    /// The variables of the partition that a new job would take first; `None` if it has none.
+    pub async fn first_partition(&self, job: &Job) -> Result<Option<Variables>> {
+        let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.target().settings);
+        if let Some(Partitions::Relation(relation)) = &job.partitions {
+            let sql = "SELECT intake.preview_partition(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)";
+            return self.call(sql, &[&relation.from, &relation.key.0, &relation.version, &job.partition_columns(), &windows, &settings]).await;
+        }
+        let list = if let Some(Partitions::List(list)) = &job.partitions { Some(list) } else { None };
+        self.call("SELECT intake.preview_partition($1, $2, $3)", &[&list, &windows, &settings]).await
+    }
+
+    pub async fn preview(&self, target: &Target<'_>, records: &str, variables: &Variables) -> Result<Value> {
+        let sql = "SELECT to_json(p) FROM intake.preview($1::text::regclass, $2, $3, $4, $5, $6) p";
+        self.call(sql, &[&target.table, &records, &target.key, &target.columns, &target.settings, &json!(variables)]).await
+    }
+
+    pub async fn suggest_table(&self, target: &Target<'_>, records: &str) -> Result<String> {
+        let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4))";
+        self.call(sql, &[&target.table, &records, &target.key, &target.columns]).await
+    }
+
+    /// With no target, what concerns every job.
+    pub async fn diagnose(&self, target: Option<&Target<'_>>) -> Result<Vec<Finding>> {
+        let Some(target) = target else { return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await };
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
+        self.call(sql, &[&target.table, &target.key, &target.columns, &target.settings]).await
+    }
+
+    pub async fn check_job(&self, job: &str) -> Result<()> {
+        self.call("SELECT intake.check_job($1)", &[&job]).await
+    }
+
+    /// Runs `work` in a transaction that is then undone.
+    pub async fn rehearse<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.text("BEGIN; SET LOCAL lock_timeout = '5s'").await?;
+        let result = work.await;
+        self.text("ROLLBACK").await?;
+        Ok(result)
+    }
+
+    /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
+    pub async fn check_statement(&self, statement: &str) -> Result<()> {
+        match self.client.prepare(statement).await {
+            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! The calls of a run.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use super::{Database, Result, Verdict, with_seconds};
+use crate::config::job::Job;
+use crate::config::reply::Class;
+use crate::fetch::pages::Page;
+use crate::fetch::{Failure, Kind};
+use crate::output::plain;
+use crate::paging::Step;
+use crate::secrets::scrub;
+use crate::stop::Stop;
+use crate::template::Variables;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Completed,
+    Incomplete,
+    Deferred,
+    Stopped,
+    Failed,
+}
+
+#[derive(Deserialize)]
+pub struct Claim {
+    pub partition: String,
+    pub token: String,
+    pub checkpoint: Option<Value>,
+    pub variables: Variables,
+}
+
+#[derive(Deserialize)]
+pub struct Applied {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    pub applied: bool,
+    pub token: Option<String>,
+}
+
+fn word(name: impl Serialize) -> String {
+    plain(&json!(name))
+}
+
+impl Database {
+    pub async fn start_run(&self, job: &str) -> Result<i64> {
+        self.call("SELECT to_jsonb(intake.start_run($1))", &[&job]).await
+    }
+
+    pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
+        self.call("SELECT to_jsonb(date_part('epoch', intake.heartbeat($1)))", &[&run]).await.map(Duration::from_secs_f64)
+    }
+
+    pub async fn take_turn(&self, run: i64) -> Result<Verdict> {
+        self.call(with_seconds!("intake.take_turn($1)"), &[&run]).await
+    }
+
+    pub async fn end_turn(&self, run: i64) -> Result<()> {
+        self.call("SELECT intake.end_turn($1)", &[&run]).await
+    }
+
+    pub async fn claim_partition(&self, run: i64) -> Result<Option<Claim>> {
+        self.call("SELECT to_jsonb(c) FROM intake.claim_partition($1) c", &[&run]).await
+    }
+
+    pub async fn apply_page(&self, job: &Job, token: &str, page: &Page, stop: &Stop) -> Result<Applied> {
+        let lists = job.also.iter().zip(&page.also).map(|(also, list)| format!("{}:{}", json!(also.name()), list.text));
+        let also = format!("{{{}}}", lists.collect::<Vec<_>>().join(","));
+        let (last, variables) = (page.step == Step::End, json!(page.variables));
+        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6)");
+        self.cancellable(stop, self.call_once(sql, &[&token, &page.records.text, &page.checkpoint, &last, &variables, &also])).await
+    }
+
+    pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
+        // Resuming would only meet the same end again.
+        let restart = failure.kind == Kind::Paging;
+        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1, $2, $3, $4)";
+        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart]).await
+    }
+
+    pub async fn followup_is_due(&self, run: i64) -> Result<bool> {
+        self.call("SELECT to_jsonb(intake.followup_is_due($1))", &[&run]).await
+    }
+
+    pub async fn start_followup(&self, run: i64) -> Result<bool> {
+        self.call("SELECT to_jsonb(intake.start_followup($1))", &[&run]).await
+    }
+
+    /// The user's own statement, outside any transaction so that it may commit or vacuum.
+    pub async fn run_followup(&self, statement: &str, stop: &Stop) -> Result<()> {
+        let result = self.cancellable(stop, async { Ok(self.client.batch_execute(statement).await?) }).await;
+        // It may have begun a transaction and left it open, or aborted; a late cancel may hit this too.
+        let ended = self.client.batch_execute("BEGIN; COMMIT").await;
+        if ended.is_err() {
+            self.client.batch_execute("ROLLBACK").await?;
+        }
+        result.and(ended.map_err(Into::into))
+    }
+
+    pub async fn finish_followup(&self, run: i64, error: Option<&str>) -> Result<()> {
+        self.call("SELECT intake.finish_followup($1, $2)", &[&run, &error.map(scrub)]).await
+    }
+
+    /// Gives the run's row of `intake.runs`.
+    pub async fn finish_run(&self, run: i64, ending: Option<(Outcome, &str)>) -> Result<Value> {
+        let (outcome, reason) = ending.map(|(outcome, reason)| (word(outcome), scrub(reason))).unzip();
+        self.call("SELECT to_json(r) FROM intake.finish_run($1, $2, $3) r", &[&run, &outcome, &reason]).await
+    }
+
+    pub async fn record_probe(&self, run: i64, endpoint: &str, latency: Duration, problem: Option<&str>, settings: &Value) -> Result<Verdict> {
+        let sql = with_seconds!("intake.record_probe($1, $2, make_interval(secs => $3), $4, $5)");
+        self.call(sql, &[&run, &scrub(endpoint), &latency.as_secs_f64(), &problem.map(scrub), settings]).await
+    }
+
+    pub async fn request_slot(&self, source: &str, path: &str) -> Result<Verdict> {
+        self.call(with_seconds!("intake.request_slot($1, $2)"), &[&source, &path]).await
+    }
+
+    pub async fn record_refusal(&self, source: &str, refusal: Class, path: &str, retry_after: Option<Duration>, detail: &str) -> Result<Verdict> {
+        let sql = with_seconds!("intake.record_refusal($1, $2, $3, make_interval(secs => $4), $5)");
+        self.call(sql, &[&source, &word(refusal), &path, &retry_after.map(|wait| wait.as_secs_f64()), &detail]).await
+    }
+}

@@ -1,0 +1,122 @@
+//! Finds values in JSON text without converting them, so records reach the database as they came.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+
+pub struct Json {
+    text: String,
+    /// The members of each object or array that has been entered, by where it starts.
+    entered: RefCell<HashMap<usize, IndexMap<String, Range<usize>>>>,
+}
+
+pub fn too_deep(max_depth: usize) -> String {
+    format!("it nests deeper than reply.max_depth ({max_depth})")
+}
+
+fn nests_deeper(text: &str, max_depth: usize) -> bool {
+    let (mut depth, mut bytes) = (0usize, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' if depth == max_depth => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => {
+                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(b'\\') {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
+impl Json {
+    pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
+        if nests_deeper(text, max_depth) {
+            return Err(too_deep(max_depth));
+        }
+        let whole: &RawValue = serde_json::from_str(text).map_err(|error| format!("it is not valid JSON ({error})"))?;
+        Ok(Self { text: whole.get().into(), entered: RefCell::default() })
+    }
+
+    /// JSON Lines, as one array.
+    pub fn parse_lines(text: &str, max_depth: usize) -> Result<Self, String> {
+        let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map(RawValue::get));
+        let values: Vec<_> = values.collect::<Result<_, _>>().map_err(|error| format!("it is not valid JSON Lines ({error})"))?;
+        Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
+    }
+
+    fn members(&self, value: Range<usize>) -> IndexMap<String, Range<usize>> {
+        let place = |member: &RawValue| {
+            let start = member.get().as_ptr().addr() - self.text.as_ptr().addr();
+            start..start + member.get().len()
+        };
+        let source = &self.text[value];
+        if source.starts_with('[') {
+            return elements(source).into_iter().enumerate().map(|(index, member)| (index.to_string(), place(member))).collect();
+        }
+        let members: IndexMap<String, &RawValue> = serde_json::from_str(source).unwrap_or_default();
+        members.into_iter().map(|(name, member)| (name, place(member))).collect()
+    }
+
+    /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each.
+    pub fn find(&self, pointer: &str) -> Vec<&str> {
+        let (mut entered, mut found) = (self.entered.borrow_mut(), Vec::new());
+        found.push(0..self.text.len());
+        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
+            for value in std::mem::take(&mut found) {
+                let is_array = self.text[value.clone()].starts_with('[');
+                let members = entered.entry(value.start).or_insert_with(|| self.members(value.clone()));
+                match &*step {
+                    "*" if is_array => found.extend(members.values().cloned()),
+                    "-1" if is_array => found.extend(members.values().next_back().cloned()),
+                    // XML has no array for a list of one.
+                    "*" | "-1" if !members.is_empty() && !members.contains_key(&step) => found.push(value),
+                    name => found.extend(members.get(name).cloned()),
+                }
+            }
+        }
+        found.into_iter().map(|value| &self.text[value]).collect()
+    }
+}
+
+pub fn elements(array: &str) -> Vec<&RawValue> {
+    serde_json::from_str(array).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn random_value(random: &mut fastrand::Rng, depth: usize) -> (Value, usize) {
+        if depth == 0 || random.u8(..4) == 0 {
+            return ([json!(null), json!(1.5), json!("[{\"\\"), json!("}\\\\")][random.usize(..4)].clone(), 0);
+        }
+        let (items, depths): (Vec<_>, Vec<_>) = (0..random.usize(..4)).map(|_| random_value(random, depth - 1)).unzip();
+        let value = if random.bool() { items.into() } else { ["0", "a/b", "~"].into_iter().zip(items).collect() };
+        (value, 1 + depths.into_iter().max().unwrap_or(0))
+    }
+
+    #[test]
+    fn agrees_with_a_whole_parse_on_pointers_and_depth() {
+        let mut random = fastrand::Rng::with_seed(13);
+        for _ in 0..2000 {
+            let (value, depth) = random_value(&mut random, 4);
+            let text = format!(" {value:#}\r\n");
+            assert_eq!(Json::parse(&text, 2).is_ok(), depth <= 2, "{text}");
+            let json = Json::parse(&text, 4).unwrap();
+            for _ in 0..10 {
+                let pointer: String = (0..random.usize(..4)).map(|_| ["/0", "/1", "/a~1b", "/~0"][random.usize(..4)]).collect();
+                let found = json.find(&pointer).first().map(|source| serde_json::from_str::<Value>(source).unwrap());
+                assert_eq!(found.as_ref(), value.pointer(&pointer), "{pointer} in {text}");
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! `pg-intake run`.
+
+mod followup;
+mod guard;
+mod partition;
+mod progress;
+
+use anyhow::Result;
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use self::guard::Prober;
+use self::progress::Progress;
+use crate::config::Config;
+use crate::config::job::Job;
+use crate::database::{self, Action, Database, Outcome};
+use crate::exit::Exit;
+use crate::fetch::Fetcher;
+use crate::output::{Output, plain};
+use crate::stop::Stop;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The jobs to run, one after another [default: all]
+    #[arg(value_name = "JOB")]
+    jobs: Vec<String>,
+    /// Forget the checkpoints, and read everything again
+    #[arg(long)]
+    full: bool,
+}
+
+pub async fn command(config: &Config, options: &Options, output: Output) -> Result<Exit> {
+    let jobs = config.select(&options.jobs)?;
+    config.prepare_guard()?;
+    jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    let signal = Stop::default();
+    let work = async {
+        let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
+        let (main, side) = connected?;
+        let is_followed = |other: &&Job| jobs.iter().any(|job| job.followed().contains(&other.name));
+        for job in jobs.iter().copied().chain(config.jobs().filter(is_followed)) {
+            main.define_job(config, job).await?;
+        }
+        let mut exit = Exit::Completed;
+        for job in &jobs {
+            if signal.reason().is_some() {
+                return Ok(exit.max(Exit::TryLater));
+            }
+            let row = async {
+                main.define_partitions(config, job).await?;
+                if options.full {
+                    main.reopen(&job.name, None).await?;
+                }
+                Run::start(config, job, &main, &side).await?.complete(&signal).await
+            };
+            exit = exit.max(match row.await {
+                Ok(row) => conclude(&row, output)?,
+                Err(error) => Exit::report(&error.context(format!("job \"{}\" did not finish", job.name))),
+            });
+        }
+        Ok(exit)
+    };
+    signal.on_signal(work).await
+}
+
+fn conclude(row: &Value, output: Output) -> Result<Exit> {
+    output.show(row, || {
+        let counts = ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted"];
+        let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
+        let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
+        let mut text = format!("{}: {} (run {}): {}", plain(&row["job"]), plain(&row["outcome"]), row["id"], counts.join(", "));
+        let unknown: Vec<_> = row["unknown_fields"].as_array().into_iter().flatten().map(plain).collect();
+        let followup = if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
+        let unknown = crate::output::excerpt(&unknown.join(", "), 300);
+        for (label, note) in [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)] {
+            if !note.is_empty() {
+                text += &format!("\n  {label}: {note}");
+            }
+        }
+        text
+    });
+    Ok(match Outcome::deserialize(&row["outcome"])? {
+        Outcome::Completed => Exit::Completed,
+        Outcome::Deferred | Outcome::Stopped => Exit::TryLater,
+        Outcome::Incomplete | Outcome::Failed => Exit::Failed,
+    })
+}
+
+struct Run<'a> {
+    id: i64,
+    config: &'a Config,
+    job: &'a Job,
+    /// Holds the run's locks and writes its pages.
+    main: &'a Database,
+    /// Stays free for probes and request slots while a page is written.
+    side: &'a Database,
+    fetcher: Fetcher<'a>,
+    /// The partitions are fetched side by side, and share one turn at the permit.
+    writing: Mutex<()>,
+    stop: Stop,
+    progress: Progress,
+}
+
+impl<'a> Run<'a> {
+    async fn start(config: &'a Config, job: &'a Job, main: &'a Database, side: &'a Database) -> Result<Self> {
+        let fetcher = Fetcher::new(config, job, Some(side))?;
+        let id = main.start_run(&job.name).await?;
+        Ok(Self { id, config, job, main, side, fetcher, writing: Mutex::new(()), stop: Stop::default(), progress: Progress::new(&job.name) })
+    }
+
+    /// Gives the finished run's row.
+    async fn complete(self, signal: &Stop) -> Result<Value> {
+        let forward_signal = async {
+            self.stop.request(signal.requested().await);
+            std::future::pending().await
+        };
+        let first_beat = self.main.heartbeat(self.id).await?;
+        let result = tokio::select! {
+            result = self.work() => result,
+            error = self.keep_lease(first_beat) => Err(error.into()),
+            never = forward_signal => never,
+        };
+        let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+        let stop = self.stop.reason().or(self.fetcher.refusal()).filter(|_| !matches!(result, Ok(true)));
+        let ending = failure.as_deref().map(|reason| (Outcome::Failed, reason)).or(stop.map(|reason| (Outcome::Stopped, reason)));
+        match self.main.finish_run(self.id, ending).await {
+            Ok(row) => Ok(row),
+            Err(error) => Err(result.err().unwrap_or(error.into())),
+        }
+    }
+
+    /// A driver that freezes stops calling, and the server then frees what it holds.
+    async fn keep_lease(&self, mut wait: std::time::Duration) -> database::Error {
+        loop {
+            tokio::time::sleep(wait).await;
+            match self.main.heartbeat(self.id).await {
+                Ok(next) => wait = next,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// Says whether it got to the end.
+    async fn work(&self) -> Result<bool> {
+        if !self.take_turn().await? {
+            return Ok(false);
+        }
+        self.main.end_turn(self.id).await?;
+        let prober = Prober::new(self)?;
+        self.stop.unless(prober.preflight()).await.transpose()?;
+        let mut collect = std::pin::pin!(async {
+            let default = if self.config.source(self.job).has_rate() { 4 } else { 1 };
+            let workers = (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
+            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done) && self.follow_up().await?)
+        });
+        tokio::select! {
+            done = &mut collect => done,
+            error = prober.watch() => {
+                // Unguarded, the run must not go on; and its statement must end before the run can.
+                self.stop.request("the guard failed");
+                collect.await.and(Err(error.into()))
+            }
+        }
+    }
+
+    /// Waits for the permit. False if the run is to stop instead.
+    async fn take_turn(&self) -> database::Result<bool> {
+        while self.stop.reason().is_none() {
+            let verdict = self.main.take_turn(self.id).await?;
+            match verdict.action {
+                Action::Continue => return Ok(true),
+                Action::Wait => {
+                    self.progress.note(&verdict.reason());
+                    self.stop.sleep(verdict.wait()).await;
+                }
+                Action::Stop | Action::Stale => self.stop.request(verdict.reason()),
+            }
+        }
+        Ok(false)
+    }
+}

@@ -1,0 +1,103 @@
+//! Takes partitions and writes their pages, fetching the next while one is written.
+
+use std::time::Duration;
+
+use anyhow::Result;
+
+use super::Run;
+use crate::database::{Action, Applied, Claim};
+use crate::fetch::pages::{Page, Pages};
+use crate::fetch::{Failure, Halt, Kind};
+use crate::paging::Step;
+use crate::stop::backoff;
+
+/// How often a page that gave way to the service is tried again.
+const PAGE_RETRIES: u32 = 6;
+
+/// Why a page was not written.
+pub enum Unwritten {
+    /// The claim has been taken away.
+    Stale,
+    Halted(Halt),
+}
+
+impl<T: Into<Halt>> From<T> for Unwritten {
+    fn from(halt: T) -> Self {
+        Self::Halted(halt.into())
+    }
+}
+
+impl Run<'_> {
+    /// Says whether it went on until no partition was due.
+    pub(super) async fn collect_partitions(&self) -> Result<bool> {
+        while self.stop.reason().is_none() && self.fetcher.refusal().is_none() {
+            let Some(mut claim) = self.main.claim_partition(self.id).await? else { return Ok(self.stop.reason().is_none()) };
+            match self.collect(&mut claim).await {
+                Ok(()) | Err(Unwritten::Stale) => {}
+                Err(Unwritten::Halted(Halt::Failed(failure))) => self.main.fail_partition(&claim.token, &failure).await?,
+                Err(Unwritten::Halted(Halt::Refused(_) | Halt::Stopped)) => break,
+                Err(Unwritten::Halted(Halt::Fatal(error))) => return Err(error),
+            }
+        }
+        Ok(false)
+    }
+
+    async fn collect(&self, claim: &mut Claim) -> Result<(), Unwritten> {
+        let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
+        if claim.checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
+            return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
+        }
+        let mut page = self.fetch(&mut pages).await?;
+        while page.step == Step::More {
+            self.progress.show(&claim.partition, pages.pager.progress());
+            // A failed fetch must not interrupt the write, so it is kept for afterwards.
+            let next = async { Ok(self.fetch(&mut pages).await) };
+            page = tokio::try_join!(self.write(&mut claim.token, &page), next)?.1?;
+        }
+        self.progress.show(&claim.partition, pages.pager.progress());
+        self.write(&mut claim.token, &page).await?;
+        match page.step {
+            Step::Broken(problem) => Err(Failure::new(Kind::Paging, problem).into()),
+            _ => Ok(()),
+        }
+    }
+
+    async fn fetch(&self, pages: &mut Pages<'_>) -> Result<Page, Halt> {
+        self.stop.unless(pages.next()).await.unwrap_or(Err(Halt::Stopped))
+    }
+
+    /// Replaces the token, unless the page was the last.
+    async fn write(&self, token: &mut String, page: &Page) -> Result<(), Unwritten> {
+        let _writing = self.writing.lock().await;
+        let mut retries = 0;
+        while self.take_turn().await? {
+            let result = self.main.apply_page(self.job, token, page, &self.stop).await;
+            if !matches!(result, Ok(Applied { applied: true, .. })) {
+                self.main.end_turn(self.id).await?;
+            }
+            match result {
+                Ok(Applied { verdict, applied, token: next }) => {
+                    match verdict.action {
+                        Action::Stale => return Err(Unwritten::Stale),
+                        Action::Stop => self.stop.request(verdict.reason()),
+                        // The next turn waits out any pause.
+                        Action::Continue | Action::Wait => {}
+                    }
+                    if applied {
+                        *token = next.unwrap_or_default();
+                        return Ok(());
+                    }
+                }
+                Err(error) if error.is_cancel() && self.stop.reason().is_some() => {}
+                Err(error) if error.is_contention() && retries < PAGE_RETRIES => {
+                    self.progress.note("giving way to other sessions");
+                    self.stop.sleep(backoff(Duration::from_millis(200), retries)).await;
+                    retries += 1;
+                }
+                Err(error) if error.is_refusal() => return Err(Failure::new(Kind::Write, error.to_string()).into()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Err(Halt::Stopped.into())
+    }
+}

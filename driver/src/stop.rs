@@ -1,0 +1,64 @@
+//! A request to stop, with its reason.
+
+use std::cell::OnceCell;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Default)]
+pub struct Stop {
+    reason: OnceCell<String>,
+    token: CancellationToken,
+}
+
+impl Stop {
+    /// The first reason stands.
+    pub fn request(&self, reason: impl Into<String>) {
+        let _ = self.reason.set(reason.into());
+        self.token.cancel();
+    }
+
+    pub fn reason(&self) -> Option<&str> {
+        self.reason.get().map(String::as_str)
+    }
+
+    pub async fn requested(&self) -> &str {
+        self.token.cancelled().await;
+        self.reason().unwrap_or_default()
+    }
+
+    /// `None` if the stop comes first.
+    pub async fn unless<T>(&self, work: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            biased;
+            _ = self.requested() => None,
+            done = work => Some(done),
+        }
+    }
+
+    pub async fn sleep(&self, duration: Duration) {
+        self.unless(tokio::time::sleep(duration)).await;
+    }
+
+    /// Runs `work`, which SIGINT or SIGTERM asks to stop. A second signal gives it up.
+    pub async fn on_signal<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut work = std::pin::pin!(work);
+        loop {
+            let name = tokio::select! {
+                done = &mut work => return done,
+                _ = interrupt.recv() => "SIGINT",
+                _ = terminate.recv() => "SIGTERM",
+            };
+            anyhow::ensure!(self.reason().is_none(), "gave up on a second signal");
+            self.request(format!("the driver received {name}"));
+        }
+    }
+}
+
+/// Doubles with each attempt up to half a minute, with jitter so that hosts do not return together.
+pub fn backoff(first: Duration, attempt: u32) -> Duration {
+    first.saturating_mul(1 << attempt.min(16)).min(first.max(Duration::from_secs(30))).mul_f64(0.75 + fastrand::f64() / 2.0)
+}

@@ -1,0 +1,99 @@
+//! `pg-intake validate`: every problem that can be found without asking a source, each with its remedy.
+
+use anyhow::Result;
+use serde_json::json;
+
+use crate::config::Config;
+use crate::config::job::Job;
+use crate::database::{Database, Finding, Severity};
+use crate::exit::{BadConfig, Exit};
+use crate::output::{Output, plain};
+
+struct Findings {
+    output: Output,
+    exit: Exit,
+}
+
+impl Findings {
+    fn add(&mut self, job: Option<&Job>, finding: Finding, exit: Exit) {
+        let mut value = json!(finding);
+        value["job"] = job.map(|job| &*job.name).into();
+        self.output.show(&value, || {
+            let named = job.map(|job| format!("job \"{}\": ", job.name)).filter(|name| !finding.problem.contains(name));
+            let remedy = finding.remedy.map_or(String::new(), |remedy| format!("\n  {remedy}"));
+            format!("{}: {}{}{remedy}", plain(&value["severity"]), named.unwrap_or_default(), finding.problem)
+        });
+        if finding.severity == Severity::Error {
+            self.exit = self.exit.max(exit);
+        }
+    }
+
+    fn check<T>(&mut self, job: Option<&Job>, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+        let error: anyhow::Error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error.into(),
+        };
+        let text = format!("{error:#}");
+        let (problem, remedy) = text.split_once(". ").map_or((&*text, None), |(problem, remedy)| (problem, Some(remedy.into())));
+        let exit = if error.is::<BadConfig>() { Exit::BadConfig } else { Exit::Failed };
+        self.add(job, Finding { severity: Severity::Error, problem: problem.into(), remedy }, exit);
+        None
+    }
+}
+
+pub async fn command(config: &Config, output: Output) -> Result<Exit> {
+    let mut findings = Findings { output, exit: Exit::Completed };
+    findings.check(None, config.prepare_guard());
+    for job in config.jobs() {
+        findings.check(Some(job), config.prepare_job(job));
+    }
+    if let Some((database, _)) = findings.check(None, Database::connect_pair(config).await) {
+        let general = database.diagnose(None).await.map_err(|error| {
+            anyhow::anyhow!("{error}. As a superuser, run: SELECT intake.grant_access('ROLE', 'operator');")
+        });
+        if let Some(general) = findings.check(None, general) {
+            general.into_iter().for_each(|finding| findings.add(None, finding, Exit::Failed));
+            for job in config.jobs() {
+                validate_job(config, &database, job, &mut findings).await?;
+            }
+        }
+    }
+    if findings.exit == Exit::Completed && !output.json {
+        output.show(&json!(null), || format!("ok: {} job(s) can run", config.jobs().count()));
+    }
+    Ok(findings.exit)
+}
+
+async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {
+    let mut is_sound = true;
+    for target in std::iter::once(job.target()).chain(job.also.iter().map(|also| also.target())) {
+        let diagnosed = async {
+            match target.table {
+                Some(table) if !database.has_table(table).await? => {
+                    let remedy = format!("Create it; `pg-intake preview {}` proposes a definition.", job.name);
+                    Err(config.refused(job, &format!("table {table} does not exist. {remedy}")).into())
+                }
+                _ => anyhow::Ok(database.diagnose(Some(&target)).await?),
+            }
+        };
+        let found = findings.check(Some(job), diagnosed.await);
+        is_sound &= found.as_ref().is_some_and(Vec::is_empty);
+        found.into_iter().flatten().for_each(|finding| findings.add(Some(job), finding, Exit::Failed));
+    }
+    if is_sound {
+        let define = async {
+            for other in config.jobs().filter(|other| job.followed().contains(&other.name)) {
+                database.define_job(config, other).await?;
+            }
+            database.define_job(config, job).await?;
+            database.define_partitions(config, job).await?;
+            anyhow::Ok(database.check_job(&job.name).await?)
+        };
+        findings.check(Some(job), database.rehearse(define).await?);
+    }
+    for statement in job.after.iter().flat_map(|statements| &statements.0).take(1) {
+        let checked = database.check_statement(statement).await;
+        findings.check(Some(job), checked.map_err(|error| config.refused(job, &format!("\"after\" would fail: {error}"))));
+    }
+    Ok(())
+}
