@@ -1,0 +1,32 @@
+//! Runs the named benchmarks, or all of them, and fails if one misses what is required of it.
+//! `scripts/bench` provides the environment.
+
+mod measure;
+mod notices;
+mod upsert;
+
+use std::process::ExitCode;
+
+/// A name, and a function that prints its figures and says whether they are good enough.
+type Benchmark = (&'static str, fn() -> bool);
+
+const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run)];
+
+fn main() -> ExitCode {
+    let wanted: Vec<String> = std::env::args().skip(1).collect();
+    let names: Vec<&str> = BENCHMARKS.iter().map(|(name, _)| *name).collect();
+    if let Some(unknown) = wanted.iter().find(|name| !names.contains(&name.as_str())) {
+        eprintln!("there is no benchmark \"{unknown}\"; choose from: {}", names.join(", "));
+        return ExitCode::from(2);
+    }
+    let mut status = ExitCode::SUCCESS;
+    for (name, run) in BENCHMARKS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("\n== {name}");
+            if !run() {
+                status = ExitCode::FAILURE;
+            }
+        }
+    }
+    status
+}
