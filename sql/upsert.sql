@@ -33,12 +33,16 @@ COMMENT ON FUNCTION intake.upsert(regclass, jsonb, text[], jsonb, jsonb) IS 'Wri
 -- The key's columns and how its unique index compares each. comparison is NULL where equal values
 -- have equal bytes.
 CREATE FUNCTION intake._key_parts(target regclass, key text[])
-RETURNS TABLE (column_name text, equals text, collate_clause text, may_be_null boolean, comparison oid, collation_id oid, index_name text)
+RETURNS TABLE (
+    column_name text, equals text, collate_clause text, may_be_null boolean, comparison oid, collation_id oid,
+    index_name text, cast_clause text, index_id oid
+)
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     numbers smallint[];
     chosen pg_index;
     missing text;
+    enum_type regtype;
 BEGIN
     IF (SELECT relkind FROM pg_class WHERE oid = target) NOT IN ('r', 'p') THEN
         PERFORM intake._fail('wrong_object_type', format('%s is not a table', target), 'Write to a plain or partitioned table.');
@@ -66,6 +70,7 @@ BEGIN
             format('Run: CREATE UNIQUE INDEX ON %s (%s);', target, (SELECT string_agg(quote_ident(k), ', ') FROM unnest(key) k)));
     END IF;
 
+    index_id := chosen.indexrelid;
     FOR part IN 0 .. chosen.indnkeyatts - 1 LOOP
         SELECT a.attname, format('OPERATOR(%s.%s)', o.oprnamespace::regnamespace, o.oprname),
             (SELECT format(' COLLATE %s.%I', c.collnamespace::regnamespace, c.collname)
@@ -74,8 +79,9 @@ BEGIN
             CASE WHEN p.amproc::oid <> ALL ('{btint2cmp,btint4cmp,btint8cmp,date_cmp,timestamp_cmp,timestamptz_cmp,bttextcmp}'::regproc[]::oid[])
                 OR (SELECT NOT c.collisdeterministic FROM pg_collation c WHERE c.oid = chosen.indcollation[part])
                 THEN p.amproc::oid END,
-            chosen.indcollation[part], (SELECT relname FROM pg_class WHERE oid = chosen.indexrelid)
-        INTO column_name, equals, collate_clause, may_be_null, comparison, collation_id, index_name
+            chosen.indcollation[part], (SELECT relname FROM pg_class WHERE oid = chosen.indexrelid),
+            CASE WHEN c.opcintype = 'anyenum'::regtype THEN a.atttypid END
+        INTO column_name, equals, collate_clause, may_be_null, comparison, collation_id, index_name, enum_type
         FROM pg_attribute a, pg_opclass c
         JOIN pg_amop m ON (m.amopfamily, m.amoplefttype, m.amoprighttype, m.amopstrategy) = (c.opcfamily, c.opcintype, c.opcintype, 3)
         JOIN pg_operator o ON o.oid = m.amopopr
@@ -85,6 +91,11 @@ BEGIN
             PERFORM intake._fail('feature_not_supported', format('index %s is not a B-tree on plain columns', chosen.indexrelid::regclass),
                 'Give key the columns of an ordinary unique index.');
         END IF;
+        cast_clause := NULL;
+        WHILE enum_type IS NOT NULL LOOP
+            SELECT nullif(typbasetype, 0) INTO enum_type FROM pg_type WHERE oid = enum_type;
+            cast_clause := coalesce('::' || enum_type, cast_clause);
+        END LOOP;
         RETURN NEXT;
     END LOOP;
 END

@@ -48,7 +48,7 @@ unsafe extern "C-unwind" fn copy_report(_argument: *mut c_void) {
 
 /// Turns errors raised by PostgreSQL into `Err`. Nothing is rolled back, so the caller must either
 /// roll back or pass the error on.
-pub(super) fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the callback outlives its place on the stack, which `_installed` gives up first.
     let mut callback = pg_sys::ErrorContextCallback {
         previous: unsafe { pg_sys::error_context_stack },

@@ -1,6 +1,8 @@
 //! Kept plans. pgrx's own interface takes a transaction id for any statement that may write, and
 //! cannot say how a plan is to be made.
 
+mod one_index;
+
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::c_char;
@@ -24,6 +26,8 @@ thread_local! {
 pub enum Access {
     Any,
     ByIndex,
+    /// By this index and no other.
+    Through(Oid),
     ByAddress,
 }
 
@@ -90,10 +94,10 @@ impl Spi {
     /// Runs `work`, which must not run a statement, and then `consume`, after which every value
     /// that `work` made is gone.
     pub fn with_scratch<V, T>(&self, work: impl FnOnce() -> V, consume: impl FnOnce(V) -> T) -> T {
-        // SAFETY: the context is a child of the connection's, which frees it after an error.
+        // SAFETY: the context is a child of the subtransaction's, so the rollback after an error frees it.
         unsafe {
             let scratch = pg_sys::AllocSetContextCreateInternal(
-                pg_sys::CurrentMemoryContext,
+                pg_sys::CurTransactionContext,
                 c"pg_intake scratch".as_ptr(),
                 pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
                 pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
@@ -118,12 +122,13 @@ impl Statement<'_> {
         }
         // SAFETY: the planner's switches take any bool. The plan stays cached after its release.
         unsafe {
-            let rival = match self.access {
-                Access::ByAddress => &raw mut pg_sys::enable_indexscan,
-                _ => &raw mut pg_sys::enable_bitmapscan,
-            };
+            let _chosen = [
+                Override::new(&raw mut pg_sys::enable_indexscan, self.access != Access::ByAddress),
+                Override::new(&raw mut pg_sys::enable_tidscan, true),
+                Override::new(&raw mut pg_sys::enable_nestloop, true),
+            ];
             let _off = [
-                rival,
+                &raw mut pg_sys::enable_bitmapscan,
                 &raw mut pg_sys::enable_seqscan,
                 &raw mut pg_sys::enable_hashjoin,
                 &raw mut pg_sys::enable_mergejoin,
@@ -132,7 +137,9 @@ impl Statement<'_> {
                 &raw mut pg_sys::jit_enabled,
             ]
             .map(|switch| Override::new(switch, false));
-            let plan = pg_sys::SPI_plan_get_cached_plan(self.plan.0);
+            let make = || pg_sys::SPI_plan_get_cached_plan(self.plan.0);
+            let plan =
+                if let Access::Through(index) = self.access { one_index::with_only(index, make) } else { make() };
             if !plan.is_null() {
                 pg_sys::ReleaseCachedPlan(plan, pg_sys::CurrentResourceOwner);
             }

@@ -75,6 +75,8 @@ pub struct Table {
     pub has_row_security: bool,
     pub has_triggers: bool,
     pub shape: Shape,
+    /// The attributes, by index, that a foreign key could refer to. Changing one takes a stronger lock.
+    pub referable: Vec<usize>,
 }
 
 impl Table {
@@ -88,6 +90,11 @@ impl Table {
                 (class.relkind as u8, class.relrowsecurity, class.relhastriggers);
             let schema = pg_sys::get_namespace_name(class.relnamespace);
             let name = owned(pg_sys::quote_qualified_identifier(schema, pg_sys::get_rel_name(oid)))?;
+            let shape = Shape::new(pg_sys::CreateTupleDescCopyConstr((*relation).rd_att));
+            let keys = pg_sys::RelationGetIndexAttrBitmap(relation, pg_sys::IndexAttrBitmapKind::INDEX_ATTR_BITMAP_KEY);
+            let is_referable = |&index: &usize| {
+                pg_sys::bms_is_member(index as i32 + 1 - pg_sys::FirstLowInvalidHeapAttributeNumber, keys)
+            };
             Some(Self {
                 relation,
                 oid,
@@ -95,7 +102,8 @@ impl Table {
                 is_partitioned: kind == pg_sys::RELKIND_PARTITIONED_TABLE,
                 has_row_security,
                 has_triggers,
-                shape: Shape::new(pg_sys::CreateTupleDescCopyConstr((*relation).rd_att)),
+                referable: shape.attributes.iter().map(|attribute| attribute.index).filter(is_referable).collect(),
+                shape,
             })
         }
     }

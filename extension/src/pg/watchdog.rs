@@ -100,7 +100,10 @@ impl Watchdog {
         let had_statement_timer = statement_timer_runs();
         DEADLINE.store(timeout.map_or(i64::MAX, |timeout| now() + timeout.as_micros() as i64), SeqCst);
         ARMED.store(true, SeqCst);
-        let result = catch(work);
+        let result = catch(work).map_err(|error| match error.code {
+            SqlState::LOCK_NOT_AVAILABLE if error.fields.hint.is_none() => error.hint("Try again later."),
+            _ => error,
+        });
         ARMED.store(false, SeqCst);
         if !CANCELLED.swap(false, SeqCst) || had_statement_timer != statement_timer_runs() {
             return result;

@@ -6,6 +6,9 @@ use super::records::Records;
 use super::settings::OnBadRecord;
 use crate::error::{Error, Result, SqlState, excerpt};
 
+/// Each takes a kilobyte or two, however short the record is.
+const MOST_REJECTS: usize = 100_000;
+
 #[derive(Clone)]
 pub struct BadRecord {
     /// Counted from 0.
@@ -29,6 +32,14 @@ pub fn is_conversion_error(error: &Error) -> bool {
 impl BadRecord {
     /// Adds the record to `rejects`, or gives the error that fails the call.
     pub fn set_aside(self, policy: OnBadRecord, rejects: &mut Vec<Self>) -> Result<()> {
+        if rejects.len() >= MOST_REJECTS {
+            return Err(Error::new(
+                SqlState::PROGRAM_LIMIT,
+                format!("more than {MOST_REJECTS} bad records in one call"),
+            )
+            .detail(format!("The first, at position {}: {}", rejects[0].record + 1, excerpt(&rejects[0].cause.message)))
+            .hint("Check that the records are meant for this table, or pass fewer at a time."));
+        }
         if policy == OnBadRecord::Reject {
             rejects.push(self);
             return Ok(());

@@ -118,20 +118,29 @@ impl Page<'_> {
         self.find(&self.null_key_parts(record)).count_latest(&[self.keys(&[record])]) > 0
     }
 
-    fn places(changes: &[Change]) -> [Option<Value>; 2] {
+    fn places<'c>(changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value>; 2] {
         [
-            Some(Value::array(pg_sys::TIDOID, changes.iter().map(|change| change.address.borrowed()))),
-            Some(Value::array(pg_sys::OIDOID, changes.iter().map(|change| change.holder.into()))),
+            Some(Value::array(pg_sys::TIDOID, changes.clone().map(|change| change.address.borrowed()))),
+            Some(Value::array(pg_sys::OIDOID, changes.map(|change| change.holder.into()))),
         ]
     }
 
-    /// Returns the changes whose row is no longer the version that was compared.
+    /// Takes the very lock that each UPDATE needs, so that it has none to queue for. Returns the
+    /// changes whose row is no longer the version that was compared.
     fn lock_changes<'c>(&self, changes: &'c [Change]) -> Vec<&'c Change> {
+        let referable: Vec<_> =
+            self.slots().filter(|&slot| self.target.table.referable.contains(&self.attribute(slot).index)).collect();
+        let (strong, weak): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|change| referable.iter().any(|&slot| change.changed[slot] == 1));
+        [self.lock_alike(strong, "UPDATE"), self.lock_alike(weak, "NO KEY UPDATE")].concat()
+    }
+
+    fn lock_alike<'c>(&self, changes: Vec<&'c Change>, strength: &str) -> Vec<&'c Change> {
         if changes.is_empty() {
-            return Vec::new();
+            return changes;
         }
         let arguments = || {
-            let [addresses, holders] = Self::places(changes);
+            let [addresses, holders] = Self::places(changes.iter().copied());
             let keys = changes.iter().map(|change| self.row(change.record, self.key_slots()));
             [self.target.table.is_partitioned.then(|| self.row_array(keys)), addresses, holders]
         };
@@ -141,8 +150,8 @@ impl Page<'_> {
             let index = number.as_i64() as usize - 1;
             is_locked[index] = address.as_address() == changes[index].address;
         };
-        self.spi.with_scratch(arguments, |arguments| self.lock().query(&arguments, each));
-        changes.iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
+        self.spi.with_scratch(arguments, |arguments| self.lock(strength).query(&arguments, each));
+        changes.into_iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
     }
 
     fn update_changes(&self, changes: &[Change]) -> usize {
@@ -156,7 +165,7 @@ impl Page<'_> {
                 let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
                 self.row(change.record, self.key_slots().chain(changed))
             };
-            let [addresses, holders] = Self::places(changes);
+            let [addresses, holders] = Self::places(changes.iter());
             let changed = Value::array(pg_sys::BYTEAOID, changes.iter().map(|change| Value::bytes(&change.changed)));
             [Some(self.row_array(changes.iter().map(row))), addresses, holders, Some(changed)]
         };

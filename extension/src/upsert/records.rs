@@ -6,11 +6,13 @@ use std::collections::HashMap;
 use std::fmt;
 use std::ops::Range;
 
-use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
 use super::json::Json;
 use crate::error::{Error, Result, SqlState};
+
+const MOST_RECORDS: usize = 10_000_000;
 
 #[derive(Default)]
 pub struct Records<'a> {
@@ -26,9 +28,12 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         let text = text.trim_start_matches('\u{FEFF}');
-        let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
-        let mut json = serde_json::Deserializer::from_str(text);
-        json.deserialize_seq(Array(&mut parser)).and_then(|()| json.end()).map_err(|error| {
+        let parse = |is_wary| {
+            let mut parser = Parser { records: Self { text, ..Self::default() }, is_wary, ..Parser::default() };
+            let mut json = serde_json::Deserializer::from_str(text);
+            json.deserialize_seq(Array(&mut parser)).and_then(|()| json.end()).map(|()| parser.records)
+        };
+        let records = parse(false).or_else(|_| parse(true)).map_err(|error| {
             let detail = if error.is_data() {
                 "The text holds another kind of JSON value.".into()
             } else {
@@ -38,7 +43,11 @@ impl<'a> Records<'a> {
                 .detail(detail)
                 .hint(r#"Pass an array of objects, such as [{"id": 1}]."#)
         })?;
-        Ok(parser.records)
+        if records.len() > MOST_RECORDS {
+            return Err(Error::new(SqlState::PROGRAM_LIMIT, format!("more than {MOST_RECORDS} records in one call"))
+                .hint("Pass fewer records at a time."));
+        }
+        Ok(records)
     }
 
     pub fn len(&self) -> usize {
@@ -69,6 +78,8 @@ struct Parser<'a> {
     by_name: HashMap<Cow<'a, str>, usize>,
     /// The field last seen at each position. Records mostly list theirs in the same order.
     expected: Vec<(Json<'a>, usize)>,
+    /// Looks whether each element is an object before it reads it, which takes twice as long.
+    is_wary: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -100,6 +111,9 @@ impl<'a> Visitor<'a> for Array<'_, 'a> {
     fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<(), A::Error> {
         while let Some(span) = array.next_element_seed(Record(self.0))? {
             self.0.records.spans.push(span);
+            if self.0.records.len() > MOST_RECORDS {
+                return IgnoredAny.visit_seq(array).map(drop);
+            }
         }
         Ok(())
     }
@@ -111,16 +125,12 @@ impl<'a> DeserializeSeed<'a> for Record<'_, 'a> {
     type Value = Option<Range<usize>>;
 
     fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<Self::Value, D::Error> {
-        json.deserialize_any(self)
-    }
-}
-
-macro_rules! not_an_object {
-    ($($visit:ident($($scalar:ty)?)),*) => {$(
-        fn $visit<E: de::Error>(self $(, _: $scalar)?) -> Result<Self::Value, E> {
-            Ok(None)
+        if !self.0.is_wary {
+            return json.deserialize_map(self);
         }
-    )*};
+        let element = <&RawValue>::deserialize(json)?;
+        if element.get().starts_with('{') { element.deserialize_map(self).map_err(de::Error::custom) } else { Ok(None) }
+    }
 }
 
 impl<'a> Visitor<'a> for Record<'_, 'a> {
@@ -138,12 +148,6 @@ impl<'a> Visitor<'a> for Record<'_, 'a> {
         }
         Ok(Some(start..self.0.records.members.len()))
     }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, array: A) -> Result<Self::Value, A::Error> {
-        IgnoredAny.visit_seq(array).map(|_| None)
-    }
-
-    not_an_object!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
 }
 
 #[cfg(test)]

@@ -9,6 +9,9 @@ use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::table::Attribute;
 use crate::pg::{self, Value};
 
+/// A gigabyte of them. One wide record among many empty ones could ask for all the memory there is.
+const MOST_CELLS: usize = 64_000_000;
+
 #[derive(Clone, Copy)]
 pub enum Cell {
     Absent,
@@ -57,6 +60,13 @@ impl Rows {
         rejects: &mut Vec<BadRecord>,
     ) -> Result<Self> {
         let (count, width) = (inputs.records.len(), inputs.fed.len());
+        if count * width > MOST_CELLS {
+            return Err(Error::new(
+                SqlState::PROGRAM_LIMIT,
+                format!("{count} records of {width} columns are more than {MOST_CELLS} values"),
+            )
+            .hint("Pass fewer records at a time."));
+        }
         let mut rows = Self {
             cells: vec![Cell::Absent; count * width],
             width,

@@ -4,6 +4,7 @@
 use pgrx::pg_sys;
 
 use super::page::Page;
+use super::target::KeyPart;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
 
@@ -42,8 +43,8 @@ impl<'a> Page<'a> {
     }
 
     fn same_key_part(&self, slot: usize) -> String {
-        let part = &self.target.key[slot];
-        format!("t.{} {} {}{}", self.column(slot), part.equals, self.given(slot), part.collate)
+        let KeyPart { equals, cast, collate, .. } = &self.target.key[slot];
+        format!("t.{}{cast} {equals} {}{cast}{collate}", self.column(slot), self.given(slot))
     }
 
     /// In a partitioned table the key narrows the search to one partition.
@@ -68,7 +69,12 @@ impl<'a> Page<'a> {
     /// keys must be NULL in just the parts that `nulls` marks.
     pub fn find(&self, nulls: &[bool]) -> Statement<'a> {
         let condition = |slot: usize| {
-            if nulls[slot] { format!("t.{} IS NULL", self.column(slot)) } else { self.same_key_part(slot) }
+            // Unlike IS NULL, this does not hold for a composite value whose parts are all NULL.
+            if nulls[slot] {
+                format!("t.{} IS NOT DISTINCT FROM NULL", self.column(slot))
+            } else {
+                self.same_key_part(slot)
+            }
         };
         let stored = list(self.slots().skip(nulls.len()).map(|slot| format!(", t.{}", self.column(slot))), "");
         let sql = format!(
@@ -77,13 +83,13 @@ impl<'a> Page<'a> {
             self.table(),
             list(self.key_slots().map(condition), " AND "),
         );
-        self.prepare(sql, &[], Access::ByIndex)
+        self.prepare(sql, &[], Access::Through(self.target.key_index_oid))
     }
 
     /// Gives the number and address of each row that it locked. `$2` and `$3` say where they are.
-    pub fn lock(&self) -> Statement<'a> {
+    pub fn lock(&self, strength: &str) -> Statement<'a> {
         let sql = format!(
-            "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR NO KEY UPDATE NOWAIT) locked",
+            "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR {strength} NOWAIT) locked",
             self.source(&["address", "holder"]),
             self.table(),
             self.same_place(),

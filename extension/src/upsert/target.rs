@@ -31,6 +31,8 @@ pub struct KeyPart {
     pub column: usize,
     /// `OPERATOR(schema.=)`.
     pub equals: String,
+    /// `::type` for a domain over an enum, which no operator accepts as it is, or else empty.
+    pub cast: String,
     /// ` COLLATE name`, or empty.
     pub collate: String,
     /// A NULL is a key value like any other, under NULLS NOT DISTINCT.
@@ -44,6 +46,7 @@ pub struct Target<'a> {
     pub columns: Vec<Column<'a>>,
     pub key: Vec<KeyPart>,
     pub key_index: String,
+    pub key_index_oid: Oid,
 }
 
 impl<'a> Target<'a> {
@@ -54,7 +57,7 @@ impl<'a> Target<'a> {
         mut rules: Vec<(String, Rule<'a>)>,
         zone: Zone,
     ) -> Result<Self> {
-        let (mut parts, mut key_index) = (Vec::new(), String::new());
+        let (mut parts, mut key_index, mut key_index_oid) = (Vec::new(), String::new(), Oid::INVALID);
         let attributes = &table.shape.attributes;
         spi.prepare(
             "SELECT * FROM intake._key_parts($1, $2)".into(),
@@ -66,13 +69,14 @@ impl<'a> Target<'a> {
             parts.push(KeyPart {
                 column: attributes.iter().position(|attribute| attribute.name == text(0)).expect("the table is locked"),
                 equals: text(1),
+                cast: text(7),
                 collate: text(2),
                 may_be_null: row[3].is_some_and(Value::as_bool),
                 comparison: row[4]
                     .zip(row[5])
                     .map(|(function, collation)| (Function::new(function.as_oid()), collation.as_oid())),
             });
-            key_index = text(6);
+            (key_index, key_index_oid) = (text(6), row[8].map_or(Oid::INVALID, Value::as_oid));
         });
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
@@ -96,7 +100,7 @@ impl<'a> Target<'a> {
             )
             .suggest(name, attributes.iter().map(|attribute| attribute.name.as_str())));
         }
-        Ok(Self { table, columns, key: parts, key_index })
+        Ok(Self { table, columns, key: parts, key_index, key_index_oid })
     }
 
     pub fn is_key(&self, column: usize) -> bool {

@@ -22,6 +22,8 @@ use crate::pg::spi::Access;
 /// Leaves some of the 64 to the caller's later statements.
 const SUBTRANSACTION_IDS: usize = 40;
 const MOST_RACES: usize = 100;
+/// Tries for a record whose key clashes with a row that cannot be found.
+const MOST_DOUBTS: usize = 4;
 
 #[derive(Clone, Copy, Default)]
 pub struct Tally {
@@ -212,19 +214,13 @@ impl<'a> Writer<'a> {
 
     /// One record failed on its own: it is bad, unless it only lost a race for its key.
     fn judge_record(&mut self, cause: Error) -> Result<()> {
-        let Page { target, watchdog, .. } = self.page;
         let record = self.progress.records[self.progress.next];
-        if cause.code == SqlState::UNIQUE_VIOLATION && self.page.reached_insert.get() {
-            // With no policy to hide a row and no trigger to change the key, nothing else can
-            // violate its index, even if the winner's row is gone again by now.
-            let is_plain = !target.table.has_row_security && !target.table.has_triggers;
-            let on_key = cause.fields.constraint.as_ref() == Some(&target.key_index);
-            if is_plain && on_key || watchdog.watch(None, || Ok(self.page.exists_now(record)))? {
-                self.races += 1;
-                return if snapshot_is_fixed() || self.races > MOST_RACES { Err(self.lost_race()) } else { Ok(()) };
-            }
+        let columns = self.columns_behind(&cause);
+        if self.is_race(record, &cause, &columns)? {
+            self.races += 1;
+            return if snapshot_is_fixed() || self.races > MOST_RACES { Err(self.lost_race()) } else { Ok(()) };
         }
-        self.blame(record, cause).set_aside(self.page.settings.on_bad_record, &mut self.progress.rejects)?;
+        self.blame(record, cause, &columns).set_aside(self.page.settings.on_bad_record, &mut self.progress.rejects)?;
         match self.overridden.get(&record) {
             Some(&earlier) => self.progress.records[self.progress.next] = earlier,
             None => self.progress.next += 1,
@@ -235,6 +231,21 @@ impl<'a> Writer<'a> {
         Ok(())
     }
 
+    fn is_race(&self, record: usize, cause: &Error, columns: &[String]) -> Result<bool> {
+        const EXCLUSION_VIOLATION: SqlState = SqlState(*b"23P01");
+        let Page { target, watchdog, reached_insert, .. } = self.page;
+        if !(reached_insert.get() && matches!(cause.code, SqlState::UNIQUE_VIOLATION | EXCLUSION_VIOLATION)) {
+            return Ok(false);
+        }
+        // The winner's row may be gone again by now. With no policy to hide a row and no trigger to
+        // change the key, nothing else can violate the key's index. Elsewhere only trying can tell.
+        let is_plain = !target.table.has_row_security && !target.table.has_triggers;
+        let covers_key = target.key.iter().all(|part| columns.iter().any(|name| name == target.name(part.column)));
+        Ok(is_plain && cause.fields.constraint.as_ref() == Some(&target.key_index)
+            || covers_key && self.races < MOST_DOUBTS && !snapshot_is_fixed()
+            || watchdog.watch(None, || Ok(self.page.exists_now(record)))?)
+    }
+
     fn lost_race(&self) -> Error {
         Error::new(
             SqlState::SERIALIZATION_FAILURE,
@@ -243,10 +254,9 @@ impl<'a> Writer<'a> {
         .hint("The transaction might succeed if retried.")
     }
 
-    /// Finds the columns that the failed constraint covers.
-    fn blame(&self, record: usize, cause: Error) -> BadRecord {
-        let Page { spi, target, inputs, .. } = self.page;
-        let fields = &cause.fields;
+    /// The columns that the failed constraint covers.
+    fn columns_behind(&self, cause: &Error) -> Vec<String> {
+        let (spi, fields) = (self.page.spi, &cause.fields);
         let mut names: Vec<String> = fields.column.iter().cloned().collect();
         if names.is_empty() {
             let arguments =
@@ -258,11 +268,16 @@ impl<'a> Writer<'a> {
             )
             .query(&arguments, |row| names.extend(row[0].map(|name| name.as_str(&row).to_owned())));
         }
+        names
+    }
+
+    fn blame(&self, record: usize, cause: Error, names: &[String]) -> BadRecord {
+        let Page { target, inputs, .. } = self.page;
         let quote = |name: &String| {
             inputs.quote(record, (0..target.columns.len()).find(|&column| target.name(column) == name)?)
         };
         let values: Vec<_> = names.iter().map(|name| quote(name).unwrap_or("null".into())).collect();
         let joined = |parts: &[String]| (!parts.is_empty()).then(|| parts.join(", "));
-        BadRecord { record, column: joined(&names), value: joined(&values), cause }
+        BadRecord { record, column: joined(names), value: joined(&values), cause }
     }
 }

@@ -95,7 +95,7 @@ impl Dates {
 
     fn count(&self, text: &str, unit: i64) -> Result<Value> {
         const YEARS_1_TO_9999: std::ops::Range<i64> = -730_119 * DAY..2_921_940 * DAY;
-        let microseconds = number::whole(&format!("{text}e{}", unit.ilog10()));
+        let microseconds = number::scaled(text, unit.ilog10() as i32).map(|(count, _)| count);
         let instant =
             microseconds.and_then(|count| count.checked_add(UNIX_EPOCH)).filter(|at| YEARS_1_TO_9999.contains(at));
         let instant = instant

@@ -5,7 +5,20 @@ use std::borrow::Cow;
 
 use crate::pg::clock::WallTime;
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
 const KOREAN_WEEKDAYS: [char; 7] = ['월', '화', '수', '목', '금', '토', '일'];
 
 /// Splits the leading digits from the rest.
@@ -15,14 +28,27 @@ fn digits(text: &str) -> (&str, &str) {
 
 /// Respells a date so that PostgreSQL reads it one way only. `None` if it could mean two things.
 pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
+    if has_posix_zone(text) {
+        return None;
+    }
     if let Some(iso) = year_first(text) {
         return Some(Cow::Owned(iso));
     }
     let lower = text.to_ascii_lowercase();
-    let names_month =
-        lower.split(|c: char| !c.is_ascii_alphabetic()).any(|word| MONTHS.iter().any(|month| word.starts_with(month)));
-    let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(|word| word.len() == 4 && digits(word).1.is_empty());
+    let is_month = |word: &str| word.len() >= 3 && MONTHS.iter().any(|month| month.starts_with(word));
+    let names_month = lower.split(|c: char| !c.is_ascii_alphabetic()).any(is_month);
+    // Four digits below these could be an offset, as in `-0500`.
+    let is_year = |word: &str| word.len() == 4 && digits(word).1.is_empty() && word >= "1600";
+    let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(is_year);
     (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))
+}
+
+/// `UTC+9` lies east of Greenwich to most people, and west to PostgreSQL.
+fn has_posix_zone(text: &str) -> bool {
+    let is_offset = |part: &[u8]| {
+        matches!(part[3], b'+' | b'-') && [b"utc", b"gmt"].iter().any(|name| part[..3].eq_ignore_ascii_case(*name))
+    };
+    text.as_bytes().windows(4).any(is_offset)
 }
 
 fn year_first(text: &str) -> Option<String> {

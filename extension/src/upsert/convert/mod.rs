@@ -12,6 +12,7 @@ use super::columns::Rule;
 use super::json::Json;
 use super::matching::loosely;
 use crate::error::{Error, Result, SqlState};
+use crate::pg::catch::catch;
 use crate::pg::clock::Zone;
 use crate::pg::table::{Attribute, Shape};
 use crate::pg::types::{Function, Type};
@@ -36,6 +37,7 @@ enum Kind {
 pub struct Converter {
     column: Type,
     kind: Kind,
+    zone: Zone,
     extract: Option<(Function, Value)>,
     format: Option<String>,
 }
@@ -46,7 +48,15 @@ impl Converter {
         if let Some(pattern) = &rule.extract {
             let (substring, pattern) = (Function::new(pg_sys::F_SUBSTRING_TEXT_TEXT), Value::text(pattern));
             // A bad pattern is the caller's mistake, so it must fail before any record is blamed.
-            substring.call(pg_sys::DEFAULT_COLLATION_OID, [Value::text(""), pattern]);
+            catch(|| Ok(substring.call(pg_sys::DEFAULT_COLLATION_OID, [Value::text(""), pattern]))).map_err(
+                |error| {
+                    Error::new(
+                        error.code,
+                        format!("extract pattern of column \"{}\": {}", attribute.name, error.message),
+                    )
+                    .hint("Give a POSIX regular expression, with each backslash doubled for JSON.")
+                },
+            )?;
             converter.extract = Some((substring, pattern));
         }
         if rule.format.is_some() && !matches!(converter.kind, Kind::Date(_)) {
@@ -83,7 +93,7 @@ impl Converter {
                 _ => Kind::Other,
             },
         };
-        Self { column, kind, extract: None, format: None }
+        Self { column, kind, zone, extract: None, format: None }
     }
 
     pub fn is_domain(&self) -> bool {
@@ -145,7 +155,8 @@ impl Converter {
                 };
                 fitting.map_or_else(|| self.column.read(&text), Value::from)
             }
-            _ => self.column.read(text),
+            // A range, a `timetz` or an array literal may hold times too.
+            _ => self.zone.apply(|| self.column.read(text)),
         }))
     }
 }

@@ -24,17 +24,19 @@ fn is_digits(text: &str) -> bool {
 
 /// The value of `12`, `12.0` or `1.2e1`, if it is whole and fits.
 pub fn whole(text: &str) -> Option<i64> {
-    text.parse().ok().or_else(|| {
-        let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
-        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
-        let fraction = Some(fraction.trim_end_matches('0')).filter(|fraction| is_digits(fraction))?;
-        let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
-        let shift = exponent.parse::<i32>().ok()?.checked_sub(fraction.len().try_into().ok()?)?;
-        let scale = 10_i128.checked_pow(shift.unsigned_abs())?;
-        let value =
-            if shift >= 0 { digits.checked_mul(scale)? } else { (digits % scale == 0).then_some(digits / scale)? };
-        value.try_into().ok()
-    })
+    text.parse().ok().or_else(|| scaled(text, 0).and_then(|(value, is_exact)| is_exact.then_some(value)))
+}
+
+/// The whole part of the number times ten to the `power`, and whether that is all of it.
+pub fn scaled(text: &str, power: i32) -> Option<(i64, bool)> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let fraction = Some(fraction.trim_end_matches('0')).filter(|fraction| is_digits(fraction))?;
+    let digits: i128 = format!("{whole}{fraction}").parse().ok()?;
+    let shift = exponent.parse::<i32>().ok()?.checked_add(power)?.checked_sub(fraction.len().try_into().ok()?)?;
+    let scale = 10_i128.checked_pow(shift.unsigned_abs())?;
+    let (value, rest) = if shift >= 0 { (digits.checked_mul(scale)?, 0) } else { (digits / scale, digits % scale) };
+    Some((value.try_into().ok()?, rest == 0))
 }
 
 #[cfg(test)]

@@ -85,6 +85,14 @@ fn a_null_in_a_key_never_makes_two_rows() {
 }
 
 #[test]
+fn a_null_key_is_not_a_composite_of_nulls() {
+    let mut db =
+        Database::new("CREATE TYPE pair AS (a int); CREATE TABLE t (id pair UNIQUE NULLS NOT DISTINCT, v int)");
+    db.upsert_with(r#"[{"id": {}, "v": 1}]"#, "'{id}'");
+    assert_eq!(db.upsert_with(r#"[{"id": null, "v": 2}]"#, "'{id}'").summary(), "1 inserted");
+}
+
+#[test]
 fn an_index_that_does_not_always_hold_is_no_key() {
     let mut db = Database::new(
         "CREATE TABLE t (a int UNIQUE DEFERRABLE, b int, c text, d int, e int, UNIQUE (d, e));

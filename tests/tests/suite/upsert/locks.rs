@@ -37,7 +37,7 @@ fn a_foreign_keys_lock_stands_in_the_way_only_of_a_change_to_a_unique_column() {
     db.run("ALTER TABLE t ADD code text UNIQUE");
     service.run("BEGIN; SELECT FROM t FOR KEY SHARE");
     assert_eq!(db.upsert_with(r#"[{"id": 1, "v": "b", "code": null}]"#, ENDLESS).summary(), "1 updated");
-    db.refuses(&call(r#"[{"id": 1, "code": "x"}]"#, ""), "55P03", "Try again later");
+    db.refuses(&call(r#"[{"id": 1, "code": "x"}]"#, ENDLESS), "55P03", "Try again later");
 }
 
 #[test]

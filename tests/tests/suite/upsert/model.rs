@@ -79,7 +79,7 @@ impl Model {
     }
 
     fn record(&self, random: &mut Rng, faults_in_100: u8) -> Vec<Field> {
-        let field = |at| match random.u8(..100) {
+        let field = |at: usize| match random.u8(..100) {
             roll if roll < faults_in_100 => {
                 [Field::Absent, Field::Null, Field::Unconvertible, Field::Value(FORBIDDEN)][random.usize(..4)]
             }

@@ -64,11 +64,14 @@ fn a_plan_made_for_an_empty_table_never_scans_it() {
 
 #[test]
 fn a_lookup_uses_the_keys_index_however_small_the_table_began() {
-    let mut db =
-        Database::new("CREATE TABLE t (v int, id int, PRIMARY KEY (id, v)); CREATE INDEX narrow ON t (v); ANALYZE t");
-    db.run("BEGIN");
-    assert_eq!(db.upsert(&page(1000, |_| "1".into())), "1000 inserted");
-    assert_eq!(db.run("SELECT pg_stat_get_xact_tuples_returned('narrow'::regclass)"), "0");
+    for (table, holder) in [("", "t"), ("PARTITION BY LIST (v); CREATE TABLE part PARTITION OF t DEFAULT", "part")] {
+        let mut db = Database::new(&format!(
+            "CREATE TABLE t (v int, id int, PRIMARY KEY (id, v)) {table}; CREATE INDEX narrow ON {holder} (v); ANALYZE t"
+        ));
+        db.run("BEGIN");
+        assert_eq!(db.upsert(&page(1000, |_| "1".into())), "1000 inserted");
+        assert_eq!(db.run("SELECT pg_stat_get_xact_numscans('narrow'::regclass)"), "0");
+    }
 }
 
 #[test]

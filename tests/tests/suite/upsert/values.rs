@@ -49,7 +49,8 @@ fn a_numeric_is_stored_as_the_cast_would_store_it() {
     let mut db = Database::new("");
     let mut random = fastrand::Rng::with_seed(8);
     for column in ["numeric", "numeric(30,4)", "numeric(9,0)", "numeric(7,3)", "numeric(5,-2)", "numeric(2,4)"] {
-        let mut digits = |most| (0..random.usize(..=most)).map(|_| random.choice("00199".chars()).unwrap()).collect();
+        let mut digits =
+            |most| (0..random.usize(..=most)).map(|_| random.choice(['0', '0', '1', '5', '9', '9']).unwrap()).collect();
         let mut number = |index: usize| {
             let (whole, fraction): (String, String) = (digits([3, 24][index % 2]), digits(7));
             format!("\"{}{whole}{}{fraction}\"", ["", "-", "+"][index % 3], [".", ".", "", "e"][index / 6 % 4])
