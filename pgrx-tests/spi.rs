@@ -24,7 +24,7 @@ mod tests {
     #[pg_test]
     fn an_error_leaves_neither_scratch_memory_nor_planner_switches() {
         connect(|spi| {
-            let failing = spi.prepare("SELECT 1 / 0".into(), &[], Access::ByIndex);
+            let failing = spi.prepare("SELECT 1 / 0".into(), &[], Access::ByAddress);
             let work = || Ok(spi.with_scratch(|| Value::text("x"), |_| failing.run(&[])));
             assert_eq!(subtransaction(Ending::Keep, work).unwrap_err().message, "division by zero");
             assert_eq!(run("SELECT FROM pg_backend_memory_contexts WHERE name = 'pg_intake scratch'")?, 0);

@@ -25,9 +25,8 @@ thread_local! {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Access {
     Any,
-    ByIndex,
     /// By this index and no other.
-    Through(Oid),
+    ByIndex(Oid),
     ByAddress,
 }
 
@@ -139,7 +138,7 @@ impl Statement<'_> {
             .map(|switch| Override::new(switch, false));
             let make = || pg_sys::SPI_plan_get_cached_plan(self.plan.0);
             let plan =
-                if let Access::Through(index) = self.access { one_index::with_only(index, make) } else { make() };
+                if let Access::ByIndex(index) = self.access { one_index::with_only(index, make) } else { make() };
             if !plan.is_null() {
                 pg_sys::ReleaseCachedPlan(plan, pg_sys::CurrentResourceOwner);
             }

@@ -83,7 +83,7 @@ impl<'a> Page<'a> {
             self.table(),
             list(self.key_slots().map(condition), " AND "),
         );
-        self.prepare(sql, &[], Access::Through(self.target.key_index_oid))
+        self.prepare(sql, &[], Access::ByIndex(self.target.key_index_oid))
     }
 
     /// Gives the number and address of each row that it locked. `$2` and `$3` say where they are.
