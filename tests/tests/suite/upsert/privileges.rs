@@ -5,7 +5,9 @@ use super::*;
 fn with_collector() -> (Database, String, Session) {
     let mut db = Database::new(&format!("{PLAIN} INSERT INTO t VALUES (1, 'mine'), (2, 'theirs')"));
     let role = db.role("collector");
-    db.run(&format!("GRANT USAGE ON SCHEMA intake TO {role}"));
+    db.run(&format!(
+        "GRANT USAGE ON SCHEMA intake TO {role}; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA intake TO {role}"
+    ));
     let session = Session::connect(&db.url_as(&role));
     (db, role, session)
 }
