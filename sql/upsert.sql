@@ -47,7 +47,9 @@ BEGIN
     IF (SELECT relkind FROM pg_class WHERE oid = target) NOT IN ('r', 'p') THEN
         PERFORM intake._fail('wrong_object_type', format('%s is not a table', target), 'Write to a plain or partitioned table.');
     END IF;
-    IF key IS NOT NULL THEN
+    IF cardinality(key) = 0 THEN
+        PERFORM intake._fail('invalid_column_reference', 'key names no column', 'Leave key out to use the primary key.');
+    ELSIF key IS NOT NULL THEN
         SELECT array_agg(a.attnum), min(coalesce(k, 'NULL')) FILTER (WHERE a.attnum IS NULL) INTO numbers, missing
         FROM unnest(key) k LEFT JOIN pg_attribute a ON a.attrelid = target AND a.attname = k AND a.attnum > 0;
         IF missing IS NOT NULL THEN
@@ -61,7 +63,7 @@ BEGIN
       AND CASE WHEN key IS NULL THEN i.indisprimary
           ELSE i.indkey[0:i.indnkeyatts - 1] @> numbers AND i.indkey[0:i.indnkeyatts - 1] <@ numbers END
     ORDER BY i.indnullsnotdistinct DESC, i.indexrelid LIMIT 1;
-    IF NOT FOUND AND coalesce(cardinality(key), 0) = 0 THEN
+    IF NOT FOUND AND key IS NULL THEN
         PERFORM intake._fail('invalid_column_reference', format('table %s has no primary key to use as the key', target),
             'Give key the columns of a unique index, or add a primary key that is not deferrable.');
     ELSIF NOT FOUND THEN

@@ -49,13 +49,13 @@ unsafe extern "C-unwind" fn copy_report(_argument: *mut c_void) {
 /// Turns errors raised by PostgreSQL into `Err`. Nothing is rolled back, so the caller must either
 /// roll back or pass the error on.
 pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // SAFETY: the callback outlives its place on the stack, which `_installed` gives up first.
     let mut callback = pg_sys::ErrorContextCallback {
+        // SAFETY: a plain read of a global.
         previous: unsafe { pg_sys::error_context_stack },
         callback: Some(copy_report),
         arg: null_mut(),
     };
-    // SAFETY: as above.
+    // SAFETY: the callback outlives its place on the stack, which `_installed` gives up first.
     let _installed = unsafe { Override::new(&raw mut pg_sys::error_context_stack, &raw mut callback) };
     PgTryBuilder::new(AssertUnwindSafe(work))
         .catch_others(|caught| {

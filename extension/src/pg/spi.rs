@@ -16,8 +16,11 @@ use crate::error::Result;
 
 const MOST_PLANS_KEPT: usize = 128;
 
+/// A statement's text and the types of its parameters.
+type Signature = (String, Vec<Oid>);
+
 thread_local! {
-    static PLANS: RefCell<HashMap<(String, Vec<Oid>), Rc<Plan>>> = RefCell::default();
+    static PLANS: RefCell<HashMap<Signature, Rc<Plan>>> = RefCell::default();
 }
 
 /// How a statement reaches its table. A plan made while the table was small would scan it, and

@@ -51,11 +51,12 @@ impl Page<'_> {
                 .hint("Give the role an UPDATE policy for the rows that it collects."));
             }
         };
-        let updated = self.update_changes(&comparison.changes);
+        // A rule can make a statement report any number of rows.
+        let updated = self.update_changes(&comparison.changes).min(comparison.changes.len());
         self.reached_insert.set(true);
         Ok(Written {
             updated,
-            inserted: self.insert_new(&comparison.new),
+            inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
             touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
         })
     }

@@ -35,7 +35,6 @@ pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
         return Some(Cow::Owned(iso));
     }
     let lower = text.to_ascii_lowercase();
-    let is_month = |word: &str| word.len() >= 3 && MONTHS.iter().any(|month| month.starts_with(word));
     let names_month = lower.split(|c: char| !c.is_ascii_alphabetic()).any(is_month);
     // Four digits below these could be an offset, as in `-0500`.
     let is_year = |word: &str| word.len() == 4 && digits(word).1.is_empty() && word >= "1600";
@@ -43,12 +42,17 @@ pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
     (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))
 }
 
-/// `UTC+9` lies east of Greenwich to most people, and west to PostgreSQL.
+fn is_month(word: &str) -> bool {
+    word.len() >= 3 && MONTHS.iter().any(|month| month.get(..word.len()).is_some_and(|m| m.eq_ignore_ascii_case(word)))
+}
+
+/// `UTC+9` and `KST+9` lie east of Greenwich to most people, and west to PostgreSQL.
 fn has_posix_zone(text: &str) -> bool {
-    let is_offset = |part: &[u8]| {
-        matches!(part[3], b'+' | b'-') && [b"utc", b"gmt"].iter().any(|name| part[..3].eq_ignore_ascii_case(*name))
-    };
-    text.as_bytes().windows(4).any(is_offset)
+    text.match_indices(['+', '-']).any(|(at, _)| {
+        let word = text[..at].rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let mut offset = text[at + 1..].bytes().take_while(|byte| matches!(byte, b'0'..=b':'));
+        word.len() >= 3 && !is_month(word) && offset.any(|byte| matches!(byte, b'1'..=b'9'))
+    })
 }
 
 fn year_first(text: &str) -> Option<String> {

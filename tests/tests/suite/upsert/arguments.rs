@@ -27,7 +27,7 @@ fn a_mistaken_argument_is_named_with_a_hint() {
         ("4000000000::oid, '[]'", "42P01", "no longer exists"),
         ("'bare', '[]'", "42P10", "no primary key"),
         ("'t', '[]', '{v}'", "42P10", "CREATE UNIQUE INDEX"),
-        ("'t', '[]', '{}'", "42P10", "key"),
+        ("'t', '[]', '{}'", "42P10", "names no column"),
         ("'t', '[]', '{nope}'", "42703", "nope"),
         ("'t', '[]', '{id,NULL}'", "42703", "NULL"),
         ("'t', '[]', columns => '[]'", "22023", "columns"),

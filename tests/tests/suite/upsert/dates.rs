@@ -7,8 +7,16 @@ const SEOUL: &str = r#", "time_zone": "Asia/Seoul""#;
 #[test]
 fn a_year_first_date_needs_no_format_under_any_date_style() {
     let mut db = Database::new("");
-    let spellings =
-        ["2026-03-04", "2026/3/4", "2026. 3. 4.", "20260304", "2026년 3월 4일", "4 Mar 2026", "March 4, 2026"];
+    let spellings = [
+        "2026-03-04",
+        "2026/3/4",
+        "2026. 3. 4.",
+        "20260304",
+        "2026년 3월 4일",
+        "4 Mar 2026",
+        "04-MAR-2026",
+        "March 4, 2026",
+    ];
     let spellings = spellings.map(|text| format!("\"{text}\""));
     for order in ["MDY", "DMY", "YMD"] {
         db.run(&format!("SET datestyle = 'ISO, {order}'"));
@@ -29,6 +37,7 @@ fn a_date_that_could_mean_two_things_is_bad() {
         "4 Mar 26 10:00 -0500",
         "03/04/2026 10:00 America/Juneau",
         "2026-03-04 10:00 UTC+9",
+        "2026-03-04 10:00 KST+9",
         "4 Mar 2026 10:00 GMT-03:00",
     ];
     let spellings = spellings.map(|text| format!("\"{text}\""));
@@ -45,6 +54,7 @@ fn time_zone_is_the_zone_of_values_that_name_none() {
         (r#""4 Mar 2026 9:00 am""#, "2026-03-04 00:00:00+00"),
         (r#""2026-03-04T09:00:00Z""#, "2026-03-04 09:00:00+00"),
         (r#""Wed, 04 Mar 2026 09:00:00 -0100""#, "2026-03-04 10:00:00+00"),
+        (r#""2026-03-04 09:00 UTC+00:00""#, "2026-03-04 09:00:00+00"),
         (r#""infinity""#, "infinity"),
     ];
     assert_stores(&mut db, "timestamptz", "", SEOUL, &instants);

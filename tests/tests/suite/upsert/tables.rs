@@ -31,6 +31,14 @@ fn a_temporary_table_of_only_a_key_works() {
 }
 
 #[test]
+fn a_rule_cannot_unbalance_the_counts() {
+    let mut db = Database::new(&format!(
+        "{PLAIN} CREATE TABLE other (n int); CREATE RULE divert AS ON INSERT TO t DO INSTEAD INSERT INTO other VALUES (1), (2)"
+    ));
+    assert_eq!(db.upsert(r#"[{"id": 1}]"#), "1 inserted");
+}
+
+#[test]
 fn a_session_follows_changes_to_the_table() {
     let mut db = Database::new("CREATE TABLE t (gone int, id int PRIMARY KEY, v text)");
     let changes = [
