@@ -94,7 +94,7 @@ fn variable(name: String, format: Option<String>) -> Result<Part, String> {
 fn format_time(text: &str, format: &str) -> Result<String> {
     let pieces = Pieces::parse(text).with_context(|| format!("\"{text}\" is not a date or time"))?;
     let zone = TimeZone::fixed(pieces.to_numeric_offset().unwrap_or(Offset::UTC));
-    Ok(strtime::format(format, &pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned(zone)?)?)
+    Ok(strtime::format(format, &pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned_datetime(zone)?)?)
 }
 
 impl Template {

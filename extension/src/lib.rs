@@ -39,3 +39,17 @@ pgrx::extension_sql_file!("../sql/preview.sql", requires = ["prune"]);
 pgrx::extension_sql_file!("../sql/diagnose.sql", requires = ["preview"]);
 pgrx::extension_sql_file!("../sql/dump.sql", requires = ["diagnose"]);
 pgrx::extension_sql_file!("../sql/grants.sql", finalize);
+
+#[cfg(any(test, feature = "pg_test"))]
+#[path = "../../pgrx-tests/mod.rs"]
+mod in_server;
+
+/// What `cargo pgrx test` asks of the crate.
+#[cfg(test)]
+mod pg_test {
+    pub fn setup(_options: Vec<&str>) {}
+
+    pub fn postgresql_conf_options() -> Vec<&'static str> {
+        Vec::new()
+    }
+}

@@ -5,7 +5,20 @@ use std::borrow::Cow;
 
 use crate::pg::clock::WallTime;
 
-const MONTHS: [&str; 12] = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"];
+const MONTHS: [&str; 12] = [
+    "january",
+    "february",
+    "march",
+    "april",
+    "may",
+    "june",
+    "july",
+    "august",
+    "september",
+    "october",
+    "november",
+    "december",
+];
 const KOREAN_WEEKDAYS: [char; 7] = ['월', '화', '수', '목', '금', '토', '일'];
 
 /// Splits the leading digits from the rest.
@@ -15,14 +28,31 @@ fn digits(text: &str) -> (&str, &str) {
 
 /// Respells a date so that PostgreSQL reads it one way only. `None` if it could mean two things.
 pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
+    if has_posix_zone(text) {
+        return None;
+    }
     if let Some(iso) = year_first(text) {
         return Some(Cow::Owned(iso));
     }
     let lower = text.to_ascii_lowercase();
-    let names_month =
-        lower.split(|c: char| !c.is_ascii_alphabetic()).any(|word| MONTHS.iter().any(|month| word.starts_with(month)));
-    let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(|word| word.len() == 4 && digits(word).1.is_empty());
+    let names_month = lower.split(|c: char| !c.is_ascii_alphabetic()).any(is_month);
+    // Four digits below these could be an offset, as in `-0500`.
+    let is_year = |word: &str| word.len() == 4 && digits(word).1.is_empty() && word >= "1600";
+    let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(is_year);
     (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))
+}
+
+fn is_month(word: &str) -> bool {
+    word.len() >= 3 && MONTHS.iter().any(|month| month.get(..word.len()).is_some_and(|m| m.eq_ignore_ascii_case(word)))
+}
+
+/// `UTC+9` and `KST+9` lie east of Greenwich to most people, and west to PostgreSQL.
+fn has_posix_zone(text: &str) -> bool {
+    text.match_indices(['+', '-']).any(|(at, _)| {
+        let word = text[..at].rsplit(|c: char| !c.is_ascii_alphabetic()).next().unwrap_or_default();
+        let mut offset = text[at + 1..].bytes().take_while(|byte| matches!(byte, b'0'..=b':'));
+        word.len() >= 3 && !is_month(word) && offset.any(|byte| matches!(byte, b'1'..=b'9'))
+    })
 }
 
 fn year_first(text: &str) -> Option<String> {
