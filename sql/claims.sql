@@ -39,24 +39,24 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET
 DECLARE
     run intake._run := own.run;
     refresh_every interval := own.settings ->> 'refresh_every';
-    next intake._partition;
+    due intake._partition;
 BEGIN
-    SELECT * INTO next FROM intake._partition p
+    SELECT * INTO due FROM intake._partition p
     WHERE p.job_id = run.job_id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new') AND p.claimed_by IS NULL
     ORDER BY p.state, p.place LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     IF NOT FOUND THEN
-        SELECT * INTO next FROM intake._partition p
+        SELECT * INTO due FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.unlisted_at IS NULL AND p.state = 'failed' AND NOT p.is_final AND p.claimed_by IS NULL
           AND p.settled_at < run.started_at
         ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     END IF;
     IF NOT FOUND THEN
-        SELECT * INTO next FROM intake._partition p
+        SELECT * INTO due FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.unlisted_at IS NULL AND p.state = 'complete' AND NOT p.is_final AND p.claimed_by IS NULL
           AND p.settled_at < run.started_at - coalesce(refresh_every, '0') AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL
         ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     END IF;
-    RETURN next;
+    RETURN due;
 END
 $$;
 

@@ -138,6 +138,10 @@ fn propose_key(columns: &[Column], records: &[Json]) -> Vec<usize> {
         }
     }
     if !key.is_empty() && distinct(&key) == wanted {
+        // The first was taken on trust.
+        if key.len() > 1 && !["ord", "seq"].contains(&columns[key[1]].last_word()) && distinct(&key[1..]) == wanted {
+            key.remove(0);
+        }
         return key;
     }
     usable.take(100).find(|&column| distinct(&[column]) == wanted).into_iter().collect()

@@ -19,12 +19,15 @@ prepare_sandbox() {
   [ -d "$SANDBOX" ] || mkdir -m 755 "$SANDBOX"
   if [ -L "$SANDBOX" ] || [ ! -O "$SANDBOX" ]; then fail "$SANDBOX belongs to another user"; fi
   local copy=$SANDBOX/pg$PG_MAJOR option directory stamp
+  # A second call starts from the original again, not from the copy that it may replace.
+  PG_CONFIG=${PG_CONFIG#"$copy"}
   stamp="$PG_CONFIG $("$PG_CONFIG" --version)"
   if [ "$stamp" != "$(cat "$copy/copied-from" 2>/dev/null)" ]; then
     say "copying PostgreSQL $PG_MAJOR to $copy"
     rm -rf "$copy"
     for option in --bindir --pkglibdir --sharedir --includedir-server; do
       directory=$("$PG_CONFIG" "$option")
+      [ -n "$directory" ] || fail "$PG_CONFIG $option names no directory"
       mkdir -p "$copy$directory"
       cp -R --preserve=timestamps "$directory/." "$copy$directory"
     done

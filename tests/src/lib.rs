@@ -5,6 +5,7 @@ pub mod cluster;
 pub mod database;
 pub mod driver;
 pub mod http;
+pub mod sites;
 
 use std::time::{Duration, Instant};
 

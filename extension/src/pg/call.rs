@@ -34,6 +34,7 @@ pub(crate) use sql_function;
 
 /// # Safety
 /// `info` must come from the function manager, with no Rust destructor pending in between.
+#[expect(clippy::result_large_err, reason = "a box would leak when the error is thrown")]
 pub unsafe fn enter(info: pg_sys::FunctionCallInfo, body: fn(&Call) -> Result<Option<Value>>) -> pg_sys::Datum {
     // SAFETY: the caller's promise, which is also what lets the error jump over this frame.
     unsafe {

@@ -1,3 +1,40 @@
-//! The black-box tests, as one binary because each binary is linked on its own.
+//! The black-box tests: a real server, the real driver, and simulated sites.
 
+mod driver;
+mod examples;
+mod jobs;
+mod protection;
+mod sources;
 mod upsert;
+
+use intake_tests::database::Database;
+use intake_tests::driver::Driver;
+use intake_tests::http::Site;
+use intake_tests::sites::items;
+
+/// Table `t`, and a driver whose job `t` reads it from `site`.
+fn collector(site: &Site, extra: &str) -> (Database, Driver) {
+    let db = Database::new(items::TABLE);
+    let driver = Driver::new(&db, &items::job("t", site, extra));
+    (db, driver)
+}
+
+/// Columns of the newest run.
+fn last_run(db: &mut Database, columns: &str) -> String {
+    db.run(&format!("SELECT {columns} FROM intake.runs ORDER BY id DESC LIMIT 1"))
+}
+
+/// Has each statement that inserts into `table` run `body` first.
+fn before_insert(table: &str, body: &str) -> String {
+    format!(
+        "CREATE FUNCTION before_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
+         CREATE TRIGGER before_insert BEFORE INSERT ON {table} EXECUTE FUNCTION before_{table}();"
+    )
+}
+
+/// `config` with its real hosts, which no test may reach, replaced by `site`.
+fn aimed_at(site: &Site, config: &str) -> String {
+    let mut pieces = config.split("https://");
+    let start = pieces.next().unwrap().to_owned();
+    pieces.fold(start, |aimed, piece| aimed + &site.url + &piece[piece.find(['/', '"']).unwrap()..])
+}

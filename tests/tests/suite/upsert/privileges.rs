@@ -6,7 +6,7 @@ fn with_collector() -> (Database, String, Session) {
     let mut db = Database::new(&format!("{PLAIN} INSERT INTO t VALUES (1, 'mine'), (2, 'theirs')"));
     let role = db.role("collector");
     db.run(&format!(
-        "GRANT USAGE ON SCHEMA intake TO {role}; GRANT EXECUTE ON ALL FUNCTIONS IN SCHEMA intake TO {role}"
+        "SELECT intake.grant_access('{role}', 'operator')"
     ));
     let session = Session::connect(&db.url_as(&role));
     (db, role, session)

@@ -1,0 +1,5 @@
+//! Imitations of remote sites, quirks included, with generated data.
+
+pub mod github;
+pub mod items;
+pub mod portal;

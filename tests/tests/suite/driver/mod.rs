@@ -1,0 +1,6 @@
+//! `pg-intake run`, `status` and the configuration.
+
+pub mod collecting;
+mod config;
+mod secrets;
+mod tls;

@@ -1,0 +1,80 @@
+use super::*;
+
+pub fn with_level(db: &mut Database, name: &str, level: &str) -> (String, Session) {
+    let role = db.role(name);
+    db.run(&format!("SELECT intake.grant_access('{role}', '{level}')"));
+    let session = Session::connect(&db.url_as(&role));
+    (role, session)
+}
+
+#[test]
+fn an_operator_runs_its_own_job_and_cannot_touch_anothers() {
+    let mut db = Database::new(items::TABLE);
+    let ((role, mut owner), (other_role, mut other)) = (with_level(&mut db, "owner", "operator"), with_level(&mut db, "other", "operator"));
+    owner.run(r#"SELECT intake.define_job('j', 't', settings => '{"on_bad_record": "reject", "replace": []}'), intake.define_source('s')"#);
+    let run = start(&mut owner);
+    let token = claim(&mut owner, run);
+    owner.refuses(&format!(r#"SELECT intake.apply_page('{token}', '[{{"id": 1}}]')"#), "42501", "table t");
+    for call in [
+        "define_job('j', 't')".into(),
+        "define_also('j', 'x', 't')".into(),
+        "define_partitions('j')".into(),
+        "start_run('j')".into(),
+        "reopen('j')".into(),
+        "drop_job('j')".into(),
+        format!("transfer_job('j', '{other_role}')"),
+        r#"define_source('s', '{"rate": "1/1s"}')"#.into(),
+        format!("claim_partition({run})"),
+        format!("finish_run({run})"),
+        format!("record_probe({run}, 'e', '1s', 'bad')"),
+        format!("apply_page('{token}', '[]')"),
+        format!("record_failure('{token}', 'x')"),
+        format!("_listed('{token}', '')"),
+    ] {
+        other.refuses(&format!("SELECT intake.{call}"), "42501", "belongs to role");
+    }
+    db.run(&format!("GRANT ALL ON t TO {role}"));
+    apply(&mut owner, &token, r#"[{"id": 1}, {"id": 2, "v": "private"}, {"id": "private"}]"#, ", last => true");
+    assert_eq!(finish(&mut owner, run), "completed");
+    assert_eq!(owner.run("SELECT value FROM intake.rejects"), "private");
+    assert_eq!(other.run("SELECT position, value, reason, record FROM intake.rejects"), "3|||");
+    db.run(&format!("SELECT intake.transfer_job('j', '{other_role}')"));
+    other.run("SELECT intake.drop_job('j')");
+}
+
+#[test]
+fn a_reader_reads_every_view_and_a_stranger_can_do_nothing() {
+    let mut db = defined(r#"{"followup": true}"#);
+    run_through(&mut db);
+    db.run("SELECT intake.start_run('j'), intake.acquire_permit()");
+    let (role, mut reader) = with_level(&mut db, "reader", "reader");
+    let views = db.run(r"SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind = 'v' AND relname NOT LIKE '\_%'");
+    for view in views.lines() {
+        assert_eq!(reader.run(&format!("SELECT count(v::text) FROM intake.{view} v")), db.run(&format!("SELECT count(*) FROM intake.{view}")));
+    }
+    reader.refuses("SELECT intake.start_run('j')", "42501", "permission denied");
+    reader.refuses("SELECT intake.upsert('t', '[]')", "42501", "permission denied");
+    reader.refuses("TABLE intake._job", "42501", "permission denied");
+    db.run(&format!("SELECT intake.revoke_access('{role}')"));
+    reader.refuses("TABLE intake.runs", "42501", "permission denied");
+    let open = format!("SELECT count(*) FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND has_function_privilege('{role}', oid, 'EXECUTE')");
+    assert_eq!(db.run(&open), "0");
+    db.refuses(&format!("SELECT intake.grant_access('{role}', 'admin')"), "22023", "reader, emitter or operator");
+}
+
+#[test]
+fn everything_stored_is_marked_for_dumps_and_everything_public_is_described_and_granted() {
+    let mut db = Database::new("");
+    let unmarked = "SELECT relname FROM pg_class, pg_extension WHERE relnamespace = 'intake'::regnamespace AND relkind IN ('r', 'S')
+        AND extname = 'pg_intake' AND pg_class.oid <> ALL (extconfig)";
+    assert_eq!(db.run(unmarked), "");
+    let undescribed = r"SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' AND obj_description(oid, 'pg_proc') IS NULL
+        UNION SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relname NOT LIKE '\_%'
+        AND coalesce(obj_description(oid, 'pg_class'), obj_description(reltype, 'pg_type')) IS NULL";
+    assert_eq!(db.run(undescribed), "");
+    let (role, _) = with_level(&mut db, "operator", "operator");
+    let withheld = format!(
+        r"SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' AND NOT has_function_privilege('{role}', oid, 'EXECUTE') ORDER BY 1"
+    );
+    assert_eq!(db.run(&withheld), "grant_access\nrevoke_access");
+}

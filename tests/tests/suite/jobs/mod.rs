@@ -1,0 +1,48 @@
+//! Jobs, pages and runs, driven from SQL alone.
+
+pub mod access;
+mod claims;
+mod partitions;
+mod replace;
+mod runs;
+
+use intake_tests::database::{Database, Session, literal};
+use intake_tests::sites::items;
+
+/// Table `t`, and job `j` that writes it.
+pub fn defined(settings: &str) -> Database {
+    Database::new(&format!("{} SELECT intake.define_job('j', 't', settings => {})", items::TABLE, literal(settings)))
+}
+
+pub fn start(session: &mut Session) -> i64 {
+    session.number("SELECT intake.start_run('j')")
+}
+
+pub fn claim(session: &mut Session, run: i64) -> String {
+    session.run(&format!("SELECT token FROM intake.claim_partition({run})"))
+}
+
+/// Applies a page once any pause is over, and gives the next token. `more` is further arguments.
+pub fn apply(session: &mut Session, token: &str, records: &str, more: &str) -> String {
+    let mut answer = String::new();
+    intake_tests::eventually("the page is applied", || {
+        answer = session.run(&format!("SELECT action, applied, token FROM intake.apply_page('{token}', {}{more})", literal(records)));
+        !answer.starts_with("wait|f")
+    });
+    answer.split_once("|t|").unwrap_or_else(|| panic!("not applied: {answer}")).1.into()
+}
+
+pub fn finish(session: &mut Session, run: i64) -> String {
+    session.run(&format!("SELECT outcome FROM intake.finish_run({run})"))
+}
+
+/// Completes every partition that is due, and gives their names in order.
+pub fn run_through(session: &mut Session) -> String {
+    let (run, mut names) = (start(session), Vec::new());
+    while let Some((name, token)) = session.run(&format!("SELECT partition, token FROM intake.claim_partition({run})")).split_once('|') {
+        assert_eq!(session.run(&format!("SELECT intake.complete_partition('{token}')")), "complete");
+        names.push(name.to_owned());
+    }
+    assert_eq!(finish(session, run), "completed");
+    names.join(" ")
+}

@@ -1,0 +1,45 @@
+use intake_tests::database::Database;
+use intake_tests::driver::Driver;
+use intake_tests::sites::items;
+
+use crate::collector;
+
+#[test]
+fn each_remedy_cures_its_problem() {
+    let site = items::site(10);
+    let mut db = Database::new("CREATE TABLE t (n serial, id bigint, v text); DROP EXTENSION pg_intake");
+    let role = db.role("collector");
+    let driver = Driver::new(&db, &items::job("t", &site, "key = ['id']")).env("PGUSER", &role);
+    let mut applied = Vec::new();
+    for _ in 0..3 {
+        for finding in driver.run(&["--json", "validate"]).exits(1).json() {
+            let statement = finding["remedy"].as_str().unwrap().strip_prefix("Run: ").unwrap();
+            db.run(statement);
+            applied.push(statement.split(' ').take(2).collect::<Vec<_>>().join(" ").replace(&role, "ROLE"));
+        }
+    }
+    let expected = ["CREATE EXTENSION", "SELECT intake.grant_access('ROLE',", "GRANT pg_read_all_stats", "CREATE UNIQUE", "GRANT SELECT,", "GRANT USAGE"];
+    assert_eq!(applied, expected);
+    assert_eq!(driver.run(&["validate"]).exits(0).output(), "ok: 1 job(s) can run\n");
+    assert_eq!((site.requests().len(), db.number("SELECT count(*) FROM intake.jobs")), (0, 0));
+    driver.run(&["run"]).exits(0).says("10 inserted");
+}
+
+#[test]
+fn every_problem_is_listed_at_once() {
+    let site = items::site(10);
+    let (mut db, driver) = collector(&site, "");
+    let config = items::job("t", &site, "request.query.key = '${UNSET_KEY}'\nafter = 'CALL no_such()'")
+        + &items::job("missing", &site, "")
+        + "[jobs.late]\nfollows = ['nobody']\nafter = 'SELECT 1; SELECT 2'";
+    driver.write("intake.toml", config);
+    let validated = driver.run(&["validate"]).exits(2).says("UNSET_KEY is not set").says("no_such").says("pg-intake preview missing").says("\"nobody\"");
+    assert_eq!(validated.stdout.matches("error: ").count(), 4, "{}", validated.stdout);
+
+    driver.write("intake.toml", items::job("t", &site, ""));
+    db.run("UPDATE pg_extension SET extversion = '0.0.1' WHERE extname = 'pg_intake'");
+    for command in ["validate", "run"] {
+        driver.run(&[command]).exits(1).says("version 0.0.1").says("ALTER EXTENSION pg_intake UPDATE");
+    }
+    driver.env("PGDATABASE", "absent").run(&["validate"]).exits(1).says("cannot connect");
+}
