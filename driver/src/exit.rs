@@ -3,8 +3,7 @@
 use std::fmt;
 use std::process::ExitCode;
 
-pub const HELP: &str =
-    "Exit status: 0 completed, 1 failed or incomplete, 2 bad config or usage, 75 deferred or stopped (try again later).";
+pub const HELP: &str = "Exit status: 0 completed, 1 failed or incomplete, 2 bad config or usage, 75 deferred or stopped (try again later).";
 
 /// From best to worst, so that several jobs end with the greatest.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -44,9 +44,7 @@ enum Command {
     /// Collect what is due
     Run(run::Options),
     /// Fetch one page and show what it would write; writes nothing
-    Preview {
-        job: String,
-    },
+    Preview { job: String },
     /// Check the configuration, the connection, the tables and the grants
     Validate,
     /// Show the state of every job
@@ -56,7 +54,9 @@ enum Command {
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let output = Output { json: arguments.json };
     let config = match arguments.config {
-        None if matches!(arguments.command, Command::Status) && !std::fs::exists(config::DEFAULT_PATH)? => Config::default(),
+        None if matches!(arguments.command, Command::Status) && !std::fs::exists(config::DEFAULT_PATH)? => {
+            Config::default()
+        }
         path => Config::load(&path.unwrap_or(config::DEFAULT_PATH.into()))?,
     };
     match arguments.command {

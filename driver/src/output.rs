@@ -50,7 +50,8 @@ pub fn plain(value: &Value) -> String {
 
 /// The start of a text, on one line. Secrets go first, since half of one would not be recognised.
 pub fn excerpt(text: &str, longest: usize) -> String {
-    let text = secrets::scrub(&text[..text.floor_char_boundary(65_536)]).split_whitespace().collect::<Vec<_>>().join(" ");
+    let text =
+        secrets::scrub(&text[..text.floor_char_boundary(65_536)]).split_whitespace().collect::<Vec<_>>().join(" ");
     match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,

@@ -80,7 +80,8 @@ impl<'a> Pager<'a> {
     }
 
     pub fn variables(&self) -> Variables {
-        let first = |style, default| u64::from(self.paging.first.filter(|_| self.paging.style() == style).unwrap_or(default));
+        let first =
+            |style, default| u64::from(self.paging.first.filter(|_| self.paging.style() == style).unwrap_or(default));
         Variables::from_iter([
             ("page".into(), (first(Style::Page, 1) + self.position.pages).into()),
             ("offset".into(), (first(Style::Offset, 0) + self.position.records).into()),
@@ -135,7 +136,9 @@ impl<'a> Pager<'a> {
             true if !can_move || self.empty_in_a_row >= 20 * MOST_EMPTY_PAGES => {
                 Step::Broken("the source says that it has more, and gives no way to it".into())
             }
-            true if position.pages >= max_pages => Step::Broken(format!("the source has more than paging.max_pages ({max_pages})")),
+            true if position.pages >= max_pages => {
+                Step::Broken(format!("the source has more than paging.max_pages ({max_pages})"))
+            }
             true => Step::More,
         }
     }
@@ -143,7 +146,9 @@ impl<'a> Pager<'a> {
     fn repeated(&self, how: &str) -> Step {
         match self.paging.on_repeat.unwrap_or_default() {
             OnRepeat::End => self.end(),
-            OnRepeat::Fail => Step::Broken(format!("after {} pages the source repeats itself: it {how}", self.position.pages)),
+            OnRepeat::Fail => {
+                Step::Broken(format!("after {} pages the source repeats itself: it {how}", self.position.pages))
+            }
         }
     }
 
@@ -182,7 +187,13 @@ mod tests {
                 read.extend(records.clone());
                 let next = (style == Style::Cursor && records.end < length).then(|| records.end.into());
                 let total = tells_total.then_some(length + withheld);
-                match pager.advance(Clues { count: records.count() as u64, fingerprint: start, total, has_more: None, next }) {
+                match pager.advance(Clues {
+                    count: records.count() as u64,
+                    fingerprint: start,
+                    total,
+                    has_more: None,
+                    next,
+                }) {
                     Step::More if random.bool() => pager = Pager::resume(&paging, "r", &pager.checkpoint()).unwrap(),
                     Step::More => {}
                     last => break last,

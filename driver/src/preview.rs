@@ -52,7 +52,12 @@ pub async fn command(config: &Config, name: &str, output: Output) -> Result<Exit
     Ok(Exit::Completed)
 }
 
-async fn examine(database: &Database, target: &Target<'_>, records: &Records, variables: &Variables) -> crate::database::Result<Value> {
+async fn examine(
+    database: &Database,
+    target: &Target<'_>,
+    records: &Records,
+    variables: &Variables,
+) -> crate::database::Result<Value> {
     if database.has_table(target.table.unwrap_or_default()).await? {
         return database.preview(target, &records.text, variables).await;
     }
@@ -66,9 +71,13 @@ fn describe(result: &Value) -> String {
     // As SQL with comments, so that it can be piped to psql.
     match result.get("create_table") {
         Some(Value::String(sql)) if sql.contains("PRIMARY KEY (") => {
-            return format!("-- {name} does not exist. This fits the first {count}; check the types and the key.\n{sql}");
+            return format!(
+                "-- {name} does not exist. This fits the first {count}; check the types and the key.\n{sql}"
+            );
         }
-        Some(Value::String(sql)) => return format!("-- {name} does not exist. No key was found in the first {count}; add one.\n{sql}"),
+        Some(Value::String(sql)) => {
+            return format!("-- {name} does not exist. No key was found in the first {count}; add one.\n{sql}");
+        }
         Some(_) => return format!("-- {name} does not exist, and the page has no record to learn its columns from."),
         None => {}
     }

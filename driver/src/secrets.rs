@@ -26,7 +26,8 @@ static SECRETS: RwLock<Vec<Secret>> = RwLock::new(Vec::new());
 
 pub fn names_a_credential(name: &str) -> bool {
     static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i)(key|token|secret|password|passwd|pass|auth|authorization|credentials?|cookie|signature)$").unwrap()
+        Regex::new("(?i)(key|token|secret|password|passwd|pass|auth|authorization|credentials?|cookie|signature)$")
+            .unwrap()
     });
     WORDS.is_match(name)
 }
@@ -98,8 +99,10 @@ enum Piece {
 impl Sealed {
     pub fn new(text: &str) -> Self {
         let (secrets, mut pieces, mut rest) = (SECRETS.read().unwrap(), Vec::new(), text);
-        while let Some((found, secret)) =
-            secrets.iter().filter_map(|secret| Some((secret.pattern.find(rest)?, secret))).min_by_key(|(found, _)| found.start())
+        while let Some((found, secret)) = secrets
+            .iter()
+            .filter_map(|secret| Some((secret.pattern.find(rest)?, secret)))
+            .min_by_key(|(found, _)| found.start())
         {
             pieces.push(Piece::Text(rest[..found.start()].into()));
             pieces.push(Piece::Gap { secret: secret.label.clone(), encoded: found.as_str() != secret.value });
@@ -131,7 +134,8 @@ mod tests {
     fn a_secret_is_found_in_any_spelling_and_a_sealed_link_opens_again() {
         let mut random = fastrand::Rng::with_seed(11);
         for round in 0..60 {
-            let tail: String = (0..8).map(|_| random.choice("aZ9+/=&\"\\ 가$.".chars().collect::<Vec<_>>()).unwrap()).collect();
+            let tail: String =
+                (0..8).map(|_| random.choice("aZ9+/=&\"\\ 가$.".chars().collect::<Vec<_>>()).unwrap()).collect();
             let (label, value) = (format!("${{K{round}}}"), format!("Canary{round}x{tail}z"));
             register(&label, &value, true);
             let (json, encoded) = (serde_json::to_string(&value).unwrap().replace('/', "\\/"), escape_url(&value));

@@ -60,5 +60,8 @@ impl Stop {
 
 /// Doubles with each attempt up to half a minute, with jitter so that hosts do not return together.
 pub fn backoff(first: Duration, attempt: u32) -> Duration {
-    first.saturating_mul(1 << attempt.min(16)).min(first.max(Duration::from_secs(30))).mul_f64(0.75 + fastrand::f64() / 2.0)
+    first
+        .saturating_mul(1 << attempt.min(16))
+        .min(first.max(Duration::from_secs(30)))
+        .mul_f64(0.75 + fastrand::f64() / 2.0)
 }

@@ -86,7 +86,8 @@ fn variable(name: String, format: Option<String>) -> Result<Part, String> {
         ));
     }
     if let Some(format) = &format {
-        format_time("2000-01-01", format).map_err(|error| format!("invalid format in {{{name}:{format}}}: {error:#}"))?;
+        format_time("2000-01-01", format)
+            .map_err(|error| format!("invalid format in {{{name}:{format}}}: {error:#}"))?;
     }
     Ok(Part::Variable { name, format })
 }
@@ -121,15 +122,16 @@ impl Template {
                     continue;
                 }
                 Part::Environment(name) => environment(name)?,
-                Part::Variable { name, format } => match (variables.get(name).filter(|value| !value.is_null()), format) {
+                Part::Variable { name, format } => match (variables.get(name).filter(|value| !value.is_null()), format)
+                {
                     (None, _) => return Ok(None),
                     (Some(value), None) => plain(value),
                     (Some(value), Some(format)) => format_time(&plain(value), format)?,
                 },
             };
             // What begins a URL is its base. Before the query, the environment may also give a port or a path.
-            let is_structure =
-                text.is_empty() || matches!(part, Part::Environment(_)) && !text.contains('?') && !self.is_userinfo(&text);
+            let is_structure = text.is_empty()
+                || matches!(part, Part::Environment(_)) && !text.contains('?') && !self.is_userinfo(&text);
             match place {
                 Place::Url if !is_structure && !text.contains('?') && (value == "." || value == "..") => {
                     bail!("\"{value}\" cannot be part of a URL's path")
@@ -153,7 +155,9 @@ impl Template {
     /// A template that is one bare variable keeps that variable's JSON type.
     pub fn render_json(&self, variables: &Variables) -> Result<Option<Value>> {
         match &self.parts[..] {
-            [Part::Variable { name, format: None }] => Ok(variables.get(name).filter(|value| !value.is_null()).cloned()),
+            [Part::Variable { name, format: None }] => {
+                Ok(variables.get(name).filter(|value| !value.is_null()).cloned())
+            }
             _ => Ok(self.render(variables, Place::Value)?.map(Value::from)),
         }
     }

@@ -34,7 +34,8 @@ impl Findings {
             Err(error) => error.into(),
         };
         let text = format!("{error:#}");
-        let (problem, remedy) = text.split_once(". ").map_or((&*text, None), |(problem, remedy)| (problem, Some(remedy.into())));
+        let (problem, remedy) =
+            text.split_once(". ").map_or((&*text, None), |(problem, remedy)| (problem, Some(remedy.into())));
         let exit = if error.is::<BadConfig>() { Exit::BadConfig } else { Exit::Failed };
         self.add(job, Finding { severity: Severity::Error, problem: problem.into(), remedy }, exit);
         None
@@ -93,7 +94,8 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
     }
     for statement in job.after.iter().flat_map(|statements| &statements.0).take(1) {
         let checked = database.check_statement(statement).await;
-        findings.check(Some(job), checked.map_err(|error| config.refused(job, &format!("\"after\" would fail: {error}"))));
+        findings
+            .check(Some(job), checked.map_err(|error| config.refused(job, &format!("\"after\" would fail: {error}"))));
     }
     Ok(())
 }

@@ -56,6 +56,7 @@ pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {
 fn check_output(call: &Call) -> Result<Option<Value>> {
     let settings = OutputSettings::of(call)?;
     let scope = settings.replace.unwrap_or_default();
-    Request::new(call, call.text(1).unwrap_or_default(), settings.upsert)?.describe(|_, _, target| replace::scope_columns(target, &scope))?;
+    Request::new(call, call.text(1).unwrap_or_default(), settings.upsert)?
+        .describe(|_, _, target| replace::scope_columns(target, &scope))?;
     Ok(None)
 }

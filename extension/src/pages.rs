@@ -26,7 +26,8 @@ thread_local! {
 
 fn write_share(call: &Call) -> Result<Option<Value>> {
     let (settings, variables, table) = (OutputSettings::of(call)?, call.jsonb(5), call.required(0, "target")?.as_oid());
-    let surroundings = Surroundings::new(variables.as_deref(), call.required(6, "records_before")?.as_i64().max(0) as usize);
+    let surroundings =
+        Surroundings::new(variables.as_deref(), call.required(6, "records_before")?.as_i64().max(0) as usize);
     let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(call.value(7).map(Value::as_i32));
     let mut size = BatchSize::new(settings.upsert.batching, learned.map(|size| size as usize));
     let request = Request::new(call, call.required(1, "records")?.as_str(call), settings.upsert)?;
@@ -46,8 +47,9 @@ fn write_share(call: &Call) -> Result<Option<Value>> {
 fn delete_unlisted(call: &Call) -> Result<Option<Value>> {
     let settings = OutputSettings::of(call)?;
     let (scope, listed) = (settings.replace.unwrap_or_default(), [call.value(1), call.value(5)]);
-    let deleted = Request::new(call, "[]", settings.upsert)?
-        .describe(|spi, watchdog, target| watchdog.watch(None, || replace::delete_unlisted(spi, target, &scope, listed)))?;
+    let deleted = Request::new(call, "[]", settings.upsert)?.describe(|spi, watchdog, target| {
+        watchdog.watch(None, || replace::delete_unlisted(spi, target, &scope, listed))
+    })?;
     Ok(Some(deleted.into()))
 }
 
@@ -59,7 +61,8 @@ fn take_batch_size(call: &Call) -> Result<Option<Value>> {
 fn members(call: &Call) -> Result<Option<Value>> {
     let parsed = serde_json::from_str::<&RawValue>(call.text(0).unwrap_or("{}")).ok();
     let members = parsed.and_then(|object| Json::from(object).members()).ok_or_else(|| {
-        Error::new(SqlState::INVALID_TEXT, "also is not a valid JSON object").hint(r#"For example: {"bids": [{"id": 1}]}"#)
+        Error::new(SqlState::INVALID_TEXT, "also is not a valid JSON object")
+            .hint(r#"For example: {"bids": [{"id": 1}]}"#)
     })?;
     let (names, lists): (Vec<_>, Vec<_>) = members.into_iter().map(|(name, list)| (name, list.source())).unzip();
     Ok(Some(call.row(&[Some(Value::texts(&names)), Some(Value::texts(&lists))])))

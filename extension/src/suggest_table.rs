@@ -125,13 +125,16 @@ fn propose_key(columns: &[Column], records: &[Json]) -> Vec<usize> {
         (0..records.len()).map(values).collect::<HashSet<_>>().len()
     };
     let usable = (0..columns.len()).filter(|&column| {
-        columns[column].values.len() == records.len() && !matches!(columns[column].kind, Some(Kind::Jsonb | Kind::Boolean))
+        columns[column].values.len() == records.len()
+            && !matches!(columns[column].kind, Some(Kind::Jsonb | Kind::Boolean))
     });
-    let mut identifiers: Vec<_> = usable.clone().filter(|&column| IDENTIFIERS.contains(&columns[column].last_word())).collect();
+    let mut identifiers: Vec<_> =
+        usable.clone().filter(|&column| IDENTIFIERS.contains(&columns[column].last_word())).collect();
     identifiers.sort_by_key(|&column| columns[column].name != "id");
     let mut key = Vec::new();
     for column in identifiers.into_iter().take(100) {
-        let is_order = key.last().is_some_and(|last| last + 1 == column) && ["ord", "seq"].contains(&columns[column].last_word());
+        let is_order =
+            key.last().is_some_and(|last| last + 1 == column) && ["ord", "seq"].contains(&columns[column].last_word());
         let longer = [&key[..], &[column]].concat();
         if key.len() < MOST_KEY_COLUMNS && (key.is_empty() || is_order || distinct(&longer) > distinct(&key)) {
             key = longer;
@@ -182,10 +185,11 @@ fn guess_columns(call: &Call) -> Result<Option<Value>> {
         None => propose_key(&columns, &records),
         Some(names) => {
             let place = |name: String| {
-                let place = columns.iter().position(|column| loosely(&column.name) == loosely(&name)).unwrap_or_else(|| {
-                    columns.push(Column { name: String::new(), kind: None, values: HashMap::new() });
-                    columns.len() - 1
-                });
+                let place =
+                    columns.iter().position(|column| loosely(&column.name) == loosely(&name)).unwrap_or_else(|| {
+                        columns.push(Column { name: String::new(), kind: None, values: HashMap::new() });
+                        columns.len() - 1
+                    });
                 columns[place].name = name;
                 place
             };
@@ -207,7 +211,8 @@ mod tests {
     fn a_field_always_finds_its_proposed_column() {
         let mut random = fastrand::Rng::with_seed(10);
         for _ in 0..3000 {
-            let field: String = (0..8).map(|_| random.choice(['a', 'B', 'C', '_', '1', '가', ' ', 'É']).unwrap()).collect();
+            let field: String =
+                (0..8).map(|_| random.choice(['a', 'B', 'C', '_', '1', '가', ' ', 'É']).unwrap()).collect();
             assert_eq!(loosely(&column_name(&field)), loosely(&field));
         }
         assert_eq!(["bidNtceNo", "HTMLUrl", "pm10Value"].map(column_name), ["bid_ntce_no", "html_url", "pm10_value"]);

@@ -83,6 +83,12 @@ impl Running {
 
     pub fn finish(mut self) -> Finished {
         crate::eventually("the driver exits", || !self.is_running());
+        self.wait()
+    }
+
+    /// With no limit on the time.
+    pub fn wait(mut self) -> Finished {
+        self.child.wait().unwrap();
         let read = |name| std::fs::read_to_string(self.output.path().join(name)).unwrap();
         Finished { stdout: read("stdout"), stderr: read("stderr"), code: self.child.wait().unwrap().code() }
     }

@@ -23,7 +23,9 @@ impl TryFrom<Json> for Columns {
             let Some(text) = rule.get("value").unwrap_or(rule).as_str() else { continue };
             let template = Template::try_from(text.to_owned())?;
             if template.environment_names().next().is_some() {
-                return Err("a column cannot take a value from the environment, which never reaches the database".into());
+                return Err(
+                    "a column cannot take a value from the environment, which never reaches the database".into()
+                );
             } else if template.variables().next().is_none() {
                 continue;
             }

@@ -16,7 +16,8 @@ pub struct File {
 
 impl File {
     pub fn read(path: &Path) -> Result<Self, BadConfig> {
-        let bytes = std::fs::read(path).map_err(|error| BadConfig(format!("cannot read {}: {error}", path.display())))?;
+        let bytes =
+            std::fs::read(path).map_err(|error| BadConfig(format!("cannot read {}: {error}", path.display())))?;
         let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
         let file = Self { path: path.into(), text: text.into() };
         if is_damaged {
@@ -24,7 +25,11 @@ impl File {
         }
         // Before anything can go wrong, so that no message has them.
         for mark in Regex::new(r"\$\{(\w+)\}").unwrap().captures_iter(&file.text) {
-            secrets::register(&mark[0], &std::env::var(&mark[1]).unwrap_or_default(), secrets::names_a_credential(&mark[1]));
+            secrets::register(
+                &mark[0],
+                &std::env::var(&mark[1]).unwrap_or_default(),
+                secrets::names_a_credential(&mark[1]),
+            );
         }
         Ok(file)
     }

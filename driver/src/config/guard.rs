@@ -35,7 +35,9 @@ impl Guard {
 
     /// The name that a probe's results are kept under. No two share one.
     pub fn endpoint(&self, index: usize) -> String {
-        let name = |probe: &Probe| probe.name.clone().unwrap_or_else(|| probe.url.source.split('?').next().unwrap_or_default().into());
+        let name = |probe: &Probe| {
+            probe.name.clone().unwrap_or_else(|| probe.url.source.split('?').next().unwrap_or_default().into())
+        };
         let own = name(&self.probes[index]);
         match self.probes[..index].iter().filter(|earlier| name(earlier) == own).count() {
             0 => own,
@@ -50,6 +52,11 @@ impl Probe {
     }
 
     pub fn request(&self) -> Request {
-        Request { url: Some(self.url.clone()), headers: self.headers.clone(), timeout: Some(Span(self.limit())), ..Request::default() }
+        Request {
+            url: Some(self.url.clone()),
+            headers: self.headers.clone(),
+            timeout: Some(Span(self.limit())),
+            ..Request::default()
+        }
     }
 }

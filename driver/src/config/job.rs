@@ -105,9 +105,15 @@ impl<'a> Target<'a> {
         settings: &Settings,
         replace: &Option<Several<String>>,
     ) -> Self {
-        let mut settings: Map<_, _> = settings.iter().map(|(key, value)| (key.get_ref().clone(), value.0.clone())).collect();
+        let mut settings: Map<_, _> =
+            settings.iter().map(|(key, value)| (key.get_ref().clone(), value.0.clone())).collect();
         settings.extend(replace.iter().map(|scope| ("replace".into(), scope.0.clone().into())));
-        Self { table, key: key.as_ref().map(|key| &key.0[..]), columns: columns.rules.as_ref(), settings: settings.into() }
+        Self {
+            table,
+            key: key.as_ref().map(|key| &key.0[..]),
+            columns: columns.rules.as_ref(),
+            settings: settings.into(),
+        }
     }
 }
 
@@ -145,7 +151,9 @@ impl Job {
     }
 
     pub fn check(&self) -> Result<(), String> {
-        if let Some(key) = ["source", "replace", "follows", "followup"].into_iter().find(|key| self.settings.contains_key(*key)) {
+        if let Some(key) =
+            ["source", "replace", "follows", "followup"].into_iter().find(|key| self.settings.contains_key(*key))
+        {
             return Err(format!("\"{key}\" does not go in settings; give the job source, replace, follows or after"));
         } else if self.follows.is_some() && self.after.is_none() {
             return Err("\"follows\" needs \"after\", the statement to run".into());
@@ -156,10 +164,16 @@ impl Job {
         self.request.check()?;
         self.reply.check()?;
         let requests = |prefix: &str| {
-            self.request.templates().iter().flat_map(|(_, template)| template.variables()).any(|name| name.starts_with(prefix))
+            self.request
+                .templates()
+                .iter()
+                .flat_map(|(_, template)| template.variables())
+                .any(|name| name.starts_with(prefix))
         };
         self.paging.check(&self.reply, requests)?;
-        for (prefix, key, is_given) in [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some())] {
+        for (prefix, key, is_given) in
+            [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some())]
+        {
             if is_given && !requests(prefix) {
                 return Err(format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart"));
             } else if let Some(name) = self.variables().find(|name| !is_given && name.starts_with(prefix)) {
@@ -187,7 +201,11 @@ impl Job {
 
     fn check_listed_columns(&self) -> Result<(), String> {
         let Some(Partitions::List(Value::Array(items))) = &self.partitions else { return Ok(()) };
-        match self.partition_columns().into_iter().find(|column| items.iter().all(|item| item["columns"].get(column).is_none())) {
+        match self
+            .partition_columns()
+            .into_iter()
+            .find(|column| items.iter().all(|item| item["columns"].get(column).is_none()))
+        {
             Some(column) if !items.is_empty() => Err(format!("no partition has a column \"{column}\"")),
             _ => Ok(()),
         }

@@ -76,7 +76,8 @@ impl Config {
         let Some(url) = &self.database.url else { return Ok(String::new()) };
         self.prepare(vec![("database", url)])?;
         let place = if url.source.starts_with("postgres") { Place::Url } else { Place::Value };
-        url.expand(place).map_err(|error| self.file.error(self.file.text.find("[database]").unwrap_or(0), &error.to_string()))
+        url.expand(place)
+            .map_err(|error| self.file.error(self.file.text.find("[database]").unwrap_or(0), &error.to_string()))
     }
 
     pub fn source(&self, job: &Job) -> &Source {

@@ -32,7 +32,9 @@ impl Preset {
             return File { path: name.into(), text: (*text).into() }.parse();
         } else if !name.ends_with(".toml") {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
-            return Err(config.error(offset, &format!("unknown preset \"{name}\": choose from {names}, or name a .toml file")));
+            return Err(
+                config.error(offset, &format!("unknown preset \"{name}\": choose from {names}, or name a .toml file"))
+            );
         }
         File::read(&config.path.parent().unwrap_or(Path::new("")).join(name))?.parse()
     }

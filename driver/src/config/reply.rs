@@ -118,9 +118,14 @@ impl Reply {
 
     pub fn check(&self) -> Result<(), String> {
         if self.format() == Format::Html && (self.envelope.is_none() || self.records.is_none()) {
-            return Err("an html reply needs \"records\", and an \"envelope\" that tells the list from a login or error page".into());
+            return Err(
+                "an html reply needs \"records\", and an \"envelope\" that tells the list from a login or error page"
+                    .into(),
+            );
         }
-        if let Some(name) = self.charset.as_ref().filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none()) {
+        if let Some(name) =
+            self.charset.as_ref().filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none())
+        {
             return Err(format!("unknown charset \"{name}\""));
         }
         if self.max_depth() > 1000 {
@@ -185,7 +190,9 @@ impl Paging {
         if let Some(name) = moves.filter(|name| !uses(name)) {
             return Err(format!("paging.style is \"{name}\", and the request has no {{{name}}}"));
         } else if let (Some(name), None) = (stranded, self.style) {
-            return Err(format!("the request has {{{name}}}; set paging.style = \"{name}\", or \"none\" for one page only"));
+            return Err(format!(
+                "the request has {{{name}}}; set paging.style = \"{name}\", or \"none\" for one page only"
+            ));
         } else if uses("size") && self.size.is_none() {
             return Err("the request has {size}, and paging.size is missing".into());
         } else if self.style() == Style::Cursor && self.next.is_none() {

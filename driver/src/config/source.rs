@@ -62,9 +62,13 @@ impl Auth {
     /// Each template, with a name that says whether it is a credential.
     pub fn templates(&self) -> Vec<(&str, &Template)> {
         match self {
-            Self::Bearer(value) | Self::ApiKey(ApiKey::Header { value, .. } | ApiKey::Query { value, .. }) => vec![("secret", value)],
+            Self::Bearer(value) | Self::ApiKey(ApiKey::Header { value, .. } | ApiKey::Query { value, .. }) => {
+                vec![("secret", value)]
+            }
             Self::Basic { user, password } => vec![("user", user), ("secret", password)],
-            Self::Oauth2(oauth) => vec![("url", &oauth.token_url), ("user", &oauth.client_id), ("secret", &oauth.client_secret)],
+            Self::Oauth2(oauth) => {
+                vec![("url", &oauth.token_url), ("user", &oauth.client_id), ("secret", &oauth.client_secret)]
+            }
         }
     }
 }

@@ -110,9 +110,9 @@ impl TryFrom<Json> for Tree {
         Ok(match value {
             Value::String(text) => Self::Text(text.try_into()?),
             Value::Array(items) => Self::Array(items.into_iter().map(tree).collect::<Result<_, _>>()?),
-            Value::Object(members) => {
-                Self::Object(members.into_iter().map(|(key, item)| Ok((key, tree(item)?))).collect::<Result<_, String>>()?)
-            }
+            Value::Object(members) => Self::Object(
+                members.into_iter().map(|(key, item)| Ok((key, tree(item)?))).collect::<Result<_, String>>()?,
+            ),
             other => Self::Other(other),
         })
     }

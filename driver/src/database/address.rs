@@ -25,18 +25,32 @@ fn variable(name: &str) -> Option<String> {
 /// Takes out the TLS parameters, most of which tokio-postgres refuses.
 fn split_tls(url: &str) -> (String, HashMap<String, String>) {
     let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let pattern = if is_url { r"\b(ssl(?:mode|rootcert|cert|key))=([^&]*)&?" } else { r"\b(ssl(?:mode|rootcert|cert|key))\s*=\s*('[^']*'|\S*)" };
+    let pattern = if is_url {
+        r"\b(ssl(?:mode|rootcert|cert|key))=([^&]*)&?"
+    } else {
+        r"\b(ssl(?:mode|rootcert|cert|key))\s*=\s*('[^']*'|\S*)"
+    };
     let (pattern, start) = (Regex::new(pattern).unwrap(), if is_url { url.find('?').unwrap_or(url.len()) } else { 0 });
-    let value = |text: &str| if is_url { percent_decode_str(text).decode_utf8_lossy().into() } else { text.trim_matches('\'').to_owned() };
+    let value = |text: &str| {
+        if is_url { percent_decode_str(text).decode_utf8_lossy().into() } else { text.trim_matches('\'').to_owned() }
+    };
     let found = pattern.captures_iter(&url[start..]).map(|pair| (pair[1].to_owned(), value(&pair[2]))).collect();
-    (format!("{}{}", &url[..start], pattern.replace_all(&url[start..], "").trim_end_matches(if is_url { &['?', '&'][..] } else { &[] })), found)
+    (
+        format!(
+            "{}{}",
+            &url[..start],
+            pattern.replace_all(&url[start..], "").trim_end_matches(if is_url { &['?', '&'][..] } else { &[] })
+        ),
+        found,
+    )
 }
 
 fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsConnector> {
     let parameter = |name: &str| given.get(name).cloned().or_else(|| variable(&format!("PG{}", name.to_uppercase())));
     let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
     let root = parameter("sslrootcert");
-    let mode = parameter("sslmode").unwrap_or(if root.as_deref() == Some("system") { "verify-full" } else { "prefer" }.into());
+    let mode =
+        parameter("sslmode").unwrap_or(if root.as_deref() == Some("system") { "verify-full" } else { "prefer" }.into());
     config.ssl_mode(match &*mode {
         "disable" => SslMode::Disable,
         "allow" | "prefer" => SslMode::Prefer,
@@ -53,7 +67,8 @@ fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsCon
         }
     }
     if let Some((certificate, key)) = parameter("sslcert").zip(parameter("sslkey")) {
-        builder.identity(Identity::from_pkcs8(&read(&certificate)?, &read(&key)?).context("invalid sslcert or sslkey")?);
+        builder
+            .identity(Identity::from_pkcs8(&read(&certificate)?, &read(&key)?).context("invalid sslcert or sslkey")?);
     }
     Ok(builder.build()?)
 }
@@ -69,7 +84,9 @@ impl Address {
                 config.host(host);
             }
         }
-        for port in variable("PGPORT").filter(|_| config.get_ports().is_empty()).iter().flat_map(|ports| ports.split(',')) {
+        for port in
+            variable("PGPORT").filter(|_| config.get_ports().is_empty()).iter().flat_map(|ports| ports.split(','))
+        {
             config.port(port.parse().context("PGPORT is not a port")?);
         }
         type Setter = fn(&mut Config, String) -> &mut Config;
@@ -88,12 +105,16 @@ impl Address {
             secrets::register("<database password>", &password, false);
         }
         if config.get_connect_timeout().is_none() {
-            let seconds = variable("PGCONNECT_TIMEOUT").and_then(|seconds| seconds.parse().ok()).filter(|&seconds| seconds > 0);
+            let seconds =
+                variable("PGCONNECT_TIMEOUT").and_then(|seconds| seconds.parse().ok()).filter(|&seconds| seconds > 0);
             config.connect_timeout(Duration::from_secs(seconds.unwrap_or(15)));
         }
         // The pace knows the collectors' own sessions by this name.
         config.application_name("pg-intake");
-        config.keepalives_idle(Duration::from_secs(15)).keepalives_interval(Duration::from_secs(5)).keepalives_retries(4);
+        config
+            .keepalives_idle(Duration::from_secs(15))
+            .keepalives_interval(Duration::from_secs(5))
+            .keepalives_retries(4);
         let tls = MakeTlsConnector::new(secure(&mut config, &tls)?);
         Ok(Self { config, tls })
     }

@@ -14,9 +14,12 @@ fn blame(error: Error, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
 impl Database {
     pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
         if job.table.is_some() {
-            self.call::<()>("SELECT intake.define_source($1, $2)", &[&job.source_name(), &config.source(job).settings()])
-                .await
-                .map_err(|error| blame(error, |message| config.refused_source(job, message)))?;
+            self.call::<()>(
+                "SELECT intake.define_source($1, $2)",
+                &[&job.source_name(), &config.source(job).settings()],
+            )
+            .await
+            .map_err(|error| blame(error, |message| config.refused_source(job, message)))?;
         }
         self.define_targets(job).await.map_err(|error| blame(error, |message| config.refused(job, message)))
     }
@@ -27,7 +30,11 @@ impl Database {
         self.call::<()>(sql, &[&job.name, &target.table, &target.key, &target.columns, &target.settings]).await?;
         for also in &job.also {
             let (sql, target) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.target());
-            self.call::<()>(sql, &[&job.name, &also.name(), &target.table, &target.key, &target.columns, &target.settings]).await?;
+            self.call::<()>(
+                sql,
+                &[&job.name, &also.name(), &target.table, &target.key, &target.columns, &target.settings],
+            )
+            .await?;
         }
         Ok(())
     }
@@ -38,8 +45,20 @@ impl Database {
         let defined: Result<()> = match &job.partitions {
             _ if job.table.is_none() => Ok(()),
             Some(Partitions::Relation(relation)) => {
-                let sql = "SELECT intake.define_partitions($1, intake.partitions_from($2::text::regclass, $3, $4, $5), $6)";
-                self.call(sql, &[&job.name, &relation.from, &relation.key.0, &relation.version, &job.partition_columns(), &windows]).await
+                let sql =
+                    "SELECT intake.define_partitions($1, intake.partitions_from($2::text::regclass, $3, $4, $5), $6)";
+                self.call(
+                    sql,
+                    &[
+                        &job.name,
+                        &relation.from,
+                        &relation.key.0,
+                        &relation.version,
+                        &job.partition_columns(),
+                        &windows,
+                    ],
+                )
+                .await
             }
             listed => {
                 let list: Option<&Value> = if let Some(Partitions::List(list)) = listed { Some(list) } else { None };

@@ -38,7 +38,9 @@ impl Error {
 
     /// The statement failed, and the connection lives.
     pub fn is_refusal(&self) -> bool {
-        self.0.as_db_error().is_some_and(|error| error.parsed_severity() == Some(tokio_postgres::error::Severity::Error))
+        self.0
+            .as_db_error()
+            .is_some_and(|error| error.parsed_severity() == Some(tokio_postgres::error::Severity::Error))
     }
 
     /// It names something that is not there, or gives a value that is not allowed.
@@ -65,7 +67,9 @@ impl From<tokio_postgres::Error> for Error {
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match (self.0.as_db_error(), std::error::Error::source(&self.0)) {
-            (Some(error), _) => write!(f, "{}{}", error.message(), error.hint().map_or(String::new(), |hint| format!(". {hint}"))),
+            (Some(error), _) => {
+                write!(f, "{}{}", error.message(), error.hint().map_or(String::new(), |hint| format!(". {hint}")))
+            }
             (None, _) if self.0.is_closed() => f.write_str("the connection to the database was lost"),
             (None, Some(cause)) => write!(f, "{}: {cause}", self.0),
             (None, None) => self.0.fmt(f),
@@ -122,7 +126,8 @@ impl Database {
     async fn open(config: &Config) -> anyhow::Result<Self> {
         let address = Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?;
         // The library's own timeout does not cover a server that accepts and then says nothing.
-        let patience = *address.config.get_connect_timeout().expect("set by Address") * address.config.get_hosts().len().max(1) as u32;
+        let patience = *address.config.get_connect_timeout().expect("set by Address")
+            * address.config.get_hosts().len().max(1) as u32;
         let connected = tokio::time::timeout(patience, address.config.connect(address.tls.clone())).await;
         let (client, connection) = connected
             .map_err(anyhow::Error::from)
@@ -141,11 +146,11 @@ impl Database {
     /// Two connections, each with a session to itself.
     pub async fn connect_pair(config: &Config) -> anyhow::Result<(Self, Self)> {
         let (one, other) = (Self::connect(config).await?, Self::open(config).await?);
-        // A transaction pooler gives both the same idle server process or, while one is in a
-        // transaction, moves the other to a new one.
+        // A transaction pooler rotates its server processes, or gives both the same idle one, or
+        // moves one connection to a new process while the other is in a transaction.
         let pid = "SELECT pg_backend_pid()";
         let first = one.text(pid).await?;
-        let mut is_pooled = first == other.text(pid).await? || first != one.text(pid).await?;
+        let mut is_pooled = first != one.text(pid).await? || first == other.text(pid).await?;
         if !is_pooled {
             is_pooled = first == other.text(&format!("BEGIN; {pid}")).await? || first != one.text(pid).await?;
             other.text("COMMIT").await?;
@@ -174,9 +179,12 @@ impl Database {
                  Install the same version of both, then run: ALTER EXTENSION pg_intake UPDATE;"
             );
         }
-        let stranger = "SELECT quote_literal(quote_ident(current_user)) WHERE NOT has_schema_privilege('intake', 'USAGE')";
+        let stranger =
+            "SELECT quote_literal(quote_ident(current_user)) WHERE NOT has_schema_privilege('intake', 'USAGE')";
         match self.text(stranger).await? {
-            Some(role) => bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');"),
+            Some(role) => {
+                bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
+            }
             None => Ok(()),
         }
     }

@@ -46,7 +46,19 @@ impl Database {
         let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.target().settings);
         if let Some(Partitions::Relation(relation)) = &job.partitions {
             let sql = "SELECT intake.preview_partition(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)";
-            return self.call(sql, &[&relation.from, &relation.key.0, &relation.version, &job.partition_columns(), &windows, &settings]).await;
+            return self
+                .call(
+                    sql,
+                    &[
+                        &relation.from,
+                        &relation.key.0,
+                        &relation.version,
+                        &job.partition_columns(),
+                        &windows,
+                        &settings,
+                    ],
+                )
+                .await;
         }
         let list = if let Some(Partitions::List(list)) = &job.partitions { Some(list) } else { None };
         self.call("SELECT intake.preview_partition($1, $2, $3)", &[&list, &windows, &settings]).await
@@ -54,7 +66,8 @@ impl Database {
 
     pub async fn preview(&self, target: &Target<'_>, records: &str, variables: &Variables) -> Result<Value> {
         let sql = "SELECT to_json(p) FROM intake.preview($1::text::regclass, $2, $3, $4, $5, $6) p";
-        self.call(sql, &[&target.table, &records, &target.key, &target.columns, &target.settings, &json!(variables)]).await
+        self.call(sql, &[&target.table, &records, &target.key, &target.columns, &target.settings, &json!(variables)])
+            .await
     }
 
     pub async fn suggest_table(&self, target: &Target<'_>, records: &str) -> Result<String> {
@@ -64,7 +77,9 @@ impl Database {
 
     /// With no target, what concerns every job.
     pub async fn diagnose(&self, target: Option<&Target<'_>>) -> Result<Vec<Finding>> {
-        let Some(target) = target else { return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await };
+        let Some(target) = target else {
+            return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await;
+        };
         let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
         self.call(sql, &[&target.table, &target.key, &target.columns, &target.settings]).await
     }
@@ -84,7 +99,9 @@ impl Database {
     /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
     pub async fn check_statement(&self, statement: &str) -> Result<()> {
         match self.client.prepare(statement).await {
-            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => Err(error.into()),
+            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
+                Err(error.into())
+            }
             _ => Ok(()),
         }
     }

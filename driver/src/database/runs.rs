@@ -52,7 +52,9 @@ impl Database {
     }
 
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
-        self.call("SELECT to_jsonb(date_part('epoch', intake.heartbeat($1)))", &[&run]).await.map(Duration::from_secs_f64)
+        self.call("SELECT to_jsonb(date_part('epoch', intake.heartbeat($1)))", &[&run])
+            .await
+            .map(Duration::from_secs_f64)
     }
 
     pub async fn take_turn(&self, run: i64) -> Result<Verdict> {
@@ -72,7 +74,11 @@ impl Database {
         let also = format!("{{{}}}", lists.collect::<Vec<_>>().join(","));
         let (last, variables) = (page.step == Step::End, json!(page.variables));
         let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6)");
-        self.cancellable(stop, self.call_once(sql, &[&token, &page.records.text, &page.checkpoint, &last, &variables, &also])).await
+        self.cancellable(
+            stop,
+            self.call_once(sql, &[&token, &page.records.text, &page.checkpoint, &last, &variables, &also]),
+        )
+        .await
     }
 
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
@@ -111,7 +117,14 @@ impl Database {
         self.call("SELECT to_json(r) FROM intake.finish_run($1, $2, $3) r", &[&run, &outcome, &reason]).await
     }
 
-    pub async fn record_probe(&self, run: i64, endpoint: &str, latency: Duration, problem: Option<&str>, settings: &Value) -> Result<Verdict> {
+    pub async fn record_probe(
+        &self,
+        run: i64,
+        endpoint: &str,
+        latency: Duration,
+        problem: Option<&str>,
+        settings: &Value,
+    ) -> Result<Verdict> {
         let sql = with_seconds!("intake.record_probe($1, $2, make_interval(secs => $3), $4, $5)");
         self.call(sql, &[&run, &scrub(endpoint), &latency.as_secs_f64(), &problem.map(scrub), settings]).await
     }
@@ -120,7 +133,14 @@ impl Database {
         self.call(with_seconds!("intake.request_slot($1, $2)"), &[&source, &path]).await
     }
 
-    pub async fn record_refusal(&self, source: &str, refusal: Class, path: &str, retry_after: Option<Duration>, detail: &str) -> Result<Verdict> {
+    pub async fn record_refusal(
+        &self,
+        source: &str,
+        refusal: Class,
+        path: &str,
+        retry_after: Option<Duration>,
+        detail: &str,
+    ) -> Result<Verdict> {
         let sql = with_seconds!("intake.record_refusal($1, $2, $3, make_interval(secs => $4), $5)");
         self.call(sql, &[&source, &word(refusal), &path, &retry_after.map(|wait| wait.as_secs_f64()), &detail]).await
     }

@@ -135,7 +135,8 @@ impl<'a> Fetcher<'a> {
     async fn warm_up(&self, before: &Outgoing, config: &'a reply::Reply) -> Result<(), Halt> {
         let Some(url) = &self.source.warm_up else { return Ok(()) };
         let url = url.expand(Place::Url).and_then(|url| before.url.join(&url).context("warm_up is not a valid URL"));
-        let mut outgoing = Outgoing { origin: before.origin.clone(), ..Outgoing::get(url.map_err(Failure::from)?, before.timeout) };
+        let mut outgoing =
+            Outgoing { origin: before.origin.clone(), ..Outgoing::get(url.map_err(Failure::from)?, before.timeout) };
         outgoing.headers = before.headers.clone();
         outgoing.headers.remove(reqwest::header::CONTENT_TYPE);
         let reply = self.exchange(outgoing, config).await?;
@@ -171,7 +172,11 @@ impl<'a> Fetcher<'a> {
             };
             let mut wait = backoff(request.backoff.map_or(Duration::from_millis(500), |first| first.0), retries.into());
             let failure = match attempt.await {
-                Ok(reply) if reply.response.status == StatusCode::UNAUTHORIZED && !has_renewed && self.credentials.renew().await => {
+                Ok(reply)
+                    if reply.response.status == StatusCode::UNAUTHORIZED
+                        && !has_renewed
+                        && self.credentials.renew().await =>
+                {
                     has_renewed = true;
                     continue;
                 }
@@ -182,7 +187,9 @@ impl<'a> Fetcher<'a> {
                         Class::Ok | Class::Empty | Class::Absent | Class::Verify => return Ok((class, reply)),
                         Class::Fail => return Err(Failure::new(kind, reply.describe()).into()),
                         Class::Retry if reply.response.retry_after().is_none() => {}
-                        Class::Retry | Class::Quota | Class::Blocked => wait = wait.max(self.note_refusal(class, &reply).await?),
+                        Class::Retry | Class::Quota | Class::Blocked => {
+                            wait = wait.max(self.note_refusal(class, &reply).await?)
+                        }
                     }
                     Failure::new(kind, reply.describe())
                 }

@@ -32,7 +32,8 @@ pub struct Pages<'a> {
 fn digest(job: &Job) -> String {
     let mut request = job.request.clone();
     (request.headers, request.auth) = Default::default();
-    let mut parts: Vec<_> = request.templates().iter().map(|(name, template)| format!("{name}={}", template.source)).collect();
+    let mut parts: Vec<_> =
+        request.templates().iter().map(|(name, template)| format!("{name}={}", template.source)).collect();
     parts.sort();
     parts.extend(request.body.iter().flat_map(|body| body.constants()).map(Value::to_string));
     let paging = (job.paging.style() as u8, job.paging.size, job.paging.first);
@@ -56,7 +57,9 @@ impl<'a> Pages<'a> {
         variables.extend(self.pager.variables());
         let mut outgoing = Outgoing::new(&job.request, &variables).map_err(Failure::from)?;
         if let Some(link) = self.pager.link() {
-            outgoing.url = link.parse().map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
+            outgoing.url = link
+                .parse()
+                .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
         let (class, reply) = self.fetcher.fetch(&job.request, &outgoing, &job.reply, |reply| reply.class()).await?;
         let (mut records, mut also, mut clues) = (Records::none(), Vec::new(), Clues::default());
@@ -72,7 +75,11 @@ impl<'a> Pages<'a> {
             records = Records::none();
         }
         for list in &job.also {
-            let found = if class == Class::Ok && !self.pager.is_repeat(&clues) { reply.list(&list.records.0, &list.fields)? } else { None };
+            let found = if class == Class::Ok && !self.pager.is_repeat(&clues) {
+                reply.list(&list.records.0, &list.fields)?
+            } else {
+                None
+            };
             let missing = || reply.failure(&format!("it has nothing at {}", list.records.0.join(" or ")));
             also.push(found.or((records.count == 0).then(Records::none)).ok_or_else(missing)?);
         }

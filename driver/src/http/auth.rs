@@ -35,8 +35,12 @@ impl<'a> Credentials<'a> {
         let Some(auth) = self.auth.filter(|_| request.url.origin() == request.origin) else { return Ok(()) };
         let (header, value) = match auth {
             Auth::Bearer(token) => ("Authorization", format!("Bearer {}", token.expand(Place::Value)?)),
-            Auth::Basic { user, password } => ("Authorization", basic(&user.expand(Place::Value)?, &password.expand(Place::Value)?)),
-            Auth::Oauth2(oauth) => ("Authorization", format!("Bearer {}", self.token(http, oauth, request.timeout).await?)),
+            Auth::Basic { user, password } => {
+                ("Authorization", basic(&user.expand(Place::Value)?, &password.expand(Place::Value)?))
+            }
+            Auth::Oauth2(oauth) => {
+                ("Authorization", format!("Bearer {}", self.token(http, oauth, request.timeout).await?))
+            }
             Auth::ApiKey(ApiKey::Header { header, value }) => (&**header, value.expand(Place::Value)?),
             Auth::ApiKey(ApiKey::Query { query, value }) => {
                 // A next link may have it already.

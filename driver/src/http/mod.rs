@@ -73,7 +73,10 @@ impl Http {
     pub async fn send(&self, request: Outgoing, max_size: usize) -> Result<Response, Failure> {
         let (place, timeout) = (describe(&request.url), request.timeout);
         tokio::time::timeout(timeout, self.follow(request, max_size)).await.unwrap_or_else(|_| {
-            Err(Failure::new(Kind::Timeout, format!("{place} did not answer within {}", humantime::format_duration(timeout))))
+            Err(Failure::new(
+                Kind::Timeout,
+                format!("{place} did not answer within {}", humantime::format_duration(timeout)),
+            ))
         })
     }
 
@@ -89,7 +92,10 @@ impl Http {
                 request.headers.remove(header::CONTENT_TYPE);
             }
         }
-        Err(Failure::new(Kind::Http, format!("more than {MOST_REDIRECTS} redirects, last to {}", describe(&request.url))))
+        Err(Failure::new(
+            Kind::Http,
+            format!("more than {MOST_REDIRECTS} redirects, last to {}", describe(&request.url)),
+        ))
     }
 
     async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
@@ -100,13 +106,16 @@ impl Http {
         };
         let (mut client, mut headers) = (&self.own, request.headers.clone());
         if request.url.origin() != request.origin {
-            if secrets::holds_credential(request.url.as_str()) || request.body.as_deref().is_some_and(secrets::holds_credential) {
+            if secrets::holds_credential(request.url.as_str())
+                || request.body.as_deref().is_some_and(secrets::holds_credential)
+            {
                 let reason = format!("refused to follow to {place}, since a credential would go to another origin");
                 return Err(Failure::new(Kind::Request, reason));
             }
             let harmless = [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONTENT_TYPE, header::USER_AGENT];
             headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
-            client = self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));
+            client =
+                self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));
         }
         let mut builder = client.request(request.method.clone(), request.url.clone()).headers(headers);
         if let Some(body) = &request.body {
@@ -118,12 +127,20 @@ impl Http {
             let length = body.len() + chunk.len();
             if length > max_size {
                 let limit = bytesize::ByteSize(max_size as u64);
-                return Err(Failure::new(Kind::Reply, format!("the reply of {place} is larger than reply.max_size ({limit})")));
+                return Err(Failure::new(
+                    Kind::Reply,
+                    format!("the reply of {place} is larger than reply.max_size ({limit})"),
+                ));
             } else if length > body.capacity() {
                 body.reserve_exact((length * 2).min(max_size) - body.len());
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Response { url: request.url.clone(), status: response.status(), headers: std::mem::take(response.headers_mut()), body })
+        Ok(Response {
+            url: request.url.clone(),
+            status: response.status(),
+            headers: std::mem::take(response.headers_mut()),
+            body,
+        })
     }
 }

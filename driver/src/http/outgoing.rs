@@ -45,14 +45,18 @@ impl Outgoing {
     pub fn new(request: &Request, variables: &Variables) -> Result<Self> {
         let template = request.url.as_ref().context("request.url is missing")?;
         let url = template.render(variables, Place::Url)?;
-        let url = url.context("a variable in request.url has no value; in request.query, its parameter would be left out")?;
+        let url =
+            url.context("a variable in request.url has no value; in request.query, its parameter would be left out")?;
         let url = Url::parse(&url).context("request.url is not a valid URL")?;
         ensure!(["http", "https"].contains(&url.scheme()), "request.url must begin with http:// or https://");
         let mut outgoing = Self::get(url, request.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0));
 
         for (name, value) in render(&request.query, variables)? {
             let is_encoded = request.decode_first.iter().flatten().any(|listed| listed == name);
-            outgoing.add_query(name, &if is_encoded { percent_decode_str(value.trim()).decode_utf8_lossy() } else { value.as_str().into() });
+            outgoing.add_query(
+                name,
+                &if is_encoded { percent_decode_str(value.trim()).decode_utf8_lossy() } else { value.as_str().into() },
+            );
         }
         match (&request.form, &request.body) {
             (Some(form), _) => outgoing.set_form(render(form, variables)?),
@@ -60,7 +64,9 @@ impl Outgoing {
                 let body = text.render(variables, Place::JsonText)?;
                 outgoing.set_body("application/json", body.context("a variable in request.body has no value")?);
             }
-            (_, Some(tree)) => outgoing.set_body("application/json", tree.render(variables)?.unwrap_or_default().to_string()),
+            (_, Some(tree)) => {
+                outgoing.set_body("application/json", tree.render(variables)?.unwrap_or_default().to_string())
+            }
             (None, None) => {}
         }
         match request.method {
@@ -77,7 +83,8 @@ impl Outgoing {
     }
 
     pub fn add_query(&mut self, name: &str, value: &str) {
-        let before = self.url.query().filter(|query| !query.is_empty()).map_or(String::new(), |query| format!("{query}&"));
+        let before =
+            self.url.query().filter(|query| !query.is_empty()).map_or(String::new(), |query| format!("{query}&"));
         self.url.set_query(Some(&(before + &encode(name, value))));
     }
 
@@ -98,5 +105,6 @@ impl Outgoing {
 }
 
 fn header_value(name: &str, value: &str) -> Result<HeaderValue> {
-    HeaderValue::from_bytes(value.trim().as_bytes()).with_context(|| format!("header {name} would hold a control character"))
+    HeaderValue::from_bytes(value.trim().as_bytes())
+        .with_context(|| format!("header {name} would hold a control character"))
 }

@@ -15,8 +15,10 @@ pub struct Pick {
 
 impl Pick {
     pub fn parse(text: &str) -> Result<Self, String> {
-        let split = text.rsplit_once('@').filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c)));
-        let (selector, attribute) = split.map_or((text, None), |(selector, name)| (selector, Some(name.to_lowercase())));
+        let split =
+            text.rsplit_once('@').filter(|(_, name)| name.chars().all(|c| c.is_alphanumeric() || "-_:".contains(c)));
+        let (selector, attribute) =
+            split.map_or((text, None), |(selector, name)| (selector, Some(name.to_lowercase())));
         let selector = (!selector.trim().is_empty()).then(|| Selector::parse(selector)).transpose();
         Ok(Self { selector: selector.map_err(|_| format!("\"{text}\" is not a valid CSS selector"))?, attribute })
     }

@@ -46,8 +46,10 @@ impl Json {
 
     /// JSON Lines, as one array.
     pub fn parse_lines(text: &str, max_depth: usize) -> Result<Self, String> {
-        let values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map(RawValue::get));
-        let values: Vec<_> = values.collect::<Result<_, _>>().map_err(|error| format!("it is not valid JSON Lines ({error})"))?;
+        let values =
+            serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map(RawValue::get));
+        let values: Vec<_> =
+            values.collect::<Result<_, _>>().map_err(|error| format!("it is not valid JSON Lines ({error})"))?;
         Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
     }
 
@@ -58,7 +60,11 @@ impl Json {
         };
         let source = &self.text[value];
         if source.starts_with('[') {
-            return elements(source).into_iter().enumerate().map(|(index, member)| (index.to_string(), place(member))).collect();
+            return elements(source)
+                .into_iter()
+                .enumerate()
+                .map(|(index, member)| (index.to_string(), place(member)))
+                .collect();
         }
         let members: IndexMap<String, &RawValue> = serde_json::from_str(source).unwrap_or_default();
         members.into_iter().map(|(name, member)| (name, place(member))).collect()
@@ -113,7 +119,8 @@ mod tests {
             assert_eq!(Json::parse(&text, 2).is_ok(), depth <= 2, "{text}");
             let json = Json::parse(&text, 4).unwrap();
             for _ in 0..10 {
-                let pointer: String = (0..random.usize(..4)).map(|_| ["/0", "/1", "/a~1b", "/~0"][random.usize(..4)]).collect();
+                let pointer: String =
+                    (0..random.usize(..4)).map(|_| ["/0", "/1", "/a~1b", "/~0"][random.usize(..4)]).collect();
                 let found = json.find(&pointer).first().map(|source| serde_json::from_str::<Value>(source).unwrap());
                 assert_eq!(found.as_ref(), value.pointer(&pointer), "{pointer} in {text}");
             }

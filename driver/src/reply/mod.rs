@@ -60,12 +60,17 @@ impl Records {
 /// The charset that the configuration, the header or the markup itself declares.
 fn charset(config: &config::Reply, response: &Response) -> &'static Encoding {
     static IN_MARKUP: LazyLock<regex::bytes::Regex> = LazyLock::new(|| {
-        regex::bytes::Regex::new(r#"(?is-u)^\s*(?:<.*?)??<(?:\?xml[^>]*encoding|meta[^>]*charset)\s*=\s*["']?([\w-]+)"#).unwrap()
+        regex::bytes::Regex::new(r#"(?is-u)^\s*(?:<.*?)??<(?:\?xml[^>]*encoding|meta[^>]*charset)\s*=\s*["']?([\w-]+)"#)
+            .unwrap()
     });
     let media_type = response.header(CONTENT_TYPE).and_then(|value| value.parse::<mime::Mime>().ok());
     let in_header = media_type.as_ref().and_then(|media_type| media_type.get_param(mime::CHARSET));
     let in_markup = IN_MARKUP.captures(&response.body[..response.body.len().min(2048)]);
-    let labels = [config.charset.as_deref().map(str::as_bytes), in_header.map(|name| name.as_str().as_bytes()), in_markup.as_ref().map(|found| &found[1])];
+    let labels = [
+        config.charset.as_deref().map(str::as_bytes),
+        in_header.map(|name| name.as_str().as_bytes()),
+        in_markup.as_ref().map(|found| &found[1]),
+    ];
     labels.into_iter().flatten().find_map(Encoding::for_label).unwrap_or(UTF_8)
 }
 
@@ -74,7 +79,13 @@ impl<'a> Reply<'a> {
         let charset = charset(config, &response);
         let body = std::mem::take(&mut response.body);
         let (text, charset, is_damaged) = charset.decode(&body);
-        Self { config, response, text: text.into(), misread_as: is_damaged.then(|| charset.name()), document: OnceCell::new() }
+        Self {
+            config,
+            response,
+            text: text.into(),
+            misread_as: is_damaged.then(|| charset.name()),
+            document: OnceCell::new(),
+        }
     }
 
     fn is_markup(&self) -> bool {
@@ -115,7 +126,9 @@ impl<'a> Reply<'a> {
         let headers = self.response.headers.get_all(LINK).iter().filter_map(|value| value.to_str().ok());
         let links = headers.filter_map(|value| parse_link_header::parse(value).ok()).flatten();
         links
-            .filter(|(relations, _)| relations.iter().flat_map(|all| all.split(' ')).any(|one| one.eq_ignore_ascii_case("next")))
+            .filter(|(relations, _)| {
+                relations.iter().flat_map(|all| all.split(' ')).any(|one| one.eq_ignore_ascii_case("next"))
+            })
             .map(|(_, link)| link.raw_uri)
             .next()
     }
@@ -138,14 +151,16 @@ impl<'a> Reply<'a> {
         let json = match (self.document().map_err(|problem| self.failure(problem))?, fields) {
             (Document::Json(json), _) => json,
             (Document::Html(html), fields) => {
-                let lists = places.iter().zip(fields.iter().cycle()).map(|(place, fields)| html::records(html, place, fields));
+                let lists =
+                    places.iter().zip(fields.iter().cycle()).map(|(place, fields)| html::records(html, place, fields));
                 let records = lists.into_iter().find(|records| !records.is_empty()).unwrap_or_default();
                 return Ok(Some(Records::new(&records.iter().map(Value::to_string).collect::<Vec<_>>())));
             }
         };
         let Some(found) = places.iter().map(|place| json.find(place)).find(|found| !found.is_empty()) else {
             // Where each element of a list may have a list of its own, none need have.
-            let is_nested = |place: &String| place.split_once("/*").is_some_and(|(outer, _)| !json.find(outer).is_empty());
+            let is_nested =
+                |place: &String| place.split_once("/*").is_some_and(|(outer, _)| !json.find(outer).is_empty());
             return Ok(places.iter().any(is_nested).then(Records::none));
         };
         let mut records = Vec::new();
@@ -157,7 +172,9 @@ impl<'a> Reply<'a> {
                 _ => return Err(self.failure("its records are neither a list nor an object")),
             }
         }
-        records.retain(|record| !matches!(*record, "null" | "\"\"") && record.trim_matches(['{', '}', ' ', '\r', '\n', '\t']) != "");
+        records.retain(|record| {
+            !matches!(*record, "null" | "\"\"") && record.trim_matches(['{', '}', ' ', '\r', '\n', '\t']) != ""
+        });
         Ok(Some(Records::new(&records)))
     }
 
@@ -167,7 +184,9 @@ impl<'a> Reply<'a> {
         let whole = [String::new()];
         let places = records.as_ref().map_or(&whole[..], |places| &places.0);
         match (self.config.format(), self.is_markup(), self.misread_as) {
-            (_, _, Some(charset)) => return Err(self.failure(&format!("it is not valid {charset} (see reply.charset)"))),
+            (_, _, Some(charset)) => {
+                return Err(self.failure(&format!("it is not valid {charset} (see reply.charset)")));
+            }
             (Format::Json | Format::Jsonl, true, _) => return Err(self.failure("it is markup, not JSON")),
             (Format::Xml, false, _) => return Err(self.failure("it is not XML")),
             (Format::Json, ..) if places == whole && self.document().is_ok() => {
@@ -184,6 +203,7 @@ impl<'a> Reply<'a> {
         }
         // A list that is left out is empty only if something else proves that this is the list's reply.
         let is_proven = envelope.is_some() || self.total()?.is_some();
-        list.or(is_proven.then(Records::none)).ok_or_else(|| self.failure(&format!("it has nothing at {}", places.join(" or "))))
+        list.or(is_proven.then(Records::none))
+            .ok_or_else(|| self.failure(&format!("it has nothing at {}", places.join(" or "))))
     }
 }

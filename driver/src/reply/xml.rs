@@ -42,7 +42,9 @@ impl Element {
             Value::Null
         } else if self.children.is_empty() && (!text.is_empty() || self.attributes.is_empty()) {
             // Text stays a plain value whatever attributes it has; they go beside it.
-            self.attributes.into_iter().for_each(|(name, value)| parent.add(format!("{}@{name}", self.name), value.into()));
+            self.attributes
+                .into_iter()
+                .for_each(|(name, value)| parent.add(format!("{}@{name}", self.name), value.into()));
             text.into()
         } else {
             for (name, value) in self.attributes {
@@ -72,7 +74,9 @@ fn convert(text: &str, max_depth: usize) -> anyhow::Result<Option<Value>> {
             Event::CData(text) => current.text += &text.xml10_content(),
             // Only the predefined entities: a document's own could expand without bound.
             Event::GeneralRef(name) => current.text += &unescape(&format!("&{};", &*name))?,
-            Event::Eof if ancestors.is_empty() && current.children.len() == 1 => return Ok(Some(current.children.into())),
+            Event::Eof if ancestors.is_empty() && current.children.len() == 1 => {
+                return Ok(Some(current.children.into()));
+            }
             Event::Eof => anyhow::bail!("it is not one complete element"),
             _ => {}
         }

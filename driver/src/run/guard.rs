@@ -46,18 +46,30 @@ impl<'a> Prober<'a> {
     }
 
     async fn probe(&self, index: usize) -> Result<()> {
-        let (guard, (http, request), anything) = (&self.run.config.guard, &self.targets[index], reply::Reply::default());
+        let (guard, (http, request), anything) =
+            (&self.run.config.guard, &self.targets[index], reply::Reply::default());
         let (probe, started) = (&guard.probes[index], Instant::now());
         let response = http.send(request.clone(), anything.max_size()).await;
         let latency = started.elapsed();
         // The body is not quoted: behind a login, it is the service's data.
         let problem = match response.map(|response| Reply::new(&anything, response)) {
             Err(failure) => Some(failure.detail),
-            Ok(reply) if !reply.response.status.is_success() => Some(format!("it answered HTTP {}", reply.response.status.as_u16())),
-            Ok(reply) => probe.contains.as_ref().filter(|text| !reply.text.contains(*text)).map(|text| format!("its reply lacks \"{text}\"")),
+            Ok(reply) if !reply.response.status.is_success() => {
+                Some(format!("it answered HTTP {}", reply.response.status.as_u16()))
+            }
+            Ok(reply) => probe
+                .contains
+                .as_ref()
+                .filter(|text| !reply.text.contains(*text))
+                .map(|text| format!("its reply lacks \"{text}\"")),
         };
-        let settings = json!({"limit": humantime::format_duration(probe.limit()).to_string(), "failures": guard.failures});
-        let verdict = self.run.side.record_probe(self.run.id, &guard.endpoint(index), latency, problem.as_deref(), &settings).await?;
+        let settings =
+            json!({"limit": humantime::format_duration(probe.limit()).to_string(), "failures": guard.failures});
+        let verdict = self
+            .run
+            .side
+            .record_probe(self.run.id, &guard.endpoint(index), latency, problem.as_deref(), &settings)
+            .await?;
         if verdict.action == Action::Stop {
             self.run.stop.request(verdict.reason());
         }

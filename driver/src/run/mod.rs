@@ -70,11 +70,15 @@ fn conclude(row: &Value, output: Output) -> Result<Exit> {
         let counts = ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted"];
         let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
         let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
-        let mut text = format!("{}: {} (run {}): {}", plain(&row["job"]), plain(&row["outcome"]), row["id"], counts.join(", "));
+        let mut text =
+            format!("{}: {} (run {}): {}", plain(&row["job"]), plain(&row["outcome"]), row["id"], counts.join(", "));
         let unknown: Vec<_> = row["unknown_fields"].as_array().into_iter().flatten().map(plain).collect();
-        let followup = if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
+        let followup =
+            if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
         let unknown = crate::output::excerpt(&unknown.join(", "), 300);
-        for (label, note) in [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)] {
+        for (label, note) in
+            [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)]
+        {
             if !note.is_empty() {
                 text += &format!("\n  {label}: {note}");
             }
@@ -107,7 +111,17 @@ impl<'a> Run<'a> {
     async fn start(config: &'a Config, job: &'a Job, main: &'a Database, side: &'a Database) -> Result<Self> {
         let fetcher = Fetcher::new(config, job, Some(side))?;
         let id = main.start_run(&job.name).await?;
-        Ok(Self { id, config, job, main, side, fetcher, writing: Mutex::new(()), stop: Stop::default(), progress: Progress::new(&job.name) })
+        Ok(Self {
+            id,
+            config,
+            job,
+            main,
+            side,
+            fetcher,
+            writing: Mutex::new(()),
+            stop: Stop::default(),
+            progress: Progress::new(&job.name),
+        })
     }
 
     /// Gives the finished run's row.
@@ -124,7 +138,10 @@ impl<'a> Run<'a> {
         };
         let failure = result.as_ref().err().map(|error| format!("{error:#}"));
         let stop = self.stop.reason().or(self.fetcher.refusal()).filter(|_| !matches!(result, Ok(true)));
-        let ending = failure.as_deref().map(|reason| (Outcome::Failed, reason)).or(stop.map(|reason| (Outcome::Stopped, reason)));
+        let ending = failure
+            .as_deref()
+            .map(|reason| (Outcome::Failed, reason))
+            .or(stop.map(|reason| (Outcome::Stopped, reason)));
         match self.main.finish_run(self.id, ending).await {
             Ok(row) => Ok(row),
             Err(error) => Err(result.err().unwrap_or(error.into())),
@@ -152,7 +169,8 @@ impl<'a> Run<'a> {
         self.stop.unless(prober.preflight()).await.transpose()?;
         let mut collect = std::pin::pin!(async {
             let default = if self.config.source(self.job).has_rate() { 4 } else { 1 };
-            let workers = (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
+            let workers =
+                (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
             Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done) && self.follow_up().await?)
         });
         tokio::select! {

@@ -31,10 +31,14 @@ impl Run<'_> {
     /// Says whether it went on until no partition was due.
     pub(super) async fn collect_partitions(&self) -> Result<bool> {
         while self.stop.reason().is_none() && self.fetcher.refusal().is_none() {
-            let Some(mut claim) = self.main.claim_partition(self.id).await? else { return Ok(self.stop.reason().is_none()) };
+            let Some(mut claim) = self.main.claim_partition(self.id).await? else {
+                return Ok(self.stop.reason().is_none());
+            };
             match self.collect(&mut claim).await {
                 Ok(()) | Err(Unwritten::Stale) => {}
-                Err(Unwritten::Halted(Halt::Failed(failure))) => self.main.fail_partition(&claim.token, &failure).await?,
+                Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                    self.main.fail_partition(&claim.token, &failure).await?
+                }
                 Err(Unwritten::Halted(Halt::Refused(_) | Halt::Stopped)) => break,
                 Err(Unwritten::Halted(Halt::Fatal(error))) => return Err(error),
             }

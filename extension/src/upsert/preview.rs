@@ -64,13 +64,16 @@ fn describe_columns(page: &Page, changes: &[usize]) -> Result<serde_json::Value>
     let describe = |column: usize| {
         let from = match &target.columns[column].source {
             _ if !inputs.fed.contains(&column) => None,
-            Source::Field(_, path) if !path.is_empty() => field(column).map(|name| format!("/{name}/{}", path.join("/"))),
+            Source::Field(_, path) if !path.is_empty() => {
+                field(column).map(|name| format!("/{name}/{}", path.join("/")))
+            }
             Source::Namesake | Source::Field(..) => field(column),
             Source::Record => Some("$record".into()),
             Source::Ordinal => Some("$ordinal".into()),
             Source::Constant(_) | Source::Variable(_) | Source::Nothing => Some("$value".into()),
         };
-        let example = page.rows.good.first().and_then(|&record| inputs.quote(record, column)).filter(|_| from.is_some());
+        let example =
+            page.rows.good.first().and_then(|&record| inputs.quote(record, column)).filter(|_| from.is_some());
         json!({
             "column": target.name(column),
             "from": from,

@@ -19,9 +19,12 @@ pub fn answer(request: &Request) -> Reply {
     if request.header("User-Agent").is_none() {
         return Reply::new(403, "a User-Agent is required");
     }
-    let (page, size) = (request.query("page").map_or(1, |page| page.parse().unwrap()), request.number("per_page").min(100));
+    let (page, size) =
+        (request.query("page").map_or(1, |page| page.parse().unwrap()), request.number("per_page").min(100));
     let reply = Reply::json(Value::from_iter(((page - 1) * size + 1..=ISSUES.min(page * size)).map(issue)));
-    let link = |page| format!("<http://{}/repositories/1/issues?per_page={size}&page={page}>", request.header("Host").unwrap());
+    let link = |page| {
+        format!("<http://{}/repositories/1/issues?per_page={size}&page={page}>", request.header("Host").unwrap())
+    };
     let next = if page * size < ISSUES { format!("{}; rel=\"next\", ", link(page + 1)) } else { String::new() };
     reply.header("Link", &format!("{next}{}; rel=\"first\"", link(1)))
 }

@@ -81,7 +81,12 @@ fn insured(request: &Request) -> Reply {
     };
     let rows = slice(request, &(0..INSURED).map(row).collect::<Vec<_>>(), 100).concat();
     let body = format!("<body><items>{rows}</items><totalCount>{INSURED}</totalCount></body>");
-    Reply::new(200, format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<response><header><resultCode>00</resultCode></header>{body}</response>"))
+    Reply::new(
+        200,
+        format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<response><header><resultCode>00</resultCode></header>{body}</response>"
+        ),
+    )
 }
 
 /// `per_day` awards, and as many contracts, are registered each day.

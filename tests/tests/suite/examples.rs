@@ -9,9 +9,12 @@ use intake_tests::sites::{github, portal};
 pub fn example(name: &str, site: &Site, edit: impl FnOnce(String) -> String) -> (Database, Driver) {
     let read = |file: &str| std::fs::read_to_string(project_path(&format!("examples/{name}/{file}"))).unwrap();
     let db = Database::new(&read("schema.sql"));
-    let unhurried = |line: &str| if line.starts_with("rate = ") { "rate = '1000/1s'\n".into() } else { format!("{line}\n") };
+    let unhurried =
+        |line: &str| if line.starts_with("rate = ") { "rate = '1000/1s'\n".into() } else { format!("{line}\n") };
     let config = edit(crate::aimed_at(site, &read("intake.toml")).lines().map(unhurried).collect());
-    let driver = ["G2B_KEY", "PENSION_KEY", "INSURANCE_KEY"].into_iter().fold(Driver::new(&db, &config), |driver, name| driver.env(name, portal::KEY));
+    let driver = ["G2B_KEY", "PENSION_KEY", "INSURANCE_KEY"]
+        .into_iter()
+        .fold(Driver::new(&db, &config), |driver, name| driver.env(name, portal::KEY));
     driver.run(&["validate"]).exits(0);
     (db, driver)
 }
@@ -26,7 +29,10 @@ fn g2b() {
     let (mut db, driver) = example("g2b", &site, |config| config);
     db.set_clock("timestamptz '2026-02-20'");
     assert!(!driver.run(&["run"]).exits(0).says("follow-up: done").stdout.contains("no column"));
-    assert_eq!(db.run("SELECT kind, month, count FROM monthly_totals ORDER BY 1, 2"), "awards|2026-01-01|1240\nawards|2026-02-01|1120\ncontracts|2026-01-01|1240\ncontracts|2026-02-01|1000");
+    assert_eq!(
+        db.run("SELECT kind, month, count FROM monthly_totals ORDER BY 1, 2"),
+        "awards|2026-01-01|1240\nawards|2026-02-01|1120\ncontracts|2026-01-01|1240\ncontracts|2026-02-01|1000"
+    );
     assert_eq!(db.run("SELECT min(rgst_dt) FROM awards"), "2025-12-31 15:00:00+00");
 }
 
@@ -35,7 +41,10 @@ fn pension() {
     let site = portal();
     let (mut db, driver) = example("pension", &site, |config| config);
     driver.run(&["run"]).exits(0);
-    assert_eq!(db.number("SELECT count(*) FROM workplace_details WHERE jnngp_cnt = seq * 3"), portal::WORKPLACES as i64);
+    assert_eq!(
+        db.number("SELECT count(*) FROM workplace_details WHERE jnngp_cnt = seq * 3"),
+        portal::WORKPLACES as i64
+    );
     site.take_requests();
     db.run("UPDATE workplaces SET data_crt_ym = '202611' WHERE seq = 7");
     driver.run(&["run", "details"]).exits(0);
@@ -47,7 +56,10 @@ fn employment_insurance() {
     let site = portal();
     let (mut db, driver) = example("employment-insurance", &site, |config| config);
     driver.run(&["run"]).exits(0).says(&format!("{} inserted", portal::INSURED));
-    assert_eq!(db.run("SELECT * FROM insured_workplaces ORDER BY 1 DESC LIMIT 1"), "0000000200|제200공장 & 상회|2019-03-01|0|");
+    assert_eq!(
+        db.run("SELECT * FROM insured_workplaces ORDER BY 1 DESC LIMIT 1"),
+        "0000000200|제200공장 & 상회|2019-03-01|0|"
+    );
 }
 
 #[test]
@@ -55,5 +67,8 @@ fn github_issues() {
     let site = Site::new(github::answer);
     let (mut db, driver) = example("github-issues", &site, |config| config);
     driver.run(&["run"]).exits(0).says(&format!("3 pages, {} fetched", github::ISSUES));
-    assert_eq!(db.run("SELECT author, labels -> 0 ->> 'name', created_at FROM issues WHERE number = 8"), "user-1|bug|2026-03-04 05:06:07+00");
+    assert_eq!(
+        db.run("SELECT author, labels -> 0 ->> 'name', created_at FROM issues WHERE number = 8"),
+        "user-1|bug|2026-03-04 05:06:07+00"
+    );
 }

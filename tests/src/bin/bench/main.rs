@@ -2,7 +2,9 @@
 //! `scripts/bench` provides the environment.
 
 mod measure;
+mod memory;
 mod notices;
+mod service;
 mod upsert;
 
 use std::process::ExitCode;
@@ -10,7 +12,7 @@ use std::process::ExitCode;
 /// A name, and a function that prints its figures and says whether they are good enough.
 type Benchmark = (&'static str, fn() -> bool);
 
-const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run)];
+const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run), ("memory", memory::run), ("service", service::run)];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

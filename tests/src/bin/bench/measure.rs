@@ -39,3 +39,9 @@ pub fn alternate<const N: usize>(rounds: usize, mut turn: impl FnMut(usize, usiz
         wal_bytes: median(costs.iter().map(|cost| cost.wal_bytes)),
     })
 }
+
+/// Prints whether a requirement is met, and says so.
+pub fn require(what: &str, is_met: bool) -> bool {
+    println!("{} {what}", if is_met { "ok:    " } else { "MISSED:" });
+    is_met
+}

@@ -1,5 +1,6 @@
 //! Generated procurement notices: 12 mixed columns, with Korean text.
 
+use intake_tests::http::{Reply, Site};
 use serde_json::{Value, json};
 
 pub const KEY: [&str; 2] = ["notice_no", "revision"];
@@ -46,4 +47,34 @@ pub fn notice(number: usize, edition: usize) -> Value {
         "posted_at": format!("2026-{month:02}-{day:02} {:02}:{:02}:00", random.u8(9..18), random.u8(..60)),
         "closes_at": format!("2026-{:02}-{day:02}T10:{:02}:00+09:00", month + 1, edition % 60),
     })
+}
+
+/// Pages of 1,000 notices that cost little to make: they differ only in their keys.
+pub struct Pages(String);
+
+impl Pages {
+    pub fn new() -> Self {
+        Self(Value::from_iter((0..1000).map(|number| notice(number, 0))).to_string())
+    }
+
+    pub fn get(&self, page: usize) -> String {
+        self.0.replace("R26BK00000", &format!("R26BK{page:05}"))
+    }
+}
+
+/// Serves `?page` up to `?pages`.
+pub fn site() -> Site {
+    let pages = Pages::new();
+    Site::new(move |request| match request.number("page") {
+        page if page <= request.number("pages") => Reply::json(pages.get(page)),
+        _ => Reply::json("[]"),
+    })
+}
+
+/// A job with default settings, for the table of its own name.
+pub fn job(name: &str, site: &Site, pages: usize) -> String {
+    format!(
+        "[jobs.{name}]\ntable = '{name}'\nrequest.url = '{}/?pages={pages}&page={{page}}'\npaging.style = 'page'\n",
+        site.url
+    )
 }

@@ -29,14 +29,14 @@ const PHASES: [Phase; 4] = [
     Phase { name: "all changed", edition: |_| 2, rows_written: PAGE_ROWS, required_speedup: None },
 ];
 
-fn on_conflict() -> String {
+pub fn on_conflict(table: &str) -> String {
     let list = |prefix: &str| {
         let others = COLUMNS.iter().filter(|(name, _)| !KEY.contains(name));
         others.map(|(name, _)| format!("{prefix}{name}")).collect::<Vec<_>>().join(", ")
     };
-    let (key, names, stored, given) = (KEY.join(", "), list(""), list("theirs."), list("excluded."));
+    let (key, names, stored, given) = (KEY.join(", "), list(""), list("stored."), list("excluded."));
     format!(
-        "INSERT INTO theirs SELECT * FROM jsonb_populate_recordset(NULL::theirs, $1::text::jsonb)
+        "INSERT INTO {table} AS stored SELECT * FROM jsonb_populate_recordset(NULL::{table}, $1::text::jsonb)
          ON CONFLICT ({key}) DO UPDATE SET ({names}) = ({given}) WHERE ({stored}) IS DISTINCT FROM ({given})"
     )
 }
@@ -45,7 +45,7 @@ pub fn run() -> bool {
     let cluster = Cluster::start();
     let mut db = cluster.database(&(create_table("ours") + &create_table("theirs")));
     let ours = db.0.prepare("SELECT inserted + updated FROM intake.upsert('ours', $1::text)").unwrap();
-    let theirs = db.0.prepare(&on_conflict()).unwrap();
+    let theirs = db.0.prepare(&on_conflict("theirs")).unwrap();
 
     println!("PostgreSQL {}", db.run("SHOW server_version"));
     println!("medians of {PAGES} pages of {PAGE_ROWS} rows, each page sent as text and committed\n");

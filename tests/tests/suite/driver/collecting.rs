@@ -25,7 +25,8 @@ pub fn stalling() -> (Site, Switch) {
 #[test]
 fn real_notices_survive_a_kill_and_a_replay_touches_no_row() {
     let Some(recorded) = sample("g2b_notices.json") else { return };
-    let notices = serde_json::from_str::<Value>(&recorded).unwrap()["response"]["body"]["items"].as_array().unwrap().clone();
+    let notices =
+        serde_json::from_str::<Value>(&recorded).unwrap()["response"]["body"]["items"].as_array().unwrap().clone();
     let stall = Switch::on();
     let switch = stall.clone();
     let site = Site::new(move |request| {
@@ -53,7 +54,8 @@ fn real_notices_survive_a_kill_and_a_replay_touches_no_row() {
     site.take_requests();
     driver.run(&["run"]).exits(0).says("383 inserted");
     assert_eq!(site.take_numbers("pageNo"), [5, 6, 7, 8]);
-    let first = "SELECT bid_ntce_dt, asign_bdgt_amt FROM notices WHERE bid_ntce_no = 'R26BK01693683' AND bid_ntce_ord = '001'";
+    let first =
+        "SELECT bid_ntce_dt, asign_bdgt_amt FROM notices WHERE bid_ntce_no = 'R26BK01693683' AND bid_ntce_ord = '001'";
     assert_eq!(db.run(first), "2026-08-22 04:30:22+00|32000000");
 
     let versions = "SELECT xmin, xmax, ctid FROM notices ORDER BY ctid";
@@ -69,7 +71,10 @@ fn a_page_that_fails_leaves_nothing_and_is_not_retried() {
     let (mut db, driver) = collector(&site, "");
     db.run("ALTER TABLE t ADD CONSTRAINT not_25 CHECK (id <> 25)");
     driver.run(&["run"]).exits(1).says("incomplete").says("position 5").says("not_25");
-    assert_eq!(db.run("SELECT max(id), count(*), (SELECT checkpoint -> 'pages' FROM intake.partitions) FROM t"), "20|20|2");
+    assert_eq!(
+        db.run("SELECT max(id), count(*), (SELECT checkpoint -> 'pages' FROM intake.partitions) FROM t"),
+        "20|20|2"
+    );
     assert_eq!(site.take_numbers("page").iter().filter(|&&page| page == 3).count(), 1);
     driver.run(&["status"]).exits(0).says("incomplete").says("not_25");
     db.run("ALTER TABLE t DROP CONSTRAINT not_25");
@@ -108,8 +113,13 @@ fn a_failing_request_is_retried_a_bounded_number_of_times() {
     collector(&refusing, "").1.run(&["run"]).exits(1).says("HTTP 404");
     assert_eq!(refusing.requests().len(), 1);
 
-    let (silent, _never) = stalling();
-    collector(&silent, "request.timeout = '1s'\nrequest.retries = 0").1.run(&["run"]).exits(1).says("did not answer within 1s");
+    let (silent, stall) = stalling();
+    collector(&silent, "request.timeout = '1s'\nrequest.retries = 0")
+        .1
+        .run(&["run"])
+        .exits(1)
+        .says("did not answer within 1s");
+    stall.set(false);
 }
 
 #[test]
@@ -120,7 +130,10 @@ fn the_next_page_and_no_more_is_fetched_while_one_is_written() {
     db.run("SELECT pg_advisory_lock(1)");
     let running = driver.start(&["run"]);
     eventually("the second page is asked for", || site.requests().len() >= 2);
-    db.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'", "1");
+    db.until(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'",
+        "1",
+    );
     assert_eq!((db.number("SELECT count(*) FROM t"), site.requests().len()), (0, 2));
     db.run("SELECT pg_advisory_unlock(1)");
     running.finish().exits(0).says("50 inserted");
@@ -160,7 +173,10 @@ fn a_signal_stops_the_run_cleanly_and_the_next_resumes() {
 #[test]
 fn a_failed_follow_up_stays_owed() {
     let site = items::site(10);
-    let (mut db, driver) = collector(&site, "after = ['BEGIN; INSERT INTO log VALUES (1); COMMIT', 'VACUUM log']\nsettings.refresh_every = '1h'");
+    let (mut db, driver) = collector(
+        &site,
+        "after = ['BEGIN; INSERT INTO log VALUES (1); COMMIT', 'VACUUM log']\nsettings.refresh_every = '1h'",
+    );
     driver.run(&["run"]).exits(1).says("\"log\" does not exist");
     assert_eq!(last_run(&mut db, "outcome, followup, (SELECT followup_owed FROM intake.backlog)"), "failed|failed|t");
     db.run("CREATE TABLE log (n int)");
@@ -173,7 +189,8 @@ fn a_failed_follow_up_stays_owed() {
 
 #[test]
 fn a_checkpoint_is_not_used_for_another_request_and_full_starts_over() {
-    let site = Site::new(|request| if request.number("page") == 3 { Reply::new(400, "") } else { items::page(request, 40) });
+    let site =
+        Site::new(|request| if request.number("page") == 3 { Reply::new(400, "") } else { items::page(request, 40) });
     let (mut db, driver) = collector(&site, "");
     driver.run(&["run"]).exits(1);
     site.take_requests();

@@ -37,7 +37,7 @@ fn a_mistake_is_named_with_its_line_before_any_request() {
     }
     driver.run(&["run", "other"]).exits(2).says("it has: t");
     driver.run(&["--config", "absent.toml", "run"]).exits(2).says("absent.toml");
-    driver.run(&["rnu"]).exits(2).says("run");
+    driver.run(&["rnu"]).exits(2).says("rnu");
     assert!(site.requests().is_empty());
 }
 
@@ -47,7 +47,12 @@ fn a_config_means_the_same_however_an_editor_saved_it() {
     let (_db, driver) = collector(&site, "");
     let clean = items::job("t", &site, "# 낙찰 정보\nrequest.query.q = '서울'");
     let utf16: Vec<u8> = format!("\u{FEFF}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let variants = [format!("\u{FEFF}{clean}"), clean.replace('\n', "\r\n"), clean.replace(" = ", "\t=  ").replace('\n', " \n\n  "), clean.trim().into()];
+    let variants = [
+        format!("\u{FEFF}{clean}"),
+        clean.replace('\n', "\r\n"),
+        clean.replace(" = ", "\t=  ").replace('\n', " \n\n  "),
+        clean.trim().into(),
+    ];
     for variant in variants.map(String::into_bytes).into_iter().chain([utf16]) {
         driver.write("intake.toml", variant);
         driver.run(&["run"]).exits(0).says("10 fetched");

@@ -13,7 +13,8 @@ const KEY: &str = "CANARY+/=";
 fn assert_clean(db: &Database, finished: &Finished) {
     let dump = succeed(Command::new("pg_dump").arg(db.url()));
     assert!(dump.contains("COPY intake._failure"));
-    let leaks: Vec<_> = [dump, finished.output()].concat().lines().filter(|line| line.contains("CANARY")).map(str::to_owned).collect();
+    let leaks: Vec<_> =
+        [dump, finished.output()].concat().lines().filter(|line| line.contains("CANARY")).map(str::to_owned).collect();
     assert_eq!(leaks, [""; 0]);
 }
 
@@ -21,7 +22,15 @@ fn assert_clean(db: &Database, finished: &Finished) {
 fn a_key_that_an_error_echoes_is_in_no_output_and_no_table() {
     let site = Site::new(|request| {
         let key = request.query("key").unwrap_or_default();
-        Reply::new(400, format!("{} {key} {} {}", request.target, json!(key).to_string().replace('/', "\\/"), key.replace('+', " ")))
+        Reply::new(
+            400,
+            format!(
+                "{} {key} {} {}",
+                request.target,
+                json!(key).to_string().replace('/', "\\/"),
+                key.replace('+', " ")
+            ),
+        )
     });
     let db = Database::new(items::TABLE);
     let refused = format!("http://127.0.0.1:{}", free_port());
@@ -51,7 +60,9 @@ fn a_next_link_that_holds_the_key_is_stored_without_it_and_still_resumes() {
     let broken = Switch::on();
     let switch = broken.clone();
     let site = Site::new(move |request| match request.query("after") {
-        None => Reply::json(json!({"items": [{"id": 1, "v": request.target}], "next": format!("{}&after=1", request.target)})),
+        None => Reply::json(
+            json!({"items": [{"id": 1, "v": request.target}], "next": format!("{}&after=1", request.target)}),
+        ),
         Some(_) if broken.is_on() => Reply::new(400, request.target.clone()),
         Some(_) => Reply::json(json!({"items": [{"id": 2}]})),
     });
@@ -66,5 +77,8 @@ fn a_next_link_that_holds_the_key_is_stored_without_it_and_still_resumes() {
     switch.set(false);
     site.take_requests();
     driver.run(&["run"]).exits(0);
-    assert_eq!(site.requests().iter().map(|request| &*request.target).collect::<Vec<_>>(), ["/?key=CANARY%2B%2F%3D&after=1"]);
+    assert_eq!(
+        site.requests().iter().map(|request| &*request.target).collect::<Vec<_>>(),
+        ["/?key=CANARY%2B%2F%3D&after=1"]
+    );
 }

@@ -10,7 +10,8 @@ pub fn with_level(db: &mut Database, name: &str, level: &str) -> (String, Sessio
 #[test]
 fn an_operator_runs_its_own_job_and_cannot_touch_anothers() {
     let mut db = Database::new(items::TABLE);
-    let ((role, mut owner), (other_role, mut other)) = (with_level(&mut db, "owner", "operator"), with_level(&mut db, "other", "operator"));
+    let ((role, mut owner), (other_role, mut other)) =
+        (with_level(&mut db, "owner", "operator"), with_level(&mut db, "other", "operator"));
     owner.run(r#"SELECT intake.define_job('j', 't', settings => '{"on_bad_record": "reject", "replace": []}'), intake.define_source('s')"#);
     let run = start(&mut owner);
     let token = claim(&mut owner, run);
@@ -50,14 +51,19 @@ fn a_reader_reads_every_view_and_a_stranger_can_do_nothing() {
     let (role, mut reader) = with_level(&mut db, "reader", "reader");
     let views = db.run(r"SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind = 'v' AND relname NOT LIKE '\_%'");
     for view in views.lines() {
-        assert_eq!(reader.run(&format!("SELECT count(v::text) FROM intake.{view} v")), db.run(&format!("SELECT count(*) FROM intake.{view}")));
+        assert_eq!(
+            reader.run(&format!("SELECT count(v::text) FROM intake.{view} v")),
+            db.run(&format!("SELECT count(*) FROM intake.{view}"))
+        );
     }
     reader.refuses("SELECT intake.start_run('j')", "42501", "permission denied");
     reader.refuses("SELECT intake.upsert('t', '[]')", "42501", "permission denied");
     reader.refuses("TABLE intake._job", "42501", "permission denied");
     db.run(&format!("SELECT intake.revoke_access('{role}')"));
     reader.refuses("TABLE intake.runs", "42501", "permission denied");
-    let open = format!("SELECT count(*) FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND has_function_privilege('{role}', oid, 'EXECUTE')");
+    let open = format!(
+        "SELECT count(*) FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND has_function_privilege('{role}', oid, 'EXECUTE')"
+    );
     assert_eq!(db.run(&open), "0");
     db.refuses(&format!("SELECT intake.grant_access('{role}', 'admin')"), "22023", "reader, emitter or operator");
 }

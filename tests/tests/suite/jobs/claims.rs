@@ -24,8 +24,14 @@ fn an_old_token_changes_nothing() {
     let run = start(&mut db);
     let old = claim(&mut db, run);
     let new = apply(&mut db, &old, r#"[{"id":1}]"#, ", '1'");
-    assert_eq!(db.run(&format!(r#"SELECT action, applied FROM intake.apply_page('{old}', '[{{"id":2}}]', '9')"#)), "stale|f");
-    assert_eq!(db.run(&format!("SELECT intake.record_failure('{old}', 'x'), intake.complete_partition('{old}')")), "f|stale");
+    assert_eq!(
+        db.run(&format!(r#"SELECT action, applied FROM intake.apply_page('{old}', '[{{"id":2}}]', '9')"#)),
+        "stale|f"
+    );
+    assert_eq!(
+        db.run(&format!("SELECT intake.record_failure('{old}', 'x'), intake.complete_partition('{old}')")),
+        "f|stale"
+    );
     assert_eq!(db.run("SELECT state, checkpoint, (SELECT count(*) FROM t) FROM intake.partitions"), "open|1|1");
     db.run("SELECT intake.reopen('j')");
     assert_eq!(db.run(&format!("SELECT action FROM intake.apply_page('{new}', '[]')")), "stale");
@@ -76,7 +82,10 @@ fn rejects_are_kept_with_their_place_and_are_not_failures() {
     let token = apply(&mut db, &token, r#"[{"id":1,"extra":1},{"id":1}]"#, ", '1'");
     apply(&mut db, &token, r#"[{"id":2},{"id":"x\u0000"}]"#, ", last => true");
     assert_eq!(finish(&mut db, run), "completed");
-    assert_eq!(db.run("SELECT fetched, inserted, duplicates, rejected, unknown_fields FROM intake.runs"), "4|2|1|1|{extra}");
+    assert_eq!(
+        db.run("SELECT fetched, inserted, duplicates, rejected, unknown_fields FROM intake.runs"),
+        "4|2|1|1|{extra}"
+    );
     assert_eq!(db.run("SELECT job, position, column_name, record FROM intake.rejects"), r#"j|4|id|{"id":"x\u0000"}"#);
 }
 

@@ -26,7 +26,10 @@ pub fn claim(session: &mut Session, run: i64) -> String {
 pub fn apply(session: &mut Session, token: &str, records: &str, more: &str) -> String {
     let mut answer = String::new();
     intake_tests::eventually("the page is applied", || {
-        answer = session.run(&format!("SELECT action, applied, token FROM intake.apply_page('{token}', {}{more})", literal(records)));
+        answer = session.run(&format!(
+            "SELECT action, applied, token FROM intake.apply_page('{token}', {}{more})",
+            literal(records)
+        ));
         !answer.starts_with("wait|f")
     });
     answer.split_once("|t|").unwrap_or_else(|| panic!("not applied: {answer}")).1.into()
@@ -39,7 +42,9 @@ pub fn finish(session: &mut Session, run: i64) -> String {
 /// Completes every partition that is due, and gives their names in order.
 pub fn run_through(session: &mut Session) -> String {
     let (run, mut names) = (start(session), Vec::new());
-    while let Some((name, token)) = session.run(&format!("SELECT partition, token FROM intake.claim_partition({run})")).split_once('|') {
+    while let Some((name, token)) =
+        session.run(&format!("SELECT partition, token FROM intake.claim_partition({run})")).split_once('|')
+    {
         assert_eq!(session.run(&format!("SELECT intake.complete_partition('{token}')")), "complete");
         names.push(name.to_owned());
     }

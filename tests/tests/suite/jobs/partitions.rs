@@ -29,7 +29,10 @@ fn a_window_is_final_once_it_has_been_read_after_its_lookback() {
     db.set_clock("timestamptz '2026-03-02 00:00+09'");
     assert_eq!(db.run(define), "3");
     assert_eq!(run_through(&mut db), "2026-03-01 2026-02-01 2026-01-01");
-    assert_eq!(db.run("SELECT state, window_start FROM intake.partitions WHERE partition = '2026-01-01'"), "final|2025-12-31 15:00:00+00");
+    assert_eq!(
+        db.run("SELECT state, window_start FROM intake.partitions WHERE partition = '2026-01-01'"),
+        "final|2025-12-31 15:00:00+00"
+    );
     db.advance_clock("3 days");
     db.run(define);
     assert_eq!(run_through(&mut db), "2026-03-01 2026-02-01");
@@ -42,21 +45,36 @@ fn a_window_is_final_once_it_has_been_read_after_its_lookback() {
 #[test]
 fn windows_tile_time_whatever_the_zone_and_step() {
     let mut db = defined(r#"{"time_zone": "America/New_York"}"#);
-    for (from, step) in [("2025-01-31", "1 month"), ("2025/3/1", "1d"), ("2025-03-08 22:00", "1 hour"), ("20251020", "2 weeks")] {
+    for (from, step) in
+        [("2025-01-31", "1 month"), ("2025/3/1", "1d"), ("2025-03-08 22:00", "1 hour"), ("20251020", "2 weeks")]
+    {
         db.run(&format!(r#"SELECT intake.define_partitions('j', NULL, '{{"from": "{from}", "until": "2025-11-10", "step": "{step}"}}')"#));
         let tiling = "SELECT bool_and(coalesce(next = window_end, true)), max(window_end)
             FROM (SELECT *, lead(window_start) OVER (ORDER BY window_start) AS next FROM intake.partitions) p";
         assert_eq!(db.run(tiling), "t|2025-11-10 05:00:00+00", "{from} by {step}");
     }
-    db.refuses(r#"SELECT intake.define_partitions('j', NULL, '{"from": "03/04/2026", "step": "1d"}')"#, "22007", "year first");
-    db.refuses(r#"SELECT intake.define_partitions('j', NULL, '{"from": "2000-01-01", "step": "1min"}')"#, "54000", "windows");
-    db.refuses(r#"SELECT intake.define_partitions('j', NULL, '{"from": "2026-01-01", "step": "1m"}')"#, "22023", "step");
+    db.refuses(
+        r#"SELECT intake.define_partitions('j', NULL, '{"from": "03/04/2026", "step": "1d"}')"#,
+        "22007",
+        "year first",
+    );
+    db.refuses(
+        r#"SELECT intake.define_partitions('j', NULL, '{"from": "2000-01-01", "step": "1min"}')"#,
+        "54000",
+        "windows",
+    );
+    db.refuses(
+        r#"SELECT intake.define_partitions('j', NULL, '{"from": "2026-01-01", "step": "1m"}')"#,
+        "22023",
+        "step",
+    );
 }
 
 #[test]
 fn a_relations_row_is_due_again_only_when_its_version_changes() {
     let mut db = defined("{}");
-    let define = r#"SELECT intake.define_partitions('j', intake.partitions_from('parents', '{a,"b c"}', 'edition', '{label}'))"#;
+    let define =
+        r#"SELECT intake.define_partitions('j', intake.partitions_from('parents', '{a,"b c"}', 'edition', '{label}'))"#;
     db.run(r#"CREATE TABLE parents (a text, "b c" text, edition int, label text); INSERT INTO parents VALUES ('x/y', 'z', 1, 'one'), ('x', 'y/z', 1, 'two')"#);
     db.run(define);
     assert_eq!(run_through(&mut db), "x/y%2Fz x%2Fy/z");
@@ -65,7 +83,9 @@ fn a_relations_row_is_due_again_only_when_its_version_changes() {
     let claimed = db.run(&format!("SELECT variables ->> 'partition.label', token FROM intake.claim_partition({run})"));
     let (label, token) = claimed.split_once('|').unwrap();
     assert_eq!(label, "two");
-    db.run(&format!("UPDATE parents SET edition = 3 WHERE label = 'two'; {define}; SELECT intake.complete_partition('{token}')"));
+    db.run(&format!(
+        "UPDATE parents SET edition = 3 WHERE label = 'two'; {define}; SELECT intake.complete_partition('{token}')"
+    ));
     finish(&mut db, run);
     assert_eq!(run_through(&mut db), "x/y%2Fz", "it changed while it was read");
     assert_eq!(run_through(&mut db), "");

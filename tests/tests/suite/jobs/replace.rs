@@ -55,7 +55,11 @@ fn a_deletion_gives_way_to_a_lock_and_a_whole_table_has_one_partition() {
     service.run("BEGIN; SELECT FROM r WHERE scope = 'a' AND n = 3 FOR SHARE");
     let run = start(&mut db);
     let token = claim(&mut db, run);
-    db.refuses(&format!(r#"SELECT intake.apply_page('{token}', '[{{"scope": "a", "n": 1}}]', last => true)"#), "55P03", "lock");
+    db.refuses(
+        &format!(r#"SELECT intake.apply_page('{token}', '[{{"scope": "a", "n": 1}}]', last => true)"#),
+        "55P03",
+        "lock",
+    );
     service.run("ROLLBACK");
     finish(&mut db, run);
 

@@ -8,7 +8,10 @@ fn a_run_is_not_completed_while_work_is_open_or_due() {
     claim(&mut db, run);
     db.refuses(&format!("SELECT intake.finish_run({run}, 'completed')"), "55000", "still open");
     db.refuses(&format!("SELECT intake.finish_run({run}, 'abandoned')"), "22023", "cannot be finished");
-    assert_eq!(db.run(&format!("SELECT outcome, reason FROM intake.finish_run({run}, 'deferred', 'why')")), "stopped|why");
+    assert_eq!(
+        db.run(&format!("SELECT outcome, reason FROM intake.finish_run({run}, 'deferred', 'why')")),
+        "stopped|why"
+    );
     db.refuses(&format!("SELECT intake.finish_run({run})"), "55000", "is over");
     assert_eq!(db.run("SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()"), "0");
 }

@@ -15,7 +15,10 @@ fn a_holder_killed_in_a_long_statement_frees_the_permit() {
     let (mut db, driver) = collector(&site, "settings = { exclusive = true, batch_timeout = '1h' }");
     db.run(&before_insert("t", "PERFORM pg_sleep(3600)"));
     let running = driver.start(&["run"]);
-    db.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'", "1");
+    db.until(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'",
+        "1",
+    );
     running.signal("KILL");
     db.run("CALL intake.await_permit(timeout => '50s')");
     db.until("SELECT outcome FROM intake.runs", "abandoned");
@@ -43,7 +46,9 @@ fn by_default_silence_and_a_vanished_host_end_a_session_within_a_minute() {
     let after = "after = \"CREATE TABLE seen AS SELECT name, setting::int FROM pg_settings WHERE name ~ '^tcp_|idle_.*timeout'\"";
     Driver::new(&db, &items::job("t", &site, after)).run(&["run"]).exits(0);
     let mut setting = |name: &str| db.number(&format!("SELECT setting FROM seen WHERE name = '{name}'"));
-    assert!((1..55).contains(&(setting("tcp_keepalives_idle") + setting("tcp_keepalives_interval") * setting("tcp_keepalives_count"))));
+    assert!((1..55).contains(
+        &(setting("tcp_keepalives_idle") + setting("tcp_keepalives_interval") * setting("tcp_keepalives_count"))
+    ));
     for name in ["idle_session_timeout", "idle_in_transaction_session_timeout", "tcp_user_timeout"] {
         assert!((1..55_000).contains(&setting(name)), "{name}");
     }
@@ -80,7 +85,8 @@ impl Pooler {
             db.name, db.port
         );
         cluster.write("pgbouncer.ini", config.as_bytes());
-        let pooler = Self(cluster.command("pgbouncer").arg("pgbouncer.ini").stderr(Stdio::null()).spawn().unwrap(), port);
+        let pooler =
+            Self(cluster.command("pgbouncer").arg("pgbouncer.ini").stderr(Stdio::null()).spawn().unwrap(), port);
         eventually("PgBouncer listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
         pooler
     }
@@ -97,14 +103,19 @@ impl Drop for Pooler {
 fn a_session_pooler_works_and_a_transaction_pooler_is_refused() {
     let (site, cluster) = (items::site(30), Cluster::start());
     let mut db = cluster.database(items::TABLE);
-    let through = |pooler: &Pooler, db: &Database| Driver::new(db, &items::job("t", &site, "")).env("PGPORT", &pooler.1.to_string());
+    let through = |pooler: &Pooler, db: &Database| {
+        Driver::new(db, &items::job("t", &site, "")).env("PGPORT", &pooler.1.to_string())
+    };
     for settings in ["", "default_pool_size = 1", "min_pool_size = 5\nserver_round_robin = 1"] {
         let pooler = Pooler::start(&cluster, &db, &format!("pool_mode = transaction\n{settings}"));
         for command in ["run", "validate", "run"] {
             through(&pooler, &db).run(&[command]).exits(2).says("transaction pooler").says("session mode");
         }
         through(&pooler, &db).run(&["status"]).exits(0);
-        assert_eq!(db.run("SELECT count(*), (SELECT count(*) FROM intake.jobs) FROM pg_locks WHERE locktype = 'advisory'"), "0|0");
+        assert_eq!(
+            db.run("SELECT count(*), (SELECT count(*) FROM intake.jobs) FROM pg_locks WHERE locktype = 'advisory'"),
+            "0|0"
+        );
     }
     assert!(site.requests().is_empty());
     let pooler = Pooler::start(&cluster, &db, "pool_mode = session");

@@ -35,7 +35,10 @@ fn a_bad_endpoint_behind_a_fast_home_page_defers_the_run() {
         (|| Reply::new(200, "please log in"), "lacks \"amount\""),
     ];
     for (detail, words) in details {
-        let (site, service) = (items::site(10), Site::new(move |request| if request.path() == "/" { Reply::new(200, "home") } else { detail() }));
+        let (site, service) = (
+            items::site(10),
+            Site::new(move |request| if request.path() == "/" { Reply::new(200, "home") } else { detail() }),
+        );
         let (mut db, driver) = collector(&site, &guard(&service, "1s"));
         guarded(driver).run(&["run"]).exits(75).says(words);
         assert!(site.requests().is_empty());
@@ -65,20 +68,34 @@ fn a_bad_probe_that_stands_alone_stops_nothing() {
 fn two_bad_probes_stop_a_long_statement_and_the_next_run_resumes_and_aggregates_once() {
     let (site, suffering) = (items::site(50), Switch::default());
     let switch = suffering.clone();
-    let service = Site::new(move |request| Reply::new(if suffering.is_on() && request.path() != "/" { 503 } else { 200 }, "amount"));
-    let extra = format!("after = 'INSERT INTO totals SELECT count(*) FROM t'\nsettings.batch_timeout = '1h'\n{}", guard(&service, "30s"));
+    let service = Site::new(move |request| {
+        Reply::new(if suffering.is_on() && request.path() != "/" { 503 } else { 200 }, "amount")
+    });
+    let extra = format!(
+        "after = 'INSERT INTO totals SELECT count(*) FROM t'\nsettings.batch_timeout = '1h'\n{}",
+        guard(&service, "30s")
+    );
     let (mut db, driver) = collector(&site, &extra);
-    db.run(&format!("CREATE TABLE totals (n int); {}", before_insert("t", "PERFORM pg_sleep(3600) FROM t WHERE id = 20")));
+    db.run(&format!(
+        "CREATE TABLE totals (n int); {}",
+        before_insert("t", "PERFORM pg_sleep(3600) FROM t WHERE id = 20")
+    ));
     let mut bystander = db.connect();
     db.run("SELECT pg_advisory_lock(8)");
     let bystander = std::thread::spawn(move || bystander.run("SELECT 'undisturbed' FROM pg_advisory_lock(8)"));
 
     let driver = guarded(driver);
     let running = driver.start(&["run"]);
-    db.until("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'", "1");
+    db.until(
+        "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'",
+        "1",
+    );
     switch.set(true);
     running.finish().exits(75).says("2 probes in a row");
-    assert_eq!(last_run(&mut db, "outcome, followup, pages, (SELECT count(*) FROM t), (SELECT count(*) FROM totals)"), "stopped|not_reached|2|20|0");
+    assert_eq!(
+        last_run(&mut db, "outcome, followup, pages, (SELECT count(*) FROM t), (SELECT count(*) FROM totals)"),
+        "stopped|not_reached|2|20|0"
+    );
     db.run("SELECT pg_advisory_unlock(8); DROP TRIGGER before_insert ON t");
     assert_eq!(bystander.join().unwrap(), "undisturbed");
 
@@ -96,10 +113,15 @@ fn a_long_follow_up_is_stopped_too_and_stays_owed() {
     let (mut db, driver) = collector(&site, &format!("after = 'SELECT pg_sleep(3600)'\n{}", guard(&service, "30s")));
     let driver = guarded(driver);
     let running = driver.start(&["run"]);
-    eventually("the follow-up runs", || db.run("SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") == "1");
+    eventually("the follow-up runs", || {
+        db.run("SELECT 1 FROM pg_stat_activity WHERE datname = current_database() AND wait_event = 'PgSleep'") == "1"
+    });
     switch.set(true);
     running.finish().exits(75);
-    assert_eq!(last_run(&mut db, "outcome, followup, (SELECT followup_owed FROM intake.backlog)"), "stopped|not_reached|t");
+    assert_eq!(
+        last_run(&mut db, "outcome, followup, (SELECT followup_owed FROM intake.backlog)"),
+        "stopped|not_reached|t"
+    );
 }
 
 #[test]
@@ -111,7 +133,8 @@ fn the_verdict_counts_each_endpoint_alone_and_binds_only_its_own_run() {
     let mut probe = |endpoint: &str, latency: &str| {
         db.run(&format!(r#"SELECT action FROM intake.record_probe({run}, '{endpoint}', '{latency}', NULL, '{{"limit": "8s", "failures": 3}}')"#))
     };
-    let verdicts = [probe("x", "9s"), probe("y", "9s"), probe("x", "9s"), probe("y", "1s"), probe("x", "9s"), probe("x", "1s")];
+    let verdicts =
+        [probe("x", "9s"), probe("y", "9s"), probe("x", "9s"), probe("y", "1s"), probe("x", "9s"), probe("x", "1s")];
     assert_eq!(verdicts, ["continue", "continue", "continue", "continue", "stop", "stop"]);
     assert_eq!(db.run(&format!("SELECT action, applied FROM intake.apply_page('{token}', '[]')")), "stop|f");
     assert_eq!(db.run(&format!("SELECT outcome FROM intake.finish_run({run})")), "stopped");

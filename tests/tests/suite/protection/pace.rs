@@ -15,7 +15,9 @@ fn pause_reason(session: &mut Session) -> String {
     let token = claim(session, run);
     apply(session, &token, &items::records([fastrand::usize(..1 << 40)]).to_string(), ", last => true");
     finish(session, run);
-    session.run(&format!("SELECT pause_reason FROM intake.pages WHERE run = {run} AND (pause > '0') = (pause_reason IS NOT NULL)"))
+    session.run(&format!(
+        "SELECT pause_reason FROM intake.pages WHERE run = {run} AND (pause > '0') = (pause_reason IS NOT NULL)"
+    ))
 }
 
 #[test]
@@ -46,10 +48,15 @@ fn only_strain_brings_a_pause_and_an_unreadable_signal_is_not_idleness() {
     blocked.join().unwrap();
 
     let run = start(&mut collector);
-    collector.run(&format!("SELECT intake.record_probe({run}, 'detail', l) FROM unnest('{{100ms,110ms,90ms,400ms}}'::interval[]) l"));
+    collector.run(&format!(
+        "SELECT intake.record_probe({run}, 'detail', l) FROM unnest('{{100ms,110ms,90ms,400ms}}'::interval[]) l"
+    ));
     let token = claim(&mut collector, run);
     apply(&mut collector, &token, r#"[{"id": 1}]"#, "");
-    assert_eq!(db.run(&format!("SELECT pause_reason, pause > took * 4 FROM intake.pages WHERE run = {run}")), "the service is slower than usual|t");
+    assert_eq!(
+        db.run(&format!("SELECT pause_reason, pause > took * 4 FROM intake.pages WHERE run = {run}")),
+        "the service is slower than usual|t"
+    );
 }
 
 #[test]
@@ -61,12 +68,15 @@ fn a_lagging_replica_brings_a_pause_and_can_read_the_views() {
     ));
     succeed(cluster.command("pg_basebackup").args(["-D", "replica", "-R", "-N", "-c", "fast", "-d", &db.url()]));
     let port = intake_tests::cluster::free_port();
-    let control = |arguments: &[&str]| succeed(cluster.command("pg_ctl").args(["-D", "replica", "-l", "replica.log", "-w"]).args(arguments));
+    let control = |arguments: &[&str]| {
+        succeed(cluster.command("pg_ctl").args(["-D", "replica", "-l", "replica.log", "-w"]).args(arguments))
+    };
     control(&["start", "-o", &format!("-p {port} -c recovery_min_apply_delay=500ms")]);
     let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         eventually("the lag is noticed", || pause_reason(&mut db) == "a replica lags");
         start(&mut db);
-        let mut replica = Session::connect(&format!("{} port={port}", db.url().replace(&format!("port={}", cluster.port), "")));
+        let mut replica =
+            Session::connect(&format!("{} port={port}", db.url().replace(&format!("port={}", cluster.port), "")));
         replica.until("SELECT last_outcome FROM intake.backlog", "running");
     }));
     control(&["stop", "-m", "immediate"]);
@@ -81,16 +91,22 @@ fn a_pause_belongs_to_the_permit_and_holds_nothing() {
         items::TABLE,
         before_insert("t", "PERFORM pg_sleep(0.05)")
     ));
-    let driver = Driver::new(&db, &(items::job("t", &site, "settings.slow_page = '10ms'") + &items::job("u", &site, "")));
+    let driver =
+        Driver::new(&db, &(items::job("t", &site, "settings.slow_page = '10ms'") + &items::job("u", &site, "")));
     // A clock that stands still keeps the pause open.
     let now = db.run("SELECT now()");
-    db.run(&format!("CREATE OR REPLACE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN timestamptz '{now}'"));
+    db.run(&format!(
+        "CREATE OR REPLACE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN timestamptz '{now}'"
+    ));
     let slow = driver.start(&["run", "t"]);
     db.until("SELECT paused_until IS NOT NULL, holder FROM intake.permits", "t|");
     let other = driver.start(&["run", "u"]);
     db.until("SELECT waiters FROM intake.permits", "2");
     assert_drivers_hold_nothing(&mut db);
-    assert_eq!(db.run("SELECT intake.acquire_permit(), intake.release_permit(), (SELECT count(*) FROM t), count(*) FROM u"), "f|f|10|0");
+    assert_eq!(
+        db.run("SELECT intake.acquire_permit(), intake.release_permit(), (SELECT count(*) FROM t), count(*) FROM u"),
+        "f|f|10|0"
+    );
     db.set_clock("clock_timestamp()");
     slow.finish().exits(0);
     other.finish().exits(0);

@@ -32,7 +32,8 @@ fn three_jobs_take_turns_and_a_short_one_does_not_wait_for_a_long_one() {
     assert_eq!(db.run("SELECT (SELECT count(*) FROM a), (SELECT count(*) FROM b), count(*) FROM c"), "300|300|30");
     assert_eq!(db.number(OVERLAPS), 0);
     assert_eq!(db.run("SELECT job FROM intake.runs ORDER BY finished_at LIMIT 1"), "c");
-    let changes = "SELECT count(*) FROM (SELECT job <> lag(job) OVER (ORDER BY during) AS changed FROM writes) w WHERE changed";
+    let changes =
+        "SELECT count(*) FROM (SELECT job <> lag(job) OVER (ORDER BY during) AS changed FROM writes) w WHERE changed";
     assert!(db.number(changes) > 30);
 }
 
@@ -40,7 +41,8 @@ fn three_jobs_take_turns_and_a_short_one_does_not_wait_for_a_long_one() {
 fn exclusive_jobs_run_whole_in_order_of_arrival() {
     let site = items::site(40);
     let mut db = three_tables();
-    let driver = Driver::new(&db, &["a", "b", "c"].map(|name| items::job(name, &site, "settings.exclusive = true")).concat());
+    let driver =
+        Driver::new(&db, &["a", "b", "c"].map(|name| items::job(name, &site, "settings.exclusive = true")).concat());
     db.run("SELECT intake.acquire_permit()");
     let mut running = Vec::new();
     for name in ["b", "c", "a"] {
@@ -57,7 +59,8 @@ fn exclusive_jobs_run_whole_in_order_of_arrival() {
 fn a_job_that_cannot_get_the_permit_is_deferred_and_names_the_holder() {
     let (site, stall): (Site, Switch) = crate::driver::collecting::stalling();
     let mut db = three_tables();
-    let config = items::job("a", &site, "settings.exclusive = true") + &items::job("b", &site, "settings.permit_wait = '200ms'");
+    let config =
+        items::job("a", &site, "settings.exclusive = true") + &items::job("b", &site, "settings.permit_wait = '200ms'");
     let driver = Driver::new(&db, &config);
     let holder = driver.start(&["run", "a"]);
     db.until("SELECT count(*) FROM a", "20");

@@ -18,7 +18,14 @@ fn each_remedy_cures_its_problem() {
             applied.push(statement.split(' ').take(2).collect::<Vec<_>>().join(" ").replace(&role, "ROLE"));
         }
     }
-    let expected = ["CREATE EXTENSION", "SELECT intake.grant_access('ROLE',", "GRANT pg_read_all_stats", "CREATE UNIQUE", "GRANT SELECT,", "GRANT USAGE"];
+    let expected = [
+        "CREATE EXTENSION",
+        "SELECT intake.grant_access('ROLE',",
+        "GRANT pg_read_all_stats",
+        "CREATE UNIQUE",
+        "GRANT SELECT,",
+        "GRANT USAGE",
+    ];
     assert_eq!(applied, expected);
     assert_eq!(driver.run(&["validate"]).exits(0).output(), "ok: 1 job(s) can run\n");
     assert_eq!((site.requests().len(), db.number("SELECT count(*) FROM intake.jobs")), (0, 0));
@@ -33,7 +40,13 @@ fn every_problem_is_listed_at_once() {
         + &items::job("missing", &site, "")
         + "[jobs.late]\nfollows = ['nobody']\nafter = 'SELECT 1; SELECT 2'";
     driver.write("intake.toml", config);
-    let validated = driver.run(&["validate"]).exits(2).says("UNSET_KEY is not set").says("no_such").says("pg-intake preview missing").says("\"nobody\"");
+    let validated = driver
+        .run(&["validate"])
+        .exits(2)
+        .says("UNSET_KEY is not set")
+        .says("no_such")
+        .says("pg-intake preview missing")
+        .says("\"nobody\"");
     assert_eq!(validated.stdout.matches("error: ").count(), 4, "{}", validated.stdout);
 
     driver.write("intake.toml", items::job("t", &site, ""));

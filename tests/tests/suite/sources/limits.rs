@@ -14,7 +14,10 @@ use crate::{collector, last_run};
 fn a_backfill_under_a_daily_budget_finishes_over_several_runs() {
     let site = Site::new(|request| portal::answer(request, 2));
     let (mut db, driver) = example("g2b", &site, |config| {
-        config.replace("requests = 950", "requests = 50").replace("2026-01-01", "2025-01-01").replace("columns =", "paging.size = 10\ncolumns =")
+        config
+            .replace("requests = 950", "requests = 50")
+            .replace("2026-01-01", "2025-01-01")
+            .replace("columns =", "paging.size = 10\ncolumns =")
     });
     db.set_clock("timestamptz '2026-12-20 09:00+09'");
     let mut asked = HashSet::new();
@@ -29,7 +32,12 @@ fn a_backfill_under_a_daily_budget_finishes_over_several_runs() {
         db.advance_clock("1 day");
     }
     driver.run(&["run", "awards"]).exits(0);
-    let again: HashSet<_> = site.take_requests().into_iter().filter(|request| asked.contains(&request.target)).map(|request| request.query("inqryBgnDt").unwrap()).collect();
+    let again: HashSet<_> = site
+        .take_requests()
+        .into_iter()
+        .filter(|request| asked.contains(&request.target))
+        .map(|request| request.query("inqryBgnDt").unwrap())
+        .collect();
     assert_eq!(again, HashSet::from(["202612010000".into()]), "only the open window is read again");
     assert_eq!(db.run("SELECT count(*), (SELECT partitions FROM intake.backlog) FROM awards"), "1460|24");
 
@@ -39,7 +47,9 @@ fn a_backfill_under_a_daily_budget_finishes_over_several_runs() {
 
 #[test]
 fn a_budget_is_kept_by_path_and_resets_in_its_own_zone() {
-    let mut db = Database::new(r#"SELECT intake.define_source('s', '{"budget": 1, "budget_per": "path", "budget_resets": "06:30 +09:00"}')"#);
+    let mut db = Database::new(
+        r#"SELECT intake.define_source('s', '{"budget": 1, "budget_per": "path", "budget_resets": "06:30 +09:00"}')"#,
+    );
     let ask = |db: &mut Database, path: &str| db.run(&format!("SELECT action FROM intake.request_slot('s', '{path}')"));
     db.set_clock("timestamptz '2026-05-05 06:00+09'");
     assert_eq!([ask(&mut db, "/a"), ask(&mut db, "/a")], ["continue", "stop"]);
@@ -54,7 +64,10 @@ fn a_budget_is_kept_by_path_and_resets_in_its_own_zone() {
 fn two_drivers_split_a_job_and_together_keep_to_the_rate() {
     let site = Site::new(|request| Reply::json(items::records([request.number("p")])));
     let mut db = Database::new(items::TABLE);
-    let config = format!("source = 's'\npartitions = {:?}\nrequest.query.p = '{{partition}}'\n[sources.s]\nrate = '20/1s'", Vec::from_iter(0..40));
+    let config = format!(
+        "source = 's'\npartitions = {:?}\nrequest.query.p = '{{partition}}'\n[sources.s]\nrate = '20/1s'",
+        Vec::from_iter(0..40)
+    );
     let driver = Driver::new(&db, &super::bare_job(&site, &config));
     db.run("SELECT intake.acquire_permit()");
     let running = [driver.start(&["run"]), driver.start(&["run"])];
@@ -77,7 +90,8 @@ fn partitions_are_fetched_side_by_side() {
         waiting.wait_while_on();
         Reply::json(items::records([request.number("p")]))
     });
-    let (_db, driver) = super::bare(&site, "partitions = [1, 2, 3, 4, 5]\nrequest.query.p = '{partition}'\nconcurrency = 3");
+    let (_db, driver) =
+        super::bare(&site, "partitions = [1, 2, 3, 4, 5]\nrequest.query.p = '{partition}'\nconcurrency = 3");
     let running = driver.start(&["run"]);
     intake_tests::eventually("three requests are open", || site.requests().len() == 3);
     switch.set(false);
@@ -88,12 +102,22 @@ fn partitions_are_fetched_side_by_side() {
 fn after_a_block_no_job_of_the_source_asks_until_it_ends() {
     let blocking = Switch::on();
     let switch = blocking.clone();
-    let site = Site::new(move |request| if blocking.is_on() && request.number("page") == 2 { Reply::new(200, "go away") } else { items::page(request, 30) });
+    let site = Site::new(move |request| {
+        if blocking.is_on() && request.number("page") == 2 {
+            Reply::new(200, "go away")
+        } else {
+            items::page(request, 30)
+        }
+    });
     let mut db = Database::new(&format!("{} CREATE TABLE u (LIKE t INCLUDING ALL)", items::TABLE));
-    let job = |name| items::job(name, &site, "source = 's'\nreply.rules = [{ contains = 'go away', then = 'blocked' }]");
+    let job =
+        |name| items::job(name, &site, "source = 's'\nreply.rules = [{ contains = 'go away', then = 'blocked' }]");
     let driver = Driver::new(&db, &format!("sources.s.blocked_for = '2h'\n{}{}", job("t"), job("u")));
     driver.run(&["run"]).exits(75).says("is blocked until");
-    assert_eq!((site.take_numbers("page"), db.run("SELECT outcome FROM intake.runs ORDER BY id")), (vec![1, 2], "stopped\ndeferred".into()));
+    assert_eq!(
+        (site.take_numbers("page"), db.run("SELECT outcome FROM intake.runs ORDER BY id")),
+        (vec![1, 2], "stopped\ndeferred".into())
+    );
     switch.set(false);
     db.advance_clock("119 minutes");
     driver.run(&["run"]).exits(75);
@@ -109,7 +133,9 @@ fn a_short_retry_after_is_waited_out_and_a_long_one_stops_the_run() {
     let first = AtomicBool::new(true);
     let site = Site::new(move |request| match request.number("page") {
         1 if first.swap(false, Ordering::SeqCst) => Reply::new(429, "").header("Retry-After", "1"),
-        2 => Reply::new(503, "").header("Date", "Wed, 21 Oct 2015 07:28:00 GMT").header("Retry-After", "Wed, 21 Oct 2015 08:28:00 GMT"),
+        2 => Reply::new(503, "")
+            .header("Date", "Wed, 21 Oct 2015 07:28:00 GMT")
+            .header("Retry-After", "Wed, 21 Oct 2015 08:28:00 GMT"),
         _ => items::page(request, 30),
     });
     let (mut db, driver) = collector(&site, "");

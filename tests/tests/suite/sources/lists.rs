@@ -9,7 +9,9 @@ use crate::collector;
 fn nothing_is_deleted_until_a_replace_read_is_complete() {
     let broken = Switch::on();
     let switch = broken.clone();
-    let site = Site::new(move |request| if broken.is_on() && request.number("page") == 2 { Reply::new(500, "") } else { items::page(request, 25) });
+    let site = Site::new(move |request| {
+        if broken.is_on() && request.number("page") == 2 { Reply::new(500, "") } else { items::page(request, 25) }
+    });
     let (mut db, driver) = collector(&site, "replace = []");
     db.run("INSERT INTO t SELECT generate_series(1, 40)");
     driver.run(&["run"]).exits(1);
@@ -22,7 +24,9 @@ fn nothing_is_deleted_until_a_replace_read_is_complete() {
 #[test]
 fn further_lists_of_a_reply_commit_with_it() {
     let site = Site::new(|_| {
-        Reply::json(json!({"items": [{"id": 1, "bids": [{"of": 1, "n": 1}, {"of": 1, "n": 2}]}, {"id": 2}], "notes": {"text": "a\u{0}b", "odd": 1}}))
+        Reply::json(
+            json!({"items": [{"id": 1, "bids": [{"of": 1, "n": 1}, {"of": 1, "n": 2}]}, {"id": 2}], "notes": {"text": "a\u{0}b", "odd": 1}}),
+        )
     });
     let config = "reply.records = '/items'
         [[jobs.t.also]]\ntable = 'bids'\nrecords = '/items/*/bids'\nreplace = ['of']

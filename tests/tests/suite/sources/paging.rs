@@ -5,7 +5,8 @@ use serde_json::json;
 use super::bare;
 use crate::{collector, last_run};
 
-const BY_CURSOR: &str = "request.query.after = '{cursor}'\nreply.records = '/items'\npaging.style = 'cursor'\npaging.next = '/next'";
+const BY_CURSOR: &str =
+    "request.query.after = '{cursor}'\nreply.records = '/items'\npaging.style = 'cursor'\npaging.next = '/next'";
 
 #[test]
 fn a_silently_capped_page_is_not_the_end() {
@@ -40,7 +41,11 @@ fn has_more_has_the_last_word() {
         let start = request.query("after").map_or(0, |id| id.parse::<usize>().unwrap() + 1);
         Reply::json(json!({"items": records(start..start + 5), "more": start < 10}))
     });
-    bare(&site, &format!("{}\npaging.has_more = '/more'", BY_CURSOR.replace("/next", "/items/-1/id"))).1.run(&["run"]).exits(0).says("15 inserted");
+    bare(&site, &format!("{}\npaging.has_more = '/more'", BY_CURSOR.replace("/next", "/items/-1/id")))
+        .1
+        .run(&["run"])
+        .exits(0)
+        .says("15 inserted");
     assert_eq!(site.requests().len(), 3);
     bare(&site, &format!("{BY_CURSOR}\npaging.has_more = '/more'")).1.run(&["run"]).exits(1).says("gives no way to it");
 }
@@ -59,7 +64,10 @@ fn a_source_that_repeats_itself_leaves_the_partition_incomplete() {
     let (mut db, driver) = collector(&deaf, "");
     for _ in 0..2 {
         driver.run(&["run"]).exits(1).says("same records again");
-        assert_eq!((deaf.take_numbers("page"), last_run(&mut db, "outcome, fetched")), (vec![1, 2], "incomplete|10".into()));
+        assert_eq!(
+            (deaf.take_numbers("page"), last_run(&mut db, "outcome, fetched")),
+            (vec![1, 2], "incomplete|10".into())
+        );
     }
 
     let board = Site::new(|request| Reply::json(json!({"items": records([request.number("page").min(3)])})));
@@ -72,7 +80,12 @@ fn a_source_that_repeats_itself_leaves_the_partition_incomplete() {
 
 #[test]
 fn a_source_that_ends_short_of_its_total_is_incomplete_and_its_rows_stay() {
-    let site = Site::new(|request| if request.number("page") < 3 { items::page(request, 35) } else { Reply::json(r#"{"items": []}"#) });
+    let site =
+        Site::new(
+            |request| {
+                if request.number("page") < 3 { items::page(request, 35) } else { Reply::json(r#"{"items": []}"#) }
+            },
+        );
     let (mut db, driver) = collector(&site, "");
     driver.run(&["run"]).exits(1).says("after 20 records, short of its own total of 35");
     assert_eq!(db.run("SELECT state, (SELECT count(*) FROM t) FROM intake.partitions"), "failed|20");
@@ -82,7 +95,9 @@ fn a_source_that_ends_short_of_its_total_is_incomplete_and_its_rows_stay() {
 fn a_row_edited_with_the_same_timestamp_is_updated() {
     let edits = std::sync::atomic::AtomicUsize::new(0);
     let site = Site::new(move |_| {
-        Reply::json(json!([{"id": 1, "v": edits.fetch_add(1, std::sync::atomic::Ordering::SeqCst), "updated_at": "2026-01-01T00:00:00Z"}]))
+        Reply::json(
+            json!([{"id": 1, "v": edits.fetch_add(1, std::sync::atomic::Ordering::SeqCst), "updated_at": "2026-01-01T00:00:00Z"}]),
+        )
     });
     let (mut db, driver) = bare(&site, "");
     driver.run(&["run"]).exits(0);

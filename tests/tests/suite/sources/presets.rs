@@ -13,8 +13,15 @@ use crate::last_run;
 /// What becomes of a run whose source answers `body`: its outcome, its records and how often it asked.
 fn result_of(db: &mut Database, preset: &str, status: u16, body: &str, extra: &str) -> String {
     let body = body.to_owned();
-    let site = Site::new(move |request| if request.path() == "/list" { Reply::new(status, body.clone()) } else { Reply::new(200, "") });
-    let config = format!("preset = '{preset}'\nsource = 's'\nrequest.retries = 1\ncolumns = {{ id = '$ordinal', v = '$record' }}\n{extra}\n[sources.s]\nrate = '1000/1s'");
+    let site =
+        Site::new(
+            move |request| {
+                if request.path() == "/list" { Reply::new(status, body.clone()) } else { Reply::new(200, "") }
+            },
+        );
+    let config = format!(
+        "preset = '{preset}'\nsource = 's'\nrequest.retries = 1\ncolumns = {{ id = '$ordinal', v = '$record' }}\n{extra}\n[sources.s]\nrate = '1000/1s'"
+    );
     Driver::new(db, &bare_job(&site, &config)).run(&["run", "--full"]);
     let blocked = db.run("SELECT ' blocked' FROM intake.sources WHERE blocked_until IS NOT NULL");
     db.run("SELECT intake.unblock_source('s')");
@@ -70,7 +77,11 @@ fn every_code_of_the_portal_means_the_same_in_every_shape() {
         // Each code in one shape, and the first of each class in all of them.
         for (place, code) in codes.split(' ').enumerate() {
             for shape in shapes.iter().cycle().skip(place).take(if place == 0 { shapes.len() } else { 1 }) {
-                assert_eq!(result_of(&mut db, "data-go-kr", 200, &shape.replace("CODE", code), ""), result, "{code} in {shape}");
+                assert_eq!(
+                    result_of(&mut db, "data-go-kr", 200, &shape.replace("CODE", code), ""),
+                    result,
+                    "{code} in {shape}"
+                );
             }
         }
     }
@@ -83,7 +94,11 @@ fn every_code_of_the_portal_means_the_same_in_every_shape() {
         (200, "Forbidden".into(), "incomplete 0 x1"),
         (200, page(json!({"totalCount": 0})), "completed 0 x1"),
         (200, page(json!({"items": "", "totalCount": "0"})), "completed 0 x1"),
-        (200, page(json!({"items": [{"title": "Forbidden: API token quota exceeded"}], "totalCount": 1})), "completed 1 x1"),
+        (
+            200,
+            page(json!({"items": [{"title": "Forbidden: API token quota exceeded"}], "totalCount": 1})),
+            "completed 1 x1",
+        ),
     ] {
         assert_eq!(result_of(&mut db, "data-go-kr", status, &body, ""), result, "{body}");
     }
@@ -115,7 +130,9 @@ fn odcloud_ends_at_the_matching_count_and_a_user_can_bring_a_preset() {
     let seen = sizes.clone();
     let site = Site::new(move |request| {
         seen.lock().unwrap().push(request.number("perPage"));
-        Reply::json(json!({"data": [{"id": request.number("page")}], "currentCount": 1, "matchCount": 2, "totalCount": 900}))
+        Reply::json(
+            json!({"data": [{"id": request.number("page")}], "currentCount": 1, "matchCount": 2, "totalCount": 900}),
+        )
     });
     let (_db, driver) = bare(&site, "preset = 'odcloud'");
     driver.run(&["run"]).exits(0).says("2 inserted");

@@ -10,14 +10,24 @@ use crate::examples::example;
 
 #[test]
 fn a_preview_shows_what_would_happen_and_writes_nothing() {
-    let site = Site::new(|_| Reply::json(json!([{"ID": 1, "name": "same"}, {"ID": 2, "name": "new"}, {"ID": 3, "odd": 1}, {"ID": "x"}])));
+    let site = Site::new(|_| {
+        Reply::json(json!([{"ID": 1, "name": "same"}, {"ID": 2, "name": "new"}, {"ID": 3, "odd": 1}, {"ID": "x"}]))
+    });
     let (mut db, driver) = bare(&site, "columns.v = 'name'");
     db.run("ALTER TABLE t ADD unfed int; INSERT INTO t VALUES (1, 'same'), (2, 'old')");
     let driver = driver.env("PGOPTIONS", "-c default_transaction_read_only=on");
-    let shown = driver.run(&["preview", "t"]).exits(0).says("would insert 1, update 1 and leave 1 unchanged; 0 duplicates, 1 bad records");
+    let shown = driver
+        .run(&["preview", "t"])
+        .exits(0)
+        .says("would insert 1, update 1 and leave 1 unchanged; 0 duplicates, 1 bad records");
     shown.says("fields with no column: odd").says("(nothing)").says("invalid input");
     let columns = driver.run(&["--json", "preview", "t"]).json().remove(0)["columns"].take();
-    let described: Vec<_> = columns.as_array().unwrap().iter().map(|column| json!([column["column"], column["from"], column["changes"]])).collect();
+    let described: Vec<_> = columns
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|column| json!([column["column"], column["from"], column["changes"]]))
+        .collect();
     assert_eq!(described, [json!(["id", "ID", 0]), json!(["v", "name", 1]), json!(["unfed", null, 0])]);
     assert_eq!(site.requests().len(), 2);
 }
@@ -25,10 +35,21 @@ fn a_preview_shows_what_would_happen_and_writes_nothing() {
 #[test]
 fn the_proposed_table_takes_the_sources_records_as_they_are() {
     let site = Site::new(|request| portal::answer(request, 3));
-    let (mut db, driver) = example("g2b", &site, |config| config.replace("from = \"2026-01-01\"", "from = '2026-01-01', until = '2026-03-01'"));
+    let (mut db, driver) = example("g2b", &site, |config| {
+        config.replace("from = \"2026-01-01\"", "from = '2026-01-01', until = '2026-03-01'")
+    });
     db.run("DROP TABLE awards CASCADE");
-    let proposed = driver.run(&["preview", "awards"]).exits(0).says("bid_ntce_ord text").says("amount bigint").says("sucsfbid_rate numeric");
-    let proposed = proposed.says("rgst_dt timestamptz").says("fnl_sucsf_date date").says("bidwinnr_bizno text").says("PRIMARY KEY (bid_ntce_no, bid_ntce_ord)");
+    let proposed = driver
+        .run(&["preview", "awards"])
+        .exits(0)
+        .says("bid_ntce_ord text")
+        .says("amount bigint")
+        .says("sucsfbid_rate numeric");
+    let proposed = proposed
+        .says("rgst_dt timestamptz")
+        .says("fnl_sucsf_date date")
+        .says("bidwinnr_bizno text")
+        .says("PRIMARY KEY (bid_ntce_no, bid_ntce_ord)");
     assert_eq!(site.requests()[0].query("inqryEndDt").unwrap(), "202602282359");
     db.run(&proposed.stdout);
     assert!(!driver.run(&["run", "awards"]).exits(0).says("177 inserted").stdout.contains("no column"));
@@ -38,7 +59,9 @@ fn the_proposed_table_takes_the_sources_records_as_they_are() {
 fn odd_fields_and_real_notices_get_a_table_that_fits() {
     let odd = json!([{"order": "000", "낙찰 금액": "1,200", "a\"; DROP TABLE x; --": true, "userId": 7, "tags": ["a"], "none": null}]);
     let odd = (odd.to_string(), "", "1 inserted");
-    for (body, config, words) in sample("g2b_notices.json").map(|body| (body, "preset = 'data-go-kr'", "783 inserted")).into_iter().chain([odd]) {
+    for (body, config, words) in
+        sample("g2b_notices.json").map(|body| (body, "preset = 'data-go-kr'", "783 inserted")).into_iter().chain([odd])
+    {
         let (site, mut db) = (Site::new(move |_| Reply::json(&body)), Database::new(""));
         let driver = Driver::new(&db, &bare_job(&site, config));
         db.run(&driver.run(&["preview", "t"]).exits(0).stdout);

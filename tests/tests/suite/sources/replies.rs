@@ -24,10 +24,12 @@ fn euc_kr(text: &str) -> Vec<u8> {
 
 #[test]
 fn every_ordinary_spelling_of_a_reply_gives_the_same_rows() {
-    const JSON: &str = r#"{"r": {"i": [{"id": 1, "v": "낙찰 & co", "day": "2026-03-04"}, {"id": "2", "v": "", "day": ""}]}}"#;
+    const JSON: &str =
+        r#"{"r": {"i": [{"id": 1, "v": "낙찰 & co", "day": "2026-03-04"}, {"id": "2", "v": "", "day": ""}]}}"#;
     const XML: &str = "<r><i><id>1</id><v>낙찰 &amp; co</v><day>2026-03-04</day></i><i id='2'><v/><day></day></i></r>";
     const HTML: &str = "<table class=list><tr><th>no<tr data-id=1><td><a>낙찰\n &amp; co</a><td>2026.03.04<tr data-id=2><td><a></a><td></table>";
-    let (json, xml, lines) = ("reply.records = '/r/i'", "reply = { format = 'xml', records = '/r/i' }", "reply.format = 'jsonl'");
+    let (json, xml, lines) =
+        ("reply.records = '/r/i'", "reply = { format = 'xml', records = '/r/i' }", "reply.format = 'jsonl'");
     let html = "reply = { format = 'html', envelope = 'table.list', records = 'tr', fields = { id = '@data-id', v = 'a', day = 'td:nth-child(2)' } }";
     let utf16 = |text: &str| format!("\u{FEFF}{text}").encode_utf16().flat_map(u16::to_be_bytes).collect::<Vec<_>>();
     let with = |config, body: Vec<u8>, name, value| (config, body, Some((name, value)));
@@ -35,27 +37,59 @@ fn every_ordinary_spelling_of_a_reply_gives_the_same_rows() {
     let variants = [
         plain(json, JSON.into()),
         plain(json, format!("\u{FEFF}\r\n{}\r\n", JSON.replace(", ", " ,\r\n\t"))),
-        plain(json, JSON.replace("낙찰", "\\ub099\\ucc30").replace("2026-03-04", "2026년 3월 4일").replace("\"day\"", "\"DAY\"")),
+        plain(
+            json,
+            JSON.replace("낙찰", "\\ub099\\ucc30")
+                .replace("2026-03-04", "2026년 3월 4일")
+                .replace("\"day\"", "\"DAY\""),
+        ),
         plain(json, JSON.replace("2026-03-04", "20260304").replace("}]", "}, {}, null]")),
         with(json, gzip(JSON.as_bytes()), "Content-Encoding", "gzip"),
         with(json, euc_kr(JSON), "Content-Type", "application/json; Charset=\"EUC-KR\""),
         (json, utf16(JSON), None),
-        ("reply = { records = '/r/i', charset = 'euc-kr' }", euc_kr(JSON), Some(("Content-Type", "text/plain; charset=iso-8859-1"))),
+        (
+            "reply = { records = '/r/i', charset = 'euc-kr' }",
+            euc_kr(JSON),
+            Some(("Content-Type", "text/plain; charset=iso-8859-1")),
+        ),
         plain(lines, "\u{FEFF}{\"id\":1,\"v\":\"낙찰 & co\",\"day\":\"2026/3/4\"}\r\n\r\n{\"id\":2,\"v\":\"\"}".into()),
         plain(xml, XML.into()),
-        plain(xml, format!("\u{FEFF}<?xml version=\"1.0\"?>\r\n<!-- note -->{}\r\n", XML.replace("><", ">\r\n  <").replace("</r>", "<i/></r>"))),
-        plain(xml, XML.replace("낙찰 &amp; co", "<![CDATA[낙찰 & ]]>&#99;o").replace("<r>", "<n:r xmlns:n='u'>").replace("</r>", "</n:r>")),
+        plain(
+            xml,
+            format!(
+                "\u{FEFF}<?xml version=\"1.0\"?>\r\n<!-- note -->{}\r\n",
+                XML.replace("><", ">\r\n  <").replace("</r>", "<i/></r>")
+            ),
+        ),
+        plain(
+            xml,
+            XML.replace("낙찰 &amp; co", "<![CDATA[낙찰 & ]]>&#99;o")
+                .replace("<r>", "<n:r xmlns:n='u'>")
+                .replace("</r>", "</n:r>"),
+        ),
         (xml, euc_kr(&format!("<?xml version='1.0' encoding='EUC-KR'?>{XML}")), None),
         (xml, utf16(&format!("<?xml version='1.0' encoding='UTF-16'?>{XML}")), None),
         plain(html, HTML.into()),
-        (html, euc_kr(&format!("<!doctype html>\n<meta http-equiv=Content-Type content='text/html; charset=euc-kr'>{HTML}")), None),
+        (
+            html,
+            euc_kr(&format!(
+                "<!doctype html>\n<meta http-equiv=Content-Type content='text/html; charset=euc-kr'>{HTML}"
+            )),
+            None,
+        ),
     ];
     let mut db = Database::new("CREATE TABLE t (id bigint PRIMARY KEY, v text, day date)");
     for (config, body, header) in variants {
         let shown = String::from_utf8_lossy(&body).into_owned();
-        let site = Site::new(move |_| header.iter().fold(Reply::new(200, body.clone()), |reply, (name, value)| reply.header(name, value)));
+        let site = Site::new(move |_| {
+            header.iter().fold(Reply::new(200, body.clone()), |reply, (name, value)| reply.header(name, value))
+        });
         Driver::new(&db, &bare_job(&site, config)).run(&["run"]).exits(0);
-        assert_eq!(db.run("WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone ORDER BY id"), "1|낙찰 & co|2026-03-04\n2||", "{shown}");
+        assert_eq!(
+            db.run("WITH gone AS (DELETE FROM t RETURNING *) SELECT * FROM gone ORDER BY id"),
+            "1|낙찰 & co|2026-03-04\n2||",
+            "{shown}"
+        );
     }
 }
 
@@ -63,7 +97,13 @@ fn every_ordinary_spelling_of_a_reply_gives_the_same_rows() {
 fn a_reply_that_is_not_a_page_is_a_failure_and_the_checkpoint_stays() {
     let second = Arc::new(Mutex::new(Vec::new()));
     let body = second.clone();
-    let site = Site::new(move |request| if request.number("page") == 1 { items::page(request, 30) } else { Reply::new(200, body.lock().unwrap().clone()) });
+    let site = Site::new(move |request| {
+        if request.number("page") == 1 {
+            items::page(request, 30)
+        } else {
+            Reply::new(200, body.lock().unwrap().clone())
+        }
+    });
     let (mut db, driver) = collector(&site, "settings.on_bad_record = 'reject'");
     for (body, words) in [
         (&br#"{"error":"quota"}"#[..], "nothing at /items"),
@@ -77,18 +117,27 @@ fn a_reply_that_is_not_a_page_is_a_failure_and_the_checkpoint_stays() {
     ] {
         *second.lock().unwrap() = body.to_vec();
         driver.run(&["run"]).exits(1).says(words);
-        assert_eq!(db.run("SELECT state, checkpoint -> 'pages', (SELECT count(*) FROM t) FROM intake.partitions"), "failed|1|10");
+        assert_eq!(
+            db.run("SELECT state, checkpoint -> 'pages', (SELECT count(*) FROM t) FROM intake.partitions"),
+            "failed|1|10"
+        );
     }
     let error = Site::new(|_| Reply::json(r#"{"error":"quota"}"#));
     let paged = "request.query.p = '{page}'\npaging.style = 'page'\nsettings.on_bad_record = 'reject'";
     bare(&error, paged).1.run(&["run"]).exits(1).says("not a list");
     let html = "reply = { format = 'html', envelope = 'table.list', records = 'tr', fields.id = 'td' }";
-    bare(&Site::new(|_| Reply::new(200, "<form>Log in</form>")), html).1.run(&["run"]).exits(1).says("lacks reply.envelope");
+    bare(&Site::new(|_| Reply::new(200, "<form>Log in</form>")), html)
+        .1
+        .run(&["run"])
+        .exits(1)
+        .says("lacks reply.envelope");
 }
 
 #[test]
 fn the_first_rule_that_matches_decides() {
-    let site = Site::new(|request| Reply::new(request.number("status") as u16, r#"{"code": 7, "data": null, "items": [{"id": 1}]}"#));
+    let site = Site::new(|request| {
+        Reply::new(request.number("status") as u16, r#"{"code": 7, "data": null, "items": [{"id": 1}]}"#)
+    });
     let db = Database::new(items::TABLE);
     for (status, rules, code, words, requests) in [
         (200, "{ at = '/code', is = '7', then = 'empty' }, { status = 200, then = 'fail' }", 0, "0 fetched", 1),
@@ -128,7 +177,11 @@ fn hostile_replies_are_refused_under_a_memory_cap() {
         ("json", "{ format = 'jsonl' }", "deeper than reply.max_depth"),
         ("entities", "{ format = 'xml' }", "not valid XML"),
         ("markup", "{ format = 'xml' }", "deeper than reply.max_depth"),
-        ("markup", "{ format = 'html', envelope = 'div', records = 'div', fields.id = 'a' }", "deeper than reply.max_depth"),
+        (
+            "markup",
+            "{ format = 'html', envelope = 'div', records = 'div', fields.id = 'a' }",
+            "deeper than reply.max_depth",
+        ),
     ] {
         let driver = Driver::new(&db, &bare_job(&site, &format!("request.query.kind = '{kind}'\nreply = {reply}")));
         driver.start_under(&["prlimit", "--as=256000000"], &["run"]).finish().exits(1).says(words);

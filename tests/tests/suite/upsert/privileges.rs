@@ -5,9 +5,7 @@ use super::*;
 fn with_collector() -> (Database, String, Session) {
     let mut db = Database::new(&format!("{PLAIN} INSERT INTO t VALUES (1, 'mine'), (2, 'theirs')"));
     let role = db.role("collector");
-    db.run(&format!(
-        "SELECT intake.grant_access('{role}', 'operator')"
-    ));
+    db.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
     let session = Session::connect(&db.url_as(&role));
     (db, role, session)
 }

@@ -1,0 +1,171 @@
+//! What collecting does to a service that reads the same database.
+//!
+//! PostgreSQL has one core. The service's clients and the collectors have the other, where the
+//! collectors run at the lowest priority, as if on a host of their own.
+
+use std::process::Command;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::{Mutex, mpsc};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use intake_tests::cluster::{Cluster, succeed};
+use intake_tests::database::{Database, Session};
+use intake_tests::driver::Driver;
+
+use crate::measure::require;
+use crate::notices::{self, Pages};
+use crate::upsert::on_conflict;
+
+const LOAD: f64 = 0.4;
+const POOL: usize = 10;
+const ROUNDS: usize = 12;
+const SLICE: Duration = Duration::from_secs(3);
+const MODES: [&str; 3] = ["no collector", "three plain loops", "three jobs"];
+const JOBS: [&str; 3] = ["a", "b", "c"];
+
+const SCHEMA: &str = "CREATE TABLE listings AS
+    SELECT n AS id, n % 100 AS agency, md5(n::text) AS title, (n::bigint * 7919) % 100000 AS amount FROM generate_series(1, 200000) n;
+    CREATE INDEX ON listings (agency);";
+/// A detail page: an agency's totals and its largest listings.
+const QUERY: &str =
+    "SELECT title, amount, sum(amount) OVER () FROM listings WHERE agency = $1 ORDER BY amount DESC LIMIT 20";
+
+fn thread_id() -> String {
+    std::fs::read_link("/proc/thread-self").unwrap().file_name().unwrap().to_str().unwrap().to_owned()
+}
+
+/// Threads and processes that this thread starts inherit it.
+fn lower_priority() {
+    succeed(Command::new("renice").args(["-n", "19", "-p", &thread_id()]));
+}
+
+/// Requests arrive at random, whether or not earlier ones are done, and each is timed from its arrival.
+fn serve(pool: &mut [Session], per_second: f64, seed: u64) -> Vec<Duration> {
+    let (arrivals, queue) = mpsc::channel::<Instant>();
+    let (queue, latencies) = (Mutex::new(queue), Mutex::new(Vec::new()));
+    thread::scope(|scope| {
+        for session in pool {
+            scope.spawn(|| {
+                let (query, next) = (session.0.prepare(QUERY).unwrap(), || queue.lock().unwrap().recv());
+                while let Ok(arrived) = next() {
+                    assert_eq!(session.0.query(&query, &[&fastrand::i32(0..100)]).unwrap().len(), 20);
+                    latencies.lock().unwrap().push(arrived.elapsed());
+                }
+            });
+        }
+        let (mut random, start, mut offset) =
+            (fastrand::Rng::with_seed(seed), Instant::now() + Duration::from_millis(50), Duration::ZERO);
+        while offset < SLICE {
+            thread::sleep((start + offset).saturating_duration_since(Instant::now()));
+            arrivals.send(start + offset).unwrap();
+            offset += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / per_second);
+        }
+        drop(arrivals);
+    });
+    latencies.into_inner().unwrap()
+}
+
+/// Requests a second, with every connection asking as fast as it can.
+fn capacity(pool: &mut [Session]) -> f64 {
+    let (started, served) = (Instant::now(), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for session in pool {
+            scope.spawn(|| {
+                let query = session.0.prepare(QUERY).unwrap();
+                while started.elapsed() < SLICE {
+                    session.0.query(&query, &[&fastrand::i32(0..100)]).unwrap();
+                    served.fetch_add(1, SeqCst);
+                }
+            });
+        }
+    });
+    served.into_inner() as f64 / started.elapsed().as_secs_f64()
+}
+
+/// Runs `measure` while the loops write, and gives the rows that they stored meanwhile.
+fn beside_loops(db: &Database, next_page: &AtomicUsize, measure: impl FnOnce()) -> i64 {
+    let (pages, done, stored) = (Pages::new(), AtomicBool::new(false), AtomicUsize::new(0));
+    thread::scope(|scope| {
+        for job in JOBS {
+            let (mut session, pages, done, stored) = (db.connect(), &pages, &done, &stored);
+            scope.spawn(move || {
+                lower_priority();
+                let statement = session.0.prepare(&on_conflict(&format!("plain_{job}"))).unwrap();
+                while !done.load(SeqCst) {
+                    stored.fetch_add(
+                        session.0.execute(&statement, &[&pages.get(next_page.fetch_add(1, SeqCst))]).unwrap() as usize,
+                        SeqCst,
+                    );
+                }
+            });
+        }
+        intake_tests::eventually("the loops write", || stored.load(SeqCst) >= 3000);
+        let before = stored.load(SeqCst);
+        measure();
+        done.store(true, SeqCst);
+        (stored.load(SeqCst) - before) as i64
+    })
+}
+
+fn beside_jobs(db: &mut Database, driver: &Driver, measure: impl FnOnce()) -> i64 {
+    let running = JOBS.map(|job| driver.start_under(&["nice", "-n", "19"], &["run", job]));
+    db.until("SELECT count(*) FROM intake.runs WHERE outcome = 'running' AND pages > 0", "3");
+    let stored = "SELECT sum(inserted) FROM intake.runs";
+    let before = db.number(stored);
+    measure();
+    let rows = db.number(stored) - before;
+    running.iter().for_each(|running| running.signal("TERM"));
+    running.into_iter().for_each(|running| drop(running.finish().exits(75)));
+    rows
+}
+
+pub fn run() -> bool {
+    // A thread of its own, so that later benchmarks are not pinned.
+    thread::spawn(pinned).join().unwrap()
+}
+
+fn pinned() -> bool {
+    let pin = |core| succeed(Command::new("taskset").args(["-cp", core, &thread_id()]));
+    pin("0");
+    let cluster = Cluster::start();
+    pin("1");
+    let tables = JOBS.map(|job| notices::create_table(job) + &notices::create_table(&format!("plain_{job}")));
+    let mut db = cluster.database(&(tables.concat() + SCHEMA));
+    db.run("VACUUM ANALYZE listings");
+    let site = thread::spawn(|| {
+        lower_priority();
+        notices::site()
+    });
+    let site = site.join().unwrap();
+    let driver = Driver::new(&db, &JOBS.map(|job| notices::job(job, &site, 99_999)).concat());
+    let mut pool: Vec<_> = (0..POOL).map(|_| db.connect()).collect();
+    let per_second = capacity(&mut pool) * LOAD;
+    println!(
+        "{per_second:.0} requests a second, {:.0}% of capacity; {ROUNDS} slices of {SLICE:?} each, alternated\n",
+        LOAD * 100.0
+    );
+
+    let (mut latencies, mut rows, next_page) = ([const { Vec::new() }; 3], [0; 3], AtomicUsize::new(0));
+    for round in 0..ROUNDS {
+        for mode in (0..3).map(|place| (place + round) % 3) {
+            let mut measure = || latencies[mode].extend(serve(&mut pool, per_second, round as u64));
+            match mode {
+                0 => measure(),
+                1 => rows[mode] += beside_loops(&db, &next_page, measure),
+                _ => rows[mode] += beside_jobs(&mut db, &driver, measure),
+            }
+        }
+    }
+    println!("{:20}{:>10}{:>10}{:>14}", "", "p50", "p99", "rows stored");
+    let p99 = [0, 1, 2].map(|mode| {
+        latencies[mode].sort();
+        let at = |percent: usize| latencies[mode][latencies[mode].len() * percent / 100].as_secs_f64() * 1e3;
+        println!("{:20}{:7.2} ms{:7.2} ms{:14}", MODES[mode], at(50), at(99), rows[mode]);
+        at(99)
+    });
+    let (slowdown, share) = (p99[2] / p99[0], rows[2] as f64 / rows[1] as f64 * 100.0);
+    println!("\nthe loops make p99 {:.2}x that of idle", p99[1] / p99[0]);
+    require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most 1.5x)"), slowdown <= 1.5)
+        & require(&format!("the jobs store {share:.0}% of what the loops store (at least 40%)"), share >= 40.0)
+}
