@@ -25,7 +25,7 @@ const MODES: [&str; 3] = ["no collector", "three plain loops", "three jobs"];
 const JOBS: [&str; 3] = ["a", "b", "c"];
 
 const SCHEMA: &str = "CREATE TABLE listings AS
-    SELECT n AS id, n % 100 AS agency, md5(n::text) AS title, (n::bigint * 7919) % 100000 AS amount FROM generate_series(1, 200000) n;
+    SELECT n AS id, n % 2000 AS agency, md5(n::text) AS title, (n::bigint * 7919) % 100000 AS amount FROM generate_series(1, 200000) n;
     CREATE INDEX ON listings (agency);";
 /// A detail page: an agency's totals and its largest listings.
 const QUERY: &str =
@@ -49,7 +49,7 @@ fn serve(pool: &mut [Session], per_second: f64, seed: u64) -> Vec<Duration> {
             scope.spawn(|| {
                 let (query, next) = (session.0.prepare(QUERY).unwrap(), || queue.lock().unwrap().recv());
                 while let Ok(arrived) = next() {
-                    assert_eq!(session.0.query(&query, &[&fastrand::i32(0..100)]).unwrap().len(), 20);
+                    assert_eq!(session.0.query(&query, &[&fastrand::i32(0..2000)]).unwrap().len(), 20);
                     latencies.lock().unwrap().push(arrived.elapsed());
                 }
             });
@@ -74,7 +74,7 @@ fn capacity(pool: &mut [Session]) -> f64 {
             scope.spawn(|| {
                 let query = session.0.prepare(QUERY).unwrap();
                 while started.elapsed() < SLICE {
-                    session.0.query(&query, &[&fastrand::i32(0..100)]).unwrap();
+                    session.0.query(&query, &[&fastrand::i32(0..2000)]).unwrap();
                     served.fetch_add(1, SeqCst);
                 }
             });
