@@ -53,7 +53,8 @@ BEGIN
     IF NOT FOUND THEN
         SELECT * INTO due FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.unlisted_at IS NULL AND p.state = 'complete' AND NOT p.is_final AND p.claimed_by IS NULL
-          AND p.settled_at < run.started_at - coalesce(refresh_every, '0') AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL
+          AND p.settled_at < run.started_at - coalesce(refresh_every, '0') AND p.completed_at < run.started_at
+          AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL
         ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     END IF;
     RETURN due;
@@ -87,7 +88,7 @@ BEGIN
         DELETE FROM intake._listing l WHERE l.partition_id = claimed.id;
     END IF;
     UPDATE intake._partition p
-    SET claimed_by = run, nonce = gen_random_uuid(), failures = 0,
+    SET claimed_by = run, nonce = gen_random_uuid(), failures = 0, failures_in_a_row = 0,
         (pass_started_at, pass_version, records_by_output) = (claimed.pass_started_at, claimed.pass_version, claimed.records_by_output)
     WHERE p.id = claimed.id RETURNING * INTO claimed;
     UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
@@ -146,16 +147,23 @@ CREATE FUNCTION intake._settle(claimed intake._partition) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := intake._now();
+    own intake._own_run := intake._running(claimed.claimed_by);
+    is_by_case boolean := own.settings ->> 'each_case' IS NOT NULL;
 BEGIN
     IF claimed.failures > 0 THEN
         UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.id = claimed.id;
         RETURN 'failed';
+    ELSIF is_by_case AND EXISTS (SELECT FROM intake._owed(own, claimed, 1)) THEN
+        UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, state = 'open', checkpoint = '{}' WHERE p.id = claimed.id;
+        RETURN 'open';
     END IF;
     -- Pages read before the window had settled may be out of date, so the whole pass must come after.
     UPDATE intake._partition p
     SET state = CASE WHEN p.version IS DISTINCT FROM p.pass_version THEN 'new' ELSE 'complete' END::intake._partition_state,
         is_final = coalesce(p.pass_started_at >= p.final_after, false) AND p.version IS NOT DISTINCT FROM p.pass_version,
-        settled_at = moment, completed_at = moment, checkpoint = NULL, claimed_by = NULL, nonce = NULL
+        -- Going back for a few cases must not put off the next whole pass.
+        settled_at = CASE WHEN is_by_case THEN p.pass_started_at ELSE moment END,
+        completed_at = moment, checkpoint = NULL, claimed_by = NULL, nonce = NULL
     WHERE p.id = claimed.id;
     DELETE FROM intake._listing l WHERE l.partition_id = claimed.id;
     UPDATE intake._failure f SET resolved_at = moment WHERE (f.job_id, f.partition) = (claimed.job_id, claimed.name) AND f.resolved_at IS NULL;
@@ -179,7 +187,7 @@ BEGIN
     RETURN intake._settle(claimed);
 END
 $$;
-COMMENT ON FUNCTION intake.complete_partition IS 'Ends a claim. Returns complete, or failed if it had any failure, or stale.';
+COMMENT ON FUNCTION intake.complete_partition IS 'Ends a claim. Returns complete, or failed if it had any failure, open if cases are owed, or stale.';
 
 CREATE VIEW intake.partitions AS
 SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state, p.checkpoint,

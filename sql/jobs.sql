@@ -28,7 +28,7 @@ CREATE TABLE intake._output (
 CREATE FUNCTION intake._check_owner(job intake._job) RETURNS intake._job
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF job.owner <> pg_get_userbyid(intake._caller()) AND NOT intake._caller_acts_for(job.owner) THEN
+    IF NOT intake._caller_acts_for(job.owner) THEN
         PERFORM intake._fail('insufficient_privilege', format('job "%s" belongs to role "%s"', job.name, job.owner),
             'Act as that role, or have it call intake.transfer_job.');
     END IF;
@@ -67,6 +67,9 @@ BEGIN
     -- What was read for another table, key or scope says nothing about this one.
     IF (before.target, before.key, before.settings -> 'replace') IS DISTINCT FROM (target, key, settings -> 'replace') THEN
         PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
+    END IF;
+    IF name = '' AND before.target <> target THEN
+        DELETE FROM intake._tracker t WHERE t.job_id = job_id;
     END IF;
     INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
     VALUES (job_id, name, (SELECT count(*) FROM intake._output e WHERE e.job_id = job_id), target, key, columns, settings)

@@ -42,8 +42,8 @@ BEGIN
     IF pause.reason IS NULL THEN
         RETURN ('continue'::text, NULL::interval, NULL::text);
     END IF;
-    INSERT INTO intake._permit VALUES (own.settings ->> 'permit', intake._now() + wait, pause.reason)
-    ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE SET paused_until = excluded.paused_until, pause_reason = excluded.pause_reason;
+    INSERT INTO intake._permit VALUES (own.settings ->> 'permit', intake._now() + wait, pause.reason, took + wait)
+    ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE SET (paused_until, pause_reason, cycle) = (excluded.paused_until, excluded.pause_reason, excluded.cycle);
     RETURN ('wait'::text, wait, pause.reason);
 END
 $$;

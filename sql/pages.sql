@@ -43,19 +43,26 @@ CREATE TYPE intake._share AS (
     output text, target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint, batch_size integer,
     -- Its place in the also argument.
     member integer,
-    replaces boolean
+    replaces boolean,
+    -- The job that tracks the table's cases, and what the writer needs to know of that.
+    tracker text, tracking jsonb
 );
 
-CREATE TYPE intake._admission AS (refusal intake.page_result, shares intake._share[], is_whole boolean);
+CREATE TYPE intake._admission AS (refusal intake.page_result, shares intake._share[], is_whole boolean, each_case text);
 
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, batches bigint, timeouts bigint,
-    unknown_fields text[], rejects jsonb, listed_keys text, listed_scopes text, batch_size integer
+    unknown_fields text[], rejects jsonb, listed_keys text, listed_scopes text, batch_size integer, written integer[], written_cases text[]
 );
 
 CREATE FUNCTION intake._write_share(
-    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint, batch_size integer
+    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint, batch_size integer,
+    tracking jsonb
 ) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_share';
+
+CREATE FUNCTION intake._write_records(share intake._share, records text) RETURNS intake._write LANGUAGE sql
+RETURN intake._write_share(share.target, records, share.key, share.columns, share.settings, share.variables, share.records_before,
+    share.batch_size, share.tracking);
 
 -- The names, then the values, of a JSON object. json_each would refuse a \u0000 anywhere in it.
 CREATE FUNCTION intake._members(object text, OUT names text[], OUT lists text[])
@@ -75,7 +82,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._begin_page(token text, last boolean, variables jsonb, also text[]) RETURNS intake._admission
+CREATE FUNCTION intake._begin_page(token text, last boolean, variables jsonb, also text[], is_case boolean) RETURNS intake._admission
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -89,12 +96,14 @@ BEGIN
         PERFORM intake._fail('invalid_parameter_value', 'variables must be a JSON object', 'For example: {"court": "B000210"}');
     END IF;
     IF claimed.id IS NOT NULL THEN
-        own := intake._running(claimed.claimed_by);
+        own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
         shares := ARRAY(
             SELECT (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.settings, claimed.variables || coalesce(variables, '{}'),
-                coalesce((claimed.records_by_output ->> o.name)::bigint, 0), o.batch_size, array_position(also, nullif(o.name, '')),
-                jsonb_typeof(o.settings -> 'replace') IS NOT DISTINCT FROM 'array')::intake._share
-            FROM intake._output o WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also))
+                CASE WHEN is_case THEN 0 ELSE coalesce((claimed.records_by_output ->> o.name)::bigint, 0) END,
+                o.batch_size, array_position(also, nullif(o.name, '')),
+                jsonb_typeof(o.settings -> 'replace') IS NOT DISTINCT FROM 'array',
+                tracker, CASE WHEN tracker IS NOT NULL THEN intake._page_tracking(tracker) END)::intake._share
+            FROM intake._output o, intake._tracker_of(o.target) tracker WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also))
             ORDER BY o.name <> '', o.place);
         IF cardinality(shares) <> cardinality(also) + 1 THEN
             PERFORM intake._fail('undefined_object',
@@ -105,10 +114,10 @@ BEGIN
     END IF;
     IF turn.action <> 'continue' THEN
         SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
-        RETURN (refusal, NULL::intake._share[], false);
+        RETURN (refusal, NULL::intake._share[], false, NULL::text);
     END IF;
     PERFORM intake._hold_for_transaction(own.settings);
-    RETURN (NULL::intake.page_result, shares, last AND claimed.failures = 0);
+    RETURN (NULL::intake.page_result, shares, is_case OR last AND claimed.failures = 0, own.settings ->> 'each_case');
 END
 $$;
 
@@ -181,11 +190,12 @@ $$;
 -- Runs as the caller and under the caller's search_path, which the target's triggers may need. So
 -- every name and operator here is qualified.
 CREATE FUNCTION intake.apply_page(
-    token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL, also text DEFAULT NULL
+    token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL, also text DEFAULT NULL,
+    case_key text[] DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
     members record := intake._members(also);
-    admission intake._admission := intake._begin_page(token, last IS TRUE, variables, members.names);
+    admission intake._admission := intake._begin_page(token, last IS TRUE, variables, members.names, case_key IS NOT NULL);
     started pg_catalog.timestamptz := pg_catalog.clock_timestamp();
     share intake._share;
     write intake._write;
@@ -198,8 +208,11 @@ BEGIN
     END IF;
     SET CONSTRAINTS ALL IMMEDIATE;
     FOREACH share IN ARRAY admission.shares LOOP
-        write := intake._write_share(share.target, coalesce(members.lists[share.member], records), share.key, share.columns, share.settings,
-            share.variables, share.records_before, share.batch_size);
+        write := intake._write_records(share, coalesce(members.lists[share.member], records));
+        -- A case that is announced again no longer hides its rows from the page's own labels.
+        IF intake._page_revives(share.tracker, write.written_cases, pg_catalog.current_setting('search_path')) THEN
+            write := intake._add_rewrite(write, intake._write_records(share, coalesce(members.lists[share.member], records)));
+        END IF;
         writes := pg_catalog.array_append(writes, write);
         IF share.replaces THEN
             PERFORM intake._keep_listing(token, share.output, write.listed_keys, write.listed_scopes);
@@ -212,7 +225,11 @@ BEGIN
             IF intake._listing_is_whole(token, share.output) THEN
                 deleted := deleted OPERATOR(pg_catalog.+) intake._delete_unlisted(share.target, token, share.key, share.columns, share.settings, share.output);
             END IF;
+            PERFORM intake._forget_listing(token, share.output);
         END LOOP;
+    END IF;
+    IF case_key IS NOT NULL THEN
+        PERFORM intake._note_answer(token, (intake.observe_case(admission.each_case, case_key, 'present')).case_key, 'done', NULL);
     END IF;
     RETURN intake._end_page(token, checkpoint, last IS TRUE, admission.shares, writes, deleted,
         pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) started, intake._strain(started));

@@ -28,6 +28,7 @@ CREATE TABLE intake._partition (
     claimed_by bigint,
     nonce uuid,
     failures integer NOT NULL DEFAULT 0,
+    failures_in_a_row integer NOT NULL DEFAULT 0,
 
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),

@@ -5,7 +5,9 @@
 CREATE TABLE intake._permit (
     name text CONSTRAINT _permit_pkey PRIMARY KEY,
     paused_until timestamptz,
-    pause_reason text
+    pause_reason text,
+    -- The last pause with the page before it, by which waiters can tell when to ask again.
+    cycle interval
 ) WITH (fillfactor = 20);
 
 -- A waiter has arrived and asked. A holder took it by a call, for a run's turn, or for one page.
@@ -31,9 +33,11 @@ END
 $$;
 
 -- Those who have kept asking.
-CREATE FUNCTION intake._permit_line(stamps intake._permit_stamp[]) RETURNS TABLE (pid integer, arrived timestamptz) LANGUAGE sql AS $$
-    SELECT s.pid, pg_catalog.min(s.at) FROM pg_catalog.unnest(stamps) s GROUP BY s.pid
-    HAVING pg_catalog.bool_or(s.kind OPERATOR(pg_catalog.=) 'asked' AND s.at OPERATOR(pg_catalog.>) (intake._now() OPERATOR(pg_catalog.-) interval '5 seconds'))
+CREATE FUNCTION intake._permit_line(stamps intake._permit_stamp[]) RETURNS TABLE (pid integer, arrived timestamptz)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
+BEGIN
+    RETURN QUERY SELECT s.pid, min(s.at) FROM unnest(stamps) s GROUP BY s.pid HAVING bool_or(s.kind = 'asked' AND s.at > intake._now() - interval '5 seconds');
+END
 $$;
 
 CREATE VIEW intake.permits AS
@@ -58,7 +62,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Takes the permit as a holder of the given kind, or a place in its line. waited is NULL once it is held.
-CREATE FUNCTION intake._ask_permit(permit text, kind text, OUT waited interval, OUT ahead bigint, OUT pause interval)
+CREATE FUNCTION intake._ask_permit(permit text, kind text, OUT waited interval, OUT ahead bigint, OUT pause interval, OUT cycle interval)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
@@ -77,7 +81,8 @@ BEGIN
         END IF;
     END IF;
     -- Read after the lock is taken, since its last holder may have only just committed a pause.
-    SELECT greatest(p.paused_until - intake._now(), '0') INTO pause FROM intake._permit p WHERE p.name = permit;
+    SELECT greatest(p.paused_until - intake._now(), '0'), CASE WHEN intake._now() < p.paused_until + 2 * p.cycle THEN p.cycle END
+    INTO pause, cycle FROM intake._permit p WHERE p.name = permit;
     -- The row only gives the permit a name in the view, and is not worth waiting for.
     IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), intake._permit_key(permit))

@@ -32,10 +32,25 @@ BEGIN
         RETURNING 1
     ), partitions AS (
         DELETE FROM intake._partition p WHERE p.job_id = ANY (jobs) AND p.unlisted_at < cutoff RETURNING 1
+    ), case_events AS (
+        DELETE FROM intake._case_event e WHERE e.job_id = ANY (jobs) AND e.happened_at < cutoff RETURNING 1
+    ), corrections AS (
+        -- One that a case still rests on is kept, so that it is known if it comes again.
+        DELETE FROM intake._correction c WHERE c.job_id = ANY (jobs) AND c.recorded_at < cutoff
+          AND NOT EXISTS (SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on))
+        RETURNING 1
+    ), case_requests AS (
+        DELETE FROM intake._case_request q WHERE q.job_id = ANY (jobs) AND q.asked_at < cutoff AND NOT EXISTS (
+            SELECT FROM intake._job j JOIN intake._job t ON t.name = j.settings ->> 'each_case' JOIN intake._case k ON k.job_id = t.id
+            WHERE j.id = q.job_id AND k.key = q.key AND k.state IN ('active', 'suspected'))
+        RETURNING 1
     )
     SELECT 'runs', count(*) FROM runs
     UNION ALL SELECT 'failures', count(*) FROM failures
-    UNION ALL SELECT 'unlisted partitions', count(*) FROM partitions;
+    UNION ALL SELECT 'unlisted partitions', count(*) FROM partitions
+    UNION ALL SELECT 'case events', count(*) FROM case_events
+    UNION ALL SELECT 'corrections', count(*) FROM corrections
+    UNION ALL SELECT 'case requests', count(*) FROM case_requests;
 END
 $$;
 COMMENT ON FUNCTION intake.prune IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and rejects with it.';

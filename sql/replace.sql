@@ -43,5 +43,15 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._forget_listing(token text, output text) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+BEGIN
+    DELETE FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, output);
+END
+$$;
+
 CREATE FUNCTION intake._delete_unlisted(target regclass, token text, key text[], columns jsonb, settings jsonb, output text) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_unlisted';

@@ -108,20 +108,28 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.check_job(job text) RETURNS void
+-- Checks what the extension's own tables can tell, and gives the jobs whose labels this one may write.
+CREATE FUNCTION intake._check_definition(job text) RETURNS SETOF text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._check_can_run(intake._own_job(job))
+    SELECT intake._check_can_run(intake._own_job(job));
+    SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
+    UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
+    EXCEPT SELECT NULL;
+$$;
+
+CREATE FUNCTION intake.check_job(job text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._check_labels(tracker) FROM intake._check_definition(job) tracker
 $$;
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
 
-CREATE FUNCTION intake.start_run(job text) RETURNS bigint
+CREATE FUNCTION intake._start_run(job text) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned intake._job := intake._own_job(job);
     moment timestamptz := intake._now();
     run bigint;
 BEGIN
-    PERFORM intake._check_can_run(owned);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
@@ -129,9 +137,18 @@ BEGIN
     VALUES (owned.id, pg_backend_pid(),
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup, moment, moment)
     RETURNING id INTO run;
+    IF owned.settings ->> 'each_case' IS NOT NULL THEN
+        PERFORM intake._open_case_groups(intake._running(run));
+    END IF;
     PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
     RETURN run;
 END
+$$;
+
+CREATE FUNCTION intake.start_run(job text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake.check_job(job);
+    SELECT intake._start_run(job);
 $$;
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 

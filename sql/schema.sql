@@ -36,10 +36,11 @@ CREATE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PA
 
 -- Owners are kept by name, so that a dump restores on a cluster that lacks the role.
 CREATE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT EXISTS (
-        SELECT FROM pg_roles r
-        WHERE r.rolname = owner AND pg_has_role(intake._caller(), r.oid, 'USAGE') OR r.oid = intake._caller() AND r.rolsuper)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A superuser has the privileges of every role, and so of one that is gone.
+    RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
+END
 $$;
 
 -- Checks a settings object, and fills in the defaults of its subject.

@@ -13,12 +13,13 @@ BEGIN
     IF stop IS NULL THEN
         asked := intake._ask_permit(permit, 'turn');
         IF asked.pause IS NOT NULL THEN
-            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead, 0) * interval '10 ms', '1 second'), 'the permit is paused'::text);
+            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.8, '0'), '1 second'), 'the permit is paused'::text);
         ELSIF asked.waited IS NULL THEN
             RETURN ('continue'::text, NULL::interval, NULL::text);
         ELSIF asked.waited < (own.settings ->> 'permit_wait')::interval THEN
-            -- Soon after arriving, the holder is likely to be in the middle of just one page.
-            RETURN ('wait'::text, least(greatest(asked.waited / 5, (asked.ahead + 1) * interval '10 ms'), '250 ms'), 'the permit is taken'::text);
+            -- Asking costs the database too. Under strain, each waiter sleeps through the turns before its own.
+            RETURN ('wait'::text, least(greatest(asked.waited / 10, (asked.ahead * 0.5 + 0.3) * coalesce(asked.cycle, '10 ms')), '250 ms'),
+                'the permit is taken'::text);
         END IF;
         stop := intake._describe_holder(permit);
     END IF;
@@ -36,8 +37,10 @@ $$;
 COMMENT ON FUNCTION intake.take_turn IS 'Asks for the job''s permit on behalf of a run. Answers at once.';
 
 CREATE FUNCTION intake.end_turn(run bigint) RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._give_up_permit(own.settings ->> 'permit', 'turn') FROM intake._running(run) own WHERE own.settings -> 'exclusive' = 'false'
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn') FROM intake._running(run) own WHERE own.settings -> 'exclusive' = 'false';
+END
 $$;
 COMMENT ON FUNCTION intake.end_turn IS 'Gives back a turn that no page used. An exclusive run keeps it.';
 

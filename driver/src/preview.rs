@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use crate::config::Config;
 use crate::config::job::Target;
+use crate::config::reply::Class;
 use crate::database::Database;
 use crate::exit::Exit;
 use crate::fetch::pages::Pages;
@@ -29,6 +30,7 @@ pub async fn command(config: &Config, name: &str, output: Output) -> Result<Exit
         None => pages.next().await,
     };
     let page = match fetched {
+        Ok(page) if page.class == Class::Verify => bail!(page.description),
         Ok(page) => page,
         Err(Halt::Failed(failure)) => bail!(failure.detail),
         Err(Halt::Fatal(error)) => return Err(error),

@@ -83,7 +83,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
     }
     if is_sound {
         let define = async {
-            for other in config.jobs().filter(|other| job.followed().contains(&other.name)) {
+            for other in config.jobs().filter(|other| job.needs(other)) {
                 database.define_job(config, other).await?;
             }
             database.define_job(config, job).await?;

@@ -41,6 +41,10 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.text("source")?;
     reader.flag("followup", false)?;
     reader.names("follows")?;
+    reader.text("each_case")?;
+    reader.text("corrects")?;
+    reader.count_or("pending_days", 0..=10_000, 4)?;
+    reader.count_or("breaker", 1..=1_000_000_000, 10)?;
     let mut resolved = reader.finish()?;
     // Not the session's zone: two hosts must cut the same windows.
     let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;

@@ -1,5 +1,6 @@
 //! pg_intake: collects data from remote APIs into a database that also serves users.
 
+mod cases;
 mod error;
 mod guard;
 mod jobs;
@@ -33,7 +34,12 @@ pgrx::extension_sql_file!("../sql/pace.sql", requires = ["turns"]);
 pgrx::extension_sql_file!("../sql/guard.sql", requires = ["pace"]);
 pgrx::extension_sql_file!("../sql/followups.sql", requires = ["guard"]);
 pgrx::extension_sql_file!("../sql/sources.sql", requires = ["followups"]);
-pgrx::extension_sql_file!("../sql/backlog.sql", requires = ["sources"]);
+pgrx::extension_sql_file!("../sql/cases.sql", requires = ["sources"]);
+pgrx::extension_sql_file!("../sql/case_transitions.sql", requires = ["cases"]);
+pgrx::extension_sql_file!("../sql/case_evidence.sql", requires = ["case_transitions"]);
+pgrx::extension_sql_file!("../sql/case_requests.sql", requires = ["case_evidence"]);
+pgrx::extension_sql_file!("../sql/status_check.sql", requires = ["case_requests"]);
+pgrx::extension_sql_file!("../sql/backlog.sql", requires = ["status_check"]);
 pgrx::extension_sql_file!("../sql/prune.sql", requires = ["backlog"]);
 pgrx::extension_sql_file!("../sql/preview.sql", requires = ["prune"]);
 pgrx::extension_sql_file!("../sql/diagnose.sql", requires = ["preview"]);

@@ -95,7 +95,7 @@ fn pause(signals: &Signals, limits: Limits) -> Option<(f64, Cause)> {
     let asked = [
         (when(took > limits.slow_page || timeouts > 0, took), Cause::SlowPage),
         (when(blocked > 0, took * 4.0), Cause::Blocked),
-        (when(busy.is_some_and(|busy| busy > 0), took), Cause::Busy),
+        (when(busy.is_some_and(|busy| busy > 0), took / 2.0), Cause::Busy),
         (when(busy.is_none() || replica_lag.is_none(), took), Cause::Unknown),
         (took * signals.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
         (replica_lag.map_or(0.0, |lag| when(lag > limits.replica_lag, lag)), Cause::ReplicaLag),

@@ -12,6 +12,7 @@ use crate::pg::{Oid, Value};
 use crate::upsert::batch_size::BatchSize;
 use crate::upsert::inputs::Surroundings;
 use crate::upsert::json::Json;
+use crate::upsert::protection::Tracking;
 use crate::upsert::{self, Request, replace};
 
 sql_function!("intake_write_share", write_share);
@@ -31,16 +32,20 @@ fn write_share(call: &Call) -> Result<Option<Value>> {
     let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(call.value(7).map(Value::as_i32));
     let mut size = BatchSize::new(settings.upsert.batching, learned.map(|size| size as usize));
     let request = Request::new(call, call.required(1, "records")?.as_str(call), settings.upsert)?;
+    let tracking: Option<Tracking> = call.jsonb(8).and_then(|tracking| serde_json::from_str(&tracking).ok());
     let written = request.convert(&surroundings, |page, rejects| {
+        tracking.as_ref().map(|tracking| page.protect(tracking)).transpose()?;
         let outcome = upsert::write(page, rejects, &mut size)?;
-        Ok((outcome, settings.replace.as_ref().map(|scope| replace::listing(page, scope)).transpose()?))
+        let cases = tracking.as_ref().map(|tracking| page.read_stored(outcome.written(), &tracking.case_key));
+        Ok((outcome, cases, settings.replace.as_ref().map(|scope| replace::listing(page, scope)).transpose()?))
     });
     LEARNED.with_borrow_mut(|learned| learned.insert(table, size.get() as i32));
-    let (outcome, listing) = written?;
+    let (outcome, cases, listing) = written?;
+    let positions = Value::array(pgrx::pg_sys::INT4OID, outcome.written().iter().map(|&record| (record as i32).into()));
     let (keys, scopes) = listing.map_or((None, None), |listing| (listing.keys, Some(listing.scopes)));
     let mut values = outcome.values();
     values.extend([keys, scopes].map(|json| json.as_deref().map(Value::text)));
-    values.push(Some((size.get() as i32).into()));
+    values.extend([Some((size.get() as i32).into()), Some(positions), cases.as_deref().map(Value::texts)]);
     Ok(Some(call.row(&values)))
 }
 

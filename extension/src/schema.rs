@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::pg::Value;
 use crate::pg::call::{Call, outer_role, sql_function};
 use crate::settings::Reader;
-use crate::{guard, jobs, sources, windows};
+use crate::{cases, guard, jobs, sources, windows};
 
 sql_function!("intake_caller", caller);
 sql_function!("intake_settings", settings);
@@ -25,7 +25,8 @@ fn settings(call: &Call) -> Result<Option<Value>> {
         "also" => jobs::resolve_also(reader),
         "windows" => windows::resolve(reader),
         "source" => sources::resolve(reader),
-        "probe" => guard::resolve(reader),
+        "cases" => cases::resolve(reader),
+"probe" => guard::resolve(reader),
         other => Err(Error::invalid(format!("\"{other}\" has no settings"))),
     };
     Ok(Some(Value::jsonb(&resolved?.into())))

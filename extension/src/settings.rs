@@ -42,6 +42,12 @@ impl Reader {
         self.take(key, &expected, |value| usize::try_from(value.as_u64()?).ok().filter(|n| range.contains(n)))
     }
 
+    pub fn count_or(&mut self, key: &str, range: RangeInclusive<usize>, default: usize) -> Result<usize> {
+        let count = self.count(key, range)?.unwrap_or(default);
+        self.resolved[key] = count.into();
+        Ok(count)
+    }
+
     pub fn flag(&mut self, key: &str, default: bool) -> Result<bool> {
         let flag = self.take(key, "true or false", Value::as_bool)?.unwrap_or(default);
         self.resolved[key] = flag.into();

@@ -7,8 +7,9 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::cases::{Cases, Corrections, EachCase, Verify};
 use super::columns::Columns;
-use super::reply::{Fields, Paging, Places, Reply};
+use super::reply::{Class, Fields, Paging, Places, Reply};
 use super::request::Request;
 use super::values::{Json, Several};
 use crate::template::Template;
@@ -36,6 +37,10 @@ pub struct Job {
     pub also: Vec<Also>,
     pub follows: Option<Several<String>>,
     pub after: Option<Several<String>>,
+    pub cases: Option<Cases>,
+    pub each_case: Option<EachCase>,
+    pub verify: Option<Verify>,
+    pub corrections: Option<Corrections>,
     pub request: Request,
     pub reply: Reply,
     pub paging: Paging,
@@ -123,8 +128,19 @@ impl Job {
         self.source.clone().unwrap_or_else(|| format!("job:{}", self.name))
     }
 
-    pub fn followed(&self) -> &[String] {
+    fn followed(&self) -> &[String] {
         self.follows.as_ref().map_or(&[], |names| &names.0)
+    }
+
+    /// Whether the other job must be defined for this one to run.
+    pub fn needs(&self, other: &Self) -> bool {
+        let tracked = [self.each_case.as_ref().map(|each| &each.of), self.corrections.as_ref().map(|corrections| &corrections.of)];
+        self.followed().contains(&other.name) || tracked.contains(&Some(&other.name))
+    }
+
+    /// Each template of the job's requests, with the name of the parameter that it fills.
+    pub fn request_templates(&self) -> Vec<(&str, &Template)> {
+        self.verify.iter().map(|verify| &verify.request).chain([&self.request]).flat_map(Request::templates).collect()
     }
 
     pub fn target(&self) -> Target<'_> {
@@ -138,6 +154,12 @@ impl Job {
         if self.follows.is_some() {
             target.settings["follows"] = self.followed().into();
         }
+        if let Some(each_case) = &self.each_case {
+            target.settings["each_case"] = each_case.of.clone().into();
+        }
+        if let Some(corrections) = &self.corrections {
+            target.settings["corrects"] = corrections.of.clone().into();
+        }
         target
     }
 
@@ -146,15 +168,15 @@ impl Job {
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        let requested = self.request.templates().into_iter().map(|(_, template)| template);
-        requested.chain(self.column_templates()).flat_map(Template::variables)
+        let requested = self.request_templates().into_iter().map(|(_, template)| template);
+        requested.chain(self.column_templates()).chain(self.corrections.iter().flat_map(Corrections::templates)).flat_map(Template::variables)
     }
 
     pub fn check(&self) -> Result<(), String> {
         if let Some(key) =
-            ["source", "replace", "follows", "followup"].into_iter().find(|key| self.settings.contains_key(*key))
+            ["source", "replace", "follows", "followup", "each_case", "corrects"].into_iter().find(|key| self.settings.contains_key(*key))
         {
-            return Err(format!("\"{key}\" does not go in settings; give the job source, replace, follows or after"));
+            return Err(format!("\"{key}\" does not go in settings; it comes from a key of the job itself"));
         } else if self.follows.is_some() && self.after.is_none() {
             return Err("\"follows\" needs \"after\", the statement to run".into());
         } else if self.table.is_none() {
@@ -171,18 +193,24 @@ impl Job {
                 .any(|name| name.starts_with(prefix))
         };
         self.paging.check(&self.reply, requests)?;
-        for (prefix, key, is_given) in
-            [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some())]
-        {
+        let each_case = self.each_case.is_some();
+        if each_case && (self.windows.is_some() || self.partitions.is_some()) {
+            return Err("a job with each_case has its groups for partitions, and no windows".into());
+        }
+        for (prefix, key, is_given) in [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some()), ("case", "each_case", each_case)] {
             if is_given && !requests(prefix) {
                 return Err(format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart"));
-            } else if let Some(name) = self.variables().find(|name| !is_given && name.starts_with(prefix)) {
+            } else if let Some(name) = self.variables().find(|name| !(is_given || each_case && *name == "partition") && name.starts_with(prefix)) {
                 return Err(format!("{{{name}}} needs \"{key}\""));
             }
         }
-        if let Some(name) = self.variables().find(|name| name.starts_with("case.")) {
-            return Err(format!("{{{name}}} needs \"each_case\""));
+        if let Some(verify) = &self.verify {
+            verify.request.check().and(verify.reply.check()).map_err(|problem| format!("verify: {problem}"))?;
+            if !each_case || !verify.reply.rules.iter().any(|rule| rule.then == Some(Class::Absent)) {
+                return Err("\"verify\" needs \"each_case\", and a reply rule that gives \"absent\"".into());
+            }
         }
+        self.corrections.iter().try_for_each(|corrections| self.reply.check_places(&corrections.records))?;
         self.check_listed_columns()?;
         for (index, also) in self.also.iter().enumerate() {
             if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {

@@ -1,5 +1,6 @@
 //! The configuration file.
 
+pub mod cases;
 mod columns;
 mod file;
 pub mod guard;
@@ -16,6 +17,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
+use self::cases::EachCase;
 use self::file::File;
 use self::guard::Guard;
 use self::job::Job;
@@ -55,21 +57,52 @@ impl Config {
                 return Err(invalid(format!("there is no [sources.{source}]")));
             }
             let source = config.sources.entry(Spanned::new(name.span(), job.source_name())).or_default();
+            if let Some(verify) = &mut job.verify {
+                verify.request.fill(&job.request.manners());
+            }
             if let Some(preset) = &job.preset {
                 let preset = Preset::load(preset, &file, job.offset)?;
                 source.fill(&preset.source);
                 job.request.fill(&preset.request);
                 job.reply.fill(&preset.reply);
                 job.paging.fill(&preset.paging);
+                if let Some(verify) = &mut job.verify {
+                    verify.request.fill(&preset.request);
+                    verify.reply.fill(&preset.reply);
+                }
             }
             job.check().map_err(invalid)?;
         }
         config.file = file;
+        (0..config.jobs.len()).try_for_each(|index| config.link_cases(index))?;
         for probe in &config.guard.probes {
             let at = config.file.text.find(&probe.url.source).unwrap_or(0);
             probe.request().check().map_err(|message| config.file.error(at, &format!("probe: {message}")))?;
         }
         Ok(config)
+    }
+
+    /// Fits a job's `each_case` and `corrections` to the `cases` of the job that they name.
+    fn link_cases(&mut self, index: usize) -> Result<(), BadConfig> {
+        let (name, offset) = (self.jobs[index].name.clone(), self.jobs[index].offset);
+        let invalid = |problem: String| self.file.error(offset, &format!("job \"{name}\": {problem}"));
+        let untracked = |of: &str| invalid(format!("this file has no job \"{of}\" with \"cases\""));
+        if let Some(EachCase { of, group }) = self.jobs[index].each_case.clone() {
+            let cases = self.jobs.get_mut(&*of).and_then(|job| job.cases.as_mut()).ok_or_else(|| untracked(&of))?;
+            match (group, cases.settings.0["group"].as_str()) {
+                (Some(group), Some(other)) if group != other => return Err(invalid(format!("the cases of \"{of}\" are grouped by \"{other}\""))),
+                (Some(group), None) if cases.settings.0.is_object() || cases.settings.0.is_null() => cases.settings.0["group"] = group.into(),
+                _ => {}
+            }
+        }
+        let Some(of) = self.jobs[index].corrections.as_ref().map(|corrections| corrections.of.clone()) else { return Ok(()) };
+        let key = self.jobs.get(&*of).and_then(|job| job.cases.as_ref()).ok_or_else(|| untracked(&of))?.case_key.0.clone();
+        let parts = &mut self.jobs[index].corrections.as_mut().expect("found above").case;
+        if parts.len() != key.len() || !key.iter().all(|column| parts.contains_key(column)) {
+            return Err(invalid(format!("corrections.case must have exactly: {}", key.join(", "))));
+        }
+        parts.sort_by_cached_key(|column, _| key.iter().position(|part| part == column));
+        Ok(())
     }
 
     pub fn database_url(&self) -> Result<String, BadConfig> {
@@ -109,7 +142,7 @@ impl Config {
 
     /// Checks that the environment has what a job's requests need.
     pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
-        self.prepare([job.request.templates(), self.source(job).templates()].concat())
+        self.prepare([job.request_templates(), self.source(job).templates()].concat())
     }
 
     pub fn prepare_guard(&self) -> Result<(), BadConfig> {

@@ -51,6 +51,11 @@ impl Request {
         }
     }
 
+    /// How to ask, without what is asked.
+    pub fn manners(&self) -> Self {
+        Self { headers: self.headers.clone(), timeout: self.timeout, retries: self.retries, backoff: self.backoff, ..Self::default() }
+    }
+
     /// Each template, with the name of the parameter that it fills.
     pub fn templates(&self) -> Vec<(&str, &Template)> {
         let parameters = self.query.iter().chain(&self.headers).chain(self.form.iter().flatten());

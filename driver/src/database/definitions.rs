@@ -36,6 +36,11 @@ impl Database {
             )
             .await?;
         }
+        if let Some(cases) = &job.cases
+            && let Some(index) = self.track_cases(&job.name, cases).await?
+        {
+            crate::output::warn(&format!("warning: job \"{}\" scans its table for each case. Run: {index}", job.name));
+        }
         Ok(())
     }
 
@@ -43,7 +48,7 @@ impl Database {
     pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
         let windows = job.windows.as_ref().map(|windows| &windows.0);
         let defined: Result<()> = match &job.partitions {
-            _ if job.table.is_none() => Ok(()),
+            _ if job.table.is_none() || job.each_case.is_some() => Ok(()),
             Some(Partitions::Relation(relation)) => {
                 let sql =
                     "SELECT intake.define_partitions($1, intake.partitions_from($2::text::regclass, $3, $4, $5), $6)";

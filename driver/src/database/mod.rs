@@ -1,6 +1,7 @@
 //! A connection. Every call that the driver makes to the database is in this module.
 
 mod address;
+mod cases;
 mod definitions;
 mod reports;
 mod runs;
@@ -20,8 +21,9 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use self::address::Address;
+pub use self::cases::{Answer, OwedCase};
 pub use self::reports::{Finding, Severity};
-pub use self::runs::{Applied, Claim, Outcome};
+pub use self::runs::{Claim, Outcome};
 use crate::config::Config;
 use crate::exit::BadConfig;
 use crate::stop::Stop;
@@ -86,6 +88,8 @@ pub enum Action {
     Wait,
     Stop,
     Stale,
+    Verify,
+    Skip,
 }
 
 #[derive(Deserialize)]
@@ -112,6 +116,11 @@ macro_rules! with_seconds {
     };
 }
 use with_seconds;
+
+/// An enum as the database spells it.
+fn word(name: impl serde::Serialize) -> String {
+    crate::output::plain(&serde_json::json!(name))
+}
 
 type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
 

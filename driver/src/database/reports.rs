@@ -44,7 +44,9 @@ impl Database {
     /// The variables of the partition that a new job would take first; `None` if it has none.
     pub async fn first_partition(&self, job: &Job) -> Result<Option<Variables>> {
         let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.target().settings);
-        if let Some(Partitions::Relation(relation)) = &job.partitions {
+        if let Some(each_case) = &job.each_case {
+            return self.call("SELECT intake.preview_case($1)", &[&each_case.of]).await;
+        } else if let Some(Partitions::Relation(relation)) = &job.partitions {
             let sql = "SELECT intake.preview_partition(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)";
             return self
                 .call(

@@ -5,12 +5,11 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Database, Result, Verdict, with_seconds};
+use super::{Database, Result, Verdict, with_seconds, word};
 use crate::config::job::Job;
 use crate::config::reply::Class;
 use crate::fetch::pages::Page;
 use crate::fetch::{Failure, Kind};
-use crate::output::plain;
 use crate::paging::Step;
 use crate::secrets::scrub;
 use crate::stop::Stop;
@@ -42,9 +41,6 @@ pub struct Applied {
     pub token: Option<String>,
 }
 
-fn word(name: impl Serialize) -> String {
-    plain(&json!(name))
-}
 
 impl Database {
     pub async fn start_run(&self, job: &str) -> Result<i64> {
@@ -69,16 +65,21 @@ impl Database {
         self.call("SELECT to_jsonb(c) FROM intake.claim_partition($1) c", &[&run]).await
     }
 
-    pub async fn apply_page(&self, job: &Job, token: &str, page: &Page, stop: &Stop) -> Result<Applied> {
+    pub async fn apply_page(&self, job: &Job, token: &str, page: &Page, case: Option<&[String]>, stop: &Stop) -> Result<Applied> {
         let lists = job.also.iter().zip(&page.also).map(|(also, list)| format!("{}:{}", json!(also.name()), list.text));
         let also = format!("{{{}}}", lists.collect::<Vec<_>>().join(","));
-        let (last, variables) = (page.step == Step::End, json!(page.variables));
-        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6)");
+        let (last, variables) = (page.step == Step::End && case.is_none(), json!(page.variables));
+        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6, $7)");
+ let checkpoint = case.is_none().then_some(&page.checkpoint);
         self.cancellable(
             stop,
-            self.call_once(sql, &[&token, &page.records.text, &page.checkpoint, &last, &variables, &also]),
+            self.call_once(sql, &[&token, &page.records.text, &checkpoint, &last, &variables, &also, &case]),
         )
         .await
+    }
+
+    pub async fn complete_partition(&self, token: &str) -> Result<()> {
+        self.call("SELECT intake.complete_partition($1)", &[&token]).await
     }
 
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {

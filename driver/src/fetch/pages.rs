@@ -8,10 +8,15 @@ use crate::config::job::Job;
 use crate::config::reply::{Class, Style};
 use crate::http::Outgoing;
 use crate::paging::{Clues, Pager, Step};
+use crate::reply::corrections::{self, Correction};
 use crate::reply::{Records, Reply};
 use crate::template::Variables;
 
 pub struct Page {
+    pub class: Class,
+    /// Of a reply that is not `ok`.
+    pub description: String,
+    pub corrections: Vec<Correction>,
     pub records: Records,
     /// For each of the job's `also`.
     pub also: Vec<Records>,
@@ -19,6 +24,21 @@ pub struct Page {
     pub variables: Variables,
     pub checkpoint: Value,
     pub step: Step,
+}
+
+impl Page {
+    /// All the pages of one case are written together.
+    pub fn append(&mut self, mut next: Self, max_size: usize) -> Result<(), Failure> {
+        if matches!(next.class, Class::Absent | Class::Verify) {
+            return Err(Failure::new(Kind::Reply, next.description));
+        }
+        self.records.append(&next.records);
+        self.also.iter_mut().zip(&next.also).for_each(|(list, more)| list.append(more));
+        self.corrections.append(&mut next.corrections);
+        self.step = next.step;
+        let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
+        (size <= max_size).then_some(()).ok_or_else(|| Failure::new(Kind::Reply, "the pages of one case are larger than reply.max_size"))
+    }
 }
 
 pub struct Pages<'a> {
@@ -61,10 +81,10 @@ impl<'a> Pages<'a> {
                 .parse()
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
-        let (class, reply) = self.fetcher.fetch(&job.request, &outgoing, &job.reply, |reply| reply.class()).await?;
+        let (class, reply) = self.fetcher.fetch(&job.request, &outgoing, &job.reply, |reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() }).await?;
         let (mut records, mut also, mut clues) = (Records::none(), Vec::new(), Clues::default());
         match class {
-            Class::Verify => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
+            Class::Verify if job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
             Class::Ok => {
                 records = reply.records(job.paging.style() != Style::None)?;
                 clues = self.clues(&reply, &records)?;
@@ -87,8 +107,16 @@ impl<'a> Pages<'a> {
         for template in job.column_templates() {
             filled.insert(template.source.clone(), template.render_json(&variables).map_err(Failure::from)?.into());
         }
+        let mut corrections = Vec::new();
+        if let Some(config) = job.corrections.as_ref().filter(|_| class == Class::Ok) {
+            let own = config.records.as_ref().map(|places| reply.list(&places.0, &job.reply.fields)).transpose()?;
+            let own = own.map(|list| list.unwrap_or_else(Records::none));
+            corrections = corrections::read(config, own.as_ref().unwrap_or(&records), &variables)
+                .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
+        }
+        let description = if class == Class::Ok { String::new() } else { reply.describe() };
         let step = self.pager.advance(clues);
-        Ok(Page { records, also, variables: filled, checkpoint: self.pager.checkpoint(), step })
+        Ok(Page { class, description, corrections, records, also, variables: filled, checkpoint: self.pager.checkpoint(), step })
     }
 
     fn clues(&self, reply: &Reply, records: &Records) -> Result<Clues, Failure> {

@@ -1,5 +1,6 @@
 //! A reply as text, as a document, and as a page of records.
 
+pub mod corrections;
 pub mod html;
 mod json;
 mod rules;
@@ -48,6 +49,15 @@ impl Records {
 
     pub fn none() -> Self {
         Self::new::<&str>(&[])
+    }
+
+    pub fn append(&mut self, more: &Self) {
+        if more.count > 0 {
+            self.text.pop();
+            self.text += if self.count > 0 { "," } else { "" };
+            self.text += &more.text[1..];
+            self.count += more.count;
+        }
     }
 
     pub fn fingerprint(&self) -> u64 {

@@ -39,6 +39,17 @@ impl Reply<'_> {
         })
     }
 
+    /// For a request about one case. Whatever the rules say, a server's error or a malformed reply never means absence.
+    pub fn case_class(&self) -> Class {
+        let status = self.response.status;
+        match self.ruled_class() {
+            None if status == 500 => Class::Verify,
+            Some(Class::Absent) if status.is_server_error() => Class::Verify,
+            Some(Class::Absent) if status.is_success() && status != 204 && self.document().is_err() => Class::Fail,
+            _ => self.class(),
+        }
+    }
+
     /// For a message about a reply that is not a page.
     pub fn describe(&self) -> String {
         let note = self.rule().and_then(|rule| rule.note.as_ref()).map_or(String::new(), |note| format!("{note}: "));

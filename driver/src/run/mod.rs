@@ -1,5 +1,6 @@
 //! `pg-intake run`.
 
+mod cases;
 mod followup;
 mod guard;
 mod partition;
@@ -39,7 +40,7 @@ pub async fn command(config: &Config, options: &Options, output: Output) -> Resu
     let work = async {
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
         let (main, side) = connected?;
-        let is_followed = |other: &&Job| jobs.iter().any(|job| job.followed().contains(&other.name));
+        let is_followed = |other: &&Job| jobs.iter().any(|job| job.needs(other));
         for job in jobs.iter().copied().chain(config.jobs().filter(is_followed)) {
             main.define_job(config, job).await?;
         }
@@ -171,7 +172,7 @@ impl<'a> Run<'a> {
             let default = if self.config.source(self.job).has_rate() { 4 } else { 1 };
             let workers =
                 (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
-            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done) && self.follow_up().await?)
+            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done) && self.retire().await? && self.follow_up().await?)
         });
         tokio::select! {
             done = &mut collect => done,
@@ -193,7 +194,7 @@ impl<'a> Run<'a> {
                     self.progress.note(&verdict.reason());
                     self.stop.sleep(verdict.wait()).await;
                 }
-                Action::Stop | Action::Stale => self.stop.request(verdict.reason()),
+                _ => self.stop.request(verdict.reason()),
             }
         }
         Ok(false)

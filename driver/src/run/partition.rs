@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 
 use super::Run;
-use crate::database::{Action, Applied, Claim};
+use crate::database::{self, Action, Claim};
 use crate::fetch::pages::{Page, Pages};
 use crate::fetch::{Failure, Halt, Kind};
 use crate::paging::Step;
@@ -47,6 +47,9 @@ impl Run<'_> {
     }
 
     async fn collect(&self, claim: &mut Claim) -> Result<(), Unwritten> {
+        if self.job.each_case.is_some() {
+ return self.collect_cases(claim).await;
+}
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
         if claim.checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
             return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
@@ -56,42 +59,47 @@ impl Run<'_> {
             self.progress.show(&claim.partition, pages.pager.progress());
             // A failed fetch must not interrupt the write, so it is kept for afterwards.
             let next = async { Ok(self.fetch(&mut pages).await) };
-            page = tokio::try_join!(self.write(&mut claim.token, &page), next)?.1?;
+            page = tokio::try_join!(self.write(&mut claim.token, &page, None), next)?.1?;
         }
         self.progress.show(&claim.partition, pages.pager.progress());
-        self.write(&mut claim.token, &page).await?;
+        self.write(&mut claim.token, &page, None).await?;
         match page.step {
             Step::Broken(problem) => Err(Failure::new(Kind::Paging, problem).into()),
             _ => Ok(()),
         }
     }
 
-    async fn fetch(&self, pages: &mut Pages<'_>) -> Result<Page, Halt> {
+    pub(super) async fn fetch(&self, pages: &mut Pages<'_>) -> Result<Page, Halt> {
         self.stop.unless(pages.next()).await.unwrap_or(Err(Halt::Stopped))
     }
 
     /// Replaces the token, unless the page was the last.
-    async fn write(&self, token: &mut String, page: &Page) -> Result<(), Unwritten> {
+    pub(super) async fn write(&self, token: &mut String, page: &Page, case: Option<&[String]>) -> Result<(), Unwritten> {
+        self.correct(page).await?;
+        loop {
+            let result = self.in_turn(|| self.main.apply_page(self.job, token, page, case, &self.stop)).await?;
+            match result.verdict.action {
+                Action::Stale => return Err(Unwritten::Stale),
+                Action::Stop => self.stop.request(result.verdict.reason()),
+                // The next turn waits out any pause.
+                _ => {}
+            }
+            if result.applied {
+                *token = result.token.unwrap_or_default();
+                return Ok(());
+            }
+        }
+    }
+
+    /// Makes a call that writes the user's tables: under the permit, and again if it had to give way.
+    pub(super) async fn in_turn<T, F: Future<Output = database::Result<T>>>(&self, call: impl Fn() -> F) -> Result<T, Unwritten> {
         let _writing = self.writing.lock().await;
         let mut retries = 0;
         while self.take_turn().await? {
-            let result = self.main.apply_page(self.job, token, page, &self.stop).await;
-            if !matches!(result, Ok(Applied { applied: true, .. })) {
-                self.main.end_turn(self.id).await?;
-            }
+            let result = call().await;
+            self.main.end_turn(self.id).await?;
             match result {
-                Ok(Applied { verdict, applied, token: next }) => {
-                    match verdict.action {
-                        Action::Stale => return Err(Unwritten::Stale),
-                        Action::Stop => self.stop.request(verdict.reason()),
-                        // The next turn waits out any pause.
-                        Action::Continue | Action::Wait => {}
-                    }
-                    if applied {
-                        *token = next.unwrap_or_default();
-                        return Ok(());
-                    }
-                }
+                Ok(answer) => return Ok(answer),
                 Err(error) if error.is_cancel() && self.stop.reason().is_some() => {}
                 Err(error) if error.is_contention() && retries < PAGE_RETRIES => {
                     self.progress.note("giving way to other sessions");

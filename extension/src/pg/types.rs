@@ -54,7 +54,7 @@ impl Function {
 /// How values of a type lie in memory.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    pub(super) length: i16,
+    pub length: i16,
     pub(super) by_value: bool,
 }
 

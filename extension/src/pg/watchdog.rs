@@ -2,7 +2,8 @@
 //!
 //! `statement_timeout` cannot bound part of a function, and `lock_timeout` starts again with each
 //! wait. So a timer ticks while we work. Its handler adds up the time spent waiting for locks,
-//! watches the batch's deadline, and cancels the way a client would.
+//! watches the batch's deadline, and cancels the way a client would. It also offers the core to
+//! whoever waits for it.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -23,7 +24,7 @@ unsafe extern "C-unwind" {
 
 const STATEMENT_TIMEOUT: c_int = 3;
 const USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
-const TICK_MS: c_int = 5;
+const TICK_MS: c_int = 1;
 const WAIT_CLASS: u32 = 0xFF00_0000;
 
 // Shared with the signal handler. Times are in microseconds.
@@ -43,6 +44,8 @@ fn now() -> i64 {
 }
 
 extern "C" fn tick() {
+    // Costs nothing on a free core. On a shared one, a query waits for one tick and not for our time slice.
+    std::thread::yield_now();
     let now = now();
     let elapsed = now - LAST_TICK.swap(now, SeqCst);
     if !ARMED.load(SeqCst) {

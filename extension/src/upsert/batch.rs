@@ -9,8 +9,8 @@ use crate::error::{Error, Result, SqlState};
 use crate::pg::value::Address;
 use crate::pg::{Oid, Value};
 
-#[derive(Clone, Copy, Default)]
 pub struct Written {
+    pub records: Vec<usize>,
     pub inserted: usize,
     pub updated: usize,
     /// It locked or tried to write a row, which takes a transaction id.
@@ -55,6 +55,7 @@ impl Page<'_> {
         let updated = self.update_changes(&comparison.changes).min(comparison.changes.len());
         self.reached_insert.set(true);
         Ok(Written {
+ records: comparison.changes.iter().map(|change| change.record).chain(comparison.new.iter().copied()).collect(),
             updated,
             inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
             touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
@@ -95,7 +96,11 @@ impl Page<'_> {
             let index = number.as_i64() as usize - 1;
             is_stored[index] = true;
             let cells = self.rows.cells(records[index]);
-            let differs = |slot: usize| slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]);
+            let is_protected = |slot: usize| {
+                let protection = self.protection.get().filter(|protection| protection.status == slot);
+                protection.is_some_and(|protection| protection.keeps(cells, |slot| stored[slot - first], &attributes))
+            };
+            let differs = |slot: usize| slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]) && !is_protected(slot);
             if let Some(start) = self.slots().find(|&slot| differs(slot)) {
                 let changed =
                     self.slots().map(|slot| u8::from(slot == start || slot > start && differs(slot))).collect();
@@ -112,6 +117,16 @@ impl Page<'_> {
         comparison
             .new
             .extend(records.iter().zip(is_stored).filter(|(_, is_stored)| !is_stored).map(|(&record, _)| record));
+    }
+
+    /// The text that `expression` gives for each record's stored row, which it calls `t`.
+    pub fn read_stored(&self, records: &[usize], expression: &str) -> Vec<String> {
+        let (mut texts, columns) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
+        for alike in records.chunk_by(|&left, &right| self.null_key_parts(left) == self.null_key_parts(right)) {
+            self.select(&self.null_key_parts(alike[0]), &columns)
+                .query(&[self.keys(alike)], |row| texts.extend(row[3].map(|text| text.as_str(&row).to_owned())));
+        }
+        texts
     }
 
     /// Whether a row with the record's key has been committed, seen by our snapshot or not.

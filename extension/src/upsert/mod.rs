@@ -12,6 +12,7 @@ pub mod json;
 pub mod matching;
 pub mod page;
 mod preview;
+pub mod protection;
 mod records;
 pub mod replace;
 mod rows;
@@ -106,7 +107,7 @@ impl<'a> Request<'a> {
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
             work(
-                &Page { spi, watchdog, settings, target, inputs: &inputs, rows: &rows, reached_insert: false.into() },
+                &Page { spi, watchdog, settings, target, inputs: &inputs, rows: &rows, reached_insert: false.into(), protection: Default::default() },
                 rejects,
             )
         })
@@ -137,7 +138,7 @@ pub fn write(page: &Page, mut rejects: Vec<BadRecord>, size: &mut BatchSize) -> 
     rejects.sort_by_key(|reject| reject.record);
     Ok(Outcome {
         received: page.inputs.records.len(),
-        tally: writer.progress.tally,
+        tally: std::mem::take(&mut writer.progress.tally),
         timeouts: writer.timeouts,
         unknown_fields: page.rows.unknown_fields.clone(),
         rejects: rejects.iter().map(|reject| reject.to_json(page.inputs.records)).collect(),
@@ -145,6 +146,11 @@ pub fn write(page: &Page, mut rejects: Vec<BadRecord>, size: &mut BatchSize) -> 
 }
 
 impl Outcome {
+    /// The records that were sent to be written.
+    pub fn written(&self) -> &[usize] {
+        &self.tally.written
+    }
+
     /// The attributes of `intake.upsert_result`.
     pub fn values(self) -> Vec<Option<Value>> {
         let Tally { inserted, updated, unchanged, batches, .. } = self.tally;

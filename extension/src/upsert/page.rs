@@ -1,8 +1,9 @@
 //! The converted records of one call, with all that is needed to write them.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 
 use super::inputs::Inputs;
+use super::protection::Protection;
 use super::rows::Rows;
 use super::settings::Settings;
 use super::target::Target;
@@ -20,6 +21,7 @@ pub struct Page<'a> {
     pub rows: &'a Rows,
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
+    pub protection: OnceCell<Protection>,
 }
 
 impl Page<'_> {

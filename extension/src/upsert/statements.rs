@@ -68,6 +68,11 @@ impl<'a> Page<'a> {
     /// Gives each stored row's number, address, holding table and the slots past the key. All of the
     /// keys must be NULL in just the parts that `nulls` marks.
     pub fn find(&self, nulls: &[bool]) -> Statement<'a> {
+        self.select(nulls, &list(self.slots().skip(nulls.len()).map(|slot| format!(", t.{}", self.column(slot))), ""))
+    }
+
+    /// Like `find`, with the expressions in `stored`, each after a comma, in place of the slots.
+    pub fn select(&self, nulls: &[bool], stored: &str) -> Statement<'a> {
         let condition = |slot: usize| {
             // Unlike IS NULL, this does not hold for a composite value whose parts are all NULL.
             if nulls[slot] {
@@ -76,7 +81,6 @@ impl<'a> Page<'a> {
                 self.same_key_part(slot)
             }
         };
-        let stored = list(self.slots().skip(nulls.len()).map(|slot| format!(", t.{}", self.column(slot))), "");
         let sql = format!(
             "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {} OFFSET 0) found",
             self.source(&[]),

@@ -25,8 +25,9 @@ const MOST_RACES: usize = 100;
 /// Tries for a record whose key clashes with a row that cannot be found.
 const MOST_DOUBTS: usize = 4;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
+    pub written: Vec<usize>,
     pub inserted: usize,
     pub updated: usize,
     pub unchanged: usize,
@@ -41,6 +42,7 @@ impl Tally {
         self.unchanged += other.unchanged;
         self.batches += other.batches;
         self.touched |= other.touched;
+        self.written.extend(other.written);
     }
 }
 
@@ -161,6 +163,7 @@ impl<'a> Writer<'a> {
                 unchanged: records.len() - inserted - updated,
                 batches: 1,
                 touched: written.touched,
+ written: written.records,
             });
         }
         Ok(tally)

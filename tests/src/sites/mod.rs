@@ -1,5 +1,6 @@
 //! Imitations of remote sites, quirks included, with generated data.
 
+pub mod court;
 pub mod github;
 pub mod items;
 pub mod portal;

@@ -1,17 +1,14 @@
 //! Each of examples/, against its simulator.
 
 use intake_tests::database::Database;
-use intake_tests::driver::{Driver, project_path};
+use intake_tests::driver::Driver;
+use intake_tests::examples;
 use intake_tests::http::Site;
 use intake_tests::sites::{github, portal};
 
 /// An example as it is, but for its host, its rate and what `edit` does.
 pub fn example(name: &str, site: &Site, edit: impl FnOnce(String) -> String) -> (Database, Driver) {
-    let read = |file: &str| std::fs::read_to_string(project_path(&format!("examples/{name}/{file}"))).unwrap();
-    let db = Database::new(&read("schema.sql"));
-    let unhurried =
-        |line: &str| if line.starts_with("rate = ") { "rate = '1000/1s'\n".into() } else { format!("{line}\n") };
-    let config = edit(crate::aimed_at(site, &read("intake.toml")).lines().map(unhurried).collect());
+    let (db, config) = (Database::new(&examples::schema(name)), edit(examples::config(name, site)));
     let driver = ["G2B_KEY", "PENSION_KEY", "INSURANCE_KEY"]
         .into_iter()
         .fold(Driver::new(&db, &config), |driver, name| driver.env(name, portal::KEY));

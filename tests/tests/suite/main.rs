@@ -1,5 +1,6 @@
 //! The black-box tests: a real server, the real driver, and simulated sites.
 
+mod cases;
 mod driver;
 mod examples;
 mod jobs;
@@ -30,11 +31,4 @@ fn before_insert(table: &str, body: &str) -> String {
         "CREATE FUNCTION before_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NULL; END $$;
          CREATE TRIGGER before_insert BEFORE INSERT ON {table} EXECUTE FUNCTION before_{table}();"
     )
-}
-
-/// `config` with its real hosts, which no test may reach, replaced by `site`.
-fn aimed_at(site: &Site, config: &str) -> String {
-    let mut pieces = config.split("https://");
-    let start = pieces.next().unwrap().to_owned();
-    pieces.fold(start, |aimed, piece| aimed + &site.url + &piece[piece.find(['/', '"']).unwrap()..])
 }

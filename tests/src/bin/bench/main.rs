@@ -1,10 +1,12 @@
 //! Runs the named benchmarks, or all of them, and fails if one misses what is required of it.
 //! `scripts/bench` provides the environment.
 
+mod dead_cases;
 mod measure;
 mod memory;
 mod notices;
 mod service;
+mod tracking;
 mod upsert;
 
 use std::process::ExitCode;
@@ -12,7 +14,7 @@ use std::process::ExitCode;
 /// A name, and a function that prints its figures and says whether they are good enough.
 type Benchmark = (&'static str, fn() -> bool);
 
-const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run), ("memory", memory::run), ("service", service::run)];
+const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run), ("memory", memory::run), ("service", service::run), ("dead-cases", dead_cases::run), ("tracking", tracking::run)];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

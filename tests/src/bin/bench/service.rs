@@ -13,14 +13,14 @@ use intake_tests::cluster::{Cluster, succeed};
 use intake_tests::database::{Database, Session};
 use intake_tests::driver::Driver;
 
-use crate::measure::require;
+use crate::measure::{median, require};
 use crate::notices::{self, Pages};
 use crate::upsert::on_conflict;
 
 const LOAD: f64 = 0.4;
 const POOL: usize = 10;
-const ROUNDS: usize = 12;
-const SLICE: Duration = Duration::from_secs(3);
+const ROUNDS: usize = 21;
+const SLICE: Duration = Duration::from_secs(2);
 const MODES: [&str; 3] = ["no collector", "three plain loops", "three jobs"];
 const JOBS: [&str; 3] = ["a", "b", "c"];
 
@@ -142,14 +142,14 @@ fn pinned() -> bool {
     let mut pool: Vec<_> = (0..POOL).map(|_| db.connect()).collect();
     let per_second = capacity(&mut pool) * LOAD;
     println!(
-        "{per_second:.0} requests a second, {:.0}% of capacity; {ROUNDS} slices of {SLICE:?} each, alternated\n",
+        "{per_second:.0} requests a second, {:.0}% of capacity; medians of {ROUNDS} alternated slices of {SLICE:?}\n",
         LOAD * 100.0
     );
 
     let (mut latencies, mut rows, next_page) = ([const { Vec::new() }; 3], [0; 3], AtomicUsize::new(0));
     for round in 0..ROUNDS {
         for mode in (0..3).map(|place| (place + round) % 3) {
-            let mut measure = || latencies[mode].extend(serve(&mut pool, per_second, round as u64));
+            let mut measure = || latencies[mode].push(serve(&mut pool, per_second, round as u64));
             match mode {
                 0 => measure(),
                 1 => rows[mode] += beside_loops(&db, &next_page, measure),
@@ -159,8 +159,8 @@ fn pinned() -> bool {
     }
     println!("{:20}{:>10}{:>10}{:>14}", "", "p50", "p99", "rows stored");
     let p99 = [0, 1, 2].map(|mode| {
-        latencies[mode].sort();
-        let at = |percent: usize| latencies[mode][latencies[mode].len() * percent / 100].as_secs_f64() * 1e3;
+        latencies[mode].iter_mut().for_each(|slice| slice.sort());
+        let at = |percent: usize| median(latencies[mode].iter().map(|slice| slice[slice.len() * percent / 100])).as_secs_f64() * 1e3;
         println!("{:20}{:7.2} ms{:7.2} ms{:14}", MODES[mode], at(50), at(99), rows[mode]);
         at(99)
     });

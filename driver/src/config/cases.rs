@@ -1,0 +1,76 @@
+//! A job's `cases`, `each_case`, `verify` and `corrections`.
+
+use indexmap::IndexMap;
+use regex::Regex;
+use serde::Deserialize;
+
+use super::reply::{Places, Reply};
+use super::request::Request;
+use super::values::{Json, Several};
+use crate::template::Template;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Cases {
+    pub case_key: Several<String>,
+    pub status_column: String,
+    pub due_column: String,
+    pub labels: Json,
+    #[serde(default)]
+    pub settings: Json,
+}
+
+#[derive(Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct EachCase {
+    pub of: String,
+    pub group: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Verify {
+    pub request: Request,
+    pub reply: Reply,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Corrections {
+    pub of: String,
+    /// If they are not the job's own records.
+    pub records: Option<Places>,
+    /// In the order of the case key.
+    pub case: IndexMap<String, KeyPart>,
+    pub text: String,
+    pub date: String,
+}
+
+/// Where a correction has one column of its cases' key.
+#[derive(Deserialize)]
+#[serde(try_from = "Json")]
+pub enum KeyPart {
+    /// Each match of the pattern is a case.
+    Field(String, Option<Regex>),
+    Value(Template),
+}
+
+impl TryFrom<Json> for KeyPart {
+    type Error = String;
+
+    fn try_from(Json(rule): Json) -> Result<Self, String> {
+        let (text, size) = (|name: &str| rule[name].as_str(), rule.as_object().map_or(0, |members| members.len()));
+        match (rule.as_str().or(text("from")), text("extract"), text("value"), size) {
+            (Some(field), None, None, 0 | 1) => Ok(Self::Field(field.into(), None)),
+            (Some(field), Some(pattern), None, 2) => Ok(Self::Field(field.into(), Some(Regex::new(pattern).map_err(|error| error.to_string())?))),
+            (None, None, Some(value), 1) if !value.contains("${") => value.to_owned().try_into().map(Self::Value),
+            _ => Err("expected a field, { from = ..., extract = ... } or { value = ... }".into()),
+        }
+    }
+}
+
+impl Corrections {
+    pub fn templates(&self) -> impl Iterator<Item = &Template> {
+        self.case.values().filter_map(|part| if let KeyPart::Value(template) = part { Some(template) } else { None })
+    }
+}

@@ -1,0 +1,50 @@
+//! The calls about cases.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Database, Result, Verdict, with_seconds, word};
+use crate::config::cases::Cases;
+use crate::reply::corrections::Correction;
+use crate::secrets::scrub;
+use crate::stop::Stop;
+use crate::template::Variables;
+
+#[derive(Deserialize)]
+pub struct OwedCase {
+    pub case_key: Vec<String>,
+    pub variables: Variables,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Answer {
+    Error,
+    Absent,
+    Alive,
+    Failed,
+}
+
+impl Database {
+    /// Gives the statement for an index that is missing.
+    pub(super) async fn track_cases(&self, job: &str, cases: &Cases) -> Result<Option<String>> {
+        let sql = "SELECT to_jsonb(t.missing_index) FROM intake.track_cases($1, $2, $3::text::name, $4::text::name, $5, $6) t";
+        self.call(sql, &[&job, &cases.case_key.0, &cases.status_column, &cases.due_column, &cases.labels.0, &cases.settings.0]).await
+    }
+
+    pub async fn owed_cases(&self, token: &str) -> Result<Vec<OwedCase>> {
+        self.call("SELECT to_jsonb(ARRAY(SELECT intake.owed_cases($1)))", &[&token]).await
+    }
+
+    pub async fn record_case(&self, token: &str, key: &[String], answer: Answer, detail: &str) -> Result<Verdict> {
+        self.call(with_seconds!("intake.record_case($1, $2, $3, $4)"), &[&token, &key, &word(answer), &scrub(detail)]).await
+    }
+
+    pub async fn apply_correction(&self, job: &str, correction: &Correction) -> Result<()> {
+        let sql = "SELECT FROM intake.apply_correction($1, $2, $3, $4::text::date)";
+        self.call(sql, &[&job, &correction.case_key, &correction.text, &correction.date.to_string()]).await
+    }
+
+    pub async fn retire_overdue(&self, job: &str, stop: &Stop) -> Result<()> {
+        self.cancellable(stop, self.call_once("SELECT intake.retire_overdue($1)", &[&job])).await
+    }
+}

@@ -1,0 +1,88 @@
+//! The incident: 49 cases are gone from 6 of 60 courts, and their service records answer 500 for ever.
+
+use intake_tests::cluster::Cluster;
+use intake_tests::database::Database;
+use intake_tests::driver::Driver;
+use intake_tests::examples;
+use intake_tests::sites::court::{Health, World, court_code};
+
+use crate::measure::require;
+
+const COURTS: usize = 60;
+const CASES_EACH: usize = 40;
+const DEAD: usize = 49;
+/// Their sale was two days ago, and they answer 500 until its result is in.
+const PENDING: usize = 3;
+const RUNS: usize = 12;
+
+struct Run {
+    requests: usize,
+    /// Those about a live case that is not pending.
+    about_others: usize,
+    complete_courts: i64,
+    dead_listed: i64,
+}
+
+/// Six runs a day. Early on the second day, two live cases have an outage.
+fn replay(cluster: &Cluster, verifies: bool) -> (Vec<Run>, Database) {
+    let dead = || (0..DEAD).map(|number| (number % 6, number / 6));
+    let mut world = World::new(COURTS, CASES_EACH, "20260521");
+    world.case(0, 0).lots = 19;
+    (0..PENDING).for_each(|case| world.case(10, case).sale_day = "20260429".into());
+    let (site, world) = world.serve();
+    let mut db = cluster.database(&examples::schema("court-auction"));
+    (1..COURTS).for_each(|court| drop(db.run(&format!("INSERT INTO courts VALUES ('{}')", court_code(court)))));
+    db.set_clock("timestamptz '2026-05-01 00:00+09'");
+    let config = examples::config("court-auction", &site);
+    let driver = Driver::new(&db, if verifies { &config } else { config.split("[jobs.service_records.verify").next().unwrap() });
+    driver.run(&["run", "lots"]).exits(1);
+    db.run("CALL intake.widen_status_check('lots')");
+    driver.run(&["run", "lots"]).exits(0);
+    let set = |(court, case), health| world.lock().unwrap().case(court, case).health = health;
+    dead().for_each(|case| set(case, Health::Dead));
+    (0..PENDING).for_each(|case| set((10, case), Health::Outage));
+    let dead_keys: Vec<_> = world.lock().unwrap().cases.iter().filter(|(_, case)| case.health == Health::Dead).map(|((court, no), _)| format!("('{court}', '{no}')")).collect();
+    let listed = format!("SELECT count(DISTINCT (court, case_no)) FROM lots WHERE (court, case_no) IN ({}) AND status = ANY (intake.listed_labels('lots'))", dead_keys.join(", "));
+
+    let run = |number: usize| {
+        match number {
+            6 => [Health::Outage, Health::Unreadable(200, "<html>")].into_iter().enumerate().for_each(|(court, health)| set((20 + court, 0), health)),
+            8 => (20..22).for_each(|court| set((court, 0), Health::Alive)),
+            _ => {}
+        }
+        site.take_requests();
+        driver.start(&["run", "service_records"]).wait();
+        let (requests, world) = (site.take_requests(), world.lock().unwrap());
+        let is_other = |body: &serde_json::Value| {
+            let text = |name: &str| body.as_object().unwrap().values().next().unwrap()[name].as_str().unwrap().to_owned();
+            world.cases[&(text("cortOfcCd"), text("csNo"))].health == Health::Alive
+        };
+        let run = Run {
+            requests: requests.len(),
+            about_others: requests.iter().filter(|request| request.method == "POST" && is_other(&request.json())).count(),
+            complete_courts: db.number("SELECT count(*) FROM intake.partitions WHERE job = 'service_records' AND state = 'complete'"),
+            dead_listed: db.number(&listed),
+        };
+        db.advance_clock("4 hours");
+        run
+    };
+    ((0..RUNS).map(run).collect(), db)
+}
+
+pub fn run() -> bool {
+    let cluster = Cluster::start();
+    let ((without, _), (with, mut db)) = (replay(&cluster, false), replay(&cluster, true));
+    println!("{COURTS} courts of {CASES_EACH} cases; {DEAD} are dead and {PENDING} pending; two more have an outage in runs 7 and 8\n");
+    println!("{:5}{:>39}{:>39}", "", "without verify", "with verify");
+    println!("{:5}{}", "run", format!("{:>11}{:>15}{:>13}", "requests", "courts done", "dead listed").repeat(2));
+    for (number, pair) in without.iter().zip(&with).enumerate() {
+        let figures = [pair.0, pair.1].map(|run| format!("{:11}{:15}{:13}", run.requests, run.complete_courts, run.dead_listed));
+        println!("{:<5}{}", number + 1, figures.concat());
+    }
+    let hidden = db.number("SELECT count(DISTINCT (court, case_no)) FROM lots WHERE status <> '진행'");
+    println!();
+    require("all 60 courts complete in each run of the first day", with[..6].iter().all(|run| run.complete_courts == 60))
+        & require("its later runs ask only about suspected and pending cases", with[1..6].iter().all(|run| run.about_others == 0))
+        & require("no dead case is listed after its second confirmation", with[1..].iter().all(|run| run.dead_listed == 0))
+        & require("an outage leaves its courts incomplete and hides nothing", with[7].complete_courts == 58 && hidden == DEAD as i64)
+}
