@@ -37,7 +37,7 @@ fn thread_id() -> String {
 
 /// Threads and processes that this thread starts inherit it.
 fn lower_priority() {
-    succeed(Command::new("renice").args(["-n", "19", "-p", &thread_id()]));
+    succeed(Command::new("chrt").args(["--idle", "-p", "0", &thread_id()]));
 }
 
 /// Requests arrive at random, whether or not earlier ones are done, and each is timed from its arrival.
@@ -109,7 +109,7 @@ fn beside_loops(db: &Database, next_page: &AtomicUsize, measure: impl FnOnce()) 
 }
 
 fn beside_jobs(db: &mut Database, driver: &Driver, measure: impl FnOnce()) -> i64 {
-    let running = JOBS.map(|job| driver.start_under(&["nice", "-n", "19"], &["run", job]));
+    let running = JOBS.map(|job| driver.start_under(&["chrt", "--idle", "0"], &["run", job]));
     db.until("SELECT count(*) FROM intake.runs WHERE outcome = 'running' AND pages > 0", "3");
     let stored = "SELECT sum(inserted) FROM intake.runs";
     let before = db.number(stored);

@@ -29,7 +29,7 @@ fn tracked(settings: &str) -> Database {
 /// The case's state, then the label of each lot.
 fn case(session: &mut Session, no: usize) -> String {
     session.run(&format!(
-        "SELECT (SELECT state FROM intake.cases WHERE case_key = '{{c,{no}}}') || ' ' || string_agg(status, ' ' ORDER BY lot) FROM lots WHERE no = {no}"
+        "SELECT (SELECT state FROM intake.cases WHERE case_key = '{{c,{no}}}') || ' ' || string_agg(status, ' ' ORDER BY lot) FROM lots WHERE (court, no) = ('c', {no})"
     ))
 }
 

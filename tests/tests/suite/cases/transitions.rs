@@ -78,6 +78,7 @@ fn a_case_retires_only_when_completed_crawls_brought_no_news() {
     let mut db = tracked(r#"{"retire_after": "10 days"}"#);
     let retire = |db: &mut Database| db.number("SELECT intake.retire_overdue('j')");
     db.run("INSERT INTO lots (no, lot, due, status) SELECT n, 1, '2026-03-10', s FROM (VALUES (3, '매각'), (4, '진행'), (5, '진행'), (6, '진행')) v(n, s)");
+    observe(&mut db, 3, "present");
     correct(&mut db, 4, "취하", "03-02");
     correct(&mut db, 5, "변경", "03-18");
     page(&mut db, &[(2, 1, "04-10", "유찰")]);
