@@ -26,7 +26,7 @@ fn settings(call: &Call) -> Result<Option<Value>> {
         "windows" => windows::resolve(reader),
         "source" => sources::resolve(reader),
         "cases" => cases::resolve(reader),
-"probe" => guard::resolve(reader),
+        "probe" => guard::resolve(reader),
         other => Err(Error::invalid(format!("\"{other}\" has no settings"))),
     };
     Ok(Some(Value::jsonb(&resolved?.into())))

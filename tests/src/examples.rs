@@ -13,7 +13,8 @@ pub fn schema(name: &str) -> String {
 
 /// The configuration as it is, but for its rate and its real hosts, which no test may reach.
 pub fn config(name: &str, site: &Site) -> String {
-    let unhurried = |line: &str| if line.starts_with("rate = ") { "rate = '10000/1s'\n".into() } else { format!("{line}\n") };
+    let unhurried =
+        |line: &str| if line.starts_with("rate = ") { "rate = '10000/1s'\n".into() } else { format!("{line}\n") };
     let config: String = read(name, "intake.toml").lines().map(unhurried).collect();
     let mut pieces = config.split("https://");
     let start = pieces.next().unwrap().to_owned();

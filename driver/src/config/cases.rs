@@ -62,7 +62,9 @@ impl TryFrom<Json> for KeyPart {
         let (text, size) = (|name: &str| rule[name].as_str(), rule.as_object().map_or(0, |members| members.len()));
         match (rule.as_str().or(text("from")), text("extract"), text("value"), size) {
             (Some(field), None, None, 0 | 1) => Ok(Self::Field(field.into(), None)),
-            (Some(field), Some(pattern), None, 2) => Ok(Self::Field(field.into(), Some(Regex::new(pattern).map_err(|error| error.to_string())?))),
+            (Some(field), Some(pattern), None, 2) => {
+                Ok(Self::Field(field.into(), Some(Regex::new(pattern).map_err(|error| error.to_string())?)))
+            }
             (None, None, Some(value), 1) if !value.contains("${") => value.to_owned().try_into().map(Self::Value),
             _ => Err("expected a field, { from = ..., extract = ... } or { value = ... }".into()),
         }

@@ -134,7 +134,10 @@ impl Job {
 
     /// Whether the other job must be defined for this one to run.
     pub fn needs(&self, other: &Self) -> bool {
-        let tracked = [self.each_case.as_ref().map(|each| &each.of), self.corrections.as_ref().map(|corrections| &corrections.of)];
+        let tracked = [
+            self.each_case.as_ref().map(|each| &each.of),
+            self.corrections.as_ref().map(|corrections| &corrections.of),
+        ];
         self.followed().contains(&other.name) || tracked.contains(&Some(&other.name))
     }
 
@@ -169,12 +172,16 @@ impl Job {
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {
         let requested = self.request_templates().into_iter().map(|(_, template)| template);
-        requested.chain(self.column_templates()).chain(self.corrections.iter().flat_map(Corrections::templates)).flat_map(Template::variables)
+        requested
+            .chain(self.column_templates())
+            .chain(self.corrections.iter().flat_map(Corrections::templates))
+            .flat_map(Template::variables)
     }
 
     pub fn check(&self) -> Result<(), String> {
-        if let Some(key) =
-            ["source", "replace", "follows", "followup", "each_case", "corrects"].into_iter().find(|key| self.settings.contains_key(*key))
+        if let Some(key) = ["source", "replace", "follows", "followup", "each_case", "corrects"]
+            .into_iter()
+            .find(|key| self.settings.contains_key(*key))
         {
             return Err(format!("\"{key}\" does not go in settings; it comes from a key of the job itself"));
         } else if self.follows.is_some() && self.after.is_none() {
@@ -197,10 +204,17 @@ impl Job {
         if each_case && (self.windows.is_some() || self.partitions.is_some()) {
             return Err("a job with each_case has its groups for partitions, and no windows".into());
         }
-        for (prefix, key, is_given) in [("window", "windows", self.windows.is_some()), ("partition", "partitions", self.partitions.is_some()), ("case", "each_case", each_case)] {
+        for (prefix, key, is_given) in [
+            ("window", "windows", self.windows.is_some()),
+            ("partition", "partitions", self.partitions.is_some()),
+            ("case", "each_case", each_case),
+        ] {
             if is_given && !requests(prefix) {
                 return Err(format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart"));
-            } else if let Some(name) = self.variables().find(|name| !(is_given || each_case && *name == "partition") && name.starts_with(prefix)) {
+            } else if let Some(name) = self
+                .variables()
+                .find(|name| !(is_given || each_case && *name == "partition") && name.starts_with(prefix))
+            {
                 return Err(format!("{{{name}}} needs \"{key}\""));
             }
         }

@@ -90,13 +90,20 @@ impl Config {
         if let Some(EachCase { of, group }) = self.jobs[index].each_case.clone() {
             let cases = self.jobs.get_mut(&*of).and_then(|job| job.cases.as_mut()).ok_or_else(|| untracked(&of))?;
             match (group, cases.settings.0["group"].as_str()) {
-                (Some(group), Some(other)) if group != other => return Err(invalid(format!("the cases of \"{of}\" are grouped by \"{other}\""))),
-                (Some(group), None) if cases.settings.0.is_object() || cases.settings.0.is_null() => cases.settings.0["group"] = group.into(),
+                (Some(group), Some(other)) if group != other => {
+                    return Err(invalid(format!("the cases of \"{of}\" are grouped by \"{other}\"")));
+                }
+                (Some(group), None) if cases.settings.0.is_object() || cases.settings.0.is_null() => {
+                    cases.settings.0["group"] = group.into()
+                }
                 _ => {}
             }
         }
-        let Some(of) = self.jobs[index].corrections.as_ref().map(|corrections| corrections.of.clone()) else { return Ok(()) };
-        let key = self.jobs.get(&*of).and_then(|job| job.cases.as_ref()).ok_or_else(|| untracked(&of))?.case_key.0.clone();
+        let Some(of) = self.jobs[index].corrections.as_ref().map(|corrections| corrections.of.clone()) else {
+            return Ok(());
+        };
+        let key =
+            self.jobs.get(&*of).and_then(|job| job.cases.as_ref()).ok_or_else(|| untracked(&of))?.case_key.0.clone();
         let parts = &mut self.jobs[index].corrections.as_mut().expect("found above").case;
         if parts.len() != key.len() || !key.iter().all(|column| parts.contains_key(column)) {
             return Err(invalid(format!("corrections.case must have exactly: {}", key.join(", "))));

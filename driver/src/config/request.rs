@@ -53,7 +53,13 @@ impl Request {
 
     /// How to ask, without what is asked.
     pub fn manners(&self) -> Self {
-        Self { headers: self.headers.clone(), timeout: self.timeout, retries: self.retries, backoff: self.backoff, ..Self::default() }
+        Self {
+            headers: self.headers.clone(),
+            timeout: self.timeout,
+            retries: self.retries,
+            backoff: self.backoff,
+            ..Self::default()
+        }
     }
 
     /// Each template, with the name of the parameter that it fills.

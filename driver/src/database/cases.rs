@@ -28,7 +28,11 @@ impl Database {
     /// Gives the statement for an index that is missing.
     pub(super) async fn track_cases(&self, job: &str, cases: &Cases) -> Result<Option<String>> {
         let sql = "SELECT to_jsonb(t.missing_index) FROM intake.track_cases($1, $2, $3::text::name, $4::text::name, $5, $6) t";
-        self.call(sql, &[&job, &cases.case_key.0, &cases.status_column, &cases.due_column, &cases.labels.0, &cases.settings.0]).await
+        self.call(
+            sql,
+            &[&job, &cases.case_key.0, &cases.status_column, &cases.due_column, &cases.labels.0, &cases.settings.0],
+        )
+        .await
     }
 
     pub async fn owed_cases(&self, token: &str) -> Result<Vec<OwedCase>> {
@@ -36,7 +40,8 @@ impl Database {
     }
 
     pub async fn record_case(&self, token: &str, key: &[String], answer: Answer, detail: &str) -> Result<Verdict> {
-        self.call(with_seconds!("intake.record_case($1, $2, $3, $4)"), &[&token, &key, &word(answer), &scrub(detail)]).await
+        self.call(with_seconds!("intake.record_case($1, $2, $3, $4)"), &[&token, &key, &word(answer), &scrub(detail)])
+            .await
     }
 
     pub async fn apply_correction(&self, job: &str, correction: &Correction) -> Result<()> {

@@ -41,7 +41,6 @@ pub struct Applied {
     pub token: Option<String>,
 }
 
-
 impl Database {
     pub async fn start_run(&self, job: &str) -> Result<i64> {
         self.call("SELECT to_jsonb(intake.start_run($1))", &[&job]).await
@@ -65,12 +64,19 @@ impl Database {
         self.call("SELECT to_jsonb(c) FROM intake.claim_partition($1) c", &[&run]).await
     }
 
-    pub async fn apply_page(&self, job: &Job, token: &str, page: &Page, case: Option<&[String]>, stop: &Stop) -> Result<Applied> {
+    pub async fn apply_page(
+        &self,
+        job: &Job,
+        token: &str,
+        page: &Page,
+        case: Option<&[String]>,
+        stop: &Stop,
+    ) -> Result<Applied> {
         let lists = job.also.iter().zip(&page.also).map(|(also, list)| format!("{}:{}", json!(also.name()), list.text));
         let also = format!("{{{}}}", lists.collect::<Vec<_>>().join(","));
         let (last, variables) = (page.step == Step::End && case.is_none(), json!(page.variables));
         let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6, $7)");
- let checkpoint = case.is_none().then_some(&page.checkpoint);
+        let checkpoint = case.is_none().then_some(&page.checkpoint);
         self.cancellable(
             stop,
             self.call_once(sql, &[&token, &page.records.text, &checkpoint, &last, &variables, &also, &case]),

@@ -37,7 +37,9 @@ impl Page {
         self.corrections.append(&mut next.corrections);
         self.step = next.step;
         let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
-        (size <= max_size).then_some(()).ok_or_else(|| Failure::new(Kind::Reply, "the pages of one case are larger than reply.max_size"))
+        (size <= max_size)
+            .then_some(())
+            .ok_or_else(|| Failure::new(Kind::Reply, "the pages of one case are larger than reply.max_size"))
     }
 }
 
@@ -81,7 +83,12 @@ impl<'a> Pages<'a> {
                 .parse()
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
-        let (class, reply) = self.fetcher.fetch(&job.request, &outgoing, &job.reply, |reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() }).await?;
+        let (class, reply) = self
+            .fetcher
+            .fetch(&job.request, &outgoing, &job.reply, |reply| {
+                if job.each_case.is_some() { reply.case_class() } else { reply.class() }
+            })
+            .await?;
         let (mut records, mut also, mut clues) = (Records::none(), Vec::new(), Clues::default());
         match class {
             Class::Verify if job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
@@ -116,7 +123,16 @@ impl<'a> Pages<'a> {
         }
         let description = if class == Class::Ok { String::new() } else { reply.describe() };
         let step = self.pager.advance(clues);
-        Ok(Page { class, description, corrections, records, also, variables: filled, checkpoint: self.pager.checkpoint(), step })
+        Ok(Page {
+            class,
+            description,
+            corrections,
+            records,
+            also,
+            variables: filled,
+            checkpoint: self.pager.checkpoint(),
+            step,
+        })
     }
 
     fn clues(&self, reply: &Reply, records: &Records) -> Result<Clues, Failure> {

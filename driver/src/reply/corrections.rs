@@ -32,11 +32,14 @@ fn date(text: &str) -> Option<jiff::civil::Date> {
 /// A field that the pattern does not match is passed on whole, so that the database lists it as an unknown case.
 fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<String>> {
     Ok(match part {
-        KeyPart::Value(template) => vec![template.render(variables, Place::Value)?.context("a variable of corrections.case has no value")?],
+        KeyPart::Value(template) => {
+            vec![template.render(variables, Place::Value)?.context("a variable of corrections.case has no value")?]
+        }
         KeyPart::Field(name, pattern) => {
             let text = field(record, name);
             let matches = pattern.iter().flat_map(|pattern| pattern.captures_iter(&text));
-            let found: Vec<String> = matches.map(|found| found.get(1).unwrap_or(found.get_match()).as_str().into()).collect();
+            let found: Vec<String> =
+                matches.map(|found| found.get(1).unwrap_or(found.get_match()).as_str().into()).collect();
             if found.is_empty() { vec![text] } else { found }
         }
     })
@@ -46,10 +49,15 @@ pub fn read(config: &Corrections, records: &Records, variables: &Variables) -> R
     let mut corrections = Vec::new();
     for record in serde_json::from_str::<Vec<Value>>(&records.text)? {
         let (text, spelled) = (field(&record, &config.text), field(&record, &config.date));
-        let date = date(&spelled).with_context(|| format!("a correction's {} is not a year-first date: \"{}\"", config.date, excerpt(&spelled, 40)))?;
+        let date = date(&spelled).with_context(|| {
+            format!("a correction's {} is not a year-first date: \"{}\"", config.date, excerpt(&spelled, 40))
+        })?;
         let parts = config.case.values().map(|part| values(part, &record, variables)).collect::<Result<Vec<_>>>()?;
         let count = parts.iter().map(Vec::len).max().unwrap_or(0);
-        anyhow::ensure!(parts.iter().all(|part| [1, count].contains(&part.len())), "the parts of a correction's cases do not pair up");
+        anyhow::ensure!(
+            parts.iter().all(|part| [1, count].contains(&part.len())),
+            "the parts of a correction's cases do not pair up"
+        );
         let key = |index: usize| parts.iter().map(|part| part[index % part.len()].clone()).collect();
         corrections.extend((0..count).map(|index| Correction { case_key: key(index), text: text.clone(), date }));
     }

@@ -17,7 +17,9 @@ impl Run<'_> {
             for (done, case) in cases.iter().enumerate() {
                 self.progress.show(&claim.partition, (done as u64, Some(cases.len() as u64)));
                 let action = match self.ask(claim, case).await {
-                    Err(Unwritten::Halted(Halt::Failed(failure))) => self.answer(claim, case, Answer::Failed, &failure.detail).await?,
+                    Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                        self.answer(claim, case, Answer::Failed, &failure.detail).await?
+                    }
                     action => action?,
                 };
                 if action == Action::Skip {
@@ -33,7 +35,9 @@ impl Run<'_> {
 
     async fn ask(&self, claim: &mut Claim, case: &OwedCase) -> Result<Action, Unwritten> {
         let variables: Variables = claim.variables.clone().into_iter().chain(case.variables.clone()).collect();
-        if let Some(name) = self.job.variables().find(|name| name.starts_with("case.") && !variables.contains_key(*name)) {
+        if let Some(name) =
+            self.job.variables().find(|name| name.starts_with("case.") && !variables.contains_key(*name))
+        {
             let problem = format!("{{{name}}} is not a column of the case key, the group or the due date");
             return Err(Halt::Fatal(self.config.refused(self.job, &problem).into()).into());
         }
@@ -43,7 +47,9 @@ impl Run<'_> {
             Class::Absent => return self.answer(claim, case, Answer::Absent, "").await,
             Class::Verify => {
                 return match self.answer(claim, case, Answer::Error, &page.description).await? {
-                    Action::Verify => self.answer(claim, case, self.verify(&page, &variables).await?, &page.description).await,
+                    Action::Verify => {
+                        self.answer(claim, case, self.verify(&page, &variables).await?, &page.description).await
+                    }
                     action => Ok(action),
                 };
             }
@@ -68,14 +74,19 @@ impl Run<'_> {
         match class {
             Class::Absent => Ok(Answer::Absent),
             Class::Ok if reply.records(false)?.count > 0 => Ok(Answer::Alive),
-            _ => Err(Failure::new(Kind::Reply, format!("{}; and to verify it, {}", failed.description, reply.describe())).into()),
+            _ => Err(Failure::new(
+                Kind::Reply,
+                format!("{}; and to verify it, {}", failed.description, reply.describe()),
+            )
+            .into()),
         }
     }
 
     async fn answer(&self, claim: &Claim, case: &OwedCase, answer: Answer, detail: &str) -> Result<Action, Unwritten> {
         let record = || self.main.record_case(&claim.token, &case.case_key, answer, detail);
         loop {
-            let verdict: Verdict = if answer == Answer::Absent { self.in_turn(record).await? } else { record().await? };
+            let verdict: Verdict =
+                if answer == Answer::Absent { self.in_turn(record).await? } else { record().await? };
             match verdict.action {
                 Action::Wait => {}
                 Action::Stale => return Err(Unwritten::Stale),
@@ -100,7 +111,9 @@ impl Run<'_> {
             return Ok(true);
         }
         match self.in_turn(|| self.main.retire_overdue(&self.job.name, &self.stop)).await {
-            Err(Unwritten::Halted(Halt::Failed(failure))) => anyhow::bail!("could not retire overdue cases: {}", failure.detail),
+            Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                anyhow::bail!("could not retire overdue cases: {}", failure.detail)
+            }
             Err(Unwritten::Halted(Halt::Fatal(error))) => Err(error),
             result => Ok(result.is_ok()),
         }

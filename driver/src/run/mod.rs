@@ -172,7 +172,9 @@ impl<'a> Run<'a> {
             let default = if self.config.source(self.job).has_rate() { 4 } else { 1 };
             let workers =
                 (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
-            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done) && self.retire().await? && self.follow_up().await?)
+            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done)
+                && self.retire().await?
+                && self.follow_up().await?)
         });
         tokio::select! {
             done = &mut collect => done,

@@ -48,8 +48,8 @@ impl Run<'_> {
 
     async fn collect(&self, claim: &mut Claim) -> Result<(), Unwritten> {
         if self.job.each_case.is_some() {
- return self.collect_cases(claim).await;
-}
+            return self.collect_cases(claim).await;
+        }
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
         if claim.checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
             return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
@@ -74,7 +74,12 @@ impl Run<'_> {
     }
 
     /// Replaces the token, unless the page was the last.
-    pub(super) async fn write(&self, token: &mut String, page: &Page, case: Option<&[String]>) -> Result<(), Unwritten> {
+    pub(super) async fn write(
+        &self,
+        token: &mut String,
+        page: &Page,
+        case: Option<&[String]>,
+    ) -> Result<(), Unwritten> {
         self.correct(page).await?;
         loop {
             let result = self.in_turn(|| self.main.apply_page(self.job, token, page, case, &self.stop)).await?;
@@ -92,7 +97,10 @@ impl Run<'_> {
     }
 
     /// Makes a call that writes the user's tables: under the permit, and again if it had to give way.
-    pub(super) async fn in_turn<T, F: Future<Output = database::Result<T>>>(&self, call: impl Fn() -> F) -> Result<T, Unwritten> {
+    pub(super) async fn in_turn<T, F: Future<Output = database::Result<T>>>(
+        &self,
+        call: impl Fn() -> F,
+    ) -> Result<T, Unwritten> {
         let _writing = self.writing.lock().await;
         let mut retries = 0;
         while self.take_turn().await? {

@@ -20,13 +20,16 @@ impl Labels {
     /// A hidden state with no label of its own has that of `vanished`.
     pub fn read(given: Option<&str>) -> Result<Self> {
         let invalid = |problem: &str| {
-            Error::invalid(format!("labels {problem}")).hint(r#"For example: {"active": "open", "vanished": "gone", "sold": "sold"}"#)
+            Error::invalid(format!("labels {problem}"))
+                .hint(r#"For example: {"active": "open", "vanished": "gone", "sold": "sold"}"#)
         };
         let mut reader = Reader::new(given).map_err(|_| invalid("must be a JSON object"))?;
         let [active, suspected, vanished, withdrawn, postponed, retired, sold] =
-            ["active", "suspected", "vanished", "withdrawn", "postponed", "retired", "sold"].map(|state| reader.text(state));
+            ["active", "suspected", "vanished", "withdrawn", "postponed", "retired", "sold"]
+                .map(|state| reader.text(state));
         reader.finish().map_err(|error| Error { message: error.message.replace("setting", "state"), ..error })?;
-        let (active, vanished) = active?.zip(vanished?).ok_or_else(|| invalid("must name at least active and vanished"))?;
+        let (active, vanished) =
+            active?.zip(vanished?).ok_or_else(|| invalid("must name at least active and vanished"))?;
         if suspected?.is_some_and(|label| label != active) {
             return Err(invalid("cannot give suspected its own, since a suspected case keeps its label"));
         }
@@ -40,7 +43,12 @@ impl Labels {
     }
 
     fn hidden(&self) -> [(State, &String); 4] {
-        [(State::Vanished, &self.vanished), (State::Withdrawn, &self.withdrawn), (State::Postponed, &self.postponed), (State::Retired, &self.retired)]
+        [
+            (State::Vanished, &self.vanished),
+            (State::Withdrawn, &self.withdrawn),
+            (State::Postponed, &self.postponed),
+            (State::Retired, &self.retired),
+        ]
     }
 
     /// `None` for a state that writes no label.

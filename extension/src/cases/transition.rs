@@ -53,9 +53,17 @@ pub enum Evidence {
     /// Nothing but the rows.
     Rows,
     Present,
-    Absent { is_implausible: bool },
-    Correction { on: Day, withdraws: bool, postpones: bool },
-    Overdue { before: Day },
+    Absent {
+        is_implausible: bool,
+    },
+    Correction {
+        on: Day,
+        withdraws: bool,
+        postpones: bool,
+    },
+    Overdue {
+        before: Day,
+    },
     Release,
 }
 
@@ -139,7 +147,9 @@ pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: 
         (Evidence::Absent { .. }, State::Active) => {
             (case.state, case.suspected_at, case.hold) = (State::Suspected, Some(rules.now), Hold::None);
         }
-        (Evidence::Absent { .. }, State::Suspected) if case.suspected_at.is_none_or(|first| rules.now - first < rules.confirm_after) => {
+        (Evidence::Absent { .. }, State::Suspected)
+            if case.suspected_at.is_none_or(|first| rules.now - first < rules.confirm_after) =>
+        {
             note = Some(Note::TooSoon);
         }
         (Evidence::Absent { is_implausible: true }, State::Suspected) if case.hold != Hold::Released => {
@@ -149,12 +159,18 @@ pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: 
         (Evidence::Release, State::Suspected) if case.hold == Hold::Held => case.state = State::Vanished,
         (Evidence::Release, State::Suspected) => case.hold = Hold::Released,
         (Evidence::Correction { withdraws: false, postpones: false, .. }, _) => note = Some(Note::Unmatched),
-        (Evidence::Correction { on, .. }, _) if Some(on) < case.corrected_on.max(case.announced_on) => note = Some(Note::Outdated),
+        (Evidence::Correction { on, .. }, _) if Some(on) < case.corrected_on.max(case.announced_on) => {
+            note = Some(Note::Outdated)
+        }
         (Evidence::Correction { on, postpones, .. }, _) => {
             (case.state, case.corrected_on) = (if postpones { State::Postponed } else { State::Withdrawn }, Some(on));
         }
         (Evidence::Overdue { before }, state) if state != State::Withdrawn && case.due.is_some() => {
-            if [case.due, case.announced_on, case.corrected_on, case.revived_on].into_iter().flatten().all(|day| day < before) {
+            if [case.due, case.announced_on, case.corrected_on, case.revived_on]
+                .into_iter()
+                .flatten()
+                .all(|day| day < before)
+            {
                 case.state = State::Retired;
             }
         }
@@ -209,7 +225,8 @@ mod tests {
     #[test]
     fn random_evidence_keeps_the_promises() {
         let mut random = fastrand::Rng::with_seed(16);
-        let labels = Labels::read(Some(r#"{"active": "a", "vanished": "gone", "postponed": "later", "sold": "sold"}"#)).unwrap();
+        let labels =
+            Labels::read(Some(r#"{"active": "a", "vanished": "gone", "postponed": "later", "sold": "sold"}"#)).unwrap();
         let mut vanishings = 0;
         for _ in 0..2000 {
             let mut rules = Rules { labels: labels.clone(), confirm_after: 10.0, now: 0.0, today: 0 };
@@ -228,12 +245,17 @@ mod tests {
                         Evidence::Rows
                     }
                     3 | 4 => Evidence::Present,
-                    5 => Evidence::Correction { on: random.i32(0..20), withdraws: random.bool(), postpones: random.bool() },
+                    5 => Evidence::Correction {
+                        on: random.i32(0..20),
+                        withdraws: random.bool(),
+                        postpones: random.bool(),
+                    },
                     6 => Evidence::Overdue { before: rules.today - 5 },
                     7 => Evidence::Release,
                     _ => Evidence::Absent { is_implausible: random.bool() },
                 };
-                let sold = |rows: &Rows| rows.labels.iter().map(|label| label.as_deref() == Some("sold")).collect::<Vec<_>>();
+                let sold =
+                    |rows: &Rows| rows.labels.iter().map(|label| label.as_deref() == Some("sold")).collect::<Vec<_>>();
                 let sold_before = sold(&rows);
                 let decision = apply(&mut case, &mut rows, evidence, &rules);
                 let state = decision.case.state;
@@ -252,7 +274,10 @@ mod tests {
                 }
                 if !matches!(evidence, Evidence::Absent { .. }) {
                     let repeated = apply(&mut case, &mut rows, evidence, &rules);
-                    assert!(!repeated.differs && repeated.new_label.is_none(), "{evidence:?}: {decision:?} then {repeated:?}");
+                    assert!(
+                        !repeated.differs && repeated.new_label.is_none(),
+                        "{evidence:?}: {decision:?} then {repeated:?}"
+                    );
                 }
             }
         }

@@ -55,7 +55,12 @@ impl Page<'_> {
         let updated = self.update_changes(&comparison.changes).min(comparison.changes.len());
         self.reached_insert.set(true);
         Ok(Written {
- records: comparison.changes.iter().map(|change| change.record).chain(comparison.new.iter().copied()).collect(),
+            records: comparison
+                .changes
+                .iter()
+                .map(|change| change.record)
+                .chain(comparison.new.iter().copied())
+                .collect(),
             updated,
             inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
             touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
@@ -100,7 +105,9 @@ impl Page<'_> {
                 let protection = self.protection.get().filter(|protection| protection.status == slot);
                 protection.is_some_and(|protection| protection.keeps(cells, |slot| stored[slot - first], &attributes))
             };
-            let differs = |slot: usize| slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]) && !is_protected(slot);
+            let differs = |slot: usize| {
+                slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]) && !is_protected(slot)
+            };
             if let Some(start) = self.slots().find(|&slot| differs(slot)) {
                 let changed =
                     self.slots().map(|slot| u8::from(slot == start || slot > start && differs(slot))).collect();

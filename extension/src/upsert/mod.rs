@@ -107,7 +107,16 @@ impl<'a> Request<'a> {
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
             work(
-                &Page { spi, watchdog, settings, target, inputs: &inputs, rows: &rows, reached_insert: false.into(), protection: Default::default() },
+                &Page {
+                    spi,
+                    watchdog,
+                    settings,
+                    target,
+                    inputs: &inputs,
+                    rows: &rows,
+                    reached_insert: false.into(),
+                    protection: Default::default(),
+                },
                 rejects,
             )
         })

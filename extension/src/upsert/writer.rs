@@ -163,7 +163,7 @@ impl<'a> Writer<'a> {
                 unchanged: records.len() - inserted - updated,
                 batches: 1,
                 touched: written.touched,
- written: written.records,
+                written: written.records,
             });
         }
         Ok(tally)

@@ -48,7 +48,8 @@ fn data(status: u16, mut data: Value) -> Reply {
 
 impl World {
     pub fn new(courts: usize, cases_each: usize, sale_day: &str) -> Self {
-        let keys = (0..courts).flat_map(|court| (0..cases_each).map(move |case| (court_code(court), case_number(case))));
+        let keys =
+            (0..courts).flat_map(|court| (0..cases_each).map(move |case| (court_code(court), case_number(case))));
         let case = || Case { health: Health::Alive, lots: 1, sale_day: sale_day.into(), service_records: 2 };
         Self { cases: keys.map(|key| (key, case())).collect(), ..Self::default() }
     }
@@ -64,16 +65,21 @@ impl World {
     }
 
     fn search(&self, body: &Value) -> Reply {
-        let (court, number) = (&body["dma_srchGdsDtlSrchInfo"]["cortOfcCd"], |name| body["dma_pageInfo"][name].as_u64().unwrap() as usize);
+        let (court, number) = (&body["dma_srchGdsDtlSrchInfo"]["cortOfcCd"], |name| {
+            body["dma_pageInfo"][name].as_u64().unwrap() as usize
+        });
         assert!([10, 20, 50, 100].contains(&number("pageSize")));
         let mut lots = Vec::new();
-        for ((_, case_no), case) in self.cases.iter().filter(|((code, _), case)| court == code && case.health != Health::Dead) {
+        for ((_, case_no), case) in
+            self.cases.iter().filter(|((code, _), case)| court == code && case.health != Health::Dead)
+        {
             lots.extend((1..=case.lots).map(|lot| {
                 json!({"boCd": court, "srnSaNo": case_no, "maemulSer": lot.to_string(), "mokmulSer": "1", "maeGiil": case.sale_day,
                     "gamevalAmt": "450,000,000", "minmaePrice": 360_000_000})
             }));
         }
-        let page: Vec<_> = lots.iter().skip((number("pageNo") - 1) * number("pageSize")).take(number("pageSize")).collect();
+        let page: Vec<_> =
+            lots.iter().skip((number("pageNo") - 1) * number("pageSize")).take(number("pageSize")).collect();
         data(200, json!({"dma_pageInfo": {"totalCnt": lots.len().to_string()}, "dlt_srchResult": page}))
     }
 
@@ -103,7 +109,9 @@ impl World {
                 let records = vec![json!({"dlvrDts": "채무자 개시결정정본 발송"}); case().service_records];
                 data(200, json!({"dlt_dlvrDtsLst": records, "dlt_ofdocDtsLst": [{"rcptDts": "등기필증 제출"}]}))
             }
-            "selectDlvrOfdocDtsDtl.on" => Reply::new(500, r#"{"errors": {"errorMessage": "잠시 후 다시 이용해 주십시오."}}"#),
+            "selectDlvrOfdocDtsDtl.on" => {
+                Reply::new(500, r#"{"errors": {"errorMessage": "잠시 후 다시 이용해 주십시오."}}"#)
+            }
             "selectAuctnCsSrchRslt.on" => match case().health {
                 Health::Dead => data(204, json!({"dma_csBasInf": null, "dlt_rletCsIntrpsLst": null})),
                 Health::Unreadable(status, body) => Reply::new(status, body),

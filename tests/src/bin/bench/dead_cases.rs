@@ -34,19 +34,33 @@ fn replay(cluster: &Cluster, verifies: bool) -> (Vec<Run>, Database) {
     (1..COURTS).for_each(|court| drop(db.run(&format!("INSERT INTO courts VALUES ('{}')", court_code(court)))));
     db.set_clock("timestamptz '2026-05-01 00:00+09'");
     let config = examples::config("court-auction", &site);
-    let driver = Driver::new(&db, if verifies { &config } else { config.split("[jobs.service_records.verify").next().unwrap() });
+    let driver =
+        Driver::new(&db, if verifies { &config } else { config.split("[jobs.service_records.verify").next().unwrap() });
     driver.run(&["run", "lots"]).exits(1);
     db.run("CALL intake.widen_status_check('lots')");
     driver.run(&["run", "lots"]).exits(0);
     let set = |(court, case), health| world.lock().unwrap().case(court, case).health = health;
     dead().for_each(|case| set(case, Health::Dead));
     (0..PENDING).for_each(|case| set((10, case), Health::Outage));
-    let dead_keys: Vec<_> = world.lock().unwrap().cases.iter().filter(|(_, case)| case.health == Health::Dead).map(|((court, no), _)| format!("('{court}', '{no}')")).collect();
-    let listed = format!("SELECT count(DISTINCT (court, case_no)) FROM lots WHERE (court, case_no) IN ({}) AND status = ANY (intake.listed_labels('lots'))", dead_keys.join(", "));
+    let dead_keys: Vec<_> = world
+        .lock()
+        .unwrap()
+        .cases
+        .iter()
+        .filter(|(_, case)| case.health == Health::Dead)
+        .map(|((court, no), _)| format!("('{court}', '{no}')"))
+        .collect();
+    let listed = format!(
+        "SELECT count(DISTINCT (court, case_no)) FROM lots WHERE (court, case_no) IN ({}) AND status = ANY (intake.listed_labels('lots'))",
+        dead_keys.join(", ")
+    );
 
     let run = |number: usize| {
         match number {
-            6 => [Health::Outage, Health::Unreadable(200, "<html>")].into_iter().enumerate().for_each(|(court, health)| set((20 + court, 0), health)),
+            6 => [Health::Outage, Health::Unreadable(200, "<html>")]
+                .into_iter()
+                .enumerate()
+                .for_each(|(court, health)| set((20 + court, 0), health)),
             8 => (20..22).for_each(|court| set((court, 0), Health::Alive)),
             _ => {}
         }
@@ -54,13 +68,18 @@ fn replay(cluster: &Cluster, verifies: bool) -> (Vec<Run>, Database) {
         driver.start(&["run", "service_records"]).wait();
         let (requests, world) = (site.take_requests(), world.lock().unwrap());
         let is_other = |body: &serde_json::Value| {
-            let text = |name: &str| body.as_object().unwrap().values().next().unwrap()[name].as_str().unwrap().to_owned();
+            let text =
+                |name: &str| body.as_object().unwrap().values().next().unwrap()[name].as_str().unwrap().to_owned();
             world.cases[&(text("cortOfcCd"), text("csNo"))].health == Health::Alive
         };
         let run = Run {
             requests: requests.len(),
-            about_others: requests.iter().filter(|request| request.method == "POST" && is_other(&request.json())).count(),
-            complete_courts: db.number("SELECT count(*) FROM intake.partitions WHERE job = 'service_records' AND state = 'complete'"),
+            about_others: requests
+                .iter()
+                .filter(|request| request.method == "POST" && is_other(&request.json()))
+                .count(),
+            complete_courts: db
+                .number("SELECT count(*) FROM intake.partitions WHERE job = 'service_records' AND state = 'complete'"),
             dead_listed: db.number(&listed),
         };
         db.advance_clock("4 hours");
@@ -72,17 +91,29 @@ fn replay(cluster: &Cluster, verifies: bool) -> (Vec<Run>, Database) {
 pub fn run() -> bool {
     let cluster = Cluster::start();
     let ((without, _), (with, mut db)) = (replay(&cluster, false), replay(&cluster, true));
-    println!("{COURTS} courts of {CASES_EACH} cases; {DEAD} are dead and {PENDING} pending; two more have an outage in runs 7 and 8\n");
+    println!(
+        "{COURTS} courts of {CASES_EACH} cases; {DEAD} are dead and {PENDING} pending; two more have an outage in runs 7 and 8\n"
+    );
     println!("{:5}{:>39}{:>39}", "", "without verify", "with verify");
     println!("{:5}{}", "run", format!("{:>11}{:>15}{:>13}", "requests", "courts done", "dead listed").repeat(2));
     for (number, pair) in without.iter().zip(&with).enumerate() {
-        let figures = [pair.0, pair.1].map(|run| format!("{:11}{:15}{:13}", run.requests, run.complete_courts, run.dead_listed));
+        let figures =
+            [pair.0, pair.1].map(|run| format!("{:11}{:15}{:13}", run.requests, run.complete_courts, run.dead_listed));
         println!("{:<5}{}", number + 1, figures.concat());
     }
     let hidden = db.number("SELECT count(DISTINCT (court, case_no)) FROM lots WHERE status <> '진행'");
     println!();
-    require("all 60 courts complete in each run of the first day", with[..6].iter().all(|run| run.complete_courts == 60))
-        & require("its later runs ask only about suspected and pending cases", with[1..6].iter().all(|run| run.about_others == 0))
-        & require("no dead case is listed after its second confirmation", with[1..].iter().all(|run| run.dead_listed == 0))
-        & require("an outage leaves its courts incomplete and hides nothing", with[7].complete_courts == 58 && hidden == DEAD as i64)
+    require(
+        "all 60 courts complete in each run of the first day",
+        with[..6].iter().all(|run| run.complete_courts == 60),
+    ) & require(
+        "its later runs ask only about suspected and pending cases",
+        with[1..6].iter().all(|run| run.about_others == 0),
+    ) & require(
+        "no dead case is listed after its second confirmation",
+        with[1..].iter().all(|run| run.dead_listed == 0),
+    ) & require(
+        "an outage leaves its courts incomplete and hides nothing",
+        with[7].complete_courts == 58 && hidden == DEAD as i64,
+    )
 }

@@ -14,7 +14,13 @@ use std::process::ExitCode;
 /// A name, and a function that prints its figures and says whether they are good enough.
 type Benchmark = (&'static str, fn() -> bool);
 
-const BENCHMARKS: &[Benchmark] = &[("upsert", upsert::run), ("memory", memory::run), ("service", service::run), ("dead-cases", dead_cases::run), ("tracking", tracking::run)];
+const BENCHMARKS: &[Benchmark] = &[
+    ("upsert", upsert::run),
+    ("memory", memory::run),
+    ("service", service::run),
+    ("dead-cases", dead_cases::run),
+    ("tracking", tracking::run),
+];
 
 fn main() -> ExitCode {
     let wanted: Vec<String> = std::env::args().skip(1).collect();

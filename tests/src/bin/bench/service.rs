@@ -160,7 +160,9 @@ fn pinned() -> bool {
     println!("{:20}{:>10}{:>10}{:>14}", "", "p50", "p99", "rows stored");
     let p99 = [0, 1, 2].map(|mode| {
         latencies[mode].iter_mut().for_each(|slice| slice.sort());
-        let at = |percent: usize| median(latencies[mode].iter().map(|slice| slice[slice.len() * percent / 100])).as_secs_f64() * 1e3;
+        let at = |percent: usize| {
+            median(latencies[mode].iter().map(|slice| slice[slice.len() * percent / 100])).as_secs_f64() * 1e3
+        };
         println!("{:20}{:7.2} ms{:7.2} ms{:14}", MODES[mode], at(50), at(99), rows[mode]);
         at(99)
     });

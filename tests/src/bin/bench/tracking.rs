@@ -25,7 +25,8 @@ fn widen_under_load(db: &mut Database) -> (Duration, Duration) {
     let (mut service, done) = (db.connect(), AtomicBool::new(false));
     std::thread::scope(|scope| {
         let load = scope.spawn(|| {
-            let step = "UPDATE tracked SET price = price WHERE (court, case_no) = ('B49', '2026타경499999') RETURNING lot";
+            let step =
+                "UPDATE tracked SET price = price WHERE (court, case_no) = ('B49', '2026타경499999') RETURNING lot";
             let times = std::iter::repeat_with(|| cost(&mut service, |service| drop(service.run(step))).time);
             times.take_while(|_| !done.load(SeqCst)).max().unwrap()
         });
@@ -51,13 +52,17 @@ pub fn run() -> bool {
     let (longest, widening) = widen_under_load(&mut db);
 
     let mut observer = db.connect();
-    observer.run("BEGIN; SELECT intake.observe_case('tracked', '{B1,2026타경10007}', 'absent') FROM generate_series(1, 2)");
-    let read = observer.run("SELECT seq_scan, idx_tup_fetch, n_tup_upd FROM pg_stat_xact_user_tables WHERE relname = 'tracked'");
+    observer
+        .run("BEGIN; SELECT intake.observe_case('tracked', '{B1,2026타경10007}', 'absent') FROM generate_series(1, 2)");
+    let read = observer
+        .run("SELECT seq_scan, idx_tup_fetch, n_tup_upd FROM pg_stat_xact_user_tables WHERE relname = 'tracked'");
     observer.run("ROLLBACK");
 
-    let page = |page| format!("SELECT json_agg(t) FROM (SELECT * FROM plain WHERE ctid >= '({},0)' LIMIT 1000) t", page * 40);
+    let page =
+        |page| format!("SELECT json_agg(t) FROM (SELECT * FROM plain WHERE ctid >= '({},0)' LIMIT 1000) t", page * 40);
     let pages: Vec<_> = (0..PAGES).map(|number| db.run(&page(number))).collect();
-    let mut tokens = JOBS.map(|job| db.run(&format!("SELECT token FROM intake.claim_partition(intake.start_run('{job}'))")));
+    let mut tokens =
+        JOBS.map(|job| db.run(&format!("SELECT token FROM intake.claim_partition(intake.start_run('{job}'))")));
     let apply = db.0.prepare("SELECT token, unchanged FROM intake.apply_page($1, $2)").unwrap();
     let [plain, tracked] = alternate(PAGES, |job, page| {
         cost(&mut db, |db| {
@@ -69,6 +74,12 @@ pub fn run() -> bool {
     let slowdown = (tracked.time.div_duration_f64(plain.time) - 1.0) * 100.0;
     println!("a replayed page of 1,000 rows: {:.2?} untracked, {:.2?} tracked\n", plain.time, tracked.time);
     require(&format!("tracking slows a replay by {slowdown:.0}% (at most 25%)"), slowdown <= 25.0)
-        & require(&format!("two observations that hid a case made scans|row reads|updates: {read}"), read.starts_with("0|") && read.ends_with("|2"))
-        & require(&format!("widening took {widening:.0?}, and the slowest write beside it {longest:.0?}"), longest < widening / 2)
+        & require(
+            &format!("two observations that hid a case made scans|row reads|updates: {read}"),
+            read.starts_with("0|") && read.ends_with("|2"),
+        )
+        & require(
+            &format!("widening took {widening:.0?}, and the slowest write beside it {longest:.0?}"),
+            longest < widening / 2,
+        )
 }

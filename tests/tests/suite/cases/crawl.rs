@@ -41,10 +41,11 @@ impl Crawl {
         self.db.advance_clock("4 hours");
         self.site.take_requests();
         let finished = self.driver.run(&["run", "service_records"]).exits(code);
-        let asked = self.site.requests().into_iter().filter(|request| request.body.contains(&court_code(0))).map(|request| {
-            let number = request.body.split("타경1").nth(1).unwrap()[..3].parse::<usize>().unwrap();
-            if request.path().contains("SrchRslt") { "?".into() } else { format!(" {number}") }
-        });
+        let asked =
+            self.site.requests().into_iter().filter(|request| request.body.contains(&court_code(0))).map(|request| {
+                let number = request.body.split("타경1").nth(1).unwrap()[..3].parse::<usize>().unwrap();
+                if request.path().contains("SrchRslt") { "?".into() } else { format!(" {number}") }
+            });
         (asked.collect::<String>().trim().into(), finished)
     }
 
@@ -92,7 +93,12 @@ fn an_outage_leaves_its_court_incomplete_and_hides_nothing() {
         crawl.set([1], health);
         crawl.ask(1).1.says("HTTP");
         assert_eq!(crawl.states(), "active active active");
-        assert_eq!(crawl.db.run("SELECT state, failures FROM intake.partitions WHERE job = 'service_records' AND partition = 'B000210'"), "failed|1");
+        assert_eq!(
+            crawl.db.run(
+                "SELECT state, failures FROM intake.partitions WHERE job = 'service_records' AND partition = 'B000210'"
+            ),
+            "failed|1"
+        );
     }
     crawl.set([1], Health::Unreadable(200, r#"{"status": 204, "data": {"ipcheck": false}}"#));
     crawl.ask(75).1.says("blocked");
@@ -126,13 +132,20 @@ fn a_notices_corrections_speak_for_their_own_cases_and_the_crawl_retires_the_res
     let correction = |cases: String, text: &str, date: &str| [court_code(0), cases, text.into(), date.into()];
     crawl.world.lock().unwrap().corrections = vec![
         correction(case_number(0), "부동산임차권 기일 취하/취소", "20260501"),
-        correction(format!("<b>{}</b><br/>(중복)", (1..=5).map(case_number).collect::<Vec<_>>().join("<br/>")), "변경 후 추후지정", "2026.5.1(10:00)"),
+        correction(
+            format!("<b>{}</b><br/>(중복)", (1..=5).map(case_number).collect::<Vec<_>>().join("<br/>")),
+            "변경 후 추후지정",
+            "2026.5.1(10:00)",
+        ),
         correction(case_number(6), "면적 정정", "2026-05-01"),
         correction("별지 참조".into(), "취하", "20260501"),
     ];
     crawl.driver.run(&["run"]).exits(0);
     assert_eq!(crawl.states(), "withdrawn postponed postponed postponed postponed postponed active active");
-    assert_eq!(crawl.db.run("SELECT effect FROM intake.corrections WHERE effect NOT IN ('withdrawn', 'postponed') ORDER BY 1"), "unknown case\nunmatched");
+    assert_eq!(
+        crawl.db.run("SELECT effect FROM intake.corrections WHERE effect NOT IN ('withdrawn', 'postponed') ORDER BY 1"),
+        "unknown case\nunmatched"
+    );
     assert_eq!(crawl.db.number("SELECT count(DISTINCT case_no) FROM service_records WHERE court = 'B000210'"), 2);
 
     crawl.world.lock().unwrap().case(0, 1).sale_day = "20260801".into();

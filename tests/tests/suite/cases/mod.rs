@@ -12,7 +12,9 @@ use crate::jobs::{apply, claim, finish, start};
 const LABELS: &str = r#"{"active": "진행", "vanished": "소멸", "withdrawn": "취하", "postponed": "변경", "retired": "소멸", "sold": "매각"}"#;
 
 fn track(settings: &str) -> String {
-    format!("SELECT intake.define_job('j', 'lots'); SELECT intake.track_cases('j', '{{court,no}}', 'status', 'due', '{LABELS}', '{settings}');")
+    format!(
+        "SELECT intake.define_job('j', 'lots'); SELECT intake.track_cases('j', '{{court,no}}', 'status', 'due', '{LABELS}', '{settings}');"
+    )
 }
 
 /// On the first of March, case 1 has two lots and case 2 one, all due on the tenth.
@@ -34,11 +36,14 @@ fn case(session: &mut Session, no: usize) -> String {
 }
 
 fn observe(session: &mut Session, no: usize, evidence: &str) -> String {
-    session.run(&format!("SELECT concat_ws(' ', state, note) FROM intake.observe_case('j', '{{c,{no}}}', '{evidence}')"))
+    session
+        .run(&format!("SELECT concat_ws(' ', state, note) FROM intake.observe_case('j', '{{c,{no}}}', '{evidence}')"))
 }
 
 fn correct(session: &mut Session, no: usize, text: &str, day: &str) -> String {
-    session.run(&format!("SELECT concat_ws(' ', state, note) FROM intake.apply_correction('j', '{{c,{no}}}', '{text}', '2026-{day}')"))
+    session.run(&format!(
+        "SELECT concat_ws(' ', state, note) FROM intake.apply_correction('j', '{{c,{no}}}', '{text}', '2026-{day}')"
+    ))
 }
 
 fn vanish(db: &mut Database, no: usize) {
@@ -49,9 +54,7 @@ fn vanish(db: &mut Database, no: usize) {
 
 /// A whole run of one page of (case, lot, due day, label). Gives its inserted, updated and unchanged.
 fn page(session: &mut Session, lots: &[(usize, usize, &str, &str)]) -> String {
-    let lot = |&(no, lot, due, status): &(usize, usize, &str, &str)| {
-        serde_json::json!({"court": "c", "no": no, "lot": lot, "due": format!("2026-{due}"), "status": status})
-    };
+    let lot = |&(no, lot, due, status): &(usize, usize, &str, &str)| serde_json::json!({"court": "c", "no": no, "lot": lot, "due": format!("2026-{due}"), "status": status});
     let run = start(session);
     let token = claim(session, run);
     apply(session, &token, &lots.iter().map(lot).collect::<serde_json::Value>().to_string(), ", last => true");

@@ -21,9 +21,15 @@ fn a_later_due_date_announces_a_case_again_and_outdates_older_corrections() {
     observe(&mut db, 2, "absent");
     db.advance_clock("5 days");
     let announcement = [(1, 1, "04-14", "진행"), (1, 2, "03-10", "유찰"), (2, 1, "04-14", "유찰")];
-    assert_eq!([page(&mut db, &announcement), case(&mut db, 1), case(&mut db, 2)], ["0|3|0", "active 진행 유찰", "active 유찰"]);
+    assert_eq!(
+        [page(&mut db, &announcement), case(&mut db, 1), case(&mut db, 2)],
+        ["0|3|0", "active 진행 유찰", "active 유찰"]
+    );
     assert_eq!(page(&mut db, &announcement), "0|0|3");
-    assert_eq!([correct(&mut db, 1, "변경", "03-05"), correct(&mut db, 1, "취하", "03-01")], ["active outdated", "active already applied"]);
+    assert_eq!(
+        [correct(&mut db, 1, "변경", "03-05"), correct(&mut db, 1, "취하", "03-01")],
+        ["active outdated", "active already applied"]
+    );
     assert_eq!(correct(&mut db, 1, "변경", "03-06"), "postponed");
     assert_eq!(db.run("SELECT count(*) FROM intake.case_events WHERE evidence = 'announced'"), "2");
 }
@@ -37,7 +43,10 @@ fn the_sold_label_is_final_for_each_row() {
     assert_eq!(case(&mut db, 1), "vanished 매각 소멸");
     page(&mut db, &[(1, 2, "03-10", "매각")]);
     page(&mut db, &[(1, 1, "05-05", "진행"), (1, 2, "05-05", "유찰")]);
-    assert_eq!([correct(&mut db, 1, "취하", "06-01"), observe(&mut db, 1, "absent"), case(&mut db, 1)], ["sold sold", "sold sold", "sold 매각 매각"]);
+    assert_eq!(
+        [correct(&mut db, 1, "취하", "06-01"), observe(&mut db, 1, "absent"), case(&mut db, 1)],
+        ["sold sold", "sold sold", "sold 매각 매각"]
+    );
 }
 
 #[test]
@@ -51,7 +60,15 @@ fn under_random_evidence_sold_rows_stay_and_repeats_change_nothing() {
         let sold = format!("SELECT lot FROM lots WHERE no = {no} AND status = '매각'");
         let (sold_before, date) = (db.run(&sold), format!("03-{:02}", random.usize(1..=day / 8 + 3).min(28)));
         let lots: Vec<_> = (1..=random.usize(1..4))
-            .map(|lot| (no, lot, &*date, ["매각", "취하", "진행", "진행", "진행", "유찰", "유찰", "유찰", "유찰", "유찰"][random.usize(..10)]))
+            .map(|lot| {
+                (
+                    no,
+                    lot,
+                    &*date,
+                    ["매각", "취하", "진행", "진행", "진행", "유찰", "유찰", "유찰", "유찰", "유찰"]
+                        [random.usize(..10)],
+                )
+            })
             .collect();
         let (kind, text) = (random.u8(..10), ["취하", "변경", "정정"][random.usize(..3)]);
         let act = |db: &mut Database| match kind {
@@ -80,7 +97,10 @@ fn neither_an_observation_nor_a_page_scans_the_table() {
     db.run("INSERT INTO lots (no, lot, due) SELECT n, 1, '2026-03-10' FROM generate_series(3, 20000) n; SELECT intake.rescan_cases('j'); ANALYZE");
     db.reconnect();
     db.run("BEGIN");
-    assert_eq!([observe(&mut db, 1, "absent"), observe(&mut db, 1, "absent"), correct(&mut db, 2, "취하", "03-02")], ["suspected", "vanished", "withdrawn"]);
+    assert_eq!(
+        [observe(&mut db, 1, "absent"), observe(&mut db, 1, "absent"), correct(&mut db, 2, "취하", "03-02")],
+        ["suspected", "vanished", "withdrawn"]
+    );
     page(&mut db, &[(1, 1, "04-01", "진행"), (30_000, 1, "04-01", "진행")]);
     let read = "SELECT sum(seq_scan), sum(idx_tup_fetch) < 100 FROM pg_stat_xact_user_tables WHERE relname IN ('lots', '_case')";
     assert_eq!(db.run(read), "0|t");

@@ -1,7 +1,8 @@
 use super::*;
 
 const WIDEN: &str = "CALL intake.widen_status_check('j')";
-const CHECKS: &str = "SELECT conname, convalidated FROM pg_constraint WHERE conrelid = 'lots'::regclass AND contype = 'c' ORDER BY 1";
+const CHECKS: &str =
+    "SELECT conname, convalidated FROM pg_constraint WHERE conrelid = 'lots'::regclass AND contype = 'c' ORDER BY 1";
 
 fn with_status(before: &str, status: &str, after: &str) -> Database {
     Database::new(&format!(

@@ -9,8 +9,14 @@ fn a_case_vanishes_on_two_absences_in_a_row_and_comes_back_when_it_answers() {
     db.advance_clock("1 day");
     assert_eq!(observe(&mut db, 1, "absent"), "suspected");
     db.advance_clock("3 hours");
-    assert_eq!([observe(&mut db, 1, "absent"), case(&mut db, 1), case(&mut db, 2)], ["vanished", "vanished 소멸 소멸", "active 진행"]);
-    assert_eq!(db.run("SELECT count(*), intake.listed_labels('j') FROM lots WHERE status = ANY (intake.listed_labels('j'))"), "1|{진행,유찰}");
+    assert_eq!(
+        [observe(&mut db, 1, "absent"), case(&mut db, 1), case(&mut db, 2)],
+        ["vanished", "vanished 소멸 소멸", "active 진행"]
+    );
+    assert_eq!(
+        db.run("SELECT count(*), intake.listed_labels('j') FROM lots WHERE status = ANY (intake.listed_labels('j'))"),
+        "1|{진행,유찰}"
+    );
     assert_eq!([observe(&mut db, 1, "present"), case(&mut db, 1)], ["active", "active 진행 진행"]);
     let events = "SELECT string_agg(evidence || '>' || to_state, ' ' ORDER BY id) FROM intake.case_events";
     assert_eq!(db.run(events), "absent>suspected present>active absent>suspected absent>vanished present>active");
@@ -30,7 +36,11 @@ fn bad_evidence_is_refused_and_an_unknown_case_is_an_answer() {
         (r#"'status', 'due', '{"active": "a", "vanished": "v", "sold": "v"}'"#, "22023", "sold label"),
         (r#"'state', 'due', '{"active": "a", "vanished": "v"}'"#, "42703", "\"state\""),
         (r#"'status', 'note', '{"active": "a", "vanished": "v"}'"#, "42804", "not a date"),
-        (r#"'status', 'due', '{"active": "a", "vanished": "v"}', '{"withdrawn_pattern": "("}'"#, "2201B", "regular expression"),
+        (
+            r#"'status', 'due', '{"active": "a", "vanished": "v"}', '{"withdrawn_pattern": "("}'"#,
+            "2201B",
+            "regular expression",
+        ),
     ] {
         db.refuses(&format!("SELECT intake.track_cases('j', '{{court,no}}', {arguments})"), code, words);
     }
@@ -59,14 +69,26 @@ fn tracking_covers_rows_that_are_there_or_that_others_write() {
 fn a_cases_own_correction_withdraws_or_postpones_it() {
     let mut db = tracked("{}");
     assert_eq!(correct(&mut db, 1, "면적 정정", "03-02"), "active unmatched");
-    assert_eq!([correct(&mut db, 1, "부동산임차권 기일 취하/취소", "03-02"), case(&mut db, 1)], ["withdrawn", "withdrawn 취하 취하"]);
-    assert_eq!([correct(&mut db, 2, "기일 취소, 변경 후 추후지정", "03-02"), case(&mut db, 2)], ["postponed", "postponed 변경"]);
+    assert_eq!(
+        [correct(&mut db, 1, "부동산임차권 기일 취하/취소", "03-02"), case(&mut db, 1)],
+        ["withdrawn", "withdrawn 취하 취하"]
+    );
+    assert_eq!(
+        [correct(&mut db, 2, "기일 취소, 변경 후 추후지정", "03-02"), case(&mut db, 2)],
+        ["postponed", "postponed 변경"]
+    );
     assert_eq!(correct(&mut db, 2, "취하", "03-01"), "postponed outdated");
     assert_eq!(correct(&mut db, 2, "취하", "03-02"), "withdrawn");
     assert_eq!(correct(&mut db, 2, "기일 취소, 변경 후 추후지정", "03-02"), "withdrawn already applied");
-    assert_eq!([observe(&mut db, 2, "present"), observe(&mut db, 2, "absent"), correct(&mut db, 9, "취하", "03-02")], ["withdrawn", "withdrawn", "unknown case"]);
+    assert_eq!(
+        [observe(&mut db, 2, "present"), observe(&mut db, 2, "absent"), correct(&mut db, 9, "취하", "03-02")],
+        ["withdrawn", "withdrawn", "unknown case"]
+    );
     assert_eq!(db.run("SELECT correction FROM intake.corrections WHERE effect = 'unmatched'"), "면적 정정");
-    assert_eq!(db.run("SELECT evidence, detail FROM intake.case_events ORDER BY id LIMIT 1"), "correction|부동산임차권 기일 취하/취소");
+    assert_eq!(
+        db.run("SELECT evidence, detail FROM intake.case_events ORDER BY id LIMIT 1"),
+        "correction|부동산임차권 기일 취하/취소"
+    );
 
     db.run(&track(r#"{"postponed_pattern": "정정"}"#));
     assert_eq!([correct(&mut db, 1, "면적 정정", "03-02"), case(&mut db, 1)], ["postponed", "postponed 변경 변경"]);
@@ -92,7 +114,10 @@ fn a_case_retires_only_when_completed_crawls_brought_no_news() {
     page(&mut db, &[]);
     assert_eq!([retire(&mut db), retire(&mut db)], [2, 0]);
     let cases: Vec<_> = (1..=6).map(|no| case(&mut db, no)).collect();
-    assert_eq!(cases, ["retired 소멸 소멸", "active 유찰", "sold 매각", "withdrawn 취하", "postponed 변경", "retired 소멸"]);
+    assert_eq!(
+        cases,
+        ["retired 소멸 소멸", "active 유찰", "sold 매각", "withdrawn 취하", "postponed 변경", "retired 소멸"]
+    );
     db.advance_clock("4 days");
     page(&mut db, &[]);
     assert_eq!((retire(&mut db), case(&mut db, 5)), (1, "retired 소멸".into()));
@@ -102,22 +127,34 @@ fn a_case_retires_only_when_completed_crawls_brought_no_news() {
 fn an_implausible_share_of_absences_is_held_until_released() {
     let mut db = tracked(r#"{"absent_minimum": 5, "absent_percent": 30, "confirm_after": 0}"#);
     db.run("INSERT INTO lots (court, no, lot) SELECT c, n, 1 FROM unnest('{c,d}'::text[]) c, generate_series(3, 20) n; SELECT intake.rescan_cases('j')");
-    let results: Vec<_> = (1..=8).map(|no| [observe(&mut db, no, "absent"), observe(&mut db, no, "absent")][1].clone()).collect();
+    let results: Vec<_> =
+        (1..=8).map(|no| [observe(&mut db, no, "absent"), observe(&mut db, no, "absent")][1].clone()).collect();
     assert_eq!(results, [&["vanished"; 6][..], &["suspected held"; 2]].concat());
     assert_eq!(db.run("SELECT state FROM intake.observe_case('j', '{d,3}', 'absent'); SELECT state FROM intake.observe_case('j', '{d,3}', 'absent')"), "suspected\nvanished");
-    assert_eq!([case(&mut db, 7), observe(&mut db, 8, "present"), observe(&mut db, 9, "absent")], ["suspected 진행", "active", "suspected"]);
+    assert_eq!(
+        [case(&mut db, 7), observe(&mut db, 8, "present"), observe(&mut db, 9, "absent")],
+        ["suspected 진행", "active", "suspected"]
+    );
     assert_eq!(db.run("SELECT case_key FROM intake.cases WHERE held"), "{c,7}");
     assert_eq!(db.run("SELECT intake.release_cases('j', 'd'), intake.release_cases('j', 'c')"), "0|1");
-    assert_eq!([case(&mut db, 7), case(&mut db, 9), observe(&mut db, 9, "absent")], ["vanished 소멸", "suspected 진행", "vanished"]);
+    assert_eq!(
+        [case(&mut db, 7), case(&mut db, 9), observe(&mut db, 9, "absent")],
+        ["vanished 소멸", "suspected 진행", "vanished"]
+    );
 }
 
 #[test]
 fn labels_are_written_as_the_caller_under_its_search_path_and_give_way_to_locks() {
     let mut db = tracked(r#"{"confirm_after": 0}"#);
-    db.run(&format!("CREATE TABLE log (who text); {}", crate::before_insert("lots", "INSERT INTO log VALUES (current_user)").replace("BEFORE INSERT", "BEFORE UPDATE")));
+    db.run(&format!(
+        "CREATE TABLE log (who text); {}",
+        crate::before_insert("lots", "INSERT INTO log VALUES (current_user)").replace("BEFORE INSERT", "BEFORE UPDATE")
+    ));
     let (role, mut operator) = crate::jobs::access::with_level(&mut db, "operator", "operator");
     operator.refuses("SELECT intake.observe_case('j', '{c,1}', 'absent')", "42501", "belongs to role");
-    db.run(&format!("SELECT intake.transfer_job('j', '{role}'); GRANT SELECT ON lots TO {role}; GRANT INSERT ON log TO {role}"));
+    db.run(&format!(
+        "SELECT intake.transfer_job('j', '{role}'); GRANT SELECT ON lots TO {role}; GRANT INSERT ON log TO {role}"
+    ));
     operator.run(&track("{\"confirm_after\": \"0s\"}"));
     observe(&mut operator, 1, "absent");
     operator.refuses("SELECT intake.observe_case('j', '{c,1}', 'absent')", "42501", "table lots");
