@@ -1,6 +1,8 @@
 CREATE VIEW intake.backlog AS
 SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished, coalesce(p.failed, 0) AS failed,
-    coalesce(p.due, 0) AS due, intake._owes_followup(j) AS followup_owed, j.completed_at AS last_completed_at,
+    coalesce(p.due, 0) AS due, intake._owes_followup(j) AS followup_owed,
+    -- A job that is only reported on has no run to note it.
+    CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
      WHERE d.job_id = j.id AND d.outcome = 'deferred' AND d.id > coalesce(
          (SELECT pg_catalog.max(b.id) FROM intake._run b WHERE b.job_id = j.id AND (b.has_begun OR b.outcome = 'completed')), 0)
@@ -9,7 +11,8 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
 FROM intake._job j
 LEFT JOIN (
     SELECT job, pg_catalog.count(*) AS total, pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
-        pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due
+        pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
+        pg_catalog.min(completed_at) AS oldest
     FROM intake.partitions GROUP BY job
 ) p ON p.job = j.name
 LEFT JOIN LATERAL (SELECT * FROM intake.runs l WHERE l.id = (SELECT pg_catalog.max(m.id) FROM intake._run m WHERE m.job_id = j.id)) r ON true;

@@ -41,6 +41,9 @@ DECLARE
     refresh_every interval := own.settings ->> 'refresh_every';
     due intake._partition;
 BEGIN
+    IF run.is_repair THEN
+        RETURN intake._next_repair(run);
+    END IF;
     SELECT * INTO due FROM intake._partition p
     WHERE p.job_id = run.job_id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new') AND p.claimed_by IS NULL
     ORDER BY p.state, p.place LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
@@ -80,6 +83,13 @@ BEGIN
     claimed := intake._next_partition(own);
     IF claimed.id IS NULL THEN
         RETURN;
+    END IF;
+    -- What is lost may lie on a page that was read before the audit.
+    IF (own.run).is_repair AND (claimed.state = 'complete' OR claimed.pass_started_at < (
+        SELECT a.audited_at FROM intake._audit a WHERE (a.job_id, a.partition) = (claimed.job_id, claimed.name) AND a.is_newest))
+    THEN
+        PERFORM intake._reset_partitions(claimed.job_id, ARRAY[claimed.id]);
+        claimed.checkpoint := NULL;
     END IF;
     IF claimed.checkpoint IS NULL THEN
         claimed.pass_started_at := intake._now();

@@ -11,15 +11,17 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('EXECUTE ON ROUTINE %s', p.oid::regprocedure), g.levels
     FROM pg_proc p JOIN (VALUES
         ('{reader,emitter,operator}'::text[], '{version, listed_labels}'::name[]),
+        ('{reader,operator}', '{metrics, figures_between}'),
         -- What the views call.
         ('{reader,operator}', '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
-            _permit_stamps, _permit_line}'),
+            _permit_stamps, _permit_line, _impact}'),
         ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, transfer_job, reopen, prune,
             start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
             followup_is_due, start_followup, finish_followup, acquire_permit, await_permit, release_permit, take_turn, end_turn,
             record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, check_job, suggest_table,
             preview_partition, track_cases, untrack_cases, rescan_cases, observe_case, apply_correction, retire_overdue, release_cases,
-            preview_case, owed_cases, record_case, widen_status_check, widen_status_check_sql}'),
+            preview_case, owed_cases, record_case, widen_status_check, widen_status_check_sql,
+            start_check, record_ping, drop_site, report, record_audit, partitions_to_audit}'),
         -- What those call as the operator. Each that reaches our tables checks the job's owner.
         ('{operator}', '{_fail, _key_parts, _constraint_columns, _check_output, _store_job, _store_also, _members, _begin_page, _write_share,
             _keep_listing, _listing_is_whole, _listed, _delete_unlisted, _end_page, _strain, _describe_holder, _commit_and_sleep,
@@ -27,7 +29,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             _missing_case_index, _rows_of_case, _key_of_row, _canonical_keys, _read_cases, _lock_cases, _decide_cases, _relabel,
             _advance_cases, _advance_all, _advance_one, _page_revives, _add_rewrite, _observation, _note_correction, _apply_correction,
             _retirement_day, _retire_overdue, _admit_answer, _note_answer, _record_case, _labels_in_check, _status_checks, _case_labels,
-            _check_label_type, _wider_name, _narrow_checks, _check_labels, _alter_briefly}')
+            _check_label_type, _wider_name, _narrow_checks, _check_labels, _alter_briefly,
+            _prepare_audit, _has_values, _is_published, _find_relation, _compare_keys, _store_audit}')
     ) g(levels, names) ON p.proname = ANY (g.names)
     WHERE p.pronamespace = 'intake'::regnamespace
 $$;

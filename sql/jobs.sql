@@ -94,7 +94,7 @@ BEGIN
     stored := intake._own_job(job);
     IF target IS NULL THEN
         DELETE FROM intake._output o WHERE o.job_id = stored.id;
-        DELETE FROM intake._partition p WHERE p.job_id = stored.id;
+        DELETE FROM intake._partition p WHERE p.job_id = stored.id AND stored.target_name IS NOT NULL;
     ELSE
         PERFORM intake._store_output(stored.id, '', target, key, columns, settings);
         IF stored.target_name IS NULL THEN

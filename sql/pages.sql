@@ -82,6 +82,12 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._check_variables(variables jsonb) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('invalid_parameter_value', 'variables must be a JSON object', 'For example: {"court": "B000210"}')
+    WHERE jsonb_typeof(variables) <> 'object'
+$$;
+
 CREATE FUNCTION intake._begin_page(token text, last boolean, variables jsonb, also text[], is_case boolean) RETURNS intake._admission
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -92,9 +98,7 @@ DECLARE
     refusal intake.page_result;
     shares intake._share[];
 BEGIN
-    IF jsonb_typeof(variables) <> 'object' THEN
-        PERFORM intake._fail('invalid_parameter_value', 'variables must be a JSON object', 'For example: {"court": "B000210"}');
-    END IF;
+    PERFORM intake._check_variables(variables) WHERE jsonb_typeof(variables) <> 'object';
     IF claimed.id IS NOT NULL THEN
         own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
         shares := ARRAY(

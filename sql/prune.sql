@@ -20,7 +20,7 @@ DECLARE
     jobs integer[] := ARRAY(SELECT j.id FROM intake._job j WHERE intake._caller_acts_for(j.owner));
 BEGIN
     PERFORM intake._reap_runs(job) FROM unnest(jobs) job;
-    -- The newest run and the newest open failure are the present, however old.
+    -- The newest run, open failure, audit, check and verdict are the present, however old.
     RETURN QUERY
     WITH runs AS (
         DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff
@@ -44,13 +44,25 @@ BEGIN
             SELECT FROM intake._job j JOIN intake._job t ON t.name = j.settings ->> 'each_case' JOIN intake._case k ON k.job_id = t.id
             WHERE j.id = q.job_id AND k.key = q.key AND k.state IN ('active', 'suspected'))
         RETURNING 1
+    ), audits AS (
+        DELETE FROM intake._audit a WHERE a.job_id = ANY (jobs) AND a.audited_at < cutoff AND (NOT a.is_newest OR NOT EXISTS (
+            SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (a.job_id, a.partition) AND p.unlisted_at IS NULL))
+        RETURNING 1
+    ), checks AS (
+        DELETE FROM intake._check c USING intake._site s
+        WHERE s.id = c.site_id AND intake._caller_acts_for(s.owner) AND c.started_at < cutoff
+          AND c.id < (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id)
+          AND c.id IS DISTINCT FROM (SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed' ORDER BY v.id DESC LIMIT 1)
+        RETURNING 1
     )
     SELECT 'runs', count(*) FROM runs
     UNION ALL SELECT 'failures', count(*) FROM failures
     UNION ALL SELECT 'unlisted partitions', count(*) FROM partitions
     UNION ALL SELECT 'case events', count(*) FROM case_events
     UNION ALL SELECT 'corrections', count(*) FROM corrections
-    UNION ALL SELECT 'case requests', count(*) FROM case_requests;
+    UNION ALL SELECT 'case requests', count(*) FROM case_requests
+    UNION ALL SELECT 'audits', count(*) FROM audits
+    UNION ALL SELECT 'checks', count(*) FROM checks;
 END
 $$;
 COMMENT ON FUNCTION intake.prune IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and rejects with it.';

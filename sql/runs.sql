@@ -22,6 +22,8 @@ CREATE TABLE intake._run (
     followup intake._followup NOT NULL,
     followup_mark bigint,
     has_lease boolean NOT NULL DEFAULT false,
+    -- It takes only partitions with loss.
+    is_repair boolean NOT NULL,
     started_at timestamptz NOT NULL,
     seen_at timestamptz NOT NULL,
     finished_at timestamptz,
@@ -45,7 +47,7 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
-    r.deleted, r.partitions_completed, r.partitions_failed
+    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
@@ -123,7 +125,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
 
-CREATE FUNCTION intake._start_run(job text) RETURNS bigint
+CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned intake._job := intake._own_job(job);
@@ -133,8 +135,8 @@ BEGIN
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
-    INSERT INTO intake._run (job_id, pid, followup, started_at, seen_at)
-    VALUES (owned.id, pg_backend_pid(),
+    INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at)
+    VALUES (owned.id, pg_backend_pid(), intake._settings('run', settings) -> 'repair' = 'true',
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup, moment, moment)
     RETURNING id INTO run;
     IF owned.settings ->> 'each_case' IS NOT NULL THEN
@@ -145,10 +147,10 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.start_run(job text) RETURNS bigint
+CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake.check_job(job);
-    SELECT intake._start_run(job);
+    SELECT intake._start_run(job, settings);
 $$;
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
@@ -188,7 +190,7 @@ BEGIN
     ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
-    ELSIF EXISTS (SELECT FROM intake._partition p
+    ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final AND p.claimed_by IS NULL)
     THEN
         outcome := 'incomplete';
@@ -233,7 +235,7 @@ BEGIN
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
     PERFORM intake._save_batch_sizes((own.job).id);
-    IF outcome = 'completed' AND intake._all_complete((own.job).id) THEN
+    IF outcome = 'completed' AND NOT (own.run).is_repair AND intake._all_complete((own.job).id) THEN
         UPDATE intake._job j SET completed_at = intake._now() WHERE j.id = (own.job).id;
     END IF;
 

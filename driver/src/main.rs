@@ -1,5 +1,7 @@
 //! The network side of pg_intake. It keeps no file and no policy: the database decides and remembers.
 
+mod audit;
+mod check;
 mod config;
 mod database;
 mod exit;
@@ -9,6 +11,7 @@ mod output;
 mod paging;
 mod preview;
 mod reply;
+mod report;
 mod run;
 mod secrets;
 mod status;
@@ -47,14 +50,38 @@ enum Command {
     Preview { job: String },
     /// Check the configuration, the connection, the tables and the grants
     Validate,
-    /// Show the state of every job
-    Status,
+    /// Show what needs a look, worst first, and the state of every job
+    Status {
+        /// Exit with 1 if there is a problem, or something is not known
+        #[arg(long)]
+        check: bool,
+    },
+    /// Write the state of everything as one HTML page
+    Report {
+        /// Where to write it [default: standard output]
+        #[arg(long, short, value_name = "FILE")]
+        output: Option<PathBuf>,
+    },
+    /// Ping sites over each route, and record what is found
+    Check {
+        /// The [checks.NAME] to make [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
+    /// Compare the keys that sources list with the tables
+    Audit {
+        /// The jobs to audit [default: those with an audit section]
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+    },
 }
 
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let output = Output { json: arguments.json };
     let config = match arguments.config {
-        None if matches!(arguments.command, Command::Status) && !std::fs::exists(config::DEFAULT_PATH)? => {
+        None if matches!(arguments.command, Command::Status { .. } | Command::Report { .. })
+            && !std::fs::exists(config::DEFAULT_PATH)? =>
+        {
             Config::default()
         }
         path => Config::load(&path.unwrap_or(config::DEFAULT_PATH.into()))?,
@@ -63,7 +90,10 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
         Command::Run(options) => run::command(&config, &options, output).await,
         Command::Preview { job } => preview::command(&config, &job, output).await,
         Command::Validate => validate::command(&config, output).await,
-        Command::Status => status::command(&config, output).await,
+        Command::Status { check } => status::command(&config, check, output).await,
+        Command::Report { output: path } => report::command(&config, path.as_deref()).await,
+        Command::Check { names } => check::command(&config, &names, output).await,
+        Command::Audit { jobs } => audit::command(&config, &jobs, output).await,
     }
 }
 

@@ -48,6 +48,15 @@ pub fn plain(value: &Value) -> String {
     }
 }
 
+pub fn rows(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A timestamp from the database, to the minute.
+pub fn minute(time: &Value) -> Option<String> {
+    Some(time.as_str()?.get(..16)?.replace('T', " "))
+}
+
 /// The start of a text, on one line. Secrets go first, since half of one would not be recognised.
 pub fn excerpt(text: &str, longest: usize) -> String {
     let text =
@@ -63,7 +72,7 @@ pub fn table(rows: &[Value], columns: &[&str]) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.replace('_', " ").to_uppercase()));
     for row in rows {
-        table.add_row(columns.iter().map(|column| excerpt(&plain(&row[column]), 100)));
+        table.add_row(columns.iter().map(|column| excerpt(&plain(&row[column]), 160)));
     }
     table.trim_fmt()
 }

@@ -83,7 +83,7 @@ fn describe(result: &Value) -> String {
         Some(_) => return format!("-- {name} does not exist, and the page has no record to learn its columns from."),
         None => {}
     }
-    let list = |name: &str| result[name].as_array().cloned().unwrap_or_default();
+    let list = |name: &str| output::rows(&result[name]).to_vec();
     let mut columns = list("columns");
     for column in &mut columns {
         column["key"] = if column["key"] == true { "yes" } else { "" }.into();

@@ -1,32 +1,51 @@
 //! `pg-intake status`.
 
 use anyhow::Result;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::config::Config;
 use crate::database::Database;
 use crate::exit::Exit;
-use crate::output::{Output, plain, table};
+use crate::output::{Output, minute, rows, table};
 
-pub async fn command(config: &Config, output: Output) -> Result<Exit> {
-    let jobs = Database::connect(config).await?.backlog().await?;
-    let columns = [
-        "job",
-        "last_outcome",
-        "partitions",
-        "unfinished",
-        "failed",
-        "followup_owed",
-        "deferred_in_a_row",
-        "last_completed_at",
-    ];
-    let reason = |job: &Value| job["last_reason"].as_str().map(|reason| format!("\n{}: {reason}", plain(&job["job"])));
-    output.show(&json!({"jobs": jobs}), || {
-        if jobs.is_empty() {
-            "no job has run yet".into()
-        } else {
-            table(&jobs, &columns) + &jobs.iter().filter_map(reason).collect::<String>()
-        }
+/// Of each table, so that both fit one screen.
+const MOST_ROWS: usize = 12;
+
+pub async fn command(config: &Config, check: bool, output: Output) -> Result<Exit> {
+    let status = Database::connect(config).await?.status().await?;
+    output.show(&status, || describe(&status));
+    let is_serious = |alert: &Value| alert["severity"] != "notice";
+    Ok(if check && rows(&status["alerts"]).iter().any(is_serious) { Exit::Failed } else { Exit::Completed })
+}
+
+fn first_rows(rows: &[Value], columns: &[&str]) -> String {
+    let shown = table(&rows[..rows.len().min(MOST_ROWS)], columns);
+    match rows.len().saturating_sub(MOST_ROWS) {
+        0 => shown,
+        more => format!("{shown}\n and {more} more; see --json or `pg-intake report`"),
+    }
+}
+
+fn describe(status: &Value) -> String {
+    let (alerts, mut jobs, sites) = (rows(&status["alerts"]), rows(&status["jobs"]).to_vec(), rows(&status["sites"]));
+    let mut parts = Vec::new();
+    if !alerts.is_empty() {
+        parts.push(first_rows(alerts, &["severity", "subject", "name", "message"]));
+    }
+    for job in &mut jobs {
+        job["last_completed"] = minute(&job["last_completed_at"]).unwrap_or("never".into()).into();
+        job["followup"] = if job["followup_owed"] == true { "owed" } else { "" }.into();
+    }
+    parts.push(match jobs[..] {
+        [] => "no job has run yet".into(),
+        _ => first_rows(
+            &jobs,
+            &["job", "last_outcome", "partitions", "unfinished", "failed", "followup", "last_completed"],
+        ),
     });
-    Ok(Exit::Completed)
+    if !sites.is_empty() {
+        let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());
+        parts.push(format!(" sites: {}", ["problem", "unconfirmed", "reachable"].map(count).join(", ")));
+    }
+    parts.join("\n\n")
 }

@@ -48,6 +48,9 @@ pub async fn command(config: &Config, output: Output) -> Result<Exit> {
     for job in config.jobs() {
         findings.check(Some(job), config.prepare_job(job));
     }
+    for checks in config.checks.values() {
+        findings.check(None, config.prepare(checks.templates()));
+    }
     if let Some((database, _)) = findings.check(None, Database::connect_pair(config).await) {
         let general = database.diagnose(None).await.map_err(|error| {
             anyhow::anyhow!("{error}. As a superuser, run: SELECT intake.grant_access('ROLE', 'operator');")
@@ -74,6 +77,8 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                     let remedy = format!("Create it; `pg-intake preview {}` proposes a definition.", job.name);
                     Err(config.refused(job, &format!("table {table} does not exist. {remedy}")).into())
                 }
+                // It needs no right to write, and the audit below tries the rest.
+                _ if job.is_only_audited() => Ok(Vec::new()),
                 _ => anyhow::Ok(database.diagnose(Some(&target)).await?),
             }
         };
@@ -88,7 +93,11 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
             }
             database.define_job(config, job).await?;
             database.define_partitions(config, job).await?;
-            anyhow::Ok(database.check_job(&job.name).await?)
+            database.check_job(&job.name).await?;
+            if job.audit.is_some() {
+                database.try_audit(job).await?;
+            }
+            anyhow::Ok(())
         };
         findings.check(Some(job), database.rehearse(define).await?);
     }

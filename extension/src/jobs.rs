@@ -43,6 +43,8 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.names("follows")?;
     reader.text("each_case")?;
     reader.text("corrects")?;
+    reader.values_or_name("audit_scope")?;
+    reader.values_or_name("audit_published")?;
     reader.count_or("pending_days", 0..=10_000, 4)?;
     reader.count_or("breaker", 1..=1_000_000_000, 10)?;
     let mut resolved = reader.finish()?;
@@ -54,6 +56,11 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
 
 pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {
     OutputSettings::read(&mut reader)?;
+    reader.finish()
+}
+
+pub fn resolve_run(mut reader: Reader) -> Result<Resolved> {
+    reader.flag("repair", false)?;
     reader.finish()
 }
 

@@ -1,6 +1,7 @@
 //! pg_intake: collects data from remote APIs into a database that also serves users.
 
 mod cases;
+mod checks;
 mod error;
 mod guard;
 mod jobs;
@@ -40,7 +41,13 @@ pgrx::extension_sql_file!("../sql/case_evidence.sql", requires = ["case_transiti
 pgrx::extension_sql_file!("../sql/case_requests.sql", requires = ["case_evidence"]);
 pgrx::extension_sql_file!("../sql/status_check.sql", requires = ["case_requests"]);
 pgrx::extension_sql_file!("../sql/backlog.sql", requires = ["status_check"]);
-pgrx::extension_sql_file!("../sql/prune.sql", requires = ["backlog"]);
+pgrx::extension_sql_file!("../sql/checks.sql", requires = ["backlog"]);
+pgrx::extension_sql_file!("../sql/report.sql", requires = ["checks"]);
+pgrx::extension_sql_file!("../sql/audits.sql", requires = ["report"]);
+pgrx::extension_sql_file!("../sql/failures.sql", requires = ["audits"]);
+pgrx::extension_sql_file!("../sql/alerts.sql", requires = ["failures"]);
+pgrx::extension_sql_file!("../sql/metrics.sql", requires = ["alerts"]);
+pgrx::extension_sql_file!("../sql/prune.sql", requires = ["metrics"]);
 pgrx::extension_sql_file!("../sql/preview.sql", requires = ["prune"]);
 pgrx::extension_sql_file!("../sql/diagnose.sql", requires = ["preview"]);
 pgrx::extension_sql_file!("../sql/dump.sql", requires = ["diagnose"]);

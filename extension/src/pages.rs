@@ -36,7 +36,7 @@ fn write_share(call: &Call) -> Result<Option<Value>> {
     let written = request.convert(&surroundings, |page, rejects| {
         tracking.as_ref().map(|tracking| page.protect(tracking)).transpose()?;
         let outcome = upsert::write(page, rejects, &mut size)?;
-        let cases = tracking.as_ref().map(|tracking| page.read_stored(outcome.written(), &tracking.case_key));
+        let cases = tracking.as_ref().map(|tracking| page.stored_texts(outcome.written(), &tracking.case_key));
         Ok((outcome, cases, settings.replace.as_ref().map(|scope| replace::listing(page, scope)).transpose()?))
     });
     LEARNED.with_borrow_mut(|learned| learned.insert(table, size.get() as i32));

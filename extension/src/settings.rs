@@ -75,6 +75,12 @@ impl Reader {
         self.take(key, "an array of strings", |value| serde_json::from_value(value.clone()).ok())
     }
 
+    /// Only SQL reads it.
+    pub fn values_or_name(&mut self, key: &str) -> Result<()> {
+        let fits = |value: &Value| (value.is_string() || value.is_object()).then_some(());
+        self.take(key, "a name, or an object of columns and their values", fits).map(drop)
+    }
+
     /// The first choice is the default.
     pub fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<T> {
         let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();

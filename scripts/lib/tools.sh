@@ -2,6 +2,7 @@
 # Installs what the build needs, saying so each time.
 
 readonly PGRX_VERSION=0.18.1
+readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake
 
 say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
 
@@ -66,7 +67,7 @@ need_build_tools() {
   need_postgres
   if [ "$(cargo pgrx --version 2>/dev/null)" != "cargo-pgrx $PGRX_VERSION" ]; then
     # Kept apart, so that another project's cargo-pgrx stays as it is.
-    local root=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake/cargo-pgrx-$PGRX_VERSION
+    local root=$CACHE/cargo-pgrx-$PGRX_VERSION
     if [ ! -x "$root/bin/cargo-pgrx" ]; then
       say "installing cargo-pgrx $PGRX_VERSION into $root (a few minutes)"
       cargo install cargo-pgrx --version "$PGRX_VERSION" --locked --debug --quiet --root "$root"
@@ -88,4 +89,25 @@ configure_pgrx() {
 # Not `cargo pgrx`: cargo prefers the copy in its own bin directory to the one on PATH.
 pgrx() {
   cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --release --no-default-features --features "pg$PG_MAJOR"
+}
+
+# Puts a package's programs on PATH without installing it, which would start its service.
+need_unpacked() {
+  local program=$1 package=$2 root=$CACHE/$2
+  command -v "$program" >/dev/null && return
+  if [ ! -x "$root/usr/bin/$program" ]; then
+    say "unpacking the package $package into $root"
+    mkdir -p "$root"
+    as_root apt-get update -qq
+    (cd "$root" && apt-get download -qq "$package" 2>/dev/null && dpkg --extract ./*.deb . && rm ./*.deb)
+  fi
+  PATH=$PATH:$root/usr/bin
+}
+
+need_test_tools() {
+  need_packages bsdutils openssl pgbouncer tinyproxy-bin
+  need_unpacked promtool prometheus
+  CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser google-chrome | head -n 1 || true)}
+  [ -n "$CHROMIUM" ] || need_packages chromium
+  export CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser | head -n 1)}
 }

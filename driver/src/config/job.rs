@@ -7,6 +7,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::audit::Audit;
 use super::cases::{Cases, Corrections, EachCase, Verify};
 use super::columns::Columns;
 use super::reply::{Class, Fields, Paging, Places, Reply};
@@ -41,6 +42,7 @@ pub struct Job {
     pub each_case: Option<EachCase>,
     pub verify: Option<Verify>,
     pub corrections: Option<Corrections>,
+    pub audit: Option<Audit>,
     pub request: Request,
     pub reply: Reply,
     pub paging: Paging,
@@ -163,7 +165,17 @@ impl Job {
         if let Some(corrections) = &self.corrections {
             target.settings["corrects"] = corrections.of.clone().into();
         }
+        if let Some(Audit { scope, published, .. }) = &self.audit {
+            for (setting, value) in [("audit_scope", scope), ("audit_published", published)] {
+                value.iter().for_each(|value| target.settings[setting] = value.0.clone());
+            }
+        }
         target
+    }
+
+    /// Whether another crawler fills its table.
+    pub fn is_only_audited(&self) -> bool {
+        self.audit.as_ref().is_some_and(|audit| audit.only)
     }
 
     pub fn column_templates(&self) -> impl Iterator<Item = &Template> {
@@ -201,7 +213,9 @@ impl Job {
         };
         self.paging.check(&self.reply, requests)?;
         let each_case = self.each_case.is_some();
-        if each_case && (self.windows.is_some() || self.partitions.is_some()) {
+        if each_case && self.audit.is_some() {
+            return Err("a job with each_case has no list to audit".into());
+        } else if each_case && (self.windows.is_some() || self.partitions.is_some()) {
             return Err("a job with each_case has its groups for partitions, and no windows".into());
         }
         for (prefix, key, is_given) in [
@@ -238,7 +252,8 @@ impl Job {
 
     /// The columns that `{partition.COLUMN}` asks for.
     pub fn partition_columns(&self) -> Vec<&str> {
-        self.variables().filter_map(|name| name.strip_prefix("partition.")).collect()
+        let scope = self.audit.iter().flat_map(Audit::variables);
+        self.variables().chain(scope).filter_map(|name| name.strip_prefix("partition.")).collect()
     }
 
     fn check_listed_columns(&self) -> Result<(), String> {

@@ -1,6 +1,8 @@
 //! The configuration file.
 
+pub mod audit;
 pub mod cases;
+pub mod checks;
 mod columns;
 mod file;
 pub mod guard;
@@ -18,6 +20,7 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use self::cases::EachCase;
+use self::checks::Checks;
 use self::file::File;
 use self::guard::Guard;
 use self::job::Job;
@@ -38,6 +41,7 @@ pub struct Config {
     pub guard: Guard,
     sources: IndexMap<Spanned<String>, Source>,
     jobs: IndexMap<Spanned<String>, Job>,
+    pub checks: IndexMap<Spanned<String>, Checks>,
 }
 
 #[derive(Default, Deserialize)]
@@ -78,6 +82,9 @@ impl Config {
         for probe in &config.guard.probes {
             let at = config.file.text.find(&probe.url.source).unwrap_or(0);
             probe.request().check().map_err(|message| config.file.error(at, &format!("probe: {message}")))?;
+        }
+        for (name, checks) in &config.checks {
+            checks.check().map_err(|problem| config.refused_section("checks", name, &problem))?;
         }
         Ok(config)
     }
@@ -124,6 +131,11 @@ impl Config {
         &self.sources[&*job.source_name()]
     }
 
+    /// How many of the job's partitions are fetched at once.
+    pub fn concurrency(&self, job: &Job) -> usize {
+        job.concurrency.map_or(if self.source(job).has_rate() { 4 } else { 1 }, |count| count.get().into())
+    }
+
     pub fn jobs(&self) -> impl Iterator<Item = &Job> {
         self.jobs.values()
     }
@@ -157,7 +169,7 @@ impl Config {
     }
 
     /// Also learns which values are credentials, including those written into the file.
-    fn prepare(&self, templates: Vec<(&str, &Template)>) -> Result<(), BadConfig> {
+    pub fn prepare(&self, templates: Vec<(&str, &Template)>) -> Result<(), BadConfig> {
         for (parameter, template) in templates {
             let is_credential = secrets::names_a_credential(parameter);
             for name in template.environment_names() {
@@ -194,6 +206,25 @@ impl Config {
 
     pub fn refused_source(&self, job: &Job, message: &str) -> BadConfig {
         let (name, _) = self.sources.get_key_value(&*job.source_name()).expect("every job has a source");
-        self.file.error(name.span().start, &format!("source \"{name}\": {message}"))
+        self.refused_section("source", name, message)
+    }
+
+    pub fn refused_section(&self, kind: &str, name: &Spanned<String>, message: &str) -> BadConfig {
+        self.file.error(name.span().start, &format!("{kind} \"{name}\": {message}"))
+    }
+
+    /// The named `[kind.NAME]` sections or, with no names, all of them.
+    pub fn sections<'a, T>(
+        &self,
+        kind: &str,
+        all: &'a IndexMap<Spanned<String>, T>,
+        names: &[String],
+    ) -> Result<Vec<(&'a Spanned<String>, &'a T)>, BadConfig> {
+        let missing = |name: &str| BadConfig(format!("{} has no [{kind}.{name}]", self.file.path.display()));
+        match names {
+            [] if all.is_empty() => Err(missing("NAME")),
+            [] => Ok(all.iter().collect()),
+            _ => names.iter().map(|name| all.get_key_value(&**name).ok_or_else(|| missing(name))).collect(),
+        }
     }
 }

@@ -2,14 +2,9 @@
 
 use serde_json::Value;
 
-use super::{Database, Error, Result};
+use super::{Database, Result};
 use crate::config::Config;
 use crate::config::job::{Job, Partitions};
-use crate::exit::BadConfig;
-
-fn blame(error: Error, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
-    if error.is_bad_definition() { place(&error.to_string()).into() } else { error.into() }
-}
 
 impl Database {
     pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
@@ -19,9 +14,9 @@ impl Database {
                 &[&job.source_name(), &config.source(job).settings()],
             )
             .await
-            .map_err(|error| blame(error, |message| config.refused_source(job, message)))?;
+            .map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
         }
-        self.define_targets(job).await.map_err(|error| blame(error, |message| config.refused(job, message)))
+        self.define_targets(job).await.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
 
     async fn define_targets(&self, job: &Job) -> Result<()> {
@@ -70,7 +65,7 @@ impl Database {
                 self.call("SELECT intake.define_partitions($1, $2, $3)", &[&job.name, &list, &windows]).await
             }
         };
-        defined.map_err(|error| blame(error, |message| config.refused(job, message)))
+        defined.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
 
     pub async fn reopen(&self, job: &str, partition: Option<&str>) -> Result<()> {

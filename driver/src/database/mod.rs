@@ -1,8 +1,11 @@
 //! A connection. Every call that the driver makes to the database is in this module.
 
 mod address;
+mod audits;
 mod cases;
+mod checks;
 mod definitions;
+mod overview;
 mod reports;
 mod runs;
 
@@ -21,7 +24,9 @@ use tokio_postgres::types::ToSql;
 use tokio_postgres::{Client, SimpleQueryMessage, Statement};
 
 use self::address::Address;
+pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
+pub use self::checks::{Ping, PingResult};
 pub use self::reports::{Finding, Severity};
 pub use self::runs::{Claim, Outcome};
 use crate::config::Config;
@@ -45,9 +50,10 @@ impl Error {
             .is_some_and(|error| error.parsed_severity() == Some(tokio_postgres::error::Severity::Error))
     }
 
-    /// It names something that is not there, or gives a value that is not allowed.
-    pub fn is_bad_definition(&self) -> bool {
-        self.is_one_of(&["0A", "22", "3F", "42", "54"]) && !self.is_one_of(&["42501"])
+    /// Points into the configuration, if that names something that is not there or gives a value that is not allowed.
+    pub fn blame(self, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
+        let is_bad_definition = self.is_one_of(&["0A", "22", "3F", "42", "54"]) && !self.is_one_of(&["42501"]);
+        if is_bad_definition { place(&self.to_string()).into() } else { self.into() }
     }
 
     /// It gave way to another session, and may do better later.

@@ -22,15 +22,6 @@ pub struct Finding {
 }
 
 impl Database {
-    pub async fn backlog(&self) -> Result<Vec<Value>> {
-        self.rows("SELECT * FROM intake.backlog ORDER BY last_outcome = 'completed', job").await
-    }
-
-    async fn rows(&self, query: &'static str) -> Result<Vec<Value>> {
-        let rows = self.text(&format!("SELECT json_agg(q) FROM ({query}) q")).await?;
-        Ok(rows.and_then(|rows| serde_json::from_str(&rows).ok()).unwrap_or_default())
-    }
-
     pub async fn has_table(&self, table: &str) -> Result<bool> {
         self.call("SELECT to_jsonb(to_regclass($1) IS NOT NULL)", &[&table]).await
     }

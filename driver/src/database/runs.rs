@@ -42,8 +42,8 @@ pub struct Applied {
 }
 
 impl Database {
-    pub async fn start_run(&self, job: &str) -> Result<i64> {
-        self.call("SELECT to_jsonb(intake.start_run($1))", &[&job]).await
+    pub async fn start_run(&self, job: &str, repair: bool) -> Result<i64> {
+        self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &json!({"repair": repair})]).await
     }
 
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {

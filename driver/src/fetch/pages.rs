@@ -27,7 +27,7 @@ pub struct Page {
 }
 
 impl Page {
-    /// All the pages of one case are written together.
+    /// All the pages of one case are written together, and those of an audit compared together.
     pub fn append(&mut self, mut next: Self, max_size: usize) -> Result<(), Failure> {
         if matches!(next.class, Class::Absent | Class::Verify) {
             return Err(Failure::new(Kind::Reply, next.description));
@@ -39,7 +39,7 @@ impl Page {
         let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
         (size <= max_size)
             .then_some(())
-            .ok_or_else(|| Failure::new(Kind::Reply, "the pages of one case are larger than reply.max_size"))
+            .ok_or_else(|| Failure::new(Kind::Reply, "the pages together are larger than reply.max_size"))
     }
 }
 

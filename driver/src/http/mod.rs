@@ -101,7 +101,11 @@ impl Http {
     async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
         let place = describe(&request.url);
         let broken = |error: reqwest::Error| {
-            let kind = if error.is_builder() { Kind::Request } else { Kind::Network };
+            let kind = match error {
+                _ if error.is_builder() => Kind::Request,
+                _ if error.is_timeout() => Kind::Timeout,
+                _ => Kind::Network,
+            };
             Failure::new(kind, format!("{place}: {:#}", anyhow::Error::from(error.without_url())))
         };
         let (mut client, mut headers) = (&self.own, request.headers.clone());
@@ -112,7 +116,8 @@ impl Http {
                 let reason = format!("refused to follow to {place}, since a credential would go to another origin");
                 return Err(Failure::new(Kind::Request, reason));
             }
-            let harmless = [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONTENT_TYPE, header::USER_AGENT];
+            let harmless =
+                [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONNECTION, header::CONTENT_TYPE, header::USER_AGENT];
             headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
             client =
                 self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));

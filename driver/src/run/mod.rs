@@ -6,7 +6,7 @@ mod guard;
 mod partition;
 mod progress;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,10 +30,20 @@ pub struct Options {
     /// Forget the checkpoints, and read everything again
     #[arg(long)]
     full: bool,
+    /// Read again only the partitions in which an audit found loss, worst first
+    #[arg(long, conflicts_with = "full")]
+    repair: bool,
 }
 
 pub async fn command(config: &Config, options: &Options, output: Output) -> Result<Exit> {
-    let jobs = config.select(&options.jobs)?;
+    let mut jobs = config.select(&options.jobs)?;
+    let can_run = |job: &&Job| !job.is_only_audited();
+    if let Some(job) =
+        jobs.iter().find(|job| !can_run(job)).filter(|_| !options.jobs.is_empty() || !jobs.iter().any(can_run))
+    {
+        bail!(config.refused(job, "it has audit.only, so another crawler fills its table"));
+    }
+    jobs.retain(can_run);
     config.prepare_guard()?;
     jobs.iter().try_for_each(|job| config.prepare_job(job))?;
     let signal = Stop::default();
@@ -54,7 +64,7 @@ pub async fn command(config: &Config, options: &Options, output: Output) -> Resu
                 if options.full {
                     main.reopen(&job.name, None).await?;
                 }
-                Run::start(config, job, &main, &side).await?.complete(&signal).await
+                Run::start(config, job, options.repair, &main, &side).await?.complete(&signal).await
             };
             exit = exit.max(match row.await {
                 Ok(row) => conclude(&row, output)?,
@@ -109,9 +119,15 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    async fn start(config: &'a Config, job: &'a Job, main: &'a Database, side: &'a Database) -> Result<Self> {
+    async fn start(
+        config: &'a Config,
+        job: &'a Job,
+        repair: bool,
+        main: &'a Database,
+        side: &'a Database,
+    ) -> Result<Self> {
         let fetcher = Fetcher::new(config, job, Some(side))?;
-        let id = main.start_run(&job.name).await?;
+        let id = main.start_run(&job.name, repair).await?;
         Ok(Self {
             id,
             config,
@@ -169,9 +185,7 @@ impl<'a> Run<'a> {
         let prober = Prober::new(self)?;
         self.stop.unless(prober.preflight()).await.transpose()?;
         let mut collect = std::pin::pin!(async {
-            let default = if self.config.source(self.job).has_rate() { 4 } else { 1 };
-            let workers =
-                (0..self.job.concurrency.map_or(default, |count| count.get())).map(|_| self.collect_partitions());
+            let workers = (0..self.config.concurrency(self.job)).map(|_| self.collect_partitions());
             Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done)
                 && self.retire().await?
                 && self.follow_up().await?)

@@ -126,13 +126,22 @@ impl Page<'_> {
             .extend(records.iter().zip(is_stored).filter(|(_, is_stored)| !is_stored).map(|(&record, _)| record));
     }
 
-    /// The text that `expression` gives for each record's stored row, which it calls `t`.
-    pub fn read_stored(&self, records: &[usize], expression: &str) -> Vec<String> {
-        let (mut texts, columns) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
-        for alike in records.chunk_by(|&left, &right| self.null_key_parts(left) == self.null_key_parts(right)) {
-            self.select(&self.null_key_parts(alike[0]), &columns)
-                .query(&[self.keys(alike)], |row| texts.extend(row[3].map(|text| text.as_str(&row).to_owned())));
+    /// Evaluates `expressions`, each after a comma, on each record's stored row, which they call `t`.
+    pub fn read_stored(&self, records: &[usize], expressions: &str, mut each: impl FnMut(usize, &[Option<Value>])) {
+        let is_null = |record: usize, slot: usize| self.rows.cells(record)[slot].value().is_none();
+        for alike in
+            records.chunk_by(|&left, &right| self.key_slots().all(|slot| is_null(left, slot) == is_null(right, slot)))
+        {
+            let select = self.select(&self.null_key_parts(alike[0]), expressions);
+            let each = |row: &[Option<Value>]| each(alike[row[0].map_or(0, Value::as_i64) as usize - 1], &row[3..]);
+            self.spi.with_scratch(|| [self.keys(alike)], |keys| select.query(&keys, each));
         }
+    }
+
+    /// The text that `expression` gives for each record's stored row.
+    pub fn stored_texts(&self, records: &[usize], expression: &str) -> Vec<String> {
+        let (mut texts, column) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
+        self.read_stored(records, &column, |_, row| texts.extend(row[0].map(|text| text.as_str(&row).to_owned())));
         texts
     }
 

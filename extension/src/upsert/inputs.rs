@@ -17,6 +17,8 @@ pub struct Surroundings<'a> {
     pub variables: Vec<(Cow<'a, str>, Json<'a>)>,
     /// The records of earlier pages, which `$ordinal` counts too.
     pub records_before: usize,
+    /// No other column is looked for or converted.
+    pub keys_only: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +55,7 @@ impl<'a> Inputs<'a> {
             match &described.source {
                 Source::Namesake => seekers.push(Seeker { column, name: target.name(column), by_rule: false }),
                 Source::Field(name, _) => seekers.push(Seeker { column, name, by_rule: true }),
+                _ if surroundings.keys_only && !target.is_key(column) => {}
                 Source::Constant(value) => constants[column] = Some(*value),
                 Source::Variable(name) => {
                     let (_, value) =
@@ -73,7 +76,9 @@ impl<'a> Inputs<'a> {
             Source::Nothing => false,
             _ => true,
         };
-        let others = (0..target.columns.len()).filter(|&column| !target.is_key(column)).filter(is_fed);
+        let others = (0..target.columns.len())
+            .filter(|&column| !(target.is_key(column) || surroundings.keys_only))
+            .filter(is_fed);
         let fed = target.key.iter().map(|part| part.column).chain(others).collect();
         let counted =
             if target.columns.iter().any(|column| column.source == Source::Ordinal) { records.len() } else { 0 };

@@ -1,6 +1,7 @@
 //! `intake.upsert`. A record flows one way: `records` → `inputs` → `convert` → `duplicates` →
 //! `writer` → `batch`.
 
+mod audit;
 mod bad_record;
 mod batch;
 pub mod batch_size;
@@ -127,7 +128,7 @@ impl<'a> Surroundings<'a> {
     /// `variables` is the text of a `jsonb` argument.
     pub fn new(variables: Option<&'a str>, records_before: usize) -> Self {
         let variables = variables.and_then(|text| json::Json::well_formed(text).members()).unwrap_or_default();
-        Self { variables, records_before }
+        Self { variables, records_before, keys_only: false }
     }
 }
 

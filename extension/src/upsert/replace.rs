@@ -55,6 +55,13 @@ pub fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
     })
 }
 
+impl Page<'_> {
+    pub fn keys_as_json(&self, records: &[usize]) -> String {
+        let keys = self.row_array(records.iter().map(|&record| self.row(record, self.key_slots())));
+        to_json(self, keys, &self.inputs.fed[self.key_slots()])
+    }
+}
+
 fn to_json(page: &Page, rows: Value, columns: &[usize]) -> String {
     let names = list(columns.iter().map(|&column| format!("s.{}", quoted(page.target.name(column)))), ", ");
     let sql = format!(

@@ -4,3 +4,4 @@ pub mod court;
 pub mod github;
 pub mod items;
 pub mod portal;
+pub mod school;

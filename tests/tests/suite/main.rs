@@ -1,6 +1,7 @@
 //! The black-box tests: a real server, the real driver, and simulated sites.
 
 mod cases;
+mod coverage;
 mod driver;
 mod examples;
 mod jobs;

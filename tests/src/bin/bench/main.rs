@@ -1,6 +1,7 @@
 //! Runs the named benchmarks, or all of them, and fails if one misses what is required of it.
 //! `scripts/bench` provides the environment.
 
+mod audit;
 mod dead_cases;
 mod measure;
 mod memory;
@@ -20,6 +21,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("service", service::run),
     ("dead-cases", dead_cases::run),
     ("tracking", tracking::run),
+    ("audit", audit::run),
 ];
 
 fn main() -> ExitCode {

@@ -1,0 +1,35 @@
+//! The calls of an audit.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{Database, Result};
+use crate::config::job::Job;
+use crate::fetch::pages::Page;
+use crate::template::Variables;
+
+#[derive(Deserialize)]
+pub struct Auditable {
+    pub partition: String,
+    pub variables: Variables,
+}
+
+impl Database {
+    pub async fn partitions_to_audit(&self, job: &str) -> Result<Vec<Auditable>> {
+        self.call("SELECT to_jsonb(ARRAY(SELECT intake.partitions_to_audit($1)))", &[&job]).await
+    }
+
+    pub async fn record_audit(&self, job: &str, partition: &str, listed: &Page, depth: i32) -> Result<Value> {
+        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5) a";
+        self.call(sql, &[&job, &partition, &listed.records.text, &depth, &json!(listed.variables)]).await
+    }
+
+    /// Records an audit of nothing, so it belongs in a rehearsal.
+    pub async fn try_audit(&self, job: &Job) -> Result<()> {
+        let variables: Variables =
+            job.column_templates().map(|template| (template.source.clone(), Value::Null)).collect();
+        let sql =
+            "SELECT intake.record_audit($1, partition, '[]', NULL, $2) FROM intake.partitions_to_audit($1) LIMIT 1";
+        self.call(sql, &[&job.name, &json!(variables)]).await
+    }
+}

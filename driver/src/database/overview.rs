@@ -1,0 +1,64 @@
+//! What `status` and `report` read. It all comes from the public views.
+
+use serde_json::Value;
+
+use super::{Database, Result};
+
+const STATUS: &[(&str, &str)] = &[
+    ("alerts", "SELECT * FROM intake.alerts ORDER BY rank"),
+    (
+        "jobs",
+        "SELECT b.* FROM intake.backlog b
+         LEFT JOIN (SELECT name, min(rank) AS rank FROM intake.alerts WHERE subject = 'job' GROUP BY name) a ON a.name = b.job
+         ORDER BY a.rank, b.job",
+    ),
+    ("sites", "SELECT * FROM intake.site_status ORDER BY array_position('{problem,unconfirmed}', status), site"),
+];
+
+const REPORT: &[(&str, &str)] = &[
+    ("header", "SELECT current_database() AS database, now(), current_setting('timezone') AS zone"),
+    (
+        "failures",
+        "SELECT *, count(*) OVER () AS total FROM (
+            TABLE intake.open_failures
+            UNION SELECT * FROM intake.failures WHERE resolved_at > now() - interval '1 day' AND impact <> 'loss') f
+         ORDER BY CASE impact WHEN 'loss' THEN missing + unpublished END DESC NULLS LAST, resolved_at IS NOT NULL, impact DESC, job, partition
+         LIMIT 500",
+    ),
+    ("open", "SELECT impact, count(*) AS partitions, sum(missing + unpublished) AS lost FROM intake.open_failures GROUP BY impact"),
+    ("audited", "SELECT count(*) AS partitions FROM intake.audits WHERE newest"),
+    ("figures", "SELECT * FROM intake.figures WHERE period = '7 days'"),
+    (
+        "runs",
+        "SELECT r.*, date_part('epoch', r.finished_at - r.started_at) AS seconds,
+            ARRAY(SELECT json_build_array(date_part('epoch', p.applied_at - r.started_at), p.batch_size, date_part('epoch', p.pause))
+                FROM intake.pages p WHERE p.run = r.id AND r.age <= 3 ORDER BY p.number) AS page_points,
+            ARRAY(SELECT json_build_array(date_part('epoch', p.probed_at - r.started_at), date_part('epoch', p.latency), p.problem IS NOT NULL)
+                FROM intake.probes p WHERE p.run = r.id AND r.age <= 3 ORDER BY p.probed_at) AS probe_points
+         FROM (SELECT *, row_number() OVER (PARTITION BY job ORDER BY id DESC) AS age FROM intake.runs) r WHERE age <= 10 ORDER BY id DESC",
+    ),
+    (
+        "cases",
+        "SELECT job, json_object_agg(state, cases) AS states, sum(held) AS held
+         FROM (SELECT job, state, count(*) AS cases, count(*) FILTER (WHERE held) AS held FROM intake.cases GROUP BY job, state) c
+         GROUP BY job ORDER BY job",
+    ),
+];
+
+impl Database {
+    /// An object with the rows of each query, all from one snapshot.
+    async fn read_all(&self, queries: &[(&str, &str)]) -> Result<Value> {
+        let member = |(name, query): &(&str, &str)| format!("'{name}', to_json(ARRAY(SELECT q FROM ({query}) q))");
+        let members = queries.iter().map(member).collect::<Vec<_>>().join(", ");
+        let object = self.text(&format!("SET LOCAL jit = off; SELECT json_build_object({members})")).await?;
+        Ok(serde_json::from_str(&object.unwrap_or_default()).expect("the server's JSON"))
+    }
+
+    pub async fn status(&self) -> Result<Value> {
+        self.read_all(STATUS).await
+    }
+
+    pub async fn report(&self) -> Result<Value> {
+        self.read_all(&[STATUS, REPORT].concat()).await
+    }
+}

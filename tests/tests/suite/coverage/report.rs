@@ -1,0 +1,106 @@
+//! The report, as Chromium shows it.
+
+use std::os::unix::fs::MetadataExt;
+use std::process::Command;
+
+use intake_tests::cluster::succeed;
+use serde_json::{Value, json};
+
+use super::*;
+use crate::jobs::access::with_level;
+
+const MARKUP: &str = "</td><img src=/x onerror=alert(1)><script>alert(1)</script> &amp; 학교";
+
+/// What `expression` gives with the page as `page`, where `all(selector)` lists its elements.
+fn in_chromium(page: String, expression: &str) -> Value {
+    let harness = format!(
+        "<iframe src=/page width=1280 onload='look()'></iframe><script>function look() {{
+            const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
+            document.body.textContent = 'found=' + encodeURIComponent(JSON.stringify({expression})) + ' ';
+         }}</script>"
+    );
+    let site = Site::new(move |request| {
+        Reply::new(200, if request.path() == "/page" { &*page } else { &*harness }).header("Content-Type", "text/html")
+    });
+    let profile = tempfile::tempdir().unwrap();
+    let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
+    chromium.args([
+        "--headless",
+        "--disable-gpu",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+    ]);
+    chromium.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--dump-dom"]);
+    chromium.args((profile.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
+    let dom = succeed(chromium.arg(format!("--user-data-dir={}", profile.path().display())).arg(&site.url));
+    assert!(site.requests().iter().all(|request| ["/", "/page", "/favicon.ico"].contains(&request.path())));
+    let found = dom.rsplit("found=").next().unwrap().split(' ').next().unwrap();
+    serde_json::from_str(&form_urlencoded::parse(found.as_bytes()).next().unwrap().0).expect(&dom)
+}
+
+#[test]
+fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
+    let site = items::site(60);
+    let mut db = Database::new(&format!(
+        "{} CREATE TABLE other (LIKE t INCLUDING ALL); SELECT intake.define_job('j', 'other')",
+        items::TABLE
+    ));
+    let guard = format!("guard.probes = [{{ url = '{}/?page=1&size=1' }}]\n", site.url);
+    let driver = Driver::new(&db, &(guard + &items::job("t", &site, "after = 'ANALYZE t'")));
+    driver.run(&["run"]).exits(0);
+    db.run(&format!(
+        "SELECT intake.report('j', p, 'timeout', {}) FROM unnest('{{a,b,c,d}}'::text[]) p",
+        literal(MARKUP)
+    ));
+    for (partition, missing) in [("a", 0), ("b", 2), ("d", 1200)] {
+        audit(&mut db, partition, 0..missing);
+    }
+    for (site, result) in [("fine", "ok"), ("slow", "timeout"), (MARKUP, "problem")] {
+        ping(&mut db, site, result);
+    }
+    // A reader can see nothing but the public views.
+    let (reader, _) = with_level(&mut db, "reader", "reader");
+    let file = tempfile::NamedTempFile::new().unwrap();
+    driver.env("PGUSER", &reader).run(&["report", "--output", file.path().to_str().unwrap()]).exits(0);
+
+    let cells = |section: &str, columns: &str| {
+        format!(
+            "all('#{section} tbody tr:not(.plots)').map(row => {columns}.map(at => row.cells[at].innerText).join('|'))"
+        )
+    };
+    let seen = in_chromium(
+        std::fs::read_to_string(&file).unwrap(),
+        &format!(
+            "{{failures: {}, sites: {}, runs: {}, details: {}, injected: all('img, script, link').length,
+              overflows: page.documentElement.scrollWidth > 1280,
+              colours: new Set(all('#sites td:first-child .badge').map(badge => getComputedStyle(badge).color)).size,
+              hatched: all('#failures tbody td:nth-child(3)').map(cell => getComputedStyle(cell.firstElementChild ?? cell).backgroundImage != 'none'),
+              plots: all('svg').map(svg => svg.querySelector('.data').getAttribute('d').match(/[ML]/g).length)}}",
+            cells("failures", "[0, 1, 2]"),
+            cells("sites", "[0, 1]"),
+            cells("runs", "[0, 4, 5, 7]"),
+            cells("failures", "[7]"),
+        ),
+    );
+    assert_eq!(
+        seen,
+        json!({
+            "failures": ["loss|j d|1,200", "loss|j b|2", "unknown|j c|unknown", "none|j a|0"],
+            "sites": [format!("problem|{MARKUP}"), "unconfirmed|slow", "reachable|fine"],
+            "runs": ["completed|60|60|done"],
+            "details": [MARKUP, MARKUP, MARKUP, MARKUP],
+            "injected": 0,
+            "overflows": false,
+            "colours": 3,
+            "hatched": [false, false, true, false],
+            "plots": [6, 6, 1],
+        })
+    );
+}
+
+#[test]
+fn with_no_audit_at_all_the_loss_is_unknown() {
+    let db = defined("{}");
+    Driver::new(&db, "").run(&["report"]).exits(0).says("<b>unknown</b>records lost");
+}
