@@ -27,6 +27,14 @@ WITH failures AS (
     UNION ALL
     SELECT 7, 0, 'notice', 'source', source, format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
     FROM intake.sources WHERE blocked_until IS NOT NULL
+    UNION ALL
+    SELECT 2, o.backlog, m.severity, 'sink', coalesce(o.sink, '(none)'), m.message FROM intake.outbox_status o, LATERAL (VALUES
+        (o.dead > 0, 'problem', format('%s dead letter(s) hold back their keys', o.dead)),
+        (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
+        (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',
+            format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
+        (o.sink IS NULL, 'notice', format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
+    ) m(holds, severity, message) WHERE m.holds
 )
 SELECT row_number() OVER (ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name) AS rank, severity, subject, name, message
 FROM alerts ORDER BY rank;

@@ -129,6 +129,8 @@ BEGIN
         INSERT INTO intake._case_event (job_id, key, from_state, to_state, evidence, detail, happened_at)
         SELECT tracking.job_id, d.key, d.previous, d.state, d.cause, CASE WHEN d.cause = 'correction' THEN evidence ->> 'text' END, moment
         FROM decided d WHERE d.previous <> d.state
+        RETURNING CASE WHEN rules ->> 'emit_changes' IS NOT NULL THEN intake.emit(rules ->> 'emit_changes', array_to_string(key, '/'), jsonb_build_object(
+            'table', tracking.target::text, 'change', 'transition', 'case_key', key, 'from_state', from_state, 'to_state', to_state, 'evidence', _case_event.evidence)) END
     ), labelled AS (
         UPDATE intake._tracker t SET other_labels = ARRAY(SELECT DISTINCT unnest(t.other_labels || seen.labels))
         FROM (

@@ -52,7 +52,7 @@ SELECT e.id, j.name AS job, e.key AS case_key, e.from_state::text, e.to_state::t
 FROM intake._case_event e JOIN intake._job j ON j.id = e.job_id;
 COMMENT ON VIEW intake.case_events IS 'Every transition of a case, with its evidence.';
 
--- A tracker with its defaults filled in. settings also has labels, hidden_labels and the job's zone.
+-- A tracker with its defaults filled in. settings also has labels, hidden_labels, and the job's zone and emit_changes.
 CREATE TYPE intake._tracking AS (
     job_id integer, job text, target regclass, case_key text[], status_column name, due_column name, group_column name, settings jsonb
 );
@@ -68,7 +68,7 @@ BEGIN
     SELECT owned.id, owned.name, o.target, t.case_key, t.status_column, t.due_column,
         coalesce(t.settings ->> 'group', CASE WHEN cardinality(t.case_key) > 1 THEN t.case_key[1] END),
         intake._settings('cases', t.settings) || intake._resolve_labels(t.labels)
-            || jsonb_build_object('zone', intake._settings('job', owned.settings) -> 'zone')
+            || jsonb_build_object('zone', intake._settings('job', owned.settings) -> 'zone', 'emit_changes', owned.settings -> 'emit_changes')
     INTO tracking FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '') WHERE t.job_id = owned.id;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" tracks no cases', job), 'Call intake.track_cases first.');

@@ -12,16 +12,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM pg_proc p JOIN (VALUES
         ('{reader,emitter,operator}'::text[], '{version, listed_labels}'::name[]),
         ('{reader,operator}', '{metrics, figures_between}'),
+        ('{emitter,operator}', '{emit}'),
         -- What the views call.
         ('{reader,operator}', '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
-            _permit_stamps, _permit_line, _impact}'),
+            _permit_stamps, _permit_line, _impact, _caller, _caller_acts_for}'),
         ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, transfer_job, reopen, prune,
             start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
             followup_is_due, start_followup, finish_followup, acquire_permit, await_permit, release_permit, take_turn, end_turn,
             record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, check_job, suggest_table,
             preview_partition, track_cases, untrack_cases, rescan_cases, observe_case, apply_correction, retire_overdue, release_cases,
             preview_case, owed_cases, record_case, widen_status_check, widen_status_check_sql,
-            start_check, record_ping, drop_site, report, record_audit, partitions_to_audit}'),
+            start_check, record_ping, drop_site, report, record_audit, partitions_to_audit,
+            define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events, replay_dead_letters, discard_dead_letters}'),
         -- What those call as the operator. Each that reaches our tables checks the job's owner.
         ('{operator}', '{_fail, _key_parts, _constraint_columns, _check_output, _store_job, _store_also, _members, _begin_page, _write_share,
             _keep_listing, _listing_is_whole, _listed, _delete_unlisted, _end_page, _strain, _describe_holder, _commit_and_sleep,

@@ -36,7 +36,12 @@ SELECT 'source_blocked', jsonb_build_object('source', source), (blocked_until IS
 UNION ALL
 SELECT 'budget_remaining', jsonb_build_object('source', source, 'path', coalesce(path, '')), remaining FROM intake.budgets
 UNION ALL
-SELECT 'permit_waiters', jsonb_build_object('permit', permit), waiters FROM intake.permits;
+SELECT 'permit_waiters', jsonb_build_object('permit', permit), waiters FROM intake.permits
+UNION ALL
+SELECT m.name, jsonb_build_object('sink', coalesce(o.sink, '')), m.value FROM intake.outbox_status o, LATERAL (VALUES
+    ('outbox_backlog', o.backlog), ('outbox_held', o.held), ('outbox_dead_letters', o.dead), ('outbox_delivered_total', o.delivered),
+    ('outbox_sink_down', o.down::integer), ('outbox_relay_active', (o.relay IS NOT NULL)::integer),
+    ('outbox_oldest_timestamp_seconds', extract(epoch FROM o.oldest_emitted_at))) m(name, value);
 
 CREATE FUNCTION intake.metrics() RETURNS text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
@@ -46,7 +51,8 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
             FROM jsonb_each_text(s.labels) l), trim_scale(s.value)) AS line
         FROM intake._sample s WHERE s.value IS NOT NULL
     )
-    SELECT coalesce(string_agg(format(E'# HELP intake_%1$s %2$s\n# TYPE intake_%1$s gauge\n%3$s', m.metric, m.help, l.lines), '' ORDER BY m.metric), '')
+    SELECT coalesce(string_agg(format(E'# HELP intake_%1$s %2$s\n# TYPE intake_%1$s %3$s\n%4$s', m.metric, m.help,
+        CASE WHEN m.metric LIKE '%total' THEN 'counter' ELSE 'gauge' END, l.lines), '' ORDER BY m.metric), '')
     FROM (SELECT metric, string_agg(line, '' ORDER BY line) AS lines FROM lines GROUP BY metric) l JOIN (VALUES
         ('partitions', 'Partitions of the job.'),
         ('partitions_unfinished', 'Partitions that are new, half read or failed.'),
@@ -66,7 +72,14 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('cases_held', 'Absent cases that are held back as implausible.'),
         ('source_blocked', 'Whether the source has blocked us.'),
         ('budget_remaining', 'Requests that are left today.'),
-        ('permit_waiters', 'Sessions in line for the permit.')
+        ('permit_waiters', 'Sessions in line for the permit.'),
+        ('outbox_backlog', 'Events that the sink has yet to get. With no sink, those that none takes.'),
+        ('outbox_held', 'Events that failed, or wait behind one that did.'),
+        ('outbox_dead_letters', 'Events that were refused too often.'),
+        ('outbox_delivered_total', 'Events that were delivered.'),
+        ('outbox_sink_down', 'Whether the sink is down.'),
+        ('outbox_relay_active', 'Whether a relay has the sink.'),
+        ('outbox_oldest_timestamp_seconds', 'When the oldest event of the backlog was emitted.')
     ) m(metric, help) USING (metric)
 $$;
 COMMENT ON FUNCTION intake.metrics IS 'The state of everything, in the text format of Prometheus. What is not known has no sample.';

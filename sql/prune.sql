@@ -54,6 +54,11 @@ BEGIN
           AND c.id < (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id)
           AND c.id IS DISTINCT FROM (SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed' ORDER BY v.id DESC LIMIT 1)
         RETURNING 1
+    ), events AS (
+        -- Events have no owner, so only a superuser gives up on those that no sink takes.
+        DELETE FROM intake._event e WHERE intake._caller_acts_for(NULL) AND e.emitted_at < cutoff
+          AND NOT EXISTS (SELECT FROM intake._owed_event o WHERE o.id = e.id)
+        RETURNING 1
     )
     SELECT 'runs', count(*) FROM runs
     UNION ALL SELECT 'failures', count(*) FROM failures
@@ -62,7 +67,8 @@ BEGIN
     UNION ALL SELECT 'corrections', count(*) FROM corrections
     UNION ALL SELECT 'case requests', count(*) FROM case_requests
     UNION ALL SELECT 'audits', count(*) FROM audits
-    UNION ALL SELECT 'checks', count(*) FROM checks;
+    UNION ALL SELECT 'checks', count(*) FROM checks
+    UNION ALL SELECT 'events with no sink', count(*) FROM events;
 END
 $$;
 COMMENT ON FUNCTION intake.prune IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and rejects with it.';

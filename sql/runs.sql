@@ -159,8 +159,7 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     lease interval := (intake._running(run)).settings ->> 'lease';
 BEGIN
-    PERFORM set_config(name, least(extract(epoch FROM lease) * 1000, 2147483647)::integer::text, false)
-    FROM unnest('{idle_session_timeout,idle_in_transaction_session_timeout}'::text[]) name;
+    PERFORM intake._end_session_after(lease);
     UPDATE intake._run r SET has_lease = true, seen_at = intake._now() WHERE r.id = run;
     RETURN least(lease / 4, interval '1 minute');
 END

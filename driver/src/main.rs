@@ -10,6 +10,7 @@ mod http;
 mod output;
 mod paging;
 mod preview;
+mod relay;
 mod reply;
 mod report;
 mod run;
@@ -74,6 +75,12 @@ enum Command {
         #[arg(value_name = "JOB")]
         jobs: Vec<String>,
     },
+    /// Deliver the outbox's events until stopped
+    Relay {
+        /// The [relay.NAME] to serve [default: all]
+        #[arg(value_name = "NAME")]
+        names: Vec<String>,
+    },
 }
 
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
@@ -93,6 +100,7 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
         Command::Status { check } => status::command(&config, check, output).await,
         Command::Report { output: path } => report::command(&config, path.as_deref()).await,
         Command::Check { names } => check::command(&config, &names, output).await,
+        Command::Relay { names } => relay::command(&config, &names).await,
         Command::Audit { jobs } => audit::command(&config, &jobs, output).await,
     }
 }

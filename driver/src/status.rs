@@ -43,6 +43,9 @@ fn describe(status: &Value) -> String {
             &["job", "last_outcome", "partitions", "unfinished", "failed", "followup", "last_completed"],
         ),
     });
+    if let sinks @ [_, ..] = rows(&status["outbox"]) {
+        parts.push(first_rows(sinks, &["sink", "backlog", "held", "dead", "delivered", "relay"]));
+    }
     if !sites.is_empty() {
         let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());
         parts.push(format!(" sites: {}", ["problem", "unconfirmed", "reachable"].map(count).join(", ")));

@@ -48,6 +48,9 @@ pub async fn command(config: &Config, output: Output) -> Result<Exit> {
     for job in config.jobs() {
         findings.check(Some(job), config.prepare_job(job));
     }
+    for (name, relay) in &config.relay {
+        findings.check(None, crate::relay::Sink::new(config, name, relay));
+    }
     for checks in config.checks.values() {
         findings.check(None, config.prepare(checks.templates()));
     }

@@ -37,3 +37,11 @@ groups:
         expr: intake_cases_held > 0
         annotations:
           summary: "Implausibly many cases of {{ $labels.job_name }} turned absent"
+      - alert: IntakeDeadLetters
+        expr: intake_outbox_dead_letters > 0
+        annotations:
+          summary: "{{ $labels.sink }} has refused events for good, and their keys wait"
+      - alert: IntakeOutboxLate
+        expr: time() - intake_outbox_oldest_timestamp_seconds{sink!=""} > 300
+        annotations:
+          summary: "Events for {{ $labels.sink }} have waited for over five minutes"

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use crate::error::Result;
-use crate::pace;
 use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
 use crate::settings::{Reader, Resolved};
 use crate::upsert::settings::Settings;
 use crate::upsert::{Request, replace};
 use crate::windows::sql_zone;
+use crate::{outbox, pace};
 
 sql_function!("intake_check_output", check_output);
 
@@ -17,11 +17,17 @@ sql_function!("intake_check_output", check_output);
 pub struct OutputSettings {
     pub upsert: Settings,
     pub replace: Option<Vec<String>>,
+    pub emit_changes: Option<String>,
 }
 
 impl OutputSettings {
     fn read(reader: &mut Reader) -> Result<Self> {
-        Ok(Self { upsert: Settings::read(reader)?, replace: reader.names("replace")? })
+        Ok(Self {
+            upsert: Settings::read(reader)?,
+            replace: reader.names("replace")?,
+            emit_changes: reader
+                .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
+        })
     }
 
     /// Passes over the other settings of a job.

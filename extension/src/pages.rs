@@ -35,6 +35,9 @@ fn write_share(call: &Call) -> Result<Option<Value>> {
     let tracking: Option<Tracking> = call.jsonb(8).and_then(|tracking| serde_json::from_str(&tracking).ok());
     let written = request.convert(&surroundings, |page, rejects| {
         tracking.as_ref().map(|tracking| page.protect(tracking)).transpose()?;
+        if let Some(topic) = &settings.emit_changes {
+            page.topic.get_or_init(|| topic.clone());
+        }
         let outcome = upsert::write(page, rejects, &mut size)?;
         let cases = tracking.as_ref().map(|tracking| page.stored_texts(outcome.written(), &tracking.case_key));
         Ok((outcome, cases, settings.replace.as_ref().map(|scope| replace::listing(page, scope)).transpose()?))
@@ -53,7 +56,7 @@ fn delete_unlisted(call: &Call) -> Result<Option<Value>> {
     let settings = OutputSettings::of(call)?;
     let (scope, listed) = (settings.replace.unwrap_or_default(), [call.value(1), call.value(5)]);
     let deleted = Request::new(call, "[]", settings.upsert)?.describe(|spi, watchdog, target| {
-        watchdog.watch(None, || replace::delete_unlisted(spi, target, &scope, listed))
+        watchdog.watch(None, || replace::delete_unlisted(spi, target, &scope, settings.emit_changes.as_deref(), listed))
     })?;
     Ok(Some(deleted.into()))
 }

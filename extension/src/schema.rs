@@ -4,7 +4,7 @@ use crate::error::{Error, Result};
 use crate::pg::Value;
 use crate::pg::call::{Call, outer_role, sql_function};
 use crate::settings::Reader;
-use crate::{cases, checks, guard, jobs, sources, windows};
+use crate::{cases, checks, guard, jobs, outbox, sources, windows};
 
 sql_function!("intake_caller", caller);
 sql_function!("intake_settings", settings);
@@ -29,6 +29,7 @@ fn settings(call: &Call) -> Result<Option<Value>> {
         "probe" => guard::resolve(reader),
         "run" => jobs::resolve_run(reader),
         "check" => checks::resolve(reader),
+        "sink" => outbox::resolve(reader),
         other => Err(Error::invalid(format!("\"{other}\" has no settings"))),
     };
     Ok(Some(Value::jsonb(&resolved?.into())))

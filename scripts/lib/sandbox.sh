@@ -39,6 +39,12 @@ prepare_sandbox() {
   configure_pgrx
 }
 
+# Installs a packaged extension, and copies its files into the sandbox.
+add_to_sandbox() {
+  need_packages "$1"
+  dpkg --listfiles "$1" | grep -E "/postgresql/$PG_MAJOR/(lib|extension)/[^/]+[.]" | xargs cp --parents --target-directory "$SANDBOX/pg$PG_MAJOR"
+}
+
 # A directory for the server's user, removed by remove_scratch.
 make_scratch() {
   SCRATCH=$(mktemp -d /tmp/pg_intake.XXXXXX)

@@ -105,7 +105,7 @@ need_unpacked() {
 }
 
 need_test_tools() {
-  need_packages bsdutils openssl pgbouncer tinyproxy-bin
+  need_packages bsdutils kcat openssl pgbouncer tinyproxy-bin zlib1g-dev
   need_unpacked promtool prometheus
   CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser google-chrome | head -n 1 || true)}
   [ -n "$CHROMIUM" ] || need_packages chromium

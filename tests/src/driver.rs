@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
+use std::sync::Arc;
 
 use tempfile::TempDir;
 
@@ -13,14 +14,14 @@ pub fn project_path(path: &str) -> PathBuf {
 }
 
 pub struct Driver {
-    directory: TempDir,
+    directory: Arc<TempDir>,
     environment: Vec<(String, String)>,
 }
 
 impl Driver {
     /// `config` becomes intake.toml; the database is named by the PG* variables.
     pub fn new(database: &Database, config: &str) -> Self {
-        let driver = Self { directory: tempfile::tempdir().unwrap(), environment: Vec::new() };
+        let driver = Self { directory: tempfile::tempdir().unwrap().into(), environment: Vec::new() };
         driver.write("intake.toml", config);
         driver
             .env("PGHOST", &database.host)
@@ -54,7 +55,7 @@ impl Driver {
             .stderr(File::create(output.path().join("stderr")).unwrap())
             .spawn()
             .unwrap();
-        Running { child, output }
+        Running { child, output, _directory: self.directory.clone() }
     }
 
     pub fn start(&self, arguments: &[&str]) -> Running {
@@ -69,6 +70,7 @@ impl Driver {
 pub struct Running {
     child: Child,
     output: TempDir,
+    _directory: Arc<TempDir>,
 }
 
 impl Running {

@@ -8,6 +8,7 @@ mod file;
 pub mod guard;
 pub mod job;
 mod preset;
+pub mod relay;
 pub mod reply;
 pub mod request;
 pub mod source;
@@ -25,6 +26,7 @@ use self::file::File;
 use self::guard::Guard;
 use self::job::Job;
 use self::preset::Preset;
+use self::relay::Relay;
 use self::source::Source;
 use crate::exit::BadConfig;
 use crate::secrets;
@@ -42,6 +44,7 @@ pub struct Config {
     sources: IndexMap<Spanned<String>, Source>,
     jobs: IndexMap<Spanned<String>, Job>,
     pub checks: IndexMap<Spanned<String>, Checks>,
+    pub relay: IndexMap<Spanned<String>, Relay>,
 }
 
 #[derive(Default, Deserialize)]

@@ -114,7 +114,9 @@ impl Address {
         config
             .keepalives_idle(Duration::from_secs(15))
             .keepalives_interval(Duration::from_secs(5))
-            .keepalives_retries(4);
+            .keepalives_retries(4)
+            // Keepalives do not cover data that was sent and never acknowledged.
+            .tcp_user_timeout(Duration::from_secs(35));
         let tls = MakeTlsConnector::new(secure(&mut config, &tls)?);
         Ok(Self { config, tls })
     }

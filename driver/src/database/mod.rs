@@ -5,6 +5,7 @@ mod audits;
 mod cases;
 mod checks;
 mod definitions;
+mod outbox;
 mod overview;
 mod reports;
 mod runs;
@@ -21,12 +22,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio_postgres::error::SqlState;
 use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, SimpleQueryMessage, Statement};
+use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 
 use self::address::Address;
 pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult};
+pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::reports::{Finding, Severity};
 pub use self::runs::{Claim, Outcome};
 use crate::config::Config;
@@ -213,14 +215,18 @@ impl Database {
         }))
     }
 
-    async fn call_once<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
+    async fn query(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<Vec<Row>> {
         let kept = self.statements.borrow().get(sql).cloned();
         let statement = match kept {
             Some(statement) => statement,
             None => self.client.prepare(sql).await?,
         };
         self.statements.borrow_mut().insert(sql, statement.clone());
-        let rows = self.client.query(&statement, arguments).await?;
+        Ok(self.client.query(&statement, arguments).await?)
+    }
+
+    async fn call_once<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
+        let rows = self.query(sql, arguments).await?;
         let value = rows.first().and_then(|row| row.try_get::<_, Value>(0).ok()).unwrap_or_default();
         Ok(serde_json::from_value(value).expect("the extension has the driver's version"))
     }

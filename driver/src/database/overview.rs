@@ -13,6 +13,7 @@ const STATUS: &[(&str, &str)] = &[
          ORDER BY a.rank, b.job",
     ),
     ("sites", "SELECT * FROM intake.site_status ORDER BY array_position('{problem,unconfirmed}', status), site"),
+    ("outbox", "SELECT * FROM intake.outbox_status ORDER BY dead DESC, down DESC, backlog DESC, sink"),
 ];
 
 const REPORT: &[(&str, &str)] = &[

@@ -65,19 +65,28 @@ fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
     Ok(builder.build()?)
 }
 
+async fn in_time(
+    request: &Outgoing,
+    exchange: impl Future<Output = Result<Response, Failure>>,
+) -> Result<Response, Failure> {
+    tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| {
+        let (place, timeout) = (describe(&request.url), humantime::format_duration(request.timeout));
+        Err(Failure::new(Kind::Timeout, format!("{place} did not answer within {timeout}")))
+    })
+}
+
 impl Http {
     pub fn new(proxy: Option<String>) -> anyhow::Result<Self> {
         Ok(Self { own: client(proxy.as_deref(), true)?, foreign: Default::default(), proxy })
     }
 
     pub async fn send(&self, request: Outgoing, max_size: usize) -> Result<Response, Failure> {
-        let (place, timeout) = (describe(&request.url), request.timeout);
-        tokio::time::timeout(timeout, self.follow(request, max_size)).await.unwrap_or_else(|_| {
-            Err(Failure::new(
-                Kind::Timeout,
-                format!("{place} did not answer within {}", humantime::format_duration(timeout)),
-            ))
-        })
+        in_time(&request, self.follow(request.clone(), max_size)).await
+    }
+
+    /// Follows no redirect, which would drop the body.
+    pub async fn post(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+        in_time(request, self.exchange(request, max_size)).await
     }
 
     async fn follow(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {

@@ -56,6 +56,7 @@ fn page(report: &Value) -> Markup {
                 (work::runs(rows(&report["runs"])))
                 (work::backlog(rows(&report["jobs"])))
                 (work::cases(rows(&report["cases"])))
+                (work::outbox(rows(&report["outbox"])))
                 (coverage::figures(rows(&report["figures"])))
             }
         }

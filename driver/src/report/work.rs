@@ -58,3 +58,16 @@ pub fn cases(jobs: &[Value]) -> Markup {
         } }
     })
 }
+
+pub fn outbox(sinks: &[Value]) -> Markup {
+    let headings =
+        ["Sink", "Relay", "#Backlog", "#Held", "#Dead", "#Delivered", "Oldest event", "Last delivery", "Last error"];
+    section("outbox", "Outbox", &headings, sinks, |sink| {
+        html! { tr {
+            th { (sink["sink"].as_str().unwrap_or("(none)")) @if sink["down"] == true { " " (badge(&"down".into())) } }
+            td { @if sink["relay"].is_null() { "none" } @else { "active" } }
+            @for name in ["backlog", "held", "dead", "delivered"] { (number(&sink[name])) }
+            (time(&sink["oldest_emitted_at"], "")) (time(&sink["last_delivered_at"], "never")) (text(&sink["last_error"]))
+        } }
+    })
+}

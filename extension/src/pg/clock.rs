@@ -4,6 +4,15 @@ use pgrx::pg_sys;
 
 use super::{Override, c_string};
 
+/// A `timestamptz`.
+pub fn now() -> i64 {
+    unsafe extern "C" {
+        // Without pgrx's wrapper, which a signal handler may not enter.
+        safe fn GetCurrentTimestamp() -> pg_sys::TimestampTz;
+    }
+    GetCurrentTimestamp()
+}
+
 /// A date and time of day with no zone.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct WallTime {

@@ -8,6 +8,7 @@
 pub mod call;
 pub mod catch;
 pub mod clock;
+pub mod own_table;
 pub mod sleep;
 pub mod spi;
 pub mod table;

@@ -111,6 +111,13 @@ impl Value {
         self.0.value() as i64
     }
 
+    /// The elements of a `bigint[]` that are not NULL.
+    pub fn as_i64s(self) -> Vec<i64> {
+        // SAFETY: the value is an array of bigints.
+        let array = unsafe { <pgrx::Array<i64> as pgrx::FromDatum>::from_datum(self.0, false) };
+        array.into_iter().flatten().flatten().collect()
+    }
+
     pub fn as_oid(self) -> Oid {
         Oid::from(self.0.value() as u32)
     }

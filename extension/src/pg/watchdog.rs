@@ -13,6 +13,7 @@ use std::time::Duration;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::catch::catch;
+use super::clock::now;
 use crate::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
@@ -34,14 +35,6 @@ static CANCELLED: AtomicBool = AtomicBool::new(false);
 static DEADLINE: AtomicI64 = AtomicI64::new(0);
 static LOCK_TIME_LEFT: AtomicI64 = AtomicI64::new(0);
 static LAST_TICK: AtomicI64 = AtomicI64::new(0);
-
-fn now() -> i64 {
-    unsafe extern "C" {
-        // Without pgrx's wrapper, which a signal handler may not enter.
-        safe fn GetCurrentTimestamp() -> pg_sys::TimestampTz;
-    }
-    GetCurrentTimestamp()
-}
 
 extern "C" fn tick() {
     // Costs nothing on a free core. On a shared one, a query waits for one tick and not for our time slice.

@@ -5,6 +5,7 @@ mod audit;
 mod bad_record;
 mod batch;
 pub mod batch_size;
+mod changes;
 mod columns;
 mod convert;
 mod duplicates;
@@ -117,6 +118,7 @@ impl<'a> Request<'a> {
                     rows: &rows,
                     reached_insert: false.into(),
                     protection: Default::default(),
+                    topic: Default::default(),
                 },
                 rejects,
             )

@@ -22,6 +22,8 @@ pub struct Page<'a> {
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
     pub protection: OnceCell<Protection>,
+    /// Of `emit_changes`.
+    pub topic: OnceCell<String>,
 }
 
 impl Page<'_> {

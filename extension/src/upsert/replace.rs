@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys;
 
+use super::changes::{self, Change};
 use super::columns::Source;
 use super::page::Page;
 use super::statements::{list, quoted};
@@ -76,7 +77,13 @@ fn to_json(page: &Page, rows: Value, columns: &[usize]) -> String {
 }
 
 /// `listed` holds the arguments of `intake._listed`.
-pub fn delete_unlisted(spi: &Spi, target: &Target, scope: &[String], listed: [Option<Value>; 2]) -> Result<usize> {
+pub fn delete_unlisted(
+    spi: &Spi,
+    target: &Target,
+    scope: &[String],
+    topic: Option<&str>,
+    listed: [Option<Value>; 2],
+) -> Result<usize> {
     let table = format!("{}{}", if target.table.is_partitioned { "" } else { "ONLY " }, target.table.name);
     let read = |what: &str| format!("intake._listed($2, $3) l, pg_catalog.json_populate_recordset($1, l.{what}) s");
     let same = |column: usize| {
@@ -97,10 +104,11 @@ pub fn delete_unlisted(spi: &Spi, target: &Target, scope: &[String], listed: [Op
             FOR UPDATE OF t NOWAIT)
         DELETE FROM {table} t
         WHERE t.ctid OPERATOR(pg_catalog.=) ANY (ARRAY(SELECT ctid FROM gone))
-          AND (t.tableoid, t.ctid) OPERATOR(pg_catalog.=) ANY (TABLE gone)",
+          AND (t.tableoid, t.ctid) OPERATOR(pg_catalog.=) ANY (TABLE gone){}",
         read("scopes"),
         read("keys"),
         list(target.key.iter().map(|part| same(part.column)), " AND "),
+        changes::returning(target, topic, Change::Delete),
     );
     // Fields that are not listed come from this row, so a domain does not check them.
     let blank = target.table.shape.row(std::iter::empty());

@@ -3,6 +3,7 @@
 
 use pgrx::pg_sys;
 
+use super::changes::{self, Change};
 use super::page::Page;
 use super::target::KeyPart;
 use crate::pg::Oid;
@@ -61,6 +62,10 @@ impl<'a> Page<'a> {
         conditions.join(" AND ")
     }
 
+    fn returning(&self, change: Change) -> String {
+        changes::returning(self.target, self.topic.get().map(String::as_str), change)
+    }
+
     fn prepare(&self, sql: String, extras: &[Oid], access: Access) -> Statement<'a> {
         self.spi.prepare(sql, &[&[self.target.table.shape.array_oid()], extras].concat(), access)
     }
@@ -111,22 +116,24 @@ impl<'a> Page<'a> {
             )
         };
         let sql = format!(
-            "UPDATE {} t SET {} FROM {} WHERE {}",
+            "UPDATE {} t SET {} FROM {} WHERE {}{}",
             self.table(),
             list(slots.iter().map(assignment), ", "),
             self.source(&["address", "holder", "changed"]),
             self.same_place(),
+            self.returning(Change::Update),
         );
         self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID, pg_sys::BYTEAARRAYOID], Access::ByAddress)
     }
 
     pub fn insert(&self, slots: &[usize]) -> Statement<'a> {
         let sql = format!(
-            "INSERT INTO {} ({}) SELECT {} FROM {}",
+            "INSERT INTO {} AS t ({}) SELECT {} FROM {}{}",
             self.target.table.name,
             list(slots.iter().map(|&slot| self.column(slot)), ", "),
             list(slots.iter().map(|&slot| self.given(slot)), ", "),
             self.source(&[]),
+            self.returning(Change::Insert),
         );
         self.prepare(sql, &[], Access::Any)
     }

@@ -4,4 +4,5 @@ pub mod court;
 pub mod github;
 pub mod items;
 pub mod portal;
+pub mod receiver;
 pub mod school;

@@ -5,6 +5,7 @@ mod coverage;
 mod driver;
 mod examples;
 mod jobs;
+mod outbox;
 mod protection;
 mod sources;
 mod upsert;

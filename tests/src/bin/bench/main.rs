@@ -6,6 +6,7 @@ mod dead_cases;
 mod measure;
 mod memory;
 mod notices;
+mod outbox;
 mod service;
 mod tracking;
 mod upsert;
@@ -22,6 +23,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("dead-cases", dead_cases::run),
     ("tracking", tracking::run),
     ("audit", audit::run),
+    ("outbox", outbox::run),
 ];
 
 fn main() -> ExitCode {

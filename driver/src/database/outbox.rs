@@ -1,0 +1,81 @@
+//! The calls of a relay.
+
+use std::time::{Duration, SystemTime};
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::{Database, Result, Verdict, with_seconds};
+use crate::config::relay::Relay;
+use crate::secrets::scrub;
+
+pub struct Event {
+    pub id: i64,
+    pub topic: String,
+    pub key: Option<String>,
+    /// JSON text, so that numbers keep every digit.
+    pub payload: String,
+    pub emitted_at: SystemTime,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Undeliverable {
+    /// The sink will not have this event.
+    Refused,
+    /// The sink broke down over it, or is broken.
+    Failed,
+    Unavailable,
+}
+
+pub struct Undelivered {
+    pub outcome: Undeliverable,
+    pub error: String,
+    pub retry_after: Option<Duration>,
+}
+
+impl Database {
+    pub async fn define_sink(&self, name: &str, relay: &Relay) -> Result<()> {
+        self.call(
+            "SELECT intake.define_sink($1, $2, $3)",
+            &[&name, &relay.topics.as_ref().map(|topics| &topics.0), &relay.settings.0],
+        )
+        .await
+    }
+
+    pub async fn acquire_sink(&self, name: &str) -> Result<Option<String>> {
+        self.call("SELECT to_jsonb(intake.acquire_sink($1))", &[&name]).await
+    }
+
+    pub async fn release_sink(&self, token: &str) -> Result<()> {
+        self.call("SELECT intake.release_sink($1)", &[&token]).await
+    }
+
+    pub async fn claim_events(&self, name: &str, most: usize, token: &str) -> Result<Vec<Event>> {
+        let sql =
+            "SELECT id, topic, key, coalesce(payload::text, 'null'), emitted_at FROM intake.claim_events($1, $2, $3)";
+        let rows = self.query(sql, &[&name, &(most as i32), &token]).await?;
+        let event = |row: &tokio_postgres::Row| Event {
+            id: row.get(0),
+            topic: row.get(1),
+            key: row.get(2),
+            payload: row.get(3),
+            emitted_at: row.get(4),
+        };
+        Ok(rows.iter().map(event).collect())
+    }
+
+    pub async fn settle_events(
+        &self,
+        token: &str,
+        delivered: &[i64],
+        failed: &[(Event, Undelivered)],
+    ) -> Result<Verdict> {
+        let describe = |(event, why): &(Event, Undelivered)| {
+            let retry_after = why.retry_after.map(|wait| format!("{} seconds", wait.as_secs_f64()));
+            json!({"id": event.id, "outcome": why.outcome, "error": scrub(&why.error), "retry_after": retry_after})
+        };
+        let failures: Value = failed.iter().map(describe).collect();
+        self.call(with_seconds!("intake.settle_events($1, $2, $3)"), &[&token, &delivered, &failures]).await
+    }
+}
