@@ -6,6 +6,8 @@ mod config;
 mod database;
 mod exit;
 mod fetch;
+#[cfg(test)]
+mod fuzz;
 mod http;
 mod output;
 mod paging;
@@ -20,10 +22,11 @@ mod stop;
 mod template;
 mod validate;
 
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::config::Config;
 use crate::exit::Exit;
@@ -81,27 +84,35 @@ enum Command {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
+    /// Print a shell's completion script
+    Completions { shell: clap_complete::Shell },
+    /// Write the man pages
+    #[command(hide = true)]
+    Man { directory: PathBuf },
 }
 
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let output = Output { json: arguments.json };
-    let config = match arguments.config {
-        None if matches!(arguments.command, Command::Status { .. } | Command::Report { .. })
-            && !std::fs::exists(config::DEFAULT_PATH)? =>
-        {
-            Config::default()
-        }
-        path => Config::load(&path.unwrap_or(config::DEFAULT_PATH.into()))?,
-    };
+    let config = || Config::load(arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref()));
+    let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
+    let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
-        Command::Run(options) => run::command(&config, &options, output).await,
-        Command::Preview { job } => preview::command(&config, &job, output).await,
-        Command::Validate => validate::command(&config, output).await,
-        Command::Status { check } => status::command(&config, check, output).await,
-        Command::Report { output: path } => report::command(&config, path.as_deref()).await,
-        Command::Check { names } => check::command(&config, &names, output).await,
-        Command::Relay { names } => relay::command(&config, &names).await,
-        Command::Audit { jobs } => audit::command(&config, &jobs, output).await,
+        Command::Run(options) => run::command(&config()?, &options, output).await,
+        Command::Preview { job } => preview::command(&config()?, &job, output).await,
+        Command::Validate => validate::command(&config()?, output).await,
+        Command::Status { check } => status::command(&optional_config()?, check, output).await,
+        Command::Report { output: path } => report::command(&optional_config()?, path.as_deref()).await,
+        Command::Check { names } => check::command(&config()?, &names, output).await,
+        Command::Audit { jobs } => audit::command(&config()?, &jobs, output).await,
+        Command::Relay { names } => relay::command(&config()?, &names).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Arguments::command(), "pg-intake", &mut script);
+            Ok(std::io::stdout().write_all(&script).map(|()| Exit::Completed)?)
+        }
+        Command::Man { directory } => {
+            Ok(clap_mangen::generate_to(Arguments::command(), directory).map(|()| Exit::Completed)?)
+        }
     }
 }
 

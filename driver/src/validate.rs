@@ -4,7 +4,7 @@ use anyhow::Result;
 use serde_json::json;
 
 use crate::config::Config;
-use crate::config::job::Job;
+use crate::config::job::{Job, Target};
 use crate::database::{Database, Finding, Severity};
 use crate::exit::{BadConfig, Exit};
 use crate::output::{Output, plain};
@@ -78,14 +78,20 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
             match target.table {
                 Some(table) if !database.has_table(table).await? => {
                     let remedy = format!("Create it; `pg-intake preview {}` proposes a definition.", job.name);
-                    Err(config.refused(job, &format!("table {table} does not exist. {remedy}")).into())
+                    findings.check(
+                        Some(job),
+                        Err::<(), _>(config.refused(job, &format!("table {table} does not exist. {remedy}"))),
+                    );
+                    is_sound = false;
+                    anyhow::Ok(database.diagnose(Some(&Target { table: None, ..target })).await?)
                 }
                 // It needs no right to write, and the audit below tries the rest.
                 _ if job.is_only_audited() => Ok(Vec::new()),
                 _ => anyhow::Ok(database.diagnose(Some(&target)).await?),
             }
         };
-        let found = findings.check(Some(job), diagnosed.await);
+        let diagnosed = diagnosed.await;
+        let found = findings.check(Some(job), diagnosed);
         is_sound &= found.as_ref().is_some_and(Vec::is_empty);
         found.into_iter().flatten().for_each(|finding| findings.add(Some(job), finding, Exit::Failed));
     }

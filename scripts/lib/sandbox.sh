@@ -10,14 +10,35 @@ as_server() {
   if [ "$(id -u)" = 0 ]; then (cd / && runuser -u postgres -- "$@"); else "$@"; fi
 }
 
-# Copies the server and points PG_CONFIG at the copy. PostgreSQL finds its files relative to its
-# programs, so the copy keeps the layout. It lies outside the checkout, which the server's user may
-# not be able to enter.
-prepare_sandbox() {
-  need_build_tools
+# It lies outside the checkout, which the server's user may not be able to enter.
+make_sandbox() {
   SANDBOX=/var/tmp/pg_intake-$(id -u)-$(pwd | cksum | cut -d ' ' -f 1)
   [ -d "$SANDBOX" ] || mkdir -m 755 "$SANDBOX"
   if [ -L "$SANDBOX" ] || [ ! -O "$SANDBOX" ]; then fail "$SANDBOX belongs to another user"; fi
+}
+
+# Points PG_CONFIG at a server of that major version: Debian's if it is installed, or else conda-forge's.
+choose_major() {
+  [[ $1 =~ ^1[5-8]$ ]] || fail "--pg takes 15, 16, 17 or 18"
+  export PG_CONFIG=/usr/lib/postgresql/$1/bin/pg_config
+  [ ! -x "/usr/lib/postgresql/$1/bin/postgres" ] || return 0
+  make_sandbox
+  local prefix=$SANDBOX/conda$1
+  if [ ! -f "$prefix/include/xlocale.h" ]; then
+    command -v micromamba >/dev/null || fail "install the package postgresql-$1, or micromamba"
+    say "installing PostgreSQL $1 from conda-forge into $prefix"
+    rm -rf "$prefix"
+    micromamba create --yes --quiet --always-copy --prefix "$prefix" --override-channels --channel conda-forge "postgresql=$1" >/dev/null
+    chmod -R a+rX "$prefix"
+    # It was built against a C library that still had this header.
+    echo '#include <locale.h>' >"$prefix/include/xlocale.h"
+  fi
+  export PG_CONFIG=$prefix/bin/pg_config PG_HEADERS=$prefix/include
+}
+
+# Copies the server and points PG_CONFIG at the copy. PostgreSQL finds its files relative to its
+# programs, so the copy keeps the layout.
+copy_server() {
   local copy=$SANDBOX/pg$PG_MAJOR option directory stamp
   # A second call starts from the original again, not from the copy that it may replace.
   PG_CONFIG=${PG_CONFIG#"$copy"}
@@ -34,7 +55,14 @@ prepare_sandbox() {
     chmod -R a+rX "$copy"
     echo "$stamp" >"$copy/copied-from"
   fi
-  export PG_CONFIG=$copy$PG_CONFIG
+  PG_CONFIG=$copy$PG_CONFIG
+}
+
+prepare_sandbox() {
+  need_build_tools
+  make_sandbox
+  [[ $PG_CONFIG = "$SANDBOX"/conda* ]] || copy_server
+  export PG_CONFIG
   PATH=$(dirname "$PG_CONFIG"):$PATH
   configure_pgrx
 }
@@ -66,4 +94,34 @@ start_cluster() {
   as_server "$(command -v initdb)" -D "$SCRATCH/data" -U postgres -A trust -E UTF8 --locale=C.UTF-8 >/dev/null
   as_server "$(command -v pg_ctl)" start -D "$SCRATCH/data" -l "$SCRATCH/server.log" -w -s \
     -o "-c listen_addresses='' -c unix_socket_directories=$SCRATCH"
+}
+
+# Starts the imitation of a procurement API, and writes SCRATCH/intake.toml for it.
+start_simulator() {
+  local site
+  mkfifo "$SCRATCH/address"
+  target/release/simulator "$SCRATCH/suffering" >"$SCRATCH/address" &
+  read -r site G2B_KEY <"$SCRATCH/address"
+  export G2B_KEY NO_PROXY=127.0.0.1
+  cat >"$SCRATCH/intake.toml" <<TOML
+[guard]
+every = "100ms"
+probes = [{ name = "the shop's detail page", url = "$site/shop/awards/1", limit = "500ms", contains = "amount" }]
+
+[sources.g2b]
+rate = "10/1s"
+
+[jobs.awards]
+source = "g2b"
+preset = "data-go-kr"
+table = "awards"
+columns = { amount = "sucsfbidAmt" }
+settings = { time_zone = "Asia/Seoul" }
+windows = { from = "2025-01-01", until = "2025-07-01", step = "1 month" }
+after = "REFRESH MATERIALIZED VIEW monthly_totals"
+
+[jobs.awards.request]
+url = "$site/1230000/as/ScsbidInfoService/getScsbidListSttusThng"
+query = { serviceKey = "\${G2B_KEY}", inqryDiv = 1, inqryBgnDt = "{window.start:%Y%m%d%H%M}", inqryEndDt = "{window.last:%Y%m%d%H%M}" }
+TOML
 }

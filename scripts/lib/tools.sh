@@ -11,6 +11,8 @@ fail() {
   exit 1
 }
 
+project_version() { sed -n 's/^version = "\(.*\)"/\1/p' Cargo.toml; }
+
 as_root() {
   if [ "$(id -u)" = 0 ]; then
     "$@"
@@ -78,7 +80,7 @@ need_build_tools() {
 
 # Points pgrx at PG_CONFIG without touching ~/.pgrx.
 configure_pgrx() {
-  export PGRX_HOME=$PWD/target/pgrx PGRX_PG_CONFIG_PATH=$PG_CONFIG
+  export PGRX_HOME=$PWD/target/pgrx/$PG_MAJOR PGRX_PG_CONFIG_PATH=$PG_CONFIG
   mkdir -p "$PGRX_HOME"
   local config
   config=$(printf '[configs]\npg%s = "%s"' "$PG_MAJOR" "$PG_CONFIG")
@@ -88,7 +90,7 @@ configure_pgrx() {
 
 # Not `cargo pgrx`: cargo prefers the copy in its own bin directory to the one on PATH.
 pgrx() {
-  cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --release --no-default-features --features "pg$PG_MAJOR"
+  env ${PG_HEADERS:+"CPATH=$PG_HEADERS"} cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --profile extension --no-default-features --features "pg$PG_MAJOR"
 }
 
 # Puts a package's programs on PATH without installing it, which would start its service.
@@ -102,6 +104,16 @@ need_unpacked() {
     (cd "$root" && apt-get download -qq "$package" 2>/dev/null && dpkg --extract ./*.deb . && rm ./*.deb)
   fi
   PATH=$PATH:$root/usr/bin
+}
+
+# Installs a Python package into $CACHE/NAME, whose program has that name too.
+need_python_tool() {
+  local name=$1 requirement=$2
+  [ ! -x "$CACHE/$name/bin/$name" ] || return 0
+  need_packages python3-venv
+  say "installing $requirement into $CACHE/$name"
+  python3 -m venv "$CACHE/$name"
+  "$CACHE/$name/bin/python" -m pip install --quiet --disable-pip-version-check "$requirement"
 }
 
 need_test_tools() {

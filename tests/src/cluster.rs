@@ -4,7 +4,7 @@ use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::os::unix::process::CommandExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -14,6 +14,8 @@ use crate::database::Database;
 pub struct Cluster {
     directory: TempDir,
     pub port: u16,
+    /// Where its programs are. An empty path looks on PATH.
+    programs: PathBuf,
 }
 
 /// The user and group to run servers as, when the tests run as root.
@@ -39,27 +41,46 @@ pub fn succeed(command: &mut Command) -> String {
 
 impl Cluster {
     pub fn start() -> Self {
-        let cluster = Self { directory: tempfile::tempdir().unwrap(), port: free_port() };
+        Self::create(Path::new(""), &[]).started()
+    }
+
+    fn empty(programs: &Path) -> Self {
+        let cluster = Self { directory: tempfile::tempdir().unwrap(), port: free_port(), programs: programs.into() };
         give_to_server(cluster.path());
-        succeed(cluster.command("initdb").args([
-            "-D",
-            "data",
-            "-U",
-            "postgres",
-            "-A",
-            "trust",
-            "-E",
-            "UTF8",
-            "--locale=C.UTF-8",
-            "--no-sync",
-        ]));
-        let socket = cluster.path().display();
-        cluster.configure(&format!(
-            "port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{socket}'",
-            cluster.port
-        ));
-        cluster.control(&["start"]);
         cluster
+    }
+
+    /// `options` go to initdb.
+    pub fn create(programs: &Path, options: &[&str]) -> Self {
+        let cluster = Self::empty(programs);
+        succeed(
+            cluster
+                .command("initdb")
+                .args("-D data -U postgres -A trust -E UTF8 --locale=C.UTF-8 --no-sync".split(' '))
+                .args(options),
+        );
+        cluster
+    }
+
+    pub fn started(self) -> Self {
+        let socket = self.path().display();
+        self.configure(&format!(
+            "port = {}\nlisten_addresses = '127.0.0.1'\nunix_socket_directories = '{socket}'",
+            self.port
+        ));
+        self.control(&["start"]);
+        self
+    }
+
+    pub fn standby(&self) -> Self {
+        let standby = Self::empty(&self.programs);
+        succeed(
+            standby
+                .command("pg_basebackup")
+                .args("-D data -h 127.0.0.1 -U postgres -R -c fast --no-sync -p".split(' '))
+                .arg(self.port.to_string()),
+        );
+        standby.started()
     }
 
     pub fn path(&self) -> &Path {
@@ -68,7 +89,7 @@ impl Cluster {
 
     /// A program that runs as the server's user, in the cluster's directory.
     pub fn command(&self, program: &str) -> Command {
-        let mut command = Command::new(program);
+        let mut command = Command::new(self.programs.join(program));
         command.current_dir(self.path());
         if let Some((user, group)) = server_user() {
             command.uid(user).gid(group);

@@ -95,6 +95,12 @@ impl Database {
         Self { host: host.to_owned(), port, name, session }
     }
 
+    /// One that is there already.
+    pub fn existing(port: u16, name: &str) -> Self {
+        let session = Session::connect(&format!("host=127.0.0.1 port={port} user=postgres dbname={name}"));
+        Self { host: "127.0.0.1".into(), port, name: name.into(), session }
+    }
+
     pub fn url_as(&self, role: &str) -> String {
         format!("host={} port={} user={role} dbname={}", self.host, self.port, self.name)
     }

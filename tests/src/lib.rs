@@ -6,7 +6,9 @@ pub mod database;
 pub mod driver;
 pub mod examples;
 pub mod http;
+pub mod mutate;
 pub mod sites;
+pub mod wire;
 
 use std::time::{Duration, Instant};
 

@@ -9,6 +9,7 @@ pub mod call;
 pub mod catch;
 pub mod clock;
 pub mod own_table;
+pub mod probe;
 pub mod sleep;
 pub mod spi;
 pub mod table;

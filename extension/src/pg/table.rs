@@ -67,7 +67,7 @@ impl Shape {
 /// While a table is open, not even this session can alter it under the rows made for it. After an
 /// error, the transaction's cleanup closes it.
 pub struct Table {
-    relation: pg_sys::Relation,
+    pub(super) relation: pg_sys::Relation,
     pub oid: Oid,
     /// Qualified and quoted.
     pub name: String,

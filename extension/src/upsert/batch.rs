@@ -1,13 +1,13 @@
-//! One batch: compare, lock what differs, write it.
+//! One batch: lock what differs, and write it.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::HashSet;
 
 use pgrx::pg_sys;
 
+use super::compare::Change;
 use super::page::Page;
 use crate::error::{Error, Result, SqlState};
-use crate::pg::value::Address;
-use crate::pg::{Oid, Value};
+use crate::pg::Value;
 
 pub struct Written {
     pub records: Vec<usize>,
@@ -15,20 +15,6 @@ pub struct Written {
     pub updated: usize,
     /// It locked or tried to write a row, which takes a transaction id.
     pub touched: bool,
-}
-
-pub struct Change {
-    pub record: usize,
-    address: Address,
-    holder: Oid,
-    /// A byte for each slot, 1 where the value differs.
-    pub changed: Vec<u8>,
-}
-
-#[derive(Default)]
-pub struct Comparison {
-    pub new: Vec<usize>,
-    pub changes: Vec<Change>,
 }
 
 impl Page<'_> {
@@ -65,89 +51,6 @@ impl Page<'_> {
             inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
             touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
         })
-    }
-
-    fn null_key_parts(&self, record: usize) -> Vec<bool> {
-        self.rows.cells(record)[self.key_slots()].iter().map(|cell| cell.value().is_none()).collect()
-    }
-
-    fn keys(&self, records: &[usize]) -> Option<Value> {
-        Some(self.row_array(records.iter().map(|&record| self.row(record, self.key_slots()))))
-    }
-
-    /// Reads without locking, so an unchanged row is left exactly as it is.
-    pub fn compare(&self, records: &[usize]) -> Comparison {
-        let mut comparison = Comparison::default();
-        if self.target.key.iter().any(|part| part.may_be_null) {
-            // No operator that matches NULLs can use an index, so each pattern has its own statement.
-            let mut patterns: BTreeMap<_, Vec<_>> = BTreeMap::new();
-            records.iter().for_each(|&record| patterns.entry(self.null_key_parts(record)).or_default().push(record));
-            patterns.values().for_each(|records| self.compare_alike(records, &mut comparison));
-            comparison.new.sort_unstable();
-        } else {
-            self.compare_alike(records, &mut comparison);
-        }
-        comparison
-    }
-
-    fn compare_alike(&self, records: &[usize], comparison: &mut Comparison) {
-        let mut is_stored = vec![false; records.len()];
-        let attributes: Vec<_> = self.slots().map(|slot| self.attribute(slot)).collect();
-        let first = self.target.key.len();
-        let each = |row: &[Option<Value>]| {
-            let [Some(number), Some(address), Some(holder), stored @ ..] = row else {
-                unreachable!("system columns are never null")
-            };
-            let index = number.as_i64() as usize - 1;
-            is_stored[index] = true;
-            let cells = self.rows.cells(records[index]);
-            let is_protected = |slot: usize| {
-                let protection = self.protection.get().filter(|protection| protection.status == slot);
-                protection.is_some_and(|protection| protection.keeps(cells, |slot| stored[slot - first], &attributes))
-            };
-            let differs = |slot: usize| {
-                slot >= first && !cells[slot].keeps(stored[slot - first], attributes[slot]) && !is_protected(slot)
-            };
-            if let Some(start) = self.slots().find(|&slot| differs(slot)) {
-                let changed =
-                    self.slots().map(|slot| u8::from(slot == start || slot > start && differs(slot))).collect();
-                comparison.changes.push(Change {
-                    record: records[index],
-                    address: address.as_address(),
-                    holder: holder.as_oid(),
-                    changed,
-                });
-            }
-        };
-        let find = self.find(&self.null_key_parts(records[0]));
-        self.spi.with_scratch(|| [self.keys(records)], |keys| find.query(&keys, each));
-        comparison
-            .new
-            .extend(records.iter().zip(is_stored).filter(|(_, is_stored)| !is_stored).map(|(&record, _)| record));
-    }
-
-    /// Evaluates `expressions`, each after a comma, on each record's stored row, which they call `t`.
-    pub fn read_stored(&self, records: &[usize], expressions: &str, mut each: impl FnMut(usize, &[Option<Value>])) {
-        let is_null = |record: usize, slot: usize| self.rows.cells(record)[slot].value().is_none();
-        for alike in
-            records.chunk_by(|&left, &right| self.key_slots().all(|slot| is_null(left, slot) == is_null(right, slot)))
-        {
-            let select = self.select(&self.null_key_parts(alike[0]), expressions);
-            let each = |row: &[Option<Value>]| each(alike[row[0].map_or(0, Value::as_i64) as usize - 1], &row[3..]);
-            self.spi.with_scratch(|| [self.keys(alike)], |keys| select.query(&keys, each));
-        }
-    }
-
-    /// The text that `expression` gives for each record's stored row.
-    pub fn stored_texts(&self, records: &[usize], expression: &str) -> Vec<String> {
-        let (mut texts, column) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
-        self.read_stored(records, &column, |_, row| texts.extend(row[0].map(|text| text.as_str(&row).to_owned())));
-        texts
-    }
-
-    /// Whether a row with the record's key has been committed, seen by our snapshot or not.
-    pub fn exists_now(&self, record: usize) -> bool {
-        self.find(&self.null_key_parts(record)).count_latest(&[self.keys(&[record])]) > 0
     }
 
     fn places<'c>(changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value>; 2] {

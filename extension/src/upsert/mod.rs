@@ -1,5 +1,5 @@
 //! `intake.upsert`. A record flows one way: `records` → `inputs` → `convert` → `duplicates` →
-//! `writer` → `batch`.
+//! `writer` → `compare` → `batch`.
 
 mod audit;
 mod bad_record;
@@ -7,6 +7,7 @@ mod batch;
 pub mod batch_size;
 mod changes;
 mod columns;
+mod compare;
 mod convert;
 mod duplicates;
 pub mod inputs;

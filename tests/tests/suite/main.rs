@@ -6,6 +6,7 @@ mod driver;
 mod examples;
 mod jobs;
 mod outbox;
+mod production;
 mod protection;
 mod sources;
 mod upsert;

@@ -24,6 +24,7 @@ enum Kind {
     /// Text of up to this many bytes needs no check.
     Text(usize),
     Json,
+    Boolean,
     Integer {
         bits: u32,
     },
@@ -75,6 +76,7 @@ impl Converter {
                 Kind::Text(usize::try_from(column.modifier).map_or(usize::MAX, |modifier| modifier - pg_sys::VARHDRSZ))
             }
             pg_sys::JSONOID | pg_sys::JSONBOID => Kind::Json,
+            pg_sys::BOOLOID => Kind::Boolean,
             pg_sys::INT2OID => Kind::Integer { bits: 16 },
             pg_sys::INT4OID => Kind::Integer { bits: 32 },
             pg_sys::INT8OID => Kind::Integer { bits: 64 },
@@ -142,6 +144,7 @@ impl Converter {
         }
         Ok(Some(match &self.kind {
             Kind::Date(dates) => return dates.read(&self.column, text, self.format.as_deref()),
+            Kind::Boolean if let Ok(flag) = text.parse::<bool>() => flag.into(),
             Kind::Integer { .. } | Kind::Number => {
                 let text = number::without_separators(text).ok_or_else(|| {
                     Error::new(SqlState::INVALID_TEXT, "its comma is not a thousands separator")

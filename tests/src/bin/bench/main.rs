@@ -3,11 +3,14 @@
 
 mod audit;
 mod dead_cases;
+mod dlt;
+mod growth;
 mod measure;
 mod memory;
 mod notices;
 mod outbox;
 mod service;
+mod shapes;
 mod tracking;
 mod upsert;
 
@@ -18,6 +21,8 @@ type Benchmark = (&'static str, fn() -> bool);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
+    ("dlt", dlt::run),
+    ("growth", growth::run),
     ("memory", memory::run),
     ("service", service::run),
     ("dead-cases", dead_cases::run),

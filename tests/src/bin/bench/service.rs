@@ -15,7 +15,7 @@ use intake_tests::driver::Driver;
 
 use crate::measure::{median, require};
 use crate::notices::{self, Pages};
-use crate::upsert::on_conflict;
+use crate::shapes;
 
 const LOAD: f64 = 0.4;
 const POOL: usize = 10;
@@ -91,7 +91,7 @@ fn beside_loops(db: &Database, next_page: &AtomicUsize, measure: impl FnOnce()) 
             let (mut session, pages, done, stored) = (db.connect(), &pages, &done, &stored);
             scope.spawn(move || {
                 lower_priority();
-                let statement = session.0.prepare(&on_conflict(&format!("plain_{job}"))).unwrap();
+                let statement = session.0.prepare(&shapes::all()[0].on_conflict(&format!("plain_{job}"))).unwrap();
                 while !done.load(SeqCst) {
                     stored.fetch_add(
                         session.0.execute(&statement, &[&pages.get(next_page.fetch_add(1, SeqCst))]).unwrap() as usize,

@@ -1,78 +1,113 @@
-//! `intake.upsert` against the statement that people write by hand.
+//! `intake.upsert` against the statements that people write by hand.
+
+use std::io::Write;
 
 use intake_tests::cluster::Cluster;
+use intake_tests::database::Session;
 use serde_json::Value;
 
-use crate::measure::{alternate, cost};
-use crate::notices::{COLUMNS, KEY, create_table, notice};
+use crate::measure::{alternate, cost, require};
+use crate::shapes::{self, Shape};
 
-const PAGES: usize = 100;
 const PAGE_ROWS: usize = 1000;
+const CONTENDERS: [&str; 5] = ["intake.upsert", "ON CONFLICT", "MERGE", "COPY, MERGE", "plain COPY"];
+const TABLES: [&str; 5] = ["ours", "conflicting", "merged", "staged", "copied"];
 
 struct Phase {
     name: &'static str,
     /// The edition of each notice, by its number.
     edition: fn(usize) -> usize,
     rows_written: usize,
-    required_speedup: Option<f64>,
+    required_speedup: f64,
 }
 
 const PHASES: [Phase; 4] = [
-    Phase { name: "new rows", edition: |_| 0, rows_written: PAGE_ROWS, required_speedup: Some(1.3) },
-    Phase { name: "replay", edition: |_| 0, rows_written: 0, required_speedup: Some(1.7) },
+    Phase { name: "new rows", edition: |_| 0, rows_written: PAGE_ROWS, required_speedup: 1.6 },
+    Phase { name: "replay", edition: |_| 0, rows_written: 0, required_speedup: 2.5 },
     Phase {
         name: "5% changed",
         edition: |number| usize::from(number % 20 == 0),
         rows_written: PAGE_ROWS / 20,
-        required_speedup: None,
+        required_speedup: 2.0,
     },
-    Phase { name: "all changed", edition: |_| 2, rows_written: PAGE_ROWS, required_speedup: None },
+    Phase { name: "all changed", edition: |_| 2, rows_written: PAGE_ROWS, required_speedup: 1.0 },
 ];
 
-pub fn on_conflict(table: &str) -> String {
-    let list = |prefix: &str| {
-        let others = COLUMNS.iter().filter(|(name, _)| !KEY.contains(name));
-        others.map(|(name, _)| format!("{prefix}{name}")).collect::<Vec<_>>().join(", ")
-    };
-    let (key, names, stored, given) = (KEY.join(", "), list(""), list("stored."), list("excluded."));
-    format!(
-        "INSERT INTO {table} AS stored SELECT * FROM jsonb_populate_recordset(NULL::{table}, $1::text::jsonb)
-         ON CONFLICT ({key}) DO UPDATE SET ({names}) = ({given}) WHERE ({stored}) IS DISTINCT FROM ({given})"
-    )
+fn copy(session: &mut Session, table: &str, text: &str) -> u64 {
+    let mut writer = session.0.copy_in(&format!("COPY {table} FROM STDIN")).unwrap();
+    writer.write_all(text.as_bytes()).unwrap();
+    writer.finish().unwrap()
 }
 
 pub fn run() -> bool {
     let cluster = Cluster::start();
-    let mut db = cluster.database(&(create_table("ours") + &create_table("theirs")));
-    let ours = db.0.prepare("SELECT inserted + updated FROM intake.upsert('ours', $1::text)").unwrap();
-    let theirs = db.0.prepare(&on_conflict("theirs")).unwrap();
+    println!("medians of pages of {PAGE_ROWS} rows, each sent as text and committed; COPY's text is made beforehand");
+    shapes::all().iter().filter(|shape| !measure(&cluster, shape)).count() == 0
+}
 
-    println!("PostgreSQL {}", db.run("SHOW server_version"));
-    println!("medians of {PAGES} pages of {PAGE_ROWS} rows, each page sent as text and committed\n");
-    println!("{:12}{:>28}{:>28}{:>9}", "", "intake.upsert", "ON CONFLICT", "speedup");
-    let mut all_met = true;
-    for phase in PHASES {
-        let page = |page| (page * PAGE_ROWS..(page + 1) * PAGE_ROWS).map(|at| notice(at, (phase.edition)(at)));
-        let pages: Vec<_> = (0..PAGES).map(|number| Value::from_iter(page(number)).to_string()).collect();
-        let costs @ [our_cost, their_cost] = alternate(PAGES, |contender, page| {
+fn measure(cluster: &Cluster, shape: &Shape) -> bool {
+    let mut db = cluster.database(&TABLES.map(|table| shape.create_table(table)).concat());
+    db.run("CREATE TEMPORARY TABLE staging (LIKE staged) ON COMMIT DELETE ROWS");
+    let [ours, on_conflict] =
+        ["SELECT inserted + updated FROM intake.upsert('ours', $1::text)", &shape.on_conflict("conflicting")]
+            .map(|sql| db.0.prepare(sql).unwrap());
+    // A kept MERGE would go on scanning the table that was empty when it was planned.
+    let merges = [
+        shape.merge("merged", "jsonb_populate_recordset(NULL::merged, $1::text::jsonb)"),
+        shape.merge("staged", "staging"),
+    ];
+    println!(
+        "\n{:14}{}",
+        shape.name.split(" and ").last().unwrap(),
+        CONTENDERS.map(|name| format!("{name:>15}")).concat()
+    );
+    let verdicts = PHASES.map(|phase| {
+        let page = |page: usize| {
+            let records: Vec<_> =
+                (page * PAGE_ROWS..(page + 1) * PAGE_ROWS).map(|at| (shape.record)(at, (phase.edition)(at))).collect();
+            (shape.copy_text(&records), Value::from(records).to_string())
+        };
+        let (pages, is_new) = ((0..shape.pages).map(page).collect::<Vec<_>>(), phase.name == PHASES[0].name);
+        let costs: [_; 5] = alternate(shape.pages, |contender, page| {
+            let (text, json) = &pages[page];
             cost(&mut db, |session| {
                 let written = match contender {
-                    0 => session.0.query_one(&ours, &[&pages[page]]).unwrap().get::<_, i64>(0) as usize,
-                    _ => session.0.execute(&theirs, &[&pages[page]]).unwrap() as usize,
+                    0 => session.0.query_one(&ours, &[json]).unwrap().get::<_, i64>(0) as u64,
+                    1 => session.0.execute(&on_conflict, &[json]).unwrap(),
+                    2 => session.0.execute(&merges[0], &[json]).unwrap(),
+                    3 => {
+                        session.run("BEGIN");
+                        copy(session, "staging", text);
+                        (session.0.execute(&merges[1], &[]).unwrap(), session.run("COMMIT")).0
+                    }
+                    _ if is_new => copy(session, "copied", text),
+                    _ => return,
                 };
-                assert_eq!(written, phase.rows_written);
+                assert_eq!(written as usize, phase.rows_written);
             })
         });
-        let speedup = their_cost.time.div_duration_f64(our_cost.time);
-        let is_met = phase.required_speedup.is_none_or(|required| speedup >= required)
-            && (phase.rows_written > 0 || our_cost.wal_bytes == 0);
-        all_met &= is_met;
-        let figures = costs.map(|cost| format!("{:8.2} ms {:10} B WAL", cost.time.as_secs_f64() * 1e3, cost.wal_bytes));
-        let verdict = phase.required_speedup.map_or_else(String::new, |required| {
-            format!("  {} (needs {required}x)", if is_met { "ok" } else { "MISSED" })
-        });
-        println!("{:12}{}{speedup:8.2}x{verdict}", phase.name, figures.concat());
-    }
-    assert_eq!(db.number("SELECT count(*) FROM (TABLE ours INTERSECT TABLE theirs) same"), (PAGES * PAGE_ROWS) as i64);
-    all_met
+        let shown = &costs[..if is_new { 5 } else { 4 }];
+        println!(
+            "{:14}{}",
+            phase.name,
+            shown.iter().map(|cost| format!("{:12.2} ms", cost.time.as_secs_f64() * 1e3)).collect::<String>()
+        );
+        println!(
+            "{:14}{}",
+            "  WAL",
+            shown.iter().map(|cost| format!("{:12.0} kB", cost.wal_bytes as f64 / 1e3)).collect::<String>()
+        );
+        db.run("ANALYZE");
+        (phase, costs[1].time.div_duration_f64(costs[0].time), costs[0].wal_bytes)
+    });
+    assert_eq!(
+        db.number("SELECT count(*) FROM (TABLE ours INTERSECT TABLE conflicting) same"),
+        (shape.pages * PAGE_ROWS) as i64
+    );
+    let is_met = |(phase, speedup, wal_bytes): &(Phase, f64, i64)| {
+        let what =
+            format!("{}: {speedup:.2}x as fast as ON CONFLICT (at least {}x)", phase.name, phase.required_speedup);
+        require(&what, *speedup >= phase.required_speedup && (phase.rows_written > 0 || *wal_bytes == 0))
+    };
+    verdicts.iter().filter(|verdict| !is_met(verdict)).count() == 0
 }

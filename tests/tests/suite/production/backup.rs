@@ -1,0 +1,88 @@
+use std::path::{Path, PathBuf};
+
+use intake_tests::sites::items;
+
+use super::*;
+
+#[test]
+fn every_kind_of_dump_restores_everything_on_another_cluster_and_work_resumes() {
+    let (source, target) = (Cluster::start(), Cluster::start());
+    let mut db = source.database("");
+    stored::fill(&mut db);
+    let layout = stored::layout(&mut db);
+    let before = stored::contents(&mut db, &layout);
+    let mut admin = Database::existing(target.port, "postgres");
+    for (format, dump, restore) in [
+        ("plain", "", "psql -X -v ON_ERROR_STOP=1 -f"),
+        ("custom", "", "pg_restore --exit-on-error"),
+        ("directory", "-j4", "pg_restore --exit-on-error -j4"),
+    ] {
+        succeed(
+            target.command("pg_dump").args(["-F", format, "-f", format, "-d", &db.url()]).args(dump.split_whitespace()),
+        );
+        admin.run(&format!("CREATE DATABASE {format}"));
+        let (mut restored, (program, options)) =
+            (Database::existing(target.port, format), restore.split_once(' ').unwrap());
+        succeed(target.command(program).args(["-d", &restored.url()]).args(options.split(' ')).arg(format));
+        assert_eq!(stored::contents(&mut restored, &layout), before, "{format}");
+        stored::resume(&mut restored);
+    }
+}
+
+#[test]
+fn pg_upgrade_keeps_everything_and_work_resumes() {
+    // With no older server at hand, it goes to another cluster of the same version.
+    let ours = PathBuf::from(succeed(std::process::Command::new("pg_config").arg("--bindir")).trim());
+    let programs = std::env::var_os("INTAKE_TEST_OLD_BINDIR").map_or(ours, PathBuf::from);
+    let (old, new) = (
+        Cluster::create(&programs, &["--data-checksums"]).started(),
+        Cluster::create(Path::new(""), &["--data-checksums"]),
+    );
+    let mut db = old.database("");
+    stored::fill(&mut db);
+    let layout = stored::layout(&mut db);
+    let before = stored::contents(&mut db, &layout);
+    old.control(&["stop"]);
+    let (mut upgrade, port) = (new.command("pg_upgrade"), new.port.to_string());
+    upgrade.arg("-b").arg(&programs).arg("-d").arg(old.path().join("data")).env_remove("PGHOST");
+    succeed(upgrade.args(["-D", "data", "-U", "postgres", "--no-sync", "-p", &port, "-P", &port]));
+    let new = new.started();
+    let mut db = Database::existing(new.port, &db.name);
+    assert_eq!(stored::contents(&mut db, &layout), before);
+    stored::resume(&mut db);
+}
+
+#[test]
+fn the_views_work_on_a_standby() {
+    let primary = Cluster::start();
+    let mut db = primary.database("");
+    stored::fill(&mut db);
+    db.run("SELECT intake.start_run('j')");
+    let standby = primary.standby();
+    let mut replica = Database::existing(standby.port, &db.name);
+    for view in public_views(&mut db) {
+        let count = format!("SELECT count(v::text) FROM {view} v");
+        assert_eq!(replica.run(&count), db.run(&count), "{view}");
+    }
+    assert_eq!(crate::last_run(&mut replica, "outcome"), "running");
+    assert!(replica.run("SELECT intake.metrics()").contains("intake_audit_missing"));
+    Driver::new(&replica, "").run(&["report"]).exits(0).says("Failures and loss");
+}
+
+#[test]
+fn a_renamed_or_dropped_target_is_named_and_dropping_the_extension_leaves_the_tables() {
+    let site = items::site(5);
+    let (mut db, driver) = crate::collector(&site, "");
+    driver.run(&["run"]).exits(0);
+    db.run("ALTER TABLE t RENAME TO renamed");
+    driver.run(&["run"]).exits(2).says("relation \"t\" does not exist");
+    assert_eq!(db.run("SELECT intake.check_job('t'); SELECT target FROM intake.jobs"), "\nrenamed");
+    db.run("ALTER TABLE renamed RENAME TO t; CREATE TABLE kept AS TABLE t; DROP TABLE t");
+    db.refuses("SELECT intake.start_run('t')", "42P01", "public.t, the target of job \"t\", no longer exists");
+    db.run("ALTER TABLE kept RENAME TO t; ALTER TABLE t ADD PRIMARY KEY (id)");
+    driver.run(&["run"]).exits(0).says("5 unchanged");
+
+    stored::fill(&mut db);
+    db.run("DROP EXTENSION pg_intake");
+    assert_eq!(db.run(r#"SELECT count(*) FROM t; SELECT count(*) FROM "내 자료".lots; SELECT count(*) FROM pg_class WHERE relnamespace = 'intake'::regnamespace"#), "5\n2\n0");
+}

@@ -1,0 +1,87 @@
+use super::*;
+use crate::jobs::access::with_level;
+
+/// Shadows every function, operator and relation of pg_catalog, as far as PL/pgSQL can.
+const TRAPS: &str = r"
+    CREATE SCHEMA trap; GRANT USAGE ON SCHEMA trap TO PUBLIC;
+    DO $$ DECLARE f record; BEGIN
+        FOR f IN SELECT p.*, (SELECT string_agg(prosrc, ' ') FROM pg_proc WHERE pronamespace = 'intake'::regnamespace) ~ ('\m' || proname || '\(') AS is_used
+            FROM pg_proc p WHERE pronamespace = 'pg_catalog'::regnamespace AND prokind = 'f' LOOP
+            CONTINUE WHEN NOT f.is_used AND f.oid NOT IN (SELECT oprcode FROM pg_operator);
+            BEGIN
+                EXECUTE format('CREATE FUNCTION trap.%I(%s) RETURNS %s LANGUAGE plpgsql AS %L', f.proname, oidvectortypes(f.proargtypes), f.prorettype::regtype,
+                    'BEGIN RAISE ''trapped: ' || f.proname || '''; END');
+            EXCEPTION WHEN feature_not_supported OR invalid_function_definition THEN END;
+        END LOOP;
+        FOR f IN SELECT * FROM pg_operator o JOIN pg_proc p ON p.oid = o.oprcode WHERE oprleft <> 0 AND oprnamespace = 'pg_catalog'::regnamespace LOOP
+            BEGIN
+                EXECUTE format('CREATE OPERATOR trap.%s (LEFTARG = %s, RIGHTARG = %s, FUNCTION = trap.%I)', f.oprname, f.oprleft::regtype, f.oprright::regtype, f.proname);
+            EXCEPTION WHEN undefined_function THEN END;
+        END LOOP;
+        FOR f IN SELECT relname FROM pg_class WHERE relnamespace = 'pg_catalog'::regnamespace AND relkind IN ('r', 'v') LOOP
+            EXECUTE format('CREATE TABLE trap.%I ()', f.relname);
+        END LOOP;
+    END $$";
+
+#[test]
+fn an_operator_does_all_kinds_of_work_under_a_hostile_search_path() {
+    let mut db = Database::new(TRAPS);
+    let (role, mut operator) = with_level(&mut db, "operator", "operator");
+    let name = db.name.clone();
+    db.run(&format!("GRANT CREATE ON DATABASE {name} TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
+    operator.run("SET search_path = public, trap, pg_catalog");
+    operator.refuses("SELECT 1 + 1", "P0001", "trapped");
+    stored::fill(&mut operator);
+    stored::resume(&mut operator);
+    for view in public_views(&mut db) {
+        operator.run(&format!("TABLE {view}"));
+    }
+    operator.run("SELECT intake.metrics(), intake.prune(), intake.diagnose(), intake.retire_overdue('j'), intake.listed_labels('j')");
+    operator.run("CALL intake.widen_status_check('j')");
+    operator.run("CALL intake.await_permit()");
+}
+
+#[test]
+fn each_level_can_call_just_its_own_functions_and_touch_no_table() {
+    let mut db = Database::new("");
+    for (level, expected) in
+        [("emitter", "emit listed_labels version"), ("reader", "figures_between listed_labels metrics version")]
+    {
+        let (role, _) = with_level(&mut db, level, level);
+        let callable = format!(
+            r"SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc
+              WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' AND has_function_privilege('{role}', oid, 'EXECUTE')"
+        );
+        assert_eq!(db.run(&callable), expected);
+    }
+    let (role, _) = with_level(&mut db, "operator", "operator");
+    let reachable = format!(
+        r"SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind IN ('r', 'v', 'S')
+          AND has_table_privilege('{role}', oid, CASE WHEN relname LIKE '\_%' THEN 'SELECT, ' ELSE '' END || 'INSERT, UPDATE, DELETE, TRUNCATE')"
+    );
+    assert_eq!(db.run(&reachable), "");
+    let unpinned = "SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND prosecdef
+        AND NOT coalesce(proconfig @> ARRAY['search_path=pg_catalog, pg_temp'], false)";
+    assert_eq!(db.run(unpinned), "");
+}
+
+#[test]
+fn one_operator_cannot_report_on_audit_or_check_for_another() {
+    let mut db = Database::new("");
+    stored::fill(&mut db);
+    let (_, mut other) = with_level(&mut db, "other", "operator");
+    for call in [
+        "report('j', 'a')",
+        "record_audit('j', 'a', '[]')",
+        "_store_audit('j', 'a', 1, NULL)",
+        "partitions_to_audit('j')",
+        "observe_case('j', '{a,1}', 'absent')",
+        "start_check('school')",
+        "record_ping(1, 'direct', 'ok')",
+        "drop_site('school')",
+        "discard_dead_letters('s', '{1}')",
+    ] {
+        other.refuses(&format!("SELECT intake.{call}"), "42501", "belongs to role");
+    }
+    assert_eq!(other.run("SELECT sum(deleted) FROM intake.prune('-1 day')"), "0");
+}

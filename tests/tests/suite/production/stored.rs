@@ -1,0 +1,81 @@
+//! A database in the middle of every kind of work. It uses only the first release's functions, and so
+//! can fill the schema of any.
+
+use std::collections::BTreeMap;
+
+use super::*;
+use crate::jobs::{apply, claim, finish, start};
+use crate::outbox::deliver;
+
+/// The tables of the extension, which `contents` gives, and their columns.
+pub type Layout = Vec<(String, String)>;
+
+pub fn fill(session: &mut Session) {
+    session.run(
+        r#"CREATE SCHEMA "내 자료";
+        CREATE TABLE "내 자료".lots (court text, no int, status text, due date, PRIMARY KEY (court, no));
+        CREATE TABLE documents (no int PRIMARY KEY);
+        SELECT intake.define_source('site', '{"budget": 9, "rate": "1/1s"}'); SELECT intake.request_slot('site');
+        SELECT intake.define_job('j', '"내 자료".lots', NULL, '{"court": {"variable": "partition"}}',
+            '{"replace": ["court"], "on_bad_record": "reject", "emit_changes": "lots", "source": "site", "pause_max": 0}');
+        SELECT intake.define_partitions('j', '["a", "b"]'), intake.define_sink('s', NULL, '{"max_attempts": 1}');
+        SELECT intake.track_cases('j', '{court,no}', 'status', 'due', '{"active": "open", "vanished": "gone"}', '{"confirm_after": 0}');
+        SELECT intake.define_job('documents', 'documents', settings => '{"each_case": "j", "pause_max": 0}')"#,
+    );
+    let run = start(session);
+    session.run(&format!("SELECT intake.record_probe({run}, 'shop', '5ms')"));
+    let token = claim(session, run);
+    apply(
+        session,
+        &token,
+        r#"[{"no": 1, "status": "open", "due": "2099-01-01"}, {"no": 2, "status": "open"}, {"no": 9, "due": "soon"}]"#,
+        r#", '{"page": 2}'"#,
+    );
+    assert_eq!(finish(session, run), "incomplete");
+    session.run(
+        r#"SELECT intake.apply_page(c.token, '[]', case_key => '{a,2}'), intake.finish_run(r) FROM intake.start_run('documents') r, intake.claim_partition(r) c;
+        SELECT intake.observe_case('j', '{a,1}', 'absent'), intake.apply_correction('j', '{a,2}', 'a note', '2026-01-01');
+        SELECT intake.report('j', 'b', 'timeout'), intake.record_audit('j', 'b', '[{"no": 7}]');
+        SELECT intake.record_ping(intake.start_check('school'), 'direct', 'ok')"#,
+    );
+    let token = session.run("SELECT min(token) FROM intake.claim_events('s')");
+    session.run(&format!(
+        r#"SELECT intake.settle_events('{token}', '{{2}}', '[{{"id": 1}}]'); SELECT intake.emit('other', 'k', '1')"#
+    ));
+}
+
+pub fn layout(session: &mut Session) -> Layout {
+    let tables = session.run(
+        "SELECT attrelid::regclass, string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
+         WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r' AND attnum > 0 AND NOT attisdropped GROUP BY 1",
+    );
+    tables
+        .lines()
+        .filter_map(|line| line.split_once('|'))
+        .map(|(table, columns)| (table.into(), columns.into()))
+        .collect()
+}
+
+pub fn contents(session: &mut Session, layout: &Layout) -> BTreeMap<String, String> {
+    let read = |(table, columns): &(String, String)| {
+        let rows = session.run(&format!("SELECT ROW({columns})::text FROM {table} ORDER BY 1"));
+        assert!(!rows.is_empty(), "fill leaves {table} empty");
+        (table.clone(), rows)
+    };
+    layout.iter().map(read).collect()
+}
+
+/// Takes each kind of work up where `fill` left it.
+pub fn resume(session: &mut Session) {
+    let run = start(session);
+    let claimed = session.run(&format!("SELECT partition, checkpoint, token FROM intake.claim_partition({run})"));
+    let token = claimed.strip_prefix(r#"a|{"page": 2}|"#).expect(&claimed);
+    apply(session, token, r#"[{"no": 3, "status": "open"}]"#, ", last => true");
+    assert_eq!(session.run(r#"SELECT no FROM "내 자료".lots ORDER BY 1"#), "1\n2\n3");
+    assert_eq!(session.run("SELECT state FROM intake.observe_case('j', '{a,1}', 'absent')"), "vanished");
+    assert_eq!(session.run("SELECT kind, missing, impact FROM intake.failures"), "timeout|1|loss");
+    session.run(r#"SELECT intake.record_audit('j', 'b', '[]'), intake.report('j', 'c', 'x'), intake.start_check('new'), intake.define_job('new', NULL), intake.define_sink('new', '{x}')"#);
+    assert_eq!(deliver(session, "s"), "4,5");
+    assert_eq!(session.run("SELECT intake.replay_dead_letters('s')"), "1");
+    assert_eq!([(); 2].map(|()| deliver(session, "s")), ["1", "3,6"]);
+}
