@@ -5,7 +5,7 @@ use std::ptr::null_mut;
 
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
-use super::table::Table;
+use super::table::{Attribute, Table};
 use super::value::Address;
 use super::{Oid, Value};
 
@@ -17,19 +17,27 @@ unsafe extern "C-unwind" {
 
 /// A stored row, which lasts until the next one is found.
 pub struct Found<'a> {
-    pub address: Address,
+    place: pg_sys::ItemPointerData,
     values: &'a [pg_sys::Datum],
     nulls: &'a [bool],
 }
 
 impl Found<'_> {
+    pub fn address(&self) -> Address {
+        Value(pg_sys::Datum::from(&raw const self.place)).as_address()
+    }
+
     pub fn value(&self, attribute: usize) -> Option<Value> {
         (!self.nulls[attribute]).then_some(Value(self.values[attribute]))
     }
 }
 
 /// After an error, the rollback ends the scan and closes the index.
-pub struct Probe {
+pub struct Probe<'a> {
+    table: &'a Table,
+    is_heap: bool,
+    columns: &'a [&'a Attribute],
+    last: Option<pg_sys::ItemPointerData>,
     index: pg_sys::Relation,
     snapshot: pg_sys::Snapshot,
     scan: pg_sys::IndexScanDesc,
@@ -37,10 +45,10 @@ pub struct Probe {
     keys: Vec<pg_sys::ScanKeyData>,
 }
 
-impl Probe {
-    /// `index` is a unique B-tree on plain columns of the table. `None` where a statement must decide: over
+impl<'a> Probe<'a> {
+    /// `index` is a unique B-tree on these columns of the table. `None` where a statement must decide: over
     /// partitions, policies or column privileges, or an index that some snapshots may not use.
-    pub fn begin(table: &Table, index: Oid) -> Option<Self> {
+    pub fn begin(table: &'a Table, index: Oid, columns: &'a [&'a Attribute]) -> Option<Self> {
         // SAFETY: the table is open. The index's arrays have an element for each key column, and a
         // B-tree's operator family has an equality for its own type.
         unsafe {
@@ -88,7 +96,18 @@ impl Probe {
             let scan = pg_sys::index_beginscan(table.relation, index, snapshot, keys.len() as i32, 0);
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(table.relation, index, snapshot, null_mut(), keys.len() as i32, 0);
-            Some(Self { index, snapshot, scan, slot: pg_sys::table_slot_create(table.relation, null_mut()), keys })
+            let is_heap = (*(*table.relation).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
+            Some(Self {
+                table,
+                is_heap,
+                columns,
+                last: None,
+                index,
+                snapshot,
+                scan,
+                slot: pg_sys::table_slot_create(table.relation, null_mut()),
+                keys,
+            })
         }
     }
 
@@ -96,21 +115,54 @@ impl Probe {
     pub fn find(&mut self, key: impl Iterator<Item = Value>) -> Option<Found<'_>> {
         let given = self.keys.iter_mut().zip(key).map(|(part, value)| part.sk_argument = value.0).count();
         assert_eq!(given, self.keys.len());
-        // SAFETY: the scan is open and has as many keys as it began with. Once deformed, the slot has a
-        // value for each attribute, and keeps its page pinned until the next call.
+        let is_found = self.is_next_in_heap() || self.is_in_index();
+        self.last = is_found.then(|| self.row().place).filter(|_| self.is_heap);
+        is_found.then(|| self.row())
+    }
+
+    /// A source tends to list its records in the order in which they were first stored. The key is
+    /// unique, so a visible row that has it is the one that the index would give.
+    fn is_next_in_heap(&mut self) -> bool {
+        let Some(mut next) = self.last else { return false };
+        next.ip_posid += 1;
+        // SAFETY: the block exists, since it has just held a row, and the heap checks the offset.
+        let is_visible = unsafe {
+            let fetch =
+                (*(*self.table.relation).rd_tableam).tuple_fetch_row_version.expect("required of an access method");
+            pg_guard_ffi_boundary(|| fetch(self.table.relation, &mut next, self.snapshot, self.slot))
+        };
+        is_visible && {
+            let row = self.row();
+            let is_same = |(column, key): (&&Attribute, &pg_sys::ScanKeyData)| {
+                row.value(column.index).is_some_and(|stored| column.layout.identical(stored, Value(key.sk_argument)))
+            };
+            self.columns.iter().zip(&self.keys).all(is_same)
+        }
+    }
+
+    fn is_in_index(&mut self) -> bool {
+        // SAFETY: the scan is open, and has as many keys as it began with.
         unsafe {
-            pg_sys::index_rescan(self.scan, self.keys.as_mut_ptr(), given as i32, null_mut(), 0);
-            if !pg_sys::index_getnext_slot(self.scan, pg_sys::ScanDirection::ForwardScanDirection, self.slot) {
-                return None;
-            }
+            pg_sys::index_rescan(self.scan, self.keys.as_mut_ptr(), self.keys.len() as i32, null_mut(), 0);
+            pg_sys::index_getnext_slot(self.scan, pg_sys::ScanDirection::ForwardScanDirection, self.slot)
+        }
+    }
+
+    /// Only after a row was fetched.
+    fn row(&self) -> Found<'_> {
+        // SAFETY: once deformed, the slot has a value for each attribute. It keeps its page pinned
+        // until the next fetch, which the borrow rules out.
+        unsafe {
             let width = (*(*self.slot).tts_tupleDescriptor).natts;
-            pg_sys::slot_getsomeattrs_int(self.slot, width);
+            if i32::from((*self.slot).tts_nvalid) < width {
+                pg_sys::slot_getsomeattrs_int(self.slot, width);
+            }
             let slot = &*self.slot;
-            Some(Found {
-                address: Value(pg_sys::Datum::from(&raw const slot.tts_tid)).as_address(),
+            Found {
+                place: slot.tts_tid,
                 values: std::slice::from_raw_parts(slot.tts_values, width as usize),
                 nulls: std::slice::from_raw_parts(slot.tts_isnull, width as usize),
-            })
+            }
         }
     }
 

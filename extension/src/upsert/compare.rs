@@ -66,8 +66,10 @@ impl Page<'_> {
     }
 
     fn compare_by_probe(&self, records: &[usize], attributes: &[&Attribute]) -> Option<Comparison> {
-        let (mut probe, mut comparison) =
-            (Probe::begin(self.target.table, self.target.key_index_oid)?, Comparison::default());
+        let (mut probe, mut comparison) = (
+            Probe::begin(self.target.table, self.target.key_index_oid, &attributes[self.key_slots()])?,
+            Comparison::default(),
+        );
         for &record in records {
             pg::check_for_interrupts();
             let Some(row) =
@@ -79,7 +81,7 @@ impl Page<'_> {
             let changed = self.differences(record, attributes, |slot| row.value(attributes[slot].index));
             comparison.changes.extend(changed.map(|changed| Change {
                 record,
-                address: row.address,
+                address: row.address(),
                 holder: self.target.table.oid,
                 changed,
             }));

@@ -30,6 +30,8 @@ impl<'a> Records<'a> {
         let text = text.trim_start_matches('\u{FEFF}');
         let parse = |is_wary| {
             let mut parser = Parser { records: Self { text, ..Self::default() }, is_wary, ..Parser::default() };
+            // Enough for most pages, which then need no copying. What is not used is never touched.
+            parser.records.members.reserve(text.len().min(1 << 26) / 24);
             let mut json = serde_json::Deserializer::from_str(text);
             json.deserialize_seq(Array(&mut parser)).and_then(|()| json.end()).map(|()| parser.records)
         };

@@ -1,6 +1,7 @@
 //! `intake.upsert` against the statements that people write by hand.
 
 use std::io::Write;
+use std::path::Path;
 
 use intake_tests::cluster::Cluster;
 use intake_tests::database::Session;
@@ -40,7 +41,10 @@ fn copy(session: &mut Session, table: &str, text: &str) -> u64 {
 }
 
 pub fn run() -> bool {
-    let cluster = Cluster::start();
+    let cluster = Cluster::create(Path::new(""), &[]);
+    // Its work would be counted against whichever contender it met.
+    cluster.configure("autovacuum = off");
+    let cluster = cluster.started();
     println!("medians of pages of {PAGE_ROWS} rows, each sent as text and committed; COPY's text is made beforehand");
     shapes::all().iter().filter(|shape| !measure(&cluster, shape)).count() == 0
 }
