@@ -30,7 +30,7 @@ COMMENT ON FUNCTION intake.observe_case IS 'Records that a case answered (presen
 CREATE TYPE intake._correction_effect AS ENUM ('withdrawn', 'postponed', 'unmatched', 'outdated', 'sold', 'unknown case');
 
 CREATE TABLE intake._correction (
-    job_id integer REFERENCES intake._tracker ON DELETE CASCADE,
+    job_id integer,
     -- Of the key, the date and the text, which together may be too long for an index.
     digest bytea,
     key text[] NOT NULL,

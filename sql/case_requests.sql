@@ -3,7 +3,7 @@
 CREATE TYPE intake._answer AS ENUM ('done', 'pending', 'absent', 'failed');
 
 CREATE TABLE intake._case_request (
-    job_id integer REFERENCES intake._job ON DELETE CASCADE,
+    job_id integer,
     key text[] COLLATE "C",
     answer intake._answer NOT NULL,
     asked_at timestamptz NOT NULL,

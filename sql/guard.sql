@@ -1,5 +1,5 @@
 CREATE TABLE intake._probe (
-    run_id bigint REFERENCES intake._run ON DELETE CASCADE,
+    run_id bigint,
     number bigint,
     endpoint text NOT NULL,
     latency interval NOT NULL,

@@ -14,7 +14,7 @@ CREATE TABLE intake._job (
 
 -- A table that a job writes. The job's own target has the name ''.
 CREATE TABLE intake._output (
-    job_id integer REFERENCES intake._job ON DELETE CASCADE,
+    job_id integer,
     name text,
     place integer NOT NULL,
     target regclass NOT NULL,

@@ -18,7 +18,7 @@ CREATE TYPE intake.page_result AS (
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 
 CREATE TABLE intake._page (
-    run_id bigint REFERENCES intake._run ON DELETE CASCADE,
+    run_id bigint,
     number bigint,
     partition text NOT NULL,
     received bigint NOT NULL,

@@ -1,5 +1,5 @@
 CREATE TABLE intake._reject (
-    run_id bigint NOT NULL REFERENCES intake._run ON DELETE CASCADE,
+    run_id bigint NOT NULL,
     output text NOT NULL,
     partition text NOT NULL,
     position bigint NOT NULL,

@@ -1,6 +1,6 @@
 -- The keys that each page of a pass listed, for a job that deletes the rest at its end.
 CREATE TABLE intake._listing (
-    partition_id bigint NOT NULL REFERENCES intake._partition ON DELETE CASCADE,
+    partition_id bigint NOT NULL,
     output text NOT NULL,
     -- NULL if a rejected record's key could not be read, so that any row may be the one it meant.
     keys json,

@@ -11,7 +11,7 @@ CREATE TABLE intake._sink (
 -- How far a sink has got. Each change adds a version and deletes the last, so the newest is found
 -- at once however many dead ones an old snapshot keeps.
 CREATE TABLE intake._cursor (
-    sink_id integer REFERENCES intake._sink ON DELETE CASCADE,
+    sink_id integer,
     version bigint,
     -- The ids that are not yet delivered, held or ruled out: all future ones, and the gaps that may still commit.
     pending int8multirange NOT NULL,
@@ -34,7 +34,7 @@ CREATE TABLE intake._cursor (
 
 -- A lane whose events wait in _held_event, so that the cursor can go on without them.
 CREATE TABLE intake._held_lane (
-    sink_id integer REFERENCES intake._sink ON DELETE CASCADE,
+    sink_id integer,
     lane bigint,
     -- The event that failed. NULL once it is out of the way.
     head bigint,
@@ -52,8 +52,7 @@ CREATE TABLE intake._held_event (
     sink_id integer,
     lane bigint NOT NULL,
     event_id bigint,
-    PRIMARY KEY (sink_id, event_id),
-    FOREIGN KEY (sink_id, lane) REFERENCES intake._held_lane ON DELETE CASCADE
+    PRIMARY KEY (sink_id, event_id)
 );
 CREATE INDEX ON intake._held_event (sink_id, lane, event_id);
 

@@ -9,7 +9,7 @@ CREATE TABLE intake._source (
 
 -- The requests of the present day. The path is '' where the budget is for the whole source.
 CREATE TABLE intake._budget (
-    source text REFERENCES intake._source ON DELETE CASCADE,
+    source text,
     path text,
     resets_at timestamptz NOT NULL,
     used integer NOT NULL,

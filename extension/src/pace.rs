@@ -10,6 +10,7 @@ use crate::pg::call::{Call, sql_function};
 use crate::settings::Reader;
 
 sql_function!("intake_pause", pause_function);
+sql_function!("intake_give_way", give_way);
 
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
@@ -95,7 +96,7 @@ fn pause(signals: &Signals, limits: Limits) -> Option<(f64, Cause)> {
     let asked = [
         (when(took > limits.slow_page || timeouts > 0, took), Cause::SlowPage),
         (when(blocked > 0, took * 4.0), Cause::Blocked),
-        (when(busy.is_some_and(|busy| busy > 0), took / 2.0), Cause::Busy),
+        (when(busy.is_some_and(|busy| busy > 0), took), Cause::Busy),
         (when(busy.is_none() || replica_lag.is_none(), took), Cause::Unknown),
         (took * signals.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
         (replica_lag.map_or(0.0, |lag| when(lag > limits.replica_lag, lag)), Cause::ReplicaLag),
@@ -111,6 +112,11 @@ fn pause_function(call: &Call) -> Result<Option<Value>> {
     let (microseconds, reason) =
         pause(&signals, limits).map(|(seconds, cause)| ((seconds * 1e6) as i64, cause.describe())).unzip();
     Ok(Some(call.row(&[microseconds.map(Value::from), reason.map(Value::text)])))
+}
+
+fn give_way(call: &Call) -> Result<Option<Value>> {
+    crate::pg::scheduler::give_way(call.value(0).is_some_and(Value::as_bool));
+    Ok(None)
 }
 
 #[cfg(test)]

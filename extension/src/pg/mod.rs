@@ -10,6 +10,7 @@ pub mod catch;
 pub mod clock;
 pub mod own_table;
 pub mod probe;
+pub mod scheduler;
 pub mod sleep;
 pub mod spi;
 pub mod table;

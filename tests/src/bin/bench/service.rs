@@ -168,6 +168,6 @@ fn pinned() -> bool {
     });
     let (slowdown, share) = (p99[2] / p99[0], rows[2] as f64 / rows[1] as f64 * 100.0);
     println!("\nthe loops make p99 {:.2}x that of idle", p99[1] / p99[0]);
-    require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most 1.5x)"), slowdown <= 1.5)
-        & require(&format!("the jobs store {share:.0}% of what the loops store (at least 40%)"), share >= 40.0)
+    require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most 1.4x)"), slowdown <= 1.4)
+        & require(&format!("the jobs store {share:.0}% of what the loops store (at least 50%)"), share >= 50.0)
 }

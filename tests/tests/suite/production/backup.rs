@@ -86,3 +86,19 @@ fn a_renamed_or_dropped_target_is_named_and_dropping_the_extension_leaves_the_ta
     db.run("DROP EXTENSION pg_intake");
     assert_eq!(db.run(r#"SELECT count(*) FROM t; SELECT count(*) FROM "내 자료".lots; SELECT count(*) FROM pg_class WHERE relnamespace = 'intake'::regnamespace"#), "5\n2\n0");
 }
+
+#[test]
+fn what_is_dropped_takes_its_rows_with_it() {
+    let mut db = Database::new("");
+    stored::fill(&mut db);
+    db.run(
+        "SELECT intake.drop_job('documents'), intake.drop_job('j'), intake.drop_site('school'), intake.drop_sink('s')",
+    );
+    let mut left: Vec<_> = stored::layout(&mut db)
+        .into_iter()
+        .map(|(table, _)| table)
+        .filter(|table| !db.run(&format!("TABLE {table}")).is_empty())
+        .collect();
+    left.sort();
+    assert_eq!(left, ["intake._budget", "intake._event", "intake._permit", "intake._source"]);
+}
