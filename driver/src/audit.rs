@@ -49,10 +49,8 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, output: Outp
     let audit = async |auditable: &Auditable| {
         (auditable.partition.clone(), audit_partition(job, &fetcher, database, auditable).await)
     };
-    let (mut audits, mut exit) = (
-        stream::iter(&partitions).map(|auditable| audit(auditable)).buffer_unordered(config.concurrency(job)),
-        Exit::Completed,
-    );
+    let (mut audits, mut exit) =
+        (stream::iter(&partitions).map(&audit).buffer_unordered(config.concurrency(job)), Exit::Completed);
     while let Some((partition, result)) = audits.next().await {
         let (mut row, ending) = match result {
             Ok(counts) => (counts, Exit::Completed),

@@ -1,7 +1,7 @@
 //! A request to stop, with its reason.
 
 use std::cell::OnceCell;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
@@ -45,14 +45,16 @@ impl Stop {
     /// Runs `work`, which SIGINT or SIGTERM asks to stop. A second signal gives it up.
     pub async fn on_signal<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
         let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-        let mut work = std::pin::pin!(work);
+        let (mut work, mut first_at) = (std::pin::pin!(work), None);
         loop {
             let name = tokio::select! {
                 done = &mut work => return done,
                 _ = interrupt.recv() => "SIGINT",
                 _ = terminate.recv() => "SIGTERM",
             };
-            anyhow::ensure!(self.reason().is_none(), "gave up on a second signal");
+            // `timeout` signals the process and then its group, which is one request.
+            let is_echo = first_at.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(200);
+            anyhow::ensure!(is_echo, "gave up on a second signal");
             self.request(format!("the driver received {name}"));
         }
     }

@@ -183,7 +183,7 @@ impl<'a> Reply<'a> {
             }
         }
         records.retain(|record| {
-            !matches!(*record, "null" | "\"\"") && record.trim_matches(['{', '}', ' ', '\r', '\n', '\t']) != ""
+            !matches!(*record, "null" | "\"\"") && !record.trim_matches(['{', '}', ' ', '\r', '\n', '\t']).is_empty()
         });
         Ok(Some(Records::new(&records)))
     }

@@ -31,15 +31,13 @@ impl<'a> Prober<'a> {
 
     /// Each endpoint keeps its own time, so that a slow one does not delay the news of another.
     pub async fn watch(&self) -> Error {
-        let repeat = |index| async move {
+        let repeat = async |index| -> Result<()> {
             loop {
                 tokio::time::sleep(self.run.config.guard.every()).await;
-                if let Err(error) = self.probe(index).await {
-                    return Err::<(), _>(error);
-                }
+                self.probe(index).await?;
             }
         };
-        match try_join_all((0..self.targets.len()).map(repeat)).await {
+        match try_join_all((0..self.targets.len()).map(&repeat)).await {
             Ok(_) => std::future::pending().await,
             Err(error) => error,
         }

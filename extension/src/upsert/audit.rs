@@ -36,7 +36,10 @@ fn compare_keys(call: &Call) -> Result<Option<Value>> {
                     [true, true] => Presence::Published,
                 }
             };
-            page.watchdog.watch(None, || Ok(page.read_stored(chunk, &conditions, note)))?;
+            page.watchdog.watch(None, || {
+                page.read_stored(chunk, &conditions, note);
+                Ok(())
+            })?;
         }
         let lost = [Presence::Missing, Presence::Unpublished].map(|wanted| {
             let records: Vec<_> = records.iter().copied().filter(|&record| presence[record] == wanted).collect();

@@ -29,7 +29,8 @@ fn a_bad_endpoint_behind_a_fast_home_page_defers_the_run() {
             Ok(())
         })
     };
-    let details: [(fn() -> Reply, &str); 3] = [
+    type Answer = fn() -> Reply;
+    let details: [(Answer, &str); 3] = [
         (slow_body, "did not answer within 1 s"),
         (|| Reply::new(500, "amount"), "HTTP 500"),
         (|| Reply::new(200, "please log in"), "lacks \"amount\""),

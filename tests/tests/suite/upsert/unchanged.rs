@@ -132,3 +132,12 @@ fn every_type_is_compared_after_conversion_even_with_no_equality() {
         assert_eq!(outcomes, ["1 inserted", "1 unchanged", "1 updated"], "{column}");
     }
 }
+
+#[test]
+fn a_dead_version_beside_the_last_row_is_not_taken_for_the_stored_one() {
+    let mut db = Database::new(PLAIN);
+    let page = r#"[{"id": 1, "v": "a"}, {"id": 2, "v": "b"}, {"id": 3, "v": "c"}, {"id": 4, "v": "d"}]"#;
+    db.run(&call(page, ""));
+    db.run("UPDATE t SET v = 'x' WHERE id = 2; DELETE FROM t WHERE id = 4");
+    assert_eq!(db.run(&format!("SELECT inserted, updated, unchanged FROM intake.upsert('t', '{page}')")), "1|1|2");
+}
