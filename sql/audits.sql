@@ -121,8 +121,15 @@ CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, com
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    audited intake._partition := intake._reported_partition(job, partition);
+    owned integer := (intake._own_job(job)).id;
+    audited intake._partition := (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
 BEGIN
+    -- A new name would be crawled by the next run, unless the job's partitions are only those that were reported.
+    IF audited.id IS NULL AND EXISTS (SELECT FROM intake._partition p WHERE p.job_id = owned AND p.unlisted_at IS NULL AND p.place <> 0 AND p.variables <> '{}') THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" has no partition "%s"', job, partition), 'The view intake.partitions lists them.');
+    ELSIF audited.id IS NULL THEN
+        audited := intake._reported_partition(job, partition);
+    END IF;
     IF depth < 1 THEN
         PERFORM intake._fail('invalid_parameter_value', 'depth must be at least 1', 'Give the number of pages that were listed, or NULL for the whole list.');
     END IF;

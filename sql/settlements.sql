@@ -46,6 +46,7 @@ DECLARE
     moment timestamptz := intake._now();
     is_down boolean;
     held int8multirange;
+    overtaken bigint;
 BEGIN
     -- A server's error is the event's fault, unless several keys meet one and nothing gets through.
     IF NOT has_delivered THEN
@@ -68,7 +69,11 @@ BEGIN
     ), added AS (
         INSERT INTO intake._held_event SELECT state.sink_id, w.lane, w.id FROM waiting w ON CONFLICT DO NOTHING
     )
-    SELECT intake._id_set(array_agg(w.id)) INTO held FROM waiting w;
+    SELECT intake._id_set(array_agg(w.id)), min(w.id) FILTER (WHERE w.id < f.id) INTO held, overtaken FROM waiting w JOIN unnest(failed) f USING (lane);
+    IF overtaken IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value', format('event %s is unsettled, and a later one of its key has failed', overtaken),
+            'Settle the events that were delivered before a failure no later than that failure.');
+    END IF;
     state.pending := state.pending - held;
     state.in_flight := state.in_flight - held;
     state.last_error := coalesce(failed[1].error, failed[1].outcome);

@@ -60,6 +60,7 @@ BEGIN
 
     SELECT * INTO chosen FROM pg_index i
     WHERE i.indrelid = target AND i.indisunique AND i.indisvalid AND i.indimmediate AND i.indpred IS NULL
+      AND i.indnkeyatts = (SELECT count(DISTINCT k) FROM unnest(i.indkey[0:i.indnkeyatts - 1]) k)
       AND CASE WHEN key IS NULL THEN i.indisprimary
           ELSE i.indkey[0:i.indnkeyatts - 1] @> numbers AND i.indkey[0:i.indnkeyatts - 1] <@ numbers END
     ORDER BY i.indnullsnotdistinct DESC, i.indexrelid LIMIT 1;

@@ -90,7 +90,7 @@ configure_pgrx() {
 
 # Not `cargo pgrx`: cargo prefers the copy in its own bin directory to the one on PATH.
 pgrx() {
-  env ${PG_HEADERS:+"CPATH=$PG_HEADERS"} cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --profile extension --no-default-features --features "pg$PG_MAJOR"
+  env ${PG_HEADERS:+"CPATH=$PG_HEADERS"} cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --profile "${PGRX_PROFILE:-extension}" --no-default-features --features "pg$PG_MAJOR"
 }
 
 # Puts a package's programs on PATH without installing it, which would start its service.

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use native_tls::{Certificate, Identity, TlsConnector};
 use percent_encoding::percent_decode_str;
 use postgres_native_tls::MakeTlsConnector;
 use regex::Regex;
 use tokio_postgres::Config;
-use tokio_postgres::config::SslMode;
+use tokio_postgres::config::{Host, SslMode};
 
 use crate::secrets;
 
@@ -45,6 +45,21 @@ fn split_tls(url: &str) -> (String, HashMap<String, String>) {
     )
 }
 
+/// tokio-postgres gives 5432 to a URL's host that has no port, where libpq takes the query's or PGPORT.
+fn with_ports(url: &str, default: Option<String>) -> String {
+    let parts = Regex::new(r"^(postgres(?:ql)?://(?:[^@/]*@)?)([^/?]+)(.*)$").unwrap();
+    let (Some(parts), in_query) = (parts.captures(url), Regex::new(r"\bport=(\d+)&?").unwrap()) else {
+        return url.into();
+    };
+    let Some(port) = in_query.captures(&parts[3]).map(|found| found[1].to_owned()).or(default) else {
+        return url.into();
+    };
+    let has_port = |host: &str| host.rsplit(']').next().is_some_and(|end| end.contains(':'));
+    let hosts: Vec<_> =
+        parts[2].split(',').map(|host| if has_port(host) { host.into() } else { format!("{host}:{port}") }).collect();
+    format!("{}{}{}", &parts[1], hosts.join(","), in_query.replace(&parts[3], "").trim_end_matches(['?', '&']))
+}
+
 fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsConnector> {
     let parameter = |name: &str| given.get(name).cloned().or_else(|| variable(&format!("PG{}", name.to_uppercase())));
     let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
@@ -57,6 +72,12 @@ fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsCon
         "require" | "verify-ca" | "verify-full" => SslMode::Require,
         _ => bail!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
     });
+    ensure!(root.as_deref() != Some("system") || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");
+    ensure!(parameter("sslcert").is_some() == parameter("sslkey").is_some(), "sslcert and sslkey go together");
+    // The server offers no TLS on a local socket, and libpq asks for none.
+    if config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_))) {
+        config.ssl_mode(SslMode::Disable);
+    }
     let mut builder = TlsConnector::builder();
     let verifies = mode.starts_with("verify") || mode == "require" && root.is_some();
     builder.danger_accept_invalid_certs(!verifies).danger_accept_invalid_hostnames(mode != "verify-full");
@@ -78,7 +99,10 @@ impl Address {
     pub fn parse(url: &str) -> Result<Self> {
         let (url, tls) = split_tls(url.trim());
         // The parser's message may quote part of a password.
-        let mut config: Config = url.parse().ok().context("database.url is not a valid connection string")?;
+        let mut config: Config = with_ports(&url, variable("PGPORT"))
+            .parse()
+            .ok()
+            .context("database.url is not a valid connection string")?;
         if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
             for host in variable("PGHOST").unwrap_or("/var/run/postgresql,/tmp".into()).split(',') {
                 config.host(host);
@@ -119,5 +143,22 @@ impl Address {
             .tcp_user_timeout(Duration::from_secs(35));
         let tls = MakeTlsConnector::new(secure(&mut config, &tls)?);
         Ok(Self { config, tls })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_host_with_no_port_takes_the_querys_or_the_default() {
+        for (url, expected) in [
+            ("postgres://u:p@a,b:7,[::1]/db", "postgres://u:p@a:6,b:7,[::1]:6/db"),
+            ("postgresql://a/db?port=8&user=u", "postgresql://a:8/db?user=u"),
+            ("postgres:///db?port=8", "postgres:///db?port=8"),
+            ("host=a", "host=a"),
+        ] {
+            assert_eq!(with_ports(url, Some("6".into())), expected);
+        }
     }
 }

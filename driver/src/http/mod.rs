@@ -24,6 +24,10 @@ pub struct Response {
 }
 
 impl Response {
+    fn new(request: &Outgoing, mut head: reqwest::Response, body: Vec<u8>) -> Self {
+        Self { url: request.url.clone(), status: head.status(), headers: std::mem::take(head.headers_mut()), body }
+    }
+
     pub fn header(&self, name: header::HeaderName) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -65,10 +69,16 @@ fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
     Ok(builder.build()?)
 }
 
-async fn in_time(
-    request: &Outgoing,
-    exchange: impl Future<Output = Result<Response, Failure>>,
-) -> Result<Response, Failure> {
+fn broken(request: &Outgoing, error: reqwest::Error) -> Failure {
+    let kind = match error {
+        _ if error.is_builder() => Kind::Request,
+        _ if error.is_timeout() => Kind::Timeout,
+        _ => Kind::Network,
+    };
+    Failure::new(kind, format!("{}: {:#}", describe(&request.url), anyhow::Error::from(error.without_url())))
+}
+
+async fn in_time<T>(request: &Outgoing, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
     tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| {
         let (place, timeout) = (describe(&request.url), humantime::format_duration(request.timeout));
         Err(Failure::new(Kind::Timeout, format!("{place} did not answer within {timeout}")))
@@ -84,9 +94,19 @@ impl Http {
         in_time(&request, self.follow(request.clone(), max_size)).await
     }
 
-    /// Follows no redirect, which would drop the body.
-    pub async fn post(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
-        in_time(request, self.exchange(request, max_size)).await
+    /// Follows no redirect, which would drop the body. The status is the answer, so the reply's body is
+    /// only as much of its start as arrives soon.
+    pub async fn post(&self, request: &Outgoing) -> Result<Response, Failure> {
+        let (mut response, mut body) = (in_time(request, self.begin(request)).await?, Vec::new());
+        let read = async {
+            while body.len() < 1 << 16
+                && let Ok(Some(chunk)) = response.chunk().await
+            {
+                body.extend_from_slice(&chunk);
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(1), read).await;
+        Ok(Response::new(request, response, body))
     }
 
     async fn follow(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
@@ -107,16 +127,8 @@ impl Http {
         ))
     }
 
-    async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+    async fn begin(&self, request: &Outgoing) -> Result<reqwest::Response, Failure> {
         let place = describe(&request.url);
-        let broken = |error: reqwest::Error| {
-            let kind = match error {
-                _ if error.is_builder() => Kind::Request,
-                _ if error.is_timeout() => Kind::Timeout,
-                _ => Kind::Network,
-            };
-            Failure::new(kind, format!("{place}: {:#}", anyhow::Error::from(error.without_url())))
-        };
         let (mut client, mut headers) = (&self.own, request.headers.clone());
         if request.url.origin() != request.origin {
             if secrets::holds_credential(request.url.as_str())
@@ -135,12 +147,16 @@ impl Http {
         if let Some(body) = &request.body {
             builder = builder.body(body.clone());
         }
-        let mut response = builder.send().await.map_err(broken)?;
+        builder.send().await.map_err(|error| broken(request, error))
+    }
+
+    async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+        let mut response = self.begin(request).await?;
         let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| max_size.min(length as usize)));
-        while let Some(chunk) = response.chunk().await.map_err(broken)? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| broken(request, error))? {
             let length = body.len() + chunk.len();
             if length > max_size {
-                let limit = bytesize::ByteSize(max_size as u64);
+                let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
                 return Err(Failure::new(
                     Kind::Reply,
                     format!("the reply of {place} is larger than reply.max_size ({limit})"),
@@ -150,11 +166,6 @@ impl Http {
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Response {
-            url: request.url.clone(),
-            status: response.status(),
-            headers: std::mem::take(response.headers_mut()),
-            body,
-        })
+        Ok(Response::new(request, response, body))
     }
 }

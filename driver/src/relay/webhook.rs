@@ -15,8 +15,6 @@ use crate::output::excerpt;
 use crate::secrets;
 use crate::template::{Place, Template, Variables};
 
-const LARGEST_REPLY: usize = 1 << 20;
-
 pub struct Webhook {
     http: Http,
     request: Outgoing,
@@ -61,7 +59,7 @@ impl Webhook {
     }
 
     pub async fn send(&self, id: i64, body: String) -> Result<(), Undelivered> {
-        let response = self.http.post(&self.signed(id, body), LARGEST_REPLY).await;
+        let response = self.http.post(&self.signed(id, body)).await;
         let response = response.map_err(|failure| Undelivered {
             outcome: Undeliverable::Unavailable,
             error: failure.detail,

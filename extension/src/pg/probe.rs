@@ -6,6 +6,7 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::table::{Attribute, Table};
+use super::types::Function;
 use super::value::Address;
 use super::{Oid, Value};
 
@@ -54,6 +55,11 @@ impl<'a> Probe<'a> {
         unsafe {
             let may_read = pg_sys::pg_class_aclcheck(table.oid, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _)
                 == pg_sys::AclResult::ACLCHECK_OK;
+            let schema = (*(*table.relation).rd_rel).relnamespace.into();
+            let may_read = may_read
+                && Function::new(pg_sys::F_HAS_SCHEMA_PRIVILEGE_OID_TEXT)
+                    .call(Oid::INVALID, [schema, Value::text("USAGE")])
+                    .is_some_and(Value::as_bool);
             let is_plain = (*(*table.relation).rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION;
             if !is_plain
                 || !may_read

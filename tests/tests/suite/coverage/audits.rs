@@ -143,3 +143,12 @@ fn a_repair_reads_the_partitions_with_loss_from_their_start_worst_first() {
     driver.run(&["status", "--check"]).exits(0);
     driver.run(&["run", "--repair"]).exits(0).says("0 fetched");
 }
+
+#[test]
+fn an_audit_neither_adds_to_defined_partitions_nor_brings_one_back() {
+    let mut db = defined("{}");
+    db.run(r#"SELECT intake.define_partitions('j', '["a", "b"]'); SELECT intake.define_partitions('j', '["a"]')"#);
+    audit(&mut db, "b", [1]);
+    db.refuses("SELECT intake.record_audit('j', 'typo', '[]')", "42704", "no partition \"typo\"");
+    assert_eq!(db.run("SELECT partition FROM intake.partitions"), "a");
+}

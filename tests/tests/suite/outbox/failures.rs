@@ -16,6 +16,11 @@ fn a_refused_event_holds_back_only_its_key_until_it_is_replayed_or_discarded() {
         let mut db = with_sink(r#"{"max_attempts": 2, "backoff": "1 min"}"#);
         emit(&mut db, "abab");
         let (token, _) = claim(&mut db, "'s'");
+        db.refuses(
+            &format!(r#"SELECT intake.settle_events('{token}', NULL, '[{{"id": 3}}]')"#),
+            "22023",
+            "event 1 is unsettled",
+        );
         assert_eq!(settle(&mut db, &token, "2,4", r#"{"id": 1, "error": "too odd"}"#), "continue");
         emit(&mut db, "ab");
         assert_eq!([(); 2].map(|()| deliver(&mut db, "s")), ["6", ""]);

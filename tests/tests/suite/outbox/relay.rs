@@ -109,6 +109,7 @@ fn a_refusal_holds_back_its_key_and_an_outage_or_a_redirect_costs_nothing() {
         "2" if down.is_on() => Reply::new(302, "").header("Location", "/elsewhere"),
         _ if down.is_on() => Reply::new(503, ""),
         "1" => Reply::new(422, format!("no, {}", receiver::SECRET)),
+        "3" => Reply::new(200, "this is not gzip").header("Content-Encoding", "gzip"),
         _ => Reply::new(204, ""),
     });
     emit_many(&mut db, 30, 3);

@@ -85,3 +85,13 @@ fn one_operator_cannot_report_on_audit_or_check_for_another() {
     }
     assert_eq!(other.run("SELECT sum(deleted) FROM intake.prune('-1 day')"), "0");
 }
+
+#[test]
+fn a_table_in_a_closed_schema_cannot_be_read_by_its_oid() {
+    let mut db = Database::new(
+        "CREATE SCHEMA closed; CREATE TABLE closed.t AS SELECT 1 AS id; ALTER TABLE closed.t ADD PRIMARY KEY (id); GRANT ALL ON closed.t TO PUBLIC",
+    );
+    let (oid, (_, mut operator)) =
+        (db.run("SELECT 'closed.t'::regclass::oid"), with_level(&mut db, "operator", "operator"));
+    operator.refuses(&format!(r#"SELECT intake.upsert({oid}, '[{{"id": 1}}]')"#), "42501", "schema closed");
+}
