@@ -12,6 +12,7 @@ CREATE TABLE intake._failure (
     resolved_at timestamptz
 );
 CREATE INDEX ON intake._failure (job_id, partition, id);
+CREATE INDEX ON intake._failure (job_id, partition) WHERE resolved_at IS NULL;
 CREATE INDEX ON intake._failure (run_id, id);
 
 CREATE FUNCTION intake._describe_failures(run intake._run) RETURNS text

@@ -42,7 +42,7 @@ pub async fn command(config: &Config, name: &str, output: Output) -> Result<Exit
     };
     let targets = std::iter::once(job.target()).chain(job.also.iter().map(|also| also.target()));
     for (target, records) in targets.zip(std::iter::once(&page.records).chain(&page.also)) {
-        let result = examine(&database, &target, records, &page.variables).await;
+        let result = preview_or_propose(&database, &target, records, &page.variables).await;
         let mut result = result.map_err(|error| config.refused(job, &error.to_string()))?;
         result["table"] = target.table.into();
         result["total"] = pages.pager.progress().1.filter(|_| target.table == job.table.as_deref()).into();
@@ -54,7 +54,7 @@ pub async fn command(config: &Config, name: &str, output: Output) -> Result<Exit
     Ok(Exit::Completed)
 }
 
-async fn examine(
+async fn preview_or_propose(
     database: &Database,
     target: &Target<'_>,
     records: &Records,

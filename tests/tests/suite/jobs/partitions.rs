@@ -37,8 +37,9 @@ fn a_window_is_final_once_it_has_been_read_after_its_lookback() {
     db.run(define);
     assert_eq!(run_through(&mut db), "2026-03-01 2026-02-01");
     let run = start(&mut db);
-    let claimed = db.run(&format!("SELECT variables ->> 'window.last' FROM intake.claim_partition({run}), intake.claim_partition({run}) x(p, t, c, v) LIMIT 1"));
-    assert_eq!(claimed, "", "only one window is still open");
+    let next_window = format!("SELECT variables ->> 'window.last' FROM intake.claim_partition({run})");
+    assert_eq!(db.run(&next_window), "2026-03-31T23:59:59+09:00");
+    assert_eq!(db.run(&next_window), "", "only one window is still open");
     assert_eq!(db.run("SELECT partition FROM intake.partitions WHERE state <> 'final'"), "2026-03-01");
 }
 
