@@ -122,7 +122,7 @@ BEGIN
     SELECT * INTO claimed FROM intake._partition p
     WHERE p.id = split_part(token, ':', 1)::bigint AND p.nonce::text = split_part(token, ':', 2) FOR NO KEY UPDATE;
     SELECT * INTO run FROM intake._run r WHERE r.id = claimed.claimed_by;
-    IF NOT FOUND OR run.pid <> pg_backend_pid() AND NOT EXISTS (SELECT FROM intake._live_run l WHERE l.id = run.id) THEN
+    IF NOT FOUND OR run.pid <> pg_backend_pid() AND NOT intake._is_live(run.id) THEN
         RETURN NULL;
     END IF;
     PERFORM intake._check_owner(j) FROM intake._job j WHERE j.id = claimed.job_id;

@@ -98,7 +98,9 @@ DECLARE
     refusal intake.page_result;
     shares intake._share[];
 BEGIN
-    PERFORM intake._check_variables(variables) WHERE jsonb_typeof(variables) <> 'object';
+    IF jsonb_typeof(variables) <> 'object' THEN
+        PERFORM intake._check_variables(variables);
+    END IF;
     IF claimed.id IS NOT NULL THEN
         own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
         shares := ARRAY(

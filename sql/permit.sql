@@ -68,17 +68,21 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = for
 DECLARE
     stamps intake._permit_stamp[] := ARRAY(SELECT intake._permit_stamps(permit));
     me integer := pg_backend_pid();
-    mine intake._permit_stamp[] := ARRAY(SELECT s FROM unnest(stamps) s WHERE s.pid = me);
-    held text[] := ARRAY(SELECT s.kind FROM unnest(mine) s);
+    mine intake._permit_stamp[] := '{}';
+    held text[] := '{}';
     arrived timestamptz;
     has_lock boolean;
 BEGIN
-    IF NOT held && '{call,turn}' THEN
-        arrived := (SELECT l.arrived FROM intake._permit_line(mine) l);
-        SELECT count(*) INTO ahead FROM intake._permit_line(stamps) l WHERE arrived IS NULL OR (l.arrived, l.pid) < (arrived, me);
-        IF ahead = 0 OR 'page' = ANY (held) THEN
-            has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
+    ahead := 0;
+    IF cardinality(stamps) > 0 THEN
+        SELECT coalesce(array_agg(s), '{}'), coalesce(array_agg(s.kind), '{}') INTO mine, held FROM unnest(stamps) s WHERE s.pid = me;
+        IF NOT held && '{call,turn}' THEN
+            arrived := (SELECT l.arrived FROM intake._permit_line(mine) l);
+            SELECT count(*) INTO ahead FROM intake._permit_line(stamps) l WHERE arrived IS NULL OR (l.arrived, l.pid) < (arrived, me);
         END IF;
+    END IF;
+    IF NOT held && '{call,turn}' AND (ahead = 0 OR 'page' = ANY (held)) THEN
+        has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
     END IF;
     -- Read after the lock is taken, since its last holder may have only just committed a pause.
     SELECT greatest(p.paused_until - intake._now(), '0'), CASE WHEN intake._now() < p.paused_until + 2 * p.cycle THEN p.cycle END

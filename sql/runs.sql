@@ -41,6 +41,9 @@ WHERE r.outcome = 'running' AND CASE
     ELSE intake._lock_key(r.id) IN (SELECT l.low FROM intake._advisory_lock l WHERE l.is_pair AND l.high = intake._lock_class('run'))
 END;
 
+-- A subquery in a condition is set up even where it is not reached, and a function is not.
+CREATE FUNCTION intake._is_live(run bigint) RETURNS boolean LANGUAGE sql RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
+
 CREATE VIEW intake.runs AS
 SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
     CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
@@ -77,7 +80,7 @@ BEGIN
     END IF;
     SELECT * INTO job FROM intake._job j WHERE j.id = stored.job_id;
     PERFORM intake._check_owner(job);
-    IF stored.outcome <> 'running' OR stored.pid <> pg_backend_pid() AND NOT EXISTS (SELECT FROM intake._live_run l WHERE l.id = run) THEN
+    IF stored.outcome <> 'running' OR stored.pid <> pg_backend_pid() AND NOT intake._is_live(run) THEN
         PERFORM intake._fail('object_not_in_prerequisite_state',
             format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
             'Start another with intake.start_run, and keep that session open until intake.finish_run.');

@@ -6,6 +6,7 @@
 //! that call, to code that expects its type.
 
 pub mod call;
+pub mod catalog;
 pub mod catch;
 pub mod clock;
 pub mod own_table;

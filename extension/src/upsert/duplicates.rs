@@ -19,7 +19,7 @@ pub struct Distinct {
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     let Page { target, rows, settings, .. } = page;
     let by_key = |&left: &usize, &right: &usize| {
-        let pairs = target.key.iter().zip(rows.cells(left).iter().zip(rows.cells(right)));
+        let pairs = (0..target.key.len()).zip(rows.cells(left).iter().zip(rows.cells(right)));
         let mut orders = pairs.map(|(part, (left, right))| target.order(part, left.value(), right.value()));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };

@@ -1,10 +1,10 @@
 //! One JSON value, kept as its source text so that numbers keep every digit.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::de::{Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
+
+use super::scanner::Scanner;
 
 const REPLACEMENT: char = '\u{FFFD}';
 
@@ -72,34 +72,21 @@ impl<'a> Json<'a> {
     }
 
     pub fn elements(self) -> Option<Vec<Self>> {
-        if !self.0.starts_with('[') {
-            return None;
-        }
-        let elements: Vec<&RawValue> = serde_json::from_str(self.0).ok()?;
-        Some(elements.into_iter().map(Self::from).collect())
+        let mut elements = Vec::new();
+        let element = |json: &mut Scanner<'a>| json.value().map(|value| elements.push(Self(value)));
+        Scanner::whole(self.0, |json| json.members(["[", "]"], element))?;
+        Some(elements)
     }
 
     pub fn members(self) -> Option<Vec<(Cow<'a, str>, Self)>> {
-        struct Members;
-        impl<'a> Visitor<'a> for Members {
-            type Value = Vec<(Cow<'a, str>, Json<'a>)>;
-
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-                let mut members = Vec::new();
-                while let Some((name, value)) = object.next_entry::<&RawValue, &RawValue>()? {
-                    members.push((Json::from(name).text(), value.into()));
-                }
-                Ok(members)
-            }
-        }
-        if !self.0.starts_with('{') {
-            return None;
-        }
-        serde_json::Deserializer::from_str(self.0).deserialize_map(Members).ok()
+        let mut members = Vec::new();
+        let member = |json: &mut Scanner<'a>| {
+            let name = Self(json.name()?).text();
+            json.skip(":")?;
+            json.value().map(|value| members.push((name, Self(value))))
+        };
+        Scanner::whole(self.0, |json| json.members(["{", "}"], member))?;
+        Some(members)
     }
 
     /// Follows the steps of a JSON Pointer. Below a null everything is null, not absent: the source

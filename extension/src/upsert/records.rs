@@ -3,13 +3,10 @@
 use std::borrow::Cow;
 use std::cell::OnceCell;
 use std::collections::HashMap;
-use std::fmt;
 use std::ops::Range;
 
-use serde::de::{self, Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::value::RawValue;
-
 use super::json::Json;
+use super::scanner::{self, Scanner};
 use crate::error::{Error, Result, SqlState};
 
 const MOST_RECORDS: usize = 10_000_000;
@@ -28,28 +25,23 @@ pub struct Records<'a> {
 impl<'a> Records<'a> {
     pub fn parse(text: &'a str) -> Result<Self> {
         let text = text.trim_start_matches('\u{FEFF}');
-        let parse = |is_wary| {
-            let mut parser = Parser { records: Self { text, ..Self::default() }, is_wary, ..Parser::default() };
-            // Enough for most pages, which then need no copying. What is not used is never touched.
-            parser.records.members.reserve(text.len().min(1 << 26) / 24);
-            let mut json = serde_json::Deserializer::from_str(text);
-            json.deserialize_seq(Array(&mut parser)).and_then(|()| json.end()).map(|()| parser.records)
-        };
-        let records = parse(false).or_else(|_| parse(true)).map_err(|error| {
-            let detail = if error.is_data() {
-                "The text holds another kind of JSON value.".into()
-            } else {
-                format!("The parser reports: {error}.")
-            };
-            Error::new(SqlState::INVALID_TEXT, "records is not a valid JSON array")
-                .detail(detail)
-                .hint(r#"Pass an array of objects, such as [{"id": 1}]."#)
-        })?;
-        if records.len() > MOST_RECORDS {
+        let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
+        // Enough for most pages, which then need no copying. What is not used is never touched.
+        parser.records.members.reserve(text.len().min(1 << 26) / 24);
+        if Scanner::whole(text, |json| json.members(["[", "]"], |json| parser.record(json))).is_some() {
+            return Ok(parser.records);
+        }
+        if parser.records.len() > MOST_RECORDS {
             return Err(Error::new(SqlState::PROGRAM_LIMIT, format!("more than {MOST_RECORDS} records in one call"))
                 .hint("Pass fewer records at a time."));
         }
-        Ok(records)
+        let detail = match scanner::fault(text) {
+            Some(error) => format!("The parser reports: {error}."),
+            None => "The text holds another kind of JSON value.".into(),
+        };
+        Err(Error::new(SqlState::INVALID_TEXT, "records is not a valid JSON array")
+            .detail(detail)
+            .hint(r#"Pass an array of objects, such as [{"id": 1}]."#))
     }
 
     pub fn len(&self) -> usize {
@@ -63,11 +55,11 @@ impl<'a> Records<'a> {
 
     /// The whole record. Few calls need one, so they are found by a second pass.
     pub fn source(&self, record: usize) -> Json<'a> {
-        let place = |source: &RawValue| {
-            let start = source.get().as_ptr().addr() - self.text.as_ptr().addr();
-            start..start + source.get().len()
+        let sources = || Json::well_formed(self.text).elements().expect("parsed once already");
+        let place = |source: Json| {
+            let start = source.source().as_ptr().addr() - self.text.as_ptr().addr();
+            start..start + source.source().len()
         };
-        let sources = || serde_json::from_str::<Vec<&RawValue>>(self.text).expect("parsed once already");
         Json::well_formed(
             &self.text[self.sources.get_or_init(|| sources().into_iter().map(place).collect())[record].clone()],
         )
@@ -79,17 +71,32 @@ struct Parser<'a> {
     records: Records<'a>,
     by_name: HashMap<Cow<'a, str>, usize>,
     /// The field last seen at each position. Records mostly list theirs in the same order.
-    expected: Vec<(Json<'a>, usize)>,
-    /// Looks whether each element is an object before it reads it, which takes twice as long.
-    is_wary: bool,
+    expected: Vec<(&'a str, usize)>,
 }
 
 impl<'a> Parser<'a> {
-    fn field(&mut self, position: usize, name: Json<'a>) -> usize {
-        if let Some(&(_, field)) = self.expected.get(position).filter(|(expected, _)| *expected == name) {
-            return field;
+    fn record(&mut self, json: &mut Scanner<'a>) -> Option<()> {
+        let start = self.records.members.len();
+        let span = if json.peek()? == b'{' {
+            json.members(["{", "}"], |json| {
+                let field = self.field(self.records.members.len() - start, json)?;
+                json.skip(":")?;
+                json.value().map(|value| self.records.members.push((field, Json::well_formed(value))))
+            })?;
+            Some(start..self.records.members.len())
+        } else {
+            json.value().map(|_| None)?
+        };
+        self.records.spans.push(span);
+        (self.records.len() <= MOST_RECORDS).then_some(())
+    }
+
+    fn field(&mut self, position: usize, json: &mut Scanner<'a>) -> Option<usize> {
+        if let Some(&(_, field)) = self.expected.get(position).filter(|(name, _)| json.skip(name).is_some()) {
+            return Some(field);
         }
-        let field = *self.by_name.entry(name.text()).or_insert_with_key(|name| {
+        let name = json.name()?;
+        let field = *self.by_name.entry(Json::well_formed(name).text()).or_insert_with_key(|name| {
             self.records.fields.push(name.clone());
             self.records.fields.len() - 1
         });
@@ -97,58 +104,7 @@ impl<'a> Parser<'a> {
             Some(expected) => *expected = (name, field),
             None => self.expected.push((name, field)),
         }
-        field
-    }
-}
-
-struct Array<'p, 'a>(&'p mut Parser<'a>);
-
-impl<'a> Visitor<'a> for Array<'_, 'a> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'a>>(self, mut array: A) -> Result<(), A::Error> {
-        while let Some(span) = array.next_element_seed(Record(self.0))? {
-            self.0.records.spans.push(span);
-            if self.0.records.len() > MOST_RECORDS {
-                return IgnoredAny.visit_seq(array).map(drop);
-            }
-        }
-        Ok(())
-    }
-}
-
-struct Record<'p, 'a>(&'p mut Parser<'a>);
-
-impl<'a> DeserializeSeed<'a> for Record<'_, 'a> {
-    type Value = Option<Range<usize>>;
-
-    fn deserialize<D: Deserializer<'a>>(self, json: D) -> Result<Self::Value, D::Error> {
-        if !self.0.is_wary {
-            return json.deserialize_map(self);
-        }
-        let element = <&RawValue>::deserialize(json)?;
-        if element.get().starts_with('{') { element.deserialize_map(self).map_err(de::Error::custom) } else { Ok(None) }
-    }
-}
-
-impl<'a> Visitor<'a> for Record<'_, 'a> {
-    type Value = Option<Range<usize>>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a record")
-    }
-
-    fn visit_map<A: MapAccess<'a>>(self, mut object: A) -> Result<Self::Value, A::Error> {
-        let start = self.0.records.members.len();
-        while let Some((name, value)) = object.next_entry::<&RawValue, &RawValue>()? {
-            let field = self.0.field(self.0.records.members.len() - start, name.into());
-            self.0.records.members.push((field, value.into()));
-        }
-        Ok(Some(start..self.0.records.members.len()))
+        Some(field)
     }
 }
 
@@ -170,8 +126,11 @@ mod tests {
                 if random.u8(..8) == 0 { values[random.usize(..4)].clone() } else { members.into() }
             };
             let mut text = serde_json::to_string_pretty(&(0..4).map(&mut record).collect::<Vec<_>>()).unwrap();
-            if random.bool() {
-                text.remove(text.floor_char_boundary(random.usize(..text.len())));
+            let at = text.floor_char_boundary(random.usize(..text.len()));
+            match random.u8(..3) {
+                0 => drop(text.remove(at)),
+                1 => text.insert(at, random.choice(",:[]{}\"1 \u{c}".chars().collect::<Vec<_>>()).unwrap()),
+                _ => {}
             }
             let (ours, whole) = (Records::parse(&text), serde_json::from_str::<Vec<Value>>(&text));
             assert_eq!(ours.is_ok(), whole.is_ok(), "{text}");

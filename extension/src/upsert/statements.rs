@@ -4,8 +4,8 @@
 use pgrx::pg_sys;
 
 use super::changes::{self, Change};
+use super::key::KeyPart;
 use super::page::Page;
-use super::target::KeyPart;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
 

@@ -102,3 +102,25 @@ fn an_index_that_does_not_always_hold_is_no_key() {
         db.refuses(&call("[]", &format!("'{{{key}}}'")), "42P10", "unique index");
     }
 }
+
+#[test]
+fn a_session_follows_a_key_that_another_changes() {
+    let mut db = Database::new("CREATE TABLE t (a int PRIMARY KEY, b int)");
+    let mut other = db.connect();
+    assert_eq!(db.upsert(r#"[{"a": 1, "b": 1}]"#), "1 inserted");
+    other.run("REINDEX TABLE CONCURRENTLY t");
+    assert_eq!(db.upsert(r#"[{"a": 1, "b": 2}]"#), "1 updated");
+    other.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (b)");
+    assert_eq!(db.upsert(r#"[{"a": 1, "b": 3}]"#), "1 inserted");
+
+    db.run("BEGIN; ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a, b)");
+    assert_eq!(db.upsert(r#"[{"a": 2, "b": 3}]"#), "1 inserted");
+    db.run("ROLLBACK");
+    assert_eq!(db.upsert(r#"[{"a": 2, "b": 3}]"#), "1 updated");
+
+    db.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1");
+    other.run("ALTER TABLE t DROP CONSTRAINT t_pkey, ADD PRIMARY KEY (a)");
+    let _with_the_old_key = db.attempt(&call("[]", "NULL"));
+    db.run("ROLLBACK");
+    assert_eq!(db.upsert(r#"[{"a": 2, "b": 4}]"#), "1 updated");
+}

@@ -1,0 +1,91 @@
+//! The columns that identify a record, and the unique index on them.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use pgrx::pg_sys;
+
+use crate::pg::catch::snapshot_is_fixed;
+use crate::pg::spi::{Access, Spi};
+use crate::pg::table::Table;
+use crate::pg::{Oid, Value, catalog};
+
+/// A key column, compared as its unique index compares it.
+#[derive(Clone)]
+pub struct KeyPart {
+    pub column: usize,
+    /// `OPERATOR(schema.=)`.
+    pub equals: String,
+    /// `::type` for a domain over an enum, which no operator accepts as it is, or else empty.
+    pub cast: String,
+    /// ` COLLATE name`, or empty.
+    pub collate: String,
+    /// A NULL is a key value like any other, under NULLS NOT DISTINCT.
+    pub may_be_null: bool,
+    /// A function and its collation. `None` where equal values always have equal bytes.
+    pub comparison: Option<(Oid, Oid)>,
+}
+
+#[derive(Clone)]
+pub struct Key {
+    pub parts: Vec<KeyPart>,
+    pub index_name: String,
+    pub index: Oid,
+}
+
+/// Looking a key up costs as much as comparing a hundred records.
+#[derive(Default)]
+struct Known {
+    catalog_version: u64,
+    /// By the table and the names that were given.
+    keys: HashMap<(Oid, Option<String>), Key>,
+}
+
+thread_local! {
+    static KNOWN: RefCell<Known> = RefCell::default();
+}
+
+impl Key {
+    /// `names` is a `text[]`, and `None` stands for the primary key.
+    pub fn of(spi: &Spi, table: &Table, names: Option<Value>) -> Self {
+        let (catalog_version, asked) =
+            (catalog::version(), (table.oid, names.map(|names| names.spelled(pg_sys::TEXTARRAYOID))));
+        let known = KNOWN.with_borrow_mut(|known| {
+            if known.catalog_version != catalog_version {
+                *known = Known { catalog_version, ..Known::default() };
+            }
+            known.keys.get(&asked).cloned()
+        });
+        known.unwrap_or_else(|| {
+            let key = Self::read(spi, table, names);
+            // An old snapshot shows the catalog as it was before changes that have already been heard of.
+            if !snapshot_is_fixed() {
+                KNOWN.with_borrow_mut(|known| known.keys.insert(asked, key.clone()));
+            }
+            key
+        })
+    }
+
+    fn read(spi: &Spi, table: &Table, names: Option<Value>) -> Self {
+        let mut key = Self { parts: Vec::new(), index_name: String::new(), index: Oid::INVALID };
+        let attributes = &table.shape.attributes;
+        spi.prepare(
+            "SELECT * FROM intake._key_parts($1, $2)".into(),
+            &[pg_sys::REGCLASSOID, pg_sys::TEXTARRAYOID],
+            Access::Any,
+        )
+        .query(&[Some(table.oid.into()), names], |row| {
+            let text = |at: usize| row[at].map(|value| value.as_str(&row).to_owned()).unwrap_or_default();
+            key.parts.push(KeyPart {
+                column: attributes.iter().position(|attribute| attribute.name == text(0)).expect("the table is locked"),
+                equals: text(1),
+                cast: text(7),
+                collate: text(2),
+                may_be_null: row[3].is_some_and(Value::as_bool),
+                comparison: row[4].map(Value::as_oid).zip(row[5].map(Value::as_oid)),
+            });
+            (key.index_name, key.index) = (text(6), row[8].map_or(Oid::INVALID, Value::as_oid));
+        });
+        key
+    }
+}

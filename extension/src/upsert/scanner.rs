@@ -1,0 +1,62 @@
+//! Walks the members of JSON arrays and objects, and gives each value as its source text. serde_json's
+//! `RawValue` would do the same, but reads each value twice. The driver uses this file too.
+
+use serde::de::IgnoredAny;
+
+/// Its methods give `None` where the text is not JSON of the expected kind.
+pub struct Scanner<'a>(&'a str);
+
+impl<'a> Scanner<'a> {
+    /// Fails unless `read` takes all of the text.
+    pub fn whole(text: &'a str, read: impl FnOnce(&mut Self) -> Option<()>) -> Option<()> {
+        let mut scanner = Self(text);
+        read(&mut scanner).filter(|()| scanner.peek().is_none())
+    }
+
+    /// The first byte after any spacing.
+    pub fn peek(&mut self) -> Option<u8> {
+        while let [b' ' | b'\t' | b'\r' | b'\n', ..] = self.0.as_bytes() {
+            self.0 = &self.0[1..];
+        }
+        self.0.bytes().next()
+    }
+
+    /// Passes over `source` if it comes next.
+    pub fn skip(&mut self, source: &str) -> Option<()> {
+        self.peek()?;
+        self.0.strip_prefix(source).map(|rest| self.0 = rest)
+    }
+
+    pub fn value(&mut self) -> Option<&'a str> {
+        self.peek()?;
+        let mut values = serde_json::Deserializer::from_str(self.0).into_iter::<IgnoredAny>();
+        values.next()?.ok()?;
+        let value;
+        (value, self.0) = self.0.split_at(values.byte_offset());
+        Some(value)
+    }
+
+    /// A member's name, with its quotes.
+    pub fn name(&mut self) -> Option<&'a str> {
+        self.value().filter(|name| name.starts_with('"'))
+    }
+
+    /// `member` reads one element, or one name, colon and value.
+    pub fn members(&mut self, [open, close]: [&str; 2], mut member: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+        self.skip(open)?;
+        if self.skip(close).is_some() {
+            return Some(());
+        }
+        loop {
+            member(self)?;
+            if self.skip(",").is_none() {
+                return self.skip(close);
+            }
+        }
+    }
+}
+
+/// What is wrong with text that is not JSON.
+pub fn fault(text: &str) -> Option<serde_json::Error> {
+    serde_json::from_str::<IgnoredAny>(text).err()
+}
