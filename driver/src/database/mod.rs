@@ -140,8 +140,11 @@ pub struct Database {
 }
 
 impl Database {
-    async fn open(config: &Config) -> anyhow::Result<Self> {
-        let address = Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?;
+    fn address(config: &Config) -> anyhow::Result<Address> {
+        Ok(Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?)
+    }
+
+    async fn open(address: &Address) -> anyhow::Result<Self> {
         // The library's own timeout does not cover a server that accepts and then says nothing.
         let patience = *address.config.get_connect_timeout().expect("set by Address")
             * address.config.get_hosts().len().max(1) as u32;
@@ -151,18 +154,20 @@ impl Database {
             .and_then(|connected| Ok(connected.map_err(Error)?))
             .context("cannot connect to the database (see [database] url, or the PG* variables)")?;
         tokio::spawn(connection);
-        Ok(Self { client, tls: address.tls, statements: RefCell::default(), has_cancelled: false.into() })
+        Ok(Self { client, tls: address.tls.clone(), statements: RefCell::default(), has_cancelled: false.into() })
     }
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
-        let database = Self::open(config).await?;
+        let database = Self::open(&Self::address(config)?).await?;
         database.check_version().await?;
         Ok(database)
     }
 
     /// Two connections, each with a session to itself.
     pub async fn connect_pair(config: &Config) -> anyhow::Result<(Self, Self)> {
-        let (one, other) = (Self::connect(config).await?, Self::open(config).await?);
+        let address = Self::address(config)?;
+        let (one, other) = (Self::open(&address).await?, Self::open(&address).await?);
+        one.check_version().await?;
         // A transaction pooler rotates its server processes, or gives both the same idle one, or
         // moves one connection to a new process while the other is in a transaction.
         let pid = "SELECT pg_backend_pid()";

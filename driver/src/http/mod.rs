@@ -3,9 +3,11 @@
 pub mod auth;
 mod outgoing;
 
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use native_tls::TlsConnector;
 use reqwest::header::{self, HeaderMap};
 use reqwest::{Client, Method, Proxy, StatusCode, redirect};
 use url::Url;
@@ -15,6 +17,10 @@ use crate::fetch::{Failure, Kind};
 use crate::secrets;
 
 const MOST_REDIRECTS: usize = 10;
+
+/// Reading the system's certificates takes a tenth of a second or more, so the clients share them.
+static TLS: LazyLock<native_tls::Result<TlsConnector>> =
+    LazyLock::new(|| TlsConnector::builder().request_alpns(&["h2", "http/1.1"]).build());
 
 pub struct Response {
     pub url: Url,
@@ -57,6 +63,7 @@ pub struct Http {
 /// `proxy`: `None` follows the environment, and an empty one goes direct.
 fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
     let builder = Client::builder()
+        .tls_backend_preconfigured(TLS.as_ref()?.clone())
         .user_agent(concat!("pg-intake/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never())

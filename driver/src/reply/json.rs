@@ -7,10 +7,16 @@ use std::ops::Range;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+use super::scanner::{self, Scanner};
+
+type Members = IndexMap<String, Range<usize>>;
+
 pub struct Json {
     text: String,
+    /// Without the spacing around it.
+    whole: Range<usize>,
     /// The members of each object or array that has been entered, by where it starts.
-    entered: RefCell<HashMap<usize, IndexMap<String, Range<usize>>>>,
+    entered: RefCell<HashMap<usize, Members>>,
 }
 
 pub fn too_deep(max_depth: usize) -> String {
@@ -18,14 +24,14 @@ pub fn too_deep(max_depth: usize) -> String {
 }
 
 fn nests_deeper(text: &str, max_depth: usize) -> bool {
-    let (mut depth, mut bytes) = (0usize, text.bytes());
+    let (mut depth, mut bytes) = (0usize, text.as_bytes().iter());
     while let Some(byte) = bytes.next() {
         match byte {
             b'[' | b'{' if depth == max_depth => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             b'"' => {
-                while bytes.find(|byte| matches!(byte, b'"' | b'\\')) == Some(b'\\') {
+                while memchr::memchr2(b'"', b'\\', bytes.as_slice()).and_then(|at| bytes.nth(at)) == Some(&b'\\') {
                     bytes.next();
                 }
             }
@@ -35,13 +41,42 @@ fn nests_deeper(text: &str, max_depth: usize) -> bool {
     false
 }
 
+fn place(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
+}
+
+/// An array's are named by their numbers, and a scalar has none.
+fn members(text: &str, value: Range<usize>) -> Option<Members> {
+    let mut members = Members::new();
+    Scanner::whole(&text[value], |json| match json.peek()? {
+        b'[' => json.members(["[", "]"], |json| {
+            members.insert(members.len().to_string(), place(text, json.value()?));
+            Some(())
+        }),
+        b'{' => json.members(["{", "}"], |json| {
+            // No pointer can spell a name with half a character.
+            let name = serde_json::from_str(json.name()?).unwrap_or_else(|_| "\u{FFFD}".into());
+            json.skip(":")?;
+            members.insert(name, place(text, json.value()?));
+            Some(())
+        }),
+        _ => json.value().map(drop),
+    })?;
+    Some(members)
+}
+
 impl Json {
     pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
         if nests_deeper(text, max_depth) {
             return Err(too_deep(max_depth));
         }
-        let whole: &RawValue = serde_json::from_str(text).map_err(|error| format!("it is not valid JSON ({error})"))?;
-        Ok(Self { text: whole.get().into(), entered: RefCell::default() })
+        // Entering the whole is also what checks it.
+        let members = members(text, 0..text.len()).ok_or_else(|| {
+            format!("it is not valid JSON ({})", scanner::fault(text).map_or(String::new(), |error| error.to_string()))
+        })?;
+        let whole = place(text, text.trim());
+        Ok(Self { text: text.into(), entered: HashMap::from([(whole.start, members)]).into(), whole })
     }
 
     /// JSON Lines, as one array.
@@ -53,31 +88,20 @@ impl Json {
         Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
     }
 
-    fn members(&self, value: Range<usize>) -> IndexMap<String, Range<usize>> {
-        let place = |member: &RawValue| {
-            let start = member.get().as_ptr().addr() - self.text.as_ptr().addr();
-            start..start + member.get().len()
-        };
-        let source = &self.text[value];
-        if source.starts_with('[') {
-            return elements(source)
-                .into_iter()
-                .enumerate()
-                .map(|(index, member)| (index.to_string(), place(member)))
-                .collect();
-        }
-        let members: IndexMap<String, &RawValue> = serde_json::from_str(source).unwrap_or_default();
-        members.into_iter().map(|(name, member)| (name, place(member))).collect()
-    }
-
     /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each.
     pub fn find(&self, pointer: &str) -> Vec<&str> {
-        let (mut entered, mut found) = (self.entered.borrow_mut(), Vec::new());
-        found.push(0..self.text.len());
+        self.find_in(&self.text[self.whole.clone()], pointer)
+    }
+
+    /// Like `find`, from a value that it gave.
+    pub fn find_in(&self, outer: &str, pointer: &str) -> Vec<&str> {
+        let (mut entered, mut found) = (self.entered.borrow_mut(), vec![place(&self.text, outer)]);
         for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
             for value in std::mem::take(&mut found) {
                 let is_array = self.text[value.clone()].starts_with('[');
-                let members = entered.entry(value.start).or_insert_with(|| self.members(value.clone()));
+                let members = entered
+                    .entry(value.start)
+                    .or_insert_with(|| members(&self.text, value.clone()).unwrap_or_default());
                 match &*step {
                     "*" if is_array => found.extend(members.values().cloned()),
                     "-1" if is_array => found.extend(members.values().next_back().cloned()),
@@ -89,10 +113,6 @@ impl Json {
         }
         found.into_iter().map(|value| &self.text[value]).collect()
     }
-}
-
-pub fn elements(array: &str) -> Vec<&RawValue> {
-    serde_json::from_str(array).unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -4,6 +4,8 @@ pub mod corrections;
 pub mod html;
 mod json;
 mod rules;
+#[path = "../../../extension/src/upsert/scanner.rs"]
+mod scanner;
 mod xml;
 
 use std::cell::OnceCell;
@@ -44,7 +46,7 @@ pub struct Records {
 impl Records {
     pub fn new<S: AsRef<str>>(records: &[S]) -> Self {
         let records: Vec<&str> = records.iter().map(AsRef::as_ref).collect();
-        Self { text: secrets::scrub_records(format!("[{}]", records.join(","))), count: records.len() as u64 }
+        Self { text: secrets::scrub_records(["[", &records.join(","), "]"].concat()), count: records.len() as u64 }
     }
 
     pub fn none() -> Self {
@@ -177,7 +179,7 @@ impl<'a> Reply<'a> {
         for source in found {
             match source.as_bytes() {
                 b"null" | b"\"\"" => {}
-                [b'[', ..] => records.extend(json::elements(source).into_iter().map(|record| record.get())),
+                [b'[', ..] => records.extend(json.find_in(source, "/*")),
                 [b'{', ..] => records.push(source),
                 _ => return Err(self.failure("its records are neither a list nor an object")),
             }

@@ -2,6 +2,7 @@
 
 use super::Run;
 use super::partition::Unwritten;
+use super::turns::Taker;
 use crate::config::reply::Class;
 use crate::database::{Action, Answer, Claim, OwedCase, Verdict};
 use crate::fetch::pages::{Page, Pages};
@@ -86,7 +87,7 @@ impl Run<'_> {
         let record = || self.main.record_case(&claim.token, &case.case_key, answer, detail);
         loop {
             let verdict: Verdict =
-                if answer == Answer::Absent { self.in_turn(record).await? } else { record().await? };
+                if answer == Answer::Absent { self.in_turn(Taker::Driver, record).await? } else { record().await? };
             match verdict.action {
                 Action::Wait => {}
                 Action::Stale => return Err(Unwritten::Stale),
@@ -100,7 +101,7 @@ impl Run<'_> {
     pub(super) async fn correct(&self, page: &Page) -> Result<(), Unwritten> {
         let Some(config) = &self.job.corrections else { return Ok(()) };
         for correction in &page.corrections {
-            self.in_turn(|| self.main.apply_correction(&config.of, correction)).await?;
+            self.in_turn(Taker::Driver, || self.main.apply_correction(&config.of, correction)).await?;
         }
         Ok(())
     }
@@ -110,7 +111,7 @@ impl Run<'_> {
         if self.job.cases.is_none() {
             return Ok(true);
         }
-        match self.in_turn(|| self.main.retire_overdue(&self.job.name, &self.stop)).await {
+        match self.in_turn(Taker::Driver, || self.main.retire_overdue(&self.job.name, &self.stop)).await {
             Err(Unwritten::Halted(Halt::Failed(failure))) => {
                 anyhow::bail!("could not retire overdue cases: {}", failure.detail)
             }

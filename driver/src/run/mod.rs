@@ -5,6 +5,9 @@ mod followup;
 mod guard;
 mod partition;
 mod progress;
+mod turns;
+
+use std::cell::Cell;
 
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
@@ -16,7 +19,7 @@ use self::guard::Prober;
 use self::progress::Progress;
 use crate::config::Config;
 use crate::config::job::Job;
-use crate::database::{self, Action, Database, Outcome};
+use crate::database::{self, Database, Outcome};
 use crate::exit::Exit;
 use crate::fetch::Fetcher;
 use crate::output::{Output, plain};
@@ -114,6 +117,8 @@ struct Run<'a> {
     fetcher: Fetcher<'a>,
     /// The partitions are fetched side by side, and share one turn at the permit.
     writing: Mutex<()>,
+    /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
+    expects_wait: Cell<bool>,
     stop: Stop,
     progress: Progress,
 }
@@ -136,6 +141,7 @@ impl<'a> Run<'a> {
             side,
             fetcher,
             writing: Mutex::new(()),
+            expects_wait: false.into(),
             stop: Stop::default(),
             progress: Progress::new(&job.name),
         })
@@ -198,21 +204,5 @@ impl<'a> Run<'a> {
                 collect.await.and(Err(error.into()))
             }
         }
-    }
-
-    /// Waits for the permit. False if the run is to stop instead.
-    async fn take_turn(&self) -> database::Result<bool> {
-        while self.stop.reason().is_none() {
-            let verdict = self.main.take_turn(self.id).await?;
-            match verdict.action {
-                Action::Continue => return Ok(true),
-                Action::Wait => {
-                    self.progress.note(&verdict.reason());
-                    self.stop.sleep(verdict.wait()).await;
-                }
-                _ => self.stop.request(verdict.reason()),
-            }
-        }
-        Ok(false)
     }
 }

@@ -1,18 +1,13 @@
 //! Takes partitions and writes their pages, fetching the next while one is written.
 
-use std::time::Duration;
-
 use anyhow::Result;
 
 use super::Run;
-use crate::database::{self, Action, Claim};
+use super::turns::Taker;
+use crate::database::{Action, Claim};
 use crate::fetch::pages::{Page, Pages};
 use crate::fetch::{Failure, Halt, Kind};
 use crate::paging::Step;
-use crate::stop::backoff;
-
-/// How often a page that gave way to the service is tried again.
-const PAGE_RETRIES: u32 = 6;
 
 /// Why a page was not written.
 pub enum Unwritten {
@@ -82,11 +77,12 @@ impl Run<'_> {
     ) -> Result<(), Unwritten> {
         self.correct(page).await?;
         loop {
-            let result = self.in_turn(|| self.main.apply_page(self.job, token, page, case, &self.stop)).await?;
+            let apply = || self.main.apply_page(self.job, token, page, case, &self.stop);
+            let result = self.in_turn(Taker::Call, apply).await?;
             match result.verdict.action {
                 Action::Stale => return Err(Unwritten::Stale),
                 Action::Stop => self.stop.request(result.verdict.reason()),
-                // The next turn waits out any pause.
+                Action::Wait => self.expects_wait.set(true),
                 _ => {}
             }
             if result.applied {
@@ -94,30 +90,5 @@ impl Run<'_> {
                 return Ok(());
             }
         }
-    }
-
-    /// Makes a call that writes the user's tables: under the permit, and again if it had to give way.
-    pub(super) async fn in_turn<T, F: Future<Output = database::Result<T>>>(
-        &self,
-        call: impl Fn() -> F,
-    ) -> Result<T, Unwritten> {
-        let _writing = self.writing.lock().await;
-        let mut retries = 0;
-        while self.take_turn().await? {
-            let result = call().await;
-            self.main.end_turn(self.id).await?;
-            match result {
-                Ok(answer) => return Ok(answer),
-                Err(error) if error.is_cancel() && self.stop.reason().is_some() => {}
-                Err(error) if error.is_contention() && retries < PAGE_RETRIES => {
-                    self.progress.note("giving way to other sessions");
-                    self.stop.sleep(backoff(Duration::from_millis(200), retries)).await;
-                    retries += 1;
-                }
-                Err(error) if error.is_refusal() => return Err(Failure::new(Kind::Write, error.to_string()).into()),
-                Err(error) => return Err(error.into()),
-            }
-        }
-        Err(Halt::Stopped.into())
     }
 }
