@@ -21,7 +21,10 @@ make_sandbox() {
 choose_major() {
   [[ $1 =~ ^1[5-8]$ ]] || fail "--pg takes 15, 16, 17 or 18"
   export PG_CONFIG=/usr/lib/postgresql/$1/bin/pg_config
-  [ ! -x "/usr/lib/postgresql/$1/bin/postgres" ] || return 0
+  [ -x "/usr/lib/postgresql/$1/bin/postgres" ] || choose_conda_major "$1"
+}
+
+choose_conda_major() {
   make_sandbox
   local prefix=$SANDBOX/conda$1
   if [ ! -f "$prefix/include/xlocale.h" ]; then
