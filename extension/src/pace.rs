@@ -15,6 +15,7 @@ sql_function!("intake_give_way", give_way);
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
+const BUSY_PAUSE_PER_WRITE: f64 = 2.0;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
 
 #[derive(Clone, Copy)]
@@ -96,8 +97,8 @@ fn pause(signals: &Signals, limits: Limits) -> Option<(f64, Cause)> {
     let asked = [
         (when(took > limits.slow_page || timeouts > 0, took), Cause::SlowPage),
         (when(blocked > 0, took * 4.0), Cause::Blocked),
-        (when(busy.is_some_and(|busy| busy > 0), took), Cause::Busy),
-        (when(busy.is_none() || replica_lag.is_none(), took), Cause::Unknown),
+        (when(busy.is_some_and(|busy| busy > 0), took * BUSY_PAUSE_PER_WRITE), Cause::Busy),
+        (when(busy.is_none() || replica_lag.is_none(), took * BUSY_PAUSE_PER_WRITE), Cause::Unknown),
         (took * signals.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
         (replica_lag.map_or(0.0, |lag| when(lag > limits.replica_lag, lag)), Cause::ReplicaLag),
     ];

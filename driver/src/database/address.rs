@@ -6,16 +6,16 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use native_tls::{Certificate, Identity, TlsConnector};
 use percent_encoding::percent_decode_str;
-use postgres_native_tls::MakeTlsConnector;
 use regex::Regex;
 use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
+use super::tls::Tls;
 use crate::secrets;
 
 pub struct Address {
     pub config: Config,
-    pub tls: MakeTlsConnector,
+    pub tls: Tls,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -60,7 +60,7 @@ fn with_ports(url: &str, default: Option<String>) -> String {
     format!("{}{}{}", &parts[1], hosts.join(","), in_query.replace(&parts[3], "").trim_end_matches(['?', '&']))
 }
 
-fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsConnector> {
+fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<Tls> {
     let parameter = |name: &str| given.get(name).cloned().or_else(|| variable(&format!("PG{}", name.to_uppercase())));
     let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
     let root = parameter("sslrootcert");
@@ -91,7 +91,12 @@ fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<TlsCon
         builder
             .identity(Identity::from_pkcs8(&read(&certificate)?, &read(&key)?).context("invalid sslcert or sslkey")?);
     }
-    Ok(builder.build()?)
+    let tls = Tls::new(builder);
+    // A key that does not fit its certificate is an error in the configuration, not of the connection.
+    if parameter("sslcert").is_some() {
+        tls.build()?;
+    }
+    Ok(tls)
 }
 
 impl Address {
@@ -141,7 +146,7 @@ impl Address {
             .keepalives_retries(4)
             // Keepalives do not cover data that was sent and never acknowledged.
             .tcp_user_timeout(Duration::from_secs(35));
-        let tls = MakeTlsConnector::new(secure(&mut config, &tls)?);
+        let tls = secure(&mut config, &tls)?;
         Ok(Self { config, tls })
     }
 }

@@ -9,6 +9,7 @@ mod outbox;
 mod overview;
 mod reports;
 mod runs;
+mod tls;
 
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
@@ -16,7 +17,6 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use postgres_native_tls::MakeTlsConnector;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -31,6 +31,7 @@ pub use self::checks::{Ping, PingResult};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::reports::{Finding, Severity};
 pub use self::runs::{Claim, Outcome};
+use self::tls::Tls;
 use crate::config::Config;
 use crate::exit::BadConfig;
 use crate::stop::Stop;
@@ -134,7 +135,7 @@ type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub struct Database {
     client: Client,
-    tls: MakeTlsConnector,
+    tls: Tls,
     statements: RefCell<HashMap<&'static str, Statement>>,
     has_cancelled: Cell<bool>,
 }

@@ -22,6 +22,11 @@ const MOST_REDIRECTS: usize = 10;
 static TLS: LazyLock<native_tls::Result<TlsConnector>> =
     LazyLock::new(|| TlsConnector::builder().request_alpns(&["h2", "http/1.1"]).build());
 
+/// Reads the certificates while the caller waits for something else.
+pub fn prepare_tls() {
+    tokio::task::spawn_blocking(|| LazyLock::force(&TLS));
+}
+
 pub struct Response {
     pub url: Url,
     pub status: StatusCode,

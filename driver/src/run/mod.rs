@@ -49,6 +49,7 @@ pub async fn command(config: &Config, options: &Options, output: Output) -> Resu
     jobs.retain(can_run);
     config.prepare_guard()?;
     jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    crate::http::prepare_tls();
     let signal = Stop::default();
     let work = async {
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
