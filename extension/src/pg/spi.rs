@@ -15,6 +15,7 @@ use super::{Oid, Override, Value, c_string};
 use crate::error::Result;
 
 const MOST_PLANS_KEPT: usize = 128;
+const MOST_PLANNING_TRIES: usize = 5;
 
 /// A statement's text and the types of its parameters.
 type Signature = (String, Vec<Oid>);
@@ -140,10 +141,16 @@ impl Statement<'_> {
             ]
             .map(|switch| Override::new(switch, false));
             let make = || pg_sys::SPI_plan_get_cached_plan(self.plan.0);
-            let plan =
-                if let Access::ByIndex(index) = self.access { one_index::with_only(index, make) } else { make() };
-            if !plan.is_null() {
-                pg_sys::ReleaseCachedPlan(plan, pg_sys::CurrentResourceOwner);
+            // DDL elsewhere can void a plan while it is made, and running it would then plan it as usual.
+            for _ in 0..MOST_PLANNING_TRIES {
+                let plan =
+                    if let Access::ByIndex(index) = self.access { one_index::with_only(index, make) } else { make() };
+                if !plan.is_null() {
+                    pg_sys::ReleaseCachedPlan(plan, pg_sys::CurrentResourceOwner);
+                }
+                if pg_sys::SPI_plan_is_valid(self.plan.0) {
+                    break;
+                }
             }
         }
     }

@@ -70,6 +70,26 @@ fn a_plan_made_for_an_empty_table_never_scans_it() {
     assert_eq!(db.run(scans), before);
 }
 
+/// Another session's DDL can void a plan at any moment. Here a policy does it, as the planner evaluates it.
+#[test]
+fn a_plan_voided_while_it_is_made_never_scans_the_table_either() {
+    let mut db = Database::new(&format!(
+        "{PLAIN} ANALYZE t; CREATE SEQUENCE plans;
+         CREATE FUNCTION void_first_plan() RETURNS boolean LANGUAGE plpgsql AS
+             $$ BEGIN IF nextval('plans') = 1 THEN DISCARD PLANS; END IF; RETURN true; END $$;
+         CREATE FUNCTION while_planning() RETURNS boolean IMMUTABLE LANGUAGE plpgsql AS
+             $$ BEGIN RETURN void_first_plan(); END $$;
+         ALTER TABLE t ENABLE ROW LEVEL SECURITY; CREATE POLICY every_row ON t USING (while_planning())"
+    ));
+    let role = db.role("collector");
+    db.run(&format!("SELECT intake.grant_access('{role}', 'operator'); GRANT ALL ON t, plans TO {role}"));
+    db.run(&format!("BEGIN; SET LOCAL ROLE {role}"));
+    let scans = "SELECT pg_stat_get_xact_numscans('t'::regclass)";
+    let before = db.run(scans);
+    assert_eq!(db.upsert(&page(200, |_| "1".into())), "200 inserted");
+    assert_eq!(db.run(scans), before);
+}
+
 #[test]
 fn a_lookup_uses_the_keys_index_however_small_the_table_began() {
     for (table, holder) in [("", "t"), ("PARTITION BY LIST (v); CREATE TABLE part PARTITION OF t DEFAULT", "part")] {
