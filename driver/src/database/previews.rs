@@ -1,25 +1,10 @@
-//! The calls that change nothing.
+//! The calls of a preview.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Database, Result};
 use crate::config::job::{Job, Partitions, Target};
 use crate::template::Variables;
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Severity {
-    Warning,
-    Error,
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Finding {
-    pub severity: Severity,
-    pub problem: String,
-    pub remedy: Option<String>,
-}
 
 impl Database {
     pub async fn has_table(&self, table: &str) -> Result<bool> {
@@ -66,36 +51,5 @@ impl Database {
     pub async fn suggest_table(&self, target: &Target<'_>, records: &str) -> Result<String> {
         let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4))";
         self.call(sql, &[&target.table, &records, &target.key, &target.columns]).await
-    }
-
-    /// With no target, what concerns every job.
-    pub async fn diagnose(&self, target: Option<&Target<'_>>) -> Result<Vec<Finding>> {
-        let Some(target) = target else {
-            return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await;
-        };
-        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
-        self.call(sql, &[&target.table, &target.key, &target.columns, &target.settings]).await
-    }
-
-    pub async fn check_job(&self, job: &str) -> Result<()> {
-        self.call("SELECT intake.check_job($1)", &[&job]).await
-    }
-
-    /// Runs `work` in a transaction that is then undone.
-    pub async fn rehearse<T>(&self, work: impl Future<Output = T>) -> Result<T> {
-        self.text("BEGIN; SET LOCAL lock_timeout = '5s'").await?;
-        let result = work.await;
-        self.text("ROLLBACK").await?;
-        Ok(result)
-    }
-
-    /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
-    pub async fn check_statement(&self, statement: &str) -> Result<()> {
-        match self.client.prepare(statement).await {
-            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
-                Err(error.into())
-            }
-            _ => Ok(()),
-        }
     }
 }

@@ -1,0 +1,53 @@
+//! The calls that find what would make a job fail, and change nothing.
+
+use serde::{Deserialize, Serialize};
+
+use super::{Database, Result};
+use crate::config::job::Target;
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    Warning,
+    Error,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Finding {
+    pub severity: Severity,
+    pub problem: String,
+    pub remedy: Option<String>,
+}
+
+impl Database {
+    /// With no target, what concerns every job.
+    pub async fn diagnose(&self, target: Option<&Target<'_>>) -> Result<Vec<Finding>> {
+        let Some(target) = target else {
+            return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await;
+        };
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
+        self.call(sql, &[&target.table, &target.key, &target.columns, &target.settings]).await
+    }
+
+    pub async fn check_job(&self, job: &str) -> Result<()> {
+        self.call("SELECT intake.check_job($1)", &[&job]).await
+    }
+
+    /// Runs `work` in a transaction that is then undone.
+    pub async fn rehearse<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        self.text("BEGIN; SET LOCAL lock_timeout = '5s'").await?;
+        let result = work.await;
+        self.text("ROLLBACK").await?;
+        Ok(result)
+    }
+
+    /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
+    pub async fn check_statement(&self, statement: &str) -> Result<()> {
+        match self.client.prepare(statement).await {
+            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
+                Err(error.into())
+            }
+            _ => Ok(()),
+        }
+    }
+}
