@@ -83,9 +83,12 @@ END
 $$;
 
 CREATE FUNCTION intake._check_variables(variables jsonb) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value', 'variables must be a JSON object', 'For example: {"court": "B000210"}')
-    WHERE jsonb_typeof(variables) <> 'object'
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF jsonb_typeof(variables) <> 'object' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'variables must be a JSON object', 'For example: {"court": "B000210"}');
+    END IF;
+END
 $$;
 
 CREATE FUNCTION intake._begin_page(token text, last boolean, variables jsonb, also text[], is_case boolean) RETURNS intake._admission
@@ -98,9 +101,7 @@ DECLARE
     refusal intake.page_result;
     shares intake._share[];
 BEGIN
-    IF jsonb_typeof(variables) <> 'object' THEN
-        PERFORM intake._check_variables(variables);
-    END IF;
+    PERFORM intake._check_variables(variables);
     IF claimed.id IS NOT NULL THEN
         own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
         shares := ARRAY(
