@@ -4,12 +4,15 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
 
-use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use super::scanner::{self, Scanner};
+use super::scanner::{self, place};
 
-type Members = IndexMap<String, Range<usize>>;
+/// Where an array's or an object's values lie. A scalar is like an empty object.
+enum Members {
+    Array(Vec<Range<usize>>),
+    Object(HashMap<String, Range<usize>>),
+}
 
 pub struct Json {
     text: String,
@@ -41,29 +44,17 @@ fn nests_deeper(text: &str, max_depth: usize) -> bool {
     false
 }
 
-fn place(text: &str, part: &str) -> Range<usize> {
-    let start = part.as_ptr().addr() - text.as_ptr().addr();
-    start..start + part.len()
-}
-
-/// An array's are named by their numbers, and a scalar has none.
-fn members(text: &str, value: Range<usize>) -> Option<Members> {
-    let mut members = Members::new();
-    Scanner::whole(&text[value], |json| match json.peek()? {
-        b'[' => json.members(["[", "]"], |json| {
-            members.insert(members.len().to_string(), place(text, json.value()?));
-            Some(())
-        }),
-        b'{' => json.members(["{", "}"], |json| {
-            // No pointer can spell a name with half a character.
-            let name = serde_json::from_str(json.name()?).unwrap_or_else(|_| "\u{FFFD}".into());
-            json.skip(":")?;
-            members.insert(name, place(text, json.value()?));
-            Some(())
-        }),
-        _ => json.value().map(drop),
-    })?;
-    Some(members)
+impl Members {
+    /// `None` if the value, a slice of `text`, is not JSON.
+    fn of(text: &str, value: &str) -> Option<Self> {
+        // No pointer can spell a name with half a character.
+        let named = |(name, value)| (serde_json::from_str(name).unwrap_or("\u{FFFD}".to_owned()), place(text, value));
+        Some(match value.bytes().next()? {
+            b'[' => Self::Array(scanner::elements(value)?.into_iter().map(|element| place(text, element)).collect()),
+            b'{' => Self::Object(scanner::members(value)?.into_iter().map(named).collect()),
+            _ => scanner::fault(value).is_none().then(|| Self::Object(HashMap::new()))?,
+        })
+    }
 }
 
 impl Json {
@@ -71,11 +62,12 @@ impl Json {
         if nests_deeper(text, max_depth) {
             return Err(too_deep(max_depth));
         }
+        let whole = text.trim_matches([' ', '\t', '\r', '\n']);
         // Entering the whole is also what checks it.
-        let members = members(text, 0..text.len()).ok_or_else(|| {
+        let members = Members::of(text, whole).ok_or_else(|| {
             format!("it is not valid JSON ({})", scanner::fault(text).map_or(String::new(), |error| error.to_string()))
         })?;
-        let whole = place(text, text.trim());
+        let whole = place(text, whole);
         Ok(Self { text: text.into(), entered: HashMap::from([(whole.start, members)]).into(), whole })
     }
 
@@ -98,16 +90,18 @@ impl Json {
         let (mut entered, mut found) = (self.entered.borrow_mut(), vec![place(&self.text, outer)]);
         for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
             for value in std::mem::take(&mut found) {
-                let is_array = self.text[value.clone()].starts_with('[');
-                let members = entered
-                    .entry(value.start)
-                    .or_insert_with(|| members(&self.text, value.clone()).unwrap_or_default());
-                match &*step {
-                    "*" if is_array => found.extend(members.values().cloned()),
-                    "-1" if is_array => found.extend(members.values().next_back().cloned()),
+                let enter = || Members::of(&self.text, &self.text[value.clone()]).expect("checked with the whole");
+                match (entered.entry(value.start).or_insert_with(enter), &*step) {
+                    (Members::Array(elements), "*") => found.extend_from_slice(elements),
+                    (Members::Array(elements), "-1") => found.extend(elements.last().cloned()),
+                    (Members::Array(elements), number) => {
+                        found.extend(number.parse().ok().and_then(|number: usize| elements.get(number)).cloned());
+                    }
                     // XML has no array for a list of one.
-                    "*" | "-1" if !members.is_empty() && !members.contains_key(&step) => found.push(value),
-                    name => found.extend(members.get(name).cloned()),
+                    (Members::Object(members), "*" | "-1") if !members.is_empty() && !members.contains_key(&step) => {
+                        found.push(value);
+                    }
+                    (Members::Object(members), name) => found.extend(members.get(name).cloned()),
                 }
             }
         }

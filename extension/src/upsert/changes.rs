@@ -30,7 +30,7 @@ pub fn returning(target: &Target, topic: Option<&str>, change: Change) -> String
         " RETURNING intake.emit({}, pg_catalog.concat_ws('/', {}),
             pg_catalog.jsonb_build_object('table', {}, 'change', '{change}', 'row', pg_catalog.to_jsonb(t.*)))",
         literal(topic),
-        list(target.key.iter().map(|key| part(key.column)), ", "),
+        list(target.key.parts.iter().map(|key| part(key.column)), ", "),
         literal(&target.table.name),
     )
 }

@@ -19,7 +19,7 @@ pub struct Distinct {
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     let Page { target, rows, settings, .. } = page;
     let by_key = |&left: &usize, &right: &usize| {
-        let pairs = (0..target.key.len()).zip(rows.cells(left).iter().zip(rows.cells(right)));
+        let pairs = (0..target.key.parts.len()).zip(rows.cells(left).iter().zip(rows.cells(right)));
         let mut orders = pairs.map(|(part, (left, right))| target.order(part, left.value(), right.value()));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
@@ -64,5 +64,5 @@ fn difference(page: &Page, left: usize, right: usize) -> Option<usize> {
         described.source != super::columns::Source::Ordinal
             && (left.is_absent() != right.is_absent() || !left.keeps(right.value(), described.attribute))
     };
-    page.inputs.fed.iter().zip(cells).skip(page.target.key.len()).find(differs).map(|(&column, _)| column)
+    page.inputs.fed.iter().zip(cells).skip(page.target.key.parts.len()).find(differs).map(|(&column, _)| column)
 }

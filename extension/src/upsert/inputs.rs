@@ -55,7 +55,7 @@ impl<'a> Inputs<'a> {
             match &described.source {
                 Source::Namesake => seekers.push(Seeker { column, name: target.name(column), by_rule: false }),
                 Source::Field(name, _) => seekers.push(Seeker { column, name, by_rule: true }),
-                _ if surroundings.keys_only && !target.is_key(column) => {}
+                _ if surroundings.keys_only && !target.key.has(column) => {}
                 Source::Constant(value) => constants[column] = Some(*value),
                 Source::Variable(name) => {
                     let (_, value) =
@@ -77,9 +77,9 @@ impl<'a> Inputs<'a> {
             _ => true,
         };
         let others = (0..target.columns.len())
-            .filter(|&column| !(target.is_key(column) || surroundings.keys_only))
+            .filter(|&column| !(target.key.has(column) || surroundings.keys_only))
             .filter(is_fed);
-        let fed = target.key.iter().map(|part| part.column).chain(others).collect();
+        let fed = target.key.parts.iter().map(|part| part.column).chain(others).collect();
         let counted =
             if target.columns.iter().any(|column| column.source == Source::Ordinal) { records.len() } else { 0 };
         let ordinal =
@@ -143,6 +143,12 @@ impl<'a> Inputs<'a> {
         let mut gathered = self.gatherer();
         self.gather(record, &mut gathered).ok()?;
         Some(self.value(&gathered, column).ok()??.storable().into_owned())
+    }
+
+    /// The field that feeds a column, where several could the one with its exact name.
+    pub fn field_of(&self, column: usize) -> Option<&str> {
+        let feeding = |is_exact| self.feeds.iter().position(|feeds| feeds.contains(&Feed { column, is_exact }));
+        feeding(true).or_else(|| feeding(false)).map(|field| &*self.records.fields[field])
     }
 
     /// The fields that fed no column, once every record has been gathered.

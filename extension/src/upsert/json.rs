@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::scanner::Scanner;
+use super::scanner;
 
 const REPLACEMENT: char = '\u{FFFD}';
 
@@ -39,7 +39,7 @@ impl<'a> Json<'a> {
             return Cow::Borrowed(self.0);
         }
         let contents = &self.0[1..self.0.len() - 1];
-        if !contents.contains('\\') {
+        if memchr::memchr(b'\\', contents.as_bytes()).is_none() {
             return Cow::Borrowed(contents);
         }
         Cow::Owned(serde_json::from_str(&self.storable()).expect("a string with no lone surrogate"))
@@ -72,21 +72,11 @@ impl<'a> Json<'a> {
     }
 
     pub fn elements(self) -> Option<Vec<Self>> {
-        let mut elements = Vec::new();
-        let element = |json: &mut Scanner<'a>| json.value().map(|value| elements.push(Self(value)));
-        Scanner::whole(self.0, |json| json.members(["[", "]"], element))?;
-        Some(elements)
+        Some(scanner::elements(self.0)?.into_iter().map(Self).collect())
     }
 
     pub fn members(self) -> Option<Vec<(Cow<'a, str>, Self)>> {
-        let mut members = Vec::new();
-        let member = |json: &mut Scanner<'a>| {
-            let name = Self(json.name()?).text();
-            json.skip(":")?;
-            json.value().map(|value| members.push((name, Self(value))))
-        };
-        Scanner::whole(self.0, |json| json.members(["{", "}"], member))?;
-        Some(members)
+        Some(scanner::members(self.0)?.into_iter().map(|(name, value)| (Self(name).text(), Self(value))).collect())
     }
 
     /// Follows the steps of a JSON Pointer. Below a null everything is null, not absent: the source

@@ -66,6 +66,10 @@ impl Key {
         })
     }
 
+    pub fn has(&self, column: usize) -> bool {
+        self.parts.iter().any(|part| part.column == column)
+    }
+
     fn read(spi: &Spi, table: &Table, names: Option<Value>) -> Self {
         let mut key = Self { parts: Vec::new(), index_name: String::new(), index: Oid::INVALID };
         let attributes = &table.shape.attributes;

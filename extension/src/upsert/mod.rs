@@ -23,6 +23,7 @@ mod rows;
 mod scanner;
 pub mod settings;
 mod statements;
+mod stored;
 mod target;
 mod writer;
 

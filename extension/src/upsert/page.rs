@@ -32,7 +32,7 @@ impl Page<'_> {
     }
 
     pub fn key_slots(&self) -> std::ops::Range<usize> {
-        0..self.target.key.len()
+        0..self.target.key.parts.len()
     }
 
     pub fn attribute(&self, slot: usize) -> &Attribute {

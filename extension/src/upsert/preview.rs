@@ -4,7 +4,6 @@ use serde_json::json;
 
 use super::columns::Source;
 use super::inputs::Surroundings;
-use super::matching::{self, Seeker};
 use super::page::Page;
 use super::settings::OnBadRecord;
 use super::{Request, duplicates};
@@ -39,35 +38,22 @@ fn preview(call: &Call) -> Result<Option<Value>> {
                 [received, inserted, updated, unchanged, duplicates, rejected],
                 page.rows.unknown_fields.clone(),
                 rejects.iter().map(|reject| reject.to_json(page.inputs.records)).collect(),
-                describe_columns(page, &changes)?,
+                describe_columns(page, &changes),
             ))
         })?;
     let lists = [Value::texts(&unknown_fields), Value::jsonb(&rejects), Value::jsonb(&columns)];
     Ok(Some(call.row(&counts.map(Value::from).into_iter().chain(lists).map(Some).collect::<Vec<_>>())))
 }
 
-fn describe_columns(page: &Page, changes: &[usize]) -> Result<serde_json::Value> {
+fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
     let Page { target, inputs, .. } = page;
-    let seek = |column: usize| match &target.columns[column].source {
-        Source::Namesake => Some(Seeker { column, name: target.name(column), by_rule: false }),
-        Source::Field(name, _) => Some(Seeker { column, name, by_rule: true }),
-        _ => None,
-    };
-    let fields = &inputs.records.fields;
-    let feeds = matching::feeds(fields, &(0..target.columns.len()).filter_map(seek).collect::<Vec<_>>())?;
-    let field = |column: usize| {
-        let feeding = fields.iter().zip(&feeds).filter_map(|(field, feeds)| {
-            feeds.iter().find(|feed| feed.column == column).map(|feed| (field.to_string(), feed.is_exact))
-        });
-        feeding.min_by_key(|(_, is_exact)| !is_exact).map(|(field, _)| field)
-    };
     let describe = |column: usize| {
         let from = match &target.columns[column].source {
             _ if !inputs.fed.contains(&column) => None,
             Source::Field(_, path) if !path.is_empty() => {
-                field(column).map(|name| format!("/{name}/{}", path.join("/")))
+                inputs.field_of(column).map(|name| format!("/{name}/{}", path.join("/")))
             }
-            Source::Namesake | Source::Field(..) => field(column),
+            Source::Namesake | Source::Field(..) => inputs.field_of(column).map(str::to_owned),
             Source::Record => Some("$record".into()),
             Source::Ordinal => Some("$ordinal".into()),
             Source::Constant(_) | Source::Variable(_) | Source::Nothing => Some("$value".into()),
@@ -77,10 +63,10 @@ fn describe_columns(page: &Page, changes: &[usize]) -> Result<serde_json::Value>
         json!({
             "column": target.name(column),
             "from": from,
-            "key": target.is_key(column),
+            "key": target.key.has(column),
             "example": example.as_deref().map(crate::error::excerpt),
             "changes": changes[column],
         })
     };
-    Ok((0..target.columns.len()).map(describe).collect())
+    (0..target.columns.len()).map(describe).collect()
 }

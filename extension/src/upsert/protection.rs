@@ -32,7 +32,7 @@ pub struct Protection {
 impl Page<'_> {
     pub fn protect(&self, tracking: &Tracking) -> Result<()> {
         let slot =
-            |name: &str| self.slots().skip(self.target.key.len()).find(|&slot| self.attribute(slot).name == name);
+            |name: &str| self.slots().skip(self.target.key.parts.len()).find(|&slot| self.attribute(slot).name == name);
         let Some(status) = slot(&tracking.status_column) else { return Ok(()) };
         let converter = Converter::new(self.attribute(status), &Rule::default(), self.settings.time_zone)?;
         let convert = |label: &String| converter.convert(Json::well_formed(&serde_json::json!(label).to_string()));

@@ -28,7 +28,7 @@ impl<'a> Records<'a> {
         let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
         // Enough for most pages, which then need no copying. What is not used is never touched.
         parser.records.members.reserve(text.len().min(1 << 26) / 24);
-        if Scanner::whole(text, |json| json.members(["[", "]"], |json| parser.record(json))).is_some() {
+        if Scanner::whole(text, |json| json.each(["[", "]"], |json| parser.record(json))).is_some() {
             return Ok(parser.records);
         }
         if parser.records.len() > MOST_RECORDS {
@@ -55,14 +55,11 @@ impl<'a> Records<'a> {
 
     /// The whole record. Few calls need one, so they are found by a second pass.
     pub fn source(&self, record: usize) -> Json<'a> {
-        let sources = || Json::well_formed(self.text).elements().expect("parsed once already");
-        let place = |source: Json| {
-            let start = source.source().as_ptr().addr() - self.text.as_ptr().addr();
-            start..start + source.source().len()
-        };
-        Json::well_formed(
-            &self.text[self.sources.get_or_init(|| sources().into_iter().map(place).collect())[record].clone()],
-        )
+        let places = self.sources.get_or_init(|| {
+            let sources = scanner::elements(self.text).expect("parsed once already");
+            sources.into_iter().map(|source| scanner::place(self.text, source)).collect()
+        });
+        Json::well_formed(&self.text[places[record].clone()])
     }
 }
 
@@ -78,7 +75,7 @@ impl<'a> Parser<'a> {
     fn record(&mut self, json: &mut Scanner<'a>) -> Option<()> {
         let start = self.records.members.len();
         let span = if json.peek()? == b'{' {
-            json.members(["{", "}"], |json| {
+            json.each(["{", "}"], |json| {
                 let field = self.field(self.records.members.len() - start, json)?;
                 json.skip(":")?;
                 json.value().map(|value| self.records.members.push((field, Json::well_formed(value))))

@@ -5,7 +5,7 @@ use pgrx::pg_sys;
 use super::changes::{self, Change};
 use super::columns::Source;
 use super::page::Page;
-use super::statements::{list, quoted};
+use super::statements::{list, own_rows, quoted};
 use super::target::Target;
 use crate::error::{Error, Result, SqlState, excerpt};
 use crate::pg::Value;
@@ -34,7 +34,8 @@ pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
 
 pub fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
     let Page { target, inputs, rows, .. } = page;
-    let (scope, key) = (scope_columns(target, scope)?, target.key.iter().map(|part| part.column).collect::<Vec<_>>());
+    let (scope, key) =
+        (scope_columns(target, scope)?, target.key.parts.iter().map(|part| part.column).collect::<Vec<_>>());
     let slots = || page.slots().filter(|slot| key.contains(&inputs.fed[*slot]) || scope.contains(&inputs.fed[*slot]));
     let records = page.row_array(rows.keyed.iter().map(|&record| page.row(record, slots())));
 
@@ -58,8 +59,7 @@ pub fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
 
 impl Page<'_> {
     pub fn keys_as_json(&self, records: &[usize]) -> String {
-        let keys = self.row_array(records.iter().map(|&record| self.row(record, self.key_slots())));
-        to_json(self, keys, &self.inputs.fed[self.key_slots()])
+        to_json(self, self.keys(records), &self.inputs.fed[self.key_slots()])
     }
 }
 
@@ -84,11 +84,11 @@ pub fn delete_unlisted(
     topic: Option<&str>,
     listed: [Option<Value>; 2],
 ) -> Result<usize> {
-    let table = format!("{}{}", if target.table.is_partitioned { "" } else { "ONLY " }, target.table.name);
+    let table = own_rows(target.table);
     let read = |what: &str| format!("intake._listed($2, $3) l, pg_catalog.json_populate_recordset($1, l.{what}) s");
     let same = |column: usize| {
         let name = quoted(target.name(column));
-        match target.key.iter().find(|part| part.column == column) {
+        match target.key.parts.iter().find(|part| part.column == column) {
             None => format!("t.{name} OPERATOR(pg_catalog.=) s.{name}"),
             Some(part) if part.may_be_null => {
                 format!("(t.{name} {} s.{name}{} OR t.{name} IS NULL AND s.{name} IS NULL)", part.equals, part.collate)
@@ -107,7 +107,7 @@ pub fn delete_unlisted(
           AND (t.tableoid, t.ctid) OPERATOR(pg_catalog.=) ANY (TABLE gone){}",
         read("scopes"),
         read("keys"),
-        list(target.key.iter().map(|part| same(part.column)), " AND "),
+        list(target.key.parts.iter().map(|part| same(part.column)), " AND "),
         changes::returning(target, topic, Change::Delete),
     );
     // Fields that are not listed come from this row, so a domain does not check them.

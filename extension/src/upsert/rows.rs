@@ -120,7 +120,7 @@ impl Rows {
                 None => Cell::Absent,
                 Some(json) => described.converter.convert(json)?.map_or(Cell::Null, Cell::Value),
             };
-            if let Some(part) = target.key.get(slot) {
+            if let Some(part) = target.key.parts.get(slot) {
                 match cell {
                     Cell::Absent if !part.may_be_null || described.has_default() => {
                         return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "no field gives this key column a value")
@@ -132,7 +132,7 @@ impl Rows {
                     Cell::Absent => cell = Cell::Null,
                     _ => {}
                 }
-                if slot + 1 == target.key.len() {
+                if slot + 1 == target.key.parts.len() {
                     self.keyed.push(record);
                 }
             }

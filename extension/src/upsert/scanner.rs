@@ -1,6 +1,8 @@
 //! Walks the members of JSON arrays and objects, and gives each value as its source text. serde_json's
 //! `RawValue` would do the same, but reads each value twice. The driver uses this file too.
 
+use std::ops::Range;
+
 use serde::de::IgnoredAny;
 
 /// Its methods give `None` where the text is not JSON of the expected kind.
@@ -42,7 +44,7 @@ impl<'a> Scanner<'a> {
     }
 
     /// `member` reads one element, or one name, colon and value.
-    pub fn members(&mut self, [open, close]: [&str; 2], mut member: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
+    pub fn each(&mut self, [open, close]: [&str; 2], mut member: impl FnMut(&mut Self) -> Option<()>) -> Option<()> {
         self.skip(open)?;
         if self.skip(close).is_some() {
             return Some(());
@@ -54,6 +56,32 @@ impl<'a> Scanner<'a> {
             }
         }
     }
+}
+
+/// `None` unless the text is an array.
+pub fn elements(text: &str) -> Option<Vec<&str>> {
+    let mut elements = Vec::new();
+    Scanner::whole(text, |json| json.each(["[", "]"], |json| json.value().map(|value| elements.push(value))))?;
+    Some(elements)
+}
+
+/// Each name, with its quotes, and its value. `None` unless the text is an object.
+pub fn members(text: &str) -> Option<Vec<(&str, &str)>> {
+    let mut members = Vec::new();
+    Scanner::whole(text, |json| {
+        json.each(["{", "}"], |json| {
+            let name = json.name()?;
+            json.skip(":")?;
+            json.value().map(|value| members.push((name, value)))
+        })
+    })?;
+    Some(members)
+}
+
+/// Where in `text` a slice of it lies.
+pub fn place(text: &str, part: &str) -> Range<usize> {
+    let start = part.as_ptr().addr() - text.as_ptr().addr();
+    start..start + part.len()
 }
 
 /// What is wrong with text that is not JSON.

@@ -8,6 +8,7 @@ use super::key::KeyPart;
 use super::page::Page;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
+use crate::pg::table::Table;
 
 const EQUALS: &str = "OPERATOR(pg_catalog.=)";
 
@@ -17,6 +18,11 @@ pub fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
 
 pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// A unique index does not cover the children of a table that is merely inherited from.
+pub fn own_rows(table: &Table) -> String {
+    format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.name)
 }
 
 impl<'a> Page<'a> {
@@ -29,12 +35,6 @@ impl<'a> Page<'a> {
         format!("s.c{}", self.inputs.fed[slot])
     }
 
-    /// A unique index does not cover the children of a table that is merely inherited from.
-    pub fn table(&self) -> String {
-        let table = self.target.table;
-        format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.name)
-    }
-
     /// The rows in `$1`, beside the `extras` in further arrays and their number.
     fn source(&self, extras: &[&str]) -> String {
         let arrays = list((1..=extras.len() + 1).map(|number| format!("pg_catalog.unnest(${number})")), ", ");
@@ -44,7 +44,7 @@ impl<'a> Page<'a> {
     }
 
     fn same_key_part(&self, slot: usize) -> String {
-        let KeyPart { equals, cast, collate, .. } = &self.target.key[slot];
+        let KeyPart { equals, cast, collate, .. } = &self.target.key.parts[slot];
         format!("t.{}{cast} {equals} {}{cast}{collate}", self.column(slot), self.given(slot))
     }
 
@@ -55,7 +55,7 @@ impl<'a> Page<'a> {
             conditions.push(format!("t.tableoid {EQUALS} s.holder"));
             conditions.extend(
                 self.key_slots()
-                    .filter(|&slot| !self.target.key[slot].may_be_null)
+                    .filter(|&slot| !self.target.key.parts[slot].may_be_null)
                     .map(|slot| self.same_key_part(slot)),
             );
         }
@@ -86,13 +86,21 @@ impl<'a> Page<'a> {
                 self.same_key_part(slot)
             }
         };
-        let sql = format!(
-            "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {} OFFSET 0) found",
-            self.source(&[]),
-            self.table(),
-            list(self.key_slots().map(condition), " AND "),
-        );
-        self.prepare(sql, &[], Access::ByIndex(self.target.key_index_oid))
+        let sql = self.lookup(&[], &list(self.key_slots().map(condition), " AND "), stored);
+        self.prepare(sql, &[], Access::ByIndex(self.target.key.index))
+    }
+
+    /// Like `select`, for the rows at the addresses in `$2`, in a table without partitions.
+    pub fn select_at(&self, stored: &str) -> Statement<'a> {
+        self.prepare(self.lookup(&["address"], &self.same_place(), stored), &[pg_sys::TIDARRAYOID], Access::ByAddress)
+    }
+
+    fn lookup(&self, extras: &[&str], condition: &str, stored: &str) -> String {
+        format!(
+            "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {condition} OFFSET 0) found",
+            self.source(extras),
+            own_rows(self.target.table),
+        )
     }
 
     /// Gives the number and address of each row that it locked. `$2` and `$3` say where they are.
@@ -100,7 +108,7 @@ impl<'a> Page<'a> {
         let sql = format!(
             "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR {strength} NOWAIT) locked",
             self.source(&["address", "holder"]),
-            self.table(),
+            own_rows(self.target.table),
             self.same_place(),
         );
         self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID], Access::ByAddress)
@@ -117,7 +125,7 @@ impl<'a> Page<'a> {
         };
         let sql = format!(
             "UPDATE {} t SET {} FROM {} WHERE {}{}",
-            self.table(),
+            own_rows(self.target.table),
             list(slots.iter().map(assignment), ", "),
             self.source(&["address", "holder", "changed"]),
             self.same_place(),

@@ -28,9 +28,7 @@ impl Column<'_> {
 pub struct Target<'a> {
     pub table: &'a Table,
     pub columns: Vec<Column<'a>>,
-    pub key: Vec<KeyPart>,
-    pub key_index: String,
-    pub key_index_oid: Oid,
+    pub key: Key,
     /// The `comparison` of each part of the key, ready to call.
     comparisons: Vec<Option<(Function, Oid)>>,
 }
@@ -43,14 +41,13 @@ impl<'a> Target<'a> {
         mut rules: Vec<(String, Rule<'a>)>,
         zone: Zone,
     ) -> Result<Self> {
-        let Key { parts, index_name: key_index, index: key_index_oid } = Key::of(spi, table, key);
+        let key = Key::of(spi, table, key);
         let attributes = &table.shape.attributes;
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
             let given = rules.iter().position(|(name, _)| *name == attribute.name).map(|at| rules.swap_remove(at).1);
             let rule = given.unwrap_or_default();
-            let is_fed = !matches!(rule.source, Source::Namesake | Source::Nothing)
-                || parts.iter().any(|part| part.column == column);
+            let is_fed = !matches!(rule.source, Source::Namesake | Source::Nothing) || key.has(column);
             if attribute.is_generated && is_fed {
                 return Err(Error::new(
                     SqlState::GENERATED_ALWAYS,
@@ -69,18 +66,7 @@ impl<'a> Target<'a> {
         }
         let callable =
             |part: &KeyPart| part.comparison.map(|(function, collation)| (Function::new(function), collation));
-        Ok(Self {
-            table,
-            columns,
-            comparisons: parts.iter().map(callable).collect(),
-            key: parts,
-            key_index,
-            key_index_oid,
-        })
-    }
-
-    pub fn is_key(&self, column: usize) -> bool {
-        self.key.iter().any(|part| part.column == column)
+        Ok(Self { table, columns, comparisons: key.parts.iter().map(callable).collect(), key })
     }
 
     pub fn name(&self, column: usize) -> &str {
@@ -92,7 +78,7 @@ impl<'a> Target<'a> {
         match (left.zip(right), &self.comparisons[part]) {
             (None, _) => left.is_some().cmp(&right.is_some()),
             (Some((left, right)), None) => {
-                self.columns[self.key[part].column].attribute.layout.order_by_bytes(left, right)
+                self.columns[self.key.parts[part].column].attribute.layout.order_by_bytes(left, right)
             }
             (Some((left, right)), Some((compare, collation))) => {
                 compare.call(*collation, [left, right]).map_or(0, Value::as_i32).cmp(&0)

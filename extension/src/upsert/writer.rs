@@ -243,8 +243,9 @@ impl<'a> Writer<'a> {
         // The winner's row may be gone again by now. With no policy to hide a row and no trigger to
         // change the key, nothing else can violate the key's index. Elsewhere only trying can tell.
         let is_plain = !target.table.has_row_security && !target.table.has_triggers;
-        let covers_key = target.key.iter().all(|part| columns.iter().any(|name| name == target.name(part.column)));
-        Ok(is_plain && cause.fields.constraint.as_ref() == Some(&target.key_index)
+        let covers_key =
+            target.key.parts.iter().all(|part| columns.iter().any(|name| name == target.name(part.column)));
+        Ok(is_plain && cause.fields.constraint.as_ref() == Some(&target.key.index_name)
             || covers_key && self.races < MOST_DOUBTS && !snapshot_is_fixed()
             || watchdog.watch(None, || Ok(self.page.exists_now(record)))?)
     }

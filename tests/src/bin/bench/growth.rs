@@ -63,7 +63,7 @@ fn call_size(cluster: &Cluster) -> bool {
     const SIZES: [usize; 2] = [10_000, 100_000];
     let mut db = cluster.database(&notices::create_table("t"));
     let verdicts = [("new", "inserted"), ("replayed", "unchanged")].map(|(phase, count)| {
-        let costs: [_; 2] = alternate(5, |size, round| {
+        let costs: [_; 2] = alternate(11, |size, round| {
             let first = (round * 2 + size) * SIZES[1];
             let (cost, counted) = upsert(&mut db, "t", &records(first..first + SIZES[size]), count);
             assert_eq!(counted as usize, SIZES[size]);
