@@ -11,7 +11,7 @@ use crate::measure::{alternate, cost, require};
 use crate::notices::{self, notice};
 
 const PAGES: usize = 100;
-const ROUNDS: usize = 3;
+const ROUNDS: usize = 5;
 const PEAK_MEMORY: [&str; 3] = ["/usr/bin/time", "-f", "%M"];
 
 pub fn run() -> bool {

@@ -73,7 +73,7 @@ fn capacity(pool: &mut [Session]) -> f64 {
         for session in pool {
             scope.spawn(|| {
                 let query = session.0.prepare(QUERY).unwrap();
-                while started.elapsed() < SLICE {
+                while started.elapsed() < SLICE / 2 {
                     session.0.query(&query, &[&fastrand::i32(0..2000)]).unwrap();
                     served.fetch_add(1, SeqCst);
                 }
@@ -140,14 +140,12 @@ fn pinned() -> bool {
     let site = site.join().unwrap();
     let driver = Driver::new(&db, &JOBS.map(|job| notices::job(job, &site, 99_999)).concat());
     let mut pool: Vec<_> = (0..POOL).map(|_| db.connect()).collect();
-    let per_second = capacity(&mut pool) * LOAD;
-    println!(
-        "{per_second:.0} requests a second, {:.0}% of capacity; medians of {ROUNDS} alternated slices of {SLICE:?}\n",
-        LOAD * 100.0
-    );
+    println!("requests at {:.0}% of capacity; medians of {ROUNDS} alternated slices of {SLICE:?}\n", LOAD * 100.0);
 
     let (mut latencies, mut rows, next_page) = ([const { Vec::new() }; 3], [0; 3], AtomicUsize::new(0));
     for round in 0..ROUNDS {
+        // A shared machine's capacity drifts, and a load reckoned once would be anything from light to crushing.
+        let per_second = capacity(&mut pool) * LOAD;
         for mode in (0..3).map(|place| (place + round) % 3) {
             let mut measure = || latencies[mode].push(serve(&mut pool, per_second, round as u64));
             match mode {
