@@ -21,7 +21,6 @@ const LOAD: f64 = 0.4;
 const POOL: usize = 10;
 const ROUNDS: usize = 21;
 const SLICE: Duration = Duration::from_secs(2);
-const MODES: [&str; 3] = ["no collector", "three plain loops", "three jobs"];
 const JOBS: [&str; 3] = ["a", "b", "c"];
 
 const SCHEMA: &str = "CREATE TABLE listings AS
@@ -30,6 +29,27 @@ const SCHEMA: &str = "CREATE TABLE listings AS
 /// A detail page: an agency's totals and its largest listings.
 const QUERY: &str =
     "SELECT title, amount, sum(amount) OVER () FROM listings WHERE agency = $1 ORDER BY amount DESC LIMIT 20";
+
+#[derive(Clone, Copy)]
+enum Beside {
+    Nothing,
+    Loops,
+    Jobs,
+}
+
+/// What the service saw beside one kind of collector.
+struct Trial {
+    beside: Beside,
+    slices: Vec<Vec<Duration>>,
+    rows: i64,
+}
+
+impl Trial {
+    /// The median of the slices' percentiles.
+    fn milliseconds(&self, percent: usize) -> f64 {
+        median(self.slices.iter().map(|slice| slice[slice.len() * percent / 100])).as_secs_f64() * 1e3
+    }
+}
 
 fn thread_id() -> String {
     std::fs::read_link("/proc/thread-self").unwrap().file_name().unwrap().to_str().unwrap().to_owned()
@@ -63,7 +83,9 @@ fn serve(pool: &mut [Session], per_second: f64, seed: u64) -> Vec<Duration> {
         }
         drop(arrivals);
     });
-    latencies.into_inner().unwrap()
+    let mut latencies = latencies.into_inner().unwrap();
+    latencies.sort();
+    latencies
 }
 
 /// Requests a second, with every connection asking as fast as it can.
@@ -142,30 +164,33 @@ fn pinned() -> bool {
     let mut pool: Vec<_> = (0..POOL).map(|_| db.connect()).collect();
     println!("requests at {:.0}% of capacity; medians of {ROUNDS} alternated slices of {SLICE:?}\n", LOAD * 100.0);
 
-    let (mut latencies, mut rows, next_page) = ([const { Vec::new() }; 3], [0; 3], AtomicUsize::new(0));
+    let mut trials =
+        [Beside::Nothing, Beside::Loops, Beside::Jobs].map(|beside| Trial { beside, slices: Vec::new(), rows: 0 });
+    let next_page = AtomicUsize::new(0);
     for round in 0..ROUNDS {
         // A shared machine's capacity drifts, and a load reckoned once would be anything from light to crushing.
         let per_second = capacity(&mut pool) * LOAD;
-        for mode in (0..3).map(|place| (place + round) % 3) {
-            let mut measure = || latencies[mode].push(serve(&mut pool, per_second, round as u64));
-            match mode {
-                0 => measure(),
-                1 => rows[mode] += beside_loops(&db, &next_page, measure),
-                _ => rows[mode] += beside_jobs(&mut db, &driver, measure),
+        for place in 0..trials.len() {
+            let trial = &mut trials[(place + round) % trials.len()];
+            let mut measure = || trial.slices.push(serve(&mut pool, per_second, round as u64));
+            match trial.beside {
+                Beside::Nothing => measure(),
+                Beside::Loops => trial.rows += beside_loops(&db, &next_page, measure),
+                Beside::Jobs => trial.rows += beside_jobs(&mut db, &driver, measure),
             }
         }
     }
+    report(&trials)
+}
+
+fn report([idle, loops, jobs]: &[Trial; 3]) -> bool {
     println!("{:20}{:>10}{:>10}{:>14}", "", "p50", "p99", "rows stored");
-    let p99 = [0, 1, 2].map(|mode| {
-        latencies[mode].iter_mut().for_each(|slice| slice.sort());
-        let at = |percent: usize| {
-            median(latencies[mode].iter().map(|slice| slice[slice.len() * percent / 100])).as_secs_f64() * 1e3
-        };
-        println!("{:20}{:7.2} ms{:7.2} ms{:14}", MODES[mode], at(50), at(99), rows[mode]);
-        at(99)
-    });
-    let (slowdown, share) = (p99[2] / p99[0], rows[2] as f64 / rows[1] as f64 * 100.0);
-    println!("\nthe loops make p99 {:.2}x that of idle", p99[1] / p99[0]);
+    for (name, trial) in [("no collector", idle), ("three plain loops", loops), ("three jobs", jobs)] {
+        println!("{name:20}{:7.2} ms{:7.2} ms{:14}", trial.milliseconds(50), trial.milliseconds(99), trial.rows);
+    }
+    let against_idle = |trial: &Trial| trial.milliseconds(99) / idle.milliseconds(99);
+    let (slowdown, share) = (against_idle(jobs), jobs.rows as f64 / loops.rows as f64 * 100.0);
+    println!("\nthe loops make p99 {:.2}x that of idle", against_idle(loops));
     require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most 1.4x)"), slowdown <= 1.4)
         & require(&format!("the jobs store {share:.0}% of what the loops store (at least 50%)"), share >= 50.0)
 }
