@@ -27,9 +27,6 @@ BEGIN
 END
 $$;
 
--- Whether this backend lets other processes take its core as soon as they wake.
-CREATE FUNCTION intake._give_way(is_on boolean) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_give_way';
-
 CREATE FUNCTION intake._pause(signals jsonb, settings jsonb, OUT microseconds bigint, OUT reason text)
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_pause';
 

@@ -137,7 +137,7 @@ DECLARE
 BEGIN
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
-    PERFORM intake._watch_connection(), intake._give_way(true);
+    PERFORM intake._watch_connection();
     INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at)
     VALUES (owned.id, pg_backend_pid(), intake._settings('run', settings) -> 'repair' = 'true',
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup, moment, moment)
@@ -245,7 +245,7 @@ BEGIN
         -- Kept to the end of the transaction, or the run would look abandoned until the commit.
         PERFORM pg_advisory_xact_lock(intake._lock_class('run'), intake._lock_key(run));
         PERFORM pg_advisory_unlock(intake._lock_class('run'), intake._lock_key(run));
-        PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn'), intake._give_way(false);
+        PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn');
         IF (own.run).has_lease THEN
             RESET idle_session_timeout;
             RESET idle_in_transaction_session_timeout;

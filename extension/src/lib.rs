@@ -3,6 +3,7 @@
 mod cases;
 mod checks;
 mod error;
+mod give_way;
 mod guard;
 mod jobs;
 mod outbox;

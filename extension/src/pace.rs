@@ -10,12 +10,11 @@ use crate::pg::call::{Call, sql_function};
 use crate::settings::Reader;
 
 sql_function!("intake_pause", pause_function);
-sql_function!("intake_give_way", give_way);
 
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
-const BUSY_PAUSE_PER_WRITE: f64 = 2.0;
+const BUSY_PAUSE_PER_WRITE: f64 = 1.25;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
 
 #[derive(Clone, Copy)]
@@ -113,11 +112,6 @@ fn pause_function(call: &Call) -> Result<Option<Value>> {
     let (microseconds, reason) =
         pause(&signals, limits).map(|(seconds, cause)| ((seconds * 1e6) as i64, cause.describe())).unzip();
     Ok(Some(call.row(&[microseconds.map(Value::from), reason.map(Value::text)])))
-}
-
-fn give_way(call: &Call) -> Result<Option<Value>> {
-    crate::pg::scheduler::give_way(call.value(0).is_some_and(Value::as_bool));
-    Ok(None)
 }
 
 #[cfg(test)]

@@ -11,7 +11,6 @@ pub mod catch;
 pub mod clock;
 pub mod own_table;
 pub mod probe;
-pub mod scheduler;
 pub mod sleep;
 pub mod spi;
 pub mod table;

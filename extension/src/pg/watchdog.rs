@@ -26,6 +26,7 @@ unsafe extern "C-unwind" {
 const STATEMENT_TIMEOUT: c_int = 3;
 const USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
 const TICK_MS: c_int = 1;
+const TICK_US: i64 = TICK_MS as i64 * 1000;
 const WAIT_CLASS: u32 = 0xFF00_0000;
 
 // Shared with the signal handler. Times are in microseconds.
@@ -37,8 +38,7 @@ static LOCK_TIME_LEFT: AtomicI64 = AtomicI64::new(0);
 static LAST_TICK: AtomicI64 = AtomicI64::new(0);
 
 extern "C" fn tick() {
-    // Costs nothing on a free core. On a shared one, a query waits for one tick and not for our time slice.
-    std::thread::yield_now();
+    crate::give_way::after_working(TICK_US);
     let now = now();
     let elapsed = now - LAST_TICK.swap(now, SeqCst);
     if !ARMED.load(SeqCst) {
@@ -77,7 +77,7 @@ impl Watchdog {
                 let timer = *TIMER.get_or_init(|| pg_guard_ffi_boundary(|| RegisterTimeout(USER_TIMEOUT, tick)));
                 LOCK_TIME_LEFT.store(lock_timeout.as_micros() as i64, SeqCst);
                 LAST_TICK.store(now(), SeqCst);
-                pg_guard_ffi_boundary(|| enable_timeout_every(timer, now() + i64::from(TICK_MS) * 1000, TICK_MS));
+                pg_guard_ffi_boundary(|| enable_timeout_every(timer, now() + TICK_US, TICK_MS));
                 TICKING.store(true, SeqCst);
                 timer
             }
