@@ -4,7 +4,15 @@
 readonly PGRX_VERSION=0.18.1
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake
 
-say() { printf '\033[1m==> %s\033[0m\n' "$*" >&2; }
+say() {
+  if [ -t 2 ]; then printf '\033[1m==> %s\033[0m\n' "$*"; else printf '==> %s\n' "$*"; fi >&2
+}
+
+# Prints the comment at the top of the running script, and ends it.
+show_usage() {
+  sed -n '1d; /^#/!q; s/^# //p' "scripts/${0##*/}"
+  exit
+}
 
 fail() {
   printf 'error: %s\n' "$*" >&2
