@@ -25,6 +25,9 @@ WITH failures AS (
     SELECT 6, 0, 'notice', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
     FROM intake.backlog WHERE last_outcome IN ('stopped', 'incomplete')
     UNION ALL
+    SELECT 6, r.rejected, 'notice', 'job', b.job, format('run %s set aside %s of %s record(s); see intake.rejects', r.id, r.rejected, r.fetched)
+    FROM intake.backlog b JOIN intake.runs r ON r.id = b.last_run WHERE r.rejected > 0
+    UNION ALL
     SELECT 7, 0, 'notice', 'source', source, format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
     FROM intake.sources WHERE blocked_until IS NOT NULL
     UNION ALL

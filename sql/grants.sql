@@ -16,8 +16,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         -- What the views call.
         ('{reader,operator}', '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
             _permit_stamps, _permit_line, _impact, _caller, _caller_acts_for}'),
-        ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, transfer_job, reopen, prune,
-            start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
+        ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job, reopen, prune,
+            transfer_job, reassign_owned, start_run, heartbeat, claim_partition, apply_page, record_failure, complete_partition, finish_run,
             followup_is_due, start_followup, finish_followup, acquire_permit, await_permit, release_permit, take_turn, end_turn,
             record_probe, define_source, unblock_source, request_slot, record_refusal, diagnose, check_job, suggest_table,
             preview_partition, track_cases, untrack_cases, rescan_cases, observe_case, apply_correction, retire_overdue, release_cases,

@@ -30,7 +30,7 @@ LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF NOT intake._caller_acts_for(job.owner) THEN
         PERFORM intake._fail('insufficient_privilege', format('job "%s" belongs to role "%s"', job.name, job.owner),
-            'Act as that role, or have it call intake.transfer_job.');
+            format('Act as that role, or have a superuser run: SELECT intake.transfer_job(%L, %L);', job.name, intake._caller()::regrole));
     END IF;
     RETURN job;
 END
@@ -44,7 +44,7 @@ BEGIN
     SELECT * INTO stored FROM intake._job j WHERE j.name = job;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" does not exist', job),
-            'Define it with intake.define_job; the view intake.jobs lists those that exist.');
+            'Run it once with the driver, or call intake.define_job; the view intake.jobs lists those that exist.');
     END IF;
     RETURN intake._check_owner(stored);
 END
@@ -137,20 +137,6 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
-
-CREATE FUNCTION intake.transfer_job(job text, role regrole) RETURNS void
-LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    transferred integer := (intake._own_job(job)).id;
-BEGIN
-    -- As with ALTER ... OWNER, nobody can plant a job on a role that they cannot act as.
-    IF NOT intake._caller_acts_for(pg_get_userbyid(role)) THEN
-        PERFORM intake._fail('insufficient_privilege', format('must be a member of role %s', role), 'Ask a superuser to transfer the job.');
-    END IF;
-    UPDATE intake._job j SET owner = pg_get_userbyid(role) WHERE j.id = transferred;
-END
-$$;
-COMMENT ON FUNCTION intake.transfer_job IS 'Gives a job another owner.';
 
 CREATE VIEW intake.jobs AS
 SELECT j.name AS job, o.target, o.key, o.columns, j.settings, j.owner, o.batch_size

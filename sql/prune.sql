@@ -24,7 +24,7 @@ BEGIN
     RETURN QUERY
     WITH runs AS (
         DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff
-          AND EXISTS (SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id)
+          AND EXISTS (SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair))
         RETURNING 1
     ), failures AS (
         DELETE FROM intake._failure f WHERE f.job_id = ANY (jobs) AND f.failed_at < cutoff

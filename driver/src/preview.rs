@@ -4,11 +4,11 @@ use anyhow::{Context, Result, bail};
 use serde_json::{Value, json};
 
 use crate::config::Config;
-use crate::config::job::Target;
+use crate::config::job::{Job, Target};
 use crate::config::reply::Class;
 use crate::database::Database;
 use crate::exit::Exit;
-use crate::fetch::pages::Pages;
+use crate::fetch::pages::{Page, Pages};
 use crate::fetch::{Fetcher, Halt};
 use crate::output::{self, Output, excerpt, plain, table};
 use crate::paging::Step;
@@ -46,12 +46,39 @@ pub async fn command(config: &Config, name: &str, output: Output) -> Result<Exit
         let mut result = result.map_err(|error| config.refused(job, &error.to_string()))?;
         result["table"] = target.table.into();
         result["total"] = pages.pager.progress().1.filter(|_| target.table == job.table.as_deref()).into();
+        result["replace"] = target.settings["replace"].clone();
         output.show(&result, || describe(&result));
     }
-    if let Step::Broken(problem) = page.step {
-        output::warn(&format!("warning: {problem}"));
-    }
+    doubts(job, &page, pages.pager.progress().1).iter().for_each(|doubt| output::warn(&format!("warning: {doubt}")));
     Ok(Exit::Completed)
+}
+
+/// What a run may accept from a source, and is more often a slip in the job.
+fn doubts(job: &Job, page: &Page, total: Option<u64>) -> Vec<String> {
+    let mut doubts = Vec::new();
+    if let Step::Broken(problem) = &page.step {
+        doubts.push(problem.clone());
+    } else if page.class == Class::Ok && page.records.count == 0 {
+        doubts.push("the page has no records; if it should have, check reply.records".into());
+    }
+    if page.class == Class::Ok && job.reply.total.is_some() && total.is_none() {
+        doubts.push("there is no count at reply.total, so a list that ends early would go unnoticed".into());
+    }
+    if job.reply.records.is_none()
+        && let Ok([whole]) = serde_json::from_str::<[Value; 1]>(&page.records.text)
+        && let Some(place) = list_within(&whole)
+    {
+        doubts.push(format!("the reply is read as one record; for the list in it, set reply.records = \"{place}\""));
+    }
+    doubts
+}
+
+/// The JSON Pointer of the first array of objects.
+fn list_within(value: &Value) -> Option<String> {
+    value.as_object()?.iter().find_map(|(name, member)| {
+        let rest = if member[0].is_object() { String::new() } else { list_within(member)? };
+        Some(format!("/{}{rest}", name.replace('~', "~0").replace('/', "~1")))
+    })
 }
 
 async fn preview_or_propose(
@@ -99,6 +126,11 @@ fn describe(result: &Value) -> String {
         "\nwould insert {}, update {} and leave {} unchanged; {} duplicates, {} bad records",
         result["inserted"], result["updated"], result["unchanged"], result["duplicates"], result["rejected"]
     );
+    if !result["replace"].is_null() {
+        let scope = list("replace").iter().map(plain).collect::<Vec<_>>().join(", ");
+        let rows = if scope.is_empty() { "of the table".into() } else { format!("with the same {scope}") };
+        text += &format!("\nafter the last page, replace would delete every row {rows} that no page listed");
+    }
     let rejects = list("rejects");
     if !rejects.is_empty() {
         text += &format!("\n{}", table(&rejects[..rejects.len().min(10)], &["position", "column", "value", "reason"]));

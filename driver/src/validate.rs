@@ -1,6 +1,6 @@
 //! `pg-intake validate`: every problem that can be found without asking a source, each with its remedy.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use serde_json::json;
 
 use crate::config::Config;
@@ -19,7 +19,8 @@ impl Findings {
         let mut value = json!(finding);
         value["job"] = job.map(|job| &*job.name).into();
         self.output.show(&value, || {
-            let named = job.map(|job| format!("job \"{}\": ", job.name)).filter(|name| !finding.problem.contains(name));
+            let named = job.map(|job| format!("job \"{}\"", job.name)).filter(|name| !finding.problem.contains(name));
+            let named = named.map(|name| name + ": ");
             let remedy = finding.remedy.map_or(String::new(), |remedy| format!("\n  {remedy}"));
             format!("{}: {}{}{remedy}", plain(&value["severity"]), named.unwrap_or_default(), finding.problem)
         });
@@ -34,16 +35,27 @@ impl Findings {
             Err(error) => error.into(),
         };
         let text = format!("{error:#}");
-        let (problem, remedy) =
-            text.split_once(". ").map_or((&*text, None), |(problem, remedy)| (problem, Some(remedy.into())));
+        let (problem, remedy) = text.split_once(". ").unzip();
         let exit = if error.is::<BadConfig>() { Exit::BadConfig } else { Exit::Failed };
-        self.add(job, Finding { severity: Severity::Error, problem: problem.into(), remedy }, exit);
+        self.add(job, Finding::new(Severity::Error, problem.unwrap_or(&text), remedy), exit);
         None
     }
 }
 
 pub async fn command(config: &Config, output: Output) -> Result<Exit> {
     let mut findings = Findings { output, exit: Exit::Completed };
+    if config.jobs().next().is_none() && config.checks.is_empty() && config.relay.is_empty() {
+        findings.add(
+            None,
+            Finding::new(Severity::Warning, "the file has no job, check or relay", None),
+            Exit::Completed,
+        );
+    }
+    for name in config.unused_sources() {
+        let (problem, remedy) =
+            (format!("no job uses [sources.{name}]"), format!("Give its jobs source = \"{name}\"."));
+        findings.add(None, Finding::new(Severity::Warning, &problem, Some(&remedy)), Exit::Completed);
+    }
     findings.check(None, config.prepare_guard());
     for job in config.jobs() {
         findings.check(Some(job), config.prepare_job(job));
@@ -93,7 +105,13 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
         let diagnosed = diagnosed.await;
         let found = findings.check(Some(job), diagnosed);
         is_sound &= found.as_ref().is_some_and(Vec::is_empty);
-        found.into_iter().flatten().for_each(|finding| findings.add(Some(job), finding, Exit::Failed));
+        for mut finding in found.into_iter().flatten() {
+            let mut exit = Exit::Failed;
+            if finding.is_bad_definition() {
+                (finding.problem, exit) = (config.refused(job, &finding.problem).0, Exit::BadConfig);
+            }
+            findings.add(Some(job), finding, exit);
+        }
     }
     if is_sound {
         let define = async {
@@ -102,7 +120,13 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
             }
             database.define_job(config, job).await?;
             database.define_partitions(config, job).await?;
-            database.check_job(&job.name).await?;
+            match database.check_job(&job.name).await {
+                // The remedy needs the definition, which this rehearsal does not keep.
+                Err(error) if error.is_unprepared() => {
+                    bail!("{error} -- if the job is new, first define it by one `pg-intake run {}`", job.name)
+                }
+                checked => checked?,
+            }
             if job.audit.is_some() {
                 database.try_audit(job).await?;
             }

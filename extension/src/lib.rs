@@ -57,7 +57,8 @@ pgrx::extension_sql_file!("../sql/metrics.sql", requires = ["alerts"]);
 pgrx::extension_sql_file!("../sql/prune.sql", requires = ["metrics"]);
 pgrx::extension_sql_file!("../sql/preview.sql", requires = ["prune"]);
 pgrx::extension_sql_file!("../sql/diagnose.sql", requires = ["preview"]);
-pgrx::extension_sql_file!("../sql/cascades.sql", requires = ["diagnose"]);
+pgrx::extension_sql_file!("../sql/owners.sql", requires = ["diagnose"]);
+pgrx::extension_sql_file!("../sql/cascades.sql", requires = ["owners"]);
 pgrx::extension_sql_file!("../sql/dump.sql", requires = ["cascades"]);
 pgrx::extension_sql_file!("../sql/grants.sql", finalize);
 

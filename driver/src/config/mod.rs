@@ -134,6 +134,10 @@ impl Config {
         &self.sources[&*job.source_name()]
     }
 
+    pub fn unused_sources(&self) -> impl Iterator<Item = &String> {
+        self.sources.keys().map(Spanned::get_ref).filter(|name| self.jobs().all(|job| job.source_name() != **name))
+    }
+
     /// How many of the job's partitions are fetched at once.
     pub fn concurrency(&self, job: &Job) -> usize {
         job.concurrency.map_or(if self.source(job).has_rate() { 4 } else { 1 }, |count| count.get().into())
@@ -204,7 +208,9 @@ impl Config {
     /// The database has refused a job's definition. Points at the setting that it names, or else at the job.
     pub fn refused(&self, job: &Job, message: &str) -> BadConfig {
         let setting = job.settings.keys().find(|key| message.contains(&format!("setting \"{key}\"")));
-        self.file.error(setting.map_or(job.offset, |key| key.span().start), &format!("job \"{}\": {message}", job.name))
+        let named = format!("job \"{}\"", job.name);
+        let message = if message.starts_with(&named) { message.into() } else { format!("{named}: {message}") };
+        self.file.error(setting.map_or(job.offset, |key| key.span().start), &message)
     }
 
     pub fn refused_source(&self, job: &Job, message: &str) -> BadConfig {

@@ -149,6 +149,18 @@ impl Address {
         let tls = secure(&mut config, &tls)?;
         Ok(Self { config, tls })
     }
+
+    /// Each host or socket directory with its port, for a message.
+    pub fn places(&self) -> String {
+        let named = self.config.get_hosts().iter().map(|host| match host {
+            Host::Tcp(name) => name.clone(),
+            Host::Unix(directory) => directory.display().to_string(),
+        });
+        let addresses = self.config.get_hostaddrs();
+        let hosts = addresses.iter().map(ToString::to_string).chain(named.skip(addresses.len()));
+        let ports = self.config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
+        hosts.zip(ports).map(|(host, port)| format!("{host} port {port}")).collect::<Vec<_>>().join(" or ")
+    }
 }
 
 #[cfg(test)]

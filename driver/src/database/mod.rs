@@ -42,6 +42,10 @@ pub struct Error(tokio_postgres::Error);
 
 pub type Result<T> = std::result::Result<T, Error>;
 
+fn is_bad_definition(sqlstate: &str) -> bool {
+    ["0A", "22", "3F", "42", "54"].iter().any(|class| sqlstate.starts_with(class)) && sqlstate != "42501"
+}
+
 impl Error {
     fn is_one_of(&self, prefixes: &[&str]) -> bool {
         self.0.code().is_some_and(|code| prefixes.iter().any(|prefix| code.code().starts_with(prefix)))
@@ -56,8 +60,16 @@ impl Error {
 
     /// Points into the configuration, if that names something that is not there or gives a value that is not allowed.
     pub fn blame(self, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
-        let is_bad_definition = self.is_one_of(&["0A", "22", "3F", "42", "54"]) && !self.is_one_of(&["42501"]);
-        if is_bad_definition { place(&self.to_string()).into() } else { self.into() }
+        if self.0.code().is_some_and(|code| is_bad_definition(code.code())) {
+            place(&self.to_string()).into()
+        } else {
+            self.into()
+        }
+    }
+
+    /// A table must be changed before the job can run.
+    pub fn is_unprepared(&self) -> bool {
+        self.0.code() == Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE)
     }
 
     /// It gave way to another session, and may do better later.
@@ -154,7 +166,12 @@ impl Database {
         let (client, connection) = connected
             .map_err(anyhow::Error::from)
             .and_then(|connected| Ok(connected.map_err(Error)?))
-            .context("cannot connect to the database (see [database] url, or the PG* variables)")?;
+            .with_context(|| {
+                format!(
+                    "cannot connect to the database at {} (see [database] url, or the PG* variables)",
+                    address.places()
+                )
+            })?;
         tokio::spawn(connection);
         Ok(Self { client, tls: address.tls.clone(), statements: RefCell::default(), has_cancelled: false.into() })
     }

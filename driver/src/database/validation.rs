@@ -17,6 +17,18 @@ pub struct Finding {
     pub severity: Severity,
     pub problem: String,
     pub remedy: Option<String>,
+    #[serde(skip_serializing)]
+    sqlstate: Option<String>,
+}
+
+impl Finding {
+    pub fn new(severity: Severity, problem: &str, remedy: Option<&str>) -> Self {
+        Self { severity, problem: problem.into(), remedy: remedy.map(String::from), sqlstate: None }
+    }
+
+    pub fn is_bad_definition(&self) -> bool {
+        self.sqlstate.as_deref().is_some_and(super::is_bad_definition)
+    }
 }
 
 impl Database {

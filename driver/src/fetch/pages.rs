@@ -122,7 +122,12 @@ impl<'a> Pages<'a> {
                 .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
         }
         let description = if class == Class::Ok { String::new() } else { reply.describe() };
-        let step = self.pager.advance(clues);
+        let step = match self.pager.advance(clues) {
+            Step::End if job.paging.style.is_none() && class == Class::Ok && reply.next_link().is_some() => Step::Broken(
+                "the Link header names a next page; set paging.style to \"link\", or to \"none\" for the first page alone".into(),
+            ),
+            step => step,
+        };
         Ok(Page {
             class,
             description,

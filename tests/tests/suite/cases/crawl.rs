@@ -55,6 +55,17 @@ impl Crawl {
 }
 
 #[test]
+fn the_remedy_for_a_narrow_check_works_on_a_new_job() {
+    let (site, _) = World::new(1, 1, "20260521").serve();
+    let mut db = Database::new(&examples::schema("court-auction"));
+    let driver = Driver::new(&db, &examples::config("court-auction", &site));
+    let finding = driver.run(&["--json", "validate"]).exits(1).says("one `pg-intake run lots`").json().remove(0);
+    driver.run(&["run", "lots"]).exits(1);
+    db.run(finding["remedy"].as_str().unwrap().strip_prefix("Run: ").unwrap());
+    driver.run(&["validate"]).exits(0);
+}
+
+#[test]
 fn dead_and_pending_cases_do_not_block_a_court_and_only_they_are_asked_again() {
     let mut crawl = Crawl::new(4, |world| {
         world.case(0, 1).lots = 119;

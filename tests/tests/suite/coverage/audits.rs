@@ -145,6 +145,20 @@ fn a_repair_reads_the_partitions_with_loss_from_their_start_worst_first() {
 }
 
 #[test]
+fn a_repair_does_not_hide_how_the_last_run_ended() {
+    let mut db = defined("{}");
+    let repair = r#"SELECT outcome FROM intake.finish_run(intake.start_run('j', '{"repair": true}'))"#;
+    for outcome in ["deferred", "deferred", "deferred", "failed"] {
+        db.run(&format!("SELECT intake.finish_run(intake.start_run('j'), '{outcome}', 'why')"));
+        assert_eq!(db.run(repair), "completed");
+    }
+    assert_eq!(db.run("SELECT last_run, last_outcome, deferred_in_a_row FROM intake.backlog"), "7|failed|3");
+    db.advance_clock("1 year");
+    db.run("SELECT intake.prune()");
+    assert_eq!(db.run("SELECT severity, message FROM intake.alerts"), "problem|run 7 is failed: why");
+}
+
+#[test]
 fn an_audit_neither_adds_to_defined_partitions_nor_brings_one_back() {
     let mut db = defined("{}");
     db.run(r#"SELECT intake.define_partitions('j', '["a", "b"]'); SELECT intake.define_partitions('j', '["a"]')"#);

@@ -39,8 +39,42 @@ fn an_operator_runs_its_own_job_and_cannot_touch_anothers() {
     assert_eq!(finish(&mut owner, run), "completed");
     assert_eq!(owner.run("SELECT value FROM intake.rejects"), "private");
     assert_eq!(other.run("SELECT position, value, reason, record FROM intake.rejects"), "3|||");
-    db.run(&format!("SELECT intake.transfer_job('j', '{other_role}')"));
+    assert_eq!(
+        other.run("SELECT severity, message FROM intake.alerts"),
+        "notice|run 1 set aside 1 of 3 record(s); see intake.rejects"
+    );
+    db.run(other.error("SELECT intake.drop_job('j')").hint().unwrap().split_once("run: ").unwrap().1);
     other.run("SELECT intake.drop_job('j')");
+}
+
+#[test]
+fn a_source_follows_the_last_of_its_owners_jobs() {
+    let mut db = Database::new(items::TABLE);
+    let (role, mut heir) = with_level(&mut db, "heir", "operator");
+    db.run(r#"SELECT intake.define_source('s'); SELECT intake.define_job(j, 't', settings => '{"source": "s"}') FROM unnest('{a,b}'::text[]) j"#);
+    db.run(&format!("SELECT intake.transfer_job('a', '{role}')"));
+    heir.refuses("SELECT intake.unblock_source('s')", "42501", "belongs to role");
+    db.run(&format!("SELECT intake.transfer_job('b', '{role}')"));
+    heir.run("SELECT intake.unblock_source('s')");
+}
+
+#[test]
+fn a_renamed_role_gets_back_all_that_it_owned() {
+    let mut db = Database::new(items::TABLE);
+    let ((old, mut owner), (other_role, mut other)) =
+        (with_level(&mut db, "old", "operator"), with_level(&mut db, "other", "operator"));
+    owner.run("SELECT intake.define_job('j', 't'), intake.define_source('s'), intake.start_check('site'), intake.define_sink('k', '{a}')");
+    other.run("SELECT intake.define_job('mine', 't')");
+    for (from, to) in [(&old, &other_role), (&other_role, &old)] {
+        other.refuses(&format!("SELECT intake.reassign_owned('{from}', '{to}')"), "42501", "must be a member");
+    }
+    db.run(&format!("ALTER ROLE {old} RENAME TO {old}2"));
+    owner.refuses("SELECT intake.drop_sink('k')", "42501", "belongs to role");
+    assert_eq!(db.run(&format!("SELECT intake.reassign_owned('{old}', '{old}2')")), "4");
+    owner.run(
+        "SELECT intake.drop_job('j'), intake.unblock_source('s'), intake.drop_site('site'), intake.drop_sink('k')",
+    );
+    assert_eq!(db.run("SELECT owner FROM intake.jobs"), other_role);
 }
 
 #[test]

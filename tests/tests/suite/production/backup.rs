@@ -30,6 +30,19 @@ fn every_kind_of_dump_restores_everything_on_another_cluster_and_work_resumes() 
 }
 
 #[test]
+fn a_role_that_is_no_superuser_can_dump_by_reading_all_data_or_leaving_the_schema_out() {
+    let cluster = Cluster::start();
+    let mut db = cluster.database("");
+    db.run("SELECT intake.define_source('kept_source')");
+    let role = db.role("backup");
+    let url = db.url_as(&role);
+    let dump = |options: &[&str]| succeed(cluster.command("pg_dump").args(["-d", &url]).args(options));
+    assert!(!dump(&["--exclude-schema", "intake"]).contains("kept_source"));
+    db.run(&format!("GRANT pg_read_all_data TO {role}"));
+    assert!(dump(&[]).contains("kept_source"));
+}
+
+#[test]
 fn pg_upgrade_keeps_everything_and_work_resumes() {
     // With no older server at hand, it goes to another cluster of the same version.
     let ours = PathBuf::from(succeed(std::process::Command::new("pg_config").arg("--bindir")).trim());

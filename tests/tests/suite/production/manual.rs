@@ -64,12 +64,10 @@ fn each_configuration_is_valid_but_for_its_tables() {
         let is_about_a_table = |finding: &serde_json::Value| {
             finding["remedy"].as_str().is_some_and(|remedy| remedy.starts_with("Create it;"))
         };
-        assert!(
-            finished.stderr.is_empty() && finished.json().iter().all(is_about_a_table),
-            "{name}: {}",
-            finished.output()
-        );
-        assert_eq!(finished.json().len(), config.matches("\ntable = ").count(), "{name}");
+        let mut findings = finished.json();
+        findings.retain(|finding| finding["problem"] != "the file has no job, check or relay");
+        assert!(finished.stderr.is_empty() && findings.iter().all(is_about_a_table), "{name}: {}", finished.output());
+        assert_eq!(findings.len(), config.matches("\ntable = ").count(), "{name}");
     }
 }
 

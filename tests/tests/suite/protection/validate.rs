@@ -11,8 +11,9 @@ fn each_remedy_cures_its_problem() {
     let role = db.role("collector");
     let driver = Driver::new(&db, &items::job("t", &site, "key = ['id']")).env("PGUSER", &role);
     let mut applied = Vec::new();
-    for _ in 0..3 {
-        for finding in driver.run(&["--json", "validate"]).exits(1).json() {
+    // The last round has a key with no index, which is a definition that the database refuses.
+    for status in [1, 1, 2] {
+        for finding in driver.run(&["--json", "validate"]).exits(status).json() {
             let statement = finding["remedy"].as_str().unwrap().strip_prefix("Run: ").unwrap();
             db.run(statement);
             applied.push(statement.split(' ').take(2).collect::<Vec<_>>().join(" ").replace(&role, "ROLE"));
@@ -54,5 +55,19 @@ fn every_problem_is_listed_at_once() {
     for command in ["validate", "run"] {
         driver.run(&[command]).exits(1).says("version 0.0.1").says("ALTER EXTENSION pg_intake UPDATE");
     }
-    driver.env("PGDATABASE", "absent").run(&["validate"]).exits(1).says("cannot connect");
+    driver.env("PGDATABASE", "absent").run(&["validate"]).exits(1).says("cannot connect").says("port 5432");
+}
+
+#[test]
+fn a_slip_in_the_file_is_told_as_a_run_would_tell_it() {
+    let site = items::site(10);
+    let (_db, driver) = collector(&site, "");
+    for slip in ["settings.on_bad_records = 'reject'", "columns.nmae = 'v'"] {
+        driver.write("intake.toml", items::job("t", &site, slip));
+        for command in ["validate", "run"] {
+            driver.run(&[command]).exits(2).says("intake.toml, line ");
+        }
+    }
+    driver.write("intake.toml", "[sources.idle]\nrate = '1/1s'");
+    driver.run(&["validate"]).exits(0).says("no job uses [sources.idle]").says("the file has no job");
 }

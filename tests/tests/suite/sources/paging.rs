@@ -2,7 +2,7 @@ use intake_tests::http::{Reply, Site};
 use intake_tests::sites::items::{self, records};
 use serde_json::json;
 
-use super::bare;
+use super::{bare, bare_job};
 use crate::{collector, last_run};
 
 const BY_CURSOR: &str =
@@ -103,4 +103,16 @@ fn a_row_edited_with_the_same_timestamp_is_updated() {
     driver.run(&["run"]).exits(0);
     driver.run(&["run"]).exits(0).says("1 updated");
     assert_eq!(db.run("SELECT v FROM t"), "1");
+}
+
+#[test]
+fn a_next_link_is_ignored_only_on_the_jobs_word() {
+    let site =
+        Site::new(|_| Reply::json(r#"[{"id": 1}]"#).header("Link", r#"<http://127.0.0.1/list?page=2>; rel="next""#));
+    let (mut db, driver) = bare(&site, "replace = []");
+    db.run("INSERT INTO t VALUES (2)");
+    driver.run(&["run"]).exits(1).says("incomplete").says("set paging.style");
+    assert_eq!(db.number("SELECT count(*) FROM t"), 2);
+    driver.write("intake.toml", bare_job(&site, "replace = []\npaging.style = 'none'"));
+    driver.run(&["run"]).exits(0).says("1 deleted");
 }

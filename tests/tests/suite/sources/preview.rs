@@ -33,6 +33,24 @@ fn a_preview_shows_what_would_happen_and_writes_nothing() {
 }
 
 #[test]
+fn a_preview_warns_of_likely_slips_and_of_what_replace_would_delete() {
+    let site = Site::new(|_| Reply::json(json!({"data": {"tags": ["a"], "items": [{"id": 1}], "total": 1}})));
+    let (_db, driver) = bare(&site, "");
+    let preview = |config: &str| {
+        driver.write("intake.toml", bare_job(&site, config));
+        driver.run(&["preview", "t"]).exits(0)
+    };
+    preview("").says(r#"set reply.records = "/data/items""#);
+    preview("reply = { records = '/data/items', total = '/data/totl' }").says("no count at reply.total");
+    preview("reply = { records = '/data/item', total = '/data/total' }").says("(see reply.records)");
+    preview("reply = { records = '/data/item', envelope = '/data' }\nreplace = []")
+        .says("the page has no records")
+        .says("delete every row of the table that no page listed");
+    let sound = preview("reply = { records = '/data/items', total = '/data/total' }\nreplace = ['v']");
+    assert_eq!(sound.says("every row with the same v").stderr, "");
+}
+
+#[test]
 fn the_proposed_table_takes_the_sources_records_as_they_are() {
     let site = Site::new(|request| portal::answer(request, 3));
     let (mut db, driver) = example("g2b", &site, |config| {
