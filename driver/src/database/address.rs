@@ -16,6 +16,7 @@ use crate::secrets;
 pub struct Address {
     pub config: Config,
     pub tls: Tls,
+    pub places: String,
 }
 
 fn variable(name: &str) -> Option<String> {
@@ -99,6 +100,18 @@ fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<Tls> {
     Ok(tls)
 }
 
+/// Each host or socket directory with its port, for a message.
+fn places(config: &Config) -> String {
+    let named = config.get_hosts().iter().map(|host| match host {
+        Host::Tcp(name) => name.clone(),
+        Host::Unix(directory) => directory.display().to_string(),
+    });
+    let addresses = config.get_hostaddrs();
+    let hosts = addresses.iter().map(ToString::to_string).chain(named.skip(addresses.len()));
+    let ports = config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
+    hosts.zip(ports).map(|(host, port)| format!("{host} port {port}")).collect::<Vec<_>>().join(" or ")
+}
+
 impl Address {
     /// Whatever `url` leaves out comes from the PG* variables.
     pub fn parse(url: &str) -> Result<Self> {
@@ -147,25 +160,22 @@ impl Address {
             // Keepalives do not cover data that was sent and never acknowledged.
             .tcp_user_timeout(Duration::from_secs(35));
         let tls = secure(&mut config, &tls)?;
-        Ok(Self { config, tls })
-    }
-
-    /// Each host or socket directory with its port, for a message.
-    pub fn places(&self) -> String {
-        let named = self.config.get_hosts().iter().map(|host| match host {
-            Host::Tcp(name) => name.clone(),
-            Host::Unix(directory) => directory.display().to_string(),
-        });
-        let addresses = self.config.get_hostaddrs();
-        let hosts = addresses.iter().map(ToString::to_string).chain(named.skip(addresses.len()));
-        let ports = self.config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
-        hosts.zip(ports).map(|(host, port)| format!("{host} port {port}")).collect::<Vec<_>>().join(" or ")
+        // After an unescaped @, the rest of a password is read as the host.
+        let places = if url.matches('@').count() > 1 { "a URL with more than one @".into() } else { places(&config) };
+        Ok(Self { config, tls, places })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_places_name_each_host_and_no_part_of_a_password() {
+        let places = |url| Address::parse(url).unwrap().places;
+        assert_eq!(places("postgres://u:secret@a:6,b:7/db"), "a port 6 or b port 7");
+        assert!(!places("postgres://u:top@secret@a:6/db").contains("secret"));
+    }
 
     #[test]
     fn a_host_with_no_port_takes_the_querys_or_the_default() {

@@ -169,7 +169,7 @@ impl Database {
             .with_context(|| {
                 format!(
                     "cannot connect to the database at {} (see [database] url, or the PG* variables)",
-                    address.places()
+                    address.places
                 )
             })?;
         tokio::spawn(connection);
