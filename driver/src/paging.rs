@@ -154,11 +154,11 @@ impl<'a> Pager<'a> {
 
     fn end(&self) -> Step {
         match self.progress() {
-            (0, Some(total @ 1..)) => Step::Broken(format!(
-                "the source ended after 0 records, short of its own total of {total} (see reply.records)"
-            )),
             (records, Some(total)) if records < total => {
-                Step::Broken(format!("the source ended after {records} records, short of its own total of {total}"))
+                let hint = if records == 0 { " (see reply.records)" } else { "" };
+                Step::Broken(format!(
+                    "the source ended after {records} records, short of its own total of {total}{hint}"
+                ))
             }
             _ => Step::End,
         }
