@@ -8,8 +8,11 @@ pub mod examples;
 pub mod http;
 pub mod mutate;
 pub mod sites;
+pub mod sql_source;
+pub mod upgrade_script;
 pub mod wire;
 
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 /// Polls until `ready` holds, and fails the test if it does not within a minute.
@@ -22,11 +25,11 @@ pub fn eventually(what: &str, mut ready: impl FnMut() -> bool) {
     }
 }
 
-/// A file of the recorded replies in `INTAKE_SAMPLES`, which are not part of the project.
-pub fn sample(name: &str) -> Option<String> {
-    let Some(directory) = std::env::var_os("INTAKE_SAMPLES") else {
-        eprintln!("INTAKE_SAMPLES is not set; {name} is left out");
-        return None;
-    };
-    Some(std::fs::read_to_string(std::path::Path::new(&directory).join(name)).expect(name))
+/// The recorded replies, which are not part of the project. A test of them is ignored unless `has_samples`.
+pub fn samples() -> PathBuf {
+    std::env::var_os("INTAKE_SAMPLES").expect("INTAKE_SAMPLES is not set").into()
+}
+
+pub fn sample(name: &str) -> String {
+    std::fs::read_to_string(samples().join(name)).expect(name)
 }

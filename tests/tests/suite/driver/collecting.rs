@@ -23,8 +23,9 @@ pub fn stalling() -> (Site, Switch) {
 }
 
 #[test]
+#[cfg_attr(not(has_samples), ignore = "needs INTAKE_SAMPLES")]
 fn real_notices_survive_a_kill_and_a_replay_touches_no_row() {
-    let Some(recorded) = sample("g2b_notices.json") else { return };
+    let recorded = sample("g2b_notices.json");
     let notices =
         serde_json::from_str::<Value>(&recorded).unwrap()["response"]["body"]["items"].as_array().unwrap().clone();
     let stall = Switch::on();

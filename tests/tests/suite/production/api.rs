@@ -1,4 +1,4 @@
-//! tests/public-api.txt lists what programs may rely on. A release may add to it, and nothing else.
+//! tests/public-api.txt lists what programs may rely on. `api_growth` says how it may change.
 
 use super::*;
 

@@ -1,6 +1,7 @@
 //! What a production database asks of an extension: backups, upgrades, standbys, faults and a true manual.
 
 mod api;
+mod api_growth;
 mod backup;
 mod fuzz;
 mod manual;

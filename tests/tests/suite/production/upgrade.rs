@@ -1,10 +1,13 @@
 //! Each released schema in sql/frozen must work under this library, and update to a fresh one.
 
-use std::io::Read;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::LazyLock;
+
+use intake_tests::{sql_source, upgrade_script};
 
 use super::*;
+use crate::jobs::access::with_level;
 
 /// Everything about the extension's objects, a line for each.
 const CATALOG: &str = r"
@@ -21,44 +24,147 @@ const CATALOG: &str = r"
         UNION ALL SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid
     ) objects(line)";
 
-/// Makes each frozen script installable under a version of its own, which updates to the one that it stands for.
-fn frozen_versions() -> Vec<String> {
+/// Each frozen script is installable under a version of its own, which updates to the one that it stands for.
+static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let scripts = PathBuf::from(succeed(Command::new("pg_config").arg("--sharedir")).trim()).join("extension");
-    let install = |entry: std::io::Result<std::fs::DirEntry>| {
-        let (path, mut sql) = (entry.unwrap().path(), String::new());
-        let version = path.file_name().unwrap().to_str().unwrap().trim_end_matches(".sql.gz");
-        flate2::read::GzDecoder::new(std::fs::File::open(&path).unwrap()).read_to_string(&mut sql).unwrap();
-        std::fs::write(scripts.join(format!("pg_intake--{version}.frozen.sql")), sql).unwrap();
+    let install = |version: String| {
+        std::fs::write(scripts.join(format!("pg_intake--{version}.frozen.sql")), sql_source::frozen(&version)).unwrap();
         std::fs::write(scripts.join(format!("pg_intake--{version}.frozen--{version}.sql")), "").unwrap();
         format!("{version}.frozen")
     };
-    std::fs::read_dir(project_path("sql/frozen")).unwrap().map(install).collect()
+    let versions: Vec<_> = sql_source::released_versions().into_iter().map(install).collect();
+    assert!(!versions.is_empty());
+    versions
+});
+
+fn released(version: &str) -> Database {
+    Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'"))
+}
+
+/// A new database with no extension, into which a dump of `db` is restored without an error.
+fn restored(db: &Database) -> Database {
+    let (copy, dump) =
+        (Database::new("DROP EXTENSION pg_intake; DROP SCHEMA intake"), tempfile::NamedTempFile::new().unwrap());
+    succeed(Command::new("pg_dump").args(["-Fc", "-d", &db.url(), "-f"]).arg(dump.path()));
+    succeed(Command::new("pg_restore").args(["--single-transaction", "-d", &copy.url()]).arg(dump.path()));
+    copy
+}
+
+/// An operator who has filled the database with work of its own.
+fn filled_by_operator(db: &mut Database) -> String {
+    let ((role, mut operator), name) = (with_level(db, "operator", "operator"), db.name.clone());
+    db.run(&format!("GRANT CREATE ON DATABASE {name} TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
+    stored::fill(&mut operator);
+    role
+}
+
+fn assert_same_lines(one: &str, other: &str) {
+    let only_in = |one: &str, other: &str| {
+        one.lines().filter(|line| !other.lines().any(|same| same == *line)).take(20).map(String::from).collect::<Vec<_>>()
+    };
+    assert_eq!((only_in(one, other), only_in(other, one)), (vec![], vec![]));
+}
+
+#[test]
+fn the_upgrade_script_has_the_present_definitions() {
+    let is_current = std::fs::read_to_string(upgrade_script::path()).is_ok_and(|text| text == upgrade_script::text());
+    assert!(is_current, "run scripts/write-upgrade");
 }
 
 #[test]
 fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data() {
-    let (fresh, versions) = (Database::new("").run(CATALOG), frozen_versions());
-    assert!(!versions.is_empty());
-    for version in versions {
-        let [mut waiting, mut updated] = [(); 2].map(|()| {
-            let mut db =
-                Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'"));
-            stored::fill(&mut db);
-            db
-        });
+    let fresh = Database::new("").run(CATALOG);
+    for version in &*FROZEN_VERSIONS {
+        let [mut waiting, mut updated] = [(); 2].map(|()| released(version));
+        stored::fill(&mut waiting);
         stored::resume(&mut waiting);
 
+        stored::fill(&mut updated);
         let layout = stored::layout(&mut updated);
         let before = stored::contents(&mut updated, &layout);
         updated.run("ALTER EXTENSION pg_intake UPDATE");
-        let catalog = updated.run(CATALOG);
-        let only_in = |one: &str, other: &str| {
-            one.lines().filter(|line| !other.lines().any(|same| same == *line)).map(String::from).collect::<Vec<_>>()
-        };
-        assert_eq!((only_in(&fresh, &catalog), only_in(&catalog, &fresh)), (vec![], vec![]), "updated from {version}");
+        assert_same_lines(&fresh, &updated.run(CATALOG));
         assert_eq!(stored::contents(&mut updated, &layout), before);
         stored::resume(&mut updated);
     }
+}
+
+#[test]
+fn a_dump_of_each_release_restores_straight_into_this_one() {
+    for version in &*FROZEN_VERSIONS {
+        let mut old = released(version);
+        let role = filled_by_operator(&mut old);
+        let (layout, mut new) = (stored::layout(&mut old), restored(&old));
+        assert_eq!(
+            new.run("SELECT extversion FROM pg_extension WHERE extname = 'pg_intake'"),
+            env!("CARGO_PKG_VERSION")
+        );
+        assert_eq!(stored::contents(&mut new, &layout), stored::contents(&mut old, &layout));
+        // A dump cannot hold grants on what is newer than it.
+        new.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
+        stored::resume(&mut Session::connect(&new.url_as(&role)));
+    }
+}
+
+#[test]
+fn levels_survive_an_update_and_a_dump_after_it() {
+    for version in &*FROZEN_VERSIONS {
+        let (mut db, mut fresh) = (released(version), Database::new(""));
+        let operator = filled_by_operator(&mut db);
+        let [reader, emitter] = ["reader", "emitter"].map(|level| with_level(&mut db, level, level).0);
+        let changes = format!(
+            "REVOKE EXECUTE ON FUNCTION intake.drop_job FROM {operator}; GRANT SELECT ON intake.runs TO {emitter};
+             ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {emitter}; ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {emitter}"
+        );
+        db.run(&format!("{changes}; ALTER EXTENSION pg_intake UPDATE"));
+        for (role, level) in [(&operator, "operator"), (&reader, "reader"), (&emitter, "emitter")] {
+            fresh.run(&format!("SELECT intake.grant_access('{role}', '{level}')"));
+        }
+        fresh.run(&changes);
+        let grants = "SELECT o.name, a.grantee::regrole, a.privilege_type FROM (
+                SELECT oid::regprocedure::text, proacl FROM pg_proc WHERE pronamespace = 'intake'::regnamespace
+                UNION ALL SELECT oid::regclass::text, relacl FROM pg_class WHERE relnamespace = 'intake'::regnamespace
+            ) o(name, acl), aclexplode(o.acl) a WHERE a.grantee <> 'postgres'::regrole";
+        assert_same_lines(&fresh.run(grants), &db.run(grants));
+        let mut copy = restored(&db);
+        assert_same_lines(&fresh.run(grants), &copy.run(grants));
+        stored::resume(&mut Session::connect(&copy.url_as(&operator)));
+    }
+}
+
+#[test]
+fn users_views_over_every_public_view_and_function_survive_an_update() {
+    const VIEWS: &str = r"
+        SELECT format('CREATE VIEW public.%I AS SELECT * FROM %s;', 'of_' || relname, oid::regclass)
+        FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind = 'v' AND relname NOT LIKE '\_%'
+        UNION ALL
+        SELECT format('CREATE VIEW public.%I AS SELECT %s FROM intake.%I(%s) f;', 'calls_' || oid,
+            CASE prorettype WHEN 'void'::regtype THEN '1' ELSE '*' END, proname,
+            (SELECT string_agg('NULL::' || t::regtype, ', ') FROM unnest(proargtypes) t))
+        FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND prokind = 'f' AND proname NOT LIKE '\_%'";
+    for version in &*FROZEN_VERSIONS {
+        let mut db = released(version);
+        stored::fill(&mut db);
+        let views = db.run(VIEWS);
+        db.run(&format!(
+            "{views} CREATE MATERIALIZED VIEW kept AS SELECT r FROM intake.runs r;
+             CREATE VIEW mine AS SELECT p.partition, p.state, intake.listed_labels(job) FROM of_partitions p WHERE job = 'j' ORDER BY 1"
+        ));
+        let read =
+            "TABLE mine; SELECT (r).outcome FROM kept; SELECT count(*) FROM pg_views WHERE schemaname = 'public'";
+        let before = db.run(read);
+        db.run("ALTER EXTENSION pg_intake UPDATE");
+        assert_eq!(db.run(read), before);
+        assert_eq!(restored(&db).run("TABLE mine"), db.run("TABLE mine"));
+    }
+}
+
+#[test]
+fn an_update_names_a_users_object_that_rests_on_a_private_one_and_drops_nothing() {
+    let mut db = released(&FROZEN_VERSIONS[0]);
+    db.run("CREATE VIEW mine AS SELECT intake._now()");
+    db.refuses("ALTER EXTENSION pg_intake UPDATE", "2BP01", "mine depends on function intake._now()");
+    db.run("TABLE mine; DROP VIEW mine; ALTER EXTENSION pg_intake UPDATE");
 }
 
 #[test]

@@ -30,8 +30,8 @@ fn result_of(db: &mut Database, preset: &str, status: u16, body: &str, extra: &s
 }
 
 #[test]
+#[cfg_attr(not(has_samples), ignore = "needs INTAKE_SAMPLES")]
 fn every_recorded_reply_gets_its_class() {
-    let Some(directory) = std::env::var_os("INTAKE_SAMPLES") else { return };
     let mut db = Database::new(items::TABLE);
     let mut expected = vec![
         ("court_blocked.json", "stopped 0 x1 blocked"),
@@ -52,10 +52,10 @@ fn every_recorded_reply_gets_its_class() {
     ];
     for (name, result) in &expected {
         let preset = if name.starts_with("court") { "court-auction" } else { "data-go-kr" };
-        assert_eq!(result_of(&mut db, preset, 200, &sample(name).unwrap(), ""), *result, "{name}");
+        assert_eq!(result_of(&mut db, preset, 200, &sample(name), ""), *result, "{name}");
     }
     expected.push(("README.md", ""));
-    assert_eq!(std::fs::read_dir(directory).unwrap().count(), expected.len());
+    assert_eq!(std::fs::read_dir(intake_tests::samples()).unwrap().count(), expected.len());
 }
 
 #[test]

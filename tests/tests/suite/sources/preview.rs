@@ -73,16 +73,21 @@ fn the_proposed_table_takes_the_sources_records_as_they_are() {
     assert!(!driver.run(&["run", "awards"]).exits(0).says("177 inserted").stdout.contains("no column"));
 }
 
+fn proposed_table_takes(body: String, config: &str, inserted: &str) {
+    let (site, mut db) = (Site::new(move |_| Reply::json(&body)), Database::new(""));
+    let driver = Driver::new(&db, &bare_job(&site, config));
+    db.run(&driver.run(&["preview", "t"]).exits(0).stdout);
+    assert!(!driver.run(&["run"]).exits(0).says(inserted).stdout.contains("no column"));
+}
+
 #[test]
-fn odd_fields_and_real_notices_get_a_table_that_fits() {
+fn odd_fields_get_a_table_that_fits() {
     let odd = json!([{"order": "000", "낙찰 금액": "1,200", "a\"; DROP TABLE x; --": true, "userId": 7, "tags": ["a"], "none": null}]);
-    let odd = (odd.to_string(), "", "1 inserted");
-    for (body, config, words) in
-        sample("g2b_notices.json").map(|body| (body, "preset = 'data-go-kr'", "783 inserted")).into_iter().chain([odd])
-    {
-        let (site, mut db) = (Site::new(move |_| Reply::json(&body)), Database::new(""));
-        let driver = Driver::new(&db, &bare_job(&site, config));
-        db.run(&driver.run(&["preview", "t"]).exits(0).stdout);
-        assert!(!driver.run(&["run"]).exits(0).says(words).stdout.contains("no column"));
-    }
+    proposed_table_takes(odd.to_string(), "", "1 inserted");
+}
+
+#[test]
+#[cfg_attr(not(has_samples), ignore = "needs INTAKE_SAMPLES")]
+fn real_notices_get_a_table_that_fits() {
+    proposed_table_takes(sample("g2b_notices.json"), "preset = 'data-go-kr'", "783 inserted");
 }

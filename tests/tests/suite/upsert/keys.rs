@@ -41,12 +41,9 @@ fn keys_repeat_when_their_index_holds_them_equal() {
 }
 
 #[test]
+#[cfg_attr(not(has_icu), ignore = "needs a server with ICU")]
 fn a_key_is_compared_under_the_collation_of_its_index() {
-    let mut db = Database::new("");
-    if db.number("SELECT count(*) FROM pg_collation WHERE collprovider = 'i' AND collname <> 'unicode'") == 0 {
-        return eprintln!("this server was built without ICU, and can have no such collation");
-    }
-    db.run(
+    let mut db = Database::new(
         "CREATE COLLATION caseless (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
          CREATE TABLE t (id text, v int); CREATE UNIQUE INDEX ON t (id COLLATE caseless) INCLUDE (v)",
     );

@@ -1,0 +1,124 @@
+-- Public objects are replaced in place, which keeps the views and grants that users have on them. Private
+-- functions, views and row types are made anew, so the old ones are first moved out of the way.
+
+-- So that names are spelled with their schema, as intake._privileges spells them.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+CREATE TABLE intake._kept_by_update AS
+SELECT d.classid, d.objid
+FROM pg_catalog.pg_depend d JOIN pg_catalog.pg_extension e ON e.oid = d.refobjid
+WHERE d.refclassid = 'pg_catalog.pg_extension'::regclass AND d.deptype = 'e' AND e.extname = 'pg_intake';
+
+-- Who has which level, by a function that only intake.grant_access would have given.
+CREATE TABLE intake._level_before_update AS
+SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee, m.level
+FROM (VALUES ('intake._now'::regproc, 'reader'), ('intake._begin_page', 'operator')) m(marker, level)
+JOIN pg_catalog.pg_proc p ON p.oid = m.marker, pg_catalog.aclexplode(p.proacl) a
+WHERE a.grantee <> p.proowner;
+
+DO $$
+DECLARE
+    renaming text;
+BEGIN
+    FOR renaming IN
+        SELECT pg_catalog.format('ALTER %s %s RENAME TO %I', o.type, o.identity, '_old' || n.name)
+        FROM intake._kept_by_update k
+        LEFT JOIN pg_catalog.pg_proc p ON (p.tableoid, p.oid) = (k.classid, k.objid)
+        LEFT JOIN pg_catalog.pg_class v ON (v.tableoid, v.oid, v.relkind) = (k.classid, k.objid, 'v')
+        LEFT JOIN pg_catalog.pg_type t ON (t.tableoid, t.oid) = (k.classid, k.objid)
+        LEFT JOIN pg_catalog.pg_class c ON (c.oid, c.relkind) = (t.typrelid, 'c'),
+        LATERAL (SELECT coalesce(p.proname, v.relname, c.relname)) n(name),
+        pg_catalog.pg_identify_object(k.classid, k.objid, 0) o
+        WHERE pg_catalog.starts_with(n.name, '_')
+        -- A function's identity names the types of its arguments.
+        ORDER BY p.oid IS NULL
+    LOOP
+        EXECUTE renaming;
+    END LOOP;
+END
+$$;
+
+-- @definitions
+
+-- Drops the old private objects. They depend on each other, and CASCADE could take a user's object too.
+DO $$
+DECLARE
+    dropping text;
+    left_over bigint;
+    has_dropped boolean;
+    obstacle text;
+BEGIN
+    LOOP
+        left_over := 0;
+        has_dropped := false;
+        FOR dropping IN
+            SELECT pg_catalog.format('DROP %s %s', o.type, o.identity)
+            FROM intake._kept_by_update k, pg_catalog.pg_identify_object(k.classid, k.objid, 0) o
+            WHERE pg_catalog.starts_with(o.identity, 'intake._old_') AND NOT o.identity LIKE '%[]'
+              AND NOT EXISTS (
+                  SELECT FROM pg_catalog.pg_depend d
+                  WHERE (d.classid, d.objid, d.deptype) = (k.classid, k.objid, 'i'))
+        LOOP
+            BEGIN
+                EXECUTE dropping;
+                has_dropped := true;
+            EXCEPTION WHEN dependent_objects_still_exist THEN
+                GET STACKED DIAGNOSTICS obstacle = PG_EXCEPTION_DETAIL;
+                left_over := left_over + 1;
+            END;
+        END LOOP;
+        EXIT WHEN left_over = 0;
+        IF NOT has_dropped THEN
+            RAISE EXCEPTION 'an object depends on a private part of pg_intake 0.1.0'
+                USING ERRCODE = 'dependent_objects_still_exist', DETAIL = replace(obstacle, '_old_', '_'),
+                    HINT = 'Rewrite it without the names that begin with an underscore, and update again.';
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- A new object starts closed, whatever the default privileges, and then goes to the levels that need it.
+DO $$
+DECLARE
+    added record;
+    grantee text;
+BEGIN
+    FOR added IN
+        SELECT o.* FROM (
+            SELECT p.tableoid, p.oid, p.proowner, coalesce(p.proacl, pg_catalog.acldefault('f', p.proowner)),
+                'ROUTINE ' || p.oid::regprocedure, 'EXECUTE ON ROUTINE ' || p.oid::regprocedure
+            FROM pg_catalog.pg_proc p WHERE p.pronamespace = 'intake'::regnamespace
+            UNION ALL
+            SELECT c.tableoid, c.oid, c.relowner, c.relacl, c.oid::regclass::text, 'SELECT ON ' || c.oid::regclass
+            FROM pg_catalog.pg_class c WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind IN ('r', 'v', 'S')
+        ) o(classid, objid, owner, acl, name, privilege)
+        JOIN pg_catalog.pg_depend d ON (d.classid, d.objid, d.deptype) = (o.classid, o.objid, 'e')
+        WHERE (o.classid, o.objid) NOT IN (TABLE intake._kept_by_update)
+    LOOP
+        FOR grantee IN
+            SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END
+            FROM pg_catalog.aclexplode(added.acl) a WHERE a.grantee <> added.owner
+            UNION SELECT 'PUBLIC'
+        LOOP
+            EXECUTE pg_catalog.format('REVOKE ALL ON %s FROM %s', added.name, grantee);
+        END LOOP;
+        FOR grantee IN
+            SELECT DISTINCT l.grantee FROM intake._level_before_update l
+            JOIN intake._privileges() p ON p.privilege = added.privilege AND l.level = ANY (p.levels)
+        LOOP
+            EXECUTE pg_catalog.format('GRANT %s TO %s', added.privilege, grantee);
+        END LOOP;
+        -- PostgreSQL takes what a script grants for part of the extension, and pg_dump would leave it out.
+        UPDATE pg_catalog.pg_init_privs i
+        SET initprivs = ARRAY(
+            SELECT item FROM pg_catalog.unnest(i.initprivs) item
+            WHERE added.owner IN (SELECT a.grantee FROM pg_catalog.aclexplode(ARRAY[item]) a))
+        WHERE (i.classoid, i.objoid) = (added.classid, added.objid);
+        DELETE FROM pg_catalog.pg_shdepend s
+        WHERE (s.classid, s.objid, s.deptype) = (added.classid, added.objid, 'i')
+          AND s.dbid = (SELECT b.oid FROM pg_catalog.pg_database b WHERE b.datname = pg_catalog.current_database());
+    END LOOP;
+END
+$$;
+
+DROP TABLE intake._kept_by_update, intake._level_before_update;
