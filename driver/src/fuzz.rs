@@ -6,10 +6,10 @@ mod mutate;
 use serde_json::json;
 
 use self::mutate::{mutate, rounds};
+use crate::config::template::{Place, Template};
 use crate::config::{Config, reply as config};
-use crate::http::Response;
-use crate::reply::Reply;
-use crate::template::{Place, Template};
+use crate::source::http::Response;
+use crate::source::reply::Reply;
 
 #[test]
 fn a_reply_gives_a_json_array_or_a_failure() {

@@ -1,26 +1,12 @@
 //! The network side of pg_intake. It keeps no file and no policy: the database decides and remembers.
 
-mod audit;
-mod check;
+mod base;
+mod commands;
 mod config;
 mod database;
-mod exit;
-mod fetch;
 #[cfg(test)]
 mod fuzz;
-mod http;
-mod output;
-mod paging;
-mod preview;
-mod relay;
-mod reply;
-mod report;
-mod run;
-mod secrets;
-mod status;
-mod stop;
-mod template;
-mod validate;
+mod source;
 
 use std::io::Write;
 use std::path::{Path, PathBuf};
@@ -28,9 +14,10 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::base::console::Console;
+use crate::base::exit::{self, Exit};
+use crate::commands::{audit, check, preview, relay, report, run, status, validate};
 use crate::config::Config;
-use crate::exit::Exit;
-use crate::output::Output;
 
 /// Collects data from remote APIs into PostgreSQL, at the speed that its other users can bear.
 #[derive(Parser)]
@@ -92,18 +79,18 @@ enum Command {
 }
 
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
-    let output = Output { json: arguments.json };
+    let console = Console { json: arguments.json };
     let config = || Config::load(arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref()));
     let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
-        Command::Run(options) => run::command(&config()?, &options, output).await,
-        Command::Preview { job } => preview::command(&config()?, &job, output).await,
-        Command::Validate => validate::command(&config()?, output).await,
-        Command::Status { check } => status::command(&optional_config()?, check, output).await,
+        Command::Run(options) => run::command(&config()?, &options, console).await,
+        Command::Preview { job } => preview::command(&config()?, &job, console).await,
+        Command::Validate => validate::command(&config()?, console).await,
+        Command::Status { check } => status::command(&optional_config()?, check, console).await,
         Command::Report { output: path } => report::command(&optional_config()?, path.as_deref()).await,
-        Command::Check { names } => check::command(&config()?, &names, output).await,
-        Command::Audit { jobs } => audit::command(&config()?, &jobs, output).await,
+        Command::Check { names } => check::command(&config()?, &names, console).await,
+        Command::Audit { jobs } => audit::command(&config()?, &jobs, console).await,
         Command::Relay { names } => relay::command(&config()?, &names).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -118,5 +105,5 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    dispatch(Arguments::parse()).await.unwrap_or_else(|error| Exit::report(&error)).into()
+    dispatch(Arguments::parse()).await.unwrap_or_else(|error| Exit::of_error(&error)).into()
 }

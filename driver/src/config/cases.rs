@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::reply::{Places, Reply};
 use super::request::Request;
 use super::values::{Json, Several};
-use crate::template::Template;
+use crate::config::template::Template;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

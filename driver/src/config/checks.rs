@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::values::Span;
-use crate::template::Template;
+use crate::config::template::Template;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +48,7 @@ impl Checks {
         self.sites.values().chain(self.routes.values()).map(|url| ("url", url)).collect()
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         if self.sites.is_empty() && self.from.is_none() {
             return Err("it needs \"sites\", or \"from\" with a view of name and url".into());
         }

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::values::Json;
-use crate::template::Template;
+use crate::config::template::Template;
 
 #[derive(Clone, Default, Deserialize)]
 #[serde(try_from = "Json")]

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use regex::Regex;
 use serde::de::DeserializeOwned;
 
-use crate::exit::BadConfig;
-use crate::secrets;
+use crate::base::exit::BadConfig;
+use crate::base::secrets;
 
 #[derive(Default)]
 pub struct File {

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::request::{Parameters, Request};
 use super::values::Span;
-use crate::template::Template;
+use crate::config::template::Template;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -13,7 +13,7 @@ use super::columns::Columns;
 use super::reply::{Class, Fields, Paging, Places, Reply};
 use super::request::Request;
 use super::values::{Json, Several};
-use crate::template::Template;
+use crate::config::template::Template;
 
 pub type Settings = IndexMap<Spanned<String>, Json>;
 
@@ -91,20 +91,20 @@ impl Also {
         self.name.as_ref().unwrap_or(&self.table)
     }
 
-    pub fn target(&self) -> Target<'_> {
-        Target::new(Some(&self.table), &self.key, &self.columns, &self.settings, &self.replace)
+    pub fn output(&self) -> Output<'_> {
+        Output::new(Some(&self.table), &self.key, &self.columns, &self.settings, &self.replace)
     }
 }
 
-/// A table with the arguments of an upsert, as the database takes them.
-pub struct Target<'a> {
+/// A table that a job writes, its own or one of `also`, with the arguments of an upsert, as the database takes them.
+pub struct Output<'a> {
     pub table: Option<&'a str>,
     pub key: Option<&'a [String]>,
     pub columns: Option<&'a Value>,
     pub settings: Value,
 }
 
-impl<'a> Target<'a> {
+impl<'a> Output<'a> {
     fn new(
         table: Option<&'a str>,
         key: &'a Option<Several<String>>,
@@ -148,29 +148,29 @@ impl Job {
         self.verify.iter().map(|verify| &verify.request).chain([&self.request]).flat_map(Request::templates).collect()
     }
 
-    pub fn target(&self) -> Target<'_> {
-        let mut target = Target::new(self.table.as_deref(), &self.key, &self.columns, &self.settings, &self.replace);
+    pub fn output(&self) -> Output<'_> {
+        let mut output = Output::new(self.table.as_deref(), &self.key, &self.columns, &self.settings, &self.replace);
         if self.table.is_some() {
-            target.settings["source"] = self.source_name().into();
+            output.settings["source"] = self.source_name().into();
         }
         if self.after.is_some() {
-            target.settings["followup"] = true.into();
+            output.settings["followup"] = true.into();
         }
         if self.follows.is_some() {
-            target.settings["follows"] = self.followed().into();
+            output.settings["follows"] = self.followed().into();
         }
         if let Some(each_case) = &self.each_case {
-            target.settings["each_case"] = each_case.of.clone().into();
+            output.settings["each_case"] = each_case.of.clone().into();
         }
         if let Some(corrections) = &self.corrections {
-            target.settings["corrects"] = corrections.of.clone().into();
+            output.settings["corrects"] = corrections.of.clone().into();
         }
         if let Some(Audit { scope, published, .. }) = &self.audit {
             for (setting, value) in [("audit_scope", scope), ("audit_published", published)] {
-                value.iter().for_each(|value| target.settings[setting] = value.0.clone());
+                value.iter().for_each(|value| output.settings[setting] = value.0.clone());
             }
         }
-        target
+        output
     }
 
     /// Whether another crawler fills its table.
@@ -190,7 +190,7 @@ impl Job {
             .flat_map(Template::variables)
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         if let Some(key) = ["source", "replace", "follows", "followup", "each_case", "corrects"]
             .into_iter()
             .find(|key| self.settings.contains_key(*key))
@@ -202,8 +202,8 @@ impl Job {
             let is_followup = self.follows.is_some() && self.request.url.is_none();
             return if is_followup { Ok(()) } else { Err("\"table\" is missing".into()) };
         }
-        self.request.check()?;
-        self.reply.check()?;
+        self.request.validate()?;
+        self.reply.validate()?;
         let requests = |prefix: &str| {
             self.request
                 .templates()
@@ -211,7 +211,7 @@ impl Job {
                 .flat_map(|(_, template)| template.variables())
                 .any(|name| name.starts_with(prefix))
         };
-        self.paging.check(&self.reply, requests)?;
+        self.paging.validate(&self.reply, requests)?;
         let each_case = self.each_case.is_some();
         if each_case && self.audit.is_some() {
             return Err("a job with each_case has no list to audit".into());
@@ -233,19 +233,19 @@ impl Job {
             }
         }
         if let Some(verify) = &self.verify {
-            verify.request.check().and(verify.reply.check()).map_err(|problem| format!("verify: {problem}"))?;
+            verify.request.validate().and(verify.reply.validate()).map_err(|problem| format!("verify: {problem}"))?;
             if !each_case || !verify.reply.rules.iter().any(|rule| rule.then == Some(Class::Absent)) {
                 return Err("\"verify\" needs \"each_case\", and a reply rule that gives \"absent\"".into());
             }
         }
-        self.corrections.iter().try_for_each(|corrections| self.reply.check_places(&corrections.records))?;
-        self.check_listed_columns()?;
+        self.corrections.iter().try_for_each(|corrections| self.reply.validate_places(&corrections.records))?;
+        self.validate_listed_columns()?;
         for (index, also) in self.also.iter().enumerate() {
             if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
                 return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()));
             }
-            self.reply.check_places(&Some(also.records.clone()))?;
-            self.reply.check_fields(&also.fields)?;
+            self.reply.validate_places(&Some(also.records.clone()))?;
+            self.reply.validate_fields(&also.fields)?;
         }
         Ok(())
     }
@@ -256,7 +256,7 @@ impl Job {
         self.variables().chain(scope).filter_map(|name| name.strip_prefix("partition.")).collect()
     }
 
-    fn check_listed_columns(&self) -> Result<(), String> {
+    fn validate_listed_columns(&self) -> Result<(), String> {
         let Some(Partitions::List(Value::Array(items))) = &self.partitions else { return Ok(()) };
         match self
             .partition_columns()

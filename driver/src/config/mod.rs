@@ -7,11 +7,13 @@ mod columns;
 mod file;
 pub mod guard;
 pub mod job;
+pub mod pick;
 mod preset;
 pub mod relay;
 pub mod reply;
 pub mod request;
 pub mod source;
+pub mod template;
 pub mod values;
 
 use std::path::Path;
@@ -28,9 +30,9 @@ use self::job::Job;
 use self::preset::Preset;
 use self::relay::Relay;
 use self::source::Source;
-use crate::exit::BadConfig;
-use crate::secrets;
-use crate::template::{Place, Template, environment};
+use crate::base::exit::BadConfig;
+use crate::base::secrets;
+use crate::config::template::{Place, Template, environment};
 
 pub const DEFAULT_PATH: &str = "intake.toml";
 
@@ -78,16 +80,16 @@ impl Config {
                     verify.reply.fill(&preset.reply);
                 }
             }
-            job.check().map_err(invalid)?;
+            job.validate().map_err(invalid)?;
         }
         config.file = file;
         (0..config.jobs.len()).try_for_each(|index| config.link_cases(index))?;
         for probe in &config.guard.probes {
             let at = config.file.text.find(&probe.url.source).unwrap_or(0);
-            probe.request().check().map_err(|message| config.file.error(at, &format!("probe: {message}")))?;
+            probe.request().validate().map_err(|message| config.file.error(at, &format!("probe: {message}")))?;
         }
         for (name, checks) in &config.checks {
-            checks.check().map_err(|problem| config.refused_section("checks", name, &problem))?;
+            checks.validate().map_err(|problem| config.refused_section("checks", name, &problem))?;
         }
         Ok(config)
     }

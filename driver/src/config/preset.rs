@@ -8,7 +8,7 @@ use super::file::File;
 use super::reply::{Paging, Reply};
 use super::request::Request;
 use super::source::Source;
-use crate::exit::BadConfig;
+use crate::base::exit::BadConfig;
 
 const BUILT_IN: [(&str, &str); 3] = [
     ("court-auction", include_str!("../../presets/court-auction.toml")),

@@ -5,8 +5,8 @@ use std::num::NonZero;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::pick::Pick;
 use super::values::{Json, Several, Size, fill};
-use crate::reply::html;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -67,7 +67,7 @@ pub struct Rule {
 }
 
 impl Rule {
-    fn check(&self, reply: &Reply, is_outer: bool) -> Result<(), String> {
+    fn validate(&self, reply: &Reply, is_outer: bool) -> Result<(), String> {
         if self.then.is_some() != is_outer {
             return Err("each rule needs one \"then\", outside any \"and\"".into());
         } else if self.at.is_some() != (self.is.is_some() || self.exists.is_some()) {
@@ -75,8 +75,8 @@ impl Rule {
         } else if self.at.is_none() && self.status.is_none() && self.contains.is_none() {
             return Err("a rule needs \"status\", \"at\" or \"contains\"".into());
         }
-        reply.check_places(&self.at)?;
-        self.and.as_ref().map_or(Ok(()), |further| further.check(reply, false))
+        reply.validate_places(&self.at)?;
+        self.and.as_ref().map_or(Ok(()), |further| further.validate(reply, false))
     }
 }
 
@@ -98,10 +98,10 @@ impl Reply {
         self.max_depth.unwrap_or(128).into()
     }
 
-    pub fn check_places(&self, places: &Option<Places>) -> Result<(), String> {
+    pub fn validate_places(&self, places: &Option<Places>) -> Result<(), String> {
         for place in places.iter().flat_map(|places| &places.0) {
             if self.format() == Format::Html {
-                html::Pick::parse(place)?;
+                Pick::parse(place)?;
             } else if !place.is_empty() && !place.starts_with('/') {
                 return Err(format!("\"{place}\" is not a JSON Pointer; write \"/{}\"", place.replace('.', "/")));
             }
@@ -109,14 +109,14 @@ impl Reply {
         Ok(())
     }
 
-    pub fn check_fields(&self, fields: &Option<Fields>) -> Result<(), String> {
+    pub fn validate_fields(&self, fields: &Option<Fields>) -> Result<(), String> {
         if fields.is_some() != (self.format() == Format::Html) {
             return Err("\"fields\" is needed for an html reply, and for no other".into());
         }
-        fields.iter().flatten().try_for_each(|(_, selector)| html::Pick::parse(selector).map(drop))
+        fields.iter().flatten().try_for_each(|(_, selector)| Pick::parse(selector).map(drop))
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         if self.format() == Format::Html && (self.envelope.is_none() || self.records.is_none()) {
             return Err(
                 "an html reply needs \"records\", and an \"envelope\" that tells the list from a login or error page"
@@ -131,9 +131,9 @@ impl Reply {
         if self.max_depth() > 1000 {
             return Err("reply.max_depth is at most 1000".into());
         }
-        self.check_fields(&self.fields)?;
-        [&self.envelope, &self.records, &self.total].into_iter().try_for_each(|places| self.check_places(places))?;
-        self.rules.iter().try_for_each(|rule| rule.check(self, true))
+        self.validate_fields(&self.fields)?;
+        [&self.envelope, &self.records, &self.total].into_iter().try_for_each(|places| self.validate_places(places))?;
+        self.rules.iter().try_for_each(|rule| rule.validate(self, true))
     }
 }
 
@@ -179,7 +179,7 @@ impl Paging {
     }
 
     /// `uses` says whether the request has a variable.
-    pub fn check(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Result<(), String> {
+    pub fn validate(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Result<(), String> {
         let moves = match self.style() {
             Style::Page => Some("page"),
             Style::Offset => Some("offset"),
@@ -198,6 +198,6 @@ impl Paging {
         } else if self.style() == Style::Cursor && self.next.is_none() {
             return Err("paging by cursor needs paging.next, the place of the next cursor".into());
         }
-        reply.check_places(&self.next).and(reply.check_places(&self.has_more))
+        reply.validate_places(&self.next).and(reply.validate_places(&self.has_more))
     }
 }

@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::source::Auth;
 use super::values::{Scalar, Several, Span, Tree, fill};
-use crate::template::Template;
+use crate::config::template::Template;
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
 #[serde(rename_all = "UPPERCASE")]
@@ -73,7 +73,7 @@ impl Request {
         templates
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Result<(), String> {
         let url = self.url.as_ref().ok_or("request.url is missing")?;
         let start = url.source.trim_start().to_lowercase();
         if !["http://", "https://", "$", "{"].iter().any(|prefix| start.starts_with(prefix)) {

@@ -6,7 +6,7 @@ use serde::de::{DeserializeOwned, Error};
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-use crate::template::{Template, Variables};
+use crate::config::template::{Template, Variables};
 
 /// Such as "250ms" or "3 days".
 #[derive(Clone, Copy, Debug)]
@@ -28,7 +28,7 @@ pub struct Size(pub usize);
 
 impl<'de> Deserialize<'de> for Size {
     fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let size = crate::output::plain(&Json::deserialize(from)?.0).parse::<bytesize::ByteSize>().ok();
+        let size = crate::base::console::plain(&Json::deserialize(from)?.0).parse::<bytesize::ByteSize>().ok();
         size.filter(|size| *size <= bytesize::ByteSize::mib(1000))
             .map(|size| Self(size.0 as usize))
             .ok_or_else(|| Error::custom(r#"expected a size such as "64 MiB", of at most 1000 MiB"#))
@@ -88,7 +88,7 @@ impl TryFrom<Json> for Scalar {
         if value.is_array() || value.is_object() {
             return Err("expected a string, a number or a boolean".into());
         }
-        crate::output::plain(&value).try_into().map(Self)
+        crate::base::console::plain(&value).try_into().map(Self)
     }
 }
 

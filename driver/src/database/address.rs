@@ -11,7 +11,7 @@ use tokio_postgres::Config;
 use tokio_postgres::config::{Host, SslMode};
 
 use super::tls::Tls;
-use crate::secrets;
+use crate::base::secrets;
 
 pub struct Address {
     pub config: Config,

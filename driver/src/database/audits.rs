@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::{Database, Result};
 use crate::config::job::Job;
-use crate::fetch::pages::Page;
-use crate::template::Variables;
+use crate::config::template::Variables;
+use crate::source::pages::Page;
 
 #[derive(Deserialize)]
 pub struct Auditable {

@@ -3,11 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Result, Verdict, with_seconds, word};
+use crate::base::secrets::scrub;
+use crate::base::stop::Stop;
 use crate::config::cases::Cases;
-use crate::reply::corrections::Correction;
-use crate::secrets::scrub;
-use crate::stop::Stop;
-use crate::template::Variables;
+use crate::config::template::Variables;
+use crate::source::reply::corrections::Correction;
 
 #[derive(Deserialize)]
 pub struct OwedCase {

@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Database, Result, word};
-use crate::secrets::scrub;
+use crate::base::secrets::scrub;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]

@@ -16,25 +16,28 @@ impl Database {
             .await
             .map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
         }
-        self.define_targets(job).await.map_err(|error| error.blame(|message| config.refused(job, message)))
+        self.define_outputs(job).await.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
 
-    async fn define_targets(&self, job: &Job) -> Result<()> {
-        let target = job.target();
+    async fn define_outputs(&self, job: &Job) -> Result<()> {
+        let output = job.output();
         let sql = "SELECT intake.define_job($1, $2::text::regclass, $3, $4, $5)";
-        self.call::<()>(sql, &[&job.name, &target.table, &target.key, &target.columns, &target.settings]).await?;
+        self.call::<()>(sql, &[&job.name, &output.table, &output.key, &output.columns, &output.settings]).await?;
         for also in &job.also {
-            let (sql, target) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.target());
+            let (sql, output) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.output());
             self.call::<()>(
                 sql,
-                &[&job.name, &also.name(), &target.table, &target.key, &target.columns, &target.settings],
+                &[&job.name, &also.name(), &output.table, &output.key, &output.columns, &output.settings],
             )
             .await?;
         }
         if let Some(cases) = &job.cases
             && let Some(index) = self.track_cases(&job.name, cases).await?
         {
-            crate::output::warn(&format!("warning: job \"{}\" scans its table for each case. Run: {index}", job.name));
+            crate::base::console::warn(&format!(
+                "warning: job \"{}\" scans its table for each case. Run: {index}",
+                job.name
+            ));
         }
         Ok(())
     }

@@ -9,6 +9,7 @@ mod outbox;
 mod overview;
 mod previews;
 mod runs;
+mod sources;
 mod tls;
 mod validation;
 
@@ -33,9 +34,9 @@ pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::runs::{Claim, Outcome};
 use self::tls::Tls;
 pub use self::validation::{Finding, Severity};
+use crate::base::exit::BadConfig;
+use crate::base::stop::Stop;
 use crate::config::Config;
-use crate::exit::BadConfig;
-use crate::stop::Stop;
 
 #[derive(Debug)]
 pub struct Error(tokio_postgres::Error);
@@ -141,7 +142,7 @@ use with_seconds;
 
 /// An enum as the database spells it.
 fn word(name: impl serde::Serialize) -> String {
-    crate::output::plain(&serde_json::json!(name))
+    crate::base::console::plain(&serde_json::json!(name))
 }
 
 type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
@@ -178,7 +179,7 @@ impl Database {
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
         let database = Self::open(&Self::address(config)?).await?;
-        database.check_version().await?;
+        database.require_version().await?;
         Ok(database)
     }
 
@@ -186,7 +187,7 @@ impl Database {
     pub async fn connect_pair(config: &Config) -> anyhow::Result<(Self, Self)> {
         let address = Self::address(config)?;
         let (one, other) = (Self::open(&address).await?, Self::open(&address).await?);
-        one.check_version().await?;
+        one.require_version().await?;
         // A transaction pooler rotates its server processes, or gives both the same idle one, or
         // moves one connection to a new process while the other is in a transaction.
         let pid = "SELECT pg_backend_pid()";
@@ -210,7 +211,7 @@ impl Database {
         Ok((one, other))
     }
 
-    async fn check_version(&self) -> anyhow::Result<()> {
+    async fn require_version(&self) -> anyhow::Result<()> {
         let installed = self.text("SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_intake'").await?;
         let installed = installed.context("the extension is not in this database. Run: CREATE EXTENSION pg_intake;")?;
         let ours = env!("CARGO_PKG_VERSION");

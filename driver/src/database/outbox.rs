@@ -6,8 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Database, Result, Verdict, with_seconds};
+use crate::base::secrets::scrub;
 use crate::config::relay::Relay;
-use crate::secrets::scrub;
 
 pub struct Event {
     pub id: i64,

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{Database, Result};
-use crate::config::job::{Job, Partitions, Target};
-use crate::template::Variables;
+use crate::config::job::{Job, Output, Partitions};
+use crate::config::template::Variables;
 
 impl Database {
     pub async fn has_table(&self, table: &str) -> Result<bool> {
@@ -19,7 +19,7 @@ impl Database {
 
     /// The variables of the partition that a new job would take first; `None` if it has none.
     pub async fn first_partition(&self, job: &Job) -> Result<Option<Variables>> {
-        let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.target().settings);
+        let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.output().settings);
         if let Some(each_case) = &job.each_case {
             return self.call("SELECT intake.preview_case($1)", &[&each_case.of]).await;
         } else if let Some(Partitions::Relation(relation)) = &job.partitions {
@@ -42,14 +42,14 @@ impl Database {
         self.call("SELECT intake.preview_partition($1, $2, $3)", &[&list, &windows, &settings]).await
     }
 
-    pub async fn preview(&self, target: &Target<'_>, records: &str, variables: &Variables) -> Result<Value> {
+    pub async fn preview(&self, output: &Output<'_>, records: &str, variables: &Variables) -> Result<Value> {
         let sql = "SELECT to_json(p) FROM intake.preview($1::text::regclass, $2, $3, $4, $5, $6) p";
-        self.call(sql, &[&target.table, &records, &target.key, &target.columns, &target.settings, &json!(variables)])
+        self.call(sql, &[&output.table, &records, &output.key, &output.columns, &output.settings, &json!(variables)])
             .await
     }
 
-    pub async fn suggest_table(&self, target: &Target<'_>, records: &str) -> Result<String> {
+    pub async fn suggest_table(&self, output: &Output<'_>, records: &str) -> Result<String> {
         let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4))";
-        self.call(sql, &[&target.table, &records, &target.key, &target.columns]).await
+        self.call(sql, &[&output.table, &records, &output.key, &output.columns]).await
     }
 }

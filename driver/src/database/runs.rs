@@ -6,14 +6,13 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Database, Result, Verdict, with_seconds, word};
+use crate::base::secrets::scrub;
+use crate::base::stop::Stop;
 use crate::config::job::Job;
-use crate::config::reply::Class;
-use crate::fetch::pages::Page;
-use crate::fetch::{Failure, Kind};
-use crate::paging::Step;
-use crate::secrets::scrub;
-use crate::stop::Stop;
-use crate::template::Variables;
+use crate::config::template::Variables;
+use crate::source::pages::Page;
+use crate::source::paging::Step;
+use crate::source::{Failure, Kind};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -134,21 +133,5 @@ impl Database {
     ) -> Result<Verdict> {
         let sql = with_seconds!("intake.record_probe($1, $2, make_interval(secs => $3), $4, $5)");
         self.call(sql, &[&run, &scrub(endpoint), &latency.as_secs_f64(), &problem.map(scrub), settings]).await
-    }
-
-    pub async fn request_slot(&self, source: &str, path: &str) -> Result<Verdict> {
-        self.call(with_seconds!("intake.request_slot($1, $2)"), &[&source, &path]).await
-    }
-
-    pub async fn record_refusal(
-        &self,
-        source: &str,
-        refusal: Class,
-        path: &str,
-        retry_after: Option<Duration>,
-        detail: &str,
-    ) -> Result<Verdict> {
-        let sql = with_seconds!("intake.record_refusal($1, $2, $3, make_interval(secs => $4), $5)");
-        self.call(sql, &[&source, &word(refusal), &path, &retry_after.map(|wait| wait.as_secs_f64()), &detail]).await
     }
 }

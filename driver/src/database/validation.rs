@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Result};
-use crate::config::job::Target;
+use crate::config::job::Output;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -32,13 +32,13 @@ impl Finding {
 }
 
 impl Database {
-    /// With no target, what concerns every job.
-    pub async fn diagnose(&self, target: Option<&Target<'_>>) -> Result<Vec<Finding>> {
-        let Some(target) = target else {
+    /// With no output, what concerns every job.
+    pub async fn diagnose(&self, output: Option<&Output<'_>>) -> Result<Vec<Finding>> {
+        let Some(output) = output else {
             return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await;
         };
         let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
-        self.call(sql, &[&target.table, &target.key, &target.columns, &target.settings]).await
+        self.call(sql, &[&output.table, &output.key, &output.columns, &output.settings]).await
     }
 
     pub async fn check_job(&self, job: &str) -> Result<()> {
@@ -54,7 +54,7 @@ impl Database {
     }
 
     /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
-    pub async fn check_statement(&self, statement: &str) -> Result<()> {
+    pub async fn parse_statement(&self, statement: &str) -> Result<()> {
         match self.client.prepare(statement).await {
             Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
                 Err(error.into())

@@ -1,0 +1,78 @@
+//! Everything that the driver prints passes through here, and loses its secrets.
+
+use std::io::Write;
+
+use comfy_table::{Table, presets};
+use serde_json::Value;
+
+use crate::base::secrets;
+
+#[derive(Clone, Copy)]
+pub struct Console {
+    pub json: bool,
+}
+
+impl Console {
+    /// Prints one result, as `value` or as `text`.
+    pub fn show(self, value: &Value, text: impl FnOnce() -> String) {
+        let line = if self.json { map_strings(value, &secrets::scrub).to_string() } else { printable(&text()) };
+        // A reader that has gone, such as `head`, is no reason to fail the work.
+        let _ = writeln!(std::io::stdout(), "{line}");
+    }
+}
+
+pub fn warn(text: &str) {
+    let _ = writeln!(std::io::stderr(), "{}", printable(text));
+}
+
+/// A remote site's words must not drive the terminal.
+pub fn printable(text: &str) -> String {
+    secrets::scrub(text).replace(|c: char| c.is_control() && c != '\n', " ")
+}
+
+fn map_strings(value: &Value, change: &impl Fn(&str) -> String) -> Value {
+    match value {
+        Value::String(text) => change(text).into(),
+        Value::Array(items) => items.iter().map(|item| map_strings(item, change)).collect(),
+        Value::Object(members) => members.iter().map(|(key, item)| (key.clone(), map_strings(item, change))).collect(),
+        other => other.clone(),
+    }
+}
+
+/// A string without its quotes, and nothing for null.
+pub fn plain(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
+}
+
+pub fn rows(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A timestamp from the database, to the minute.
+pub fn minute(time: &Value) -> Option<String> {
+    Some(time.as_str()?.get(..16)?.replace('T', " "))
+}
+
+/// The start of a text, on one line. Secrets go first, since half of one would not be recognised.
+pub fn excerpt(text: &str, longest: usize) -> String {
+    let text =
+        secrets::scrub(&text[..text.floor_char_boundary(65_536)]).split_whitespace().collect::<Vec<_>>().join(" ");
+    match text.char_indices().nth(longest) {
+        Some((end, _)) => format!("{}...", &text[..end]),
+        None => text,
+    }
+}
+
+/// The named members of each row, under their names.
+pub fn table(rows: &[Value], columns: &[&str]) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.replace('_', " ").to_uppercase()));
+    for row in rows {
+        table.add_row(columns.iter().map(|column| excerpt(&plain(&row[column]), 160)));
+    }
+    table.trim_fmt()
+}

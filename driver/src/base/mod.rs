@@ -1,0 +1,7 @@
+//! What every part of the driver uses.
+
+pub mod console;
+pub mod exit;
+pub mod secrets;
+pub mod stop;
+pub mod urls;

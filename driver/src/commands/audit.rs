@@ -1,0 +1,104 @@
+//! `pg-intake audit`.
+
+use anyhow::{Result, bail};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use crate::base::console::{Console, plain};
+use crate::base::exit::{BadConfig, Exit};
+use crate::base::stop::Stop;
+use crate::config::Config;
+use crate::config::job::Job;
+use crate::config::reply::Class;
+use crate::database::{Auditable, Database};
+use crate::source::pages::Pages;
+use crate::source::paging::Step;
+use crate::source::{Failure, Fetcher, Halt, Kind};
+
+pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
+    let mut jobs = config.select(names)?;
+    jobs.retain(|job| job.audit.is_some() || !names.is_empty());
+    if jobs.is_empty() {
+        bail!(BadConfig("no job has a [jobs.NAME.audit]; add one, or name a job to audit its whole list".into()));
+    } else if let Some(job) = jobs.iter().find(|job| job.table.is_none() || job.each_case.is_some()) {
+        bail!(config.refused(job, "it has no list to audit"));
+    }
+    jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    let (database, signal) = (Database::connect(config).await?, Stop::default());
+    let work = async {
+        let mut exit = Exit::Completed;
+        for job in jobs {
+            exit = exit.max(audit_job(config, job, &database, console).await?);
+        }
+        Ok(exit)
+    };
+    signal.on_signal(async { signal.unless(work).await.unwrap_or(Ok(Exit::TryLater)) }).await
+}
+
+async fn audit_job(config: &Config, job: &Job, database: &Database, console: Console) -> Result<Exit> {
+    for defined in config.jobs().filter(|other| job.needs(other)).chain([job]) {
+        database.define_job(config, defined).await?;
+    }
+    database.define_partitions(config, job).await?;
+    database
+        .rehearse(database.try_audit(job))
+        .await?
+        .map_err(|error| error.blame(|message| config.refused(job, message)))?;
+    let (fetcher, partitions) =
+        (Fetcher::new(config, job, Some(database))?, database.partitions_to_audit(&job.name).await?);
+    let audit = async |auditable: &Auditable| {
+        (auditable.partition.clone(), audit_partition(job, &fetcher, database, auditable).await)
+    };
+    let (mut audits, mut exit) =
+        (stream::iter(&partitions).map(&audit).buffer_unordered(config.concurrency(job)), Exit::Completed);
+    while let Some((partition, result)) = audits.next().await {
+        let (mut row, ending) = match result {
+            Ok(counts) => (counts, Exit::Completed),
+            Err(Halt::Failed(failure)) => (json!({"reason": failure.detail}), Exit::Failed),
+            Err(Halt::Refused(reason)) => (json!({"reason": reason}), Exit::TryLater),
+            Err(Halt::Stopped) => return Ok(Exit::TryLater),
+            Err(Halt::Fatal(error)) => return Err(error),
+        };
+        (row["job"], row["partition"], row["audited"]) =
+            (json!(job.name), json!(partition), json!(ending == Exit::Completed));
+        console.show(&row, || describe(&row));
+        exit = exit.max(ending);
+        if ending == Exit::TryLater {
+            break;
+        }
+    }
+    Ok(exit)
+}
+
+async fn audit_partition(
+    job: &Job,
+    fetcher: &Fetcher<'_>,
+    database: &Database,
+    auditable: &Auditable,
+) -> Result<Value, Halt> {
+    let wanted = job.audit.as_ref().and_then(|audit| audit.pages).map_or(i32::MAX, |pages| pages.get().into());
+    let mut pages = Pages::start(job, fetcher, auditable.variables.clone());
+    let (mut listed, mut depth) = (pages.next().await?, 1);
+    if listed.class == Class::Absent {
+        return Err(Failure::new(Kind::Reply, listed.description).into());
+    }
+    while listed.step == Step::More && depth < wanted {
+        listed.append(pages.next().await?, job.reply.max_size())?;
+        depth += 1;
+    }
+    if let Step::Broken(problem) = &listed.step {
+        return Err(Failure::new(Kind::Paging, problem).into());
+    }
+    database.record_audit(&job.name, &auditable.partition, &listed, depth).await.map_err(|error| {
+        if error.is_refusal() { Failure::new(Kind::Reply, error.to_string()).into() } else { error.into() }
+    })
+}
+
+fn describe(row: &Value) -> String {
+    let counts = ["listed", "missing", "unpublished", "unreadable"]
+        .into_iter()
+        .filter(|&name| name != "unreadable" || row[name] != 0);
+    let counts: Vec<_> = counts.map(|name| format!("{} {name}", row[name])).collect();
+    let result = row["reason"].as_str().map_or(counts.join(", "), |reason| format!("no audit: {reason}"));
+    format!("{} {}: {result}", plain(&row["job"]), plain(&row["partition"]))
+}

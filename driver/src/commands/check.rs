@@ -1,0 +1,142 @@
+//! `pg-intake check`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use indexmap::IndexMap;
+use reqwest::header::{CONNECTION, HeaderValue};
+use toml::Spanned;
+use url::Url;
+
+use crate::base::console::{Console, plain};
+use crate::base::exit::Exit;
+use crate::base::stop::Stop;
+use crate::config::Config;
+use crate::config::checks::Checks;
+use crate::config::template::Place;
+use crate::database::{Database, Ping, PingResult};
+use crate::source::Kind;
+use crate::source::http::{Http, Outgoing};
+
+const LARGEST_PAGE: usize = 16 << 20;
+
+/// One `[checks.X]`, with its rows written.
+struct Round<'a> {
+    checks: &'a Checks,
+    /// Each site's name and URL.
+    sites: IndexMap<String, String>,
+    routes: Vec<(&'a str, Http)>,
+    ids: Vec<i64>,
+}
+
+pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
+    let sections = config.sections("checks", &config.checks, names)?;
+    sections.iter().try_for_each(|(_, checks)| config.prepare(checks.templates()))?;
+    let (database, mut rounds, signal) = (Database::connect(config).await?, Vec::<Round>::new(), Stop::default());
+    for (name, checks) in &sections {
+        let round = Round::plan(checks, &database)
+            .await
+            .map_err(|error| config.refused_section("checks", name, &format!("{error:#}")))?;
+        if let Some(site) =
+            round.sites.keys().find(|site| rounds.iter().any(|earlier| earlier.sites.contains_key(*site)))
+        {
+            bail!(config.refused_section("checks", name, &format!("site \"{site}\" is in another [checks] too")));
+        }
+        rounds.push(round);
+    }
+    // Every row comes before any ping, so that a crash leaves each site unconfirmed.
+    for (round, (name, _)) in rounds.iter_mut().zip(&sections) {
+        round.start(config, name, &database).await?;
+    }
+    let pings = futures_util::future::try_join_all(rounds.iter().map(|round| round.ping_all(&database)));
+    let finished = signal.on_signal(async { signal.unless(pings).await.transpose() }).await?;
+
+    let sites: Vec<_> = rounds.iter().flat_map(|round| round.sites.keys().map(String::as_str)).collect();
+    for row in database.site_status(&sites).await? {
+        console.show(&row, || {
+            let routes = row["routes"].as_object().into_iter().flatten();
+            let routes: Vec<_> = routes.map(|(route, result)| format!("{route} {}", plain(result))).collect();
+            let detail = row["detail"].as_str().map_or(String::new(), |detail| format!("\n  {detail}"));
+            format!("{}: {} ({}){detail}", plain(&row["site"]), plain(&row["status"]), routes.join(", "))
+        });
+    }
+    Ok(if finished.is_some() { Exit::Completed } else { Exit::TryLater })
+}
+
+impl<'a> Round<'a> {
+    async fn plan(checks: &'a Checks, database: &Database) -> Result<Self> {
+        let mut sites = IndexMap::new();
+        if let Some(relation) = &checks.from {
+            sites.extend(
+                database.sites_from(relation).await?.into_iter().map(|(name, url)| (name, url.unwrap_or_default())),
+            );
+        }
+        for (name, url) in &checks.sites {
+            sites.insert(name.clone(), url.expand(Place::Url)?);
+        }
+        let mut routes = Vec::new();
+        for (name, proxy) in &checks.routes {
+            routes.push((&**name, Http::new(Some(proxy.expand(Place::Url)?))?));
+        }
+        if routes.is_empty() {
+            routes.push(("direct", Http::new(Some(String::new()))?));
+        }
+        Ok(Self { checks, sites, routes, ids: Vec::new() })
+    }
+
+    async fn start(&mut self, config: &Config, name: &Spanned<String>, database: &Database) -> Result<()> {
+        let sites: Vec<_> = self.sites.keys().map(String::as_str).collect();
+        let routes: Vec<_> = self.routes.iter().map(|(route, _)| *route).collect();
+        self.ids = (database.start_checks(&sites, &routes, &self.checks.settings()).await)
+            .map_err(|error| error.blame(|message| config.refused_section("checks", name, message)))?;
+        Ok(())
+    }
+
+    async fn ping_all(&self, database: &Database) -> Result<()> {
+        let deadline = Instant::now() + self.checks.deadline();
+        let sites = self.ids.iter().zip(self.sites.values());
+        let mut pings: Vec<_> = sites.flat_map(|site| self.routes.iter().map(move |route| (site, route))).collect();
+        // Or the same sites would always be the ones that the deadline leaves out.
+        fastrand::shuffle(&mut pings);
+        let recorded = stream::iter(pings).map(Ok).try_for_each_concurrent(
+            self.checks.concurrency(),
+            |((&check, url), (route, http))| async move {
+                match deadline.checked_duration_since(Instant::now()) {
+                    Some(left) => {
+                        database
+                            .record_ping(check, route, &ping(http, url, left.min(self.checks.timeout())).await)
+                            .await
+                    }
+                    None => Ok(()),
+                }
+            },
+        );
+        Ok(recorded.await?)
+    }
+}
+
+async fn ping(http: &Http, url: &str, timeout: Duration) -> Ping {
+    let (started, timeout) = (Instant::now(), Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64));
+    let Some(url) = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
+        return Ping {
+            result: PingResult::Problem,
+            detail: Some("its URL is not valid".into()),
+            latency: Duration::ZERO,
+        };
+    };
+    let mut request = Outgoing::get(url, timeout);
+    // A pool would keep a socket open for every site.
+    request.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    let (result, detail) = match http.send(request, LARGEST_PAGE).await {
+        Ok(response) => match response.status.as_u16() {
+            200..=299 => (PingResult::Ok, None),
+            // A proxy's word for a site that was too slow for it.
+            status @ (408 | 504) => (PingResult::Timeout, Some(format!("HTTP {status}"))),
+            status => (PingResult::Problem, Some(format!("HTTP {status}"))),
+        },
+        Err(failure) if failure.kind == Kind::Timeout => (PingResult::Timeout, Some(failure.detail)),
+        Err(failure) => (PingResult::Problem, Some(failure.detail)),
+    };
+    Ping { result, detail, latency: started.elapsed() }
+}

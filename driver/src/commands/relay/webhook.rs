@@ -1,0 +1,80 @@
+//! Sends an event by POST, signed as Standard Webhooks says.
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+
+use crate::base::console::excerpt;
+use crate::base::secrets;
+use crate::config::template::{Place, Template, Variables};
+use crate::config::{Config, relay};
+use crate::database::{Undeliverable, Undelivered};
+use crate::source::http::{Http, Outgoing};
+
+pub struct Webhook {
+    http: Http,
+    request: Outgoing,
+    signers: Vec<Hmac<Sha256>>,
+}
+
+fn signer(secret: &Template) -> Result<Hmac<Sha256>> {
+    let secret = secret.expand(Place::Value)?;
+    let encoded = secret.trim().trim_start_matches("whsec_");
+    secrets::register("<webhook secret>", encoded, true);
+    let key = BASE64_STANDARD.decode(encoded).ok().filter(|key| !key.is_empty());
+    let key = key.context(
+        "webhook.secret must be base64, with or without whsec_ before it. Make one with: openssl rand -base64 32",
+    )?;
+    Ok(Hmac::new_from_slice(&key)?)
+}
+
+impl Webhook {
+    pub fn new(config: &Config, webhook: &relay::Webhook, timeout: Duration) -> Result<Self> {
+        let request = webhook.request(timeout);
+        config.prepare(
+            request.templates().into_iter().chain(webhook.secret.0.iter().map(|secret| ("secret", secret))).collect(),
+        )?;
+        request.validate().map_err(|problem| anyhow!(problem.replace("request.", "webhook.")))?;
+        ensure!(!webhook.secret.0.is_empty(), "webhook.secret is empty");
+        let signers = webhook.secret.0.iter().map(signer).collect::<Result<_>>()?;
+        Ok(Self { http: Http::new(None)?, request: Outgoing::new(&request, &Variables::new())?, signers })
+    }
+
+    fn signed(&self, id: i64, body: String) -> Outgoing {
+        let (mut request, now) = (self.request.clone(), jiff::Timestamp::now().as_second());
+        let sign = |signer: &Hmac<Sha256>| {
+            let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&body).finalize();
+            format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
+        };
+        let signatures = self.signers.iter().map(sign).collect::<Vec<_>>().join(" ");
+        request.headers.insert("webhook-id", id.into());
+        request.headers.insert("webhook-timestamp", now.into());
+        request.headers.insert("webhook-signature", signatures.try_into().expect("base64"));
+        request.set_body(super::MEDIA_TYPE, body);
+        request
+    }
+
+    pub async fn send(&self, id: i64, body: String) -> Result<(), Undelivered> {
+        let response = self.http.post(&self.signed(id, body)).await;
+        let response = response.map_err(|failure| Undelivered {
+            outcome: Undeliverable::Unavailable,
+            error: failure.detail,
+            retry_after: None,
+        })?;
+        let status = response.status.as_u16();
+        let outcome = match status {
+            200..=299 => return Ok(()),
+            // These speak of the address, the credentials or the load, and would meet any event.
+            300..=399 | 401 | 404 | 405 | 407 | 408 | 410 | 425 | 429 | 502..=504 => Undeliverable::Unavailable,
+            403 | 500.. => Undeliverable::Failed,
+            _ => Undeliverable::Refused,
+        };
+        let error =
+            format!("HTTP {status} {}", excerpt(&String::from_utf8_lossy(&response.body), 300)).trim_end().into();
+        Err(Undelivered { outcome, error, retry_after: response.retry_after() })
+    }
+}

@@ -1,0 +1,122 @@
+//! One request for each case, corrections, and retirement.
+
+use super::Run;
+use super::partition::Unwritten;
+use super::turns::Taker;
+use crate::config::reply::Class;
+use crate::config::template::Variables;
+use crate::database::{Action, Answer, Claim, OwedCase, Verdict};
+use crate::source::http::Outgoing;
+use crate::source::pages::{Page, Pages};
+use crate::source::paging::Step;
+use crate::source::{Failure, Halt, Kind};
+
+impl Run<'_> {
+    pub(super) async fn collect_cases(&self, claim: &mut Claim) -> Result<(), Unwritten> {
+        'owed: loop {
+            let cases = self.main.owed_cases(&claim.token).await?;
+            for (done, case) in cases.iter().enumerate() {
+                self.progress.show(&claim.partition, (done as u64, Some(cases.len() as u64)));
+                let action = match self.ask(claim, case).await {
+                    Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                        self.answer(claim, case, Answer::Failed, &failure.detail).await?
+                    }
+                    action => action?,
+                };
+                if action == Action::Skip {
+                    break 'owed;
+                }
+            }
+            if cases.is_empty() {
+                break;
+            }
+        }
+        Ok(self.main.complete_partition(&claim.token).await?)
+    }
+
+    async fn ask(&self, claim: &mut Claim, case: &OwedCase) -> Result<Action, Unwritten> {
+        let variables: Variables = claim.variables.clone().into_iter().chain(case.variables.clone()).collect();
+        if let Some(name) =
+            self.job.variables().find(|name| name.starts_with("case.") && !variables.contains_key(*name))
+        {
+            let problem = format!("{{{name}}} is not a column of the case key, the group or the due date");
+            return Err(Halt::Fatal(self.config.refused(self.job, &problem).into()).into());
+        }
+        let mut pages = Pages::start(self.job, &self.fetcher, variables.clone());
+        let mut page = self.fetch(&mut pages).await?;
+        match page.class {
+            Class::Absent => return self.answer(claim, case, Answer::Absent, "").await,
+            Class::Verify => {
+                return match self.answer(claim, case, Answer::Error, &page.description).await? {
+                    Action::Verify => {
+                        self.answer(claim, case, self.verify(&page, &variables).await?, &page.description).await
+                    }
+                    action => Ok(action),
+                };
+            }
+            _ => {}
+        }
+        while page.step == Step::More {
+            page.append(self.fetch(&mut pages).await?, self.job.reply.max_size())?;
+        }
+        if let Step::Broken(problem) = &page.step {
+            return Err(Failure::new(Kind::Paging, problem).into());
+        }
+        self.write(&mut claim.token, &page, Some(&case.case_key)).await?;
+        Ok(Action::Continue)
+    }
+
+    /// Asks the second endpoint whether the case exists.
+    async fn verify(&self, failed: &Page, variables: &Variables) -> Result<Answer, Halt> {
+        let Some(verify) = &self.job.verify else { return Ok(Answer::Failed) };
+        let outgoing = Outgoing::new(&verify.request, variables).map_err(Failure::from)?;
+        let fetched = self.fetcher.fetch(&verify.request, &outgoing, &verify.reply, |reply| reply.case_class());
+        let (class, reply) = self.stop.unless(fetched).await.ok_or(Halt::Stopped)??;
+        match class {
+            Class::Absent => Ok(Answer::Absent),
+            Class::Ok if reply.records(false)?.count > 0 => Ok(Answer::Alive),
+            _ => Err(Failure::new(
+                Kind::Reply,
+                format!("{}; and to verify it, {}", failed.description, reply.describe()),
+            )
+            .into()),
+        }
+    }
+
+    async fn answer(&self, claim: &Claim, case: &OwedCase, answer: Answer, detail: &str) -> Result<Action, Unwritten> {
+        let record = || self.main.record_case(&claim.token, &case.case_key, answer, detail);
+        loop {
+            let verdict: Verdict =
+                if answer == Answer::Absent { self.in_turn(Taker::Driver, record).await? } else { record().await? };
+            match verdict.action {
+                Action::Wait => {}
+                Action::Stale => return Err(Unwritten::Stale),
+                Action::Stop => self.stop.request(verdict.reason()),
+                action => return Ok(action),
+            }
+        }
+    }
+
+    /// Before the page that lists them: they bear repeating, and must not be missed.
+    pub(super) async fn correct(&self, page: &Page) -> Result<(), Unwritten> {
+        let Some(config) = &self.job.corrections else { return Ok(()) };
+        for correction in &page.corrections {
+            self.in_turn(Taker::Driver, || self.main.apply_correction(&config.of, correction)).await?;
+        }
+        Ok(())
+    }
+
+    /// False if a stop came first.
+    pub(super) async fn retire(&self) -> anyhow::Result<bool> {
+        if self.job.cases.is_none() {
+            return Ok(true);
+        }
+        match self.in_turn(Taker::Driver, || self.main.retire_overdue(&self.job.name, &self.stop)).await {
+            Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                anyhow::bail!("could not retire overdue cases: {}", failure.detail)
+            }
+            Err(Unwritten::Halted(Halt::Fatal(error))) => Err(error),
+            result => Ok(result.is_ok()),
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! `pg-intake run`.
+
+mod cases;
+mod followup;
+mod guard;
+mod partition;
+mod progress;
+mod turns;
+
+use std::cell::Cell;
+
+use anyhow::{Result, bail};
+use futures_util::future::try_join_all;
+use serde::Deserialize;
+use serde_json::Value;
+use tokio::sync::Mutex;
+
+use self::guard::Prober;
+use self::progress::Progress;
+use crate::base::console::{Console, plain};
+use crate::base::exit::Exit;
+use crate::base::stop::Stop;
+use crate::config::Config;
+use crate::config::job::Job;
+use crate::database::{self, Database, Outcome};
+use crate::source::Fetcher;
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// The jobs to run, one after another [default: all]
+    #[arg(value_name = "JOB")]
+    jobs: Vec<String>,
+    /// Forget the checkpoints, and read everything again
+    #[arg(long)]
+    full: bool,
+    /// Read again only the partitions in which an audit found loss, worst first
+    #[arg(long, conflicts_with = "full")]
+    repair: bool,
+}
+
+pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
+    let mut jobs = config.select(&options.jobs)?;
+    let can_run = |job: &&Job| !job.is_only_audited();
+    if let Some(job) =
+        jobs.iter().find(|job| !can_run(job)).filter(|_| !options.jobs.is_empty() || !jobs.iter().any(can_run))
+    {
+        bail!(config.refused(job, "it has audit.only, so another crawler fills its table"));
+    }
+    jobs.retain(can_run);
+    config.prepare_guard()?;
+    jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    crate::source::http::prepare_tls();
+    let signal = Stop::default();
+    let work = async {
+        let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
+        let (main, side) = connected?;
+        let is_followed = |other: &&Job| jobs.iter().any(|job| job.needs(other));
+        for job in jobs.iter().copied().chain(config.jobs().filter(is_followed)) {
+            main.define_job(config, job).await?;
+        }
+        let mut exit = Exit::Completed;
+        for job in &jobs {
+            if signal.reason().is_some() {
+                return Ok(exit.max(Exit::TryLater));
+            }
+            let row = async {
+                main.define_partitions(config, job).await?;
+                if options.full {
+                    main.reopen(&job.name, None).await?;
+                }
+                Run::start(config, job, options.repair, &main, &side).await?.complete(&signal).await
+            };
+            exit = exit.max(match row.await {
+                Ok(row) => conclude(&row, console)?,
+                Err(error) => Exit::of_error(&error.context(format!("job \"{}\" did not finish", job.name))),
+            });
+        }
+        Ok(exit)
+    };
+    signal.on_signal(work).await
+}
+
+fn conclude(row: &Value, console: Console) -> Result<Exit> {
+    console.show(row, || {
+        let counts = ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted"];
+        let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
+        let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
+        let mut text =
+            format!("{}: {} (run {}): {}", plain(&row["job"]), plain(&row["outcome"]), row["id"], counts.join(", "));
+        let unknown: Vec<_> = row["unknown_fields"].as_array().into_iter().flatten().map(plain).collect();
+        let followup =
+            if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
+        let unknown = crate::base::console::excerpt(&unknown.join(", "), 300);
+        for (label, note) in
+            [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)]
+        {
+            if !note.is_empty() {
+                text += &format!("\n  {label}: {note}");
+            }
+        }
+        text
+    });
+    Ok(match Outcome::deserialize(&row["outcome"])? {
+        Outcome::Completed => Exit::Completed,
+        Outcome::Deferred | Outcome::Stopped => Exit::TryLater,
+        Outcome::Incomplete | Outcome::Failed => Exit::Failed,
+    })
+}
+
+struct Run<'a> {
+    id: i64,
+    config: &'a Config,
+    job: &'a Job,
+    /// Holds the run's locks and writes its pages.
+    main: &'a Database,
+    /// Stays free for probes and request slots while a page is written.
+    side: &'a Database,
+    fetcher: Fetcher<'a>,
+    /// The partitions are fetched side by side, and share one turn at the permit.
+    writing: Mutex<()>,
+    /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
+    expects_wait: Cell<bool>,
+    stop: Stop,
+    progress: Progress,
+}
+
+impl<'a> Run<'a> {
+    async fn start(
+        config: &'a Config,
+        job: &'a Job,
+        repair: bool,
+        main: &'a Database,
+        side: &'a Database,
+    ) -> Result<Self> {
+        let fetcher = Fetcher::new(config, job, Some(side))?;
+        let id = main.start_run(&job.name, repair).await?;
+        Ok(Self {
+            id,
+            config,
+            job,
+            main,
+            side,
+            fetcher,
+            writing: Mutex::new(()),
+            expects_wait: false.into(),
+            stop: Stop::default(),
+            progress: Progress::new(&job.name),
+        })
+    }
+
+    /// Gives the finished run's row.
+    async fn complete(self, signal: &Stop) -> Result<Value> {
+        let forward_signal = async {
+            self.stop.request(signal.requested().await);
+            std::future::pending().await
+        };
+        let first_beat = self.main.heartbeat(self.id).await?;
+        let result = tokio::select! {
+            result = self.work() => result,
+            error = self.keep_lease(first_beat) => Err(error.into()),
+            never = forward_signal => never,
+        };
+        let failure = result.as_ref().err().map(|error| format!("{error:#}"));
+        let stop = self.stop.reason().or(self.fetcher.refusal()).filter(|_| !matches!(result, Ok(true)));
+        let ending = failure
+            .as_deref()
+            .map(|reason| (Outcome::Failed, reason))
+            .or(stop.map(|reason| (Outcome::Stopped, reason)));
+        match self.main.finish_run(self.id, ending).await {
+            Ok(row) => Ok(row),
+            Err(error) => Err(result.err().unwrap_or(error.into())),
+        }
+    }
+
+    /// A driver that freezes stops calling, and the server then frees what it holds.
+    async fn keep_lease(&self, mut wait: std::time::Duration) -> database::Error {
+        loop {
+            tokio::time::sleep(wait).await;
+            match self.main.heartbeat(self.id).await {
+                Ok(next) => wait = next,
+                Err(error) => return error,
+            }
+        }
+    }
+
+    /// Says whether it got to the end.
+    async fn work(&self) -> Result<bool> {
+        if !self.take_turn().await? {
+            return Ok(false);
+        }
+        self.main.end_turn(self.id).await?;
+        let prober = Prober::new(self)?;
+        self.stop.unless(prober.preflight()).await.transpose()?;
+        let mut collect = std::pin::pin!(async {
+            let workers = (0..self.config.concurrency(self.job)).map(|_| self.collect_partitions());
+            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done)
+                && self.retire().await?
+                && self.follow_up().await?)
+        });
+        tokio::select! {
+            done = &mut collect => done,
+            error = prober.watch() => {
+                // Unguarded, the run must not go on; and its statement must end before the run can.
+                self.stop.request("the guard failed");
+                collect.await.and(Err(error.into()))
+            }
+        }
+    }
+}

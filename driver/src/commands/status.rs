@@ -1,0 +1,54 @@
+//! `pg-intake status`.
+
+use anyhow::Result;
+use serde_json::Value;
+
+use crate::base::console::{Console, minute, rows, table};
+use crate::base::exit::Exit;
+use crate::config::Config;
+use crate::database::Database;
+
+/// Of each table, so that both fit one screen.
+const MOST_ROWS: usize = 12;
+
+pub async fn command(config: &Config, check: bool, console: Console) -> Result<Exit> {
+    let status = Database::connect(config).await?.status().await?;
+    console.show(&status, || describe(&status));
+    let is_serious = |alert: &Value| alert["severity"] != "notice";
+    Ok(if check && rows(&status["alerts"]).iter().any(is_serious) { Exit::Failed } else { Exit::Completed })
+}
+
+fn first_rows(rows: &[Value], columns: &[&str]) -> String {
+    let shown = table(&rows[..rows.len().min(MOST_ROWS)], columns);
+    match rows.len().saturating_sub(MOST_ROWS) {
+        0 => shown,
+        more => format!("{shown}\n and {more} more; see --json or `pg-intake report`"),
+    }
+}
+
+fn describe(status: &Value) -> String {
+    let (alerts, mut jobs, sites) = (rows(&status["alerts"]), rows(&status["jobs"]).to_vec(), rows(&status["sites"]));
+    let mut parts = Vec::new();
+    if !alerts.is_empty() {
+        parts.push(first_rows(alerts, &["severity", "subject", "name", "message"]));
+    }
+    for job in &mut jobs {
+        job["last_completed"] = minute(&job["last_completed_at"]).unwrap_or("never".into()).into();
+        job["followup"] = if job["followup_owed"] == true { "owed" } else { "" }.into();
+    }
+    parts.push(match jobs[..] {
+        [] => "no job has run yet".into(),
+        _ => first_rows(
+            &jobs,
+            &["job", "last_outcome", "partitions", "unfinished", "failed", "followup", "last_completed"],
+        ),
+    });
+    if let sinks @ [_, ..] = rows(&status["outbox"]) {
+        parts.push(first_rows(sinks, &["sink", "backlog", "held", "dead", "delivered", "relay"]));
+    }
+    if !sites.is_empty() {
+        let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());
+        parts.push(format!(" sites: {}", ["problem", "unconfirmed", "reachable"].map(count).join(", ")));
+    }
+    parts.join("\n\n")
+}

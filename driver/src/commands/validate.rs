@@ -1,0 +1,145 @@
+//! `pg-intake validate`: every problem that can be found without asking a source, each with its remedy.
+
+use anyhow::{Result, bail};
+use serde_json::json;
+
+use crate::base::console::{Console, plain};
+use crate::base::exit::{BadConfig, Exit};
+use crate::config::Config;
+use crate::config::job::{Job, Output};
+use crate::database::{Database, Finding, Severity};
+
+struct Findings {
+    console: Console,
+    exit: Exit,
+}
+
+impl Findings {
+    fn add(&mut self, job: Option<&Job>, finding: Finding, exit: Exit) {
+        let mut value = json!(finding);
+        value["job"] = job.map(|job| &*job.name).into();
+        self.console.show(&value, || {
+            let named = job.map(|job| format!("job \"{}\"", job.name)).filter(|name| !finding.problem.contains(name));
+            let named = named.map(|name| name + ": ");
+            let remedy = finding.remedy.map_or(String::new(), |remedy| format!("\n  {remedy}"));
+            format!("{}: {}{}{remedy}", plain(&value["severity"]), named.unwrap_or_default(), finding.problem)
+        });
+        if finding.severity == Severity::Error {
+            self.exit = self.exit.max(exit);
+        }
+    }
+
+    fn attempt<T>(&mut self, job: Option<&Job>, result: Result<T, impl Into<anyhow::Error>>) -> Option<T> {
+        let error: anyhow::Error = match result {
+            Ok(value) => return Some(value),
+            Err(error) => error.into(),
+        };
+        let text = format!("{error:#}");
+        let (problem, remedy) = text.split_once(". ").unzip();
+        let exit = if error.is::<BadConfig>() { Exit::BadConfig } else { Exit::Failed };
+        self.add(job, Finding::new(Severity::Error, problem.unwrap_or(&text), remedy), exit);
+        None
+    }
+}
+
+pub async fn command(config: &Config, console: Console) -> Result<Exit> {
+    let mut findings = Findings { console, exit: Exit::Completed };
+    if config.jobs().next().is_none() && config.checks.is_empty() && config.relay.is_empty() {
+        findings.add(
+            None,
+            Finding::new(Severity::Warning, "the file has no job, check or relay", None),
+            Exit::Completed,
+        );
+    }
+    for name in config.unused_sources() {
+        let (problem, remedy) =
+            (format!("no job uses [sources.{name}]"), format!("Give its jobs source = \"{name}\"."));
+        findings.add(None, Finding::new(Severity::Warning, &problem, Some(&remedy)), Exit::Completed);
+    }
+    findings.attempt(None, config.prepare_guard());
+    for job in config.jobs() {
+        findings.attempt(Some(job), config.prepare_job(job));
+    }
+    for (name, relay) in &config.relay {
+        findings.attempt(None, super::relay::Sink::new(config, name, relay));
+    }
+    for checks in config.checks.values() {
+        findings.attempt(None, config.prepare(checks.templates()));
+    }
+    if let Some((database, _)) = findings.attempt(None, Database::connect_pair(config).await) {
+        let general = database.diagnose(None).await.map_err(|error| {
+            anyhow::anyhow!("{error}. As a superuser, run: SELECT intake.grant_access('ROLE', 'operator');")
+        });
+        if let Some(general) = findings.attempt(None, general) {
+            general.into_iter().for_each(|finding| findings.add(None, finding, Exit::Failed));
+            for job in config.jobs() {
+                validate_job(config, &database, job, &mut findings).await?;
+            }
+        }
+    }
+    if findings.exit == Exit::Completed && !console.json {
+        console.show(&json!(null), || format!("ok: {} job(s) can run", config.jobs().count()));
+    }
+    Ok(findings.exit)
+}
+
+async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {
+    let mut is_sound = true;
+    for output in std::iter::once(job.output()).chain(job.also.iter().map(|also| also.output())) {
+        let diagnosed = async {
+            match output.table {
+                Some(table) if !database.has_table(table).await? => {
+                    let remedy = format!("Create it; `pg-intake preview {}` proposes a definition.", job.name);
+                    findings.attempt(
+                        Some(job),
+                        Err::<(), _>(config.refused(job, &format!("table {table} does not exist. {remedy}"))),
+                    );
+                    is_sound = false;
+                    anyhow::Ok(database.diagnose(Some(&Output { table: None, ..output })).await?)
+                }
+                // It needs no right to write, and the audit below tries the rest.
+                _ if job.is_only_audited() => Ok(Vec::new()),
+                _ => anyhow::Ok(database.diagnose(Some(&output)).await?),
+            }
+        };
+        let diagnosed = diagnosed.await;
+        let found = findings.attempt(Some(job), diagnosed);
+        is_sound &= found.as_ref().is_some_and(Vec::is_empty);
+        for mut finding in found.into_iter().flatten() {
+            let mut exit = Exit::Failed;
+            if finding.is_bad_definition() {
+                (finding.problem, exit) = (config.refused(job, &finding.problem).0, Exit::BadConfig);
+            }
+            findings.add(Some(job), finding, exit);
+        }
+    }
+    if is_sound {
+        let define = async {
+            for other in config.jobs().filter(|other| job.needs(other)) {
+                database.define_job(config, other).await?;
+            }
+            database.define_job(config, job).await?;
+            database.define_partitions(config, job).await?;
+            match database.check_job(&job.name).await {
+                // The remedy needs the definition, which this rehearsal does not keep.
+                Err(error) if error.is_unprepared() => {
+                    bail!("{error} -- if the job is new, first define it by one `pg-intake run {}`", job.name)
+                }
+                checked => checked?,
+            }
+            if job.audit.is_some() {
+                database.try_audit(job).await?;
+            }
+            anyhow::Ok(())
+        };
+        findings.attempt(Some(job), database.rehearse(define).await?);
+    }
+    for statement in job.after.iter().flat_map(|statements| &statements.0).take(1) {
+        let checked = database.parse_statement(statement).await;
+        findings.attempt(
+            Some(job),
+            checked.map_err(|error| config.refused(job, &format!("\"after\" would fail: {error}"))),
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,52 @@
+//! Why a request brought no page.
+
+use serde::Serialize;
+
+use crate::base::secrets;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Kind {
+    Request,
+    Auth,
+    Network,
+    Timeout,
+    Http,
+    Reply,
+    Paging,
+    Write,
+}
+
+#[derive(Debug)]
+pub struct Failure {
+    pub kind: Kind,
+    pub detail: String,
+}
+
+impl Failure {
+    pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
+        Self { kind, detail: secrets::scrub(detail.as_ref()) }
+    }
+}
+
+/// A request that could not be made.
+impl From<anyhow::Error> for Failure {
+    fn from(error: anyhow::Error) -> Self {
+        Self::new(Kind::Request, format!("{error:#}"))
+    }
+}
+
+/// Why there is no page.
+pub enum Halt {
+    Failed(Failure),
+    /// The source must be left alone for now.
+    Refused(String),
+    Stopped,
+    Fatal(anyhow::Error),
+}
+
+impl From<Failure> for Halt {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}

@@ -1,0 +1,182 @@
+//! One HTTP exchange, redirects included, within a time and a size.
+
+mod outgoing;
+
+use std::sync::LazyLock;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use native_tls::TlsConnector;
+use reqwest::header::{self, HeaderMap};
+use reqwest::{Client, Method, Proxy, StatusCode, redirect};
+use url::Url;
+
+pub use self::outgoing::Outgoing;
+use crate::base::secrets;
+use crate::source::{Failure, Kind};
+
+const MOST_REDIRECTS: usize = 10;
+
+/// Reading the system's certificates takes a tenth of a second or more, so the clients share them.
+static TLS: LazyLock<native_tls::Result<TlsConnector>> =
+    LazyLock::new(|| TlsConnector::builder().request_alpns(&["h2", "http/1.1"]).build());
+
+/// Reads the certificates while the caller waits for something else.
+pub fn prepare_tls() {
+    tokio::task::spawn_blocking(|| LazyLock::force(&TLS));
+}
+
+pub struct Response {
+    pub url: Url,
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    pub body: Vec<u8>,
+}
+
+impl Response {
+    fn new(request: &Outgoing, mut head: reqwest::Response, body: Vec<u8>) -> Self {
+        Self { url: request.url.clone(), status: head.status(), headers: std::mem::take(head.headers_mut()), body }
+    }
+
+    pub fn header(&self, name: header::HeaderName) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    pub fn retry_after(&self) -> Option<Duration> {
+        let value = self.header(header::RETRY_AFTER)?.trim();
+        let until = |text| httpdate::parse_http_date(text).ok();
+        // Counted from the server's own clock, which may differ from ours.
+        let now = self.header(header::DATE).and_then(until).unwrap_or_else(SystemTime::now);
+        let seconds = value.parse().ok().and_then(|seconds: f64| Duration::try_from_secs_f64(seconds.min(1e9)).ok());
+        seconds.or_else(|| Some(until(value)?.duration_since(now).unwrap_or_default()))
+    }
+}
+
+/// A URL for a message, without its query or user.
+pub fn describe(url: &Url) -> String {
+    format!("{}{}", url.origin().ascii_serialization(), url.path())
+}
+
+pub struct Http {
+    own: Client,
+    /// Cookies are kept by host, not by origin, so other origins get a client with none.
+    foreign: std::cell::OnceCell<Client>,
+    proxy: Option<String>,
+}
+
+/// `proxy`: `None` follows the environment, and an empty one goes direct.
+fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
+    let builder = Client::builder()
+        .tls_backend_preconfigured(TLS.as_ref()?.clone())
+        .user_agent(concat!("pg-intake/", env!("CARGO_PKG_VERSION")))
+        .redirect(redirect::Policy::none())
+        .retry(reqwest::retry::never())
+        .cookie_store(has_cookies);
+    let builder = match proxy {
+        None => builder,
+        Some("") => builder.no_proxy(),
+        Some(url) => builder.proxy(Proxy::all(url).map_err(reqwest::Error::without_url).context("invalid proxy URL")?),
+    };
+    Ok(builder.build()?)
+}
+
+fn broken(request: &Outgoing, error: reqwest::Error) -> Failure {
+    let kind = match error {
+        _ if error.is_builder() => Kind::Request,
+        _ if error.is_timeout() => Kind::Timeout,
+        _ => Kind::Network,
+    };
+    Failure::new(kind, format!("{}: {:#}", describe(&request.url), anyhow::Error::from(error.without_url())))
+}
+
+async fn in_time<T>(request: &Outgoing, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
+    tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| {
+        let (place, timeout) = (describe(&request.url), humantime::format_duration(request.timeout));
+        Err(Failure::new(Kind::Timeout, format!("{place} did not answer within {timeout}")))
+    })
+}
+
+impl Http {
+    pub fn new(proxy: Option<String>) -> anyhow::Result<Self> {
+        Ok(Self { own: client(proxy.as_deref(), true)?, foreign: Default::default(), proxy })
+    }
+
+    pub async fn send(&self, request: Outgoing, max_size: usize) -> Result<Response, Failure> {
+        in_time(&request, self.follow(request.clone(), max_size)).await
+    }
+
+    /// Follows no redirect, which would drop the body. The status is the answer, so the reply's body is
+    /// only as much of its start as arrives soon.
+    pub async fn post(&self, request: &Outgoing) -> Result<Response, Failure> {
+        let (mut response, mut body) = (in_time(request, self.begin(request)).await?, Vec::new());
+        let read = async {
+            while body.len() < 1 << 16
+                && let Ok(Some(chunk)) = response.chunk().await
+            {
+                body.extend_from_slice(&chunk);
+            }
+        };
+        let _ = tokio::time::timeout(Duration::from_secs(1), read).await;
+        Ok(Response::new(request, response, body))
+    }
+
+    async fn follow(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
+        for _ in 0..=MOST_REDIRECTS {
+            let response = self.exchange(&request, max_size).await?;
+            let location = response.headers.get(header::LOCATION).filter(|_| response.status.is_redirection());
+            let Some(location) = location else { return Ok(response) };
+            request.url = (request.url.join(&String::from_utf8_lossy(location.as_bytes())))
+                .map_err(|error| Failure::new(Kind::Http, format!("a redirect has an invalid location: {error}")))?;
+            if ![StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&response.status) {
+                (request.method, request.body) = (Method::GET, None);
+                request.headers.remove(header::CONTENT_TYPE);
+            }
+        }
+        Err(Failure::new(
+            Kind::Http,
+            format!("more than {MOST_REDIRECTS} redirects, last to {}", describe(&request.url)),
+        ))
+    }
+
+    async fn begin(&self, request: &Outgoing) -> Result<reqwest::Response, Failure> {
+        let place = describe(&request.url);
+        let (mut client, mut headers) = (&self.own, request.headers.clone());
+        if request.url.origin() != request.origin {
+            if secrets::holds_credential(request.url.as_str())
+                || request.body.as_deref().is_some_and(secrets::holds_credential)
+            {
+                let reason = format!("refused to follow to {place}, since a credential would go to another origin");
+                return Err(Failure::new(Kind::Request, reason));
+            }
+            let harmless =
+                [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONNECTION, header::CONTENT_TYPE, header::USER_AGENT];
+            headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
+            client =
+                self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));
+        }
+        let mut builder = client.request(request.method.clone(), request.url.clone()).headers(headers);
+        if let Some(body) = &request.body {
+            builder = builder.body(body.clone());
+        }
+        builder.send().await.map_err(|error| broken(request, error))
+    }
+
+    async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+        let mut response = self.begin(request).await?;
+        let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| max_size.min(length as usize)));
+        while let Some(chunk) = response.chunk().await.map_err(|error| broken(request, error))? {
+            let length = body.len() + chunk.len();
+            if length > max_size {
+                let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
+                return Err(Failure::new(
+                    Kind::Reply,
+                    format!("the reply of {place} is larger than reply.max_size ({limit})"),
+                ));
+            } else if length > body.capacity() {
+                body.reserve_exact((length * 2).min(max_size) - body.len());
+            }
+            body.extend_from_slice(&chunk);
+        }
+        Ok(Response::new(request, response, body))
+    }
+}

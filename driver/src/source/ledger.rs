@@ -1,0 +1,29 @@
+//! What a fetcher must ask of whoever keeps a source's account.
+
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+
+use crate::config::reply::Class;
+
+pub enum Permission {
+    Now,
+    After(Duration),
+    /// Not in this run, and why.
+    Denied(String),
+}
+
+/// A reply in which the source asked for patience.
+pub struct Refusal {
+    pub class: Class,
+    pub path: String,
+    pub retry_after: Option<Duration>,
+    pub detail: String,
+}
+
+pub trait Ledger {
+    fn request_slot<'a>(&'a self, source: &'a str, path: &'a str) -> LocalBoxFuture<'a, Result<Permission>>;
+
+    fn record_refusal<'a>(&'a self, source: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>>;
+}

@@ -1,0 +1,210 @@
+//! Where the next page is, and when there is none.
+
+use std::collections::HashSet;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::base::secrets::Sealed;
+use crate::config::reply::{OnRepeat, Paging, Style};
+use crate::config::template::Variables;
+
+/// Some sources give a next page for ever, each one empty.
+const MOST_EMPTY_PAGES: u32 = 5;
+
+/// What a reply says about its place in the list.
+#[derive(Debug, Default)]
+pub struct Clues {
+    pub count: u64,
+    pub fingerprint: u64,
+    pub total: Option<u64>,
+    pub has_more: Option<bool>,
+    /// A cursor, or an absolute URL.
+    pub next: Option<Value>,
+}
+
+/// The checkpoint.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Position {
+    /// A digest of the request. Page 7 of another request is another place.
+    request: String,
+    pages: u64,
+    records: u64,
+    total: Option<u64>,
+    /// JSON text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next: Option<Sealed>,
+    /// The last page's fingerprint.
+    last: Option<String>,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Step {
+    More,
+    End,
+    /// The source cannot be read to its end this way.
+    Broken(String),
+}
+
+pub struct Pager<'a> {
+    paging: &'a Paging,
+    position: Position,
+    next: Option<Value>,
+    pages_seen: HashSet<u64>,
+    nexts_seen: HashSet<String>,
+    empty_in_a_row: u32,
+}
+
+impl<'a> Pager<'a> {
+    pub fn start(paging: &'a Paging, request: &str) -> Self {
+        let position = Position { request: request.into(), ..Position::default() };
+        Self { paging, position, next: None, pages_seen: HashSet::new(), nexts_seen: HashSet::new(), empty_in_a_row: 0 }
+    }
+
+    /// `None` if the checkpoint is not one of this request's.
+    pub fn resume(paging: &'a Paging, request: &str, checkpoint: &Value) -> Option<Self> {
+        let position = Position::deserialize(checkpoint).ok().filter(|position| position.request == request)?;
+        let next = position.next.as_ref().map_or(Some(None), |next| serde_json::from_str(&next.open()?).ok())?;
+        let pages_seen = position.last.iter().filter_map(|last| u64::from_str_radix(last, 16).ok()).collect();
+        Some(Self { position, next, pages_seen, ..Self::start(paging, request) })
+    }
+
+    pub fn checkpoint(&self) -> Value {
+        serde_json::to_value(&self.position).expect("plain data")
+    }
+
+    /// The records read, and the total if the source gives one.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        (self.position.records, self.position.total)
+    }
+
+    pub fn variables(&self) -> Variables {
+        let first =
+            |style, default| u64::from(self.paging.first.filter(|_| self.paging.style() == style).unwrap_or(default));
+        Variables::from_iter([
+            ("page".into(), (first(Style::Page, 1) + self.position.pages).into()),
+            ("offset".into(), (first(Style::Offset, 0) + self.position.records).into()),
+            ("size".into(), self.paging.size.map(|size| size.get()).into()),
+            ("cursor".into(), self.next.clone().filter(|_| self.paging.style() == Style::Cursor).into()),
+        ])
+    }
+
+    pub fn link(&self) -> Option<&str> {
+        self.next.as_ref().filter(|_| self.paging.style() == Style::Link)?.as_str()
+    }
+
+    /// Whether these records came before. They are then not to be written or counted.
+    pub fn is_repeat(&self, clues: &Clues) -> bool {
+        clues.count > 0 && self.pages_seen.contains(&clues.fingerprint)
+    }
+
+    pub fn advance(&mut self, clues: Clues) -> Step {
+        if self.is_repeat(&clues) {
+            return self.repeated("gave the same records again");
+        }
+        self.pages_seen.insert(clues.fingerprint);
+        self.empty_in_a_row = if clues.count == 0 { self.empty_in_a_row + 1 } else { 0 };
+        let position = &mut self.position;
+        position.pages += 1;
+        position.records += clues.count;
+        position.last = Some(format!("{:x}", clues.fingerprint));
+        // Past the first page, or beside records, a total of 0 only means that nothing was counted.
+        position.total = clues.total.filter(|&total| total > 0 || position.records == 0).or(position.total);
+        position.next = clues.next.as_ref().map(|next| Sealed::new(&next.to_string()));
+        self.next = clues.next;
+
+        let is_linked = matches!(self.paging.style(), Style::Cursor | Style::Link);
+        let is_new = self.next.as_ref().is_some_and(|next| self.nexts_seen.insert(next.to_string()));
+        let has_all = position.total.is_some_and(|total| position.records >= total);
+        let can_move = match self.paging.style() {
+            Style::None => false,
+            Style::Page => true,
+            Style::Offset => clues.count > 0,
+            Style::Cursor | Style::Link => is_new,
+        };
+        let goes_on = match clues.has_more {
+            Some(has_more) => has_more,
+            None if !is_linked => can_move && clues.count > 0 && !has_all,
+            None if clues.count == 0 => is_new && !has_all && self.empty_in_a_row < MOST_EMPTY_PAGES,
+            None => self.next.is_some() && (is_new || !has_all),
+        };
+        let max_pages = self.paging.max_pages.map_or(100_000, |pages| pages.get());
+        match goes_on {
+            false => self.end(),
+            true if !can_move && self.next.is_some() => self.repeated("named a next page that it had named before"),
+            true if !can_move || self.empty_in_a_row >= 20 * MOST_EMPTY_PAGES => {
+                Step::Broken("the source says that it has more, and gives no way to it".into())
+            }
+            true if position.pages >= max_pages => {
+                Step::Broken(format!("the source has more than paging.max_pages ({max_pages})"))
+            }
+            true => Step::More,
+        }
+    }
+
+    fn repeated(&self, how: &str) -> Step {
+        match self.paging.on_repeat.unwrap_or_default() {
+            OnRepeat::End => self.end(),
+            OnRepeat::Fail => {
+                Step::Broken(format!("after {} pages the source repeats itself: it {how}", self.position.pages))
+            }
+        }
+    }
+
+    fn end(&self) -> Step {
+        match self.progress() {
+            (records, Some(total)) if records < total => {
+                let hint = if records == 0 { " (see reply.records)" } else { "" };
+                Step::Broken(format!(
+                    "the source ended after {records} records, short of its own total of {total}{hint}"
+                ))
+            }
+            _ => Step::End,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A source with a silent cap, read with a restart from the checkpoint at random pages.
+    #[test]
+    fn ends_only_with_every_record_and_reports_a_source_that_withholds_some() {
+        let mut random = fastrand::Rng::with_seed(15);
+        for _ in 0..3000 {
+            let style = [Style::Page, Style::Offset, Style::Cursor][random.usize(..3)];
+            let paging = Paging { style: Some(style), size: 10.try_into().ok(), ..Paging::default() };
+            let (length, cap, tells_total) = (random.u64(..60), random.u64(1..=10), random.bool());
+            let withheld = if tells_total && random.u8(..4) == 0 { random.u64(1..5) } else { 0 };
+            let (mut pager, mut read) = (Pager::start(&paging, "r"), Vec::new());
+            let step = loop {
+                let variable = |name: &str| pager.variables()[name].as_u64().unwrap_or(0);
+                let start = match style {
+                    Style::Page => (variable("page") - 1) * cap,
+                    Style::Offset => variable("offset"),
+                    _ => variable("cursor"),
+                };
+                let records = start.min(length)..(start + cap).min(length);
+                read.extend(records.clone());
+                let next = (style == Style::Cursor && records.end < length).then(|| records.end.into());
+                let total = tells_total.then_some(length + withheld);
+                match pager.advance(Clues {
+                    count: records.count() as u64,
+                    fingerprint: start,
+                    total,
+                    has_more: None,
+                    next,
+                }) {
+                    Step::More if random.bool() => pager = Pager::resume(&paging, "r", &pager.checkpoint()).unwrap(),
+                    Step::More => {}
+                    last => break last,
+                }
+            };
+            assert_eq!(read, (0..length).collect::<Vec<_>>());
+            assert_eq!(step == Step::End, withheld == 0, "{step:?}");
+            assert!(Pager::resume(&paging, "another", &pager.checkpoint()).is_none());
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Finds values in JSON text without converting them, so records reach the database as they came.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::ops::Range;
+
+use serde_json::value::RawValue;
+
+use json_scanner::{self as scanner, place};
+
+/// Where an array's or an object's values lie. A scalar is like an empty object.
+enum Members {
+    Array(Vec<Range<usize>>),
+    Object(HashMap<String, Range<usize>>),
+}
+
+pub struct Json {
+    text: String,
+    /// Without the spacing around it.
+    whole: Range<usize>,
+    /// The members of each object or array that has been entered, by where it starts.
+    entered: RefCell<HashMap<usize, Members>>,
+}
+
+pub fn too_deep(max_depth: usize) -> String {
+    format!("it nests deeper than reply.max_depth ({max_depth})")
+}
+
+fn nests_deeper(text: &str, max_depth: usize) -> bool {
+    let (mut depth, mut bytes) = (0usize, text.as_bytes().iter());
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'[' | b'{' if depth == max_depth => return true,
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            b'"' => {
+                while memchr::memchr2(b'"', b'\\', bytes.as_slice()).and_then(|at| bytes.nth(at)) == Some(&b'\\') {
+                    bytes.next();
+                }
+            }
+            _ => {}
+        }
+    }
+    false
+}
+
+impl Members {
+    /// `None` if the value, a slice of `text`, is not JSON.
+    fn of(text: &str, value: &str) -> Option<Self> {
+        // No pointer can spell a name with half a character.
+        let named = |(name, value)| (serde_json::from_str(name).unwrap_or("\u{FFFD}".to_owned()), place(text, value));
+        Some(match value.bytes().next()? {
+            b'[' => Self::Array(scanner::elements(value)?.into_iter().map(|element| place(text, element)).collect()),
+            b'{' => Self::Object(scanner::members(value)?.into_iter().map(named).collect()),
+            _ => scanner::fault(value).is_none().then(|| Self::Object(HashMap::new()))?,
+        })
+    }
+}
+
+impl Json {
+    pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
+        if nests_deeper(text, max_depth) {
+            return Err(too_deep(max_depth));
+        }
+        let whole = text.trim_matches([' ', '\t', '\r', '\n']);
+        // Entering the whole is also what checks it.
+        let members = Members::of(text, whole).ok_or_else(|| {
+            format!("it is not valid JSON ({})", scanner::fault(text).map_or(String::new(), |error| error.to_string()))
+        })?;
+        let whole = place(text, whole);
+        Ok(Self { text: text.into(), entered: HashMap::from([(whole.start, members)]).into(), whole })
+    }
+
+    /// JSON Lines, as one array.
+    pub fn parse_lines(text: &str, max_depth: usize) -> Result<Self, String> {
+        let values =
+            serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map(RawValue::get));
+        let values: Vec<_> =
+            values.collect::<Result<_, _>>().map_err(|error| format!("it is not valid JSON Lines ({error})"))?;
+        Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
+    }
+
+    /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each.
+    pub fn find(&self, pointer: &str) -> Vec<&str> {
+        self.find_in(&self.text[self.whole.clone()], pointer)
+    }
+
+    /// Like `find`, from a value that it gave.
+    pub fn find_in(&self, outer: &str, pointer: &str) -> Vec<&str> {
+        let (mut entered, mut found) = (self.entered.borrow_mut(), vec![place(&self.text, outer)]);
+        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
+            for value in std::mem::take(&mut found) {
+                let enter = || Members::of(&self.text, &self.text[value.clone()]).expect("checked with the whole");
+                match (entered.entry(value.start).or_insert_with(enter), &*step) {
+                    (Members::Array(elements), "*") => found.extend_from_slice(elements),
+                    (Members::Array(elements), "-1") => found.extend(elements.last().cloned()),
+                    (Members::Array(elements), number) => {
+                        found.extend(number.parse().ok().and_then(|number: usize| elements.get(number)).cloned());
+                    }
+                    // XML has no array for a list of one.
+                    (Members::Object(members), "*" | "-1") if !members.is_empty() && !members.contains_key(&step) => {
+                        found.push(value);
+                    }
+                    (Members::Object(members), name) => found.extend(members.get(name).cloned()),
+                }
+            }
+        }
+        found.into_iter().map(|value| &self.text[value]).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn random_value(random: &mut fastrand::Rng, depth: usize) -> (Value, usize) {
+        if depth == 0 || random.u8(..4) == 0 {
+            return ([json!(null), json!(1.5), json!("[{\"\\"), json!("}\\\\")][random.usize(..4)].clone(), 0);
+        }
+        let (items, depths): (Vec<_>, Vec<_>) = (0..random.usize(..4)).map(|_| random_value(random, depth - 1)).unzip();
+        let value = if random.bool() { items.into() } else { ["0", "a/b", "~"].into_iter().zip(items).collect() };
+        (value, 1 + depths.into_iter().max().unwrap_or(0))
+    }
+
+    #[test]
+    fn agrees_with_a_whole_parse_on_pointers_and_depth() {
+        let mut random = fastrand::Rng::with_seed(13);
+        for _ in 0..2000 {
+            let (value, depth) = random_value(&mut random, 4);
+            let text = format!(" {value:#}\r\n");
+            assert_eq!(Json::parse(&text, 2).is_ok(), depth <= 2, "{text}");
+            let json = Json::parse(&text, 4).unwrap();
+            for _ in 0..10 {
+                let pointer: String =
+                    (0..random.usize(..4)).map(|_| ["/0", "/1", "/a~1b", "/~0"][random.usize(..4)]).collect();
+                let found = json.find(&pointer).first().map(|source| serde_json::from_str::<Value>(source).unwrap());
+                assert_eq!(found.as_ref(), value.pointer(&pointer), "{pointer} in {text}");
+            }
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! What a reply means: by the first rule that matches, or else by its status.
+
+use super::Reply;
+use crate::base::console::{excerpt, plain};
+use crate::config::reply::{Class, Rule};
+
+impl Reply<'_> {
+    fn matches(&self, rule: &Rule) -> bool {
+        let value_fits = || {
+            let value = self.value(&rule.at);
+            let is_one_of = |values: &[_]| {
+                values.iter().any(|wanted: &crate::config::values::Json| Some(plain(&wanted.0)) == value)
+            };
+            self.document().is_ok()
+                && rule.exists.is_none_or(|exists| exists == value.is_some())
+                && rule.is.as_ref().is_none_or(|values| is_one_of(&values.0))
+        };
+        rule.status.as_ref().is_none_or(|statuses| statuses.0.contains(&self.response.status.as_u16()))
+            && rule.contains.as_ref().is_none_or(|texts| texts.0.iter().any(|text| self.text.contains(text)))
+            && (rule.at.is_none() || value_fits())
+            && rule.and.as_ref().is_none_or(|further| self.matches(further))
+    }
+
+    fn rule(&self) -> Option<&Rule> {
+        self.config.rules.iter().find(|rule| self.matches(rule))
+    }
+
+    /// `None` if no rule speaks.
+    pub fn ruled_class(&self) -> Option<Class> {
+        self.rule()?.then
+    }
+
+    pub fn class(&self) -> Class {
+        self.ruled_class().unwrap_or(match self.response.status.as_u16() {
+            204 => Class::Empty,
+            200..=299 => Class::Ok,
+            408 | 425 | 429 | 500..=599 => Class::Retry,
+            _ => Class::Fail,
+        })
+    }
+
+    /// For a request about one case. Whatever the rules say, a server's error or a malformed reply never means absence.
+    pub fn case_class(&self) -> Class {
+        let status = self.response.status;
+        match self.ruled_class() {
+            None if status == 500 => Class::Verify,
+            Some(Class::Absent) if status.is_server_error() => Class::Verify,
+            Some(Class::Absent) if status.is_success() && status != 204 && self.document().is_err() => Class::Fail,
+            _ => self.class(),
+        }
+    }
+
+    /// For a message about a reply that is not a page.
+    pub fn describe(&self) -> String {
+        let note = self.rule().and_then(|rule| rule.note.as_ref()).map_or(String::new(), |note| format!("{note}: "));
+        let (place, status) = (crate::source::http::describe(&self.response.url), self.response.status.as_u16());
+        format!("{note}{place} answered HTTP {status} {}", excerpt(&self.text, 300)).trim_end().into()
+    }
+}
