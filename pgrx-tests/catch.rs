@@ -2,7 +2,7 @@
 mod tests {
     use pgrx::pg_test;
 
-    use crate::error::{Result, SqlState};
+    use crate::base::error::{Result, SqlState};
     use crate::in_server::run;
     use crate::pg::Value;
     use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};

@@ -4,7 +4,7 @@ mod tests {
 
     use pgrx::pg_test;
 
-    use crate::error::SqlState;
+    use crate::base::error::SqlState;
     use crate::in_server::run;
     use crate::pg::catch::{Ending, subtransaction};
     use crate::pg::watchdog::Watchdog;

@@ -3,8 +3,8 @@
 use serde::{Deserialize, Serialize};
 
 use super::transition::State;
-use crate::error::{Error, Result};
-use crate::settings::Reader;
+use crate::base::error::{Error, Result};
+use crate::base::settings::Reader;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Labels {

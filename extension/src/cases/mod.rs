@@ -1,6 +1,7 @@
 //! Cases: their settings, and the way from SQL to their transitions.
 
 mod labels;
+pub mod pages;
 mod transition;
 
 use std::time::Duration;
@@ -10,10 +11,10 @@ use serde_json::json;
 
 use self::labels::Labels;
 use self::transition::{Case, Day, Rows, transition};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::settings::{Reader, Resolved};
 use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
-use crate::settings::{Reader, Resolved};
 
 sql_function!("intake_resolve_labels", resolve_labels);
 sql_function!("intake_transitions", transitions);

@@ -3,14 +3,14 @@
 
 use pgrx::pg_sys;
 
-use super::catch::{catch, to_report};
+use super::catch::{catch, to_error_data};
 use super::value::form_row;
 use super::{Oid, Value};
-use crate::error::{Error, Result, SqlState};
+use crate::base::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
     // pgrx's own declaration would catch the error again.
-    fn ThrowErrorData(report: *mut pg_sys::ErrorData);
+    fn ThrowErrorData(data: *mut pg_sys::ErrorData);
 }
 
 /// Exports `$body: fn(&Call) -> Result<Option<Value>>` under the C name `$name`.
@@ -38,12 +38,12 @@ pub(crate) use sql_function;
 pub unsafe fn enter(info: pg_sys::FunctionCallInfo, body: fn(&Call) -> Result<Option<Value>>) -> pg_sys::Datum {
     // SAFETY: the caller's promise, which is also what lets the error jump over this frame.
     unsafe {
-        let outcome = pg_sys::panic::pgrx_extern_c_guard(|| catch(|| body(&Call(info))).map_err(to_report));
+        let outcome = pg_sys::panic::pgrx_extern_c_guard(|| catch(|| body(&Call(info))).map_err(to_error_data));
         match outcome {
             Ok(Some(value)) => value.0,
             Ok(None) => pgrx::pg_return_null(info),
-            Err(mut report) => {
-                ThrowErrorData(&mut report);
+            Err(mut data) => {
+                ThrowErrorData(&mut data);
                 unreachable!("an ERROR does not return")
             }
         }

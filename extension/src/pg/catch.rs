@@ -1,7 +1,7 @@
 //! Catching and raising PostgreSQL errors whole, and subtransactions.
 //!
 //! pgrx turns an error into a panic but drops its constraint, column and context, and any SQLSTATE
-//! that it does not know. An error context callback sees the report before that, and copies it.
+//! that it does not know. An error context callback sees the error before that, and copies it.
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_void};
@@ -12,33 +12,33 @@ use pgrx::pg_sys::panic::CaughtError;
 use pgrx::{PgTryBuilder, pg_guard, pg_sys};
 
 use super::{Override, c_string, owned};
-use crate::error::{Error, Fields, Result, SqlState};
+use crate::base::error::{Error, Fields, Result, SqlState};
 
 thread_local! {
     static LAST_ERROR: Cell<Option<Error>> = const { Cell::new(None) };
 }
 
 #[pg_guard]
-unsafe extern "C-unwind" fn copy_report(_argument: *mut c_void) {
-    // SAFETY: callbacks run while a report is current, which is what CopyErrorData needs, along
+unsafe extern "C-unwind" fn copy_error(_argument: *mut c_void) {
+    // SAFETY: callbacks run while an error is current, which is what CopyErrorData needs, along
     // with a memory context other than ErrorContext. The copy's strings are null or terminated.
     unsafe {
         let _memory = Override::new(&raw mut pg_sys::CurrentMemoryContext, pg_sys::TopMemoryContext);
         let copy = pg_sys::CopyErrorData();
-        let report = &*copy;
-        if report.elevel == pg_sys::PGERROR as i32 {
+        let data = &*copy;
+        if data.elevel == pg_sys::PGERROR as i32 {
             LAST_ERROR.set(Some(Error {
-                code: SqlState(std::array::from_fn(|i| b'0' + ((report.sqlerrcode >> (6 * i)) & 0x3F) as u8)),
-                message: owned(report.message).unwrap_or_default(),
+                code: SqlState(std::array::from_fn(|i| b'0' + ((data.sqlerrcode >> (6 * i)) & 0x3F) as u8)),
+                message: owned(data.message).unwrap_or_default(),
                 fields: Box::new(Fields {
-                    detail: owned(report.detail),
-                    hint: owned(report.hint),
-                    context: owned(report.context),
-                    schema: owned(report.schema_name),
-                    table: owned(report.table_name),
-                    column: owned(report.column_name),
-                    datatype: owned(report.datatype_name),
-                    constraint: owned(report.constraint_name),
+                    detail: owned(data.detail),
+                    hint: owned(data.hint),
+                    context: owned(data.context),
+                    schema: owned(data.schema_name),
+                    table: owned(data.table_name),
+                    column: owned(data.column_name),
+                    datatype: owned(data.datatype_name),
+                    constraint: owned(data.constraint_name),
                 }),
             }));
         }
@@ -52,24 +52,24 @@ pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
     let mut callback = pg_sys::ErrorContextCallback {
         // SAFETY: a plain read of a global.
         previous: unsafe { pg_sys::error_context_stack },
-        callback: Some(copy_report),
+        callback: Some(copy_error),
         arg: null_mut(),
     };
     // SAFETY: the callback outlives its place on the stack, which `_installed` gives up first.
     let _installed = unsafe { Override::new(&raw mut pg_sys::error_context_stack, &raw mut callback) };
     PgTryBuilder::new(AssertUnwindSafe(work))
         .catch_others(|caught| {
-            let (CaughtError::PostgresError(report)
-            | CaughtError::ErrorReport(report)
-            | CaughtError::RustPanic { ereport: report, .. }) = caught;
-            let whole = LAST_ERROR.take().filter(|error| error.message == report.message());
-            Err(whole.unwrap_or_else(|| Error::new(SqlState::INTERNAL, report.message())))
+            let (CaughtError::PostgresError(thrown)
+            | CaughtError::ErrorReport(thrown)
+            | CaughtError::RustPanic { ereport: thrown, .. }) = caught;
+            let whole = LAST_ERROR.take().filter(|error| error.message == thrown.message());
+            Err(whole.unwrap_or_else(|| Error::new(SqlState::INTERNAL, thrown.message())))
         })
         .execute()
 }
 
 /// Copies `error` into PostgreSQL's memory, so that no Rust value is alive when it is thrown.
-pub(super) fn to_report(error: Error) -> pg_sys::ErrorData {
+pub(super) fn to_error_data(error: Error) -> pg_sys::ErrorData {
     let copy = |text: Option<&str>| -> *mut c_char {
         // SAFETY: the argument is a terminated string.
         text.map_or(null_mut(), |text| unsafe { pg_sys::pstrdup(c_string(text).as_ptr()) })

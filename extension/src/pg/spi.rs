@@ -12,7 +12,7 @@ use std::rc::Rc;
 use pgrx::pg_sys::{self, Datum};
 
 use super::{Oid, Override, Value, c_string};
-use crate::error::Result;
+use crate::base::error::Result;
 
 const MOST_PLANS_KEPT: usize = 128;
 const MOST_PLANNING_TRIES: usize = 5;

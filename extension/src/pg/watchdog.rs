@@ -14,7 +14,7 @@ use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
 
 use super::catch::catch;
 use super::clock::now;
-use crate::error::{Error, Result, SqlState};
+use crate::base::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
     fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
@@ -38,7 +38,7 @@ static LOCK_TIME_LEFT: AtomicI64 = AtomicI64::new(0);
 static LAST_TICK: AtomicI64 = AtomicI64::new(0);
 
 extern "C" fn tick() {
-    crate::give_way::after_working(TICK_US);
+    super::give_way::after_working(TICK_US);
     let now = now();
     let elapsed = now - LAST_TICK.swap(now, SeqCst);
     if !ARMED.load(SeqCst) {

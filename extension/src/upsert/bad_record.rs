@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use super::records::Records;
 use super::settings::OnBadRecord;
-use crate::error::{Error, Result, SqlState, excerpt};
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::upsert::read::records::Records;
 
 /// Each takes a kilobyte or two, however short the record is.
 const MOST_REJECTS: usize = 100_000;

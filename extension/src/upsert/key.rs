@@ -10,20 +10,47 @@ use crate::pg::spi::{Access, Spi};
 use crate::pg::table::Table;
 use crate::pg::{Oid, Value, catalog};
 
+/// How an index compares a column. Every statement that matches keys takes its condition from here.
+#[derive(Clone)]
+pub struct Equality {
+    /// `OPERATOR(schema.=)`.
+    operator: String,
+    /// `::type` for a domain over an enum, which no operator accepts as it is, or else empty.
+    cast: String,
+    /// ` COLLATE name`, or empty.
+    collate: String,
+}
+
+impl Equality {
+    /// The condition that two expressions are equal, which an index on `stored` can serve.
+    pub fn equals(&self, stored: &str, given: &str) -> String {
+        let Self { operator, cast, collate } = self;
+        format!("{stored}{cast} {operator} {given}{cast}{collate}")
+    }
+}
+
+/// Unlike IS NULL, this does not hold for a composite value whose parts are all NULL.
+pub fn is_null(expression: &str) -> String {
+    format!("{expression} IS NOT DISTINCT FROM NULL")
+}
+
 /// A key column, compared as its unique index compares it.
 #[derive(Clone)]
 pub struct KeyPart {
     pub column: usize,
-    /// `OPERATOR(schema.=)`.
-    pub equals: String,
-    /// `::type` for a domain over an enum, which no operator accepts as it is, or else empty.
-    pub cast: String,
-    /// ` COLLATE name`, or empty.
-    pub collate: String,
+    pub equality: Equality,
     /// A NULL is a key value like any other, under NULLS NOT DISTINCT.
     pub may_be_null: bool,
     /// A function and its collation. `None` where equal values always have equal bytes.
     pub comparison: Option<(Oid, Oid)>,
+}
+
+impl KeyPart {
+    /// Like `Equality::equals`, and true of two NULLs where the index holds them equal. No index serves that.
+    pub fn is_same(&self, stored: &str, given: &str) -> String {
+        let equals = self.equality.equals(stored, given);
+        if self.may_be_null { format!("({equals} OR {} AND {})", is_null(stored), is_null(given)) } else { equals }
+    }
 }
 
 #[derive(Clone)]
@@ -82,9 +109,7 @@ impl Key {
             let text = |at: usize| row[at].map(|value| value.as_str(&row).to_owned()).unwrap_or_default();
             key.parts.push(KeyPart {
                 column: attributes.iter().position(|attribute| attribute.name == text(0)).expect("the table is locked"),
-                equals: text(1),
-                cast: text(7),
-                collate: text(2),
+                equality: Equality { operator: text(1), cast: text(7), collate: text(2) },
                 may_be_null: row[3].is_some_and(Value::as_bool),
                 comparison: row[4].map(Value::as_oid).zip(row[5].map(Value::as_oid)),
             });

@@ -1,16 +1,15 @@
 //! The converted records of one call, with all that is needed to write them.
 
-use std::cell::{Cell, OnceCell};
+use std::cell::Cell;
 
-use super::inputs::Inputs;
-use super::protection::Protection;
-use super::rows::Rows;
 use super::settings::Settings;
 use super::target::Target;
 use crate::pg::Value;
 use crate::pg::spi::Spi;
 use crate::pg::table::Attribute;
 use crate::pg::watchdog::Watchdog;
+use crate::upsert::convert::rows::{self, Rows};
+use crate::upsert::read::inputs::Inputs;
 
 pub struct Page<'a> {
     pub spi: &'a Spi,
@@ -21,9 +20,23 @@ pub struct Page<'a> {
     pub rows: &'a Rows,
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
-    pub protection: OnceCell<Protection>,
-    /// Of `emit_changes`.
-    pub topic: OnceCell<String>,
+    pub keepers: Vec<Box<dyn Keeper>>,
+    pub returning: Returning,
+}
+
+/// Keeps a stored value that a record would change.
+pub trait Keeper {
+    fn slot(&self) -> usize;
+
+    /// `stored` gives the row's value in each slot past the key.
+    fn keeps(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value>, attributes: &[&Attribute]) -> bool;
+}
+
+/// The RETURNING clauses, if any, of the statements that write the table, which they call `t`.
+#[derive(Default)]
+pub struct Returning {
+    pub insert: String,
+    pub update: String,
 }
 
 impl Page<'_> {
@@ -33,6 +46,11 @@ impl Page<'_> {
 
     pub fn key_slots(&self) -> std::ops::Range<usize> {
         0..self.target.key.parts.len()
+    }
+
+    /// The slot past the key that has this column.
+    pub fn slot_of(&self, name: &str) -> Option<usize> {
+        self.slots().skip(self.target.key.parts.len()).find(|&slot| self.attribute(slot).name == name)
     }
 
     pub fn attribute(&self, slot: usize) -> &Attribute {

@@ -2,9 +2,10 @@
 
 use std::time::Duration;
 
-use crate::error::{Error, Result, excerpt};
+use crate::base::error::{Error, Result};
+use crate::base::settings::Reader;
+use crate::base::zones::zone;
 use crate::pg::clock::Zone;
-use crate::settings::Reader;
 
 const LARGEST_BATCH: usize = 1_000_000;
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -72,21 +73,5 @@ fn read_batching(reader: &mut Reader) -> Result<Batching> {
         target: reader.duration("batch_target", SHORTEST, Duration::from_millis(250))?,
         timeout: reader.duration("batch_timeout", SHORTEST, Duration::from_secs(10))?,
         retries: reader.count("batch_retries", 0..=100)?.unwrap_or(3),
-    })
-}
-
-/// PostgreSQL takes any other name with a digit for a POSIX zone, in which "UTC+9" lies west.
-pub fn zone(name: &str) -> Result<Zone> {
-    let offset = || {
-        let east = if name.starts_with('-') { -1 } else { 1 };
-        let digits = name.strip_prefix(['+', '-'])?;
-        let (hours, minutes) = digits.split_once(':').unwrap_or((digits, "0"));
-        let (hours, minutes) = (hours.parse::<u8>().ok()?, minutes.parse::<u8>().ok()?);
-        (hours < 16 && minutes < 60).then(|| Zone::fixed(east * (i32::from(hours) * 60 + i32::from(minutes)) * 60))
-    };
-    let is_name = name.starts_with("Etc/") || !name.contains(|c: char| c.is_ascii_digit());
-    if is_name { Zone::named(name) } else { offset() }.ok_or_else(|| {
-        Error::invalid(format!("unknown time zone \"{}\"", excerpt(name)))
-            .hint(r#"Give a name such as "Asia/Seoul", or an offset such as "+09:00"."#)
     })
 }

@@ -3,8 +3,7 @@
 
 use pgrx::pg_sys;
 
-use super::changes::{self, Change};
-use super::key::KeyPart;
+use super::key::is_null;
 use super::page::Page;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
@@ -44,8 +43,7 @@ impl<'a> Page<'a> {
     }
 
     fn same_key_part(&self, slot: usize) -> String {
-        let KeyPart { equals, cast, collate, .. } = &self.target.key.parts[slot];
-        format!("t.{}{cast} {equals} {}{cast}{collate}", self.column(slot), self.given(slot))
+        self.target.key.parts[slot].equality.equals(&format!("t.{}", self.column(slot)), &self.given(slot))
     }
 
     /// In a partitioned table the key narrows the search to one partition.
@@ -62,10 +60,6 @@ impl<'a> Page<'a> {
         conditions.join(" AND ")
     }
 
-    fn returning(&self, change: Change) -> String {
-        changes::returning(self.target, self.topic.get().map(String::as_str), change)
-    }
-
     fn prepare(&self, sql: String, extras: &[Oid], access: Access) -> Statement<'a> {
         self.spi.prepare(sql, &[&[self.target.table.shape.array_oid()], extras].concat(), access)
     }
@@ -79,12 +73,7 @@ impl<'a> Page<'a> {
     /// Like `find`, with the expressions in `stored`, each after a comma, in place of the slots.
     pub fn select(&self, nulls: &[bool], stored: &str) -> Statement<'a> {
         let condition = |slot: usize| {
-            // Unlike IS NULL, this does not hold for a composite value whose parts are all NULL.
-            if nulls[slot] {
-                format!("t.{} IS NOT DISTINCT FROM NULL", self.column(slot))
-            } else {
-                self.same_key_part(slot)
-            }
+            if nulls[slot] { is_null(&format!("t.{}", self.column(slot))) } else { self.same_key_part(slot) }
         };
         let sql = self.lookup(&[], &list(self.key_slots().map(condition), " AND "), stored);
         self.prepare(sql, &[], Access::ByIndex(self.target.key.index))
@@ -129,7 +118,7 @@ impl<'a> Page<'a> {
             list(slots.iter().map(assignment), ", "),
             self.source(&["address", "holder", "changed"]),
             self.same_place(),
-            self.returning(Change::Update),
+            self.returning.update,
         );
         self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID, pg_sys::BYTEAARRAYOID], Access::ByAddress)
     }
@@ -141,7 +130,7 @@ impl<'a> Page<'a> {
             list(slots.iter().map(|&slot| self.column(slot)), ", "),
             list(slots.iter().map(|&slot| self.given(slot)), ", "),
             self.source(&[]),
-            self.returning(Change::Insert),
+            self.returning.insert,
         );
         self.prepare(sql, &[], Access::Any)
     }

@@ -2,15 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::columns::{Rule, Source};
 use super::convert::Converter;
 use super::key::{Key, KeyPart};
-use crate::error::{Error, Result, SqlState, excerpt};
+use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
 use crate::pg::spi::Spi;
 use crate::pg::table::{Attribute, Table};
 use crate::pg::types::Function;
 use crate::pg::{Oid, Value};
+use crate::upsert::read::columns::{Rule, Source};
 
 pub struct Column<'a> {
     pub attribute: &'a Attribute,

@@ -1,10 +1,12 @@
 //! The black-box tests: a real server, the real driver, and simulated sites.
 
+mod audits;
 mod cases;
-mod coverage;
+mod checks;
 mod driver;
 mod examples;
 mod jobs;
+mod monitoring;
 mod outbox;
 mod production;
 mod protection;

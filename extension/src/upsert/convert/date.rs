@@ -3,7 +3,7 @@
 use pgrx::pg_sys;
 
 use super::{date_text, number};
-use crate::error::{Error, Result, SqlState};
+use crate::base::error::{Error, Result, SqlState};
 use crate::pg::clock::{WallTime, Zone};
 use crate::pg::types::{Function, Type};
 use crate::pg::{Oid, Value};

@@ -3,6 +3,8 @@
 
 use std::borrow::Cow;
 
+use year_first::digits;
+
 use crate::pg::clock::WallTime;
 
 const MONTHS: [&str; 12] = [
@@ -19,20 +21,14 @@ const MONTHS: [&str; 12] = [
     "november",
     "december",
 ];
-const KOREAN_WEEKDAYS: [char; 7] = ['월', '화', '수', '목', '금', '토', '일'];
-
-/// Splits the leading digits from the rest.
-fn digits(text: &str) -> (&str, &str) {
-    text.split_at(text.bytes().position(|byte| !byte.is_ascii_digit()).unwrap_or(text.len()))
-}
 
 /// Respells a date so that PostgreSQL reads it one way only. `None` if it could mean two things.
 pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
     if has_posix_zone(text) {
         return None;
     }
-    if let Some(iso) = year_first(text) {
-        return Some(Cow::Owned(iso));
+    if let Some(date) = year_first::read(text) {
+        return Some(Cow::Owned(date.to_string()));
     }
     let lower = text.to_ascii_lowercase();
     let names_month = lower.split(|c: char| !c.is_ascii_alphabetic()).any(is_month);
@@ -53,27 +49,6 @@ fn has_posix_zone(text: &str) -> bool {
         let mut offset = text[at + 1..].bytes().take_while(|byte| matches!(byte, b'0'..=b':'));
         word.len() >= 3 && !is_month(word) && offset.any(|byte| matches!(byte, b'1'..=b'9'))
     })
-}
-
-fn year_first(text: &str) -> Option<String> {
-    let (first, rest) = digits(text);
-    if let 8 | 12 | 14 = first.len() {
-        // `03042026` begins with its day or its month, which no year from 1300 on can be taken for.
-        let time: Vec<_> = (8..first.len()).step_by(2).map(|at| &first[at..at + 2]).collect();
-        let date = format!("{}-{}-{}", &first[..4], &first[4..6], &first[6..8]);
-        let could_be_day_first = first[4..6] > *"12" || first[..4] < *"1300";
-        return (!could_be_day_first).then(|| join(date, &format!("{}{rest}", time.join(":"))));
-    }
-    let (month, rest) = digits(rest.strip_prefix(['-', '.', '/', '년', '年'])?.trim_start());
-    let (day, rest) = digits(rest.strip_prefix(['-', '.', '/', '월', '月'])?.trim_start());
-    let fits = first.len() == 4 && [month, day].iter().all(|part| (1..=2).contains(&part.len()));
-    fits.then(|| join(format!("{first}-{month:0>2}-{day:0>2}"), rest.strip_prefix(['.', '일', '日']).unwrap_or(rest)))
-}
-
-fn join(date: String, time: &str) -> String {
-    let time = time.replace(['(', ')'], " ");
-    let time = time.trim().trim_start_matches(KOREAN_WEEKDAYS).trim_start();
-    if time.is_empty() { date } else { format!("{date} {time}") }
 }
 
 /// Reads the commonest spelling, `YYYY-MM-DD[ HH:MM[:SS[.ffffff]][Z|±HH:MM]]`, with its offset in

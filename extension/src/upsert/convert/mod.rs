@@ -4,19 +4,20 @@
 mod date;
 mod date_text;
 mod number;
+pub mod rows;
 
 use pgrx::pg_sys;
 
 use self::date::{Dates, Precision};
-use super::columns::Rule;
-use super::json::Json;
-use super::matching::loosely;
-use crate::error::{Error, Result, SqlState};
+use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::catch;
 use crate::pg::clock::Zone;
 use crate::pg::table::{Attribute, Shape};
 use crate::pg::types::{Function, Type};
 use crate::pg::{Oid, Value};
+use crate::upsert::read::columns::Rule;
+use crate::upsert::read::json::Json;
+use crate::upsert::read::matching::loosely;
 
 const MOST_DIMENSIONS: usize = 6;
 

@@ -4,6 +4,7 @@ mod api;
 mod api_growth;
 mod backup;
 mod fuzz;
+mod layout;
 mod manual;
 mod roles;
 mod stored;

@@ -1,0 +1,68 @@
+//! The settings of a job.
+
+use std::time::Duration;
+
+use crate::base::error::Result;
+use crate::base::settings::{Reader, Resolved};
+use crate::base::zones::sql_zone;
+use crate::outbox;
+use crate::pg::call::Call;
+use crate::protection::pace;
+use crate::upsert::settings::Settings;
+
+/// The settings that concern one of a job's tables.
+pub struct OutputSettings {
+    pub upsert: Settings,
+    pub replace: Option<Vec<String>>,
+    pub emit_changes: Option<String>,
+}
+
+impl OutputSettings {
+    fn read(reader: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            upsert: Settings::read(reader)?,
+            replace: reader.names("replace")?,
+            emit_changes: reader
+                .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
+        })
+    }
+
+    /// Passes over the other settings of a job.
+    pub fn of(call: &Call) -> Result<Self> {
+        Self::read(&mut Reader::new(call.jsonb(4).as_deref())?)
+    }
+}
+
+pub fn resolve(mut reader: Reader) -> Result<Resolved> {
+    OutputSettings::read(&mut reader)?;
+    pace::Limits::read(&mut reader)?;
+    reader.optional_duration("refresh_every", Duration::ZERO)?;
+    reader.text_or("permit", "default")?;
+    reader.duration("permit_wait", Duration::ZERO, Duration::from_mins(10))?;
+    reader.flag("exclusive", false)?;
+    reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
+    reader.text("source")?;
+    reader.flag("followup", false)?;
+    reader.names("follows")?;
+    reader.text("each_case")?;
+    reader.text("corrects")?;
+    reader.values_or_name("audit_scope")?;
+    reader.values_or_name("audit_published")?;
+    reader.count_or("pending_days", 0..=10_000, 4)?;
+    reader.count_or("breaker", 1..=1_000_000_000, 10)?;
+    let mut resolved = reader.finish()?;
+    // Not the session's zone: two hosts must cut the same windows.
+    let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;
+    resolved.insert("zone".into(), zone.into());
+    Ok(resolved)
+}
+
+pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {
+    OutputSettings::read(&mut reader)?;
+    reader.finish()
+}
+
+pub fn resolve_run(mut reader: Reader) -> Result<Resolved> {
+    reader.flag("repair", false)?;
+    reader.finish()
+}

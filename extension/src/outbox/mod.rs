@@ -1,0 +1,79 @@
+//! `intake.emit`, the events of a job's changes, and the settings of a sink.
+
+use std::time::Duration;
+
+use pgrx::pg_sys;
+
+use crate::base::error::{Error, Result};
+use crate::base::settings::{Reader, Resolved};
+use crate::pg::call::{Call, sql_function};
+use crate::pg::own_table::OwnTable;
+use crate::pg::{Value, clock};
+
+sql_function!("intake_emit", emit);
+sql_function!("intake_id_set", id_set);
+
+/// The longest that Kafka allows.
+const LONGEST_TOPIC: usize = 249;
+pub const TOPIC: &str = "a topic of 1 to 249 bytes";
+
+pub fn is_topic(topic: &str) -> bool {
+    (1..=LONGEST_TOPIC).contains(&topic.len())
+}
+
+fn emit(call: &Call) -> Result<Option<Value>> {
+    let topic = call.required(0, "topic")?;
+    if !is_topic(topic.as_str(call)) {
+        return Err(Error::invalid("invalid topic").hint(format!("Give {TOPIC}.")));
+    }
+    let events = OwnTable::open(c"_event");
+    let id = events.next_id(c"_event_id_seq").into();
+    events.insert([
+        (pg_sys::INT8OID, Some(id)),
+        (pg_sys::TIMESTAMPTZOID, Some(clock::now().into())),
+        (pg_sys::TEXTOID, Some(topic)),
+        (pg_sys::TEXTOID, call.value(1)),
+        (pg_sys::JSONBOID, call.value(2)),
+    ]);
+    Ok(Some(id))
+}
+
+/// The text of the `int8multirange` that holds just these ids.
+fn spell_ranges(mut ids: Vec<i64>) -> String {
+    ids.sort_unstable();
+    let runs = ids.chunk_by(|&left, &right| right <= left.saturating_add(1));
+    format!("{{{}}}", runs.map(|run| format!("[{},{}]", run[0], run[run.len() - 1])).collect::<Vec<_>>().join(","))
+}
+
+/// `range_agg` would make a range of each id first, which costs more than reading the events.
+fn id_set(call: &Call) -> Result<Option<Value>> {
+    let ids = call.value(0).map(Value::as_i64s).unwrap_or_default();
+    Ok(Some(crate::pg::types::Type::new(pg_sys::INT8MULTIRANGEOID, -1).read(&spell_ranges(ids))))
+}
+
+pub fn resolve(mut reader: Reader) -> Result<Resolved> {
+    reader.count_or("max_attempts", 1..=1_000_000, 12)?;
+    reader.duration("backoff", Duration::from_millis(1), Duration::from_secs(1))?;
+    reader.duration("backoff_max", Duration::from_millis(1), Duration::from_mins(5))?;
+    reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
+    reader.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_ranges_hold_the_ids_and_no_two_touch() {
+        let mut random = fastrand::Rng::with_seed(21);
+        for _ in 0..1000 {
+            let mut ids: Vec<_> = (0..random.usize(..30)).map(|_| random.i64(0..40)).collect();
+            let bounds: Vec<[i64; 2]> =
+                serde_json::from_str(&spell_ranges(ids.clone()).replace('{', "[").replace('}', "]")).unwrap();
+            ids.sort();
+            ids.dedup();
+            assert_eq!(bounds.iter().flat_map(|&[first, last]| first..=last).collect::<Vec<_>>(), ids);
+            assert!(bounds.windows(2).all(|pair| pair[0][1] + 1 < pair[1][0]));
+        }
+    }
+}

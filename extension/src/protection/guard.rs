@@ -1,0 +1,12 @@
+//! The settings of a probe.
+
+use std::time::Duration;
+
+use crate::base::error::Result;
+use crate::base::settings::{Reader, Resolved};
+
+pub fn resolve(mut reader: Reader) -> Result<Resolved> {
+    reader.optional_duration("limit", Duration::from_millis(1))?;
+    reader.count_or("failures", 1..=1000, 2)?;
+    reader.finish()
+}

@@ -1,0 +1,5 @@
+//! What keeps a job from hurting the service.
+
+pub mod guard;
+pub mod pace;
+mod permit;

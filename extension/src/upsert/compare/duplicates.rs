@@ -1,0 +1,68 @@
+//! Records of one call that share a key.
+
+use std::cmp::Ordering;
+use std::collections::HashMap;
+
+use crate::base::error::{Error, Result, SqlState};
+use crate::upsert::bad_record::BadRecord;
+use crate::upsert::convert::rows::Cell;
+use crate::upsert::page::Page;
+use crate::upsert::settings::OnKeyClash;
+
+pub struct Distinct {
+    /// One record for each key, in the order received.
+    pub records: Vec<usize>,
+    /// The record that each one overrides, which takes its place if it proves bad.
+    pub overridden: HashMap<usize, usize>,
+}
+
+pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
+    let Page { target, rows, settings, .. } = page;
+    let by_key = |&left: &usize, &right: &usize| {
+        let pairs = (0..target.key.parts.len()).zip(rows.cells(left).iter().zip(rows.cells(right)));
+        let mut orders = pairs.map(|(part, (left, right))| target.order(part, left.value(), right.value()));
+        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+    };
+    let mut sorted = rows.good.clone();
+    sorted.sort_by(by_key);
+
+    let mut distinct = Distinct { records: Vec::with_capacity(sorted.len()), overridden: HashMap::new() };
+    let mut clashes = Vec::new();
+    for repeats in sorted.chunk_by(|left, right| by_key(left, right).is_eq()) {
+        if settings.on_key_clash == OnKeyClash::Reject {
+            distinct.records.push(repeats[0]);
+            clashes.extend(
+                repeats[1..]
+                    .iter()
+                    .filter_map(|&repeat| Some((repeat, repeats[0], difference(page, repeats[0], repeat)?))),
+            );
+        } else {
+            distinct.records.extend(repeats.last());
+            distinct.overridden.extend(repeats.windows(2).map(|pair| (pair[1], pair[0])));
+        }
+    }
+    distinct.records.sort_unstable();
+    clashes.sort_unstable();
+    for (record, first, column) in clashes {
+        let cause = Error::new(
+            SqlState::UNIQUE_VIOLATION,
+            format!("it has the key of the record at position {} but differs from it", first + 1),
+        )
+        .hint("The key may be too weak to tell the source's records apart.");
+        let (value, column) = (page.inputs.quote(record, column), Some(target.name(column).to_owned()));
+        BadRecord { record, column, value, cause }.set_aside(settings.on_bad_record, rejects)?;
+    }
+    Ok(distinct)
+}
+
+/// The first column in which two records differ.
+fn difference(page: &Page, left: usize, right: usize) -> Option<usize> {
+    let cells = page.rows.cells(left).iter().zip(page.rows.cells(right));
+    let differs = |&(&column, (left, right)): &(&usize, (&Cell, &Cell))| {
+        let described = &page.target.columns[column];
+        // A repeat always has another position, and that is no difference in the record.
+        described.source != crate::upsert::read::columns::Source::Ordinal
+            && (left.is_absent() != right.is_absent() || !left.keeps(right.value(), described.attribute))
+    };
+    page.inputs.fed.iter().zip(cells).skip(page.target.key.parts.len()).find(differs).map(|(&column, _)| column)
+}

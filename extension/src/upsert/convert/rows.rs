@@ -1,0 +1,148 @@
+//! Records converted to the table's types.
+
+use crate::base::error::{Error, Result, SqlState};
+use crate::pg::catch::{Ending, subtransaction};
+use crate::pg::table::Attribute;
+use crate::pg::{self, Value};
+use crate::upsert::bad_record::{BadRecord, is_conversion_error};
+use crate::upsert::read::inputs::{Gathered, Inputs};
+use crate::upsert::settings::OnBadRecord;
+use crate::upsert::target::Target;
+
+/// A gigabyte of them. One wide record among many empty ones could ask for all the memory there is.
+const MOST_CELLS: usize = 64_000_000;
+
+#[derive(Clone, Copy)]
+pub enum Cell {
+    Absent,
+    Null,
+    Value(Value),
+}
+
+impl Cell {
+    pub fn value(self) -> Option<Value> {
+        match self {
+            Self::Value(value) => Some(value),
+            Self::Absent | Self::Null => None,
+        }
+    }
+
+    pub fn is_absent(self) -> bool {
+        matches!(self, Self::Absent)
+    }
+
+    /// Whether storing the cell would leave `stored` as it is.
+    pub fn keeps(self, stored: Option<Value>, attribute: &Attribute) -> bool {
+        match (self, stored) {
+            (Self::Absent, _) | (Self::Null, None) => true,
+            (Self::Value(value), Some(stored)) => attribute.layout.identical(value, stored),
+            _ => false,
+        }
+    }
+}
+
+/// One cell for each record and each of `Inputs::fed`; a cell's place in that list is its slot.
+pub struct Rows {
+    cells: Vec<Cell>,
+    width: usize,
+    /// The records that converted whole.
+    pub good: Vec<usize>,
+    /// The records whose key converted, whatever became of the rest.
+    pub keyed: Vec<usize>,
+    pub unknown_fields: Vec<String>,
+}
+
+impl Rows {
+    pub fn convert(
+        target: &Target,
+        inputs: &Inputs,
+        policy: OnBadRecord,
+        rejects: &mut Vec<BadRecord>,
+    ) -> Result<Self> {
+        let (count, width) = (inputs.records.len(), inputs.fed.len());
+        if count * width > MOST_CELLS {
+            return Err(Error::new(
+                SqlState::PROGRAM_LIMIT,
+                format!("{count} records of {width} columns are more than {MOST_CELLS} values"),
+            )
+            .hint("Pass fewer records at a time."));
+        }
+        let mut rows = Self {
+            cells: vec![Cell::Absent; count * width],
+            width,
+            good: Vec::new(),
+            keyed: Vec::new(),
+            unknown_fields: Vec::new(),
+        };
+        let mut gathered = inputs.gatherer();
+        let mut record = 0;
+        while record < count {
+            // An input function's error needs a rollback. This writes nothing, so it takes no id.
+            let mut column = None;
+            let outcome = subtransaction(Ending::Keep, || {
+                while record < count {
+                    pg::check_for_interrupts();
+                    rows.convert_one(target, inputs, &mut gathered, record, &mut column)?;
+                    record += 1;
+                }
+                Ok(())
+            });
+            match outcome {
+                Err(cause) if is_conversion_error(&cause) => {
+                    let value = column
+                        .and_then(|column| inputs.value(&gathered, column).ok()?)
+                        .map(|value| value.storable().into_owned());
+                    let column = column.map(|column| target.name(column).to_owned());
+                    BadRecord { record, column, value, cause }.set_aside(policy, rejects)?;
+                    record += 1;
+                }
+                outcome => outcome?,
+            }
+        }
+        rows.unknown_fields = inputs.unknown_fields(&gathered);
+        Ok(rows)
+    }
+
+    fn convert_one<'a>(
+        &mut self,
+        target: &Target,
+        inputs: &Inputs<'a>,
+        gathered: &mut Gathered<'a>,
+        record: usize,
+        current: &mut Option<usize>,
+    ) -> Result<()> {
+        *current = None;
+        inputs.gather(record, gathered)?;
+        for (slot, &column) in inputs.fed.iter().enumerate() {
+            *current = Some(column);
+            let described = &target.columns[column];
+            let mut cell = match inputs.value(gathered, column)? {
+                None => Cell::Absent,
+                Some(json) => described.converter.convert(json)?.map_or(Cell::Null, Cell::Value),
+            };
+            if let Some(part) = target.key.parts.get(slot) {
+                match cell {
+                    Cell::Absent if !part.may_be_null || described.has_default() => {
+                        return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "no field gives this key column a value")
+                            .hint("If the field has another name, map it in the columns argument."));
+                    }
+                    Cell::Null if !part.may_be_null => {
+                        return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "a key column is null"));
+                    }
+                    Cell::Absent => cell = Cell::Null,
+                    _ => {}
+                }
+                if slot + 1 == target.key.parts.len() {
+                    self.keyed.push(record);
+                }
+            }
+            self.cells[record * self.width + slot] = cell;
+        }
+        self.good.push(record);
+        Ok(())
+    }
+
+    pub fn cells(&self, record: usize) -> &[Cell] {
+        &self.cells[record * self.width..][..self.width]
+    }
+}

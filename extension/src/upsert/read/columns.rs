@@ -1,0 +1,86 @@
+//! The `columns` argument: rules that say where a column's value comes from.
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::json::Json;
+use crate::base::error::{Error, Result, excerpt};
+
+const FORMS: &str = r#"Give a field name, a JSON Pointer, "$record", "$ordinal", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
+
+#[derive(Debug, Default, PartialEq)]
+pub enum Source<'a> {
+    /// The field that has the column's name.
+    #[default]
+    Namesake,
+    /// A field, and the steps from it to the value.
+    Field(String, Vec<String>),
+    Record,
+    Ordinal,
+    Constant(Json<'a>),
+    /// A value that comes with each page.
+    Variable(String),
+    Nothing,
+}
+
+#[derive(Debug, Default)]
+pub struct Rule<'a> {
+    pub source: Source<'a>,
+    pub extract: Option<String>,
+    pub format: Option<String>,
+}
+
+/// Each rule with its column's name.
+pub fn parse(columns: Option<&str>) -> Result<Vec<(String, Rule<'_>)>> {
+    let not_an_object =
+        || Error::invalid("columns must be a JSON object").hint(r#"For example: {"amount": "sucsfbidAmt"}"#);
+    let mut json = serde_json::Deserializer::from_str(columns.unwrap_or("null"));
+    let columns = Json::from(<&RawValue>::deserialize(&mut json).map_err(|_| not_an_object())?);
+    if columns.is_null() {
+        return Ok(Vec::new());
+    }
+    let rule = |(column, rule): (std::borrow::Cow<str>, _)| Ok((column.to_string(), parse_rule(&column, rule)?));
+    columns.members().ok_or_else(not_an_object)?.into_iter().map(rule).collect()
+}
+
+fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
+    let invalid =
+        || Error::invalid(format!("invalid rule for column \"{column}\": {}", excerpt(json.source()))).hint(FORMS);
+    let string = |value: Json| value.source().starts_with('"').then(|| value.text().into_owned()).ok_or_else(invalid);
+    let Some(members) = json.members() else {
+        let source =
+            if matches!(json.source(), "null" | "false") { Source::Nothing } else { parse_source(&string(json)?) };
+        return Ok(Rule { source, ..Rule::default() });
+    };
+    let mut rule = Rule::default();
+    for (key, value) in members {
+        match &*key {
+            "from" | "value" | "variable" if rule.source != Source::Namesake => return Err(invalid()),
+            "from" => rule.source = parse_source(&string(value)?),
+            "value" => rule.source = Source::Constant(value),
+            "variable" => rule.source = Source::Variable(string(value)?),
+            "extract" => rule.extract = Some(string(value)?),
+            "format" => rule.format = Some(string(value)?),
+            _ => {
+                return Err(Error::invalid(format!(
+                    "unknown key \"{}\" in the rule for column \"{column}\"",
+                    excerpt(&key)
+                ))
+                .suggest(&key, ["from", "value", "variable", "extract", "format"]));
+            }
+        }
+    }
+    Ok(rule)
+}
+
+fn parse_source(text: &str) -> Source<'static> {
+    match (text, text.strip_prefix('/')) {
+        ("$record" | "", _) => Source::Record,
+        ("$ordinal", _) => Source::Ordinal,
+        (name, None) => Source::Field(name.to_owned(), Vec::new()),
+        (_, Some(pointer)) => {
+            let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
+            Source::Field(steps.next().unwrap_or_default(), steps.collect())
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! Which field feeds which column.
+
+use std::collections::HashMap;
+
+use crate::base::error::{Error, Result, SqlState};
+
+/// A column that looks for a field.
+pub struct Seeker<'a> {
+    pub column: usize,
+    pub name: &'a str,
+    /// A rule named the field, so other columns may use it too.
+    pub by_rule: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Feed {
+    pub column: usize,
+    pub is_exact: bool,
+}
+
+pub fn loosely(name: &str) -> String {
+    name.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
+}
+
+/// The columns that each field feeds. It depends on no other field, so that a record means the
+/// same on whichever page it comes.
+pub fn feeds<S: AsRef<str>>(fields: &[S], seekers: &[Seeker]) -> Result<Vec<Vec<Feed>>> {
+    let mut alike: HashMap<String, Vec<&Seeker>> = HashMap::new();
+    for seeker in seekers {
+        alike.entry(loosely(seeker.name)).or_default().push(seeker);
+    }
+    let feeds_of = |field: &str| {
+        let mut found = alike.get(&loosely(field)).cloned().unwrap_or_default();
+        if found.iter().any(|seeker| seeker.name == field) {
+            found.retain(|seeker| seeker.name == field);
+        }
+        if let [one, other, ..] = found.iter().filter(|seeker| !seeker.by_rule).collect::<Vec<_>>()[..] {
+            return Err(Error::new(
+                SqlState::AMBIGUOUS_COLUMN,
+                format!("field \"{field}\" could feed column \"{}\" or column \"{}\"", one.name, other.name),
+            )
+            .hint("Name the field for its column in the columns argument."));
+        }
+        Ok(found.iter().map(|seeker| Feed { column: seeker.column, is_exact: seeker.name == field }).collect())
+    };
+    fields.iter().map(|field| feeds_of(field.as_ref())).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn columns_fed(field: &str, columns: &[&str]) -> Result<Vec<usize>> {
+        let seekers: Vec<_> =
+            columns.iter().enumerate().map(|(column, name)| Seeker { column, name, by_rule: false }).collect();
+        Ok(feeds(&[field], &seekers)?[0].iter().map(|feed| feed.column).collect())
+    }
+
+    #[test]
+    fn an_exact_name_wins_and_a_tie_is_refused() {
+        assert_eq!(columns_fed("bidNtceNo", &["id", "bid_ntce_no"]).unwrap(), [1]);
+        assert_eq!(columns_fed("userid", &["userId", "userid"]).unwrap(), [1]);
+        assert!(columns_fed("other", &["userId"]).unwrap().is_empty());
+        assert_eq!(columns_fed("USER_ID", &["userId", "userid"]).unwrap_err().code, SqlState::AMBIGUOUS_COLUMN);
+    }
+}

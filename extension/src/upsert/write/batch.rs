@@ -1,0 +1,126 @@
+//! One batch: lock what differs, and write it.
+
+use std::collections::HashSet;
+
+use pgrx::pg_sys;
+
+use crate::base::error::{Error, Result, SqlState};
+use crate::pg::Value;
+use crate::upsert::compare::Change;
+use crate::upsert::page::Page;
+
+pub struct Written {
+    pub records: Vec<usize>,
+    pub inserted: usize,
+    pub updated: usize,
+    /// It locked or tried to write a row, which takes a transaction id.
+    pub touched: bool,
+}
+
+impl Page<'_> {
+    pub fn write_batch(&self, records: &[usize]) -> Result<Written> {
+        self.reached_insert.set(false);
+        let mut unlockable = HashSet::new();
+        let comparison = loop {
+            let comparison = self.compare(records);
+            let missed = self.lock_changes(&comparison.changes);
+            if missed.is_empty() {
+                break comparison;
+            }
+            // Another session got to a row first, so compare again. A version that is still there
+            // and was missed before is one that a policy keeps from us.
+            if !missed.iter().all(|change| unlockable.insert((change.holder, change.address))) {
+                return Err(Error::new(
+                    SqlState::INSUFFICIENT_PRIVILEGE,
+                    format!("row-level security forbids updating a changed row of table {}", self.target.table.name),
+                )
+                .hint("Give the role an UPDATE policy for the rows that it collects."));
+            }
+        };
+        // A rule can make a statement report any number of rows.
+        let updated = self.update_changes(&comparison.changes).min(comparison.changes.len());
+        self.reached_insert.set(true);
+        Ok(Written {
+            records: comparison
+                .changes
+                .iter()
+                .map(|change| change.record)
+                .chain(comparison.new.iter().copied())
+                .collect(),
+            updated,
+            inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
+            touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
+        })
+    }
+
+    fn places<'c>(changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value>; 2] {
+        [
+            Some(Value::array(pg_sys::TIDOID, changes.clone().map(|change| change.address.borrowed()))),
+            Some(Value::array(pg_sys::OIDOID, changes.map(|change| change.holder.into()))),
+        ]
+    }
+
+    /// Takes the very lock that each UPDATE needs, so that it has none to queue for. Returns the
+    /// changes whose row is no longer the version that was compared.
+    fn lock_changes<'c>(&self, changes: &'c [Change]) -> Vec<&'c Change> {
+        let referable: Vec<_> =
+            self.slots().filter(|&slot| self.target.table.referable.contains(&self.attribute(slot).index)).collect();
+        let (strong, weak): (Vec<_>, Vec<_>) =
+            changes.iter().partition(|change| referable.iter().any(|&slot| change.changed[slot] == 1));
+        [self.lock_alike(strong, "UPDATE"), self.lock_alike(weak, "NO KEY UPDATE")].concat()
+    }
+
+    fn lock_alike<'c>(&self, changes: Vec<&'c Change>, strength: &str) -> Vec<&'c Change> {
+        if changes.is_empty() {
+            return changes;
+        }
+        let arguments = || {
+            let [addresses, holders] = Self::places(changes.iter().copied());
+            let keys = changes.iter().map(|change| self.row(change.record, self.key_slots()));
+            [self.target.table.is_partitioned.then(|| self.row_array(keys)), addresses, holders]
+        };
+        let mut is_locked = vec![false; changes.len()];
+        let each = |row: &[Option<Value>]| {
+            let [Some(number), Some(address)] = row else { unreachable!("system columns are never null") };
+            let index = number.as_i64() as usize - 1;
+            is_locked[index] = address.as_address() == changes[index].address;
+        };
+        self.spi.with_scratch(arguments, |arguments| self.lock(strength).query(&arguments, each));
+        changes.into_iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
+    }
+
+    fn update_changes(&self, changes: &[Change]) -> usize {
+        let slots: Vec<_> =
+            self.slots().filter(|&slot| changes.iter().any(|change| change.changed[slot] == 1)).collect();
+        if slots.is_empty() {
+            return 0;
+        }
+        let arguments = || {
+            let row = |change: &Change| {
+                let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
+                self.row(change.record, self.key_slots().chain(changed))
+            };
+            let [addresses, holders] = Self::places(changes.iter());
+            let changed = Value::array(pg_sys::BYTEAOID, changes.iter().map(|change| Value::bytes(&change.changed)));
+            [Some(self.row_array(changes.iter().map(row))), addresses, holders, Some(changed)]
+        };
+        self.spi.with_scratch(arguments, |arguments| self.update(&slots).run(&arguments))
+    }
+
+    /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
+    fn insert_new(&self, records: &[usize]) -> usize {
+        let defaulted: Vec<_> =
+            self.slots().filter(|&slot| self.target.columns[self.inputs.fed[slot]].has_default()).collect();
+        let omits = |record: usize, slot: usize| self.rows.cells(record)[slot].is_absent();
+        let insert = |records: &[usize]| {
+            let slots: Vec<_> =
+                self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
+            let rows = || [Some(self.row_array(records.iter().map(|&record| self.row(record, self.slots()))))];
+            self.spi.with_scratch(rows, |rows| self.insert(&slots).run(&rows))
+        };
+        records
+            .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))
+            .map(insert)
+            .sum()
+    }
+}

@@ -1,0 +1,4 @@
+//! What has to reach every subject.
+
+mod released;
+mod settings;

@@ -1,0 +1,59 @@
+-- For crawlers that have their own queue, and so no run and no claim.
+
+-- The partition that such a crawler names, which is made if it is new.
+CREATE FUNCTION intake._outside_partition(job text, partition text) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    PERFORM intake._require_name('partition', partition);
+    IF NOT EXISTS (SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition)) THEN
+        -- The one that every new job has would stay unfinished for ever.
+        DELETE FROM intake._partition p WHERE (p.job_id, p.name, p.variables) = (owned, 'default', '{}')
+            AND p.pass_started_at IS NULL AND p.settled_at IS NULL
+          AND NOT EXISTS (SELECT FROM intake._audit a WHERE (a.job_id, a.partition) = (owned, p.name));
+        INSERT INTO intake._partition (job_id, name, place, variables)
+        VALUES (owned, partition, 0, jsonb_build_object('partition', partition))
+        ON CONFLICT DO NOTHING;
+    END IF;
+    UPDATE intake._partition p SET unlisted_at = NULL
+    WHERE (p.job_id, p.name) = (owned, partition) AND p.unlisted_at IS NOT NULL;
+    RETURN (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
+END
+$$;
+
+CREATE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
+RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    named intake._partition := intake._outside_partition(job, partition);
+    moment timestamptz := intake._now();
+BEGIN
+    IF named.claimed_by IS NOT NULL THEN
+        PERFORM intake._reap_runs(named.job_id);
+    END IF;
+    -- A run that holds the partition settles it itself.
+    IF failure IS NOT NULL THEN
+        PERFORM intake._require_name('failure', failure);
+        UPDATE intake._partition p
+        SET state = 'failed', settled_at = moment, failures = p.failures + 1, is_final = false
+        WHERE p.id = named.id AND p.claimed_by IS NULL;
+        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at)
+        VALUES (named.job_id, partition, failure, left(detail, 2000), moment);
+        RETURN;
+    END IF;
+    UPDATE intake._partition p
+    SET state = 'complete', settled_at = moment, completed_at = moment, failures = 0, checkpoint = NULL
+    WHERE p.id = named.id AND p.claimed_by IS NULL;
+    UPDATE intake._failure f SET resolved_at = moment
+    WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
+    -- Otherwise the crawler's threads would queue for the job's row in vain.
+    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
+    WHERE j.id = named.job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
+        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? job));
+END
+$$;
+COMMENT ON FUNCTION intake.report
+IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';

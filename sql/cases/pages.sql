@@ -1,0 +1,51 @@
+-- What tracking adds to the writing of a page.
+
+CREATE FUNCTION intake._page_tracking(job text) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+BEGIN
+    RETURN jsonb_build_object('status_column', tracking.status_column, 'due_column', tracking.due_column, 'case_key',
+        intake._key_of_row(tracking),
+        'sold', tracking.settings #> '{labels,sold}', 'hidden', tracking.settings -> 'hidden_labels');
+END
+$$;
+
+-- Advances the cases whose rows a page has written, and says whether one came out of hiding.
+CREATE FUNCTION intake._page_revives(job text, keys text[], search_path text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(cardinality(keys), 0) = 0 THEN
+        RETURN false;
+    END IF;
+    RETURN count(*) > 0 FROM intake._advance_cases(job, keys, '{"kind": "rows"}', search_path) r
+    WHERE r.state = 'active' AND r.relabelled > 0;
+END
+$$;
+
+-- The counts of records that were written twice, each counted once.
+CREATE FUNCTION intake._add_rewrite(first intake._write, second intake._write) RETURNS intake._write
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    more bigint := least((SELECT count(*) FROM (SELECT unnest(second.written) EXCEPT SELECT unnest(first.written)) s),
+        second.updated, first.unchanged);
+BEGIN
+    first.updated := first.updated + more;
+    first.unchanged := first.unchanged - more;
+    RETURN first;
+END
+$$;
+
+-- Runs under the caller's search_path, as apply_page does.
+CREATE FUNCTION intake._write_tracked_records(output intake._page_output, records text) RETURNS intake._write
+LANGUAGE plpgsql AS $$
+DECLARE
+    write intake._write := intake._write_records(output, records);
+BEGIN
+    -- A case that is announced again no longer hides its rows from the page's own labels.
+    IF intake._page_revives(output.tracker, write.written_cases, pg_catalog.current_setting('search_path')) THEN
+        RETURN intake._add_rewrite(write, intake._write_records(output, records));
+    END IF;
+    RETURN write;
+END
+$$;

@@ -1,0 +1,196 @@
+-- A job that makes one request for each live case of another. Its partitions are the cases' groups.
+
+CREATE TYPE intake._answer AS ENUM ('done', 'pending', 'absent', 'failed');
+
+CREATE TABLE intake._case_request (
+    job_id integer,
+    key text[] COLLATE "C",
+    answer intake._answer NOT NULL,
+    asked_at timestamptz NOT NULL,
+    CONSTRAINT _case_request_pkey PRIMARY KEY (job_id, key)
+) WITH (fillfactor = 80);
+
+CREATE VIEW intake.case_requests AS
+SELECT j.name AS job, r.key AS case_key, r.answer::text, r.asked_at
+FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
+COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
+
+-- Failed cases come last, so that they cannot trip the breaker before the others have had a turn.
+CREATE FUNCTION intake._owed(own intake._own_run, partition intake._partition, most integer) RETURNS SETOF intake._case
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
+    started timestamptz := (own.run).started_at;
+    confirmable timestamptz := intake._now() - (tracking.settings ->> 'confirm_after')::interval;
+    fresh timestamptz := greatest(partition.pass_started_at,
+        started - nullif((own.settings ->> 'refresh_every')::interval, '0'));
+BEGIN
+    RETURN QUERY
+    SELECT c.* FROM intake._case c
+    LEFT JOIN LATERAL (
+        SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
+    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND c.state IN ('active', 'suspected') AND CASE
+        WHEN r.asked_at >= started THEN false
+        WHEN c.state = 'suspected' THEN c.suspected_at <= confirmable
+        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < fresh END
+    ORDER BY r.answer IS NOT DISTINCT FROM 'failed', r.asked_at NULLS FIRST, c.key LIMIT most;
+END
+$$;
+
+-- Makes a partition of each group. A complete one that is owed a few cases is opened for just those.
+CREATE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
+BEGIN
+    PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
+        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND c.state IN ('active', 'suspected')
+        ORDER BY 1)));
+    UPDATE intake._partition p SET state = 'open', checkpoint = '{}'
+    WHERE p.job_id = (own.job).id AND p.state = 'complete' AND p.unlisted_at IS NULL AND p.claimed_by IS NULL
+      AND CASE WHEN p.job_id = (own.job).id
+          AND p.settled_at >= (own.run).started_at - coalesce((own.settings ->> 'refresh_every')::interval, '0')
+          THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END;
+END
+$$;
+
+CREATE TYPE intake.owed_case AS (case_key text[], variables jsonb);
+COMMENT ON TYPE intake.owed_case IS 'A case to ask about, with its key, group and due date as case.COLUMN variables.';
+
+CREATE FUNCTION intake._case_variables(tracking intake._tracking, asked intake._case) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('partition', asked.case_group,
+    'case.' || coalesce(tracking.group_column, tracking.due_column), asked.case_group,
+        'case.' || tracking.due_column, asked.due)
+    || jsonb_object(ARRAY(SELECT 'case.' || k FROM unnest(tracking.case_key) k), asked.key COLLATE "default");
+
+CREATE FUNCTION intake.preview_case(job text) RETURNS jsonb
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._case_variables(t, c)
+    FROM intake._tracked(job) t JOIN intake._case c ON c.job_id = t.job_id AND c.state = 'active' LIMIT 1
+$$;
+COMMENT ON FUNCTION intake.preview_case IS 'The variables of one active case that the job tracks.';
+
+CREATE FUNCTION intake._asking_run(claimed intake._partition) RETURNS intake._own_run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(claimed.claimed_by);
+BEGIN
+    IF own.settings ->> 'each_case' IS NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('job "%s" does not ask case by case', (own.job).name),
+            'Give it the setting each_case.');
+    END IF;
+    RETURN own;
+END
+$$;
+
+CREATE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    own intake._own_run;
+    tracking intake._tracking;
+BEGIN
+    IF claimed.id IS NULL THEN
+        RETURN;
+    END IF;
+    own := intake._asking_run(claimed);
+    tracking := intake._tracked(own.settings ->> 'each_case');
+    -- With a checkpoint, the pass goes on in the next run and does not begin again.
+    UPDATE intake._partition p SET checkpoint = '{}', state = CASE WHEN p.failures = 0 THEN 'open' ELSE p.state END
+    WHERE p.id = claimed.id AND p.checkpoint IS NULL;
+    RETURN QUERY
+    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, 1000) c;
+END
+$$;
+COMMENT ON FUNCTION intake.owed_cases
+IS 'Up to 1,000 cases of a claim that are still owed a request. Call it until there are none.';
+
+-- Only absence writes to the user's table, and so needs the permit.
+CREATE FUNCTION intake._admit_answer(token text, answer text, OUT tracker text, OUT verdict intake.verdict)
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    own intake._own_run;
+BEGIN
+    IF answer IS NULL OR answer NOT IN ('error', 'absent', 'alive', 'failed') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('unknown answer %s', quote_nullable(answer)),
+            'Give error, absent, alive or failed.');
+    ELSIF claimed.id IS NULL THEN
+        verdict := ('stale', NULL, 'the token is no longer current');
+        RETURN;
+    END IF;
+    own := intake._asking_run(claimed);
+    verdict := CASE WHEN answer = 'absent' THEN intake._take_turn(own)
+        ELSE ('continue', NULL, NULL)::intake.verdict END;
+    IF verdict.action = 'continue' THEN
+        tracker := own.settings ->> 'each_case';
+        PERFORM intake._hold_for_transaction(own.settings) WHERE answer = 'absent';
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake._note_answer(token text, key text[], answer text, detail text) RETURNS intake.verdict
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    own intake._own_run := intake._asking_run(claimed);
+    tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
+    asked intake._case;
+    has_failed boolean;
+    stored intake._answer := CASE answer WHEN 'error' THEN 'pending' WHEN 'alive' THEN 'failed' ELSE answer END;
+BEGIN
+    SELECT * INTO asked FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, key);
+    IF answer = 'error' AND NOT coalesce(
+        abs((intake._now() AT TIME ZONE (tracking.settings ->> 'zone'))::date - asked.due)
+            <= (own.settings ->> 'pending_days')::integer, false)
+    THEN
+        RETURN ('verify'::text, NULL::interval, 'the case is not near its due date'::text);
+    END IF;
+    has_failed := EXISTS (
+        SELECT FROM intake._case_request r
+        WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
+    INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
+    ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    IF asked.hold = 'held' THEN
+        UPDATE intake._run r
+        SET reason = format('implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases',
+            claimed.name)
+        WHERE r.id = claimed.claimed_by AND r.reason IS NULL;
+    END IF;
+
+    IF stored = 'failed' AND NOT has_failed THEN
+        PERFORM intake.record_failure(token, 'case', concat_ws(': ', 'case ' || array_to_string(key, '/'), detail));
+        UPDATE intake._partition p SET failures_in_a_row = p.failures_in_a_row + 1 WHERE p.id = claimed.id RETURNING *
+        INTO claimed;
+    ELSIF stored IN ('done', 'absent') AND claimed.failures_in_a_row > 0 THEN
+        UPDATE intake._partition p SET failures_in_a_row = 0 WHERE p.id = claimed.id RETURNING * INTO claimed;
+    END IF;
+    IF claimed.failures_in_a_row >= (own.settings ->> 'breaker')::integer THEN
+        RETURN ('skip'::text, NULL::interval, format('%s cases in a row failed', claimed.failures_in_a_row));
+    END IF;
+    RETURN ('continue'::text, NULL::interval, NULL::text);
+END
+$$;
+
+CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text, search_path text)
+RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    admission record := intake._admit_answer(token, answer);
+    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'present' ELSE 'rows' END;
+BEGIN
+    IF admission.tracker IS NULL THEN
+        RETURN admission.verdict;
+    END IF;
+    case_key := (intake._advance_one(admission.tracker, case_key, jsonb_build_object('kind', evidence),
+        CASE WHEN evidence <> 'rows' THEN search_path END)).case_key;
+    RETURN intake._note_answer(token, case_key, answer, detail);
+END
+$$;
+
+CREATE FUNCTION intake.record_case(token text, case_key text[], answer text, detail text DEFAULT NULL)
+RETURNS intake.verdict LANGUAGE sql
+RETURN intake._record_case(token, case_key, answer, detail, current_setting('search_path'));
+COMMENT ON FUNCTION intake.record_case IS 'Records a case''s request that brought no page, and says what to do next.';

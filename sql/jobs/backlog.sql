@@ -1,0 +1,27 @@
+-- A repair reads only some partitions, so it must not stand in for the job's last run.
+CREATE VIEW intake.backlog AS
+SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
+    coalesce(p.failed, 0) AS failed,
+    coalesce(p.due, 0) AS due, intake._owes_followup(j) AS followup_owed,
+    -- A job that is only reported on has no run to note it.
+    CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
+    (SELECT pg_catalog.count(*) FROM intake._run d
+     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND NOT d.is_repair AND d.id > coalesce(
+         (SELECT pg_catalog.max(b.id) FROM intake._run b
+             WHERE b.job_id = j.id AND NOT b.is_repair AND (b.has_begun OR b.outcome = 'completed')), 0)
+    ) AS deferred_in_a_row,
+    r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason
+FROM intake._job j
+LEFT JOIN (
+    SELECT job, pg_catalog.count(*) AS total,
+        pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
+        pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
+        pg_catalog.min(completed_at) AS oldest
+    FROM intake.partitions GROUP BY job
+) p ON p.job = j.name
+LEFT JOIN LATERAL (
+    SELECT * FROM intake.runs l
+    WHERE l.id = (SELECT pg_catalog.max(m.id) FROM intake._run m WHERE m.job_id = j.id AND NOT m.is_repair)
+) r ON true;
+COMMENT ON VIEW intake.backlog
+IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred.';

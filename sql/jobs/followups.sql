@@ -1,0 +1,67 @@
+-- Grows whenever the job completes a partition, or a job that it follows changes rows.
+CREATE FUNCTION intake._followup_mark(job_id integer) RETURNS bigint
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT j.completions + (
+        SELECT coalesce(sum(f.changes), 0) FROM intake._job f WHERE j.settings -> 'follows' ? f.name)
+    FROM intake._job j WHERE j.id = job_id
+$$;
+
+CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
+RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
+
+CREATE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    PERFORM intake._reap_runs((own.job).id);
+    RETURN intake._owes_followup(own.job) AND intake._all_complete((own.job).id);
+END
+$$;
+COMMENT ON FUNCTION intake.followup_is_due
+IS 'Whether the job owes its follow-up and all of its partitions are complete.';
+
+CREATE FUNCTION intake.start_followup(run bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF NOT EXISTS (
+        SELECT FROM intake._permit_stamps(own.settings ->> 'permit') s
+        WHERE s.pid = pg_backend_pid() AND s.kind IN ('call', 'turn'))
+    THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('run %s does not hold its permit', run),
+            'Call intake.take_turn until it answers continue.');
+    END IF;
+    -- Another run may have done it while this one waited.
+    IF NOT intake.followup_is_due(run) THEN
+        PERFORM intake.end_turn(run);
+        RETURN false;
+    END IF;
+    UPDATE intake._run r SET has_begun = true, followup_mark = intake._followup_mark(r.job_id) WHERE r.id = run;
+    RETURN true;
+END
+$$;
+COMMENT ON FUNCTION intake.start_followup
+IS 'Notes what the follow-up is about to cover; false if it is not due. The run must have its turn.';
+
+CREATE FUNCTION intake.finish_followup(run bigint, error text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF (own.run).followup_mark IS NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('run %s has not started its follow-up', run),
+            'Call intake.start_followup first.');
+    ELSIF error IS NULL THEN
+        UPDATE intake._run r SET followup = 'done' WHERE r.id = run;
+        UPDATE intake._job j SET followup_mark = (own.run).followup_mark WHERE j.id = (own.job).id;
+    ELSE
+        UPDATE intake._run r SET followup = 'failed', reason = 'the follow-up failed: ' || left(error, 2000)
+        WHERE r.id = run;
+    END IF;
+    PERFORM intake.end_turn(run);
+END
+$$;
+COMMENT ON FUNCTION intake.finish_followup
+IS 'Records the follow-up as done, or as failed and so still owed, and ends the turn.';

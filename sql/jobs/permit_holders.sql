@@ -1,0 +1,42 @@
+-- The parts of a permit that can name the job that holds it.
+
+CREATE VIEW intake.permits AS
+SELECT p.name AS permit, h.pid AS holder, h.at AS since,
+    (SELECT pg_catalog.count(*) FROM intake._permit_line(s.stamps)) AS waiters,
+    (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.pid LIMIT 1) AS job,
+    CASE WHEN p.paused_until > intake._now() THEN p.paused_until END AS paused_until,
+    CASE WHEN p.paused_until > intake._now() THEN p.pause_reason END AS pause_reason
+FROM intake._permit p
+CROSS JOIN LATERAL (SELECT ARRAY(SELECT intake._permit_stamps(p.name))) s(stamps)
+LEFT JOIN LATERAL (
+    SELECT t.pid, t.at FROM pg_catalog.unnest(s.stamps) t WHERE t.kind IN ('call', 'turn', 'page') ORDER BY t.at LIMIT 1
+) h ON true;
+COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
+
+CREATE FUNCTION intake._describe_holder(permit text) RETURNS text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('permit "%s" is %s', permit, coalesce(
+        (SELECT coalesce('held by job "' || p.job || '" (process ' || p.holder || ')', 'held by process ' || p.holder,
+            'paused: ' || p.pause_reason)
+         FROM intake.permits p WHERE p.permit = _describe_holder.permit),
+        'taken by others'))
+$$;
+
+-- A procedure that commits can have no search_path of its own, so every name is qualified.
+CREATE PROCEDURE intake.await_permit(permit text DEFAULT 'default', timeout interval DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+DECLARE
+    deadline pg_catalog.timestamptz := intake._now() OPERATOR(pg_catalog.+) timeout;
+BEGIN
+    WHILE NOT intake.acquire_permit(permit) LOOP
+        IF intake._now() OPERATOR(pg_catalog.>=) deadline THEN
+            PERFORM intake.release_permit(permit);
+            PERFORM intake._fail('lock_not_available', intake._describe_holder(permit),
+                'Try again later, or with a longer timeout.');
+        END IF;
+        CALL intake._commit_and_sleep(25);
+    END LOOP;
+END
+$$;
+COMMENT ON PROCEDURE intake.await_permit
+IS 'Waits in line for the permit, holding no snapshot. Call it outside a transaction block.';

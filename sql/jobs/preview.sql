@@ -1,0 +1,28 @@
+CREATE TYPE intake.preview_result AS (
+    received bigint,
+    inserted bigint,
+    updated bigint,
+    unchanged bigint,
+    duplicates bigint,
+    rejected bigint,
+    unknown_fields text[],
+    rejects jsonb,
+    columns jsonb
+);
+COMMENT ON TYPE intake.preview_result IS 'What an upsert would do, and what would feed each column.';
+
+CREATE FUNCTION intake.preview(
+    target regclass, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL
+) RETURNS intake.preview_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_preview';
+COMMENT ON FUNCTION intake.preview IS 'Converts and compares records as upsert would, and writes nothing.';
+
+CREATE FUNCTION intake.preview_partition(partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL) RETURNS jsonb
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT l.variables || w.variables
+    FROM intake._listed_partitions(partitions) l,
+        intake._windows(windows, intake._settings('job', settings) ->> 'zone') w
+    ORDER BY w.place, l.place LIMIT 1
+$$;
+COMMENT ON FUNCTION intake.preview_partition
+IS 'The variables of the first partition that define_partitions would make.';

@@ -1,0 +1,63 @@
+-- How a run holds its job's permit: for a page or a follow-up, or with exclusive for all of its life.
+
+CREATE FUNCTION intake._take_turn(own intake._own_run) RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    permit text := own.settings ->> 'permit';
+    stop text := intake._guard_reason((own.run).id);
+    asked record;
+BEGIN
+    IF stop IS NULL AND NOT (own.run).has_begun THEN
+        stop := intake._block_reason(own.settings ->> 'source');
+    END IF;
+    IF stop IS NULL THEN
+        asked := intake._ask_permit(permit, 'turn');
+        IF asked.pause IS NOT NULL THEN
+            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.8, '0'), '1 second'),
+                'the permit is paused'::text);
+        ELSIF asked.waited IS NULL THEN
+            RETURN ('continue'::text, NULL::interval, NULL::text);
+        ELSIF asked.waited < (own.settings ->> 'permit_wait')::interval THEN
+            -- Asking costs the database too. Under strain, each waiter sleeps through the turns before its own.
+            RETURN ('wait'::text,
+                least(greatest(asked.waited / 10, (asked.ahead * 0.5 + 0.3) * coalesce(asked.cycle, '10 ms')),
+                    '250 ms'),
+                'the permit is taken'::text);
+        END IF;
+        stop := intake._describe_holder(permit);
+    END IF;
+    PERFORM intake._give_up_permit(permit, 'turn');
+    RETURN ('stop'::text, NULL::interval, stop);
+END
+$$;
+
+CREATE FUNCTION intake.take_turn(run bigint) RETURNS intake.verdict
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN intake._take_turn(intake._running(run));
+END
+$$;
+COMMENT ON FUNCTION intake.take_turn IS 'Asks for the job''s permit on behalf of a run. Answers at once.';
+
+CREATE FUNCTION intake.end_turn(run bigint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn') FROM intake._running(run) own
+    WHERE own.settings -> 'exclusive' = 'false';
+END
+$$;
+COMMENT ON FUNCTION intake.end_turn IS 'Gives back a turn that no page used. An exclusive run keeps it.';
+
+-- Lets the turn end with the page's transaction, whether that commits or not.
+CREATE FUNCTION intake._hold_for_transaction(settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    permit text := settings ->> 'permit';
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('permit'), intake._permit_key(permit)),
+        pg_advisory_xact_lock_shared(intake._stamp(permit, 'page'));
+    IF settings -> 'exclusive' = 'false' THEN
+        PERFORM intake._give_up_permit(permit, 'turn');
+    END IF;
+END
+$$;

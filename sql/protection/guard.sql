@@ -1,0 +1,82 @@
+CREATE TABLE intake._probe (
+    run_id bigint,
+    number bigint,
+    endpoint text NOT NULL,
+    latency interval NOT NULL,
+    -- What this endpoint usually takes, as known at the time.
+    baseline interval,
+    problem text,
+    bad_in_a_row integer NOT NULL,
+    stop_reason text,
+    probed_at timestamptz NOT NULL,
+    PRIMARY KEY (run_id, number),
+    CONSTRAINT a_bad_probe_has_a_problem CHECK ((problem IS NULL) = (bad_in_a_row = 0))
+);
+CREATE INDEX ON intake._probe (endpoint, probed_at);
+CREATE INDEX ON intake._probe (run_id, number) WHERE stop_reason IS NOT NULL;
+
+-- The verdict lives with the probes, so that giving it never waits for a row that a page has locked.
+CREATE FUNCTION intake._guard_reason(run bigint) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT p.stop_reason FROM intake._probe p WHERE p.run_id = run AND p.stop_reason IS NOT NULL
+        ORDER BY p.number LIMIT 1);
+END
+$$;
+
+-- Each endpoint's latest probe, for the pace.
+CREATE FUNCTION intake._probe_latencies(run bigint) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN to_jsonb(ARRAY(
+        SELECT DISTINCT ON (p.endpoint)
+            jsonb_build_object('latency', date_part('epoch', p.latency), 'baseline', date_part('epoch', p.baseline),
+                'is_bad', p.problem IS NOT NULL)
+        FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
+        ORDER BY p.endpoint, p.number DESC));
+END
+$$;
+
+CREATE FUNCTION intake._store_probe(
+    run bigint, has_begun boolean, endpoint text, latency interval, problem text, settings jsonb
+) RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    resolved jsonb := intake._settings('probe', settings);
+    allowed interval := resolved ->> 'limit';
+    number bigint;
+    bad_in_a_row integer := 0;
+    stop text;
+BEGIN
+    PERFORM intake._require_name('endpoint', endpoint);
+    IF latency IS NULL OR latency < interval '0' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero or more',
+            'Give the time to the last byte, or to the failure.');
+    END IF;
+    PERFORM pg_advisory_xact_lock(intake._lock_class('probe'), intake._lock_key(run));
+    IF latency >= allowed THEN
+        problem := format('it did not answer within %s s', date_part('epoch', allowed));
+    END IF;
+    IF problem IS NOT NULL THEN
+        bad_in_a_row := 1 + coalesce(
+            (SELECT p.bad_in_a_row FROM intake._probe p WHERE (p.run_id, p.endpoint) = (run, endpoint)
+                ORDER BY p.number DESC LIMIT 1), 0);
+        IF NOT has_begun THEN
+            stop := format('the probe of %s was bad before the start: %s', endpoint, left(problem, 1000));
+        ELSIF bad_in_a_row >= (resolved ->> 'failures')::integer THEN
+            stop := format('%s probes in a row of %s were bad: %s', bad_in_a_row, endpoint, left(problem, 1000));
+        END IF;
+    END IF;
+
+    number := 1 + coalesce((SELECT max(p.number) FROM intake._probe p WHERE p.run_id = run), 0);
+    INSERT INTO intake._probe VALUES (run, number, endpoint, latency,
+        (SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY g.latency)
+         FROM (SELECT p.latency FROM intake._probe p WHERE p.endpoint = endpoint AND p.problem IS NULL
+             ORDER BY p.probed_at DESC LIMIT 200) g),
+        left(problem, 1000), bad_in_a_row, stop, intake._now());
+    DELETE FROM intake._probe p WHERE (p.run_id, p.number) = (run, number - 1000) AND p.stop_reason IS NULL;
+    stop := intake._guard_reason(run);
+    RETURN (CASE WHEN stop IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval, stop);
+END
+$$;

@@ -1,0 +1,55 @@
+-- The database's signs of strain since a page began, as the caller may read them. NULL is unknown.
+CREATE FUNCTION intake._strain(since timestamptz) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    collectors integer[];
+    blocked bigint;
+    busy bigint;
+    replica_lag float8 := 0;
+    has_replicas boolean;
+BEGIN
+    SELECT array_agg(l.pid) FILTER (WHERE l.granted),
+        count(*) FILTER (WHERE NOT l.granted AND pg_backend_pid() = ANY (pg_blocking_pids(l.pid)))
+    INTO collectors, blocked FROM pg_lock_status() l
+    WHERE NOT l.granted OR l.locktype = 'advisory' AND l.classid = intake._lock_class('run')::oid;
+
+    PERFORM pg_stat_clear_snapshot();
+    SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL AND coalesce(a.state, 'disabled') = 'disabled') = 0
+        THEN count(*)
+            FILTER (WHERE a.backend_type = 'client backend' AND (a.state = 'active' OR a.state_change >= since)) END,
+        bool_or(coalesce(a.backend_type, 'walsender') = 'walsender')
+    INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
+    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (coalesce(collectors, '{}'))
+      AND a.application_name <> 'pg-intake';
+
+    IF has_replicas THEN
+        SELECT CASE WHEN count(*) = count(w.state) THEN coalesce(date_part('epoch', max(w.replay_lag)), 0) END
+        INTO replica_lag FROM pg_stat_get_wal_senders() w;
+    END IF;
+    RETURN jsonb_build_object('blocked', blocked, 'busy', busy, 'replica_lag', replica_lag);
+END
+$$;
+
+CREATE FUNCTION intake._pause(signals jsonb, settings jsonb, OUT microseconds bigint, OUT reason text)
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_pause';
+
+-- Pauses the permit, which the caller holds, for as long as the signals ask. The settings are a job's, as given.
+CREATE FUNCTION intake._set_pace(run bigint, permit text, settings jsonb, took interval, timeouts bigint, strain jsonb)
+RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    pause record := intake._pause(
+        strain || jsonb_build_object('took', date_part('epoch', took), 'timeouts', timeouts, 'probes',
+            intake._probe_latencies(run)),
+        settings);
+    wait interval := pause.microseconds * interval '1 microsecond';
+BEGIN
+    IF pause.reason IS NULL THEN
+        RETURN ('continue'::text, NULL::interval, NULL::text);
+    END IF;
+    INSERT INTO intake._permit VALUES (permit, intake._now() + wait, pause.reason, took + wait)
+    ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE
+    SET (paused_until, pause_reason, cycle) = (excluded.paused_until, excluded.pause_reason, excluded.cycle);
+    RETURN ('wait'::text, wait, pause.reason);
+END
+$$;

@@ -1,0 +1,145 @@
+-- A permit is an advisory lock. Its line is made of locks too: each waiter and holder takes shared
+-- locks whose keys spell the permit, a kind and a time. So asking writes nothing, survives a
+-- rollback, and leaves nothing behind when a session dies.
+
+CREATE TABLE intake._permit (
+    name text CONSTRAINT _permit_pkey PRIMARY KEY,
+    paused_until timestamptz,
+    pause_reason text,
+    -- The last pause with the page before it, by which waiters can tell when to ask again.
+    cycle interval
+) WITH (fillfactor = 20);
+
+-- A waiter has arrived and asked. A holder took it by a call, for a run's turn, or for one page.
+CREATE FUNCTION intake._stamp_kinds() RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN '{arrived,asked,call,turn,page}'::text[];
+
+CREATE FUNCTION intake._permit_key(permit text) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN hashtext(permit) & 2147483647;
+
+-- 18 bits of the permit, 3 of the kind and 42 of milliseconds.
+CREATE FUNCTION intake._stamp(permit text, kind text) RETURNS bigint LANGUAGE sql
+RETURN ((intake._permit_key(permit) & 262143)::bigint << 45) | (
+    array_position(intake._stamp_kinds(), kind)::bigint << 42)
+    | (date_part('epoch', intake._now()) * 1000)::bigint;
+
+CREATE TYPE intake._permit_stamp AS (pid integer, kind text, at timestamptz, key bigint);
+
+CREATE FUNCTION intake._permit_stamps(permit text) RETURNS SETOF intake._permit_stamp
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
+BEGIN
+    RETURN QUERY
+    SELECT l.pid, (intake._stamp_kinds())[(s.key >> 42) & 7], to_timestamp((s.key & 4398046511103) / 1000::float8),
+        s.key
+    FROM intake._advisory_lock l, LATERAL (SELECT (l.high << 32) | l.low) s(key)
+    WHERE NOT l.is_pair AND s.key >> 45 = intake._permit_key(permit) & 262143;
+END
+$$;
+
+-- Those who have kept asking.
+CREATE FUNCTION intake._permit_line(stamps intake._permit_stamp[]) RETURNS TABLE (pid integer, arrived timestamptz)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
+BEGIN
+    RETURN QUERY SELECT s.pid, min(s.at) FROM unnest(stamps) s GROUP BY s.pid
+    HAVING bool_or(s.kind = 'asked' AND s.at > intake._now() - interval '5 seconds');
+END
+$$;
+
+-- Takes the permit as a holder of the given kind, or a place in its line. waited is NULL once it is held.
+CREATE FUNCTION intake._ask_permit(
+    permit text, kind text, OUT waited interval, OUT ahead bigint, OUT pause interval, OUT cycle interval
+)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    stamps intake._permit_stamp[] := ARRAY(SELECT intake._permit_stamps(permit));
+    me integer := pg_backend_pid();
+    mine intake._permit_stamp[] := '{}';
+    held text[] := '{}';
+    arrived timestamptz;
+    has_lock boolean;
+BEGIN
+    ahead := 0;
+    IF cardinality(stamps) > 0 THEN
+        SELECT coalesce(array_agg(s), '{}'), coalesce(array_agg(s.kind), '{}') INTO mine, held FROM unnest(stamps) s
+        WHERE s.pid = me;
+        IF NOT held && '{call,turn}' THEN
+            arrived := (SELECT l.arrived FROM intake._permit_line(mine) l);
+            SELECT count(*) INTO ahead FROM intake._permit_line(stamps) l
+            WHERE arrived IS NULL OR (l.arrived, l.pid) < (arrived, me);
+        END IF;
+    END IF;
+    IF NOT held && '{call,turn}' AND (ahead = 0 OR 'page' = ANY (held)) THEN
+        has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
+    END IF;
+    -- Read after the lock is taken, since its last holder may have only just committed a pause.
+    SELECT greatest(p.paused_until - intake._now(), '0'),
+        CASE WHEN intake._now() < p.paused_until + 2 * p.cycle THEN p.cycle END
+    INTO pause, cycle FROM intake._permit p WHERE p.name = permit;
+    -- The row only gives the permit a name in the view, and is not worth waiting for.
+    IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
+        AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), intake._permit_key(permit))
+    THEN
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+    END IF;
+    pause := nullif(pause, '0');
+    IF held && '{call,turn}' THEN
+        RETURN;
+    END IF;
+
+    IF has_lock AND pause IS NULL THEN
+        PERFORM pg_advisory_lock_shared(intake._stamp(permit, kind));
+        PERFORM pg_advisory_unlock_shared(s.key) FROM unnest(mine) s WHERE s.kind <> 'page';
+        RETURN;
+    ELSIF has_lock THEN
+        PERFORM pg_advisory_unlock(intake._lock_class('permit'), intake._permit_key(permit));
+    END IF;
+    IF arrived IS NULL THEN
+        PERFORM pg_advisory_unlock_shared(s.key) FROM unnest(mine) s WHERE s.kind <> 'page';
+        PERFORM pg_advisory_lock_shared(intake._stamp(permit, k)) FROM unnest('{arrived,asked}'::text[]) k;
+    ELSE
+        PERFORM pg_advisory_lock_shared(intake._stamp(permit, 'asked')), pg_advisory_unlock_shared(s.key)
+        FROM unnest(mine) s WHERE s.kind = 'asked' AND s.at < intake._now() - interval '100 milliseconds';
+    END IF;
+    waited := coalesce(intake._now() - arrived, '0');
+END
+$$;
+
+-- Leaves the line, and releases the permit if it is held as the given kind (NULL: as any).
+CREATE FUNCTION intake._give_up_permit(permit text, kind text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    stamp intake._permit_stamp;
+    released boolean := false;
+BEGIN
+    FOR stamp IN SELECT * FROM intake._permit_stamps(permit) s WHERE s.pid = pg_backend_pid() AND s.kind <> 'page' LOOP
+        IF stamp.kind IN ('call', 'turn') THEN
+            CONTINUE WHEN stamp.kind <> kind;
+            released := pg_advisory_unlock(intake._lock_class('permit'), intake._permit_key(permit));
+        END IF;
+        PERFORM pg_advisory_unlock_shared(stamp.key);
+    END LOOP;
+    RETURN released;
+END
+$$;
+
+CREATE FUNCTION intake.acquire_permit(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_name('permit', permit), intake._watch_connection();
+    RETURN (intake._ask_permit(permit, 'call')).waited IS NULL;
+END
+$$;
+COMMENT ON FUNCTION intake.acquire_permit
+IS 'Takes the permit for this session, or else a place in its line. Answers at once.';
+
+CREATE FUNCTION intake.release_permit(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._give_up_permit(permit, NULL)
+$$;
+COMMENT ON FUNCTION intake.release_permit IS 'Releases the permit, or leaves its line. Returns whether it was held.';
+
+-- Commits, then sleeps with no snapshot, which pg_sleep would hold.
+CREATE PROCEDURE intake._commit_and_sleep(milliseconds integer)
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_commit_and_sleep';

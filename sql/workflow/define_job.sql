@@ -1,0 +1,38 @@
+CREATE FUNCTION intake._store_job(job text, target regclass, key text[], columns jsonb, settings jsonb) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    stored intake._job;
+BEGIN
+    PERFORM intake._require_name('job', job);
+    settings := coalesce(nullif(settings, 'null'), '{}');
+    PERFORM intake._settings('job', settings);
+    IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
+        INSERT INTO intake._job (name, owner, settings) VALUES (job, pg_get_userbyid(intake._caller()), settings)
+        ON CONFLICT DO NOTHING;
+    END IF;
+    stored := intake._own_job(job);
+    IF target IS NULL THEN
+        DELETE FROM intake._output o WHERE o.job_id = stored.id;
+        DELETE FROM intake._partition p WHERE p.job_id = stored.id AND stored.target_name IS NOT NULL;
+    ELSE
+        -- Its cases were those of the old table.
+        DELETE FROM intake._tracker t USING intake._output o
+        WHERE t.job_id = stored.id AND (o.job_id, o.name) = (stored.id, '') AND o.target <> target;
+        PERFORM intake._store_output(stored.id, '', target, key, columns, settings);
+        IF stored.target_name IS NULL THEN
+            PERFORM intake.define_partitions(job);
+        END IF;
+    END IF;
+    UPDATE intake._job j SET (target_name, settings) = (target::text, settings)
+    WHERE j.id = stored.id AND (j.target_name, j.settings) IS DISTINCT FROM (target::text, settings);
+END
+$$;
+
+CREATE FUNCTION intake.define_job(
+    job text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._validate_output(target, '[]', key, columns, settings) WHERE target IS NOT NULL;
+    SELECT intake._store_job(job, target, key, columns, settings);
+$$;
+COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target table with the arguments of an upsert.';

@@ -1,0 +1,136 @@
+-- Checks what the extension's own tables can tell, and gives the jobs whose labels this one may write.
+CREATE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_runnable(intake._own_job(job));
+    SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
+    UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
+    EXCEPT SELECT NULL;
+$$;
+
+CREATE FUNCTION intake.check_job(job text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
+$$;
+COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
+
+CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    moment timestamptz := intake._now();
+    run bigint;
+BEGIN
+    PERFORM intake._reap_runs(owned.id);
+    PERFORM intake._forget_old_details(owned.id);
+    PERFORM intake._watch_connection();
+    INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at)
+    VALUES (owned.id, pg_backend_pid(), intake._settings('run', settings) -> 'repair' = 'true',
+        CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup, moment,
+            moment)
+    RETURNING id INTO run;
+    IF owned.settings ->> 'each_case' IS NOT NULL THEN
+        PERFORM intake._open_case_groups(intake._running(run));
+    END IF;
+    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
+    RETURN run;
+END
+$$;
+
+CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake.check_job(job);
+    SELECT intake._start_run(job, settings);
+$$;
+COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
+
+-- How a run has ended by its own record, if nobody stopped it.
+CREATE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run intake._run := own.run;
+    open_claim text := (SELECT min(p.name) FROM intake._partition p WHERE p.claimed_by = run.id);
+    rival bigint := (
+        SELECT min(p.claimed_by) FROM intake._partition p WHERE p.job_id = run.job_id AND p.claimed_by <> run.id);
+    untaken text := (intake._next_partition(own)).name;
+BEGIN
+    IF run.followup = 'failed' THEN
+        outcome := 'failed';
+    ELSIF run.partitions_failed > 0 THEN
+        outcome := 'incomplete';
+        reason := intake._describe_failures(run);
+    ELSIF open_claim IS NOT NULL THEN
+        outcome := 'incomplete';
+        reason := format('partition "%s" is still open', open_claim);
+    ELSIF untaken IS NOT NULL THEN
+        outcome := 'incomplete';
+        reason := format('partition "%s" is due and was not taken', untaken);
+    ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
+        outcome := 'deferred';
+        reason := format('run %s holds the partitions that are due', rival);
+    ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
+          AND p.claimed_by IS NULL)
+    THEN
+        outcome := 'incomplete';
+        reason := 'a partition failed in another run';
+    ELSE
+        outcome := 'completed';
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake.finish_run(run bigint, outcome text DEFAULT NULL, reason text DEFAULT NULL) RETURNS intake.runs
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    own intake._own_run := intake._running(run);
+    judged record := intake._judge_run(own);
+    guard text := intake._guard_reason(run);
+BEGIN
+    IF outcome NOT IN ('completed', 'incomplete', 'deferred', 'stopped', 'failed') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('a run cannot be finished as "%s"', outcome),
+            'Give completed, incomplete, deferred, stopped or failed, or NULL to let the record decide.');
+    ELSIF outcome = 'completed' AND judged.outcome <> 'completed' THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('run %s is not completed: %s', run, coalesce(judged.reason, (own.run).reason)),
+            'Finish its partitions first, or pass NULL as the outcome.');
+    ELSIF outcome IS NULL AND guard IS NOT NULL
+        AND (judged.outcome <> 'completed' OR (own.run).followup = 'not_reached')
+    THEN
+        outcome := 'stopped';
+        reason := coalesce(reason, guard);
+    ELSIF outcome IS NULL THEN
+        outcome := judged.outcome;
+        reason := coalesce(reason, judged.reason);
+    END IF;
+    IF outcome IN ('deferred', 'stopped') THEN
+        outcome := CASE WHEN (own.run).has_begun THEN 'stopped' ELSE 'deferred' END;
+        reason := nullif(concat_ws('; ', reason, intake._describe_failures(own.run)), '');
+    END IF;
+
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    UPDATE intake._run r
+    SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
+        finished_at = intake._now(),
+        followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
+            THEN 'none' ELSE r.followup END
+    WHERE r.id = run;
+    PERFORM intake._save_batch_sizes((own.job).id);
+    IF outcome = 'completed' AND NOT (own.run).is_repair AND intake._all_complete((own.job).id) THEN
+        UPDATE intake._job j SET completed_at = intake._now() WHERE j.id = (own.job).id;
+    END IF;
+
+    IF (own.run).pid = pg_backend_pid() THEN
+        -- Kept to the end of the transaction, or the run would look abandoned until the commit.
+        PERFORM pg_advisory_xact_lock(intake._lock_class('run'), intake._lock_key(run));
+        PERFORM pg_advisory_unlock(intake._lock_class('run'), intake._lock_key(run));
+        PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn');
+        IF (own.run).has_lease THEN
+            RESET idle_session_timeout;
+            RESET idle_in_transaction_session_timeout;
+        END IF;
+    END IF;
+    RETURN (SELECT r FROM intake.runs r WHERE r.id = run);
+END
+$$;
+COMMENT ON FUNCTION intake.finish_run IS 'Ends a run and frees its claims. It cannot be called completed unless it is.';

@@ -1,0 +1,13 @@
+//! Status, the report and the metrics.
+
+mod metrics;
+mod report;
+
+use intake_tests::database::{Database, literal};
+use intake_tests::driver::Driver;
+use intake_tests::http::{Reply, Site};
+use intake_tests::sites::items;
+
+use crate::audits::audit;
+use crate::checks::ping;
+use crate::jobs::defined;
