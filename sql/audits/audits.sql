@@ -11,14 +11,17 @@ CREATE TABLE intake._audit (
     is_newest boolean NOT NULL,
     -- Only the newest keeps them.
     missing_keys json,
-    unpublished_keys json
+    unpublished_keys json,
+    total bigint,
+    -- Keys that the source counts and did not list. Nothing is known of them.
+    unlisted bigint NOT NULL DEFAULT 0
 );
 CREATE INDEX ON intake._audit (job_id, partition, audited_at);
 CREATE UNIQUE INDEX ON intake._audit (job_id, partition) WHERE is_newest;
 
 CREATE VIEW intake.audits AS
 SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
-    a.is_newest AS newest
+    a.is_newest AS newest, a.total, a.unlisted
 FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
 COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
 
@@ -30,11 +33,14 @@ FROM intake._audit a JOIN intake._job j ON j.id = a.job_id,
 WHERE a.is_newest;
 COMMENT ON VIEW intake.lost_keys IS 'The keys that each partition''s newest audit found missing or unpublished.';
 
-CREATE TYPE intake.audit_result AS (listed bigint, missing bigint, unpublished bigint, unreadable bigint);
+CREATE TYPE intake.audit_result AS (
+    listed bigint, missing bigint, unpublished bigint, unreadable bigint, unlisted bigint
+);
 COMMENT ON TYPE intake.audit_result IS 'How many distinct keys an audit listed, and what it found of them.';
 
 CREATE TYPE intake._comparison AS (
-    listed bigint, missing bigint, unpublished bigint, unreadable bigint, missing_keys text, unpublished_keys text
+    listed bigint, missing bigint, unpublished bigint, unreadable bigint, missing_keys text, unpublished_keys text,
+    received bigint, total bigint
 );
 
 -- The conditions are SQL about the stored row t, and run as the caller.
@@ -138,6 +144,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
     audited intake._partition := (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
+    last intake._audit;
+    unlisted bigint := 0;
 BEGIN
     -- A new name would be crawled by the next run, unless the job's partitions are only those that were reported.
     IF audited.id IS NULL AND EXISTS (
@@ -155,30 +163,45 @@ BEGIN
     END IF;
     PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
     UPDATE intake._audit a SET is_newest = false, missing_keys = NULL, unpublished_keys = NULL
-    WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest;
+    WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest RETURNING * INTO last;
+    -- A source that sends all that it counts, and the same number of keys again, counts its repeats.
+    IF compared.received < compared.total
+        OR (last.total, last.listed) IS DISTINCT FROM (compared.total, compared.listed)
+    THEN
+        unlisted := greatest(compared.total - compared.listed - compared.unreadable, 0);
+    END IF;
     INSERT INTO intake._audit
     VALUES (DEFAULT, audited.job_id, partition, depth, compared.listed, compared.missing, compared.unpublished,
-        compared.unreadable, intake._now(), true, compared.missing_keys::json, compared.unpublished_keys::json);
-    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable);
+        compared.unreadable, intake._now(), true, compared.missing_keys::json, compared.unpublished_keys::json,
+        compared.total, unlisted);
+    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted);
 END
 $$;
 
--- Runs under the caller's search_path, which a policy or the view of published rows may need.
+-- Runs under the caller's search_path, which a policy or the view of published rows may need. The varchar tells it
+-- from the function below; see installation/old_dumps.sql.
 CREATE FUNCTION intake.record_audit(
-    job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL
-)
-RETURNS intake.audit_result LANGUAGE plpgsql AS $$
+    job varchar, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
+    total bigint DEFAULT NULL
+) RETURNS intake.audit_result LANGUAGE plpgsql AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
-BEGIN
-    RETURN intake._store_audit(job, partition, depth,
-        intake._compare_keys(a.target, records, a.key, a.columns, a.settings, a.variables,
+    compared intake._comparison := intake._compare_keys(a.target, records, a.key, a.columns, a.settings, a.variables,
         intake._has_values(a.target, 'audit_scope', a.scope),
-        intake._is_published(a, pg_catalog.current_setting('search_path'))));
+        intake._is_published(a, pg_catalog.current_setting('search_path')));
+BEGIN
+    compared.total := total;
+    RETURN intake._store_audit(job, partition, depth, compared);
 END
 $$;
-COMMENT ON FUNCTION intake.record_audit
+COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint)
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
+
+CREATE FUNCTION intake.record_audit(
+    job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL
+) RETURNS intake.audit_result LANGUAGE sql
+RETURN intake.record_audit(job::varchar, partition, records, depth, variables, NULL);
+COMMENT ON FUNCTION intake.record_audit(text, text, text, integer, jsonb) IS 'The same, with no total.';
 
 CREATE TYPE intake.auditable AS (partition text, variables jsonb);
 COMMENT ON TYPE intake.auditable IS 'A partition to audit, with the variables of its requests.';

@@ -1,10 +1,10 @@
 -- NULL counts are no audit.
-CREATE FUNCTION intake._impact(lost bigint, unreadable bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unreadable = 0 THEN 'none' ELSE 'unknown' END;
+CREATE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
 
 CREATE VIEW intake.failures AS
 SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind, a.missing, a.unpublished, a.audited_at,
-    intake._impact(a.missing + a.unpublished, a.unreadable, a.audited_at >= f.failed_at) AS impact,
+    intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted, a.audited_at >= f.failed_at) AS impact,
     f.detail, f.failed_at, f.resolved_at, f.run_id AS run
 FROM intake._failure f
 FULL JOIN (SELECT * FROM intake._audit n WHERE n.is_newest) a ON (a.job_id, a.partition) = (f.job_id, f.partition)

@@ -34,19 +34,14 @@ BEGIN
     IF named.claimed_by IS NOT NULL THEN
         PERFORM intake._reap_runs(named.job_id);
     END IF;
-    -- A run that holds the partition settles it itself.
     IF failure IS NOT NULL THEN
         PERFORM intake._require_name('failure', failure);
-        UPDATE intake._partition p
-        SET state = 'failed', settled_at = moment, failures = p.failures + 1, is_final = false
-        WHERE p.id = named.id AND p.claimed_by IS NULL;
+        PERFORM intake._settle_outside(named.id, true);
         INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at)
         VALUES (named.job_id, partition, failure, left(detail, 2000), moment);
         RETURN;
     END IF;
-    UPDATE intake._partition p
-    SET state = 'complete', settled_at = moment, completed_at = moment, failures = 0, checkpoint = NULL
-    WHERE p.id = named.id AND p.claimed_by IS NULL;
+    PERFORM intake._settle_outside(named.id, false);
     UPDATE intake._failure f SET resolved_at = moment
     WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
     -- Otherwise the crawler's threads would queue for the job's row in vain.

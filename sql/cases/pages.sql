@@ -36,15 +36,23 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._write_tracked(
+    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
+    batch_size integer, tracking jsonb
+) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_tracked';
+
 -- Runs under the caller's search_path, as apply_page does.
-CREATE FUNCTION intake._write_tracked_records(output intake._page_output, records text) RETURNS intake._write
+CREATE FUNCTION intake._write_cases(tracker text, o intake._page_output, records text) RETURNS intake._write
 LANGUAGE plpgsql AS $$
 DECLARE
-    write intake._write := intake._write_records(output, records);
+    tracking pg_catalog.jsonb := intake._page_tracking(tracker);
+    write intake._write := intake._write_tracked(
+        o.target, records, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size, tracking);
 BEGIN
     -- A case that is announced again no longer hides its rows from the page's own labels.
-    IF intake._page_revives(output.tracker, write.written_cases, pg_catalog.current_setting('search_path')) THEN
-        RETURN intake._add_rewrite(write, intake._write_records(output, records));
+    IF intake._page_revives(tracker, write.written_cases, pg_catalog.current_setting('search_path')) THEN
+        RETURN intake._add_rewrite(write, intake._write_tracked(
+            o.target, records, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size, tracking));
     END IF;
     RETURN write;
 END

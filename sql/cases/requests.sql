@@ -20,7 +20,7 @@ CREATE FUNCTION intake._owed(own intake._own_run, partition intake._partition, m
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
-    started timestamptz := (own.run).started_at;
+    started timestamptz := intake._round_start(own.run);
     confirmable timestamptz := intake._now() - (tracking.settings ->> 'confirm_after')::interval;
     fresh timestamptz := greatest(partition.pass_started_at,
         started - nullif((own.settings ->> 'refresh_every')::interval, '0'));
@@ -42,15 +42,25 @@ CREATE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
+    rest interval := coalesce((own.settings ->> 'refresh_every')::interval, '0');
+    resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
         SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND c.state IN ('active', 'suspected')
         ORDER BY 1)));
-    UPDATE intake._partition p SET state = 'open', checkpoint = '{}'
-    WHERE p.job_id = (own.job).id AND p.state = 'complete' AND p.unlisted_at IS NULL AND p.claimed_by IS NULL
-      AND CASE WHEN p.job_id = (own.job).id
-          AND p.settled_at >= (own.run).started_at - coalesce((own.settings ->> 'refresh_every')::interval, '0')
-          THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END;
+    FOR resting IN
+        SELECT * FROM intake._partition p
+        WHERE p.job_id = (own.job).id AND p.state = 'complete' AND p.unlisted_at IS NULL AND p.claimed_by IS NULL
+          AND CASE WHEN p.job_id = (own.job).id AND p.settled_at >= intake._round_start(own.run) - rest
+              THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END
+        FOR NO KEY UPDATE
+    LOOP
+        PERFORM intake._keep_asking(resting);
+    END LOOP;
+    -- A case that is no longer asked about cannot give up its scopes itself.
+    DELETE FROM intake._scope s WHERE s.job_id = (own.job).id AND NOT EXISTS (
+        SELECT FROM intake._case c
+        WHERE (c.job_id, c.key) = (tracker, s.case_key) AND c.state IN ('active', 'suspected'));
 END
 $$;
 
@@ -96,9 +106,7 @@ BEGIN
     END IF;
     own := intake._asking_run(claimed);
     tracking := intake._tracked(own.settings ->> 'each_case');
-    -- With a checkpoint, the pass goes on in the next run and does not begin again.
-    UPDATE intake._partition p SET checkpoint = '{}', state = CASE WHEN p.failures = 0 THEN 'open' ELSE p.state END
-    WHERE p.id = claimed.id AND p.checkpoint IS NULL;
+    PERFORM intake._keep_asking(claimed) WHERE claimed.pass_stage IS DISTINCT FROM 'asking';
     RETURN QUERY
     SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, 1000) c;
 END
@@ -154,18 +162,15 @@ BEGIN
     INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
     ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
     IF asked.hold = 'held' THEN
-        UPDATE intake._run r
-        SET reason = format('implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases',
-            claimed.name)
-        WHERE r.id = claimed.claimed_by AND r.reason IS NULL;
+        PERFORM intake._give_reason(claimed.claimed_by, format(
+            'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));
     END IF;
 
     IF stored = 'failed' AND NOT has_failed THEN
-        PERFORM intake.record_failure(token, 'case', concat_ws(': ', 'case ' || array_to_string(key, '/'), detail));
-        UPDATE intake._partition p SET failures_in_a_row = p.failures_in_a_row + 1 WHERE p.id = claimed.id RETURNING *
-        INTO claimed;
+        detail := concat_ws(': ', 'case ' || array_to_string(key, '/'), detail);
+        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL), true);
     ELSIF stored IN ('done', 'absent') AND claimed.failures_in_a_row > 0 THEN
-        UPDATE intake._partition p SET failures_in_a_row = 0 WHERE p.id = claimed.id RETURNING * INTO claimed;
+        claimed := intake._count_answer(claimed, false);
     END IF;
     IF claimed.failures_in_a_row >= (own.settings ->> 'breaker')::integer THEN
         RETURN ('skip'::text, NULL::interval, format('%s cases in a row failed', claimed.failures_in_a_row));

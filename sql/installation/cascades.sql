@@ -20,7 +20,8 @@ CREATE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted
     'job_id', '_case_request', 'job_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
-    '_listing', 'partition_id');
+    '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',
+    '_scope', 'partition_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted

@@ -1,5 +1,10 @@
--- A dump has a GRANT for each function that a role could call, and restoring it fails if one is missing. So the
--- private functions that a release granted, and that are gone, stand here by name. They do nothing.
+-- A dump has a GRANT for each function that a role could call, by the types of its arguments, and restoring it fails
+-- if one is missing. So a signature that a release granted must stay:
+--
+-- A public function that gains arguments stays as it was, beside the longer one. That takes its first argument as
+-- varchar, so a call that fits both is not ambiguous: PostgreSQL prefers text.
+--
+-- The private functions that are gone stand here. They do nothing.
 
 CREATE TYPE intake._share AS ();
 
@@ -22,4 +27,16 @@ RETURNS void LANGUAGE sql AS '';
 CREATE FUNCTION intake._write_records(intake._share, text)
 RETURNS void LANGUAGE sql AS '';
 CREATE FUNCTION intake._end_page(text, jsonb, boolean, intake._share[], intake._write[], bigint, interval, jsonb)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._begin_page(text, boolean, jsonb, text[], boolean)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._keep_listing(text, text, text, text)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._listing_is_whole(text, text)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._listed(text, text)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._forget_listing(text, text)
+RETURNS void LANGUAGE sql AS '';
+CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
 RETURNS void LANGUAGE sql AS '';

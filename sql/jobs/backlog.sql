@@ -1,4 +1,5 @@
--- A repair reads only some partitions, so it must not stand in for the job's last run.
+-- A repair reads only some partitions, so it must not stand in for the job's last run. Nor must a run that only
+-- found another at work.
 CREATE VIEW intake.backlog AS
 SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
     coalesce(p.failed, 0) AS failed,
@@ -6,22 +7,27 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     -- A job that is only reported on has no run to note it.
     CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
-     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND NOT d.is_repair AND d.id > coalesce(
+     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND NOT d.is_repair AND NOT d.is_overlap AND d.id > coalesce(
          (SELECT pg_catalog.max(b.id) FROM intake._run b
              WHERE b.job_id = j.id AND NOT b.is_repair AND (b.has_begun OR b.outcome = 'completed')), 0)
     ) AS deferred_in_a_row,
-    r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason
+    r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
+    (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
+        AS held_deletions,
+    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady
 FROM intake._job j
 LEFT JOIN (
     SELECT job, pg_catalog.count(*) AS total,
         pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
         pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
-        pg_catalog.min(completed_at) AS oldest
+        pg_catalog.min(completed_at) AS oldest,
+        pg_catalog.sum(pending_deletions)::bigint AS pending_deletions, pg_catalog.count(unsteady) AS unsteady
     FROM intake.partitions GROUP BY job
 ) p ON p.job = j.name
 LEFT JOIN LATERAL (
-    SELECT * FROM intake.runs l
-    WHERE l.id = (SELECT pg_catalog.max(m.id) FROM intake._run m WHERE m.job_id = j.id AND NOT m.is_repair)
+    SELECT * FROM intake.runs l WHERE l.id = (
+        SELECT pg_catalog.max(m.id) FROM intake._run m
+        WHERE m.job_id = j.id AND NOT m.is_repair AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
 ) r ON true;
 COMMENT ON VIEW intake.backlog
 IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred.';

@@ -33,7 +33,8 @@ BEGIN
         RETURN NEXT ('error'::text, SQLERRM, coalesce(nullif(hint, ''), 'Correct the job''s definition.'), SQLSTATE);
     END;
     SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
-    WHERE NOT CASE p WHEN 'DELETE' THEN has_table_privilege(target, p) OR NOT coalesce(settings ? 'replace', false)
+    WHERE NOT CASE p WHEN 'DELETE' THEN has_table_privilege(target, p) OR intake._scope_of(settings) IS NULL
+            OR settings #>> '{replace,soft_delete}' IS NOT NULL
         WHEN 'SELECT' THEN has_table_privilege(target, p) OR has_column_privilege(target, 'ctid', p)
         ELSE has_any_column_privilege(target, p) END;
     IF missing IS NOT NULL THEN
@@ -48,6 +49,19 @@ BEGIN
     JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_attrdef'::regclass, a.oid, 'pg_class'::regclass)
     JOIN pg_class s ON s.oid = d.refobjid
     WHERE a.adrelid = target AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END;
+
+    IF jsonb_typeof(settings -> 'replace') = 'array' THEN
+        RETURN NEXT ('warning'::text,
+            'replace is an array, which has no brake: one wrong reply could delete every row'::text,
+            CASE WHEN settings -> 'replace' = '[]' THEN 'Write replace = true.'
+                ELSE format('Write replace = { scope = %s }.', settings -> 'replace') END, NULL::text);
+    END IF;
+    RETURN QUERY
+    SELECT 'warning',
+        format('table %s is unlogged: a crash empties it, and what was read into it stays complete', c.oid::regclass),
+        format('Run: ALTER TABLE %s SET LOGGED; or, after each crash, run the job with --full.', c.oid::regclass), NULL
+    FROM (SELECT target UNION SELECT t.relid FROM pg_partition_tree(target) t) r(id) JOIN pg_class c ON c.oid = r.id
+    WHERE c.relpersistence = 'u' AND c.relkind = 'r';
 END
 $$;
 COMMENT ON FUNCTION intake.diagnose

@@ -9,17 +9,44 @@ $$;
 CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
 RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
 
+-- A job that this one follows, and that is in the middle of a read. A partition that has failed may stay so for ever,
+-- and so may those of a job that has never run.
+CREATE FUNCTION intake._awaited_job(job intake._job) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT min(f.name) FROM intake._job f
+    WHERE job.settings -> 'follows' ? f.name AND EXISTS (SELECT FROM intake._run r WHERE r.job_id = f.id) AND (
+        EXISTS (
+            SELECT FROM intake._partition p
+            WHERE p.job_id = f.id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new'))
+        OR EXISTS (
+            SELECT FROM intake._live_run l JOIN intake._partition p ON p.claimed_by = l.id
+            WHERE l.job_id = f.id AND p.state <> 'failed'))
+$$;
+
 CREATE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_run := intake._running(run);
+    awaited text;
 BEGIN
     PERFORM intake._reap_runs((own.job).id);
-    RETURN intake._owes_followup(own.job) AND intake._all_complete((own.job).id);
+    IF NOT (intake._owes_followup(own.job) AND intake._all_complete((own.job).id)) THEN
+        RETURN false;
+    END IF;
+    awaited := intake._awaited_job(own.job);
+    IF awaited IS NULL OR coalesce(intake._now() - (own.job).followup_waits_since, '0')
+        >= (own.settings ->> 'follows_wait')::interval
+    THEN
+        RETURN true;
+    END IF;
+    UPDATE intake._job j SET followup_waits_since = intake._now()
+    WHERE j.id = (own.job).id AND j.followup_waits_since IS NULL;
+    PERFORM intake._give_reason(run, format('the follow-up waits for job "%s" to finish its read', awaited));
+    RETURN false;
 END
 $$;
 COMMENT ON FUNCTION intake.followup_is_due
-IS 'Whether the job owes its follow-up and all of its partitions are complete.';
+IS 'Whether the job owes its follow-up, its partitions are complete, and no job that it follows is half read.';
 
 CREATE FUNCTION intake.start_followup(run bigint) RETURNS boolean
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -38,7 +65,8 @@ BEGIN
         PERFORM intake.end_turn(run);
         RETURN false;
     END IF;
-    UPDATE intake._run r SET has_begun = true, followup_mark = intake._followup_mark(r.job_id) WHERE r.id = run;
+    UPDATE intake._run r SET has_begun = true, worked_at = intake._now(),
+        followup_mark = intake._followup_mark(r.job_id) WHERE r.id = run;
     RETURN true;
 END
 $$;
@@ -55,7 +83,8 @@ BEGIN
             'Call intake.start_followup first.');
     ELSIF error IS NULL THEN
         UPDATE intake._run r SET followup = 'done' WHERE r.id = run;
-        UPDATE intake._job j SET followup_mark = (own.run).followup_mark WHERE j.id = (own.job).id;
+        UPDATE intake._job j SET followup_mark = (own.run).followup_mark, followup_waits_since = NULL
+        WHERE j.id = (own.job).id;
     ELSE
         UPDATE intake._run r SET followup = 'failed', reason = 'the follow-up failed: ' || left(error, 2000)
         WHERE r.id = run;

@@ -9,7 +9,9 @@ CREATE TABLE intake._job (
     completions bigint NOT NULL DEFAULT 0,
     changes bigint NOT NULL DEFAULT 0,
     followup_mark bigint NOT NULL DEFAULT 0,
-    completed_at timestamptz
+    completed_at timestamptz,
+    -- Since when the follow-up has waited for a job that it follows.
+    followup_waits_since timestamptz
 );
 
 -- A table that a job writes. The job's own target has the name ''.
@@ -65,3 +67,10 @@ CREATE VIEW intake.jobs AS
 SELECT j.name AS job, o.target, o.key, o.columns, j.settings, j.owner, o.batch_size
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
+
+-- The columns that an output's replace names, in any of its forms. NULL if it replaces nothing.
+CREATE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN CASE jsonb_typeof(settings -> 'replace')
+    WHEN 'array' THEN settings -> 'replace'
+    WHEN 'object' THEN jsonb_path_query_array(settings, 'lax $.replace.scope[*] ? (@ != null)')
+    WHEN 'boolean' THEN CASE WHEN settings -> 'replace' = 'true' THEN '[]'::jsonb END END;

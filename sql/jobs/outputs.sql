@@ -10,6 +10,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     before intake._output;
+    partitions bigint[];
 BEGIN
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
     IF (before.target, before.key, before.columns, before.settings)
@@ -18,10 +19,13 @@ BEGIN
         RETURN;
     END IF;
     -- What was read for another table, key or scope says nothing about this one.
-    IF (before.target, before.key, before.settings -> 'replace')
-        IS DISTINCT FROM (target, key, settings -> 'replace')
+    IF (before.target, before.key, intake._scope_of(before.settings))
+        IS DISTINCT FROM (target, key, intake._scope_of(settings))
     THEN
-        PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
+        partitions := ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id);
+        PERFORM intake._reset_partitions(job_id, partitions);
+        DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
+        DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
     END IF;
     INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
     VALUES (job_id, name, (

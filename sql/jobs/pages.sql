@@ -13,7 +13,8 @@ CREATE TYPE intake.page_result AS (
     deleted bigint,
     batches bigint,
     timeouts bigint,
-    unknown_fields text[]
+    unknown_fields text[],
+    deleting boolean
 );
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 
@@ -41,35 +42,26 @@ COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each rece
 -- One table's part of a page.
 CREATE TYPE intake._page_output AS (
     name text, target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer,
-    -- Its place in the also argument.
-    member integer,
-    replaces boolean,
-    -- The job that tracks the table's cases, and what the writer needs to know of that.
-    tracker text, tracking jsonb
+    batch_size integer
 );
 
-CREATE TYPE intake._admission AS (
-    refusal intake.page_result, outputs intake._page_output[], is_whole boolean, each_case text
-);
+CREATE FUNCTION intake._page_output_of(own intake._own_run, o intake._output, variables jsonb, records_before bigint)
+RETURNS intake._page_output LANGUAGE sql STABLE
+RETURN (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.settings, variables, records_before,
+    o.batch_size)::intake._page_output;
 
+-- What writing it did, and what it listed. Only a tracked table has written and written_cases.
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
-    batches bigint, timeouts bigint,
-    unknown_fields text[], rejects jsonb, listed_keys text, listed_scopes text, batch_size integer, written integer[],
-    written_cases text[]
+    batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
+    has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
+    written integer[], written_cases text[]
 );
 
 CREATE FUNCTION intake._write_output(
     target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer,
-    tracking jsonb
-) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_tracked';
-
-CREATE FUNCTION intake._write_records(output intake._page_output, records text) RETURNS intake._write LANGUAGE sql
-RETURN intake._write_output(output.target, records, output.key, output.columns, output.settings, output.variables,
-    output.records_before,
-    output.batch_size, output.tracking);
+    batch_size integer
+) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_output';
 
 -- The names, then the values, of a JSON object. json_each would refuse a \u0000 anywhere in it.
 CREATE FUNCTION intake._members(object text, OUT names text[], OUT lists text[])
@@ -98,5 +90,57 @@ BEGIN
         PERFORM intake._fail('invalid_parameter_value', 'variables must be a JSON object',
             'For example: {"court": "B000210"}');
     END IF;
+END
+$$;
+
+-- Adds a page, or a batch of deletions, to its run's record, and sets the pace. result has the rest of the answer.
+CREATE FUNCTION intake._account_for(
+    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb
+) RETURNS intake.page_result LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    own intake._own_run := intake._running(run);
+    page_number bigint;
+    pace intake.verdict;
+BEGIN
+    SELECT true, coalesce(sum(w.received), 0), coalesce(sum(w.inserted), 0), coalesce(sum(w.updated), 0),
+        coalesce(sum(w.unchanged), 0), coalesce(sum(w.duplicates), 0), coalesce(sum(w.rejected), 0),
+        coalesce(result.deleted, 0), coalesce(sum(w.batches), 0) + coalesce(result.batches, 0),
+        coalesce(sum(w.timeouts), 0) + coalesce(result.timeouts, 0), coalesce(result.unknown_fields, '{}'),
+        result.deleting IS TRUE
+    INTO result.applied, result.received, result.inserted, result.updated, result.unchanged, result.duplicates,
+        result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting
+    FROM unnest(writes) w;
+    UPDATE intake._run r
+    SET pages = r.pages + (result.received > 0)::integer, inserted = r.inserted + result.inserted,
+        updated = r.updated + result.updated, unchanged = r.unchanged + result.unchanged,
+        duplicates = r.duplicates + result.duplicates, rejected = r.rejected + result.rejected,
+        deleted = r.deleted + result.deleted, seen_at = intake._now(), worked_at = intake._now(),
+        outages_in_a_row = CASE WHEN intake._breaker_has_tripped(own) THEN r.outages_in_a_row ELSE 0 END,
+        unknown_fields = CASE WHEN r.unknown_fields @> result.unknown_fields THEN r.unknown_fields ELSE ARRAY(
+            SELECT DISTINCT left(f, 200) FROM unnest(r.unknown_fields || result.unknown_fields) f ORDER BY 1 LIMIT 1000)
+        END
+    WHERE r.id = run RETURNING r.pages INTO page_number;
+    IF result.inserted + result.updated + result.deleted > 0 THEN
+        UPDATE intake._job j SET changes = j.changes + 1 WHERE j.id = (own.job).id;
+    END IF;
+    PERFORM intake._save_batch_sizes((own.job).id);
+
+    pace := intake._set_pace(run, own.settings ->> 'permit', (own.job).settings, took, result.timeouts, strain);
+    IF result.received > 0 THEN
+        INSERT INTO intake._page
+        VALUES (run, page_number, partition, result.received, result.inserted + result.updated + result.deleted,
+            writes[1].batch_size, result.timeouts, took, coalesce(pace.wait, '0'), pace.reason, intake._now());
+        DELETE FROM intake._page p WHERE (p.run_id, p.number) = (run, page_number - 1000);
+    END IF;
+    result.reason := intake._guard_reason(run);
+    IF result.reason IS NOT NULL THEN
+        result.action := 'stop';
+    ELSE
+        result.action := pace.action;
+        result.wait := pace.wait;
+        result.reason := pace.reason;
+    END IF;
+    RETURN result;
 END
 $$;

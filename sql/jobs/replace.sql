@@ -1,62 +1,220 @@
--- The keys that each page of a pass listed, for a job that deletes the rest at its end.
-CREATE TABLE intake._listing (
-    partition_id bigint NOT NULL,
-    output text NOT NULL,
-    -- NULL if a rejected record's key could not be read, so that any row may be the one it meant.
-    keys json,
-    scopes json NOT NULL
-);
-CREATE INDEX ON intake._listing (partition_id);
+-- Deletes the rows that a whole pass did not list: counts them, asks the brake, notes their keys, and then deletes by
+-- those. What touches the user's tables runs as the caller and under the caller's search_path, which triggers and
+-- policies may need, and so qualifies every name and operator.
 
-CREATE FUNCTION intake._keep_listing(token text, output text, keys text, scopes text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    claimed intake._partition := intake._claimed(token);
+-- One table that a pass replaces, with all that its pages listed.
+CREATE TYPE intake._replacement AS (
+    output intake._page_output, shape text, is_weak boolean, digests bytea, scopes text
+);
+
+-- In reverse, since a later table may refer to an earlier one.
+CREATE FUNCTION intake._replacements(own intake._own_run, claimed intake._partition, verdict jsonb)
+RETURNS intake._replacement[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    INSERT INTO intake._listing VALUES (claimed.id, output, keys::json, scopes::json);
+    RETURN ARRAY(
+        SELECT (intake._page_output_of(own, o, NULL, 0), r.shape, r.is_weak,
+            intake._listed_digests(claimed.id, o.name, NULL),
+            (SELECT json_agg(l.scopes) FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, o.name))
+        )::intake._replacement
+        FROM jsonb_to_recordset(verdict -> 'replacements') r(name text, shape text, is_weak boolean)
+        JOIN intake._output o ON (o.job_id, o.name) = (claimed.job_id, r.name)
+        ORDER BY o.name = '', o.place DESC);
 END
 $$;
 
-CREATE FUNCTION intake._listing_is_whole(token text, output text) RETURNS boolean
+CREATE FUNCTION intake._count_unlisted(
+    target regclass, scopes text, key text[], columns jsonb, settings jsonb, shape text, digests bytea
+) RETURNS intake._unlisted LANGUAGE c AS 'MODULE_PATHNAME', 'intake_count_unlisted';
+
+-- Hands the unlisted rows to intake._keep_unlisted.
+CREATE FUNCTION intake._collect_unlisted(
+    target regclass, scopes text, key text[], columns jsonb, settings jsonb, shape text, digests bytea, token text,
+    output text
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_collect_unlisted';
+
+CREATE FUNCTION intake._keep_unlisted(token text, output text, shape text, rows text[]) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
 BEGIN
-    IF NOT EXISTS (
-        SELECT FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, output) AND l.keys IS NULL)
-    THEN
+    INSERT INTO intake._pending_deletion (partition_id, output, shape, rows, total)
+    VALUES (claimed.id, output, shape, rows, cardinality(rows));
+END
+$$;
+
+-- Decides whether the unlisted rows of every table may go, since it is all or none. failure says why not, and then a
+-- pass has failed; a case's failure is for the caller to record.
+CREATE FUNCTION intake._weigh_deletions(
+    token text, case_key text[], counts intake._unlisted[], OUT failure text, OUT fit_one_batch boolean
+) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    whose text[] := coalesce(case_key, '{}');
+    counted intake._unlisted;
+    braked record;
+    kind text := 'held';
+    notice text;
+BEGIN
+    FOR counted IN SELECT * FROM unnest(counts) LOOP
+        failure := intake._scope_rival(claimed, whose, counted.output, counted.scope_digests)
+            || ' lists rows of the same scope, so nothing was deleted; give replace a scope that tells them apart';
+        IF failure IS NOT NULL THEN
+            kind := 'scope';
+            EXIT;
+        END IF;
+    END LOOP;
+    FOR counted IN SELECT * FROM unnest(counts) WHERE kind = 'held' LOOP
+        braked := intake._apply_brake(claimed, whose, counted);
+        failure := coalesce(failure, braked.held);
+        notice := coalesce(notice, braked.notice);
+    END LOOP;
+    IF failure IS NOT NULL THEN
+        PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL))
+        WHERE case_key IS NULL;
+        RETURN;
+    END IF;
+
+    DELETE FROM intake._held_deletion h WHERE (h.partition_id, h.case_key) = (claimed.id, whose);
+    UPDATE intake._run r SET notice = notice WHERE r.id = claimed.claimed_by AND notice IS NOT NULL;
+    SELECT sum(c.unlisted) <= min(coalesce(o.batch_size, 1)) INTO fit_one_batch
+    FROM unnest(counts) c JOIN intake._output o ON (o.job_id, o.name) = (claimed.job_id, c.output);
+    PERFORM intake._begin_deleting(claimed) WHERE case_key IS NULL;
+END
+$$;
+
+-- Rows of one table that are to be deleted, as a JSON array. at_once has all of that table's, for one statement.
+CREATE TYPE intake._deletions AS (output intake._page_output, shape text, rows text, at_once boolean);
+
+-- rows is NULL once there are none.
+CREATE FUNCTION intake._next_deletions(token text, at_once boolean) RETURNS intake._deletions
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    head intake._pending_deletion;
+    o intake._output;
+    rows text;
+BEGIN
+    SELECT * INTO head FROM intake._pending_deletion d WHERE d.partition_id = claimed.id ORDER BY d.id LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    SELECT * INTO o FROM intake._output a WHERE (a.job_id, a.name) = (claimed.job_id, head.output);
+    -- Rows that refer to each other can only go together.
+    at_once := at_once OR o.settings #>> '{replace,soft_delete}' IS NULL AND EXISTS (
+        SELECT FROM pg_constraint c
+        WHERE c.conrelid = o.target AND c.confrelid = o.target AND c.confdeltype IN ('a', 'r'));
+    SELECT string_agg(array_to_string(d.rows[d.done + 1:], ','), ',') INTO rows FROM intake._pending_deletion d
+    WHERE (d.partition_id, d.output) = (claimed.id, head.output)
+      AND d.id <= CASE WHEN at_once THEN 9223372036854775807 ELSE head.id END;
+    RETURN (intake._page_output_of(intake._running(claimed.claimed_by), o, NULL, 0), head.shape,
+        '[' || rows || ']', at_once);
+END
+$$;
+
+-- Takes the first rows off what is pending.
+CREATE FUNCTION intake._forget_deletions(token text, taken bigint) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+    head record;
+BEGIN
+    WHILE taken > 0 LOOP
+        SELECT d.id, d.total - d.done AS rest INTO STRICT head FROM intake._pending_deletion d
+        WHERE d.partition_id = claimed.id ORDER BY d.id LIMIT 1;
+        IF taken < head.rest THEN
+            UPDATE intake._pending_deletion d SET done = d.done + taken
+            WHERE (d.partition_id, d.id) = (claimed.id, head.id);
+        ELSE
+            DELETE FROM intake._pending_deletion d WHERE (d.partition_id, d.id) = (claimed.id, head.id);
+        END IF;
+        taken := taken - head.rest;
+    END LOOP;
+END
+$$;
+
+CREATE FUNCTION intake._delete_rows(
+    target regclass, rows text, key text[], columns jsonb, settings jsonb, shape text, now jsonb, at_once boolean,
+    batch_size integer, OUT taken bigint, OUT deleted bigint, OUT timeouts bigint
+) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_rows';
+
+-- Completes a pass that has nothing left to delete. Returns whether it still has.
+CREATE FUNCTION intake._is_still_deleting(token text) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    claimed intake._partition := intake._claimed(token);
+BEGIN
+    IF claimed.pass_stage IS DISTINCT FROM 'deleting' THEN
+        RETURN coalesce(claimed.pass_stage = 'weighing', false);
+    ELSIF EXISTS (SELECT FROM intake._pending_deletion d WHERE d.partition_id = claimed.id) THEN
         RETURN true;
     END IF;
-    UPDATE intake._run r
-    SET reason = coalesce(r.reason,
-        format('nothing was deleted in partition "%s", because a rejected record has no readable key', claimed.name))
-    WHERE r.id = claimed.claimed_by;
+    PERFORM intake._settle(intake._running(claimed.claimed_by), claimed, claimed.pass_verdict);
     RETURN false;
 END
 $$;
 
-CREATE FUNCTION intake._listed(token text, output text) RETURNS TABLE (keys json, scopes json)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 2 AS $$
-#variable_conflict use_variable
+-- Deletes one batch or, at_once, all that is pending. The result has the counts.
+CREATE FUNCTION intake._delete_pending(token text, at_once boolean) RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
-    claimed intake._partition := intake._claimed(token);
+    next intake._deletions;
+    done record;
+    result intake.page_result;
 BEGIN
-    RETURN QUERY SELECT l.keys, l.scopes FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, output);
+    LOOP
+        next := intake._next_deletions(token, at_once);
+        EXIT WHEN next.rows IS NULL;
+        done := intake._delete_rows((next.output).target, next.rows, (next.output).key, (next.output).columns,
+            (next.output).settings, next.shape, pg_catalog.to_jsonb(intake._now()), next.at_once,
+            (next.output).batch_size);
+        PERFORM intake._forget_deletions(token, done.taken);
+        result.deleted := coalesce(result.deleted, 0) OPERATOR(pg_catalog.+) done.deleted;
+        result.timeouts := done.timeouts;
+        EXIT WHEN NOT at_once;
+    END LOOP;
+    RETURN result;
 END
 $$;
 
-CREATE FUNCTION intake._forget_listing(token text, output text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
+-- Finds what is to be deleted, and deletes it if at_once or if it is little. In the result, reason says why not.
+CREATE FUNCTION intake._replace(token text, replacements intake._replacement[], case_key text[], at_once boolean)
+RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
-    claimed intake._partition := intake._claimed(token);
+    r intake._replacement;
+    counted intake._unlisted;
+    counts intake._unlisted[] := '{}';
+    with_rows intake._replacement[] := '{}';
+    weighed record;
+    result intake.page_result;
 BEGIN
-    DELETE FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, output);
+    FOREACH r IN ARRAY replacements LOOP
+        counted := intake._count_unlisted((r.output).target, r.scopes, (r.output).key, (r.output).columns,
+            (r.output).settings, r.shape, r.digests);
+        counted.output := (r.output).name;
+        counted.is_weak := r.is_weak;
+        IF counted.unlisted OPERATOR(pg_catalog.>) 0 THEN
+            counts := pg_catalog.array_append(counts, counted);
+            with_rows := pg_catalog.array_append(with_rows, r);
+        END IF;
+    END LOOP;
+    weighed := intake._weigh_deletions(token, case_key, counts);
+    result.reason := weighed.failure;
+    IF weighed.failure IS NOT NULL OR counts[1].output IS NULL THEN
+        RETURN result;
+    END IF;
+    FOREACH r IN ARRAY with_rows LOOP
+        PERFORM intake._collect_unlisted((r.output).target, r.scopes, (r.output).key, (r.output).columns,
+            (r.output).settings, r.shape, r.digests, token, (r.output).name);
+    END LOOP;
+    IF at_once OR weighed.fit_one_batch THEN
+        RETURN intake._delete_pending(token, true);
+    END IF;
+    RETURN result;
 END
 $$;
 
-CREATE FUNCTION intake._delete_unlisted(
-    target regclass, token text, key text[], columns jsonb, settings jsonb, output text
-) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_unlisted';
+-- What is left to do for a page whose records are written. token is NULL if the claim has ended, and failure is that
+-- of a case.
+CREATE TYPE intake._noted_page AS (
+    token text, unknown_fields text[], is_deleting boolean, replacements intake._replacement[], failure text
+);

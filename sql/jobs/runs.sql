@@ -29,12 +29,22 @@ CREATE TABLE intake._run (
     started_at timestamptz NOT NULL,
     seen_at timestamptz NOT NULL,
     finished_at timestamptz,
+    -- When the round began that it has joined. NULL if it began one itself.
+    round_started_at timestamptz,
+    -- It began beside a run that was getting on, so having nothing to do is no sign of trouble.
+    is_overlap boolean NOT NULL DEFAULT false,
+    worked_at timestamptz,
+    -- What the breaker counts.
+    outages_in_a_row integer NOT NULL DEFAULT 0,
+    -- A deletion that was large, and had no brake.
+    notice text,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
 ) WITH (fillfactor = 80);
 CREATE INDEX ON intake._run (job_id, id);
 CREATE INDEX ON intake._run (job_id) WHERE outcome = 'running';
+CREATE INDEX ON intake._run (job_id, id) WHERE notice IS NOT NULL;
 
 -- A run lives as long as its session holds its lock. A standby cannot see the primary's locks.
 CREATE VIEW intake._live_run AS
@@ -61,14 +71,29 @@ FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
 
 CREATE FUNCTION intake._reap_runs(job_id integer) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    WITH dead AS (
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    dead bigint;
+BEGIN
+    FOR dead IN
         UPDATE intake._run r SET outcome = 'abandoned', reason = 'its connection is gone', finished_at = r.seen_at
-        WHERE r.job_id = _reap_runs.job_id AND r.outcome = 'running' AND r.id NOT IN (
-            SELECT l.id FROM intake._live_run l)
+        WHERE r.job_id = job_id AND r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)
         RETURNING r.id
-    )
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL FROM dead WHERE p.claimed_by = dead.id
+    LOOP
+        PERFORM intake._release_claims(dead);
+    END LOOP;
+END
+$$;
+
+-- What has settled since then is left for the next round.
+CREATE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN coalesce(run.round_started_at, run.started_at);
+
+-- The first reason stands.
+CREATE FUNCTION intake._give_reason(run bigint, reason text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._run r SET reason = _give_reason.reason WHERE r.id = run AND r.reason IS NULL
 $$;
 
 CREATE TYPE intake._own_run AS (run intake._run, job intake._job, settings jsonb);
@@ -114,13 +139,8 @@ BEGIN
         PERFORM intake._fail('undefined_object',
             format('job "%s" follows "%s", which does not exist', job.name, unknown),
             'Define that job first.');
-    ELSIF EXISTS (SELECT FROM intake._output o WHERE o.job_id = job.id AND o.settings -> 'replace' = '[]')
-        AND EXISTS (SELECT FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL OFFSET 1)
-    THEN
-        PERFORM intake._fail('invalid_parameter_value',
-            format('job "%s" replaces a whole table, and has more than one partition', job.name),
-            'Give replace the columns that tell the partitions'' rows apart.');
     END IF;
+    PERFORM intake._require_own_scopes(job);
 END
 $$;
 

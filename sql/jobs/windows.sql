@@ -6,10 +6,20 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM (SELECT (moment AT TIME ZONE zone) - (moment AT TIME ZONE 'UTC')) offsets(east)
 $$;
 
--- A bound of the windows, as clocks in the zone show it.
-CREATE FUNCTION intake._window_bound(given text, zone text) RETURNS timestamp LANGUAGE sql STABLE
-RETURN CASE WHEN given ~* ':[0-9]{2}([.][0-9]+)? *(z|[-+][0-9][0-9:]*)$' THEN given::timestamptz AT TIME ZONE zone
-    ELSE given::timestamp END;
+-- A bound of the windows: the moment, and the time that clocks in the zone show. With an offset it names one moment,
+-- even in an hour that the clocks repeat.
+CREATE FUNCTION intake._window_bound(given text, zone text, OUT moment timestamptz, OUT wall timestamp)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF given ~* ':[0-9]{2}([.][0-9]+)? *(z|[-+][0-9][0-9:]*)$' THEN
+        moment := given::timestamptz;
+        wall := moment AT TIME ZONE zone;
+    ELSE
+        wall := given::timestamp;
+        moment := wall AT TIME ZONE zone;
+    END IF;
+END
+$$;
 
 -- The windows that have begun. With none asked for, one row with no name.
 CREATE FUNCTION intake._windows(windows jsonb, zone text)
@@ -18,8 +28,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     most constant integer := 100000;
     settings jsonb;
-    origin timestamp;
-    finish timestamp;
+    origin record;
+    finish record;
+    now timestamptz := intake._now();
     step interval;
     latest timestamp;
 BEGIN
@@ -31,26 +42,36 @@ BEGIN
     origin := intake._window_bound(settings ->> 'from', zone);
     finish := intake._window_bound(settings ->> 'until', zone);
     step := settings ->> 'step';
-    latest := least(intake._now() AT TIME ZONE zone, finish - interval '1 microsecond');
-    IF origin IS NULL OR step IS NULL OR step < interval '1 minute' THEN
+    latest := least(now AT TIME ZONE zone, finish.wall - interval '1 microsecond');
+    IF origin.wall IS NULL OR step IS NULL OR step < interval '1 minute' THEN
         PERFORM intake._fail('invalid_parameter_value', 'windows need "from" and a "step" of at least a minute',
             'For example: {"from": "2026-01-01", "step": "1 month"}');
-    ELSIF extract(epoch FROM latest - origin) > most * extract(epoch FROM step) THEN
+    ELSIF extract(epoch FROM latest - origin.wall) > most * extract(epoch FROM step) THEN
         PERFORM intake._fail('program_limit_exceeded', format('there would be more than %s windows', most),
             'Take a longer step, or begin later.');
     END IF;
-    -- Counted from the origin, so that months do not drift from the 31st to the 28th.
     RETURN QUERY
-    SELECT to_char(l.starts, CASE WHEN l.starts::time = '00:00' AND step >= interval '1 day' THEN 'YYYY-MM-DD'
-        ELSE 'YYYY-MM-DD"T"HH24:MI' END),
-        (CASE settings ->> 'order' WHEN 'newest' THEN -n ELSE n END)::bigint,
-        jsonb_build_object('window.start', intake._spell_time(m.starts, zone), 'window.end',
-            intake._spell_time(m.ends, zone),
-            'window.last', intake._spell_time(m.ends - interval '1 second', zone)),
-        tstzrange(m.starts, m.ends), m.ends + (settings ->> 'lookback')::interval
-    FROM generate_series(0, (extract(epoch FROM latest - origin) / extract(epoch FROM step) * 1.1)::integer + 1) n,
-        LATERAL (SELECT origin + n * step, least(origin + (n + 1) * step, finish)) l(starts, ends),
-        LATERAL (SELECT l.starts AT TIME ZONE zone, l.ends AT TIME ZONE zone) m(starts, ends)
-    WHERE l.starts <= latest AND m.starts < m.ends;
+    WITH walls AS (
+        -- Counted from the origin, so that months do not drift from the 31st to the 28th. It runs two days over, to
+        -- pass any change of the clocks.
+        SELECT n, origin.wall + n * step AS wall FROM generate_series(0,
+            (extract(epoch FROM latest - origin.wall + '2 days') / extract(epoch FROM step) * 1.1)::integer + 2) n
+    ), bounds AS (
+        -- A time that the clocks skip would lie after times that follow it.
+        SELECT w.n, w.wall, CASE w.n WHEN 0 THEN origin.moment
+            ELSE greatest(origin.moment, min(w.wall AT TIME ZONE zone) OVER (ORDER BY w.n DESC)) END AS starts
+        FROM walls w
+    ), spans AS (
+        SELECT b.*, least(lead(b.starts, 1, b.starts) OVER (ORDER BY b.n), finish.moment) AS ends FROM bounds b
+    )
+    SELECT to_char(s.wall, CASE WHEN s.wall::time = '00:00' AND step >= interval '1 day' THEN 'YYYY-MM-DD'
+            ELSE 'YYYY-MM-DD"T"HH24:MI' END),
+        (CASE settings ->> 'order' WHEN 'newest' THEN -s.n ELSE s.n END)::bigint,
+        jsonb_build_object(
+            'window.start', intake._spell_time(s.starts, zone),
+            'window.end', intake._spell_time(s.ends, zone),
+            'window.last', intake._spell_time(s.ends - interval '1 second', zone)),
+        tstzrange(s.starts, s.ends), s.ends + (settings ->> 'lookback')::interval
+    FROM spans s WHERE s.starts <= now AND s.starts < s.ends;
 END
 $$;

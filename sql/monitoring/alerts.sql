@@ -2,11 +2,35 @@ CREATE VIEW intake.alerts AS
 WITH failures AS (
     SELECT job, impact, count(*) AS partitions, min(partition) AS example, sum(missing) AS missing,
         sum(unpublished) AS unpublished
-    FROM intake.open_failures GROUP BY job, impact
+    FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
 ), alerts(place, weight, severity, subject, name, message) AS (
     SELECT 1, missing + unpublished, 'problem', 'job', job,
         format('%s missing and %s unpublished in %s partition(s)', missing, unpublished, partitions)
     FROM failures WHERE impact = 'loss'
+    UNION ALL
+    SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, 'job', job,
+        format('%s of %s rows of %s were not listed, and %s', sum(unlisted), sum(in_scope), target,
+            CASE WHEN released THEN 'the next whole pass will delete them'
+                ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
+    FROM intake.held_deletions GROUP BY job, target, released
+    UNION ALL
+    SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, 'job', j.name,
+        format('%s partition(s) were unsteady%s, such as %s', count(*),
+            CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END,
+            min(format('"%s": %s', p.name, p.unsteady)))
+    FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
+    WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
+    UNION ALL
+    SELECT 4, count(*), 'unknown', 'job', a.job,
+        format('the audit of %s partition(s), such as "%s", did not see %s key(s) that the source counts', count(*),
+            min(a.partition), sum(a.unlisted))
+    FROM intake.audits a JOIN intake.partitions p USING (job, partition)
+    WHERE a.newest AND a.unlisted > 0 GROUP BY a.job
+    UNION ALL
+    SELECT 6, 0, 'notice', 'job', j.name, format('run %s %s', r.id, r.notice)
+    FROM intake._job j, LATERAL (
+        SELECT * FROM intake._run l WHERE l.job_id = j.id AND l.notice IS NOT NULL ORDER BY l.id DESC LIMIT 1) r
+    WHERE r.seen_at > intake._now() - interval '3 days'
     UNION ALL
     SELECT 2, 0, 'problem', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
     FROM intake.backlog WHERE last_outcome IN ('failed', 'abandoned')
@@ -30,9 +54,12 @@ WITH failures AS (
     SELECT 6, 0, 'notice', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
     FROM intake.backlog WHERE last_outcome IN ('stopped', 'incomplete')
     UNION ALL
-    SELECT 6, r.rejected, 'notice', 'job', b.job,
+    SELECT 6, r.rejected, 'notice', 'job', r.job,
         format('run %s set aside %s of %s record(s); see intake.rejects', r.id, r.rejected, r.fetched)
-    FROM intake.backlog b JOIN intake.runs r ON r.id = b.last_run WHERE r.rejected > 0
+    -- A run that read nothing says nothing about them.
+    FROM intake._job j JOIN intake.runs r ON r.id = (
+        SELECT max(l.id) FROM intake._run l WHERE l.job_id = j.id AND l.pages > 0 AND NOT l.is_repair)
+    WHERE r.rejected > 0
     UNION ALL
     SELECT 7, 0, 'notice', 'source', source,
         format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)

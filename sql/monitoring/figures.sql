@@ -14,7 +14,8 @@ LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_tem
             ORDER BY t.site_id, t.round, t.id DESC)
     ), failures AS (
         -- The first audit after a failure, since a later one may follow the repair.
-        SELECT f.kind, nullif(intake._impact(a.missing + a.unpublished, a.unreadable, true), 'unknown') AS impact,
+        SELECT f.kind,
+            nullif(intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted, true), 'unknown') AS impact,
             a.id IS NULL AS is_unaudited
         FROM intake._failure f LEFT JOIN LATERAL (
             SELECT * FROM intake._audit l WHERE (l.job_id, l.partition) = (f.job_id, f.partition)

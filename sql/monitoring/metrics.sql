@@ -3,6 +3,8 @@ CREATE VIEW intake._sample(metric, labels, value) AS
 SELECT m.name, jsonb_build_object('job_name', b.job), m.value::numeric
 FROM intake.backlog b, LATERAL (VALUES
     ('partitions', b.partitions), ('partitions_unfinished', b.unfinished), ('partitions_failed', b.failed),
+    ('partitions_unsteady', b.unsteady), ('last_run_deleted', b.last_deleted),
+    ('deletions_held', b.held_deletions), ('deletions_pending', b.pending_deletions),
     ('followup_owed', b.followup_owed::integer), ('runs_deferred_in_a_row', b.deferred_in_a_row),
     ('last_completed_timestamp_seconds', extract(epoch FROM b.last_completed_at))) m(name, value)
 UNION ALL
@@ -21,8 +23,10 @@ UNION ALL
 SELECT m.name, jsonb_build_object('job_name', a.job, 'partition', a.partition), m.value
 FROM intake.audits a JOIN intake.partitions p USING (job, partition) LEFT JOIN intake.open_failures f
     USING (job, partition), LATERAL (VALUES
-    ('audit_missing', CASE WHEN f.impact IS DISTINCT FROM 'unknown' THEN a.missing END),
-    ('audit_unpublished', CASE WHEN f.impact IS DISTINCT FROM 'unknown' THEN a.unpublished END),
+    ('audit_missing',
+        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.missing > 0) THEN a.missing END),
+    ('audit_unpublished',
+        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.unpublished > 0) THEN a.unpublished END),
     ('audit_timestamp_seconds', extract(epoch FROM a.audited_at))) m(name, value)
 WHERE a.newest
 UNION ALL
@@ -64,6 +68,10 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('partitions', 'Partitions of the job.'),
         ('partitions_unfinished', 'Partitions that are new, half read or failed.'),
         ('partitions_failed', 'Partitions whose last read failed.'),
+        ('partitions_unsteady', 'Partitions whose last pass did not agree with the source''s total.'),
+        ('last_run_deleted', 'Rows that the newest run deleted or marked as deleted, repairs aside.'),
+        ('deletions_held', 'Unlisted rows that the brake holds.'),
+        ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),
         ('followup_owed', 'Whether the follow-up is owed.'),
         ('runs_deferred_in_a_row', 'Runs that were deferred since one last began.'),
         ('last_completed_timestamp_seconds', 'When all partitions were last complete.'),

@@ -1,167 +1,205 @@
-CREATE FUNCTION intake._begin_page(token text, last boolean, variables jsonb, also text[], is_case boolean)
-RETURNS intake._admission
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- apply_page runs as the caller and under the caller's search_path, which the target's triggers may need. So every
+-- name and operator in it is qualified.
+
+-- refusal has no action if the work may go ahead. trackers has the job, if any, that tracks each output's cases.
+CREATE TYPE intake._admission AS (
+    refusal intake.page_result, run bigint, partition text, each_case text, outputs intake._page_output[],
+    trackers text[], replacements intake._replacement[]
+);
+
+-- Takes the permit for the rest of the transaction.
+CREATE FUNCTION intake._admit(own intake._own_run, claimed intake._partition) RETURNS intake._admission
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    turn intake.verdict := ('stale', NULL, 'the token is no longer current');
+    admission intake._admission;
+    refusal intake.page_result;
+BEGIN
+    IF claimed.id IS NOT NULL THEN
+        turn := intake._take_turn(own);
+    END IF;
+    IF turn.action = 'continue' THEN
+        PERFORM intake._hold_for_transaction(own.settings);
+    ELSE
+        SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
+    END IF;
+    admission.refusal := refusal;
+    admission.run := claimed.claimed_by;
+    admission.partition := claimed.name;
+    admission.each_case := own.settings ->> 'each_case';
+    RETURN admission;
+END
+$$;
+
+CREATE FUNCTION intake._admit_page(token text, variables jsonb, also text[], is_case boolean, total bigint)
+RETURNS intake._admission LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
-    turn intake.verdict := ('stale', NULL, 'the token is no longer current');
-    refusal intake.page_result;
+    admission intake._admission;
     outputs intake._page_output[];
+    trackers text[];
 BEGIN
     PERFORM intake._require_variables(variables);
-    IF claimed.id IS NOT NULL THEN
-        own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
-        outputs := ARRAY(
-            SELECT (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.settings,
-                claimed.variables || coalesce(variables, '{}'),
-                CASE WHEN is_case THEN 0 ELSE coalesce((claimed.records_by_output ->> o.name)::bigint, 0) END,
-                o.batch_size, array_position(also, nullif(o.name, '')),
-                jsonb_typeof(o.settings -> 'replace') IS NOT DISTINCT FROM 'array',
-                tracker, CASE WHEN tracker IS NOT NULL THEN intake._page_tracking(tracker) END)::intake._page_output
-            FROM intake._output o, intake._tracker_of(o.target) tracker
-            WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also))
-            ORDER BY o.name <> '', o.place);
-        IF cardinality(outputs) <> cardinality(also) + 1 THEN
-            PERFORM intake._fail('undefined_object',
-                format('also must name tables of job "%s", each once, and names: %s', (own.job).name,
-                    array_to_string(also, ', ')),
-                'Define each with intake.define_also.');
-        END IF;
-        turn := intake._take_turn(own);
+    IF total NOT BETWEEN 0 AND 1e15 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
+            'Give NULL if the source has not counted them.');
+    ELSIF claimed.id IS NULL THEN
+        RETURN intake._admit(NULL, claimed);
     END IF;
-    IF turn.action <> 'continue' THEN
-        SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
-        RETURN (refusal, NULL::intake._page_output[], false, NULL::text);
+    own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
+    IF claimed.pass_stage IN ('weighing', 'deleting') THEN
+        claimed := intake._begin_again(claimed);
     END IF;
-    PERFORM intake._hold_for_transaction(own.settings);
-    RETURN (NULL::intake.page_result, outputs, is_case OR last AND claimed.failures = 0, own.settings ->> 'each_case');
+    variables := coalesce(claimed.pass_variables, claimed.variables) || coalesce(variables, '{}');
+    SELECT array_agg(intake._page_output_of(own, o, variables,
+            CASE WHEN is_case THEN 0 ELSE coalesce((claimed.records_by_output ->> o.name)::bigint, 0) END)
+            ORDER BY o.name <> '', o.place),
+        array_agg(intake._tracker_of(o.target) ORDER BY o.name <> '', o.place)
+    INTO outputs, trackers
+    FROM intake._output o WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also));
+    IF cardinality(outputs) IS DISTINCT FROM cardinality(also) + 1 THEN
+        PERFORM intake._fail('undefined_object',
+            format('also must name tables of job "%s", each once, and names: %s', (own.job).name,
+                array_to_string(also, ', ')),
+            'Define each with intake.define_also.');
+    END IF;
+    admission := intake._admit(own, claimed);
+    admission.outputs := outputs;
+    admission.trackers := trackers;
+    RETURN admission;
 END
 $$;
 
-CREATE FUNCTION intake._end_page(
-    token text, checkpoint jsonb, last boolean, outputs intake._page_output[], writes intake._write[], deleted bigint,
-    took interval, strain jsonb
-) RETURNS intake.page_result LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
+-- Moves the pass on by a page, and ends it if that was the last.
+CREATE FUNCTION intake._turn_page(
+    own intake._own_run, claimed intake._partition, checkpoint jsonb, last boolean, at_total boolean, total bigint,
+    outputs intake._page_output[], writes intake._write[]
+) RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    token text := intake._token(claimed);
+    records bigint;
+    has_total boolean;
+    keys bigint;
+    has_grown boolean;
+BEGIN
+    claimed := intake._with_page(claimed, checkpoint, intake._page_evidence(outputs, writes, total));
+    IF claimed.failures > 0 THEN
+        RETURN CASE WHEN last OR at_total THEN intake._release_claim(claimed) ELSE intake._go_on(claimed) END;
+    END IF;
+    records := claimed.records_by_output ->> '';
+    has_total := claimed.pass_evidence #> '{reading,totals}' <> 'null';
+    keys := records;
+    IF has_total AND (last OR at_total) THEN
+        SELECT * INTO keys, has_grown FROM intake._distinct_keys(claimed, token, writes[1].digests, NOT last);
+    END IF;
+    -- Repeats push records past the total, so there the list goes on until a page brings nothing new.
+    last := last OR at_total AND NOT (keys < records AND has_grown);
+    -- A list of one page that reaches its total needs no memory.
+    PERFORM intake._store_listings(claimed, outputs, writes, has_total AND NOT (
+        last AND records = writes[1].received AND keys >= total AND NOT claimed.pass_evidence ? 'earlier'));
+    RETURN CASE WHEN last THEN intake._end_reading(own, claimed, keys) ELSE intake._go_on(claimed) END;
+END
+$$;
+
+CREATE FUNCTION intake._note_page(
+    token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
+    outputs intake._page_output[], writes intake._write[], finds_later boolean
+) RETURNS intake._noted_page LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run := intake._running(claimed.claimed_by);
-    result intake.page_result;
-    page_number bigint;
-    pace intake.verdict;
+    noted intake._noted_page;
 BEGIN
-    SELECT 'continue', NULL, NULL, true, NULL, sum(w.received), sum(w.inserted), sum(w.updated), sum(w.unchanged),
-        sum(w.duplicates),
-        sum(w.rejected), deleted, sum(w.batches), sum(w.timeouts), '{}'
-    INTO result FROM unnest(writes) w;
+    PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
     FOR i IN 1 .. cardinality(writes) LOOP
-        IF writes[i].rejected > 0 THEN
-            PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
-        END IF;
-        result.unknown_fields := result.unknown_fields || CASE WHEN i = 1 THEN writes[i].unknown_fields
-            ELSE ARRAY(SELECT outputs[i].name || '.' || f FROM unnest(writes[i].unknown_fields) f) END;
-        IF claimed.failures = 0 THEN
-            claimed.records_by_output := claimed.records_by_output
-                || jsonb_build_object(outputs[i].name, outputs[i].records_before + writes[i].received);
-        END IF;
+        CONTINUE WHEN writes[i].rejected = 0;
+        PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
     END LOOP;
-
-    IF last THEN
-        PERFORM intake._settle(claimed);
+    IF case_key IS NOT NULL THEN
+        noted := intake._judge_case_page(own, claimed, case_key, outputs, writes, total);
+        claimed := intake._go_on(intake._with_page(claimed, checkpoint, NULL));
     ELSE
-        -- After a failure the checkpoint stays, so that the next run reads what was missed.
-        UPDATE intake._partition p
-        SET nonce = gen_random_uuid(), records_by_output = claimed.records_by_output,
-            state = CASE WHEN p.failures = 0 THEN 'open' ELSE p.state END,
-            checkpoint = CASE WHEN p.failures = 0 THEN coalesce(checkpoint, p.checkpoint) ELSE p.checkpoint END
-        WHERE p.id = claimed.id RETURNING intake._token(p) INTO result.token;
+        claimed := intake._turn_page(own, claimed, checkpoint, last, at_total, total, outputs, writes);
+        IF claimed.pass_stage = 'weighing' AND NOT finds_later THEN
+            noted.replacements := intake._replacements(own, claimed, claimed.pass_verdict);
+        END IF;
+        noted.is_deleting := claimed.pass_stage = 'weighing';
     END IF;
-    UPDATE intake._run r
-    SET pages = r.pages + (result.received > 0)::integer, inserted = r.inserted + result.inserted,
-        updated = r.updated + result.updated,
-        unchanged = r.unchanged + result.unchanged, duplicates = r.duplicates + result.duplicates,
-        rejected = r.rejected + result.rejected,
-        deleted = r.deleted + deleted, seen_at = intake._now(),
-        unknown_fields = CASE WHEN r.unknown_fields @> result.unknown_fields THEN r.unknown_fields
-            ELSE ARRAY(
-                SELECT DISTINCT left(f, 200) FROM unnest(r.unknown_fields || result.unknown_fields) f
-                ORDER BY 1 LIMIT 1000) END
-    WHERE r.id = claimed.claimed_by RETURNING r.pages INTO page_number;
-    IF result.inserted + result.updated + deleted > 0 THEN
-        UPDATE intake._job j SET changes = j.changes + 1 WHERE j.id = claimed.job_id;
-    END IF;
-    PERFORM intake._save_batch_sizes(claimed.job_id);
-
-    pace := intake._set_pace(claimed.claimed_by, own.settings ->> 'permit', (own.job).settings, took, result.timeouts,
-        strain);
-    IF result.received > 0 THEN
-        INSERT INTO intake._page VALUES (claimed.claimed_by, page_number, claimed.name, result.received,
-            result.inserted + result.updated + deleted, writes[1].batch_size, result.timeouts, took,
-            coalesce(pace.wait, '0'), pace.reason, intake._now());
-        DELETE FROM intake._page p WHERE (p.run_id, p.number) = (claimed.claimed_by, page_number - 1000);
-    END IF;
-    result.reason := intake._guard_reason(claimed.claimed_by);
-    IF result.reason IS NOT NULL THEN
-        result.action := 'stop';
-    ELSE
-        result.action := pace.action;
-        result.wait := pace.wait;
-        result.reason := pace.reason;
-    END IF;
-    RETURN result;
+    noted.token := intake._token(claimed);
+    noted.unknown_fields := writes[1].unknown_fields;
+    FOR i IN 2 .. cardinality(writes) LOOP
+        noted.unknown_fields := noted.unknown_fields
+            || ARRAY(SELECT outputs[i].name || '.' || f FROM unnest(writes[i].unknown_fields) f);
+    END LOOP;
+    RETURN noted;
 END
 $$;
 
--- Runs as the caller and under the caller's search_path, which the target's triggers may need. So
--- every name and operator here is qualified.
+-- The varchar tells it from the function below; see installation/old_dumps.sql.
 CREATE FUNCTION intake.apply_page(
-    token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
-    also text DEFAULT NULL,
-    case_key text[] DEFAULT NULL
+    token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
+    variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
+    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false
 ) RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
     members record := intake._members(also);
-    admission intake._admission := intake._begin_page(token, last IS TRUE, variables, members.names,
-        case_key IS NOT NULL);
+    admission intake._admission := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total);
     started pg_catalog.timestamptz := pg_catalog.clock_timestamp();
-    output intake._page_output;
-    write intake._write;
+    o intake._page_output;
+    list pg_catalog.text := records;
     writes intake._write[];
-    replaced intake._page_output[] := '{}';
-    deleted pg_catalog.int8 := 0;
+    has_locked_rows boolean := false;
+    noted intake._noted_page;
+    result intake.page_result;
 BEGIN
-    IF admission.outputs IS NULL THEN
+    IF (admission.refusal).action IS NOT NULL THEN
         RETURN admission.refusal;
     END IF;
     SET CONSTRAINTS ALL IMMEDIATE;
-    FOREACH output IN ARRAY admission.outputs LOOP
-        write := CASE WHEN output.tracker IS NULL
-            THEN intake._write_records(output, coalesce(members.lists[output.member], records))
-            ELSE intake._write_tracked_records(output, coalesce(members.lists[output.member], records)) END;
-        writes := pg_catalog.array_append(writes, write);
-        IF output.replaces THEN
-            PERFORM intake._keep_listing(token, output.name, write.listed_keys, write.listed_scopes);
-            -- In reverse, since a later table may refer to an earlier one.
-            replaced := pg_catalog.array_prepend(output, replaced);
+    FOR i IN 1 .. pg_catalog.cardinality(admission.outputs) LOOP
+        o := admission.outputs[i];
+        IF i OPERATOR(pg_catalog.>) 1 THEN
+            list := members.lists[pg_catalog.array_position(members.names, o.name)];
         END IF;
+        writes[i] := CASE WHEN admission.trackers[i] IS NULL
+            THEN intake._write_output(
+                o.target, list, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size)
+            ELSE intake._write_cases(admission.trackers[i], o, list) END;
+        has_locked_rows := has_locked_rows OR writes[i].updated OPERATOR(pg_catalog.>) 0;
     END LOOP;
-    IF admission.is_whole THEN
-        FOREACH output IN ARRAY replaced LOOP
-            IF intake._listing_is_whole(token, output.name) THEN
-                deleted := deleted OPERATOR(pg_catalog.+) intake._delete_unlisted(output.target, token, output.key,
-                    output.columns, output.settings, output.name);
-            END IF;
-            PERFORM intake._forget_listing(token, output.name);
-        END LOOP;
+    IF case_key IS NOT NULL THEN
+        case_key := (intake.observe_case(admission.each_case, case_key, 'present')).case_key;
+    END IF;
+
+    -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
+    noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, admission.outputs,
+        writes, delete_later IS TRUE AND has_locked_rows);
+    IF noted.replacements IS NOT NULL THEN
+        result := intake._replace(
+            noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
+        noted.failure := result.reason;
     END IF;
     IF case_key IS NOT NULL THEN
-        PERFORM intake._note_answer(token, (intake.observe_case(admission.each_case, case_key, 'present')).case_key,
-            'done', NULL);
+        result.token := intake._end_case_page(noted.token, case_key, noted.failure, last IS TRUE);
+    ELSIF noted.is_deleting THEN
+        result.deleting := intake._is_still_deleting(noted.token);
+        result.token := CASE WHEN result.deleting THEN noted.token END;
+    ELSE
+        result.token := noted.token;
     END IF;
-    RETURN intake._end_page(token, checkpoint, last IS TRUE, admission.outputs, writes, deleted,
+    result.unknown_fields := noted.unknown_fields;
+    RETURN intake._account_for(admission.run, admission.partition, writes, result,
         pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) started, intake._strain(started));
 END
 $$;
-COMMENT ON FUNCTION intake.apply_page
+COMMENT ON FUNCTION intake.apply_page(varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
+
+CREATE FUNCTION intake.apply_page(
+    token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
+    also text DEFAULT NULL, case_key text[] DEFAULT NULL
+) RETURNS intake.page_result LANGUAGE sql
+RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, NULL, false, false);
+COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';

@@ -15,18 +15,27 @@ COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, 
 
 CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
     moment timestamptz := intake._now();
+    is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
+    round record;
     run bigint;
 BEGIN
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
-    INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at)
-    VALUES (owned.id, pg_backend_pid(), intake._settings('run', settings) -> 'repair' = 'true',
-        CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup, moment,
-            moment)
+    -- Runs that overlap share one round. Only one that has begun passes it on, or runs that wait for the permit could
+    -- keep an old round going for ever.
+    SELECT min(intake._round_start(r)) AS started_at,
+        coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
+    INTO round FROM intake._run r
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND r.has_begun AND NOT r.is_repair AND NOT is_repair;
+    INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap)
+    VALUES (owned.id, pg_backend_pid(), is_repair,
+        CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
+        moment, moment, round.started_at, round.is_getting_on)
     RETURNING id INTO run;
     IF owned.settings ->> 'each_case' IS NOT NULL THEN
         PERFORM intake._open_case_groups(intake._running(run));
@@ -57,7 +66,9 @@ BEGIN
         outcome := 'failed';
     ELSIF run.partitions_failed > 0 THEN
         outcome := 'incomplete';
-        reason := intake._describe_failures(run);
+        reason := concat(CASE WHEN intake._breaker_has_tripped(own)
+            THEN format('the breaker ended the run after %s partitions in a row could not reach the source; ',
+                run.outages_in_a_row) END, intake._describe_failures(run));
     ELSIF open_claim IS NOT NULL THEN
         outcome := 'incomplete';
         reason := format('partition "%s" is still open', open_claim);
@@ -108,7 +119,7 @@ BEGIN
         reason := nullif(concat_ws('; ', reason, intake._describe_failures(own.run)), '');
     END IF;
 
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    PERFORM intake._release_claims(run);
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
         finished_at = intake._now(),

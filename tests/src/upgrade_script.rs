@@ -24,7 +24,8 @@ pub fn text() -> String {
     let steps_path = format!("sql/upgrade/from-{}.sql", last_release());
     let steps = std::fs::read_to_string(project_path(&steps_path)).expect(&steps_path);
     let (before, after) = steps.split_once(MARKER).expect(MARKER);
-    let released = sql_source::statements(&sql_source::frozen(&last_release()));
+    // A step may itself have to make something new, such as the type of a column that it adds.
+    let released = sql_source::statements(&(sql_source::frozen(&last_release()) + before));
     let current = sql_source::files().into_iter().flat_map(|file| sql_source::statements(&file.text));
     let definitions: Vec<_> = current.filter_map(|statement| updating(&statement, &released)).collect();
     format!(

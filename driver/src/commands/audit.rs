@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::config::job::Job;
 use crate::config::reply::Class;
 use crate::database::{Auditable, Database};
-use crate::source::pages::Pages;
+use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
 use crate::source::{Failure, Fetcher, Halt, Kind};
 
@@ -53,7 +53,8 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, console: Con
         (stream::iter(&partitions).map(&audit).buffer_unordered(config.concurrency(job)), Exit::Completed);
     while let Some((partition, result)) = audits.next().await {
         let (mut row, ending) = match result {
-            Ok(counts) => (counts, Exit::Completed),
+            Ok(counts) if counts["unlisted"] == 0 => (counts, Exit::Completed),
+            Ok(counts) => (counts, Exit::Failed),
             Err(Halt::Failed(failure)) => (json!({"reason": failure.detail}), Exit::Failed),
             Err(Halt::Refused(reason)) => (json!({"reason": reason}), Exit::TryLater),
             Err(Halt::Stopped) => return Ok(Exit::TryLater),
@@ -76,28 +77,45 @@ async fn audit_partition(
     database: &Database,
     auditable: &Auditable,
 ) -> Result<Value, Halt> {
+    let record = async |listed: &Page, depth| {
+        database.record_audit(&job.name, &auditable.partition, listed, depth).await.map_err(|error| {
+            if error.is_refusal() { Failure::new(Kind::Reply, error.to_string()).into() } else { Halt::from(error) }
+        })
+    };
+    let (first, depth) = list(job, fetcher, auditable, &[Step::More]).await?;
+    let counts = record(&first, depth).await?;
+    if counts["unlisted"] == 0 {
+        return Ok(counts);
+    }
+    // Keys that one listing missed may be in another, or past the total.
+    let (mut pooled, depth) = list(job, fetcher, auditable, &[Step::More, Step::AtTotal]).await?;
+    pooled.records.append(&first.records);
+    record(&pooled, depth).await
+}
+
+/// Reads on while the step is one of `onward`. The page has all the records, and a total if it is the whole list.
+async fn list(job: &Job, fetcher: &Fetcher<'_>, auditable: &Auditable, onward: &[Step]) -> Result<(Page, i32), Halt> {
     let wanted = job.audit.as_ref().and_then(|audit| audit.pages).map_or(i32::MAX, |pages| pages.get().into());
     let mut pages = Pages::start(job, fetcher, auditable.variables.clone());
     let (mut listed, mut depth) = (pages.next().await?, 1);
     if listed.class == Class::Absent {
         return Err(Failure::new(Kind::Reply, listed.description).into());
     }
-    while listed.step == Step::More && depth < wanted {
-        listed.append(pages.next().await?, job.reply.max_size())?;
+    while onward.contains(&listed.step) && depth < wanted {
+        listed.append(pages.next_or_end().await?, job.reply.max_size())?;
         depth += 1;
     }
     if let Step::Broken(problem) = &listed.step {
         return Err(Failure::new(Kind::Paging, problem).into());
     }
-    database.record_audit(&job.name, &auditable.partition, &listed, depth).await.map_err(|error| {
-        if error.is_refusal() { Failure::new(Kind::Reply, error.to_string()).into() } else { error.into() }
-    })
+    listed.total = pages.pager.greatest_total().filter(|_| listed.step != Step::More);
+    Ok((listed, depth))
 }
 
 fn describe(row: &Value) -> String {
-    let counts = ["listed", "missing", "unpublished", "unreadable"]
+    let counts = ["listed", "missing", "unpublished", "unreadable", "unlisted"]
         .into_iter()
-        .filter(|&name| name != "unreadable" || row[name] != 0);
+        .filter(|&name| !["unreadable", "unlisted"].contains(&name) || row[name] != 0);
     let counts: Vec<_> = counts.map(|name| format!("{} {name}", row[name])).collect();
     let result = row["reason"].as_str().map_or(counts.join(", "), |reason| format!("no audit: {reason}"));
     format!("{} {}: {result}", plain(&row["job"]), plain(&row["partition"]))

@@ -126,10 +126,14 @@ fn describe(result: &Value) -> String {
         "\nwould insert {}, update {} and leave {} unchanged; {} duplicates, {} bad records",
         result["inserted"], result["updated"], result["unchanged"], result["duplicates"], result["rejected"]
     );
-    if !result["replace"].is_null() {
-        let scope = list("replace").iter().map(plain).collect::<Vec<_>>().join(", ");
+    let replace = &result["replace"];
+    if !replace.is_null() && *replace != false {
+        let scope = if replace.is_array() { replace } else { &replace["scope"] };
+        let scope =
+            scope.as_array().map_or(plain(scope), |names| names.iter().map(plain).collect::<Vec<_>>().join(", "));
         let rows = if scope.is_empty() { "of the table".into() } else { format!("with the same {scope}") };
-        text += &format!("\nafter the last page, replace would delete every row {rows} that no page listed");
+        let verb = if replace["soft_delete"].is_null() { "delete" } else { "mark as deleted" };
+        text += &format!("\nafter the last page, replace would {verb} every row {rows} that no page listed");
     }
     let rejects = list("rejects");
     if !rejects.is_empty() {

@@ -36,12 +36,13 @@ fn describe(status: &Value) -> String {
         job["last_completed"] = minute(&job["last_completed_at"]).unwrap_or("never".into()).into();
         job["followup"] = if job["followup_owed"] == true { "owed" } else { "" }.into();
     }
+    let mut columns = vec!["job", "last_outcome", "partitions", "unfinished", "failed"];
+    let is_used = |column: &&str| jobs.iter().any(|job| job[column].as_u64().is_some_and(|count| count > 0));
+    columns.extend(["unsteady", "last_deleted", "held_deletions", "pending_deletions"].into_iter().filter(is_used));
+    columns.extend(["followup", "last_completed"]);
     parts.push(match jobs[..] {
         [] => "no job has run yet".into(),
-        _ => first_rows(
-            &jobs,
-            &["job", "last_outcome", "partitions", "unfinished", "failed", "followup", "last_completed"],
-        ),
+        _ => first_rows(&jobs, &columns),
     });
     if let sinks @ [_, ..] = rows(&status["outbox"]) {
         parts.push(first_rows(sinks, &["sink", "backlog", "held", "dead", "delivered", "relay"]));

@@ -104,7 +104,8 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
         };
         let diagnosed = diagnosed.await;
         let found = findings.attempt(Some(job), diagnosed);
-        is_sound &= found.as_ref().is_some_and(Vec::is_empty);
+        is_sound &=
+            found.as_ref().is_some_and(|found| found.iter().all(|finding| finding.severity == Severity::Warning));
         for mut finding in found.into_iter().flatten() {
             let mut exit = Exit::Failed;
             if finding.is_bad_definition() {

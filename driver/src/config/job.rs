@@ -25,6 +25,9 @@ pub struct Job {
     /// Where it begins in the file.
     #[serde(skip)]
     pub offset: usize,
+    /// Whether its source must give a total. A preset's may be only for the endpoints that have pages.
+    #[serde(skip)]
+    pub expects_total: bool,
     pub source: Option<String>,
     pub preset: Option<String>,
     pub table: Option<String>,
@@ -34,7 +37,7 @@ pub struct Job {
     pub partitions: Option<Partitions>,
     pub windows: Option<Json>,
     pub concurrency: Option<NonZero<u8>>,
-    pub replace: Option<Several<String>>,
+    pub replace: Option<Json>,
     pub also: Vec<Also>,
     pub follows: Option<Several<String>>,
     pub after: Option<Several<String>>,
@@ -83,7 +86,7 @@ pub struct Also {
     columns: Columns,
     #[serde(default)]
     settings: Settings,
-    replace: Option<Several<String>>,
+    replace: Option<Json>,
 }
 
 impl Also {
@@ -110,11 +113,14 @@ impl<'a> Output<'a> {
         key: &'a Option<Several<String>>,
         columns: &'a Columns,
         settings: &Settings,
-        replace: &Option<Several<String>>,
+        replace: &Option<Json>,
     ) -> Self {
         let mut settings: Map<_, _> =
             settings.iter().map(|(key, value)| (key.get_ref().clone(), value.0.clone())).collect();
-        settings.extend(replace.iter().map(|scope| ("replace".into(), scope.0.clone().into())));
+        // One name stands for an array of one.
+        let spell =
+            |Json(given): &Json| if given.is_string() { Value::Array(vec![given.clone()]) } else { given.clone() };
+        settings.extend(replace.iter().map(|given| ("replace".into(), spell(given))));
         Self {
             table,
             key: key.as_ref().map(|key| &key.0[..]),

@@ -29,6 +29,7 @@ use self::guard::Guard;
 use self::job::Job;
 use self::preset::Preset;
 use self::relay::Relay;
+use self::reply::Style;
 use self::source::Source;
 use crate::base::exit::BadConfig;
 use crate::base::secrets;
@@ -69,6 +70,7 @@ impl Config {
             if let Some(verify) = &mut job.verify {
                 verify.request.fill(&job.request.manners());
             }
+            job.expects_total = job.reply.total.is_some();
             if let Some(preset) = &job.preset {
                 let preset = Preset::load(preset, &file, job.offset)?;
                 source.fill(&preset.source);
@@ -80,6 +82,7 @@ impl Config {
                     verify.reply.fill(&preset.reply);
                 }
             }
+            job.expects_total |= job.reply.total.is_some() && job.paging.style() != Style::None;
             job.validate().map_err(invalid)?;
         }
         config.file = file;

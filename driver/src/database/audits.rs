@@ -20,8 +20,19 @@ impl Database {
     }
 
     pub async fn record_audit(&self, job: &str, partition: &str, listed: &Page, depth: i32) -> Result<Value> {
-        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5) a";
-        self.call(sql, &[&job, &partition, &listed.records.text, &depth, &json!(listed.variables)]).await
+        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5, $6) a";
+        self.call(
+            sql,
+            &[
+                &job,
+                &partition,
+                &listed.records.text,
+                &depth,
+                &json!(listed.variables),
+                &listed.total.map(|total| total as i64),
+            ],
+        )
+        .await
     }
 
     /// Records an audit of nothing, so it belongs in a rehearsal.

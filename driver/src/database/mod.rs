@@ -31,7 +31,7 @@ pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
-pub use self::runs::{Claim, Outcome};
+pub use self::runs::{Applied, Claim, Outcome};
 use self::tls::Tls;
 pub use self::validation::{Finding, Severity};
 use crate::base::exit::BadConfig;
@@ -223,12 +223,19 @@ impl Database {
         }
         let stranger =
             "SELECT quote_literal(quote_ident(current_user)) WHERE NOT has_schema_privilege('intake', 'USAGE')";
-        match self.text(stranger).await? {
-            Some(role) => {
-                bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
-            }
-            None => Ok(()),
+        if let Some(role) = self.text(stranger).await? {
+            bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
         }
+        // A dump of an earlier version cannot grant what is newer than it.
+        let restored = "SELECT quote_literal(quote_ident(current_user))
+            WHERE has_function_privilege('intake._begin_page'::regproc, 'EXECUTE')
+              AND NOT has_function_privilege('intake._admit_page'::regproc, 'EXECUTE')";
+        if let Some(role) = self.text(restored).await? {
+            bail!(
+                "this role has the grants of an earlier version. Run: SELECT intake.grant_access({role}, 'operator');"
+            )
+        }
+        Ok(())
     }
 
     /// The first value that `sql` gives. Nothing is prepared, so it works behind any pooler.

@@ -27,7 +27,8 @@ const REPORT: &[(&str, &str)] = &[
          LIMIT 500",
     ),
     ("open", "SELECT impact, count(*) AS partitions, sum(missing + unpublished) AS lost FROM intake.open_failures GROUP BY impact"),
-    ("audited", "SELECT count(*) AS partitions FROM intake.audits WHERE newest"),
+    ("audited", "SELECT count(*) AS partitions, count(*) FILTER (WHERE unlisted > 0) AS partial FROM intake.audits WHERE newest"),
+    ("held", "SELECT * FROM intake.held_deletions ORDER BY released, unlisted DESC LIMIT 500"),
     ("figures", "SELECT * FROM intake.figures WHERE period = '7 days'"),
     (
         "runs",

@@ -5,13 +5,14 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::{Database, Result, Verdict, with_seconds, word};
+use super::{Arguments, Database, Result, Verdict, with_seconds, word};
 use crate::base::secrets::scrub;
 use crate::base::stop::Stop;
-use crate::config::job::Job;
+use crate::config::job::{Also, Job};
 use crate::config::template::Variables;
 use crate::source::pages::Page;
 use crate::source::paging::Step;
+use crate::source::reply::Records;
 use crate::source::{Failure, Kind};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -30,6 +31,7 @@ pub struct Claim {
     pub token: String,
     pub checkpoint: Option<Value>,
     pub variables: Variables,
+    pub deleting: bool,
 }
 
 #[derive(Deserialize)]
@@ -38,6 +40,7 @@ pub struct Applied {
     pub verdict: Verdict,
     pub applied: bool,
     pub token: Option<String>,
+    pub deleting: Option<bool>,
 }
 
 impl Database {
@@ -71,16 +74,18 @@ impl Database {
         case: Option<&[String]>,
         stop: &Stop,
     ) -> Result<Applied> {
-        let lists = job.also.iter().zip(&page.also).map(|(also, list)| format!("{}:{}", json!(also.name()), list.text));
-        let also = format!("{{{}}}", lists.collect::<Vec<_>>().join(","));
-        let (last, variables) = (page.step == Step::End && case.is_none(), json!(page.variables));
-        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6, $7)");
-        let checkpoint = case.is_none().then_some(&page.checkpoint);
-        self.cancellable(
-            stop,
-            self.call_once(sql, &[&token, &page.records.text, &checkpoint, &last, &variables, &also, &case]),
-        )
-        .await
+        let spell = |(also, list): (&Also, &Records)| format!("{}:{}", json!(also.name()), list.as_seen());
+        let also = format!("{{{}}}", job.also.iter().zip(&page.also).map(spell).collect::<Vec<_>>().join(","));
+        let [last, at_total] = [Step::End, Step::AtTotal].map(|step| page.step == step && case.is_none());
+        let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
+        let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
+        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true)");
+        let arguments: Arguments = &[&token, &records, &checkpoint, &last, &variables, &also, &case, &total, &at_total];
+        self.cancellable(stop, self.call_once(sql, arguments)).await
+    }
+
+    pub async fn delete_batch(&self, token: &str, stop: &Stop) -> Result<Applied> {
+        self.cancellable(stop, self.call_once(with_seconds!("intake.delete_batch($1)"), &[&token])).await
     }
 
     pub async fn complete_partition(&self, token: &str) -> Result<()> {
@@ -90,8 +95,8 @@ impl Database {
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
         // Resuming would only meet the same end again.
         let restart = failure.kind == Kind::Paging;
-        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1, $2, $3, $4)";
-        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart]).await
+        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5)";
+        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart, &failure.status.map(i32::from)]).await
     }
 
     pub async fn followup_is_due(&self, run: i64) -> Result<bool> {

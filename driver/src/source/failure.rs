@@ -1,5 +1,6 @@
 //! Why a request brought no page.
 
+use reqwest::StatusCode;
 use serde::Serialize;
 
 use crate::base::secrets;
@@ -21,11 +22,17 @@ pub enum Kind {
 pub struct Failure {
     pub kind: Kind,
     pub detail: String,
+    /// Of the reply, if there was one.
+    pub status: Option<u16>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
-        Self { kind, detail: secrets::scrub(detail.as_ref()) }
+        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None }
+    }
+
+    pub fn with_status(self, status: StatusCode) -> Self {
+        Self { status: Some(status.as_u16()), ..self }
     }
 }
 

@@ -131,15 +131,16 @@ impl<'a> Fetcher<'a> {
                 Ok(reply) => {
                     let class = classify(&reply);
                     let kind = if reply.response.status.is_success() { Kind::Reply } else { Kind::Http };
+                    let failure = || Failure::new(kind, reply.describe()).with_status(reply.response.status);
                     match class {
                         Class::Ok | Class::Empty | Class::Absent | Class::Verify => return Ok((class, reply)),
-                        Class::Fail => return Err(Failure::new(kind, reply.describe()).into()),
+                        Class::Fail => return Err(failure().into()),
                         Class::Retry if reply.response.retry_after().is_none() => {}
                         Class::Retry | Class::Quota | Class::Blocked => {
                             wait = wait.max(self.note_refusal(class, &reply).await?)
                         }
                     }
-                    Failure::new(kind, reply.describe())
+                    failure()
                 }
                 Err(Halt::Failed(failure)) if matches!(failure.kind, Kind::Network | Kind::Timeout) => failure,
                 Err(halt) => return Err(halt),

@@ -5,8 +5,8 @@ use sha2::{Digest, Sha256};
 
 use super::{Failure, Fetcher, Halt, Kind};
 use crate::config::job::Job;
-use crate::config::reply::{Class, Style};
-use crate::config::template::Variables;
+use crate::config::reply::{Class, Format, Style};
+use crate::config::template::{Template, Variables};
 use crate::source::http::Outgoing;
 use crate::source::paging::{Clues, Pager, Step};
 use crate::source::reply::corrections::{self, Correction};
@@ -22,6 +22,8 @@ pub struct Page {
     pub also: Vec<Records>,
     /// The values of the columns' templates.
     pub variables: Variables,
+    /// As this reply gave it.
+    pub total: Option<u64>,
     pub checkpoint: Value,
     pub step: Step,
 }
@@ -75,8 +77,7 @@ impl<'a> Pages<'a> {
 
     pub async fn next(&mut self) -> Result<Page, Halt> {
         let job = self.job;
-        let mut variables = self.variables.clone();
-        variables.extend(self.pager.variables());
+        let variables = self.variables();
         let mut outgoing = Outgoing::new(&job.request, &variables).map_err(Failure::from)?;
         if let Some(link) = self.pager.link() {
             outgoing.url = link
@@ -89,31 +90,32 @@ impl<'a> Pages<'a> {
                 if job.each_case.is_some() { reply.case_class() } else { reply.class() }
             })
             .await?;
-        let (mut records, mut also, mut clues) = (Records::none(), Vec::new(), Clues::default());
+        let (mut records, mut clues) = (Records::none(), Clues::default());
         match class {
             Class::Verify if job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
             Class::Ok => {
                 records = reply.records(job.paging.style() != Style::None)?;
                 clues = self.clues(&reply, &records)?;
+                // HTML has no other way to end a list whose selector has already found rows.
+                records.is_list |= job.reply.format() == Format::Html && !self.pager.is_first();
             }
-            _ => {}
+            // A bare 204 says nothing. A user's rule does.
+            _ => records.is_list = reply.ruled_class().is_some(),
         }
+        if !records.is_list {
+            self.require_reason_for_silence(class, &reply, &clues)?;
+        }
+        let has_lists = class == Class::Ok && !self.pager.is_repeat(&clues);
         if self.pager.is_repeat(&clues) {
             records = Records::none();
         }
+        let mut also = Vec::new();
         for list in &job.also {
-            let found = if class == Class::Ok && !self.pager.is_repeat(&clues) {
-                reply.list(&list.records.0, &list.fields)?
-            } else {
-                None
-            };
+            let found = if has_lists { reply.list(&list.records.0, &list.fields)? } else { None };
             let missing = || reply.failure(&format!("it has nothing at {}", list.records.0.join(" or ")));
-            also.push(found.or((records.count == 0).then(Records::none)).ok_or_else(missing)?);
+            also.push(found.or((records.count == 0).then(Records::no_list)).ok_or_else(missing)?);
         }
-        let mut filled = Variables::new();
-        for template in job.column_templates() {
-            filled.insert(template.source.clone(), template.render_json(&variables).map_err(Failure::from)?.into());
-        }
+        let filled = self.column_values(&variables)?;
         let mut corrections = Vec::new();
         if let Some(config) = job.corrections.as_ref().filter(|_| class == Class::Ok) {
             let own = config.records.as_ref().map(|places| reply.list(&places.0, &job.reply.fields)).transpose()?;
@@ -122,6 +124,7 @@ impl<'a> Pages<'a> {
                 .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
         }
         let description = if class == Class::Ok { String::new() } else { reply.describe() };
+        let total = clues.total;
         let step = match self.pager.advance(clues) {
             Step::End if job.paging.style.is_none() && class == Class::Ok && reply.next_link().is_some() => Step::Broken(
                 "the Link header names a next page; set paging.style to \"link\", or to \"none\" for the first page alone".into(),
@@ -135,9 +138,49 @@ impl<'a> Pages<'a> {
             records,
             also,
             variables: filled,
+            total,
             checkpoint: self.pager.checkpoint(),
             step,
         })
+    }
+
+    /// A reply with no list is a page only if it lacks nothing else that a page would have.
+    fn require_reason_for_silence(&self, class: Class, reply: &Reply, clues: &Clues) -> Result<(), Failure> {
+        let lacks_total = self.job.expects_total && self.job.reply.envelope.is_none();
+        if self.pager.was_promised() && clues.has_more.is_none() {
+            Err(reply.failure("it has no list, after a page that said there was more"))
+        } else if class == Class::Ok && lacks_total && reply.value(&self.job.reply.total).is_none() {
+            Err(reply.failure("it has neither a list nor its total"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Past the total a source owes us nothing, so a failure there is the end of its list.
+    pub async fn next_or_end(&mut self) -> Result<Page, Halt> {
+        match self.next().await {
+            Err(Halt::Failed(_)) if self.pager.is_past_total() => Ok(Page {
+                class: Class::Empty,
+                description: String::new(),
+                corrections: Vec::new(),
+                records: Records::none(),
+                also: self.job.also.iter().map(|_| Records::none()).collect(),
+                variables: self.column_values(&self.variables())?,
+                total: None,
+                checkpoint: self.pager.checkpoint(),
+                step: Step::End,
+            }),
+            result => result,
+        }
+    }
+
+    fn variables(&self) -> Variables {
+        self.variables.clone().into_iter().chain(self.pager.variables()).collect()
+    }
+
+    fn column_values(&self, variables: &Variables) -> Result<Variables, Failure> {
+        let fill = |template: &Template| Ok((template.source.clone(), template.render_json(variables)?.into()));
+        self.job.column_templates().map(fill).collect()
     }
 
     fn clues(&self, reply: &Reply, records: &Records) -> Result<Clues, Failure> {

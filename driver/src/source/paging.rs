@@ -37,11 +37,20 @@ struct Position {
     next: Option<Sealed>,
     /// The last page's fingerprint.
     last: Option<String>,
+    smallest_total: Option<u64>,
+    greatest_total: Option<u64>,
+    /// The last page's `has_more`.
+    has_more: Option<bool>,
+    /// Once it has, a total that grows afterwards is no sign of a list that was cut short.
+    #[serde(default)]
+    has_reached_total: bool,
 }
 
 #[derive(Debug, PartialEq)]
 pub enum Step {
     More,
+    /// The records have reached the total, and a further page could be asked for. The database says whether to.
+    AtTotal,
     End,
     /// The source cannot be read to its end this way.
     Broken(String),
@@ -79,6 +88,27 @@ impl<'a> Pager<'a> {
         (self.position.records, self.position.total)
     }
 
+    pub fn greatest_total(&self) -> Option<u64> {
+        self.position.greatest_total
+    }
+
+    pub fn was_promised(&self) -> bool {
+        self.position.has_more == Some(true)
+    }
+
+    pub fn is_first(&self) -> bool {
+        self.position.pages == 0
+    }
+
+    /// Whether the next page is asked for only in case repeated keys have pushed records past the total.
+    pub fn is_past_total(&self) -> bool {
+        let Position { pages, records, total, has_more, .. } = self.position;
+        matches!(self.paging.style(), Style::Page | Style::Offset)
+            && pages > 0
+            && has_more.is_none()
+            && total.is_some_and(|total| records >= total)
+    }
+
     pub fn variables(&self) -> Variables {
         let first =
             |style, default| u64::from(self.paging.first.filter(|_| self.paging.style() == style).unwrap_or(default));
@@ -101,7 +131,7 @@ impl<'a> Pager<'a> {
 
     pub fn advance(&mut self, clues: Clues) -> Step {
         if self.is_repeat(&clues) {
-            return self.repeated("gave the same records again");
+            return if self.is_past_total() { Step::End } else { self.repeated("gave the same records again") };
         }
         self.pages_seen.insert(clues.fingerprint);
         self.empty_in_a_row = if clues.count == 0 { self.empty_in_a_row + 1 } else { 0 };
@@ -111,12 +141,16 @@ impl<'a> Pager<'a> {
         position.last = Some(format!("{:x}", clues.fingerprint));
         // Past the first page, or beside records, a total of 0 only means that nothing was counted.
         position.total = clues.total.filter(|&total| total > 0 || position.records == 0).or(position.total);
+        position.smallest_total = [position.smallest_total, position.total].into_iter().flatten().min();
+        position.greatest_total = position.greatest_total.max(position.total);
+        position.has_more = clues.has_more;
         position.next = clues.next.as_ref().map(|next| Sealed::new(&next.to_string()));
         self.next = clues.next;
 
         let is_linked = matches!(self.paging.style(), Style::Cursor | Style::Link);
         let is_new = self.next.as_ref().is_some_and(|next| self.nexts_seen.insert(next.to_string()));
         let has_all = position.total.is_some_and(|total| position.records >= total);
+        position.has_reached_total |= has_all;
         let can_move = match self.paging.style() {
             Style::None => false,
             Style::Page => true,
@@ -130,7 +164,9 @@ impl<'a> Pager<'a> {
             None => self.next.is_some() && (is_new || !has_all),
         };
         let max_pages = self.paging.max_pages.map_or(100_000, |pages| pages.get());
+        let could_go_on = !is_linked && clues.has_more.is_none() && can_move && clues.count > 0;
         match goes_on {
+            false if could_go_on && position.pages < max_pages => Step::AtTotal,
             false => self.end(),
             true if !can_move && self.next.is_some() => self.repeated("named a next page that it had named before"),
             true if !can_move || self.empty_in_a_row >= 20 * MOST_EMPTY_PAGES => {
@@ -153,8 +189,13 @@ impl<'a> Pager<'a> {
     }
 
     fn end(&self) -> Step {
-        match self.progress() {
-            (records, Some(total)) if records < total => {
+        // A list that grows at its head pushes old records onto later page numbers, but not past a cursor.
+        let is_linked = matches!(self.paging.style(), Style::Cursor | Style::Link);
+        match (
+            self.position.records,
+            if is_linked { self.position.smallest_total.or(self.position.total) } else { self.position.total },
+        ) {
+            (records, Some(total)) if records < total && !self.position.has_reached_total => {
                 let hint = if records == 0 { " (see reply.records)" } else { "" };
                 Step::Broken(format!(
                     "the source ended after {records} records, short of its own total of {total}{hint}"
@@ -203,7 +244,7 @@ mod tests {
                 }
             };
             assert_eq!(read, (0..length).collect::<Vec<_>>());
-            assert_eq!(step == Step::End, withheld == 0, "{step:?}");
+            assert_eq!(matches!(step, Step::End | Step::AtTotal), withheld == 0, "{step:?}");
             assert!(Pager::resume(&paging, "another", &pager.checkpoint()).is_none());
         }
     }

@@ -23,12 +23,14 @@ enum Presence {
 }
 
 fn compare_keys(call: &Call) -> Result<Option<Value>> {
-    let (mut settings, variables) = (OutputSettings::of(call)?.upsert, call.jsonb(5));
-    settings.on_key_clash = OnKeyClash::Last;
-    let conditions = format!(", {}, {}", call.text(6).unwrap_or("true"), call.text(7).unwrap_or("true"));
-    let request = Request::new(call, call.required(1, "records")?.as_str(call), settings)?;
+    let (mut settings, variables) = (OutputSettings::of(call)?, call.jsonb(5));
+    settings.upsert.on_key_clash = OnKeyClash::Last;
+    let (in_scope, is_published) = (call.text(6).unwrap_or("true"), call.text(7).unwrap_or("true"));
+    let request = settings.request(call, call.required(1, "records")?.as_str(call))?;
     let surroundings = Surroundings { keys_only: true, ..Surroundings::new(variables.as_deref(), 0) };
-    let (listed, lost, unreadable) = request.convert(&surroundings, |page, mut rejects| {
+    let (received, listed, lost, unreadable) = request.convert(&surroundings, |page, mut rejects| {
+        let is_clear = page.target.marker.map_or("true".into(), |marker| marker.is_clear(page.target.table));
+        let conditions = format!(", {in_scope}, ({is_published}) AND {is_clear}");
         let records = duplicates::resolve(page, &mut rejects)?.records;
         let mut presence = vec![Presence::Missing; page.inputs.records.len()];
         for chunk in records.chunks(KEYS_AT_ONCE) {
@@ -46,13 +48,21 @@ fn compare_keys(call: &Call) -> Result<Option<Value>> {
         }
         let lost = [Presence::Missing, Presence::Unpublished].map(|wanted| {
             let records: Vec<_> = records.iter().copied().filter(|&record| presence[record] == wanted).collect();
-            (records.len(), page.keys_as_json(&records))
+            (records.len(), page.rows_as_json(page.keys(&records), &page.inputs.fed[page.key_slots()]))
         });
-        Ok((records.len(), lost, rejects.len()))
+        Ok((page.inputs.records.len(), records.len(), lost, rejects.len()))
     })?;
-    let counts = [listed, lost[0].0, lost[1].0, unreadable].map(Value::from);
-    let values = counts.into_iter().chain(lost.iter().map(|(_, keys)| Value::text(keys)));
-    Ok(Some(call.row(&values.map(Some).collect::<Vec<_>>())))
+    let [(missing, missing_keys), (unpublished, unpublished_keys)] = lost;
+    let values = [
+        ("received", received.into()),
+        ("listed", listed.into()),
+        ("missing", missing.into()),
+        ("unpublished", unpublished.into()),
+        ("unreadable", unreadable.into()),
+        ("missing_keys", Value::text(&missing_keys)),
+        ("unpublished_keys", Value::text(&unpublished_keys)),
+    ];
+    Ok(Some(call.named_row(&values.map(|(name, value)| (name, Some(value))))))
 }
 
 /// The condition that the rows `v` and `t` have the same key.

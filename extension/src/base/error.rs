@@ -20,8 +20,11 @@ impl SqlState {
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
+    pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
+    pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const OUT_OF_MEMORY: Self = Self(*b"53200");
     pub const PROGRAM_LIMIT: Self = Self(*b"54000");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");

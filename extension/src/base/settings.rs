@@ -24,7 +24,8 @@ impl Reader {
         Ok(Self { given: given.unwrap_or_default(), resolved: Map::new() })
     }
 
-    fn take<T>(&mut self, key: &str, expected: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>> {
+    /// A value of any shape. `read` gives `None` if it is not what is `expected`.
+    pub fn take<T>(&mut self, key: &str, expected: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>> {
         let value = self.given.remove(key).unwrap_or_default();
         let result = match &value {
             Value::Null => None,

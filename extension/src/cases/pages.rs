@@ -41,17 +41,20 @@ impl Tracked {
     }
 
     /// The positions of the records that were written, and their cases.
-    pub fn values(&self) -> [Option<Value>; 2] {
+    pub fn values(&self) -> [(&'static str, Option<Value>); 2] {
         let positions = self.records.iter().map(|&record| (record as i32).into());
-        [Some(Value::array(pgrx::pg_sys::INT4OID, positions)), Some(Value::texts(&self.cases))]
+        [
+            ("written", Some(Value::array(pgrx::pg_sys::INT4OID, positions))),
+            ("written_cases", Some(Value::texts(&self.cases))),
+        ]
     }
 }
 
-pub fn write_tracked(call: &Call) -> Result<Option<Value>> {
+fn write_tracked(call: &Call) -> Result<Option<Value>> {
     let mut tracked = Tracked::of(call);
     let mut values = pages::write(call, &mut tracked)?;
     values.extend(tracked.values());
-    Ok(Some(call.row(&values)))
+    Ok(Some(call.named_row(&values)))
 }
 
 impl Steps for Tracked {

@@ -1,31 +1,21 @@
 //! The writing half of `intake.apply_page`.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
-
 use serde_json::value::RawValue;
 
+use super::batch_sizes;
 use super::changes::{self, Change};
-use super::replace;
+use super::listing::Listing;
+use super::settings::OutputSettings;
 use crate::base::error::{Error, Result, SqlState};
-use crate::jobs::settings::OutputSettings;
+use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
-use crate::pg::{Oid, Value};
 use crate::upsert::page::{Page, Returning};
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::read::json::Json;
-use crate::upsert::write::batch_size::BatchSize;
-use crate::upsert::{self, Outcome, Request};
+use crate::upsert::{self, Outcome};
 
 sql_function!("intake_write_output", write_output);
-sql_function!("intake_delete_unlisted", delete_unlisted);
-sql_function!("intake_take_batch_size", take_batch_size);
 sql_function!("intake_members", members);
-
-thread_local! {
-    /// By table, until a transaction stores it.
-    static LEARNED: RefCell<HashMap<Oid, i32>> = RefCell::default();
-}
 
 /// What a later subject does around the writing of a page.
 pub trait Steps {
@@ -39,46 +29,39 @@ pub trait Steps {
 impl Steps for () {}
 
 fn write_output(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(call.row(&write(call, &mut ())?)))
+    Ok(Some(call.named_row(&write(call, &mut ())?)))
+}
+
+/// What sources send where they have no list.
+fn is_no_list(records: &str) -> bool {
+    let records = records.trim();
+    matches!(records, "null" | "\"\"")
+        || records
+            .strip_prefix('{')
+            .and_then(|rest| rest.strip_suffix('}'))
+            .is_some_and(|inside| inside.trim().is_empty())
 }
 
 /// Gives the attributes of `intake._write`.
-pub fn write(call: &Call, steps: &mut impl Steps) -> Result<Vec<Option<Value>>> {
+pub fn write(call: &Call, steps: &mut impl Steps) -> Result<Vec<(&'static str, Option<Value>)>> {
     let (settings, variables, table) = (OutputSettings::of(call)?, call.jsonb(5), call.required(0, "target")?.as_oid());
     let surroundings =
         Surroundings::new(variables.as_deref(), call.required(6, "records_before")?.as_i64().max(0) as usize);
-    let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(call.value(7).map(Value::as_i32));
-    let mut size = BatchSize::new(settings.upsert.batching, learned.map(|size| size as usize));
-    let request = Request::new(call, call.required(1, "records")?.as_str(call), settings.upsert)?;
-    let written = request.convert(&surroundings, |page, rejects| {
-        let returning = |change| changes::returning(page.target, settings.emit_changes.as_deref(), change);
-        page.returning = Returning { insert: returning(Change::Insert), update: returning(Change::Update) };
-        steps.before(page)?;
-        let outcome = upsert::write(page, rejects, &mut size)?;
-        steps.after(page, &outcome);
-        Ok((outcome, settings.replace.as_ref().map(|scope| replace::listing(page, scope)).transpose()?))
-    });
-    LEARNED.with_borrow_mut(|learned| learned.insert(table, size.get() as i32));
-    let (outcome, listing) = written?;
-    let (keys, scopes) = listing.map_or((None, None), |listing| (listing.keys, Some(listing.scopes)));
-    let mut values = outcome.values();
-    values.extend([keys, scopes].map(|json| json.as_deref().map(Value::text)));
-    values.push(Some((size.get() as i32).into()));
-    Ok(values)
-}
-
-fn delete_unlisted(call: &Call) -> Result<Option<Value>> {
-    let settings = OutputSettings::of(call)?;
-    let (scope, listed) = (settings.replace.unwrap_or_default(), [call.value(1), call.value(5)]);
-    let deleted = Request::new(call, "[]", settings.upsert)?.describe(|spi, watchdog, target| {
-        watchdog.watch(None, || replace::delete_unlisted(spi, target, &scope, settings.emit_changes.as_deref(), listed))
-    })?;
-    Ok(Some(deleted.into()))
-}
-
-fn take_batch_size(call: &Call) -> Result<Option<Value>> {
-    let table = call.required(0, "target")?.as_oid();
-    Ok(LEARNED.with_borrow_mut(|learned| learned.remove(&table)).map(Value::from))
+    let records = call.required(1, "records")?.as_str(call);
+    let has_list = !is_no_list(records);
+    let request = settings.request(call, if has_list { records } else { "[]" })?;
+    batch_sizes::learning(table, settings.upsert.batching, call.value(7), |size| {
+        let (outcome, listing) = request.convert(&surroundings, |page, rejects| {
+            let returning = |change| changes::returning(page.target, settings.emit_changes.as_deref(), change);
+            page.returning = Returning { insert: returning(Change::Insert), update: returning(Change::Update) };
+            steps.before(page)?;
+            let outcome = upsert::write(page, rejects, size)?;
+            steps.after(page, &outcome);
+            Ok((outcome, Listing::of(page, settings.replace.as_ref())?))
+        })?;
+        let own = [("has_list", Some(has_list.into())), ("batch_size", Some((size.get() as i32).into()))];
+        Ok(outcome.values().into_iter().chain(listing.values()).chain(own).collect())
+    })
 }
 
 fn members(call: &Call) -> Result<Option<Value>> {

@@ -6,7 +6,6 @@ use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
-use crate::upsert::Request;
 use crate::upsert::compare::duplicates;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
@@ -16,15 +15,15 @@ use crate::upsert::settings::OnBadRecord;
 sql_function!("intake_preview", preview);
 
 fn preview(call: &Call) -> Result<Option<Value>> {
-    let (mut settings, variables) = (OutputSettings::of(call)?.upsert, call.jsonb(5));
+    let (mut settings, variables) = (OutputSettings::of(call)?, call.jsonb(5));
     // Every bad record is worth showing, not only the first.
-    settings.on_bad_record = OnBadRecord::Reject;
-    let request = Request::new(call, call.required(1, "records")?.as_str(call), settings)?;
+    settings.upsert.on_bad_record = OnBadRecord::Reject;
+    let request = settings.request(call, call.required(1, "records")?.as_str(call))?;
     let (counts, unknown_fields, rejects, columns) =
         request.convert(&Surroundings::new(variables.as_deref(), 0), |page, mut rejects| {
             let distinct = duplicates::resolve(page, &mut rejects)?.records;
             let (mut inserted, mut updated, mut changes) = (0, 0, vec![0; page.target.columns.len()]);
-            for batch in distinct.chunks(settings.batching.max) {
+            for batch in distinct.chunks(settings.upsert.batching.max) {
                 let comparison = page.watchdog.watch(None, || Ok(page.compare(batch)))?;
                 inserted += comparison.new.len();
                 updated += comparison.changes.len();

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
+use super::replace::Replace;
 use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
 use crate::base::zones::sql_zone;
 use crate::outbox;
 use crate::pg::call::Call;
 use crate::protection::pace;
+use crate::upsert::Request;
 use crate::upsert::settings::Settings;
 
 /// The settings that concern one of a job's tables.
 pub struct OutputSettings {
     pub upsert: Settings,
-    pub replace: Option<Vec<String>>,
+    pub replace: Option<Replace>,
     pub emit_changes: Option<String>,
 }
 
@@ -21,7 +23,7 @@ impl OutputSettings {
     fn read(reader: &mut Reader) -> Result<Self> {
         Ok(Self {
             upsert: Settings::read(reader)?,
-            replace: reader.names("replace")?,
+            replace: Replace::read(reader)?,
             emit_changes: reader
                 .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
         })
@@ -30,6 +32,12 @@ impl OutputSettings {
     /// Passes over the other settings of a job.
     pub fn of(call: &Call) -> Result<Self> {
         Self::read(&mut Reader::new(call.jsonb(4).as_deref())?)
+    }
+
+    /// The upsert that the call's first arguments describe.
+    pub fn request<'a>(&'a self, call: &Call, records: &'a str) -> Result<Request<'a>> {
+        let marker = self.replace.as_ref().and_then(|replace| replace.soft_delete.as_deref());
+        Ok(Request::new(call, records, self.upsert)?.with_marker(marker))
     }
 }
 
@@ -44,6 +52,7 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.text("source")?;
     reader.flag("followup", false)?;
     reader.names("follows")?;
+    reader.duration("follows_wait", Duration::ZERO, Duration::from_hours(24))?;
     reader.text("each_case")?;
     reader.text("corrects")?;
     reader.values_or_name("audit_scope")?;

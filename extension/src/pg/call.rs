@@ -4,6 +4,7 @@
 use pgrx::pg_sys;
 
 use super::catch::{catch, to_error_data};
+use super::table::Shape;
 use super::value::form_row;
 use super::{Oid, Value};
 use crate::base::error::{Error, Result, SqlState};
@@ -73,6 +74,16 @@ impl Call {
         self.value(position).map(|value| value.as_str(self))
     }
 
+    pub fn bytes(&self, position: usize) -> Option<&[u8]> {
+        self.value(position).map(|value| value.as_bytes(self))
+    }
+
+    /// A `jsonb` argument that our own SQL has made. NULL reads as `null`.
+    pub fn parsed<T: serde::de::DeserializeOwned>(&self, position: usize) -> Result<T> {
+        serde_json::from_str(self.jsonb(position).as_deref().unwrap_or("null"))
+            .map_err(|error| Error::invalid(format!("invalid argument {}: {error}", position + 1)))
+    }
+
     pub fn jsonb(&self, position: usize) -> Option<String> {
         self.value(position).map(|value| value.spelled(pg_sys::JSONBOID))
     }
@@ -89,12 +100,26 @@ impl Call {
     /// A value of the function's composite result type. Attributes past `values` are NULL, and
     /// values past its attributes are dropped, so library and schema may differ by a version.
     pub fn row(&self, values: &[Option<Value>]) -> Value {
+        // SAFETY: the descriptor is blessed.
+        unsafe { form_row(self.result_shape(), values.iter().copied().enumerate()) }
+    }
+
+    /// Like `row`, by the attributes' names.
+    pub fn named_row(&self, values: &[(&str, Option<Value>)]) -> Value {
+        let descriptor = self.result_shape();
+        // SAFETY: the descriptor is blessed, and lives as long as the call.
+        let shape = unsafe { Shape::new(descriptor) };
+        let index = |name: &str| Some(shape.attributes.iter().find(|attribute| attribute.name == name)?.index);
+        shape.row(values.iter().filter_map(|&(name, value)| Some((index(name)?, value))))
+    }
+
+    fn result_shape(&self) -> pg_sys::TupleDesc {
         let (mut oid, mut shape) = (Oid::INVALID, std::ptr::null_mut());
         // SAFETY: `enter` vouches for the pointer; the descriptor is used only if there is one.
         unsafe {
             let class = pg_sys::get_call_result_type(self.0, &mut oid, &mut shape);
             assert_eq!(class, pg_sys::TypeFuncClass::TYPEFUNC_COMPOSITE);
-            form_row(pg_sys::BlessTupleDesc(shape), values.iter().copied().enumerate())
+            pg_sys::BlessTupleDesc(shape)
         }
     }
 }

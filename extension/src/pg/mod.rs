@@ -13,6 +13,7 @@ mod give_way;
 pub mod lookup;
 pub mod own_table;
 pub mod sleep;
+pub mod spelling;
 pub mod spi;
 pub mod table;
 pub mod types;

@@ -16,6 +16,7 @@ use crate::base::error::Result;
 
 const MOST_PLANS_KEPT: usize = 128;
 const MOST_PLANNING_TRIES: usize = 5;
+const ROWS_A_FETCH: usize = 1000;
 
 /// A statement's text and the types of its parameters.
 type Signature = (String, Vec<Oid>);
@@ -32,6 +33,8 @@ pub enum Access {
     /// By this index and no other.
     ByIndex(Oid),
     ByAddress,
+    /// As the planner sees fit for the arguments of each run.
+    ByArguments,
 }
 
 /// Proof of a connection to SPI. Values made while it lasts end with it.
@@ -64,7 +67,7 @@ impl Drop for Plan {
 pub struct Statement<'spi> {
     plan: Rc<Plan>,
     access: Access,
-    _spi: &'spi Spi,
+    spi: &'spi Spi,
 }
 
 impl Spi {
@@ -72,13 +75,17 @@ impl Spi {
     pub fn prepare(&self, sql: String, parameters: &[Oid], access: Access) -> Statement<'_> {
         let key = (sql, parameters.to_vec());
         let plan = PLANS.with_borrow(|plans| plans.get(&key).cloned()).unwrap_or_else(|| {
+            let planning = match access {
+                Access::ByArguments => pg_sys::CURSOR_OPT_CUSTOM_PLAN,
+                _ => pg_sys::CURSOR_OPT_GENERIC_PLAN,
+            };
             // SAFETY: connected, with a terminated string and as many types as are announced.
             let plan = unsafe {
                 let plan = pg_sys::SPI_prepare_cursor(
                     c_string(&key.0).as_ptr(),
                     parameters.len() as i32,
                     parameters.as_ptr().cast_mut(),
-                    pg_sys::CURSOR_OPT_GENERIC_PLAN as i32,
+                    planning as i32,
                 );
                 assert_eq!(pg_sys::SPI_keepplan(plan), 0);
                 Rc::new(Plan(plan))
@@ -91,7 +98,7 @@ impl Spi {
             });
             plan
         });
-        Statement { plan, access, _spi: self }
+        Statement { plan, access, spi: self }
     }
 
     /// Runs `work`, which must not run a statement, and then `consume`, after which every value
@@ -120,7 +127,7 @@ impl Spi {
 impl Statement<'_> {
     /// Plans apart from running, so that the triggers' own statements are planned as usual.
     fn plan_for_access(&self) {
-        if self.access == Access::Any {
+        if matches!(self.access, Access::Any | Access::ByArguments) {
             return;
         }
         // SAFETY: the planner's switches take any bool. The plan stays cached after its release.
@@ -155,18 +162,25 @@ impl Statement<'_> {
         }
     }
 
+    /// The datums and the marks of NULL that SPI takes.
+    fn bind(&self, arguments: &[Option<Value>]) -> (Vec<Datum>, Vec<c_char>) {
+        // SAFETY: the plan is valid.
+        assert_eq!(unsafe { pg_sys::SPI_getargcount(self.plan.0) } as usize, arguments.len());
+        arguments
+            .iter()
+            .map(|value| value.map_or((Datum::null(), b'n' as c_char), |value| (value.0, b' ' as c_char)))
+            .unzip()
+    }
+
     fn execute(
         &self,
         arguments: &[Option<Value>],
         snapshot: pg_sys::Snapshot,
-        mut each: impl FnMut(&[Option<Value>]),
+        each: impl FnMut(&[Option<Value>]),
     ) -> usize {
-        let mut datums: Vec<_> = arguments.iter().map(|value| value.map_or(Datum::null(), |value| value.0)).collect();
-        let nulls: Vec<_> = arguments.iter().map(|value| if value.is_some() { b' ' } else { b'n' } as c_char).collect();
-        // SAFETY: connected, with one argument for each parameter. The result is read from its own
-        // table, whatever statements `each` runs, and freed once.
+        let (mut datums, nulls) = self.bind(arguments);
+        // SAFETY: connected, with one argument for each parameter.
         unsafe {
-            assert_eq!(pg_sys::SPI_getargcount(self.plan.0) as usize, arguments.len());
             let status = pg_sys::SPI_execute_snapshot(
                 self.plan.0,
                 datums.as_mut_ptr(),
@@ -178,25 +192,33 @@ impl Statement<'_> {
                 0,
             );
             assert!(status >= 0, "SPI failed with status {status}");
-            let (count, table) = (pg_sys::SPI_processed as usize, pg_sys::SPI_tuptable);
-            if !table.is_null() {
-                let width = (*(*table).tupdesc).natts as usize;
-                let (mut datums, mut nulls, mut row) =
-                    (vec![Datum::null(); width], vec![false; width], Vec::with_capacity(width));
-                for index in 0..(*table).numvals as usize {
-                    pg_sys::heap_deform_tuple(
-                        *(*table).vals.add(index),
-                        (*table).tupdesc,
-                        datums.as_mut_ptr(),
-                        nulls.as_mut_ptr(),
-                    );
-                    row.clear();
-                    row.extend(datums.iter().zip(&nulls).map(|(&datum, &null)| (!null).then_some(Value(datum))));
-                    each(&row);
+            take_result(each)
+        }
+    }
+
+    /// Like `query`, for any number of rows: they are fetched some at a time. `each` must not run a statement.
+    /// `between` is called after each fetch, and may.
+    pub fn stream<S>(
+        &self,
+        arguments: &[Option<Value>],
+        state: &mut S,
+        mut each: impl FnMut(&mut S, &[Option<Value>]),
+        mut between: impl FnMut(&mut S),
+    ) {
+        let (mut datums, nulls) = self.bind(arguments);
+        // SAFETY: connected, with one argument for each parameter. After an error the cleanup closes the portal.
+        unsafe {
+            let portal =
+                pg_sys::SPI_cursor_open(std::ptr::null(), self.plan.0, datums.as_mut_ptr(), nulls.as_ptr(), false);
+            loop {
+                pg_sys::SPI_cursor_fetch(portal, true, ROWS_A_FETCH as _);
+                let count = self.spi.with_scratch(|| take_result(|row| each(state, row)), |count| count);
+                between(state);
+                if count < ROWS_A_FETCH {
+                    break;
                 }
-                pg_sys::SPI_freetuptable(table);
             }
-            count
+            pg_sys::SPI_cursor_close(portal);
         }
     }
 
@@ -215,5 +237,34 @@ impl Statement<'_> {
         self.plan_for_access();
         // SAFETY: a transaction is in progress, and SPI copies the snapshot before it is replaced.
         self.execute(arguments, unsafe { pg_sys::GetLatestSnapshot() }, |_| {})
+    }
+}
+
+/// Hands over and frees the rows of the statement that has just run, and gives its count.
+///
+/// # Safety
+/// Nothing may have run since that statement.
+unsafe fn take_result(mut each: impl FnMut(&[Option<Value>])) -> usize {
+    // SAFETY: the result is read from its own table, whatever statements `each` runs, and freed once.
+    unsafe {
+        let (count, table) = (pg_sys::SPI_processed as usize, pg_sys::SPI_tuptable);
+        if !table.is_null() {
+            let width = (*(*table).tupdesc).natts as usize;
+            let (mut datums, mut nulls, mut row) =
+                (vec![Datum::null(); width], vec![false; width], Vec::with_capacity(width));
+            for index in 0..(*table).numvals as usize {
+                pg_sys::heap_deform_tuple(
+                    *(*table).vals.add(index),
+                    (*table).tupdesc,
+                    datums.as_mut_ptr(),
+                    nulls.as_mut_ptr(),
+                );
+                row.clear();
+                row.extend(datums.iter().zip(&nulls).map(|(&datum, &null)| (!null).then_some(Value(datum))));
+                each(&row);
+            }
+            pg_sys::SPI_freetuptable(table);
+        }
+        count
     }
 }

@@ -14,6 +14,7 @@ pub struct Attribute {
     pub modifier: i32,
     pub layout: Layout,
     pub has_default: bool,
+    pub is_not_null: bool,
     /// A generated column, or an identity that accepts no value.
     pub is_generated: bool,
 }
@@ -26,7 +27,7 @@ pub struct Shape {
 
 impl Shape {
     /// # Safety
-    /// `descriptor` must describe a named type and live as long as the call.
+    /// `descriptor` must describe a named or blessed type and live as long as the call.
     pub(super) unsafe fn new(descriptor: pg_sys::TupleDesc) -> Self {
         // SAFETY: the caller's promise; the wrapper frees nothing.
         let attributes = unsafe { PgTupleDesc::from_pg_unchecked(descriptor) }
@@ -40,6 +41,7 @@ impl Shape {
                 modifier: attribute.atttypmod,
                 layout: Layout { length: attribute.attlen, by_value: attribute.attbyval },
                 has_default: attribute.atthasdef || attribute.attidentity != 0,
+                is_not_null: attribute.attnotnull,
                 is_generated: attribute.attgenerated != 0
                     || attribute.attidentity as u8 == pg_sys::ATTRIBUTE_IDENTITY_ALWAYS,
             })

@@ -8,7 +8,7 @@ use pgrx::pg_sys::{self, Datum, ffi::pg_guard_ffi_boundary};
 
 use super::table::Shape;
 use super::value::is_plain;
-use super::{Oid, Value, c_string};
+use super::{Oid, Value, c_string, owned};
 
 unsafe extern "C-unwind" {
     fn datum_image_eq(left: Datum, right: Datum, by_value: bool, length: c_int) -> bool;
@@ -114,6 +114,35 @@ impl Type {
 
     pub fn is_domain(&self) -> bool {
         self.domain.is_some()
+    }
+
+    /// The base type's name, qualified, with its length or precision.
+    pub fn name(&self) -> String {
+        let flags = pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY;
+        // SAFETY: a catalog lookup, which returns a terminated string.
+        unsafe { owned(pg_sys::format_type_extended(self.base, self.modifier, flags as u16)).unwrap_or_default() }
+    }
+
+    /// `OPERATOR(schema.=)` of the base type's default operator class, if it has one.
+    pub fn equality(&self) -> Option<String> {
+        // SAFETY: catalog lookups. A type's cache entry is never freed, and the tuple is used before its release.
+        unsafe {
+            let operator = (*pg_sys::lookup_type_cache(self.base, pg_sys::TYPECACHE_EQ_OPR as c_int)).eq_opr;
+            let tuple = pg_sys::SearchSysCache1(pg_sys::SysCacheIdentifier::OPEROID as c_int, operator.into());
+            if tuple.is_null() {
+                return None;
+            }
+            let row = pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_operator>(tuple);
+            let schema = owned(pg_sys::quote_identifier(pg_sys::get_namespace_name((*row).oprnamespace)));
+            let name = owned((*row).oprname.data.as_ptr());
+            pg_sys::ReleaseSysCache(tuple);
+            Some(format!("OPERATOR({}.{})", schema?, name?))
+        }
+    }
+
+    pub fn is_enum(&self) -> bool {
+        // SAFETY: a catalog lookup.
+        unsafe { pg_sys::type_is_enum(self.base) }
     }
 
     pub fn is_string(&self) -> bool {

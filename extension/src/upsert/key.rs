@@ -8,6 +8,7 @@ use pgrx::pg_sys;
 use crate::pg::catch::snapshot_is_fixed;
 use crate::pg::spi::{Access, Spi};
 use crate::pg::table::Table;
+use crate::pg::types::Type;
 use crate::pg::{Oid, Value, catalog};
 
 /// How an index compares a column. Every statement that matches keys takes its condition from here.
@@ -22,6 +23,12 @@ pub struct Equality {
 }
 
 impl Equality {
+    /// For a column outside the key: as an ordinary index on it would compare.
+    pub fn of_type(column: &Type) -> Option<Self> {
+        let cast = if column.is_enum() { format!("::{}", column.name()) } else { String::new() };
+        Some(Self { operator: column.equality()?, cast, collate: String::new() })
+    }
+
     /// The condition that two expressions are equal, which an index on `stored` can serve.
     pub fn equals(&self, stored: &str, given: &str) -> String {
         let Self { operator, cast, collate } = self;

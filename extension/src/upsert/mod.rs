@@ -4,6 +4,7 @@ pub mod bad_record;
 pub mod compare;
 pub mod convert;
 pub mod key;
+pub mod marker;
 pub mod page;
 pub mod read;
 mod request;
@@ -44,7 +45,7 @@ fn upsert(call: &Call, records: &str) -> Result<Option<Value>> {
     let request = Request::new(call, records, settings)?;
     let mut size = BatchSize::new(settings.batching, None);
     let outcome = request.convert(&Surroundings::default(), |page, rejects| write(page, rejects, &mut size))?;
-    Ok(Some(call.row(&outcome.values())))
+    Ok(Some(call.named_row(&outcome.values())))
 }
 
 pub struct Outcome {
@@ -77,12 +78,26 @@ impl Outcome {
     }
 
     /// The attributes of `intake.upsert_result`.
-    pub fn values(self) -> Vec<Option<Value>> {
+    pub fn values(self) -> Vec<(&'static str, Option<Value>)> {
         let Tally { inserted, updated, unchanged, batches, .. } = self.tally;
         let rejected = self.rejects.len();
-        let duplicates = self.received - inserted - updated - unchanged - rejected;
-        let counts = [self.received, inserted, updated, unchanged, duplicates, rejected, batches, self.timeouts];
-        let lists = [Value::texts(&self.unknown_fields), Value::jsonb(&self.rejects.into())];
-        counts.map(Value::from).into_iter().chain(lists).map(Some).collect()
+        let counts = [
+            ("received", self.received),
+            ("inserted", inserted),
+            ("updated", updated),
+            ("unchanged", unchanged),
+            ("duplicates", self.received - inserted - updated - unchanged - rejected),
+            ("rejected", rejected),
+            ("batches", batches),
+            ("timeouts", self.timeouts),
+        ];
+        let lists =
+            [("unknown_fields", Value::texts(&self.unknown_fields)), ("rejects", Value::jsonb(&self.rejects.into()))];
+        counts
+            .map(|(name, count)| (name, count.into()))
+            .into_iter()
+            .chain(lists)
+            .map(|(name, value)| (name, Some(value)))
+            .collect()
     }
 }

@@ -2,7 +2,8 @@
 
 use super::bad_record::BadRecord;
 use super::convert::rows::Rows;
-use super::page::Page;
+use super::marker::{Marker, NullFlag};
+use super::page::{Keeper, Page};
 use super::read::columns;
 use super::read::inputs::{Inputs, Surroundings};
 use super::read::records::Records;
@@ -22,6 +23,7 @@ pub struct Request<'a> {
     key: Option<Value>,
     columns: Option<String>,
     settings: Settings,
+    marker: Option<&'a str>,
 }
 
 impl<'a> Request<'a> {
@@ -32,20 +34,27 @@ impl<'a> Request<'a> {
             key: call.value(2),
             columns: call.jsonb(3),
             settings,
+            marker: None,
         })
+    }
+
+    pub fn with_marker(self, marker: Option<&'a str>) -> Self {
+        Self { marker, ..self }
     }
 
     /// Opens the table and checks the key and the column rules against it.
     pub fn describe<T>(&self, work: impl FnOnce(&Spi, &Watchdog, &Target) -> Result<T>) -> Result<T> {
-        let rules = columns::parse(self.columns.as_deref())?;
+        let mut rules = columns::parse(self.columns.as_deref())?;
         let watchdog = Watchdog::start(self.settings.lock_timeout);
         spi::connect(|spi| {
             let table = watchdog.watch(None, || Ok(Table::open(self.target)))?.ok_or_else(|| {
                 Error::new(SqlState::UNDEFINED_TABLE, "the target table no longer exists")
                     .hint("Create it, and define its job again.")
             })?;
-            let result =
-                work(spi, &watchdog, &Target::describe(spi, &table, self.key, rules, self.settings.time_zone)?)?;
+            let marker = self.marker.map(|name| Marker::add(&table, name, &mut rules)).transpose()?;
+            let target = Target::describe(spi, &table, self.key, rules, marker, self.settings.time_zone)?;
+            let result = work(spi, &watchdog, &target)?;
+            drop(target);
             table.close();
             Ok(result)
         })
@@ -62,6 +71,7 @@ impl<'a> Request<'a> {
             let (inputs, settings, mut rejects) =
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
+            let marked = target.marker.and_then(|marker| inputs.fed.iter().position(|&fed| fed == marker.column));
             work(
                 &mut Page {
                     spi,
@@ -71,7 +81,7 @@ impl<'a> Request<'a> {
                     inputs: &inputs,
                     rows: &rows,
                     reached_insert: false.into(),
-                    keepers: Default::default(),
+                    keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
                     returning: Default::default(),
                 },
                 rejects,

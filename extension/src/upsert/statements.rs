@@ -5,11 +5,12 @@ use pgrx::pg_sys;
 
 use super::key::is_null;
 use super::page::Page;
+use super::target::Target;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
 use crate::pg::table::Table;
 
-const EQUALS: &str = "OPERATOR(pg_catalog.=)";
+pub const EQUALS: &str = "OPERATOR(pg_catalog.=)";
 
 pub fn list(items: impl Iterator<Item = String>, separator: &str) -> String {
     items.collect::<Vec<_>>().join(separator)
@@ -24,6 +25,16 @@ pub fn own_rows(table: &Table) -> String {
     format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.name)
 }
 
+impl Target<'_> {
+    /// The rows in `$1`, beside the `extras` in further arrays and their number. Column N is `s.cN`.
+    pub fn source(&self, extras: &[&str]) -> String {
+        let arrays = list((1..=extras.len() + 1).map(|number| format!("pg_catalog.unnest(${number})")), ", ");
+        let columns = (0..self.columns.len()).map(|column| format!("c{column}"));
+        let names = list(columns.chain(extras.iter().map(|&extra| extra.to_owned())), ", ");
+        format!("ROWS FROM ({arrays}) WITH ORDINALITY AS s({names}, number)")
+    }
+}
+
 impl<'a> Page<'a> {
     fn column(&self, slot: usize) -> String {
         quoted(&self.attribute(slot).name)
@@ -32,14 +43,6 @@ impl<'a> Page<'a> {
     /// The slot's column in `source`. Its own name could clash with those added there.
     fn given(&self, slot: usize) -> String {
         format!("s.c{}", self.inputs.fed[slot])
-    }
-
-    /// The rows in `$1`, beside the `extras` in further arrays and their number.
-    fn source(&self, extras: &[&str]) -> String {
-        let arrays = list((1..=extras.len() + 1).map(|number| format!("pg_catalog.unnest(${number})")), ", ");
-        let columns = (0..self.target.columns.len()).map(|column| format!("c{column}"));
-        let names = list(columns.chain(extras.iter().map(|&extra| extra.to_owned())), ", ");
-        format!("ROWS FROM ({arrays}) WITH ORDINALITY AS s({names}, number)")
     }
 
     fn same_key_part(&self, slot: usize) -> String {
@@ -87,7 +90,7 @@ impl<'a> Page<'a> {
     fn lookup(&self, extras: &[&str], condition: &str, stored: &str) -> String {
         format!(
             "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {condition} OFFSET 0) found",
-            self.source(extras),
+            self.target.source(extras),
             own_rows(self.target.table),
         )
     }
@@ -96,7 +99,7 @@ impl<'a> Page<'a> {
     pub fn lock(&self, strength: &str) -> Statement<'a> {
         let sql = format!(
             "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR {strength} NOWAIT) locked",
-            self.source(&["address", "holder"]),
+            self.target.source(&["address", "holder"]),
             own_rows(self.target.table),
             self.same_place(),
         );
@@ -116,7 +119,7 @@ impl<'a> Page<'a> {
             "UPDATE {} t SET {} FROM {} WHERE {}{}",
             own_rows(self.target.table),
             list(slots.iter().map(assignment), ", "),
-            self.source(&["address", "holder", "changed"]),
+            self.target.source(&["address", "holder", "changed"]),
             self.same_place(),
             self.returning.update,
         );
@@ -129,7 +132,7 @@ impl<'a> Page<'a> {
             self.target.table.name,
             list(slots.iter().map(|&slot| self.column(slot)), ", "),
             list(slots.iter().map(|&slot| self.given(slot)), ", "),
-            self.source(&[]),
+            self.target.source(&[]),
             self.returning.insert,
         );
         self.prepare(sql, &[], Access::Any)

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 
 use super::convert::Converter;
 use super::key::{Key, KeyPart};
+use super::marker::Marker;
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
 use crate::pg::spi::Spi;
@@ -29,6 +30,7 @@ pub struct Target<'a> {
     pub table: &'a Table,
     pub columns: Vec<Column<'a>>,
     pub key: Key,
+    pub marker: Option<Marker>,
     /// The `comparison` of each part of the key, ready to call.
     comparisons: Vec<Option<(Function, Oid)>>,
 }
@@ -39,6 +41,7 @@ impl<'a> Target<'a> {
         table: &'a Table,
         key: Option<Value>,
         mut rules: Vec<(String, Rule<'a>)>,
+        marker: Option<Marker>,
         zone: Zone,
     ) -> Result<Self> {
         let key = Key::of(spi, table, key);
@@ -66,7 +69,7 @@ impl<'a> Target<'a> {
         }
         let callable =
             |part: &KeyPart| part.comparison.map(|(function, collation)| (Function::new(function), collation));
-        Ok(Self { table, columns, comparisons: key.parts.iter().map(callable).collect(), key })
+        Ok(Self { table, columns, comparisons: key.parts.iter().map(callable).collect(), key, marker })
     }
 
     pub fn name(&self, column: usize) -> &str {

@@ -15,6 +15,7 @@ fn settings(call: &Call) -> Result<Option<Value>> {
     let resolved = match call.text(0).unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
         "also" => jobs::settings::resolve_also(reader),
+        "replace" => jobs::replace::resolve(reader),
         "windows" => windows::resolve(reader),
         "source" => sources::resolve(reader),
         "cases" => cases::resolve(reader),

@@ -1,5 +1,7 @@
 //! The plainest of APIs, for tests that are about something else.
 
+use std::sync::{Arc, Mutex};
+
 use serde_json::{Value, json};
 
 use crate::http::{Reply, Request, Site};
@@ -14,6 +16,24 @@ pub fn records(ids: impl IntoIterator<Item = usize>) -> Value {
 pub fn page(request: &Request, total: usize) -> Reply {
     let (page, size) = (request.number("page"), request.number("size"));
     Reply::json(json!({"items": records((page - 1) * size + 1..=total.min(page * size)), "total": total}))
+}
+
+/// Lists `ids` by page. Before each answer, `before` may change them, or answer instead.
+pub fn shifting(
+    ids: impl IntoIterator<Item = usize>,
+    before: impl FnMut(&Request, &mut Vec<usize>) -> Option<Reply> + Send + 'static,
+) -> (Site, Arc<Mutex<Vec<usize>>>) {
+    let (ids, before) = (Arc::new(Mutex::new(Vec::from_iter(ids))), Mutex::new(before));
+    let shared = ids.clone();
+    let site = Site::new(move |request| {
+        let (page, size, mut ids) = (request.number("page"), request.number("size"), shared.lock().unwrap());
+        before.lock().unwrap()(request, &mut ids).unwrap_or_else(|| {
+            Reply::json(
+                json!({"items": records(ids.iter().copied().skip((page - 1) * size).take(size)), "total": ids.len()}),
+            )
+        })
+    });
+    (site, ids)
 }
 
 pub fn site(total: usize) -> Site {

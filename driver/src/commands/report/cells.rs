@@ -23,7 +23,7 @@ pub fn section(id: &str, title: &str, headings: &[&str], rows: &[Value], row: im
 pub fn badge(word: &Value) -> Markup {
     let class = match word.as_str().unwrap_or_default() {
         "" => return html! {},
-        "problem" | "loss" | "failed" | "incomplete" | "abandoned" | "down" => "problem",
+        "problem" | "loss" | "failed" | "incomplete" | "abandoned" | "down" | "held" => "problem",
         "unknown" | "unconfirmed" | "timeout" | "unfinished" => "unknown",
         "reachable" | "ok" | "none" | "completed" | "done" => "good",
         _ => "notice",

@@ -51,6 +51,7 @@ fn page(report: &Value) -> Markup {
                     tr { td { (badge(&alert["severity"])) } th { (plain(&alert["subject"])) " " (plain(&alert["name"])) } (text(&alert["message"])) }
                 }))
                 @if alerts.len() > MOST_ALERTS { p.note { "And " (alerts.len() - MOST_ALERTS) " more, below." } }
+                (work::held_deletions(rows(&report["held"])))
                 (coverage::failures(rows(&report["failures"])))
                 (coverage::sites(rows(&report["sites"])))
                 (work::runs(rows(&report["runs"])))
@@ -78,8 +79,9 @@ fn tiles(report: &Value) -> Markup {
         html! { div.tile.(if number == Some(0) { "" } else { class }) { b { (number.map_or("unknown".into(), grouped)) } (label) } }
     };
     // With no audit at all, or none where it matters, no loss is known, which is not to say that there is none.
-    let is_known =
-        open("loss", "lost") > 0 || report["audited"][0]["partitions"] != 0 && open("unknown", "partitions") == 0;
+    let audited = &report["audited"][0];
+    let is_known = open("loss", "lost") > 0
+        || audited["partitions"] != 0 && audited["partial"] == 0 && open("unknown", "partitions") == 0;
     html! {
         div.tiles {
             (tile(if is_known { "problem" } else { "unknown" }, is_known.then(|| open("loss", "lost")), "records lost"))

@@ -8,9 +8,10 @@ use super::plot;
 use crate::base::console::{plain, rows};
 
 pub fn runs(runs: &[Value]) -> Markup {
-    let headings = ["Outcome", "Run", "Started", "#Took", "#Fetched", "#Written", "#Rejected", "Follow-up", "Reason"];
+    let headings =
+        ["Outcome", "Run", "Started", "#Took", "#Fetched", "#Written", "#Deleted", "#Rejected", "Follow-up", "Reason"];
     section("runs", "Runs", &headings, runs, |run| {
-        let written: u64 = ["inserted", "updated", "deleted"].iter().filter_map(|name| run[name].as_u64()).sum();
+        let written: u64 = ["inserted", "updated"].iter().filter_map(|name| run[name].as_u64()).sum();
         let (pages, probes) = (rows(&run["page_points"]), rows(&run["probe_points"]));
         html! {
             tr {
@@ -18,7 +19,7 @@ pub fn runs(runs: &[Value]) -> Markup {
                 th { (plain(&run["job"])) " " small { "#" (plain(&run["id"])) @if run["repair"] == true { " repair" } } }
                 (time(&run["started_at"], ""))
                 td.number { (run["seconds"].as_f64().map(plot::seconds).unwrap_or_default()) }
-                (number(&run["fetched"])) (number(&json!(written))) (number(&run["rejected"]))
+                (number(&run["fetched"])) (number(&json!(written))) (number(&run["deleted"])) (number(&run["rejected"]))
                 td { @if run["followup"] != "none" { (badge(&run["followup"])) } }
                 (text(&run["reason"]))
             }
@@ -35,14 +36,36 @@ pub fn runs(runs: &[Value]) -> Markup {
 }
 
 pub fn backlog(jobs: &[Value]) -> Markup {
-    let headings =
-        ["Job", "#Partitions", "#Unfinished", "#Failed", "#Due", "#Deferred in a row", "Follow-up", "Last complete"];
+    let headings = [
+        "Job",
+        "#Partitions",
+        "#Unfinished",
+        "#Failed",
+        "#Unsteady",
+        "#Due",
+        "#To delete",
+        "#Deferred in a row",
+        "Follow-up",
+        "Last complete",
+    ];
     section("backlog", "Backlog", &headings, jobs, |job| {
         html! { tr {
             th { (plain(&job["job"])) }
-            @for name in ["partitions", "unfinished", "failed", "due", "deferred_in_a_row"] { (number(&job[name])) }
+            @for name in ["partitions", "unfinished", "failed", "unsteady", "due", "pending_deletions", "deferred_in_a_row"] { (number(&job[name])) }
             td { @if job["followup_owed"] == true { (badge(&"owed".into())) } }
             (time(&job["last_completed_at"], "never"))
+        } }
+    })
+}
+
+pub fn held_deletions(held: &[Value]) -> Markup {
+    section("held", "Held deletions", &["", "Partition", "Table", "#Not listed", "#Of", "Held", "Why"], held, |row| {
+        let case: Vec<_> = rows(&row["case_key"]).iter().map(plain).collect();
+        html! { tr {
+            td { (badge(&json!(if row["released"] == true { "released" } else { "held" }))) }
+            th { small { (plain(&row["job"])) } " " (plain(&row["partition"])) " " (case.join("/")) }
+            td { (plain(&row["target"])) }
+            (number(&row["unlisted"])) (number(&row["in_scope"])) (time(&row["held_at"], "")) (text(&row["reason"]))
         } }
     })
 }

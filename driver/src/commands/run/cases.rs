@@ -62,7 +62,8 @@ impl Run<'_> {
         if let Step::Broken(problem) = &page.step {
             return Err(Failure::new(Kind::Paging, problem).into());
         }
-        self.write(&mut claim.token, &page, Some(&case.case_key)).await?;
+        page.total = pages.pager.greatest_total();
+        self.write(claim, &page, Some(&case.case_key)).await?;
         Ok(Action::Continue)
     }
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Run;
 use super::turns::Taker;
-use crate::database::{Action, Claim};
+use crate::database::{self, Action, Applied, Claim};
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
@@ -45,40 +45,57 @@ impl Run<'_> {
         if self.job.each_case.is_some() {
             return self.collect_cases(claim).await;
         }
+        if !claim.deleting {
+            self.read(claim).await?;
+        }
+        while claim.deleting {
+            self.progress.note("deleting what was not listed");
+            self.apply(claim, |token| async move { self.main.delete_batch(&token, &self.stop).await }).await?;
+        }
+        Ok(())
+    }
+
+    async fn read(&self, claim: &mut Claim) -> Result<(), Unwritten> {
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
         if claim.checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
             return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
         }
         let mut page = self.fetch(&mut pages).await?;
-        while page.step == Step::More {
+        loop {
             self.progress.show(&claim.partition, pages.pager.progress());
-            // A failed fetch must not interrupt the write, so it is kept for afterwards.
-            let next = async { Ok(self.fetch(&mut pages).await) };
-            page = tokio::try_join!(self.write(&mut claim.token, &page, None), next)?.1?;
-        }
-        self.progress.show(&claim.partition, pages.pager.progress());
-        self.write(&mut claim.token, &page, None).await?;
-        match page.step {
-            Step::Broken(problem) => Err(Failure::new(Kind::Paging, problem).into()),
-            _ => Ok(()),
+            if page.step == Step::More {
+                // A failed fetch must not interrupt the write, so it is kept for afterwards.
+                let next = async { Ok(self.fetch(&mut pages).await) };
+                page = tokio::try_join!(self.write(claim, &page, None), next)?.1?;
+                continue;
+            }
+            self.write(claim, &page, None).await?;
+            match page.step {
+                Step::Broken(problem) => return Err(Failure::new(Kind::Paging, problem).into()),
+                Step::AtTotal if !claim.token.is_empty() && !claim.deleting => page = self.fetch(&mut pages).await?,
+                _ => return Ok(()),
+            }
         }
     }
 
     pub(super) async fn fetch(&self, pages: &mut Pages<'_>) -> Result<Page, Halt> {
-        self.stop.unless(pages.next()).await.unwrap_or(Err(Halt::Stopped))
+        self.stop.unless(pages.next_or_end()).await.unwrap_or(Err(Halt::Stopped))
     }
 
-    /// Replaces the token, unless the page was the last.
-    pub(super) async fn write(
-        &self,
-        token: &mut String,
-        page: &Page,
-        case: Option<&[String]>,
-    ) -> Result<(), Unwritten> {
+    pub(super) async fn write(&self, claim: &mut Claim, page: &Page, case: Option<&[String]>) -> Result<(), Unwritten> {
         self.correct(page).await?;
+        self.apply(claim, |token| async move { self.main.apply_page(self.job, &token, page, case, &self.stop).await })
+            .await
+    }
+
+    /// Makes a call until it is applied, and takes the claim's next token, which is empty if the claim has ended.
+    async fn apply<F: Future<Output = database::Result<Applied>>>(
+        &self,
+        claim: &mut Claim,
+        call: impl Fn(String) -> F,
+    ) -> Result<(), Unwritten> {
         loop {
-            let apply = || self.main.apply_page(self.job, token, page, case, &self.stop);
-            let result = self.in_turn(Taker::Call, apply).await?;
+            let result = self.in_turn(Taker::Call, || call(claim.token.clone())).await?;
             match result.verdict.action {
                 Action::Stale => return Err(Unwritten::Stale),
                 Action::Stop => self.stop.request(result.verdict.reason()),
@@ -86,7 +103,7 @@ impl Run<'_> {
                 _ => {}
             }
             if result.applied {
-                *token = result.token.unwrap_or_default();
+                (claim.token, claim.deleting) = (result.token.unwrap_or_default(), result.deleting == Some(true));
                 return Ok(());
             }
         }

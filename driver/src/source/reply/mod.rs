@@ -39,19 +39,32 @@ pub struct Reply<'a> {
 pub struct Records {
     pub text: String,
     pub count: u64,
+    /// False where the reply had nothing in place of a list, which is not the same as an empty one.
+    pub is_list: bool,
 }
 
 impl Records {
     pub fn new<S: AsRef<str>>(records: &[S]) -> Self {
         let records: Vec<&str> = records.iter().map(AsRef::as_ref).collect();
-        Self { text: secrets::scrub_records(["[", &records.join(","), "]"].concat()), count: records.len() as u64 }
+        let text = secrets::scrub_records(["[", &records.join(","), "]"].concat());
+        Self { text, count: records.len() as u64, is_list: true }
     }
 
     pub fn none() -> Self {
         Self::new::<&str>(&[])
     }
 
+    pub fn no_list() -> Self {
+        Self { is_list: false, ..Self::none() }
+    }
+
+    /// As the database takes it, which makes its own judgement of a reply with no list.
+    pub fn as_seen(&self) -> &str {
+        if self.is_list { &self.text } else { "null" }
+    }
+
     pub fn append(&mut self, more: &Self) {
+        self.is_list |= more.count > 0;
         if more.count > 0 {
             self.text.pop();
             self.text += if self.count > 0 { "," } else { "" };
@@ -65,6 +78,10 @@ impl Records {
         self.text.hash(&mut hasher);
         hasher.finish()
     }
+}
+
+fn is_empty_array(source: &str) -> bool {
+    source.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with(']'))
 }
 
 /// The charset that the configuration, the header or the markup itself declares.
@@ -163,16 +180,23 @@ impl<'a> Reply<'a> {
             (Document::Html(html), fields) => {
                 let lists =
                     places.iter().zip(fields.iter().cycle()).map(|(place, fields)| html::records(html, place, fields));
-                let records = lists.into_iter().find(|records| !records.is_empty()).unwrap_or_default();
+                let Some(records) = lists.into_iter().find(|records| !records.is_empty()) else {
+                    return Ok(Some(Records::no_list()));
+                };
                 return Ok(Some(Records::new(&records.iter().map(Value::to_string).collect::<Vec<_>>())));
             }
         };
         let Some(found) = places.iter().map(|place| json.find(place)).find(|found| !found.is_empty()) else {
             // Where each element of a list may have a list of its own, none need have.
-            let is_nested =
-                |place: &String| place.split_once("/*").is_some_and(|(outer, _)| !json.find(outer).is_empty());
-            return Ok(places.iter().any(is_nested).then(Records::none));
+            let outer = |place: &String| Some(json.find(place.split_once("/*")?.0)).filter(|lists| !lists.is_empty());
+            let are_empty = |lists: Vec<&str>| lists.iter().all(|list| is_empty_array(list));
+            return Ok(places
+                .iter()
+                .find_map(outer)
+                .map(|lists| Records { is_list: are_empty(lists), ..Records::none() }));
         };
+        // JSON Lines has no way to say that a list is empty.
+        let says_none = self.config.format() != Format::Jsonl && found.iter().any(|source| is_empty_array(source));
         let mut records = Vec::new();
         for source in found {
             match source.as_bytes() {
@@ -185,7 +209,7 @@ impl<'a> Reply<'a> {
         records.retain(|record| {
             !matches!(*record, "null" | "\"\"") && !record.trim_matches(['{', '}', ' ', '\r', '\n', '\t']).is_empty()
         });
-        Ok(Some(Records::new(&records)))
+        Ok(Some(Records { is_list: says_none || !records.is_empty(), ..Records::new(&records) }))
     }
 
     /// Checks that this is what was asked for, and gives its records.
@@ -213,7 +237,7 @@ impl<'a> Reply<'a> {
         }
         // A list that is left out is empty only if something else proves that this is the list's reply.
         let is_proven = envelope.is_some() || self.total()?.is_some();
-        list.or(is_proven.then(Records::none))
+        list.or(is_proven.then(Records::no_list))
             .ok_or_else(|| self.failure(&format!("it has nothing at {}", places.join(" or "))))
     }
 }

@@ -3,8 +3,10 @@
 use pgrx::pg_sys;
 
 use crate::pg::lookup::{Found, Lookup};
+use crate::pg::spi::Access;
 use crate::pg::{self, Value};
 use crate::upsert::page::Page;
+use crate::upsert::statements::{list, quoted};
 
 impl Page<'_> {
     pub fn null_key_parts(&self, record: usize) -> Vec<bool> {
@@ -62,6 +64,23 @@ impl Page<'_> {
         let (mut texts, column) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
         self.read_stored(records, &column, |_, row| texts.extend(row[0].map(|text| text.as_str(&row).to_owned())));
         texts
+    }
+
+    /// The given columns of an array of rows, as a JSON array of distinct objects.
+    pub fn rows_as_json(&self, rows: Value, columns: &[usize]) -> String {
+        let names = list(columns.iter().map(|&column| format!("s.{}", quoted(self.target.name(column)))), ", ");
+        // Naming the table has the statement planned again when its columns change.
+        let sql = format!(
+            "SELECT pg_catalog.json_agg(picked.*) FROM (SELECT {names} FROM pg_catalog.unnest($1) s GROUP BY {}) picked
+             WHERE '{}'::pg_catalog.regclass IS NOT NULL",
+            if columns.is_empty() { "()" } else { &names },
+            self.target.table.oid.to_u32(),
+        );
+        let mut json = None;
+        self.spi
+            .prepare(sql, &[self.target.table.shape.array_oid()], Access::Any)
+            .query(&[Some(rows)], |row| json = row[0].map(|value| value.as_str(&row).to_owned()));
+        json.unwrap_or_else(|| "[]".into())
     }
 
     /// Whether a row with the record's key has been committed, seen by our snapshot or not.

@@ -9,6 +9,7 @@ mod measure;
 mod memory;
 mod notices;
 mod outbox;
+mod replace;
 mod service;
 mod shapes;
 mod tracking;
@@ -21,6 +22,7 @@ type Benchmark = (&'static str, fn() -> bool);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
+    ("replace", replace::run),
     ("dlt", dlt::run),
     ("growth", growth::run),
     ("memory", memory::run),

@@ -30,7 +30,11 @@ fn an_operator_runs_its_own_job_and_cannot_touch_anothers() {
         format!("record_probe({run}, 'e', '1s', 'bad')"),
         format!("apply_page('{token}', '[]')"),
         format!("record_failure('{token}', 'x')"),
-        format!("_listed('{token}', '')"),
+        format!("_next_deletions('{token}', true)"),
+        format!("delete_batch('{token}')"),
+        format!("_keep_unlisted('{token}', '', '', '{{}}')"),
+        format!("_account_for({run}, 'p', '{{}}', NULL, '1 s', NULL)"),
+        format!("release_deletions('j', '{token}')"),
     ] {
         other.refuses(&format!("SELECT intake.{call}"), "42501", "belongs to role");
     }

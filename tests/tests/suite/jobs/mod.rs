@@ -1,13 +1,31 @@
-//! Jobs, pages and runs, driven from SQL alone.
+//! Jobs, passes, pages and runs.
 
 pub mod access;
+mod brake;
+mod breaker;
 mod claims;
+mod deleting;
+mod keys;
+mod model;
 mod partitions;
+mod passes;
 mod replace;
+mod rounds;
 mod runs;
+mod scopes;
+mod silence;
 
 use intake_tests::database::{Database, Session, literal};
+use intake_tests::driver::Driver;
+use intake_tests::http::{Reply, Site, Switch};
 use intake_tests::sites::items;
+use serde_json::json;
+
+use crate::{collector, last_run};
+
+/// The keys of a driver's job that has one window, long past.
+const PAST_WINDOW: &str =
+    "windows = { from = '2020-01-01', until = '2020-01-02', step = '1 day' }\nrequest.query.from = '{window.start}'\n";
 
 /// Table `t`, and job `j` that writes it.
 pub fn defined(settings: &str) -> Database {
@@ -50,4 +68,24 @@ pub fn run_through(session: &mut Session) -> String {
     }
     assert_eq!(finish(session, run), "completed");
     names.join(" ")
+}
+
+/// A whole run of one page, with `more` arguments. Gives its outcome.
+pub fn read_page(session: &mut Session, records: impl ToString, more: &str) -> String {
+    let run = start(session);
+    let token = claim(session, run);
+    apply(session, &token, &records.to_string(), &format!(", last => true{more}"));
+    finish(session, run)
+}
+
+fn count(session: &mut Session) -> i64 {
+    session.number("SELECT count(*) FROM t")
+}
+
+fn state(session: &mut Session) -> String {
+    session.run("SELECT string_agg(state, ' ' ORDER BY partition) FROM intake.partitions")
+}
+
+fn alerts(session: &mut Session) -> String {
+    session.run("SELECT severity, message FROM intake.alerts")
 }

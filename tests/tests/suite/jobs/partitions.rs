@@ -92,3 +92,28 @@ fn a_relations_row_is_due_again_only_when_its_version_changes() {
     assert_eq!(run_through(&mut db), "");
     db.refuses("SELECT intake.partitions_from('parents', '{nope}')", "42703", "nope");
 }
+
+#[test]
+fn short_windows_tile_across_a_change_of_the_clocks() {
+    let mut db = Database::new(items::TABLE);
+    for (zone, from, until, span) in [
+        ("America/New_York", "2025-03-09 00:00", "2025-03-09 06:00", "2025-03-09 05:00|2025-03-09 10:00"),
+        ("America/New_York", "2025-03-09 02:30", "2025-03-09 06:00", "2025-03-09 07:30|2025-03-09 10:00"),
+        ("America/New_York", "2025-11-02 00:00", "2025-11-02 04:00", "2025-11-02 04:00|2025-11-02 09:00"),
+        ("America/New_York", "2025-11-02T01:30:00-04:00", "2025-11-02 04:00", "2025-11-02 05:30|2025-11-02 09:00"),
+        ("America/New_York", "2025-11-02T01:30:00-05:00", "2025-11-02 04:00", "2025-11-02 06:30|2025-11-02 09:00"),
+        ("America/New_York", "2025-11-02 00:00", "2025-11-02T01:30:00-04:00", "2025-11-02 04:00|2025-11-02 05:30"),
+        ("Australia/Lord_Howe", "2025-10-05 01:00", "2025-10-05 04:00", "2025-10-04 14:30|2025-10-04 17:00"),
+        ("Pacific/Apia", "2011-12-29 22:00", "2011-12-31 02:00", "2011-12-30 08:00|2011-12-30 12:00"),
+    ] {
+        for step in ["15 minutes", "7 minutes", "45 minutes", "1 hour", "1 day"] {
+            db.run(&format!(
+                r#"SELECT intake.define_job('j', 't', settings => '{{"time_zone": "{zone}"}}');
+                SELECT intake.define_partitions('j', NULL, '{{"from": "{from}", "until": "{until}", "step": "{step}"}}')"#
+            ));
+            let tiling = "SELECT bool_and(coalesce(next = window_end, true)), left(min(window_start)::text, 16), left(max(window_end)::text, 16)
+                FROM (SELECT *, lead(window_start) OVER (ORDER BY window_start) AS next FROM intake.partitions) p";
+            assert_eq!(db.run(tiling), format!("t|{span}"), "{from} by {step}");
+        }
+    }
+}

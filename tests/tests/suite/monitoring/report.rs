@@ -79,7 +79,7 @@ fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
               plots: all('svg').map(svg => svg.querySelector('.data').getAttribute('d').match(/[ML]/g).length)}}",
             cells("failures", "[0, 1, 2]"),
             cells("sites", "[0, 1]"),
-            cells("runs", "[0, 4, 5, 7]"),
+            cells("runs", "[0, 4, 5, 6, 8]"),
             cells("failures", "[7]"),
         ),
     );
@@ -88,7 +88,7 @@ fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
         json!({
             "failures": ["loss|j d|1,200", "loss|j b|2", "unknown|j c|unknown", "none|j a|0"],
             "sites": [format!("problem|{MARKUP}"), "unconfirmed|slow", "reachable|fine"],
-            "runs": ["completed|60|60|done"],
+            "runs": ["completed|60|60|0|done"],
             "details": [MARKUP, MARKUP, MARKUP, MARKUP],
             "injected": 0,
             "overflows": false,

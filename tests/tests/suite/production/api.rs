@@ -21,7 +21,7 @@ const SECTIONS: &str = "database guard guard.probes[] sources.x sources.x.budget
 /// The keys are learned from the complaint about one that is like none of them.
 fn listing(db: &mut Database) -> String {
     let (mut lines, driver) = (vec![db.run(SQL_OBJECTS)], Driver::new(db, ""));
-    for subject in ["job", "also", "run", "windows", "source", "probe", "cases", "check", "sink"] {
+    for subject in ["job", "also", "replace", "run", "windows", "source", "probe", "cases", "check", "sink"] {
         let hint =
             db.error(&format!(r#"SELECT intake._settings('{subject}', '{{"?": 1}}')"#)).hint().unwrap().to_owned();
         lines

@@ -9,6 +9,7 @@ fn every_kind_of_dump_restores_everything_on_another_cluster_and_work_resumes() 
     let (source, target) = (Cluster::start(), Cluster::start());
     let mut db = source.database("");
     stored::fill(&mut db);
+    stored::fill_newer(&mut db);
     let layout = stored::layout(&mut db);
     let before = stored::contents(&mut db, &layout);
     let mut admin = Database::existing(target.port, "postgres");
@@ -25,6 +26,7 @@ fn every_kind_of_dump_restores_everything_on_another_cluster_and_work_resumes() 
             (Database::existing(target.port, format), restore.split_once(' ').unwrap());
         succeed(target.command(program).args(["-d", &restored.url()]).args(options.split(' ')).arg(format));
         assert_eq!(stored::contents(&mut restored, &layout), before, "{format}");
+        stored::resume_newer(&mut restored);
         stored::resume(&mut restored);
     }
 }
@@ -53,6 +55,7 @@ fn pg_upgrade_keeps_everything_and_work_resumes() {
     );
     let mut db = old.database("");
     stored::fill(&mut db);
+    stored::fill_newer(&mut db);
     let layout = stored::layout(&mut db);
     let before = stored::contents(&mut db, &layout);
     old.control(&["stop"]);
@@ -62,6 +65,7 @@ fn pg_upgrade_keeps_everything_and_work_resumes() {
     let new = new.started();
     let mut db = Database::existing(new.port, &db.name);
     assert_eq!(stored::contents(&mut db, &layout), before);
+    stored::resume_newer(&mut db);
     stored::resume(&mut db);
 }
 
@@ -104,8 +108,9 @@ fn a_renamed_or_dropped_target_is_named_and_dropping_the_extension_leaves_the_ta
 fn what_is_dropped_takes_its_rows_with_it() {
     let mut db = Database::new("");
     stored::fill(&mut db);
+    stored::fill_newer(&mut db);
     db.run(
-        "SELECT intake.drop_job('documents'), intake.drop_job('j'), intake.drop_site('school'), intake.drop_sink('s')",
+        "SELECT intake.drop_job('stock'), intake.drop_job('documents'), intake.drop_job('j'), intake.drop_site('school'), intake.drop_sink('s')",
     );
     let mut left: Vec<_> = stored::layout(&mut db)
         .into_iter()

@@ -73,6 +73,31 @@ fn no_subject_of_the_sql_uses_a_later_one() {
 }
 
 #[test]
+fn one_sql_file_writes_the_state_of_a_partition() {
+    const DEFINITION: [&str; 8] =
+        ["job_id", "name", "place", "variables", "version", "during", "final_after", "unlisted_at"];
+    let columns = Database::new("")
+        .run("SELECT attname FROM pg_attribute WHERE attrelid = 'intake._partition'::regclass AND attnum > 1");
+    let state: Vec<_> = columns.lines().filter(|column| !DEFINITION.contains(column)).collect();
+    let mut writers = Vec::new();
+    for file in sql_source::files() {
+        let text = file.text.split_whitespace().collect::<Vec<_>>().join(" ");
+        let updated = text.split("UPDATE intake._partition ").skip(1).filter_map(|rest| rest.split(" WHERE ").next());
+        let inserted = text
+            .split("INTO intake._partition ")
+            .skip(1)
+            .inspect(|rest| assert!(rest.starts_with('('), "name the columns"));
+        let mut written = updated.chain(inserted.filter_map(|rest| rest.split(')').next()));
+        let is_state =
+            |clause: &str| clause.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| state.contains(&word));
+        if written.any(is_state) || text.contains("intake._save_pass(") {
+            writers.push(file.path);
+        }
+    }
+    assert_eq!(writers, ["jobs/passes.sql"]);
+}
+
+#[test]
 fn no_folder_of_the_rust_uses_a_later_one() {
     let driver = ["base", "config", "source", "database", "commands"];
     for (root, folders) in [("extension/src", &SUBJECTS[..]), ("driver/src", &driver)] {

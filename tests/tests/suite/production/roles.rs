@@ -32,6 +32,8 @@ fn an_operator_does_all_kinds_of_work_under_a_hostile_search_path() {
     operator.run("SET search_path = public, trap, pg_catalog");
     operator.refuses("SELECT 1 + 1", "P0001", "trapped");
     stored::fill(&mut operator);
+    stored::fill_newer(&mut operator);
+    stored::resume_newer(&mut operator);
     stored::resume(&mut operator);
     for view in public_views(&mut db) {
         operator.run(&format!("TABLE {view}"));

@@ -1,5 +1,5 @@
-//! A database in the middle of every kind of work. It uses only the first release's functions, and so
-//! can fill the schema of any.
+//! A database in the middle of every kind of work. `fill` uses only the first release's functions, and
+//! so can fill the schema of any.
 
 use std::collections::BTreeMap;
 
@@ -42,6 +42,40 @@ pub fn fill(session: &mut Session) {
     session.run(&format!(
         r#"SELECT intake.settle_events('{token}', '{{2}}', '[{{"id": 1}}]'); SELECT intake.emit('other', 'k', '1')"#
     ));
+}
+
+/// What only this version can store: a deletion that is half done, and one that is held.
+pub fn fill_newer(session: &mut Session) {
+    session.run(
+        r#"CREATE TYPE size AS ENUM ('s', 'm', 'l'); CREATE TABLE stock (shop text, size size, PRIMARY KEY (shop, size));
+        INSERT INTO stock SELECT s, z::size FROM (VALUES ('held'), ('pending'), ('reading')) a(s), (VALUES ('s'), ('m'), ('l')) b(z);
+        SELECT intake.define_job('stock', 'stock', NULL, '{"shop": {"variable": "partition"}}',
+            '{"replace": {"scope": ["shop"], "at_most": 2}, "batch_max": 1, "pause_max": 0, "permit": "stock"}');
+        SELECT intake.define_partitions('stock', '["held", "pending", "reading"]')"#,
+    );
+    let run = session.number("SELECT intake.start_run('stock')");
+    for (records, more) in [
+        ("[]", ", last => true"),
+        (r#"[{"size": "s"}]"#, ", last => true, delete_later => true"),
+        (r#"[{"size": "l"}]"#, ", '1'"),
+    ] {
+        let token = claim(session, run);
+        apply(session, &token, records, more);
+    }
+    finish(session, run);
+}
+
+pub fn resume_newer(session: &mut Session) {
+    assert_eq!(session.run("SELECT intake.release_deletions('stock')"), "3");
+    let run = session.number("SELECT intake.start_run('stock')");
+    let token = claim(session, run);
+    session.until(&format!("SELECT deleting FROM intake.delete_batch('{token}')"), "f");
+    for _ in 0..2 {
+        let token = claim(session, run);
+        apply(session, &token, "[]", ", last => true");
+    }
+    assert_eq!((finish(session, run), session.run("TABLE stock")), ("completed".into(), "pending|s\nreading|l".into()));
+    session.run("SELECT intake.drop_job('stock')");
 }
 
 pub fn layout(session: &mut Session) -> Layout {

@@ -4,10 +4,12 @@ use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
+use intake_tests::sites::items;
 use intake_tests::{sql_source, upgrade_script};
 
 use super::*;
 use crate::jobs::access::with_level;
+use crate::jobs::{apply, claim, finish};
 
 /// Everything about the extension's objects, a line for each.
 const CATALOG: &str = r"
@@ -37,7 +39,10 @@ static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
     versions
 });
 
+const FIRST_RELEASE: &str = "0.1.0.frozen";
+
 fn released(version: &str) -> Database {
+    LazyLock::force(&FROZEN_VERSIONS);
     Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'"))
 }
 
@@ -60,7 +65,11 @@ fn filled_by_operator(db: &mut Database) -> String {
 
 fn assert_same_lines(one: &str, other: &str) {
     let only_in = |one: &str, other: &str| {
-        one.lines().filter(|line| !other.lines().any(|same| same == *line)).take(20).map(String::from).collect::<Vec<_>>()
+        one.lines()
+            .filter(|line| !other.lines().any(|same| same == *line))
+            .take(20)
+            .map(String::from)
+            .collect::<Vec<_>>()
     };
     assert_eq!((only_in(one, other), only_in(other, one)), (vec![], vec![]));
 }
@@ -101,8 +110,42 @@ fn a_dump_of_each_release_restores_straight_into_this_one() {
         );
         assert_eq!(stored::contents(&mut new, &layout), stored::contents(&mut old, &layout));
         // A dump cannot hold grants on what is newer than it.
+        Driver::new(&new, "")
+            .env("PGUSER", &role)
+            .run(&["status"])
+            .exits(1)
+            .says(&format!("grant_access('{role}', 'operator')"));
         new.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
         stored::resume(&mut Session::connect(&new.url_as(&role)));
+    }
+}
+
+#[test]
+fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_only_after_a_whole_read() {
+    for (replace, pages, rows) in [("", vec![3], "26"), ("replace = []", vec![3, 1, 2, 3], "25")] {
+        let site = items::site(25);
+        let mut old = released(FIRST_RELEASE);
+        let settings = if replace.is_empty() { "{}" } else { r#"{"replace": []}"# };
+        old.run(&format!(
+            "{} INSERT INTO t VALUES (99); SELECT intake.define_job('t', 't', settings => '{settings}')",
+            items::TABLE
+        ));
+        // As that driver wrote it.
+        let request = format!(r#"[["page={{page}}","size={{size}}","url={}/t"],[1,10,null]]"#, site.url);
+        let digest = old.run(&format!("SELECT left(encode(sha256('{request}'), 'hex'), 8)"));
+        let checkpoint = format!(r#"{{"request": "{digest}", "pages": 2, "records": 20, "total": 25, "last": "1"}}"#);
+        let run = old.number("SELECT intake.start_run('t')");
+        let token = claim(&mut old, run);
+        apply(&mut old, &token, &items::records(1..=20).to_string(), &format!(", '{checkpoint}'"));
+        finish(&mut old, run);
+
+        let from_dump = restored(&old);
+        old.run("ALTER EXTENSION pg_intake UPDATE");
+        for mut db in [old, from_dump] {
+            site.take_requests();
+            Driver::new(&db, &items::job("t", &site, replace)).run(&["run"]).exits(0);
+            assert_eq!((site.take_numbers("page"), &*db.run("SELECT count(*) FROM t")), (pages.clone(), rows));
+        }
     }
 }
 
@@ -161,7 +204,7 @@ fn users_views_over_every_public_view_and_function_survive_an_update() {
 
 #[test]
 fn an_update_names_a_users_object_that_rests_on_a_private_one_and_drops_nothing() {
-    let mut db = released(&FROZEN_VERSIONS[0]);
+    let mut db = released(FIRST_RELEASE);
     db.run("CREATE VIEW mine AS SELECT intake._now()");
     db.refuses("ALTER EXTENSION pg_intake UPDATE", "2BP01", "mine depends on function intake._now()");
     db.run("TABLE mine; DROP VIEW mine; ALTER EXTENSION pg_intake UPDATE");

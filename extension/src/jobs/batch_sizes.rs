@@ -1,0 +1,30 @@
+//! The batch size that this session has learned for each table, until a transaction stores it.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+
+use crate::base::error::Result;
+use crate::pg::call::{Call, sql_function};
+use crate::pg::{Oid, Value};
+use crate::upsert::settings::Batching;
+use crate::upsert::write::batch_size::BatchSize;
+
+sql_function!("intake_take_batch_size", take_batch_size);
+
+thread_local! {
+    static LEARNED: RefCell<HashMap<Oid, i32>> = RefCell::default();
+}
+
+/// Keeps what `work` learns, even if it fails. `stored` is the size that the job has.
+pub fn learning<T>(table: Oid, limits: Batching, stored: Option<Value>, work: impl FnOnce(&mut BatchSize) -> T) -> T {
+    let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(stored.map(Value::as_i32));
+    let mut size = BatchSize::new(limits, learned.map(|size| size as usize));
+    let result = work(&mut size);
+    LEARNED.with_borrow_mut(|learned| learned.insert(table, size.get() as i32));
+    result
+}
+
+fn take_batch_size(call: &Call) -> Result<Option<Value>> {
+    let table = call.required(0, "target")?.as_oid();
+    Ok(LEARNED.with_borrow_mut(|learned| learned.remove(&table)).map(Value::from))
+}

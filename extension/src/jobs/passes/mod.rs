@@ -1,0 +1,25 @@
+//! A pass is one read of a partition from its first page to its last. `evidence` is what its pages have shown, and
+//! `verdict` what that amounts to at its end.
+
+mod evidence;
+mod verdict;
+
+use serde_json::json;
+
+use self::evidence::Pass;
+use crate::base::error::Result;
+use crate::pg::Value;
+use crate::pg::call::{Call, sql_function};
+
+sql_function!("intake_add_evidence", add_evidence);
+sql_function!("intake_judge_pass", judge_pass);
+
+fn add_evidence(call: &Call) -> Result<Option<Value>> {
+    let mut pass: Pass = call.parsed(0)?;
+    pass.reading.add(call.parsed(1)?);
+    Ok(Some(Value::jsonb(&json!(pass))))
+}
+
+fn judge_pass(call: &Call) -> Result<Option<Value>> {
+    Ok(Some(Value::jsonb(&json!(verdict::judge(call.parsed(0)?, &call.parsed(1)?)))))
+}

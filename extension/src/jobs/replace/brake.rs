@@ -1,0 +1,117 @@
+//! Whether a pass may delete as many rows as it would.
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use super::Replace;
+use crate::base::error::Result;
+use crate::base::settings::Reader;
+use crate::pg::Value;
+use crate::pg::call::{Call, sql_function};
+
+sql_function!("intake_weigh_deletion", weigh_function);
+
+/// Fewer rows than this are held only by a count.
+const FEWEST_HELD: u64 = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Percent(f64),
+    Rows(u64),
+}
+
+impl Limit {
+    pub const HALF: Self = Self::Percent(50.0);
+
+    pub fn read(given: &serde_json::Value) -> Option<Self> {
+        let Some(text) = given.as_str().map(str::trim) else { return given.as_u64().map(Self::Rows) };
+        match text.strip_suffix('%') {
+            Some(percent) => {
+                percent.trim().parse().ok().filter(|percent| (0.0..=100.0).contains(percent)).map(Self::Percent)
+            }
+            None => text.parse().ok().map(Self::Rows),
+        }
+    }
+
+    fn is_passed(self, unlisted: u64, in_scope: u64) -> bool {
+        match self {
+            Self::Percent(percent) => unlisted >= FEWEST_HELD && unlisted as f64 * 100.0 > in_scope as f64 * percent,
+            Self::Rows(most) => unlisted > most,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+struct Deletion {
+    in_scope: u64,
+    unlisted: u64,
+    /// How many rows an operator has agreed to.
+    released: u64,
+    is_weak: bool,
+}
+
+#[derive(Debug, PartialEq, Serialize)]
+#[serde(tag = "step", content = "reason", rename_all = "lowercase")]
+enum Verdict {
+    Delete,
+    /// Delete, and say that it was much.
+    Notice,
+    Hold(String),
+}
+
+/// A release covers the rows that were held. Whatever goes beyond them is weighed by itself.
+fn weigh(at_most: Option<Limit>, deletion: Deletion) -> Verdict {
+    let Deletion { in_scope, unlisted, released, is_weak } = deletion;
+    let (beyond, others) = (unlisted.saturating_sub(released), in_scope.saturating_sub(released));
+    match at_most {
+        _ if is_weak && beyond >= FEWEST_HELD => {
+            Verdict::Hold("a reply had no list, and nothing confirmed that".into())
+        }
+        Some(limit) if limit.is_passed(beyond, others) => Verdict::Hold(match limit {
+            Limit::Percent(percent) => format!("at_most is {percent}%"),
+            Limit::Rows(most) => format!("at_most is {most}"),
+        }),
+        None if released == 0 && in_scope >= FEWEST_HELD && unlisted * 2 > in_scope => Verdict::Notice,
+        _ => Verdict::Delete,
+    }
+}
+
+fn weigh_function(call: &Call) -> Result<Option<Value>> {
+    let replace = Replace::read(&mut Reader::new(call.jsonb(0).as_deref())?)?.unwrap_or_default();
+    Ok(Some(Value::jsonb(&json!(weigh(replace.at_most, call.parsed(1)?)))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_limit_is_a_share_or_a_count() {
+        let read = |given: serde_json::Value| Limit::read(&given);
+        assert_eq!(
+            [json!("12.5 %"), json!(0), json!("30")].map(read),
+            [Limit::Percent(12.5), Limit::Rows(0), Limit::Rows(30)].map(Some)
+        );
+        assert_eq!([json!("101%"), json!(0.2), json!(-1), json!("NaN%"), json!("half")].map(read), [None; 5]);
+    }
+
+    #[test]
+    fn deleting_more_is_never_easier_and_a_release_covers_what_was_held() {
+        let mut random = fastrand::Rng::with_seed(41);
+        for _ in 0..5000 {
+            let at_most = [None, Some(Limit::Percent(random.f64() * 100.0)), Some(Limit::Rows(random.u64(..300)))]
+                [random.usize(..3)];
+            let in_scope = random.u64(1..1000);
+            let deletion = Deletion { in_scope, unlisted: random.u64(..in_scope), released: 0, is_weak: random.bool() };
+            let is_held = |deletion| matches!(weigh(at_most, deletion), Verdict::Hold(_));
+            assert!(!is_held(deletion) || is_held(Deletion { unlisted: deletion.unlisted + 1, ..deletion }));
+            assert!(!is_held(Deletion { released: deletion.unlisted, ..deletion }));
+            match at_most {
+                Some(Limit::Rows(most)) if deletion.unlisted > most => assert!(is_held(deletion)),
+                _ if deletion.unlisted < 100 => assert!(!is_held(deletion)),
+                _ if deletion.is_weak => assert!(is_held(deletion)),
+                _ => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! The columns by which rows are told apart and put into scopes.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+
+use super::Replace;
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::jobs::digests::Digester;
+use crate::pg::Value;
+use crate::pg::spelling::Spelling;
+use crate::pg::types::Type;
+use crate::upsert::key::{Equality, is_null};
+use crate::upsert::statements::{list, quoted};
+use crate::upsert::target::Target;
+
+/// Some of a row's values, as text that outlasts the session.
+pub type Spelled = Vec<Option<String>>;
+
+struct Column {
+    spelling: Spelling,
+    equality: Equality,
+    /// Only in a key whose index holds NULLs equal.
+    null_matches: bool,
+}
+
+pub struct Compared<'a> {
+    target: &'a Target<'a>,
+    pub key: Vec<usize>,
+    pub scope: Vec<usize>,
+    columns: BTreeMap<usize, Column>,
+    scope_digester: RefCell<Digester>,
+}
+
+/// Rows that have NULL in the same columns, and the condition that the row `t` matches one of them, `s`.
+pub struct Alike {
+    pub rows: Value,
+    pub condition: String,
+}
+
+pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
+    let columns = || 0..target.columns.len();
+    let find = |name: &String| {
+        columns().find(|&column| target.name(column) == name).ok_or_else(|| {
+            Error::new(
+                SqlState::UNDEFINED_COLUMN,
+                format!("column \"{}\" in replace is not in table {}", excerpt(name), target.table.name),
+            )
+            .suggest(name, columns().map(|column| target.name(column)))
+        })
+    };
+    scope.iter().map(find).collect()
+}
+
+impl<'a> Compared<'a> {
+    pub fn new(target: &'a Target<'a>, replace: &Replace) -> Result<Self> {
+        let key: Vec<_> = target.key.parts.iter().map(|part| part.column).collect();
+        let (scope, mut columns) = (scope_columns(target, &replace.scope)?, BTreeMap::new());
+        for &column in key.iter().chain(&scope) {
+            let (oid, name) = (target.columns[column].attribute.oid, target.name(column));
+            if target.marker.is_some_and(|marker| marker.column == column) {
+                return Err(Error::invalid(format!(
+                    "column \"{name}\" cannot be soft_delete, and in the key or the scope too"
+                ))
+                .hint("Give soft_delete a column of its own."));
+            }
+            let part = target.key.parts.iter().find(|part| part.column == column);
+            let equality = part.map(|part| part.equality.clone()).or_else(|| Equality::of_type(&Type::new(oid, -1)));
+            let equality = equality.ok_or_else(|| {
+                Error::new(
+                    SqlState::UNDEFINED_FUNCTION,
+                    format!("column \"{name}\" in replace has a type with no equality"),
+                )
+                .hint("Give columns that an index could be made on.")
+            })?;
+            let null_matches = part.is_some_and(|part| part.may_be_null);
+            columns.insert(column, Column { spelling: Spelling::new(oid), equality, null_matches });
+        }
+        Ok(Self { scope_digester: Digester::new(target, &scope).into(), target, key, scope, columns })
+    }
+
+    /// Changes with whatever would make a listing mean something else.
+    pub fn shape(&self) -> String {
+        let describe = |&column: &usize| {
+            let attribute = self.target.columns[column].attribute;
+            format!("{} {}", quoted(&attribute.name), Type::new(attribute.oid, attribute.modifier).name())
+        };
+        list([&self.key, &self.scope].into_iter().map(|columns| list(columns.iter().map(describe), ", ")), "; ")
+    }
+
+    /// The key, then the scope, in which a column may stand again.
+    pub fn key_and_scope(&self) -> Vec<usize> {
+        [&self.key[..], &self.scope].concat()
+    }
+
+    /// The columns of the row `t`.
+    pub fn select_list(&self, columns: &[usize]) -> String {
+        list(columns.iter().map(|&column| self.stored(column)), ", ")
+    }
+
+    fn stored(&self, column: usize) -> String {
+        format!("t.{}", quoted(self.target.name(column)))
+    }
+
+    pub fn scope_digest(&self, values: &[Option<Value>]) -> u64 {
+        self.scope_digester.borrow_mut().digest(values.iter().copied())
+    }
+
+    pub fn spell(&self, columns: &[usize], values: &[Option<Value>]) -> Spelled {
+        columns.iter().zip(values).map(|(column, value)| Some(self.columns[column].spelling.spell((*value)?))).collect()
+    }
+
+    /// No operator that matches NULLs can use an index, so each pattern of them has its own condition.
+    pub fn read(&self, columns: &[usize], rows: impl Iterator<Item = Spelled>) -> Vec<Alike> {
+        let (shape, mut patterns) = (&self.target.table.shape, BTreeMap::<Vec<bool>, Vec<Value>>::new());
+        for row in rows.filter(|row| row.len() == columns.len()) {
+            crate::pg::check_for_interrupts();
+            let value = |(column, text): (&usize, &Option<String>)| {
+                let value = text.as_deref().map(|text| self.columns[column].spelling.read(text));
+                (self.target.columns[*column].attribute.index, value)
+            };
+            patterns
+                .entry(row.iter().map(Option::is_none).collect())
+                .or_default()
+                .push(shape.row(columns.iter().zip(&row).map(value)));
+        }
+        let matches = |(column, is_absent): (&usize, bool)| match &self.columns[column] {
+            Column { null_matches: true, .. } if is_absent => is_null(&self.stored(*column)),
+            Column { equality, .. } => equality.equals(&self.stored(*column), &format!("s.c{column}")),
+        };
+        let alike = |(nulls, rows): (Vec<bool>, Vec<Value>)| Alike {
+            rows: Value::array(shape.oid(), rows),
+            condition: list(columns.iter().zip(nulls).map(matches).chain([self.is_present()]), " AND "),
+        };
+        patterns.into_iter().map(alike).collect()
+    }
+
+    /// A row that is marked as deleted is as good as gone.
+    fn is_present(&self) -> String {
+        self.target.marker.map_or("true".into(), |marker| marker.is_clear(self.target.table))
+    }
+}

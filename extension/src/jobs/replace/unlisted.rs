@@ -1,0 +1,115 @@
+//! Finds the rows of a pass's scopes that it did not list. It locks no row.
+
+use std::collections::HashSet;
+
+use pgrx::pg_sys;
+
+use super::{Compared, Spelled};
+use crate::base::error::Result;
+use crate::jobs::digests::{self, Digester};
+use crate::jobs::settings::OutputSettings;
+use crate::pg::Value;
+use crate::pg::call::{Call, sql_function};
+use crate::pg::spi::{Access, Spi};
+use crate::upsert::statements::own_rows;
+
+sql_function!("intake_count_unlisted", count_unlisted);
+sql_function!("intake_collect_unlisted", collect_unlisted);
+
+/// The most rows in one row of `intake._pending_deletion`, and so in one batch.
+const ROWS_KEPT_TOGETHER: usize = 1000;
+
+/// What becomes of the unlisted rows, each of which is its key and then its scope.
+trait Finder {
+    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]);
+
+    /// Called now and then, when a statement may be run.
+    fn pause(&mut self, _spi: &Spi, _is_last: bool) {}
+}
+
+/// Gives how many rows the scopes have. Finds nothing if the columns are no longer those that were listed.
+fn scan(call: &Call, finder: &mut impl Finder) -> Result<usize> {
+    let settings = OutputSettings::of(call)?;
+    let Some(replace) = &settings.replace else { return Ok(0) };
+    let (mut listed, mut in_scope) = (digests::Set::default(), 0);
+    digests::add_stored(&mut listed, call.bytes(6).unwrap_or_default())?;
+    let pages: Vec<Vec<Spelled>> = serde_json::from_str(call.text(1).unwrap_or_default()).unwrap_or_default();
+    let scopes: HashSet<Spelled> = pages.into_iter().flatten().collect();
+    settings.request(call, "[]")?.describe(|spi, watchdog, target| {
+        let compared = Compared::new(target, replace)?;
+        if call.text(5) != Some(&compared.shape()) {
+            return Ok(0);
+        }
+        let mut digester = Digester::new(target, &compared.key);
+        watchdog.watch(None, || {
+            for alike in compared.read(&compared.scope, scopes.into_iter()) {
+                let sql = format!(
+                    "SELECT {} FROM {} t WHERE EXISTS (SELECT FROM {} WHERE {})",
+                    compared.select_list(&compared.key_and_scope()),
+                    own_rows(target.table),
+                    target.source(&[]),
+                    alike.condition,
+                );
+                spi.prepare(sql, &[target.table.shape.array_oid()], Access::ByArguments).stream(
+                    &[Some(alike.rows)],
+                    finder,
+                    |finder, row| {
+                        in_scope += 1;
+                        if !listed.contains(&digester.digest(row.iter().copied())) {
+                            finder.unlisted(&compared, row);
+                        }
+                    },
+                    |finder| finder.pause(spi, false),
+                );
+            }
+            finder.pause(spi, true);
+            Ok(in_scope)
+        })
+    })
+}
+
+#[derive(Default)]
+struct Counter {
+    rows: usize,
+    scopes: digests::Set,
+}
+
+impl Finder for Counter {
+    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
+        self.rows += 1;
+        self.scopes.insert(compared.scope_digest(&row[compared.key.len()..]));
+    }
+}
+
+fn count_unlisted(call: &Call) -> Result<Option<Value>> {
+    let mut counter = Counter::default();
+    let in_scope = scan(call, &mut counter)?;
+    let scopes = Value::array(pg_sys::INT8OID, counter.scopes.iter().map(|&digest| (digest as i64).into()));
+    let values = [("in_scope", in_scope.into()), ("unlisted", counter.rows.into()), ("scope_digests", scopes)];
+    Ok(Some(call.named_row(&values.map(|(name, value)| (name, Some(value))))))
+}
+
+struct Collector {
+    /// The token, the output's name and the shape.
+    place: [Option<Value>; 3],
+    rows: Vec<String>,
+}
+
+impl Finder for Collector {
+    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
+        self.rows.push(serde_json::to_string(&compared.spell(&compared.key_and_scope(), row)).expect("plain data"));
+    }
+
+    fn pause(&mut self, spi: &Spi, is_last: bool) {
+        while self.rows.len() >= if is_last { 1 } else { ROWS_KEPT_TOGETHER } {
+            let rows: Vec<_> = self.rows.drain(..self.rows.len().min(ROWS_KEPT_TOGETHER)).collect();
+            let types = [pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTARRAYOID];
+            let keep = spi.prepare("SELECT intake._keep_unlisted($1, $2, $3, $4)".into(), &types, Access::Any);
+            spi.with_scratch(|| Value::texts(&rows), |rows| keep.run(&[&self.place[..], &[Some(rows)]].concat()));
+        }
+    }
+}
+
+fn collect_unlisted(call: &Call) -> Result<Option<Value>> {
+    scan(call, &mut Collector { place: [7, 8, 5].map(|position| call.value(position)), rows: Vec::new() }).map(|_| None)
+}

@@ -1,0 +1,80 @@
+-- Deletions that are held until an operator has looked at them.
+
+-- case_key is empty for a partition's own pages.
+CREATE TABLE intake._held_deletion (
+    partition_id bigint,
+    case_key text[] COLLATE "C",
+    output text,
+    unlisted bigint NOT NULL,
+    in_scope bigint NOT NULL,
+    reason text NOT NULL,
+    held_at timestamptz NOT NULL,
+    is_released boolean NOT NULL DEFAULT false,
+    CONSTRAINT _held_deletion_pkey PRIMARY KEY (partition_id, case_key, output)
+);
+
+CREATE VIEW intake.held_deletions AS
+SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key, o.target,
+    h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
+FROM intake._held_deletion h
+JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
+JOIN intake._job j ON j.id = p.job_id
+JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
+COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
+
+CREATE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    released bigint;
+BEGIN
+    PERFORM intake._require_partition(owned, job, partition);
+    WITH marked AS (
+        UPDATE intake._held_deletion h SET is_released = true FROM intake._partition p
+        WHERE p.id = h.partition_id AND p.job_id = owned AND p.unlisted_at IS NULL
+          AND p.name = coalesce(partition, p.name)
+        RETURNING h.unlisted
+    )
+    SELECT coalesce(sum(m.unlisted), 0) INTO released FROM marked m;
+    RETURN released;
+END
+$$;
+COMMENT ON FUNCTION intake.release_deletions
+IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
+
+CREATE FUNCTION intake._weigh_deletion(settings jsonb, deletion jsonb) RETURNS jsonb
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_weigh_deletion';
+
+-- What a pass found of one table. The digests are those of the scopes that have unlisted rows.
+CREATE TYPE intake._unlisted AS (
+    output text, is_weak boolean, in_scope bigint, unlisted bigint, scope_digests bigint[]
+);
+
+-- Holds the rows if the brake says so, and then says why. Otherwise gives what to tell of the deletion, if anything.
+CREATE FUNCTION intake._apply_brake(
+    claimed intake._partition, case_key text[], counted intake._unlisted, OUT held text, OUT notice text
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    o intake._output := (SELECT a FROM intake._output a WHERE (a.job_id, a.name) = (claimed.job_id, counted.output));
+    numbers text := format('%s of %s rows of %s', counted.unlisted, counted.in_scope, o.target);
+    released bigint;
+    verdict jsonb;
+BEGIN
+    SELECT h.unlisted INTO released FROM intake._held_deletion h
+    WHERE (h.partition_id, h.case_key, h.output) = (claimed.id, case_key, o.name) AND h.is_released;
+    verdict := intake._weigh_deletion(o.settings, jsonb_build_object('in_scope', counted.in_scope,
+        'unlisted', counted.unlisted, 'released', coalesce(released, 0), 'is_weak', counted.is_weak));
+    IF verdict ->> 'step' = 'notice' THEN
+        notice := format('deleted %s with no brake; give replace as true or as an object to have one', numbers);
+    ELSIF verdict ->> 'step' = 'hold' THEN
+        held := format('%s were not listed, and are held: %s', numbers, verdict ->> 'reason');
+        INSERT INTO intake._held_deletion
+        VALUES (claimed.id, case_key, o.name, counted.unlisted, counted.in_scope, verdict ->> 'reason', intake._now())
+        ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
+        SET (unlisted, in_scope, reason, held_at, is_released)
+            = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false);
+    END IF;
+END
+$$;

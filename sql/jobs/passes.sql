@@ -1,0 +1,284 @@
+-- A pass is one read of a partition from its first page to its last, over however many runs. This file alone writes
+-- a partition's state, checkpoint and claim; docs/architecture.md has the diagram.
+--
+-- A function that takes a partition expects it locked, and gives it back as it has stored it.
+
+CREATE FUNCTION intake._save_pass(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._partition s
+    SET state = p.state, settled_at = p.settled_at, completed_at = p.completed_at, is_final = p.is_final,
+        pass_started_at = p.pass_started_at, pass_version = p.pass_version, checkpoint = p.checkpoint,
+        records_by_output = p.records_by_output, claimed_by = p.claimed_by, nonce = p.nonce, failures = p.failures,
+        failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
+        pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
+        failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
+        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys
+    WHERE s.id = p.id;
+    RETURN p;
+END
+$$;
+
+-- Forgets the pass under way, with whatever it had yet to delete. The caller stores the partition.
+CREATE FUNCTION intake._without_pass(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF p.records_by_output <> '{}' OR p.pass_evidence IS NOT NULL THEN
+        PERFORM intake._forget_listings(ARRAY[p.id]);
+    END IF;
+    p.checkpoint := NULL;
+    p.records_by_output := '{}';
+    p.pass_stage := NULL;
+    p.pass_variables := NULL;
+    p.pass_evidence := NULL;
+    p.pass_verdict := NULL;
+    p.resumed_at := NULL;
+    RETURN p;
+END
+$$;
+
+-- The caller stores the partition.
+CREATE FUNCTION intake._with_new_pass(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p := intake._without_pass(p);
+    p.pass_stage := 'reading';
+    p.pass_started_at := intake._now();
+    p.pass_version := p.version;
+    p.pass_variables := p.variables;
+    RETURN p;
+END
+$$;
+
+-- Resumes the partition's pass, or begins one. afresh forgets even that the partition was complete.
+CREATE FUNCTION intake._claim(p intake._partition, run bigint, afresh boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF afresh THEN
+        p.state := 'new';
+        p.is_final := false;
+    END IF;
+    -- Page 3 of another query is another place.
+    IF afresh OR p.pass_variables <> p.variables
+        OR p.checkpoint IS NULL AND coalesce(p.pass_stage, 'reading') = 'reading'
+    THEN
+        p := intake._with_new_pass(p);
+    ELSIF p.pass_stage IS NULL THEN
+        -- Of a pass that 0.1.0 began, only the counts are known.
+        p.pass_stage := 'reading';
+        p.pass_variables := p.variables;
+        SELECT jsonb_build_object('reading', jsonb_build_object('lists',
+            coalesce(jsonb_object_agg(o.key, jsonb_build_object('records', o.value)), '{}')))
+        INTO p.pass_evidence FROM jsonb_each(p.records_by_output) o;
+    END IF;
+    IF p.checkpoint IS NOT NULL THEN
+        p.resumed_at := coalesce(p.resumed_at, intake._now());
+    END IF;
+    p.claimed_by := run;
+    p.nonce := gen_random_uuid();
+    p.failures := 0;
+    p.failures_in_a_row := 0;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+CREATE FUNCTION intake._release_claim(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.claimed_by := NULL;
+    p.nonce := NULL;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run
+$$;
+
+-- Begins a pass under the claim that there is.
+CREATE FUNCTION intake._begin_again(p intake._partition) RETURNS intake._partition LANGUAGE sql
+RETURN intake._save_pass(intake._with_new_pass(p));
+
+CREATE FUNCTION intake._add_evidence(pass jsonb, page jsonb) RETURNS jsonb
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_add_evidence';
+
+-- Takes a page's checkpoint and evidence, and changes the token. The caller hands the partition on to a function that
+-- stores it, so that a last page writes the row once.
+CREATE FUNCTION intake._with_page(p intake._partition, checkpoint jsonb, evidence jsonb) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.nonce := gen_random_uuid();
+    -- After a failure nothing moves, so that the next run reads what was missed.
+    IF p.failures > 0 THEN
+        RETURN p;
+    END IF;
+    p.state := 'open';
+    p.checkpoint := coalesce(checkpoint, p.checkpoint);
+    p.resumed_at := NULL;
+    IF evidence IS NOT NULL THEN
+        p.pass_stage := CASE p.pass_stage WHEN 'rereading' THEN 'reading' ELSE p.pass_stage END;
+        p.pass_evidence := intake._add_evidence(coalesce(p.pass_evidence, '{}'), evidence);
+        SELECT jsonb_object_agg(l.key, l.value -> 'records') INTO p.records_by_output
+        FROM jsonb_each(p.pass_evidence #> '{reading,lists}') l;
+    END IF;
+    RETURN p;
+END
+$$;
+
+CREATE FUNCTION intake._go_on(p intake._partition) RETURNS intake._partition LANGUAGE sql RETURN intake._save_pass(p);
+
+-- The claim stays, and can no longer complete.
+CREATE FUNCTION intake._fail_pass(p intake._partition, restart boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A deletion that cannot be done must not keep the source from being read.
+    IF restart OR p.pass_stage IN ('weighing', 'deleting') THEN
+        p := intake._without_pass(p);
+    END IF;
+    p.state := 'failed';
+    p.settled_at := intake._now();
+    p.failed_runs := p.failed_runs + (p.failures = 0)::integer;
+    p.failures := p.failures + 1;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+-- Gives up the pass and the claim, so that the same run can begin another.
+CREATE FUNCTION intake._start_over(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.state := 'new';
+    RETURN intake._release_claim(intake._without_pass(p));
+END
+$$;
+
+CREATE FUNCTION intake._judge_pass(pass jsonb, ending jsonb) RETURNS jsonb
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_judge_pass';
+
+-- Gives up the claim, so that the same run reads the partition once more. What was listed stays, to be pooled.
+CREATE FUNCTION intake._read_again(p intake._partition, evidence jsonb) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT evidence ? 'earlier' THEN
+        RETURN intake._start_over(p);
+    END IF;
+    p.state := 'open';
+    p.pass_stage := 'rereading';
+    p.pass_evidence := evidence;
+    p.checkpoint := NULL;
+    p.records_by_output := '{}';
+    RETURN intake._release_claim(p);
+END
+$$;
+
+-- The pass has been read whole. It is complete once what it did not list has been weighed and deleted.
+CREATE FUNCTION intake._begin_weighing(p intake._partition, verdict jsonb) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.pass_stage := 'weighing';
+    p.pass_verdict := verdict;
+    p.checkpoint := NULL;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+CREATE FUNCTION intake._begin_deleting(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM intake._listing l WHERE l.partition_id = p.id;
+    p.pass_stage := 'deleting';
+    RETURN intake._save_pass(p);
+END
+$$;
+
+CREATE FUNCTION intake._complete_pass(p intake._partition, verdict jsonb, is_by_case boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    moment timestamptz := intake._now();
+    is_current boolean := p.version IS NOT DISTINCT FROM p.pass_version;
+BEGIN
+    p := intake._without_pass(p);
+    p.state := CASE WHEN is_current THEN 'complete' ELSE 'new' END;
+    -- Its lookback may have grown while rows were being deleted.
+    p.is_final := is_current AND verdict -> 'is_final' = 'true' AND (p.pass_started_at >= p.final_after) IS TRUE;
+    -- Going back for a few cases must not put off the next whole pass.
+    p.settled_at := CASE WHEN is_by_case THEN p.pass_started_at ELSE moment END;
+    p.completed_at := moment;
+    p.failed_runs := 0;
+    p.is_due_again := verdict -> 'is_due_again' = 'true';
+    p.unsteady := verdict ->> 'unsteady';
+    p.unsteady_runs := CASE WHEN p.unsteady IS NOT NULL AND p.is_due_again THEN p.unsteady_runs + 1 ELSE 0 END;
+    p.weak_keys := verdict ->> 'weak_keys';
+    RETURN intake._release_claim(p);
+END
+$$;
+
+-- A pass that asks case by case has no checkpoint, and still goes on in the next run.
+CREATE FUNCTION intake._keep_asking(p intake._partition) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.pass_stage := 'asking';
+    p.pass_variables := p.variables;
+    p.state := CASE WHEN p.failures = 0 THEN 'open' ELSE p.state END;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+CREATE FUNCTION intake._count_answer(p intake._partition, has_failed boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.failures_in_a_row := CASE WHEN has_failed THEN p.failures_in_a_row + 1 ELSE 0 END;
+    RETURN intake._save_pass(p);
+END
+$$;
+
+-- Makes partitions start over. Returns how many of them are listed.
+CREATE FUNCTION intake._reset_partitions(job_id integer, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    listed bigint;
+BEGIN
+    WITH reset AS (
+        UPDATE intake._partition p
+        SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
+            records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
+            pass_verdict = NULL, resumed_at = NULL
+        WHERE p.job_id = job_id AND p.id = ANY (ids)
+        RETURNING p.unlisted_at
+    )
+    SELECT count(*) INTO listed FROM reset WHERE unlisted_at IS NULL;
+    PERFORM intake._forget_listings(ids);
+    RETURN listed;
+END
+$$;
+
+-- A window stays final only if its pass began after what is now its end plus lookback.
+CREATE FUNCTION intake._unsettle_windows(ids bigint[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET is_final = false
+    WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
+$$;
+
+-- For a crawler that has no runs. A run that holds the partition settles it itself.
+CREATE FUNCTION intake._settle_outside(partition_id bigint, has_failed boolean) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    p intake._partition;
+BEGIN
+    SELECT * INTO p FROM intake._partition s WHERE s.id = partition_id AND s.claimed_by IS NULL FOR NO KEY UPDATE;
+    IF FOUND AND has_failed THEN
+        p.is_final := false;
+        PERFORM intake._fail_pass(p, false);
+    ELSIF FOUND THEN
+        p := intake._without_pass(p);
+        p.state := 'complete';
+        p.settled_at := intake._now();
+        p.completed_at := p.settled_at;
+        p.failures := 0;
+        p.failed_runs := 0;
+        PERFORM intake._save_pass(p);
+    END IF;
+END
+$$;
