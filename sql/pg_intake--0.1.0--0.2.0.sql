@@ -5332,6 +5332,10 @@ BEGIN
     END IF;
     -- Repeats push records past the total, so there the list goes on until a page brings nothing new.
     last := last OR at_total AND NOT (keys < records AND has_grown);
+    IF last AND at_total THEN
+        -- The session need not keep its keys any longer.
+        PERFORM intake._count_keys('', intake._token(claimed), NULL);
+    END IF;
     -- A list of one page that reaches its total needs no memory.
     PERFORM intake._store_listings(claimed, outputs, writes, has_total AND NOT (
         last AND records = writes[1].received AND keys >= total AND NOT claimed.pass_evidence ? 'earlier'));

@@ -33,6 +33,10 @@ groups:
         for: 6h
         annotations:
           summary: "Nothing current is known of {{ $labels.site }}"
+      - alert: IntakeDeletionsHeld
+        expr: intake_deletions_held > 0
+        annotations:
+          summary: "{{ $labels.job_name }} would have deleted {{ $value }} rows, and holds them"
       - alert: IntakeCasesHeld
         expr: intake_cases_held > 0
         annotations:

@@ -126,7 +126,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                 Err(error) if error.is_unprepared() => {
                     bail!("{error} -- if the job is new, first define it by one `pg-intake run {}`", job.name)
                 }
-                checked => checked?,
+                checked => checked.map_err(|error| error.blame(|message| config.refused(job, message)))?,
             }
             if job.audit.is_some() {
                 database.try_audit(job).await?;

@@ -146,10 +146,10 @@ impl<'a> Pages<'a> {
 
     /// A reply with no list is a page only if it lacks nothing else that a page would have.
     fn require_reason_for_silence(&self, class: Class, reply: &Reply, clues: &Clues) -> Result<(), Failure> {
-        let lacks_total = self.job.expects_total && self.job.reply.envelope.is_none();
+        let owes_total = self.job.expects_total && self.job.reply.envelope.is_none() && !self.pager.has_reached_total();
         if self.pager.was_promised() && clues.has_more.is_none() {
             Err(reply.failure("it has no list, after a page that said there was more"))
-        } else if class == Class::Ok && lacks_total && reply.value(&self.job.reply.total).is_none() {
+        } else if class == Class::Ok && owes_total && reply.value(&self.job.reply.total).is_none() {
             Err(reply.failure("it has neither a list nor its total"))
         } else {
             Ok(())

@@ -92,6 +92,10 @@ impl<'a> Pager<'a> {
         self.position.greatest_total
     }
 
+    pub fn has_reached_total(&self) -> bool {
+        self.position.has_reached_total
+    }
+
     pub fn was_promised(&self) -> bool {
         self.position.has_more == Some(true)
     }

@@ -46,7 +46,9 @@ impl Kind {
             b't' | b'f' => Self::Boolean,
             b'[' | b'{' => Self::Jsonb,
             _ if shape.is_empty() => return None,
-            _ if ["9999-99-99", "9999.99.99", "9999/99/99"].contains(&&*shape) => Self::Date,
+            _ if shape.len() == 10 && year_first::read(text.trim()).is_some_and(|date| date.time.is_empty()) => {
+                Self::Date
+            }
             _ if ["9999-99-99 99:99", "9999-99-99T99:99"].iter().any(|start| shape.starts_with(start))
                 && shape[16..].chars().all(|c| "9:.+-Z".contains(c)) =>
             {

@@ -133,7 +133,10 @@ impl<'a> Run<'a> {
         side: &'a Database,
     ) -> Result<Self> {
         let fetcher = Fetcher::new(config, job, Some(side))?;
-        let id = main.start_run(&job.name, repair).await?;
+        let id = main
+            .start_run(&job.name, repair)
+            .await
+            .map_err(|error| error.blame(|message| config.refused(job, message)))?;
         Ok(Self {
             id,
             config,

@@ -48,7 +48,7 @@ fn a_definition_that_shares_a_scope_is_refused() {
         &site,
         &format!("{days}\npartitions = ['a']\ncolumns.v = '{{partition}}'\nreplace.scope = ['v']"),
     );
-    ["validate", "run"].into_iter().for_each(|command| drop(driver.run(&[command]).exits(1).says("a/2020-01-01")));
+    ["validate", "run"].into_iter().for_each(|command| drop(driver.run(&[command]).exits(2).says("a/2020-01-01")));
     assert!(site.requests().is_empty());
 }
 

@@ -106,6 +106,18 @@ fn a_silent_second_reading_does_not_vouch_for_an_unsteady_first() {
 }
 
 #[test]
+fn a_cursor_may_end_in_silence_once_the_total_of_its_first_page_is_reached() {
+    let site = Site::new(|request| match request.query("after") {
+        None => Reply::json(json!({"items": items::records(0..3), "total": 3, "next": "a"})),
+        Some(_) => Reply::json(r#"{"items": null}"#),
+    });
+    let config = "request.query.after = '{cursor}'\nreply = { records = '/items', total = '/total' }\npaging = { style = 'cursor', next = '/next' }";
+    let (mut db, driver) = bare(&site, &format!("{PAST_WINDOW}{config}"));
+    driver.run(&["run"]).exits(0);
+    assert_eq!(state(&mut db), "final");
+}
+
+#[test]
 fn silence_where_a_total_or_more_was_promised_is_a_failure() {
     let (mut db, driver, _site) = filled(
         || Reply::json(r#"{"data": null, "error": "x"}"#),
