@@ -75,7 +75,7 @@ ALTER TABLE intake._listing
 
 ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0;
 
-ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean;
+ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean;
 ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
 
@@ -1510,7 +1510,6 @@ BEGIN
             format('job "%s" follows "%s", which does not exist', job.name, unknown),
             'Define that job first.');
     END IF;
-    PERFORM intake._require_own_scopes(job);
 END
 $$;
 
@@ -1607,6 +1606,18 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._first_release_evidence(p intake._partition) RETURNS jsonb
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('reading', jsonb_build_object(
+        'lists', (
+            SELECT coalesce(jsonb_object_agg(o.key, jsonb_build_object('records', o.value)), '{}')
+            FROM jsonb_each(p.records_by_output) o),
+        'totals', (
+            SELECT jsonb_build_object('first', total, 'latest', total, 'smallest', total, 'risen', 0)
+            FROM (VALUES (p.checkpoint -> 'total')) kept(total)
+            WHERE p.checkpoint ?& '{request,pages,records}' AND total::text ~ '^[1-9][0-9]{0,14}$')))
+$$;
+
 CREATE FUNCTION intake._claim(p intake._partition, run bigint, afresh boolean) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -1620,14 +1631,11 @@ BEGIN
     THEN
         p := intake._with_new_pass(p);
     ELSIF p.pass_stage IS NULL THEN
-        -- Of a pass that 0.1.0 began, only the counts are known.
         p.pass_stage := 'reading';
         p.pass_variables := p.variables;
-        SELECT jsonb_build_object('reading', jsonb_build_object('lists',
-            coalesce(jsonb_object_agg(o.key, jsonb_build_object('records', o.value)), '{}')))
-        INTO p.pass_evidence FROM jsonb_each(p.records_by_output) o;
+        p.pass_evidence := intake._first_release_evidence(p);
     END IF;
-    IF p.checkpoint IS NOT NULL THEN
+    IF p.checkpoint IS NOT NULL AND p.pass_stage NOT IN ('weighing', 'deleting') THEN
         p.resumed_at := coalesce(p.resumed_at, intake._now());
     END IF;
     p.claimed_by := run;
@@ -1727,7 +1735,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p.pass_stage := 'weighing';
     p.pass_verdict := verdict;
-    p.checkpoint := NULL;
     RETURN intake._save_pass(p);
 END
 $$;
@@ -2173,6 +2180,10 @@ BEGIN
         PERFORM intake._reset_partitions(job_id, partitions);
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
+    ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
+        -- What is pending was weighed against another brake.
+        PERFORM intake._reset_partitions(job_id, ARRAY(
+            SELECT p.id FROM intake._partition p WHERE p.job_id = job_id AND p.pass_stage = 'deleting'));
     END IF;
     INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
     VALUES (job_id, name, (
@@ -2322,46 +2333,62 @@ CREATE TABLE intake._scope (
 
 CREATE INDEX ON intake._scope (partition_id, case_key);
 
-CREATE FUNCTION intake._scope_variables(o intake._output) RETURNS text[]
+CREATE TYPE intake._scope_variable AS (name text, format text);
+
+CREATE FUNCTION intake._scope_variables(o intake._output) RETURNS intake._scope_variable[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rule jsonb;
-    named text[];
-    variables text[] := '{}';
+    named intake._scope_variable[];
+    variables intake._scope_variable[] := '{}';
 BEGIN
     FOR rule IN SELECT o.columns -> c FROM jsonb_array_elements_text(intake._scope_of(o.settings)) c LOOP
         IF jsonb_typeof(rule) IS DISTINCT FROM 'object' OR NOT rule ?| '{value,variable}' THEN
             RETURN NULL;
         ELSIF rule ? 'variable' THEN
             -- The driver names a variable by its template.
-            named := ARRAY(SELECT m[1] FROM regexp_matches(rule ->> 'variable', '[{]([^{}:]+)', 'g') m);
-            variables := variables || coalesce(nullif(named, '{}'), ARRAY[rule ->> 'variable']);
+            named := ARRAY(
+                SELECT (m[1], m[2])::intake._scope_variable
+                FROM regexp_matches(rule ->> 'variable', '[{]([^{}:]+)(?::([^{}]*))?', 'g') m);
+            variables := variables
+                || coalesce(nullif(named, '{}'), ARRAY[(rule ->> 'variable', NULL)::intake._scope_variable]);
         END IF;
     END LOOP;
-    IF EXISTS (SELECT FROM unnest(variables) v WHERE v !~ '^(partition$|partition[.]|window[.]|case[.])') THEN
+    IF EXISTS (SELECT FROM unnest(variables) v WHERE v.name !~ '^(partition$|partition[.]|window[.]|case[.])') THEN
         RETURN NULL;
     END IF;
     RETURN variables;
 END
 $$;
 
-CREATE FUNCTION intake._require_own_scopes(job intake._job) RETURNS void
+CREATE FUNCTION intake._shown_value(variable intake._scope_variable, value text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
+    WHEN variable.format ~ '^([^%]|%[-_0]?[Yy])+$' THEN left(value, 4)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBh])+$' THEN left(value, 7)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBhdejFD])+$' THEN left(value, 10)
+    ELSE value END;
+
+CREATE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     o intake._output;
-    deciding text[];
+    deciding intake._scope_variable[];
+    names text[];
     sharing text;
 BEGIN
     FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
         deciding := intake._scope_variables(o);
         CONTINUE WHEN deciding IS NULL;
-        IF job.settings ->> 'each_case' IS NOT NULL THEN
-            SELECT 'case' INTO sharing WHERE NOT EXISTS (SELECT FROM unnest(deciding) v WHERE starts_with(v, 'case.'));
+        names := ARRAY(SELECT v.name FROM unnest(deciding) v);
+        IF shared_by_cases IS NOT NULL THEN
+            SELECT 'case' INTO sharing
+            WHERE NOT EXISTS (SELECT FROM unnest(names) n WHERE starts_with(n, 'case.') AND n <> ALL (shared_by_cases));
         ELSE
             -- A variable that a partition lacks comes from the collector.
             SELECT format('partition, such as "%s" and "%s"', min(p.name), max(p.name)) INTO sharing
-            FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL AND p.variables ?& deciding
-            GROUP BY ARRAY(SELECT p.variables -> v FROM unnest(deciding) v) HAVING count(*) > 1 LIMIT 1;
+            FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL AND p.variables ?& names
+            GROUP BY ARRAY(SELECT intake._shown_value(v, p.variables ->> v.name) FROM unnest(deciding) v)
+            HAVING count(*) > 1 LIMIT 1;
         END IF;
         IF sharing IS NOT NULL THEN
             PERFORM intake._fail('invalid_parameter_value',
@@ -3896,6 +3923,13 @@ $$;
 
 COMMENT ON TYPE intake.owed_case IS 'A case to ask about, with its key, group and due date as case.COLUMN variables.';
 
+CREATE FUNCTION intake._shared_case_variables(tracker text) RETURNS text[]
+LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT 'case.' || c FROM intake._tracked(tracker) t, unnest(ARRAY[t.group_column, t.due_column]) c
+        WHERE ARRAY[c::text] <> t.case_key::text[] AND c IS NOT NULL)
+$$;
+
 CREATE FUNCTION intake._case_variables(tracking intake._tracking, asked intake._case) RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('partition', asked.case_group,
     'case.' || coalesce(tracking.group_column, tracking.due_column), asked.case_group,
@@ -4976,6 +5010,8 @@ COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target tab
 CREATE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_runnable(intake._own_job(job));
+    SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
+    FROM intake._own_job(job) j;
     SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
     UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
     EXCEPT SELECT NULL;
@@ -4987,6 +5023,21 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
+
+CREATE FUNCTION intake._is_following_up(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup_mark IS NOT NULL;
+
+CREATE FUNCTION intake._is_in_mid_round(run intake._run, job intake._job) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
+        RETURN false;
+    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._partition p WHERE p.claimed_by = run.id) THEN
+        RETURN true;
+    END IF;
+    RETURN (intake._next_due((run, job, intake._settings('job', job.settings))::intake._own_run)).id IS NOT NULL;
+END
+$$;
 
 CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -5001,12 +5052,11 @@ BEGIN
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
-    -- Runs that overlap share one round. Only one that has begun passes it on, or runs that wait for the permit could
-    -- keep an old round going for ever.
+    -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
-    WHERE r.job_id = owned.id AND r.outcome = 'running' AND r.has_begun AND NOT r.is_repair AND NOT is_repair;
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r, owned);
     INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
@@ -5035,6 +5085,9 @@ DECLARE
     open_claim text := (SELECT min(p.name) FROM intake._partition p WHERE p.claimed_by = run.id);
     rival bigint := (
         SELECT min(p.claimed_by) FROM intake._partition p WHERE p.job_id = run.job_id AND p.claimed_by <> run.id);
+    follower bigint := (
+        SELECT min(r.id) FROM intake._run r
+        WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
     untaken text := (intake._next_partition(own)).name;
 BEGIN
     IF run.followup = 'failed' THEN
@@ -5053,6 +5106,9 @@ BEGIN
     ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
+    ELSIF follower IS NOT NULL AND run.round_started_at IS NOT NULL AND NOT run.has_begun THEN
+        outcome := 'deferred';
+        reason := format('run %s is doing this round''s follow-up', follower);
     ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
           AND p.claimed_by IS NULL)
@@ -5131,6 +5187,7 @@ DECLARE
     own intake._own_run := intake._running(run);
     claimed intake._partition;
     afresh boolean := false;
+    is_deleting boolean;
 BEGIN
     IF intake._guard_reason(run) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
         RETURN;
@@ -5148,8 +5205,9 @@ BEGIN
     END IF;
     claimed := intake._claim(claimed, run, afresh);
     UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
-    RETURN NEXT (claimed.name, intake._token(claimed), claimed.checkpoint, claimed.variables,
-        claimed.pass_stage IN ('weighing', 'deleting'))::intake.claim;
+    is_deleting := claimed.pass_stage IN ('weighing', 'deleting');
+    RETURN NEXT (claimed.name, intake._token(claimed), CASE WHEN NOT is_deleting THEN claimed.checkpoint END,
+        claimed.variables, is_deleting, claimed.checkpoint)::intake.claim;
 END
 $$;
 
@@ -5587,52 +5645,52 @@ SELECT pg_catalog.pg_extension_config_dump('intake._scope', '');
 CREATE TYPE intake._share AS ();
 
 CREATE FUNCTION intake._check_definition(text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._check_output(regclass, text, text[], jsonb, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._check_labels(text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._check_label_type(intake._tracking)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._status_checks(regclass, name)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._narrow_checks(intake._tracking)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._labels_in_check(text, name)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._write_share(regclass, text, text[], jsonb, jsonb, jsonb, bigint, integer, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._write_records(intake._share, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._end_page(text, jsonb, boolean, intake._share[], intake._write[], bigint, interval, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._begin_page(text, boolean, jsonb, text[], boolean)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._keep_listing(text, text, text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._listing_is_whole(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._listed(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._forget_listing(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._privileges() RETURNS TABLE (privilege text, levels text[])
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -67,6 +67,14 @@ $$;
 CREATE TYPE intake.owed_case AS (case_key text[], variables jsonb);
 COMMENT ON TYPE intake.owed_case IS 'A case to ask about, with its key, group and due date as case.COLUMN variables.';
 
+-- Those that do not tell one case from another.
+CREATE FUNCTION intake._shared_case_variables(tracker text) RETURNS text[]
+LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT 'case.' || c FROM intake._tracked(tracker) t, unnest(ARRAY[t.group_column, t.due_column]) c
+        WHERE ARRAY[c::text] <> t.case_key::text[] AND c IS NOT NULL)
+$$;
+
 CREATE FUNCTION intake._case_variables(tracking intake._tracking, asked intake._case) RETURNS jsonb LANGUAGE sql STABLE
 RETURN jsonb_build_object('partition', asked.case_group,
     'case.' || coalesce(tracking.group_column, tracking.due_column), asked.case_group,

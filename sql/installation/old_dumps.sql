@@ -9,34 +9,34 @@
 CREATE TYPE intake._share AS ();
 
 CREATE FUNCTION intake._check_definition(text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._check_output(regclass, text, text[], jsonb, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._check_labels(text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._check_label_type(intake._tracking)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._status_checks(regclass, name)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._narrow_checks(intake._tracking)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._labels_in_check(text, name)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._write_share(regclass, text, text[], jsonb, jsonb, jsonb, bigint, integer, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._write_records(intake._share, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._end_page(text, jsonb, boolean, intake._share[], intake._write[], bigint, interval, jsonb)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._begin_page(text, boolean, jsonb, text[], boolean)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._keep_listing(text, text, text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._listing_is_whole(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._listed(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._forget_listing(text, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
-RETURNS void LANGUAGE sql AS '';
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';

@@ -1,4 +1,8 @@
-CREATE TYPE intake.claim AS (partition text, token text, checkpoint jsonb, variables jsonb, deleting boolean);
+-- While deleting there is no checkpoint, so that a collector that only reads begins at the first page. last_checkpoint
+-- is then the last page's, by which a collector can tell that its request has changed.
+CREATE TYPE intake.claim AS (
+    partition text, token text, checkpoint jsonb, variables jsonb, deleting boolean, last_checkpoint jsonb
+);
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
 CREATE FUNCTION intake._all_complete(job_id integer) RETURNS boolean

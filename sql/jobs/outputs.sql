@@ -26,6 +26,10 @@ BEGIN
         PERFORM intake._reset_partitions(job_id, partitions);
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
+    ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
+        -- What is pending was weighed against another brake.
+        PERFORM intake._reset_partitions(job_id, ARRAY(
+            SELECT p.id FROM intake._partition p WHERE p.job_id = job_id AND p.pass_stage = 'deleting'));
     END IF;
     INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
     VALUES (job_id, name, (

@@ -50,6 +50,19 @@ BEGIN
 END
 $$;
 
+-- Of a pass that 0.1.0 began, only the counts are known, and the total that its driver kept in the checkpoint.
+CREATE FUNCTION intake._first_release_evidence(p intake._partition) RETURNS jsonb
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_object('reading', jsonb_build_object(
+        'lists', (
+            SELECT coalesce(jsonb_object_agg(o.key, jsonb_build_object('records', o.value)), '{}')
+            FROM jsonb_each(p.records_by_output) o),
+        'totals', (
+            SELECT jsonb_build_object('first', total, 'latest', total, 'smallest', total, 'risen', 0)
+            FROM (VALUES (p.checkpoint -> 'total')) kept(total)
+            WHERE p.checkpoint ?& '{request,pages,records}' AND total::text ~ '^[1-9][0-9]{0,14}$')))
+$$;
+
 -- Resumes the partition's pass, or begins one. afresh forgets even that the partition was complete.
 CREATE FUNCTION intake._claim(p intake._partition, run bigint, afresh boolean) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -64,14 +77,11 @@ BEGIN
     THEN
         p := intake._with_new_pass(p);
     ELSIF p.pass_stage IS NULL THEN
-        -- Of a pass that 0.1.0 began, only the counts are known.
         p.pass_stage := 'reading';
         p.pass_variables := p.variables;
-        SELECT jsonb_build_object('reading', jsonb_build_object('lists',
-            coalesce(jsonb_object_agg(o.key, jsonb_build_object('records', o.value)), '{}')))
-        INTO p.pass_evidence FROM jsonb_each(p.records_by_output) o;
+        p.pass_evidence := intake._first_release_evidence(p);
     END IF;
-    IF p.checkpoint IS NOT NULL THEN
+    IF p.checkpoint IS NOT NULL AND p.pass_stage NOT IN ('weighing', 'deleting') THEN
         p.resumed_at := coalesce(p.resumed_at, intake._now());
     END IF;
     p.claimed_by := run;
@@ -178,7 +188,6 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p.pass_stage := 'weighing';
     p.pass_verdict := verdict;
-    p.checkpoint := NULL;
     RETURN intake._save_pass(p);
 END
 $$;

@@ -140,7 +140,6 @@ BEGIN
             format('job "%s" follows "%s", which does not exist', job.name, unknown),
             'Define that job first.');
     END IF;
-    PERFORM intake._require_own_scopes(job);
 END
 $$;
 

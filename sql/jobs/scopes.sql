@@ -11,48 +11,66 @@ CREATE TABLE intake._scope (
 );
 CREATE INDEX ON intake._scope (partition_id, case_key);
 
+-- A variable, and the strftime format that the driver's template gives it.
+CREATE TYPE intake._scope_variable AS (name text, format text);
+
 -- The variables of a claim that decide an output's scope. NULL if records, or the collector, have a say in it.
-CREATE FUNCTION intake._scope_variables(o intake._output) RETURNS text[]
+CREATE FUNCTION intake._scope_variables(o intake._output) RETURNS intake._scope_variable[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rule jsonb;
-    named text[];
-    variables text[] := '{}';
+    named intake._scope_variable[];
+    variables intake._scope_variable[] := '{}';
 BEGIN
     FOR rule IN SELECT o.columns -> c FROM jsonb_array_elements_text(intake._scope_of(o.settings)) c LOOP
         IF jsonb_typeof(rule) IS DISTINCT FROM 'object' OR NOT rule ?| '{value,variable}' THEN
             RETURN NULL;
         ELSIF rule ? 'variable' THEN
             -- The driver names a variable by its template.
-            named := ARRAY(SELECT m[1] FROM regexp_matches(rule ->> 'variable', '[{]([^{}:]+)', 'g') m);
-            variables := variables || coalesce(nullif(named, '{}'), ARRAY[rule ->> 'variable']);
+            named := ARRAY(
+                SELECT (m[1], m[2])::intake._scope_variable
+                FROM regexp_matches(rule ->> 'variable', '[{]([^{}:]+)(?::([^{}]*))?', 'g') m);
+            variables := variables
+                || coalesce(nullif(named, '{}'), ARRAY[(rule ->> 'variable', NULL)::intake._scope_variable]);
         END IF;
     END LOOP;
-    IF EXISTS (SELECT FROM unnest(variables) v WHERE v !~ '^(partition$|partition[.]|window[.]|case[.])') THEN
+    IF EXISTS (SELECT FROM unnest(variables) v WHERE v.name !~ '^(partition$|partition[.]|window[.]|case[.])') THEN
         RETURN NULL;
     END IF;
     RETURN variables;
 END
 $$;
 
--- Refuses a job whose definition shows that a scope is shared.
-CREATE FUNCTION intake._require_own_scopes(job intake._job) RETURNS void
+-- As much of a variable's value as its format can show: of a window's bound, perhaps only the year, month or date.
+CREATE FUNCTION intake._shown_value(variable intake._scope_variable, value text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
+    WHEN variable.format ~ '^([^%]|%[-_0]?[Yy])+$' THEN left(value, 4)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBh])+$' THEN left(value, 7)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBhdejFD])+$' THEN left(value, 10)
+    ELSE value END;
+
+-- Refuses a job whose definition shows that a scope is shared. shared_by_cases is NULL unless it asks case by case.
+CREATE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     o intake._output;
-    deciding text[];
+    deciding intake._scope_variable[];
+    names text[];
     sharing text;
 BEGIN
     FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
         deciding := intake._scope_variables(o);
         CONTINUE WHEN deciding IS NULL;
-        IF job.settings ->> 'each_case' IS NOT NULL THEN
-            SELECT 'case' INTO sharing WHERE NOT EXISTS (SELECT FROM unnest(deciding) v WHERE starts_with(v, 'case.'));
+        names := ARRAY(SELECT v.name FROM unnest(deciding) v);
+        IF shared_by_cases IS NOT NULL THEN
+            SELECT 'case' INTO sharing
+            WHERE NOT EXISTS (SELECT FROM unnest(names) n WHERE starts_with(n, 'case.') AND n <> ALL (shared_by_cases));
         ELSE
             -- A variable that a partition lacks comes from the collector.
             SELECT format('partition, such as "%s" and "%s"', min(p.name), max(p.name)) INTO sharing
-            FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL AND p.variables ?& deciding
-            GROUP BY ARRAY(SELECT p.variables -> v FROM unnest(deciding) v) HAVING count(*) > 1 LIMIT 1;
+            FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL AND p.variables ?& names
+            GROUP BY ARRAY(SELECT intake._shown_value(v, p.variables ->> v.name) FROM unnest(deciding) v)
+            HAVING count(*) > 1 LIMIT 1;
         END IF;
         IF sharing IS NOT NULL THEN
             PERFORM intake._fail('invalid_parameter_value',

@@ -73,7 +73,7 @@ ALTER TABLE intake._listing
 
 ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0;
 
-ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean;
+ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean;
 ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
 

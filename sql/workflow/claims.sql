@@ -7,6 +7,7 @@ DECLARE
     own intake._own_run := intake._running(run);
     claimed intake._partition;
     afresh boolean := false;
+    is_deleting boolean;
 BEGIN
     IF intake._guard_reason(run) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
         RETURN;
@@ -24,8 +25,9 @@ BEGIN
     END IF;
     claimed := intake._claim(claimed, run, afresh);
     UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
-    RETURN NEXT (claimed.name, intake._token(claimed), claimed.checkpoint, claimed.variables,
-        claimed.pass_stage IN ('weighing', 'deleting'))::intake.claim;
+    is_deleting := claimed.pass_stage IN ('weighing', 'deleting');
+    RETURN NEXT (claimed.name, intake._token(claimed), CASE WHEN NOT is_deleting THEN claimed.checkpoint END,
+        claimed.variables, is_deleting, claimed.checkpoint)::intake.claim;
 END
 $$;
 COMMENT ON FUNCTION intake.claim_partition IS 'Claims the next partition that is due; no row when there is none.';

@@ -2,6 +2,8 @@
 CREATE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_runnable(intake._own_job(job));
+    SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
+    FROM intake._own_job(job) j;
     SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
     UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
     EXCEPT SELECT NULL;
@@ -12,6 +14,23 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
 $$;
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
+
+CREATE FUNCTION intake._is_following_up(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup_mark IS NOT NULL;
+
+-- Only a run that has begun passes its round on, or runs that wait for the permit could keep an old one going for
+-- ever. So could a run that has done everything and is never finished.
+CREATE FUNCTION intake._is_in_mid_round(run intake._run, job intake._job) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
+        RETURN false;
+    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._partition p WHERE p.claimed_by = run.id) THEN
+        RETURN true;
+    END IF;
+    RETURN (intake._next_due((run, job, intake._settings('job', job.settings))::intake._own_run)).id IS NOT NULL;
+END
+$$;
 
 CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -26,12 +45,11 @@ BEGIN
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
-    -- Runs that overlap share one round. Only one that has begun passes it on, or runs that wait for the permit could
-    -- keep an old round going for ever.
+    -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
-    WHERE r.job_id = owned.id AND r.outcome = 'running' AND r.has_begun AND NOT r.is_repair AND NOT is_repair;
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r, owned);
     INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
@@ -60,6 +78,9 @@ DECLARE
     open_claim text := (SELECT min(p.name) FROM intake._partition p WHERE p.claimed_by = run.id);
     rival bigint := (
         SELECT min(p.claimed_by) FROM intake._partition p WHERE p.job_id = run.job_id AND p.claimed_by <> run.id);
+    follower bigint := (
+        SELECT min(r.id) FROM intake._run r
+        WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
     untaken text := (intake._next_partition(own)).name;
 BEGIN
     IF run.followup = 'failed' THEN
@@ -78,6 +99,9 @@ BEGIN
     ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
+    ELSIF follower IS NOT NULL AND run.round_started_at IS NOT NULL AND NOT run.has_begun THEN
+        outcome := 'deferred';
+        reason := format('run %s is doing this round''s follow-up', follower);
     ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
           AND p.claimed_by IS NULL)

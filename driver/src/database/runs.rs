@@ -29,7 +29,7 @@ pub enum Outcome {
 pub struct Claim {
     pub partition: String,
     pub token: String,
-    pub checkpoint: Option<Value>,
+    pub last_checkpoint: Option<Value>,
     pub variables: Variables,
     pub deleting: bool,
 }

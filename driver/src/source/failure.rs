@@ -34,6 +34,12 @@ impl Failure {
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status: Some(status.as_u16()), ..self }
     }
+
+    /// Whether any other page would have failed too. Many sources answer 500 for a page that is not there.
+    pub fn is_outage(&self) -> bool {
+        matches!(self.kind, Kind::Auth | Kind::Network | Kind::Timeout)
+            || matches!(self.status, Some(401 | 403 | 408 | 429 | 502..))
+    }
 }
 
 /// A request that could not be made.

@@ -104,6 +104,7 @@ impl<'a> Pages<'a> {
         }
         if !records.is_list {
             self.require_reason_for_silence(class, &reply, &clues)?;
+            records.is_list = self.pager.is_past_total();
         }
         let has_lists = class == Class::Ok && !self.pager.is_repeat(&clues);
         if self.pager.is_repeat(&clues) {
@@ -156,14 +157,15 @@ impl<'a> Pages<'a> {
         }
     }
 
-    /// Past the total a source owes us nothing, so a failure there is the end of its list.
+    /// Past the total a source owes us nothing, so a failure there is the end of its list. An outage ends the reading
+    /// too, but gives no list, and the database judges that.
     pub async fn next_or_end(&mut self) -> Result<Page, Halt> {
         match self.next().await {
-            Err(Halt::Failed(_)) if self.pager.is_past_total() => Ok(Page {
+            Err(Halt::Failed(failure)) if self.pager.is_past_total() => Ok(Page {
                 class: Class::Empty,
                 description: String::new(),
                 corrections: Vec::new(),
-                records: Records::none(),
+                records: if failure.is_outage() { Records::no_list() } else { Records::none() },
                 also: self.job.also.iter().map(|_| Records::none()).collect(),
                 variables: self.column_values(&self.variables())?,
                 total: None,

@@ -45,8 +45,12 @@ impl Run<'_> {
         if self.job.each_case.is_some() {
             return self.collect_cases(claim).await;
         }
+        let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
+        if claim.last_checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
+            return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
+        }
         if !claim.deleting {
-            self.read(claim).await?;
+            self.read(claim, pages).await?;
         }
         while claim.deleting {
             self.progress.note("deleting what was not listed");
@@ -55,11 +59,7 @@ impl Run<'_> {
         Ok(())
     }
 
-    async fn read(&self, claim: &mut Claim) -> Result<(), Unwritten> {
-        let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
-        if claim.checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
-            return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
-        }
+    async fn read(&self, claim: &mut Claim, mut pages: Pages<'_>) -> Result<(), Unwritten> {
         let mut page = self.fetch(&mut pages).await?;
         loop {
             self.progress.show(&claim.partition, pages.pager.progress());

@@ -28,6 +28,9 @@ pub struct Reading {
     pub totals: Option<Totals>,
     /// The records of the job's own table whose digests are kept, for replacing or to compare with a total.
     pub watched: u64,
+    /// Its latest page had neither a list nor a total, so the list may go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ends_in_silence: bool,
     /// By the output's name.
     pub lists: BTreeMap<String, List>,
 }
@@ -75,6 +78,7 @@ impl Reading {
         let has_records = page.lists.get(OWN).is_some_and(|own| own.records > 0);
         let keyed = page.lists.get(OWN).map_or(0, |own| own.records.saturating_sub(own.unreadable));
         let is_replaced = page.lists.get(OWN).is_some_and(|own| own.shape.is_some());
+        self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.is_weak);
         for (name, given) in page.lists {
             // On a page with no records, the other lists have nothing to hang on.
             let is_weak = given.is_weak && (has_records || name == OWN);

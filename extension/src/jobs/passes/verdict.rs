@@ -103,10 +103,15 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
     }
 
     let is_counted = reading.totals.is_some_and(|totals| reading.records() >= totals.latest);
-    let is_weak = !is_counted && reading.lists.get(OWN).is_some_and(|own| own.is_weak);
+    let own = reading.lists.get(OWN).filter(|_| !is_counted);
+    let is_weak = own.is_some_and(|own| own.is_weak);
+    // An error message that was taken for a record says no more than silence does.
+    let has_no_key = own.is_some_and(|own| own.records > 0 && own.unreadable == own.records);
     let mut completion = Completion { is_final: ending.is_past, ..Completion::default() };
-    if is_weak && ending.is_past && ending.weak_keys != Some(ending.keys) {
-        let note = Some("is read again before it is final, because a reply had no list".into());
+    if (is_weak || has_no_key) && (ending.is_past || ending.is_read_once) && ending.weak_keys != Some(ending.keys) {
+        let when = if ending.is_past { "before it is final" } else { "in the next run" };
+        let why = if is_weak { "a reply had no list" } else { "no record had a readable key" };
+        let note = Some(format!("is read again {when}, because {why}"));
         completion = Completion { is_due_again: true, weak_keys: Some(ending.keys), note, ..Completion::default() };
     }
     for name in replaced {
@@ -155,10 +160,13 @@ fn are_whole_together(earlier: &Earlier, later: &Reading, ending: &Ending) -> bo
     let counts_repeats = ending.pooled_keys <= earlier.keys
         && !(first.has_fallen() || second.has_fallen())
         && later.records() >= second.smallest
+        && !later.ends_in_silence
         && second.smallest.saturating_sub(ending.keys) <= first.smallest.saturating_sub(earlier.keys);
     // More than that shows arrivals that departures hid from the total, and these could make up for a missed key.
     let has_hidden_arrivals = second.has_fallen() && ending.pooled_keys > ever_counted;
-    ending.pooled_keys >= ever_counted && !has_hidden_arrivals || counts_repeats
+    // As when a total counts the records that are still to come.
+    let has_all_alone = ending.keys == second.first + second.risen && ending.pooled_keys == ending.keys;
+    ending.pooled_keys >= ever_counted && !has_hidden_arrivals || counts_repeats || has_all_alone
 }
 
 #[cfg(test)]

@@ -21,6 +21,20 @@ fn delete_all(session: &mut Session, token: &str) {
     while batch(session, token).ends_with("|t") {}
 }
 
+/// Kills the driver when it has deleted 400 of 1,000 rows.
+fn kill_in_mid_deletion(db: &mut Database, driver: &Driver) {
+    db.run(
+        "INSERT INTO t SELECT generate_series(1, 1000); SELECT pg_advisory_lock(8);
+         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(8); RETURN OLD; END $$;
+         CREATE TRIGGER stall BEFORE DELETE ON t FOR EACH ROW WHEN (OLD.id = 500) EXECUTE FUNCTION stall()",
+    );
+    let running = driver.start(&["run"]);
+    db.until("SELECT count(*) FROM t", "600");
+    drop(running);
+    db.until("SELECT outcome FROM intake.runs", "abandoned");
+    db.run("SELECT pg_advisory_unlock(8)");
+}
+
 #[test]
 fn batches_commit_one_by_one_under_the_permit_and_resume_in_another_session() {
     let (mut db, run, token) = pending("");
@@ -58,6 +72,25 @@ fn a_new_pass_discards_what_is_pending() {
         assert_eq!(apply(&mut db, &token, &all.to_string(), ", last => true, delete_later => true"), "");
         assert_eq!((finish(&mut db, run), count(&mut db)), ("completed".into(), 1000));
     }
+}
+
+#[test]
+fn another_brake_discards_what_is_pending() {
+    let (mut db, _, token) = pending("");
+    db.run(r#"SELECT intake.define_job('j', 't', settings => '{"replace": {"scope": ["v"], "at_most": 0}}')"#);
+    assert_eq!(db.run(&format!("SELECT action FROM intake.delete_batch('{token}')")), "stale");
+    assert_eq!(db.run("SELECT state, pending_deletions FROM intake.partitions"), "new|0");
+}
+
+#[test]
+fn a_corrected_request_discards_what_is_pending() {
+    let site = items::site(10);
+    let config = "replace.at_most = '100%'\nsettings = { batch_max = 100, lock_timeout = '1min' }";
+    let (mut db, driver) = collector(&site, config);
+    kill_in_mid_deletion(&mut db, &driver);
+    let whole = items::site(1000);
+    Driver::new(&db, &items::job("t", &whole, config)).run(&["run"]).exits(0).says("400 inserted");
+    assert_eq!((db.number("SELECT sum(deleted) FROM intake.runs"), count(&mut db)), (400, 1000));
 }
 
 #[test]
@@ -114,16 +147,7 @@ fn the_driver_resumes_a_deletion_after_a_kill_and_reads_again_after_one_that_fai
     let site = items::site(10);
     let (mut db, driver) =
         collector(&site, "replace.at_most = '100%'\nsettings = { batch_max = 100, lock_timeout = '1min' }");
-    db.run(
-        "INSERT INTO t SELECT generate_series(1, 1000); SELECT pg_advisory_lock(8);
-         CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_advisory_xact_lock(8); RETURN OLD; END $$;
-         CREATE TRIGGER stall BEFORE DELETE ON t FOR EACH ROW WHEN (OLD.id = 500) EXECUTE FUNCTION stall()",
-    );
-    let running = driver.start(&["run"]);
-    db.until("SELECT count(*) FROM t", "600");
-    drop(running);
-    db.until("SELECT outcome FROM intake.runs", "abandoned");
-    db.run("SELECT pg_advisory_unlock(8)");
+    kill_in_mid_deletion(&mut db, &driver);
     driver.run(&["run"]).exits(0).says("590 deleted");
     assert_eq!((site.take_requests().len(), count(&mut db)), (1, 10));
 

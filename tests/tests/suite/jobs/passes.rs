@@ -158,6 +158,38 @@ fn pinned_posts_do_not_end_the_list_at_its_total_however_the_source_answers_past
 }
 
 #[test]
+fn an_outage_past_the_total_ends_the_list_only_if_every_key_has_come() {
+    // Three pinned posts and seven others on each page, 31 in all.
+    for (status, broken_page, ended) in [(503, 5, "final"), (503, 4, "complete"), (401, 4, "complete")] {
+        let site = Site::new(move |request| match request.number("page") {
+            page if page >= broken_page => Reply::new(status, ""),
+            page => {
+                Reply::json(json!({"items": items::records((100..103).chain(page * 7 - 7..page * 7)), "total": 30}))
+            }
+        });
+        let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = true\nrequest.retries = 0"));
+        db.run("INSERT INTO t VALUES (27)");
+        let finished = driver.run(&["run"]).exits(0);
+        assert_eq!((state(&mut db), db.number("SELECT count(*) FROM t WHERE id = 27")), (ended.into(), 1));
+        assert_eq!(finished.stdout.contains("was unsteady"), ended != "final");
+    }
+}
+
+#[test]
+fn a_total_of_the_records_that_remain_is_believed_the_second_time() {
+    let site = Site::new(|request| {
+        let start = request.query("after").map_or(0, |after| after.parse().unwrap());
+        let next = (start < 20).then_some(start + 10);
+        Reply::json(json!({"items": items::records(start..start + 10), "total": 30 - start, "next": next}))
+    });
+    let config = "replace = true\nrequest.query.after = '{cursor}'\nreply = { records = '/items', total = '/total' }\npaging = { style = 'cursor', next = '/next' }";
+    let (mut db, driver) = crate::sources::bare(&site, config);
+    db.run("INSERT INTO t VALUES (99)");
+    driver.run(&["run"]).exits(0).says("1 deleted");
+    assert_eq!((site.requests().len(), count(&mut db), alerts(&mut db)), (6, 30, String::new()));
+}
+
+#[test]
 fn a_source_that_counts_its_repeats_is_believed_the_second_time() {
     let (site, _) = items::shifting((0..24).chain([3]), |_, _| None);
     let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = true"));

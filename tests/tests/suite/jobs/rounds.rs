@@ -81,6 +81,32 @@ fn a_run_that_only_waits_keeps_no_round_going() {
 }
 
 #[test]
+fn a_run_that_has_done_everything_and_is_never_finished_keeps_no_round_going() {
+    let mut db = defined("{}");
+    let mut idle = db.connect();
+    for _ in 0..2 {
+        let run = start(&mut idle);
+        let token = claim(&mut idle, run);
+        complete(&mut idle, &token);
+        assert_eq!(run_through(&mut db), "default");
+    }
+}
+
+#[test]
+fn a_run_that_begins_during_the_follow_up_is_deferred() {
+    let mut db = defined(r#"{"followup": true}"#);
+    let run = start(&mut db);
+    let token = claim(&mut db, run);
+    complete(&mut db, &token);
+    db.until(&format!("SELECT action FROM intake.take_turn({run})"), "continue");
+    db.run(&format!("SELECT intake.start_followup({run})"));
+    assert_eq!(
+        db.connect().run("SELECT outcome, reason FROM intake.finish_run(intake.start_run('j'))"),
+        "deferred|run 1 is doing this round's follow-up"
+    );
+}
+
+#[test]
 fn a_follower_waits_for_a_half_read_job_unless_that_has_failed_or_a_day_has_passed() {
     let mut db = defined("{}");
     db.run(r#"SELECT intake.define_job('sums', NULL, settings => '{"followup": true, "follows": ["j"]}')"#);

@@ -31,6 +31,8 @@ fn a_definition_that_shares_a_scope_is_refused() {
         (columns, r#"["day"]"#, true),
         (r#"{"shop": {"value": "a"}}"#, r#"["shop"]"#, true),
         (columns, r#"["shop", "day"]"#, false),
+        (&columns.replace("%Y%m%d", "%Y-%m"), r#"["shop", "day"]"#, true),
+        (&columns.replace("%Y%m%d", "%s"), r#"["shop", "day"]"#, false),
         (r#"{"shop": {"variable": "the collector knows"}}"#, r#"["shop"]"#, false),
         ("{}", r#"["shop"]"#, false),
     ] {
@@ -106,7 +108,11 @@ fn ask_both(db: &mut Database, pages: [&str; 2], more: &str) -> String {
 
 #[test]
 fn cases_do_not_share_a_scope_either() {
-    for (columns, replace) in [("{}", "[]"), (r#"{"shop": {"variable": "{partition}"}}"#, r#"{"scope": ["shop"]}"#)] {
+    for (columns, replace) in [
+        ("{}", "[]"),
+        (r#"{"shop": {"variable": "{partition}"}}"#, r#"{"scope": ["shop"]}"#),
+        (r#"{"day": {"variable": "{case.due}"}}"#, r#"{"scope": ["day"]}"#),
+    ] {
         by_case(columns, replace).refuses("SELECT intake.start_run('j')", "22023", "more than one case");
     }
     let mut db = by_case("{}", r#"{"scope": ["shop"]}"#);

@@ -141,3 +141,16 @@ fn silence_where_a_total_or_more_was_promised_is_a_failure() {
         assert_eq!(count(&mut db), 4);
     }
 }
+
+#[test]
+fn silence_or_an_error_taken_for_a_record_is_not_the_only_read_of_a_partition() {
+    let once = "partitions = [{ name = 'a', version = '1' }]\nrequest.query.p = '{partition}'\n";
+    let answers: [(Answer, &str); 2] =
+        [(|| Reply::json("{}"), "a reply had no list"), (|| Reply::json(r#"{"error": "slow down"}"#), "readable key")];
+    for (kind, (reply, why)) in [PAST_WINDOW, once].into_iter().flat_map(|kind| answers.map(|answer| (kind, answer))) {
+        let (_db, driver, site) = filled(reply, &format!("{kind}settings.on_bad_record = 'reject'"));
+        driver.run(&["run"]).exits(0).says("is read again").says(why);
+        (0..2).for_each(|_| drop(driver.run(&["run"]).exits(0)));
+        assert_eq!(site.requests().len(), 2, "{kind} {why}");
+    }
+}

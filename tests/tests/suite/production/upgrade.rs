@@ -122,10 +122,15 @@ fn a_dump_of_each_release_restores_straight_into_this_one() {
 
 #[test]
 fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_only_after_a_whole_read() {
-    for (replace, pages, rows) in [("", vec![3], "26"), ("replace = []", vec![3, 1, 2, 3], "25")] {
+    // In the last, the total has fallen since.
+    for (replace, total, pages, rows) in [
+        ("", 25, vec![3], "26"),
+        ("replace = []", 25, vec![3, 1, 2, 3], "25"),
+        ("settings.refresh_every = 'never'", 26, vec![3, 1, 2, 3], "26"),
+    ] {
         let site = items::site(25);
         let mut old = released(FIRST_RELEASE);
-        let settings = if replace.is_empty() { "{}" } else { r#"{"replace": []}"# };
+        let settings = if replace.starts_with("replace") { r#"{"replace": []}"# } else { "{}" };
         old.run(&format!(
             "{} INSERT INTO t VALUES (99); SELECT intake.define_job('t', 't', settings => '{settings}')",
             items::TABLE
@@ -133,7 +138,8 @@ fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_onl
         // As that driver wrote it.
         let request = format!(r#"[["page={{page}}","size={{size}}","url={}/t"],[1,10,null]]"#, site.url);
         let digest = old.run(&format!("SELECT left(encode(sha256('{request}'), 'hex'), 8)"));
-        let checkpoint = format!(r#"{{"request": "{digest}", "pages": 2, "records": 20, "total": 25, "last": "1"}}"#);
+        let checkpoint =
+            format!(r#"{{"request": "{digest}", "pages": 2, "records": 20, "total": {total}, "last": "1"}}"#);
         let run = old.number("SELECT intake.start_run('t')");
         let token = claim(&mut old, run);
         apply(&mut old, &token, &items::records(1..=20).to_string(), &format!(", '{checkpoint}'"));
