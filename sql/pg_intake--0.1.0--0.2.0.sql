@@ -63,7 +63,9 @@ ALTER TABLE intake._run
     ADD COLUMN is_overlap boolean NOT NULL DEFAULT false,
     ADD COLUMN worked_at timestamptz,
     ADD COLUMN outages_in_a_row integer NOT NULL DEFAULT 0,
-    ADD COLUMN notice text;
+    ADD COLUMN notice text,
+    ADD COLUMN doubts jsonb NOT NULL DEFAULT '{}',
+    ADD COLUMN masked bigint NOT NULL DEFAULT 0;
 
 DROP INDEX intake._listing_partition_id_idx;
 ALTER TABLE intake._listing
@@ -78,6 +80,7 @@ ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NO
 ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean;
 ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
+ALTER TYPE intake.preview_result ADD ATTRIBUTE warnings text[];
 
 CREATE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql AS $$
@@ -281,24 +284,25 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     ORDER BY k.place
 $$;
 
-CREATE FUNCTION intake._guess_columns(records text, key jsonb, columns jsonb) RETURNS jsonb
-LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_guess_columns';
+CREATE FUNCTION intake._propose_table(
+    name jsonb, records text, key jsonb, columns jsonb, settings jsonb, variables jsonb
+) RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_propose_table';
 
-CREATE OR REPLACE FUNCTION intake.suggest_table(name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL)
-RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format(E'CREATE TABLE %s (\n    %s\n);',
-        (SELECT string_agg(quote_ident(part), '.') FROM unnest(parse_ident(suggest_table.name)) part),
-        concat_ws(E',\n    ',
-            string_agg(format('%I %s', c.name, c.type), E',\n    ' ORDER BY c.place),
-            'PRIMARY KEY (' || string_agg(quote_ident(c.name), ', ' ORDER BY c.key_place)
-                FILTER (WHERE c.key_place IS NOT NULL) || ')'))
-    FROM ROWS FROM (jsonb_to_recordset(intake._guess_columns(records, to_jsonb(key), columns)) AS (name text, type text,
-        key_place integer))
-        WITH ORDINALITY c(name, type, key_place, place)
+CREATE OR REPLACE FUNCTION intake.suggest_table(
+    name varchar, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL
+) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._propose_table(to_jsonb(parse_ident(name)), records, to_jsonb(key), columns, settings, variables)
 $$;
 
-COMMENT ON FUNCTION intake.suggest_table IS 'A CREATE TABLE that fits the records, with a proposed key.';
+COMMENT ON FUNCTION intake.suggest_table(varchar, text, text[], jsonb, jsonb, jsonb)
+IS 'A CREATE TABLE that stores the records as they are, with a key if names and values agree on one.';
+
+CREATE OR REPLACE FUNCTION intake.suggest_table(name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL)
+RETURNS text LANGUAGE sql STABLE
+RETURN intake.suggest_table(name::varchar, records, key, columns, NULL, NULL);
+
+COMMENT ON FUNCTION intake.suggest_table(text, text, text[], jsonb) IS 'The same, with no settings or variables.';
 
 CREATE OR REPLACE FUNCTION intake.emit(topic text, key text, payload jsonb) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_emit';
@@ -1437,7 +1441,9 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
-    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair
+    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
+    ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
+        AS warnings
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 
@@ -2235,7 +2241,7 @@ CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[]
+    written integer[], written_cases text[], doubts jsonb
 );
 
 CREATE FUNCTION intake._write_output(
@@ -2319,6 +2325,50 @@ BEGIN
         result.reason := pace.reason;
     END IF;
     RETURN result;
+END
+$$;
+
+CREATE FUNCTION intake._column_doubts(outputs intake._page_output[], writes intake._write[]) RETURNS jsonb
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    doubts jsonb := coalesce(writes[1].doubts, '{}');
+BEGIN
+    FOR i IN 2 .. cardinality(writes) LOOP
+        CONTINUE WHEN writes[i].doubts IS NULL;
+        SELECT doubts || jsonb_object_agg(outputs[i].name || '.' || d.key, outputs[i].name || ': ' || d.value)
+        INTO doubts FROM jsonb_each_text(writes[i].doubts) d;
+    END LOOP;
+    RETURN doubts;
+END
+$$;
+
+CREATE FUNCTION intake._require_remarks(doubts jsonb, masked bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF jsonb_typeof(doubts) <> 'object' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'doubts must be a JSON object',
+            'For example: {"total": "the reply has no total", "title": null}');
+    ELSIF masked NOT BETWEEN 0 AND 1e9 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('masked is %s, which is no count', masked),
+            'Give the number of credentials that were taken out of the page''s records.');
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake._note_remarks(run intake._run, given jsonb, masked bigint) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    IF masked = 0 AND run.doubts @> given THEN
+        RETURN;
+    END IF;
+    SELECT coalesce(jsonb_object_agg(left(d.key, 200), left(d.value, 1000)), '{}') INTO given
+    FROM jsonb_each_text(given) d
+    WHERE CASE WHEN run.doubts ? left(d.key, 200) THEN d.value IS NULL AND run.doubts ->> left(d.key, 200) IS NOT NULL
+        ELSE pg_column_size(run.doubts) < 1e6 END;
+    IF masked > 0 OR given <> '{}' THEN
+        UPDATE intake._run r SET doubts = r.doubts || given, masked = r.masked + masked WHERE r.id = run.id;
+    END IF;
 END
 $$;
 
@@ -3147,6 +3197,13 @@ $$;
 COMMENT ON FUNCTION intake.preview_partition
 IS 'The variables of the first partition that define_partitions would make.';
 
+CREATE OR REPLACE FUNCTION intake.preview_source(settings jsonb) RETURNS interval
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((intake._settings('source', settings) ->> 'spacing')::interval, '0')
+$$;
+
+COMMENT ON FUNCTION intake.preview_source IS 'The time between two requests to a source with these settings.';
+
 COMMENT ON TYPE intake.finding
 IS 'An error, which would make a run fail, or a warning; with what to do about it, and the code of an error that '
 'define_job would raise.';
@@ -3215,6 +3272,19 @@ $$;
 
 COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
+
+CREATE OR REPLACE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'warning',
+        format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
+            'session''s %s', current_setting('TimeZone')),
+        'Set time_zone in the job''s settings to the zone that the source uses.', NULL
+    WHERE settings ->> 'time_zone' IS NULL
+      AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
+$$;
+
+COMMENT ON FUNCTION intake.diagnose_time_zone
+IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
 
 CREATE OR REPLACE VIEW intake.cases AS
 SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at
@@ -4765,12 +4835,16 @@ WITH failures AS (
     SELECT 6, 0, 'notice', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
     FROM intake.backlog WHERE last_outcome IN ('stopped', 'incomplete')
     UNION ALL
-    SELECT 6, r.rejected, 'notice', 'job', r.job,
-        format('run %s set aside %s of %s record(s); see intake.rejects', r.id, r.rejected, r.fetched)
-    -- A run that read nothing says nothing about them.
+    SELECT 6, m.weight, 'notice', 'job', r.job, format('run %s %s', r.id, m.message)
+    -- A run that read nothing says nothing about these.
     FROM intake._job j JOIN intake.runs r ON r.id = (
-        SELECT max(l.id) FROM intake._run l WHERE l.job_id = j.id AND l.pages > 0 AND NOT l.is_repair)
-    WHERE r.rejected > 0
+        SELECT max(l.id) FROM intake._run l
+        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
+    LATERAL (VALUES
+        (r.rejected, format('set aside %s of %s record(s); see intake.rejects', r.rejected, r.fetched)),
+        (r.masked, format('masked %s credential(s) in its records', r.masked)),
+        (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
+    ) m(weight, message) WHERE m.weight > 0
     UNION ALL
     SELECT 7, 0, 'notice', 'source', source,
         format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
@@ -5153,7 +5227,7 @@ BEGIN
     PERFORM intake._release_claims(run);
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
-        finished_at = intake._now(),
+        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
         followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
@@ -5403,13 +5477,18 @@ $$;
 
 CREATE FUNCTION intake._note_page(
     token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
-    outputs intake._page_output[], writes intake._write[], finds_later boolean
+    outputs intake._page_output[], writes intake._write[], finds_later boolean, doubts jsonb, masked bigint
 ) RETURNS intake._noted_page LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run := intake._running(claimed.claimed_by);
     noted intake._noted_page;
 BEGIN
+    IF doubts IS NOT NULL OR masked <> 0 THEN
+        PERFORM intake._require_remarks(doubts, masked);
+    END IF;
+    PERFORM intake._note_remarks(
+        own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes), coalesce(masked, 0));
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
     FOR i IN 1 .. cardinality(writes) LOOP
         CONTINUE WHEN writes[i].rejected = 0;
@@ -5438,7 +5517,8 @@ $$;
 CREATE OR REPLACE FUNCTION intake.apply_page(
     token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
     variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
-    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false
+    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
+    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0
 ) RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
     members record := intake._members(also);
@@ -5472,7 +5552,7 @@ BEGIN
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
     noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, admission.outputs,
-        writes, delete_later IS TRUE AND has_locked_rows);
+        writes, delete_later IS TRUE AND has_locked_rows, doubts, masked);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -5492,14 +5572,15 @@ BEGIN
 END
 $$;
 
-COMMENT ON FUNCTION intake.apply_page(varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean)
+COMMENT ON FUNCTION intake.apply_page(
+    varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
 
 CREATE OR REPLACE FUNCTION intake.apply_page(
     token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
     also text DEFAULT NULL, case_key text[] DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE sql
-RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, NULL, false, false);
+RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL);
 
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';
 
@@ -5692,6 +5773,9 @@ RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
+CREATE FUNCTION intake._guess_columns(text, jsonb, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+
 CREATE FUNCTION intake._privileges() RETURNS TABLE (privilege text, levels text[])
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'USAGE ON SCHEMA intake', '{reader,emitter,operator}'::text[]
@@ -5717,13 +5801,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             apply_correction, retire_overdue, release_cases, preview_case, owed_cases, record_case,
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
-            replay_dead_letters, discard_dead_letters}'),
+            replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone}'),
         -- What those call as the operator. Each that reaches our tables checks the job's owner.
         ('{operator}', '{_fail, _key_parts, _constraint_columns, _validate_output, _store_job, _store_also, _members,
             _admit_page, _note_page, _account_for, _scope_of, _replace, _count_unlisted,
             _weigh_deletions, _collect_unlisted, _keep_unlisted, _admit_deletion, _delete_pending, _next_deletions,
             _delete_rows, _forget_deletions, _is_still_deleting, _write_cases, _write_tracked, _page_tracking,
-            _end_case_page, _write_output, _strain, _describe_holder, _commit_and_sleep, _guess_columns,
+            _end_case_page, _write_output, _strain, _describe_holder, _commit_and_sleep, _propose_table,
             _validate_definition, _start_run, _tracked, _column_type, _store_tracker, _missing_case_index,
             _rows_of_case, _key_of_row, _canonical_keys, _read_cases, _lock_cases, _decide_cases, _relabel,
             _advance_cases, _advance_all, _advance_one, _page_revives, _add_rewrite, _observation, _note_correction,
@@ -5734,7 +5818,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         -- What only a restored dump grants, so that it can be revoked.
         ('{}', '{_begin_page, _keep_listing, _listing_is_whole, _listed, _forget_listing, _delete_unlisted, _end_page,
             _write_records, _write_share, _check_definition, _check_output, _check_labels, _check_label_type,
-            _status_checks, _narrow_checks, _labels_in_check}')
+            _status_checks, _narrow_checks, _labels_in_check, _guess_columns}')
     ) g(levels, names) ON p.proname = ANY (g.names)
     WHERE p.pronamespace = 'intake'::regnamespace
 $$;

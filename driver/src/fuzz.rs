@@ -9,7 +9,7 @@ use self::mutate::{mutate, rounds};
 use crate::config::template::{Place, Template};
 use crate::config::{Config, reply as config};
 use crate::source::http::Response;
-use crate::source::reply::Reply;
+use crate::source::reply::{Reply, Shapes};
 
 #[test]
 fn a_reply_gives_a_json_array_or_a_failure() {
@@ -34,11 +34,13 @@ fn a_reply_gives_a_json_array_or_a_failure() {
         let (settings, mut accepted): (config::Reply, _) = (toml::from_str(settings).unwrap(), 0);
         for _ in 0..rounds(4000) {
             let body = mutate(&mut random, &[seed]);
-            let (url, status, headers) =
-                ("http://127.0.0.1".parse().unwrap(), reqwest::StatusCode::OK, Default::default());
-            if let Ok(records) =
-                Reply::new(&settings, Response { url, status, headers, body: body.clone().into() }).records(true)
-            {
+            let shapes = Shapes::default();
+            let reply = Reply::new(&settings, &shapes, Response::ok(body.clone().into()));
+            if let Some(json) = reply.json() {
+                json.likely_records();
+                json.respelled("/A/*/item", &|_| true);
+            }
+            if let Ok(records) = reply.records(&settings.list(), true) {
                 let parsed: Vec<&serde_json::value::RawValue> = serde_json::from_str(&records.text).expect(&body);
                 assert_eq!(parsed.len() as u64, records.count, "{body}");
                 accepted += 1;

@@ -37,8 +37,8 @@ struct Arguments {
 enum Command {
     /// Collect what is due
     Run(run::Options),
-    /// Fetch one page and show what it would write; writes nothing
-    Preview { job: String },
+    /// Show what a job would write, or propose its table and its missing keys; writes nothing
+    Preview(preview::Options),
     /// Check the configuration, the connection, the tables and the grants
     Validate,
     /// Show what needs a look, worst first, and the state of every job
@@ -85,7 +85,8 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
         Command::Run(options) => run::command(&config()?, &options, console).await,
-        Command::Preview { job } => preview::command(&config()?, &job, console).await,
+        Command::Preview(options) if options.is_url() => preview::command(&optional_config()?, &options, console).await,
+        Command::Preview(options) => preview::command(&config()?, &options, console).await,
         Command::Validate => validate::command(&config()?, console).await,
         Command::Status { check } => status::command(&optional_config()?, check, console).await,
         Command::Report { output: path } => report::command(&optional_config()?, path.as_deref()).await,

@@ -43,7 +43,8 @@ sql_file!("../sql/jobs/failures.sql", name = "jobs_failures", requires = ["jobs_
 sql_file!("../sql/jobs/claims.sql", name = "jobs_claims", requires = ["jobs_failures"]);
 sql_file!("../sql/jobs/outputs.sql", name = "jobs_outputs", requires = ["jobs_claims"]);
 sql_file!("../sql/jobs/pages.sql", name = "jobs_pages", requires = ["jobs_outputs"]);
-sql_file!("../sql/jobs/scopes.sql", name = "jobs_scopes", requires = ["jobs_pages"]);
+sql_file!("../sql/jobs/doubts.sql", name = "jobs_doubts", requires = ["jobs_pages"]);
+sql_file!("../sql/jobs/scopes.sql", name = "jobs_scopes", requires = ["jobs_doubts"]);
 sql_file!("../sql/jobs/brake.sql", name = "jobs_brake", requires = ["jobs_scopes"]);
 sql_file!("../sql/jobs/evidence.sql", name = "jobs_evidence", requires = ["jobs_brake"]);
 sql_file!("../sql/jobs/replace.sql", name = "jobs_replace", requires = ["jobs_evidence"]);

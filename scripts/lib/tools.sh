@@ -125,7 +125,7 @@ need_python_tool() {
 }
 
 need_test_tools() {
-  need_packages bsdutils kcat openssl pgbouncer tinyproxy-bin zlib1g-dev
+  need_packages bsdutils kcat locales openssl pgbouncer tinyproxy-bin zlib1g-dev
   need_unpacked promtool prometheus
   CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser google-chrome | head -n 1 || true)}
   [ -n "$CHROMIUM" ] || need_packages chromium

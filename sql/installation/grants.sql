@@ -26,13 +26,13 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             apply_correction, retire_overdue, release_cases, preview_case, owed_cases, record_case,
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
-            replay_dead_letters, discard_dead_letters}'),
+            replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone}'),
         -- What those call as the operator. Each that reaches our tables checks the job's owner.
         ('{operator}', '{_fail, _key_parts, _constraint_columns, _validate_output, _store_job, _store_also, _members,
             _admit_page, _note_page, _account_for, _scope_of, _replace, _count_unlisted,
             _weigh_deletions, _collect_unlisted, _keep_unlisted, _admit_deletion, _delete_pending, _next_deletions,
             _delete_rows, _forget_deletions, _is_still_deleting, _write_cases, _write_tracked, _page_tracking,
-            _end_case_page, _write_output, _strain, _describe_holder, _commit_and_sleep, _guess_columns,
+            _end_case_page, _write_output, _strain, _describe_holder, _commit_and_sleep, _propose_table,
             _validate_definition, _start_run, _tracked, _column_type, _store_tracker, _missing_case_index,
             _rows_of_case, _key_of_row, _canonical_keys, _read_cases, _lock_cases, _decide_cases, _relabel,
             _advance_cases, _advance_all, _advance_one, _page_revives, _add_rewrite, _observation, _note_correction,
@@ -43,7 +43,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         -- What only a restored dump grants, so that it can be revoked.
         ('{}', '{_begin_page, _keep_listing, _listing_is_whole, _listed, _forget_listing, _delete_unlisted, _end_page,
             _write_records, _write_share, _check_definition, _check_output, _check_labels, _check_label_type,
-            _status_checks, _narrow_checks, _labels_in_check}')
+            _status_checks, _narrow_checks, _labels_in_check, _guess_columns}')
     ) g(levels, names) ON p.proname = ANY (g.names)
     WHERE p.pronamespace = 'intake'::regnamespace
 $$;

@@ -40,3 +40,5 @@ CREATE FUNCTION intake._forget_listing(text, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._guess_columns(text, jsonb, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';

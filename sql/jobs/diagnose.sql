@@ -66,3 +66,15 @@ END
 $$;
 COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
+
+CREATE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'warning',
+        format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
+            'session''s %s', current_setting('TimeZone')),
+        'Set time_zone in the job''s settings to the zone that the source uses.', NULL
+    WHERE settings ->> 'time_zone' IS NULL
+      AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
+$$;
+COMMENT ON FUNCTION intake.diagnose_time_zone
+IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';

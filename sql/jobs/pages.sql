@@ -55,7 +55,7 @@ CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[]
+    written integer[], written_cases text[], doubts jsonb
 );
 
 CREATE FUNCTION intake._write_output(

@@ -7,7 +7,8 @@ CREATE TYPE intake.preview_result AS (
     rejected bigint,
     unknown_fields text[],
     rejects jsonb,
-    columns jsonb
+    columns jsonb,
+    warnings text[]
 );
 COMMENT ON TYPE intake.preview_result IS 'What an upsert would do, and what would feed each column.';
 
@@ -26,3 +27,9 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION intake.preview_partition
 IS 'The variables of the first partition that define_partitions would make.';
+
+CREATE FUNCTION intake.preview_source(settings jsonb) RETURNS interval
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((intake._settings('source', settings) ->> 'spacing')::interval, '0')
+$$;
+COMMENT ON FUNCTION intake.preview_source IS 'The time between two requests to a source with these settings.';

@@ -38,6 +38,9 @@ CREATE TABLE intake._run (
     outages_in_a_row integer NOT NULL DEFAULT 0,
     -- A deletion that was large, and had no brake.
     notice text,
+    -- See doubts.sql.
+    doubts jsonb NOT NULL DEFAULT '{}',
+    masked bigint NOT NULL DEFAULT 0,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -65,7 +68,9 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
-    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair
+    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
+    ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
+        AS warnings
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';

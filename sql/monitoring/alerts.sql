@@ -54,12 +54,16 @@ WITH failures AS (
     SELECT 6, 0, 'notice', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
     FROM intake.backlog WHERE last_outcome IN ('stopped', 'incomplete')
     UNION ALL
-    SELECT 6, r.rejected, 'notice', 'job', r.job,
-        format('run %s set aside %s of %s record(s); see intake.rejects', r.id, r.rejected, r.fetched)
-    -- A run that read nothing says nothing about them.
+    SELECT 6, m.weight, 'notice', 'job', r.job, format('run %s %s', r.id, m.message)
+    -- A run that read nothing says nothing about these.
     FROM intake._job j JOIN intake.runs r ON r.id = (
-        SELECT max(l.id) FROM intake._run l WHERE l.job_id = j.id AND l.pages > 0 AND NOT l.is_repair)
-    WHERE r.rejected > 0
+        SELECT max(l.id) FROM intake._run l
+        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
+    LATERAL (VALUES
+        (r.rejected, format('set aside %s of %s record(s); see intake.rejects', r.rejected, r.fetched)),
+        (r.masked, format('masked %s credential(s) in its records', r.masked)),
+        (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
+    ) m(weight, message) WHERE m.weight > 0
     UNION ALL
     SELECT 7, 0, 'notice', 'source', source,
         format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)

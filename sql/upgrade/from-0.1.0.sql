@@ -61,7 +61,9 @@ ALTER TABLE intake._run
     ADD COLUMN is_overlap boolean NOT NULL DEFAULT false,
     ADD COLUMN worked_at timestamptz,
     ADD COLUMN outages_in_a_row integer NOT NULL DEFAULT 0,
-    ADD COLUMN notice text;
+    ADD COLUMN notice text,
+    ADD COLUMN doubts jsonb NOT NULL DEFAULT '{}',
+    ADD COLUMN masked bigint NOT NULL DEFAULT 0;
 
 DROP INDEX intake._listing_partition_id_idx;
 ALTER TABLE intake._listing
@@ -76,6 +78,7 @@ ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NO
 ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean;
 ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
+ALTER TYPE intake.preview_result ADD ATTRIBUTE warnings text[];
 
 -- @definitions
 

@@ -1,17 +1,18 @@
-CREATE FUNCTION intake._guess_columns(records text, key jsonb, columns jsonb) RETURNS jsonb
-LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_guess_columns';
+CREATE FUNCTION intake._propose_table(
+    name jsonb, records text, key jsonb, columns jsonb, settings jsonb, variables jsonb
+) RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_propose_table';
+
+-- The varchar tells it from the function below; see installation/old_dumps.sql.
+CREATE FUNCTION intake.suggest_table(
+    name varchar, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL
+) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._propose_table(to_jsonb(parse_ident(name)), records, to_jsonb(key), columns, settings, variables)
+$$;
+COMMENT ON FUNCTION intake.suggest_table(varchar, text, text[], jsonb, jsonb, jsonb)
+IS 'A CREATE TABLE that stores the records as they are, with a key if names and values agree on one.';
 
 CREATE FUNCTION intake.suggest_table(name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL)
-RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format(E'CREATE TABLE %s (\n    %s\n);',
-        (SELECT string_agg(quote_ident(part), '.') FROM unnest(parse_ident(suggest_table.name)) part),
-        concat_ws(E',\n    ',
-            string_agg(format('%I %s', c.name, c.type), E',\n    ' ORDER BY c.place),
-            'PRIMARY KEY (' || string_agg(quote_ident(c.name), ', ' ORDER BY c.key_place)
-                FILTER (WHERE c.key_place IS NOT NULL) || ')'))
-    FROM ROWS FROM (jsonb_to_recordset(intake._guess_columns(records, to_jsonb(key), columns)) AS (name text, type text,
-        key_place integer))
-        WITH ORDINALITY c(name, type, key_place, place)
-$$;
-COMMENT ON FUNCTION intake.suggest_table IS 'A CREATE TABLE that fits the records, with a proposed key.';
+RETURNS text LANGUAGE sql STABLE
+RETURN intake.suggest_table(name::varchar, records, key, columns, NULL, NULL);
+COMMENT ON FUNCTION intake.suggest_table(text, text, text[], jsonb) IS 'The same, with no settings or variables.';

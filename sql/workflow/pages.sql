@@ -109,13 +109,18 @@ $$;
 
 CREATE FUNCTION intake._note_page(
     token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
-    outputs intake._page_output[], writes intake._write[], finds_later boolean
+    outputs intake._page_output[], writes intake._write[], finds_later boolean, doubts jsonb, masked bigint
 ) RETURNS intake._noted_page LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run := intake._running(claimed.claimed_by);
     noted intake._noted_page;
 BEGIN
+    IF doubts IS NOT NULL OR masked <> 0 THEN
+        PERFORM intake._require_remarks(doubts, masked);
+    END IF;
+    PERFORM intake._note_remarks(
+        own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes), coalesce(masked, 0));
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
     FOR i IN 1 .. cardinality(writes) LOOP
         CONTINUE WHEN writes[i].rejected = 0;
@@ -145,7 +150,8 @@ $$;
 CREATE FUNCTION intake.apply_page(
     token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
     variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
-    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false
+    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
+    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0
 ) RETURNS intake.page_result LANGUAGE plpgsql AS $$
 DECLARE
     members record := intake._members(also);
@@ -179,7 +185,7 @@ BEGIN
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
     noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, admission.outputs,
-        writes, delete_later IS TRUE AND has_locked_rows);
+        writes, delete_later IS TRUE AND has_locked_rows, doubts, masked);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -198,12 +204,13 @@ BEGIN
         pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) started, intake._strain(started));
 END
 $$;
-COMMENT ON FUNCTION intake.apply_page(varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean)
+COMMENT ON FUNCTION intake.apply_page(
+    varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
 
 CREATE FUNCTION intake.apply_page(
     token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
     also text DEFAULT NULL, case_key text[] DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE sql
-RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, NULL, false, false);
+RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL);
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';

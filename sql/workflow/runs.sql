@@ -146,7 +146,7 @@ BEGIN
     PERFORM intake._release_claims(run);
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
-        finished_at = intake._now(),
+        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
         followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;

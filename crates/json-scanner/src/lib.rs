@@ -1,6 +1,8 @@
 //! Walks the members of JSON arrays and objects, and gives each value as its source text. serde_json's
 //! `RawValue` would do the same, but reads each value twice.
 
+pub mod pointer;
+
 use std::ops::Range;
 
 use serde::de::IgnoredAny;

@@ -15,7 +15,12 @@ pub struct Console {
 impl Console {
     /// Prints one result, as `value` or as `text`.
     pub fn show(self, value: &Value, text: impl FnOnce() -> String) {
-        let line = if self.json { map_strings(value, &secrets::scrub).to_string() } else { printable(&text()) };
+        self.show_hiding(&secrets::scrub, value, text);
+    }
+
+    /// For what comes from records, in which `hide` knows better what is a secret and what is data.
+    pub fn show_hiding(self, hide: &impl Fn(&str) -> String, value: &Value, text: impl FnOnce() -> String) {
+        let line = if self.json { map_strings(value, hide).to_string() } else { without_controls(&hide(&text())) };
         // A reader that has gone, such as `head`, is no reason to fail the work.
         let _ = writeln!(std::io::stdout(), "{line}");
     }
@@ -27,7 +32,11 @@ pub fn warn(text: &str) {
 
 /// A remote site's words must not drive the terminal.
 pub fn printable(text: &str) -> String {
-    secrets::scrub(text).replace(|c: char| c.is_control() && c != '\n', " ")
+    without_controls(&secrets::scrub(text))
+}
+
+fn without_controls(text: &str) -> String {
+    text.replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
 fn map_strings(value: &Value, change: &impl Fn(&str) -> String) -> Value {
@@ -59,8 +68,12 @@ pub fn minute(time: &Value) -> Option<String> {
 
 /// The start of a text, on one line. Secrets go first, since half of one would not be recognised.
 pub fn excerpt(text: &str, longest: usize) -> String {
-    let text =
-        secrets::scrub(&text[..text.floor_char_boundary(65_536)]).split_whitespace().collect::<Vec<_>>().join(" ");
+    shorten(&secrets::scrub(&text[..text.floor_char_boundary(65_536)]), longest)
+}
+
+/// Like `excerpt`, for text that has no secrets left.
+pub fn shorten(text: &str, longest: usize) -> String {
+    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
     match text.char_indices().nth(longest) {
         Some((end, _)) => format!("{}...", &text[..end]),
         None => text,
@@ -69,10 +82,14 @@ pub fn excerpt(text: &str, longest: usize) -> String {
 
 /// The named members of each row, under their names.
 pub fn table(rows: &[Value], columns: &[&str]) -> String {
+    table_of(rows, columns, |text| excerpt(text, 160))
+}
+
+pub fn table_of(rows: &[Value], columns: &[&str], cell: impl Fn(&str) -> String) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(columns.iter().map(|column| column.replace('_', " ").to_uppercase()));
     for row in rows {
-        table.add_row(columns.iter().map(|column| excerpt(&plain(&row[column]), 160)));
+        table.add_row(columns.iter().map(|column| cell(&plain(&row[column]))));
     }
     table.trim_fmt()
 }

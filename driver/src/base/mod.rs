@@ -1,7 +1,9 @@
 //! What every part of the driver uses.
 
+pub mod charsets;
 pub mod console;
 pub mod exit;
+pub mod names;
 pub mod secrets;
 pub mod stop;
 pub mod urls;

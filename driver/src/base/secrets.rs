@@ -1,36 +1,28 @@
 //! The values that must reach no output and no table, found however a server spells them back.
 
 use std::borrow::Cow;
-use std::sync::{LazyLock, RwLock};
+use std::sync::RwLock;
 
 use percent_encoding::percent_decode_str;
 use regex::{NoExpand, Regex, RegexBuilder};
 use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 
 use crate::base::urls::escape_url;
 
 /// Anything shorter would be found in every message by chance.
 const SHORTEST: usize = 4;
-const SHORTEST_IN_RECORDS: usize = 8;
 
 struct Secret {
     label: String,
     value: String,
     pattern: Regex,
-    /// Unlike a host or an account name, it is never a legitimate part of a record.
+    /// Unlike a host or an account name, it must go to no other origin.
     is_credential: bool,
 }
 
 /// Longest first, so that one secret inside another does not break it up.
 static SECRETS: RwLock<Vec<Secret>> = RwLock::new(Vec::new());
-
-pub fn names_a_credential(name: &str) -> bool {
-    static WORDS: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new("(?i)(key|token|secret|password|passwd|pass|auth|authorization|credentials?|cookie|signature)$")
-            .unwrap()
-    });
-    WORDS.is_match(name)
-}
 
 /// Matches the text as it is, percent-encoded once or twice, or escaped for JSON or markup.
 fn pattern(text: &str) -> String {
@@ -51,34 +43,31 @@ fn pattern(text: &str) -> String {
     text.chars().map(spellings).collect()
 }
 
+/// Matches the value however a server spells it back.
+pub fn spellings(value: &str) -> Regex {
+    let decoded = percent_decode_str(value.trim()).decode_utf8_lossy();
+    let either = format!("{}|{}", pattern(value.trim()), pattern(&decoded));
+    RegexBuilder::new(&either).size_limit(usize::MAX).build().expect("every character is escaped")
+}
+
 pub fn register(label: &str, value: &str, is_credential: bool) {
     let mut secrets = SECRETS.write().unwrap();
     if let Some(known) = secrets.iter_mut().find(|known| known.value == value) {
         known.is_credential |= is_credential;
     } else if value.trim().len() >= SHORTEST {
-        let decoded = percent_decode_str(value.trim()).decode_utf8_lossy();
-        let either = format!("{}|{}", pattern(value.trim()), pattern(&decoded));
-        let pattern = RegexBuilder::new(&either).size_limit(usize::MAX).build().expect("every character is escaped");
-        secrets.push(Secret { label: label.into(), value: value.into(), pattern, is_credential });
+        secrets.push(Secret { label: label.into(), value: value.into(), pattern: spellings(value), is_credential });
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
     }
 }
 
-fn replace(mut text: String, applies: impl Fn(&Secret) -> bool) -> String {
-    for secret in SECRETS.read().unwrap().iter().filter(|secret| applies(secret)) {
+pub fn scrub(text: &str) -> String {
+    let mut text = text.replace('\0', "\u{FFFD}");
+    for secret in SECRETS.read().unwrap().iter() {
         if let Cow::Owned(changed) = secret.pattern.replace_all(&text, NoExpand(&secret.label)) {
             text = changed;
         }
     }
     text
-}
-
-pub fn scrub(text: &str) -> String {
-    replace(text.replace('\0', "\u{FFFD}"), |_| true)
-}
-
-pub fn scrub_records(records: String) -> String {
-    replace(records, |secret| secret.is_credential && secret.value.len() >= SHORTEST_IN_RECORDS)
 }
 
 pub fn holds_credential(text: &str) -> bool {
@@ -93,7 +82,15 @@ pub struct Sealed(Vec<Piece>);
 #[serde(untagged)]
 enum Piece {
     Text(String),
-    Gap { secret: String, encoded: bool },
+    Gap { secret: String, encoded: bool, check: Option<u16> },
+}
+
+impl Secret {
+    /// Tells two jobs' values of one parameter apart, and is too short to give either away.
+    fn check(&self) -> u16 {
+        let digest = Sha256::digest(&self.value);
+        u16::from_le_bytes([digest[0], digest[1]])
+    }
 }
 
 impl Sealed {
@@ -105,7 +102,11 @@ impl Sealed {
             .min_by_key(|(found, _)| found.start())
         {
             pieces.push(Piece::Text(rest[..found.start()].into()));
-            pieces.push(Piece::Gap { secret: secret.label.clone(), encoded: found.as_str() != secret.value });
+            pieces.push(Piece::Gap {
+                secret: secret.label.clone(),
+                encoded: found.as_str() != secret.value,
+                check: Some(secret.check()),
+            });
             rest = &rest[found.end()..];
         }
         pieces.push(Piece::Text(rest.into()));
@@ -117,8 +118,10 @@ impl Sealed {
         let secrets = SECRETS.read().unwrap();
         let spell = |piece: &Piece| match piece {
             Piece::Text(text) => Some(text.clone()),
-            Piece::Gap { secret, encoded } => {
-                let value = &secrets.iter().find(|known| known.label == *secret)?.value;
+            Piece::Gap { secret, encoded, check } => {
+                let named: Vec<_> = secrets.iter().filter(|known| known.label == *secret).collect();
+                // A lone one may have been changed for a new value, which is then the one to send.
+                let value = &named.iter().find(|known| named.len() == 1 || Some(known.check()) == *check)?.value;
                 Some(if *encoded { escape_url(&percent_decode_str(value).decode_utf8_lossy()) } else { value.clone() })
             }
         };

@@ -44,8 +44,10 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, console: Con
         .rehearse(database.try_audit(job))
         .await?
         .map_err(|error| error.blame(|message| config.refused(job, message)))?;
-    let (fetcher, partitions) =
-        (Fetcher::new(config, job, Some(database))?, database.partitions_to_audit(&job.name).await?);
+    let (fetcher, partitions) = (
+        Fetcher::new(config, job, database, database.shapes(job).await?)?,
+        database.partitions_to_audit(&job.name).await?,
+    );
     let audit = async |auditable: &Auditable| {
         (auditable.partition.clone(), audit_partition(job, &fetcher, database, auditable).await)
     };
@@ -102,7 +104,13 @@ async fn list(job: &Job, fetcher: &Fetcher<'_>, auditable: &Auditable, onward: &
         return Err(Failure::new(Kind::Reply, listed.description).into());
     }
     while onward.contains(&listed.step) && depth < wanted {
-        listed.append(pages.next_or_end().await?, job.reply.max_size())?;
+        let is_past_total = pages.pager.is_past_total();
+        let page = pages.next_or_end().await?;
+        // The keys that the source counts and has not listed may be on the page that was not answered.
+        if is_past_total && !page.records.is_list {
+            return Err(Failure::new(Kind::Network, page.description).into());
+        }
+        listed.append(page, job.reply.max_size())?;
         depth += 1;
     }
     if let Step::Broken(problem) = &listed.step {

@@ -85,7 +85,7 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
 
 async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {
     let mut is_sound = true;
-    for output in std::iter::once(job.output()).chain(job.also.iter().map(|also| also.output())) {
+    for output in job.outputs() {
         let diagnosed = async {
             match output.table {
                 Some(table) if !database.has_table(table).await? => {
@@ -113,6 +113,10 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
             }
             findings.add(Some(job), finding, exit);
         }
+    }
+    if job.windows.is_some() || job.cases.is_some() {
+        let warnings = database.diagnose_time_zone(&job.output()).await?;
+        warnings.into_iter().for_each(|warning| findings.add(Some(job), warning, Exit::Completed));
     }
     if is_sound {
         let define = async {

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::source::PROXY;
 use super::values::Span;
 use crate::config::template::Template;
 
@@ -45,7 +46,7 @@ impl Checks {
     }
 
     pub fn templates(&self) -> Vec<(&str, &Template)> {
-        self.sites.values().chain(self.routes.values()).map(|url| ("url", url)).collect()
+        self.sites.values().map(|url| ("url", url)).chain(self.routes.values().map(|url| (PROXY, url))).collect()
     }
 
     pub fn validate(&self) -> Result<(), String> {

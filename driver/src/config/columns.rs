@@ -38,3 +38,19 @@ impl TryFrom<Json> for Columns {
         Ok(Self { rules: Some(rules), templates })
     }
 }
+
+impl Columns {
+    /// The field or the JSON Pointer that a column's rule names.
+    pub fn place(&self, column: &str) -> Option<&str> {
+        let rule = &self.rules.as_ref()?[column];
+        rule.as_str().or(rule["from"].as_str())
+    }
+
+    pub fn takes_key(&self) -> bool {
+        self.places().any(|place| place == "$key")
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &str> {
+        self.rules.iter().filter_map(Value::as_object).flatten().filter_map(|(column, _)| self.place(column))
+    }
+}

@@ -5,26 +5,22 @@ use std::num::NonZero;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use toml::Spanned;
 
 use super::audit::Audit;
 use super::cases::{Cases, Corrections, EachCase, Verify};
 use super::columns::Columns;
-use super::reply::{Class, Fields, Paging, Places, Reply};
+use super::reply::{Fields, List, Paging, Places, Reply};
 use super::request::Request;
 use super::values::{Json, Several};
 use crate::config::template::Template;
 
-pub type Settings = IndexMap<Spanned<String>, Json>;
+pub type Settings = IndexMap<String, Json>;
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Job {
     #[serde(skip)]
     pub name: String,
-    /// Where it begins in the file.
-    #[serde(skip)]
-    pub offset: usize,
     /// Whether its source must give a total. A preset's may be only for the endpoints that have pages.
     #[serde(skip)]
     pub expects_total: bool,
@@ -83,7 +79,7 @@ pub struct Also {
     pub fields: Option<Fields>,
     key: Option<Several<String>>,
     #[serde(default)]
-    columns: Columns,
+    pub columns: Columns,
     #[serde(default)]
     settings: Settings,
     replace: Option<Json>,
@@ -92,6 +88,10 @@ pub struct Also {
 impl Also {
     pub fn name(&self) -> &str {
         self.name.as_ref().unwrap_or(&self.table)
+    }
+
+    pub fn list(&self) -> List<'_> {
+        List { places: &self.records.0, fields: self.fields.as_ref(), wants_key: self.columns.takes_key() }
     }
 
     pub fn output(&self) -> Output<'_> {
@@ -115,8 +115,7 @@ impl<'a> Output<'a> {
         settings: &Settings,
         replace: &Option<Json>,
     ) -> Self {
-        let mut settings: Map<_, _> =
-            settings.iter().map(|(key, value)| (key.get_ref().clone(), value.0.clone())).collect();
+        let mut settings: Map<_, _> = settings.iter().map(|(key, value)| (key.clone(), value.0.clone())).collect();
         // One name stands for an array of one.
         let spell =
             |Json(given): &Json| if given.is_string() { Value::Array(vec![given.clone()]) } else { given.clone() };
@@ -179,6 +178,15 @@ impl Job {
         output
     }
 
+    pub fn list(&self) -> List<'_> {
+        List { wants_key: self.columns.takes_key(), ..self.reply.list() }
+    }
+
+    /// Its own table, and then those of `also`.
+    pub fn outputs(&self) -> impl Iterator<Item = Output<'_>> {
+        std::iter::once(self.output()).chain(self.also.iter().map(Also::output))
+    }
+
     /// Whether another crawler fills its table.
     pub fn is_only_audited(&self) -> bool {
         self.audit.as_ref().is_some_and(|audit| audit.only)
@@ -196,81 +204,9 @@ impl Job {
             .flat_map(Template::variables)
     }
 
-    pub fn validate(&self) -> Result<(), String> {
-        if let Some(key) = ["source", "replace", "follows", "followup", "each_case", "corrects"]
-            .into_iter()
-            .find(|key| self.settings.contains_key(*key))
-        {
-            return Err(format!("\"{key}\" does not go in settings; it comes from a key of the job itself"));
-        } else if self.follows.is_some() && self.after.is_none() {
-            return Err("\"follows\" needs \"after\", the statement to run".into());
-        } else if self.table.is_none() {
-            let is_followup = self.follows.is_some() && self.request.url.is_none();
-            return if is_followup { Ok(()) } else { Err("\"table\" is missing".into()) };
-        }
-        self.request.validate()?;
-        self.reply.validate()?;
-        let requests = |prefix: &str| {
-            self.request
-                .templates()
-                .iter()
-                .flat_map(|(_, template)| template.variables())
-                .any(|name| name.starts_with(prefix))
-        };
-        self.paging.validate(&self.reply, requests)?;
-        let each_case = self.each_case.is_some();
-        if each_case && self.audit.is_some() {
-            return Err("a job with each_case has no list to audit".into());
-        } else if each_case && (self.windows.is_some() || self.partitions.is_some()) {
-            return Err("a job with each_case has its groups for partitions, and no windows".into());
-        }
-        for (prefix, key, is_given) in [
-            ("window", "windows", self.windows.is_some()),
-            ("partition", "partitions", self.partitions.is_some()),
-            ("case", "each_case", each_case),
-        ] {
-            if is_given && !requests(prefix) {
-                return Err(format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart"));
-            } else if let Some(name) = self
-                .variables()
-                .find(|name| !(is_given || each_case && *name == "partition") && name.starts_with(prefix))
-            {
-                return Err(format!("{{{name}}} needs \"{key}\""));
-            }
-        }
-        if let Some(verify) = &self.verify {
-            verify.request.validate().and(verify.reply.validate()).map_err(|problem| format!("verify: {problem}"))?;
-            if !each_case || !verify.reply.rules.iter().any(|rule| rule.then == Some(Class::Absent)) {
-                return Err("\"verify\" needs \"each_case\", and a reply rule that gives \"absent\"".into());
-            }
-        }
-        self.corrections.iter().try_for_each(|corrections| self.reply.validate_places(&corrections.records))?;
-        self.validate_listed_columns()?;
-        for (index, also) in self.also.iter().enumerate() {
-            if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
-                return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()));
-            }
-            self.reply.validate_places(&Some(also.records.clone()))?;
-            self.reply.validate_fields(&also.fields)?;
-        }
-        Ok(())
-    }
-
     /// The columns that `{partition.COLUMN}` asks for.
     pub fn partition_columns(&self) -> Vec<&str> {
         let scope = self.audit.iter().flat_map(Audit::variables);
         self.variables().chain(scope).filter_map(|name| name.strip_prefix("partition.")).collect()
-    }
-
-    fn validate_listed_columns(&self) -> Result<(), String> {
-        let Some(Partitions::List(Value::Array(items))) = &self.partitions else { return Ok(()) };
-        match self
-            .partition_columns()
-            .into_iter()
-            .find(|column| items.iter().all(|item| item["columns"].get(column).is_none()))
-        {
-            Some(column) if !items.is_empty() => Err(format!("no partition has a column \"{column}\"")),
-            _ => Ok(()),
-        }
     }
 }

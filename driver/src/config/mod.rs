@@ -1,17 +1,21 @@
 //! The configuration file.
 
+pub mod amendment;
 pub mod audit;
 pub mod cases;
 pub mod checks;
-mod columns;
+pub mod columns;
 mod file;
 pub mod guard;
 pub mod job;
+mod job_checks;
+mod mistake;
 pub mod pick;
-mod preset;
+pub mod preset;
 pub mod relay;
 pub mod reply;
 pub mod request;
+pub mod secrets;
 pub mod source;
 pub mod template;
 pub mod values;
@@ -27,12 +31,14 @@ use self::checks::Checks;
 use self::file::File;
 use self::guard::Guard;
 use self::job::Job;
+use self::mistake::Mistake;
 use self::preset::Preset;
 use self::relay::Relay;
 use self::reply::Style;
+use self::secrets::{Secrecy, Secret};
 use self::source::Source;
 use crate::base::exit::BadConfig;
-use crate::base::secrets;
+use crate::base::urls::check_proxy;
 use crate::config::template::{Place, Template, environment};
 
 pub const DEFAULT_PATH: &str = "intake.toml";
@@ -58,13 +64,16 @@ struct Database {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self, BadConfig> {
-        let file = File::read(path)?;
+        Self::of(File::read(path)?)
+    }
+
+    fn of(file: File) -> Result<Self, BadConfig> {
         let mut config: Self = file.parse()?;
         for (name, job) in &mut config.jobs {
-            (job.name, job.offset) = (name.get_ref().clone(), name.span().start);
-            let invalid = |message: String| file.error(name.span().start, &format!("job \"{name}\": {message}"));
+            job.name.clone_from(name.get_ref());
+            let invalid = |mistake| in_job(&file, name.get_ref(), mistake);
             if let Some(source) = job.source.as_deref().filter(|source| !config.sources.contains_key(*source)) {
-                return Err(invalid(format!("there is no [sources.{source}]")));
+                return Err(invalid(Mistake::new("source", format!("there is no [sources.{source}]"))));
             }
             let source = config.sources.entry(Spanned::new(name.span(), job.source_name())).or_default();
             if let Some(verify) = &mut job.verify {
@@ -72,7 +81,7 @@ impl Config {
             }
             job.expects_total = job.reply.total.is_some();
             if let Some(preset) = &job.preset {
-                let preset = Preset::load(preset, &file, job.offset)?;
+                let preset = Preset::load(preset, &file, &job.name)?;
                 source.fill(&preset.source);
                 job.request.fill(&preset.request);
                 job.reply.fill(&preset.reply);
@@ -99,14 +108,21 @@ impl Config {
 
     /// Fits a job's `each_case` and `corrections` to the `cases` of the job that they name.
     fn link_cases(&mut self, index: usize) -> Result<(), BadConfig> {
-        let (name, offset) = (self.jobs[index].name.clone(), self.jobs[index].offset);
-        let invalid = |problem: String| self.file.error(offset, &format!("job \"{name}\": {problem}"));
-        let untracked = |of: &str| invalid(format!("this file has no job \"{of}\" with \"cases\""));
+        let name = self.jobs[index].name.clone();
+        let invalid = |key, problem: String| in_job(&self.file, &name, Mistake::new(key, problem));
+        let untracked = |key, of: &str| invalid(key, format!("this file has no job \"{of}\" with \"cases\""));
         if let Some(EachCase { of, group }) = self.jobs[index].each_case.clone() {
-            let cases = self.jobs.get_mut(&*of).and_then(|job| job.cases.as_mut()).ok_or_else(|| untracked(&of))?;
+            let cases = self
+                .jobs
+                .get_mut(&*of)
+                .and_then(|job| job.cases.as_mut())
+                .ok_or_else(|| untracked("each_case.of", &of))?;
             match (group, cases.settings.0["group"].as_str()) {
                 (Some(group), Some(other)) if group != other => {
-                    return Err(invalid(format!("the cases of \"{of}\" are grouped by \"{other}\"")));
+                    return Err(invalid(
+                        "each_case.group",
+                        format!("the cases of \"{of}\" are grouped by \"{other}\""),
+                    ));
                 }
                 (Some(group), None) if cases.settings.0.is_object() || cases.settings.0.is_null() => {
                     cases.settings.0["group"] = group.into()
@@ -117,11 +133,17 @@ impl Config {
         let Some(of) = self.jobs[index].corrections.as_ref().map(|corrections| corrections.of.clone()) else {
             return Ok(());
         };
-        let key =
-            self.jobs.get(&*of).and_then(|job| job.cases.as_ref()).ok_or_else(|| untracked(&of))?.case_key.0.clone();
+        let key = self
+            .jobs
+            .get(&*of)
+            .and_then(|job| job.cases.as_ref())
+            .ok_or_else(|| untracked("corrections.of", &of))?
+            .case_key
+            .0
+            .clone();
         let parts = &mut self.jobs[index].corrections.as_mut().expect("found above").case;
         if parts.len() != key.len() || !key.iter().all(|column| parts.contains_key(column)) {
-            return Err(invalid(format!("corrections.case must have exactly: {}", key.join(", "))));
+            return Err(invalid("corrections.case", format!("corrections.case must have exactly: {}", key.join(", "))));
         }
         parts.sort_by_cached_key(|column, _| key.iter().position(|part| part == column));
         Ok(())
@@ -171,56 +193,57 @@ impl Config {
         Ok(jobs)
     }
 
+    fn templates<'a>(&'a self, job: &'a Job) -> Vec<(&'a str, &'a Template)> {
+        [job.request_templates(), self.source(job).templates()].concat()
+    }
+
     /// Checks that the environment has what a job's requests need.
     pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
-        self.prepare([job.request_templates(), self.source(job).templates()].concat())
+        self.prepare(self.templates(job))
     }
 
     pub fn prepare_guard(&self) -> Result<(), BadConfig> {
         self.guard.probes.iter().try_for_each(|probe| self.prepare(probe.request().templates()))
     }
 
-    /// Also learns which values are credentials, including those written into the file.
+    /// Also learns which values are secrets, including those written into the file.
     pub fn prepare(&self, templates: Vec<(&str, &Template)>) -> Result<(), BadConfig> {
+        let near = |text: &str, problem: &str| self.file.error(self.file.text.find(text).unwrap_or(0), problem);
         for (parameter, template) in templates {
-            let is_credential = secrets::names_a_credential(parameter);
+            secrets::find(parameter, template).iter().for_each(Secret::register);
             for name in template.environment_names() {
-                let mark = format!("${{{name}}}");
-                let value = environment(name)
-                    .map_err(|error| self.file.error(self.file.text.find(&mark).unwrap_or(0), &error.to_string()))?;
-                let named = |(key, _): (&str, &str)| secrets::names_a_credential(key.trim_end_matches('='));
-                secrets::register(&mark, &value, is_credential || template.source.split_once(&mark).is_some_and(named));
+                environment(name).map_err(|error| near(&format!("${{{name}}}"), &error.to_string()))?;
             }
-            match template.expand(Place::Value) {
-                Ok(value) if is_credential && !template.source.contains("${") => {
-                    secrets::register(&format!("<{parameter}>"), &value, true);
-                }
-                _ => {}
-            }
-            let spelled = template.expand(Place::Url).unwrap_or_else(|_| template.source.clone());
-            if let Some(url) = url::Url::parse(&spelled).ok().filter(|_| parameter != "database") {
-                secrets::register("<password>", url.password().unwrap_or_default(), true);
-                for (key, value) in url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('=')) {
-                    if secrets::names_a_credential(key) && !value.contains('{') {
-                        secrets::register(&format!("<{key}>"), value, true);
-                    }
-                }
+            if parameter == source::PROXY {
+                let url = template.expand(Place::Url).map_err(|error| error.to_string());
+                url.and_then(|url| check_proxy(&url)).map_err(|problem| near(&template.source, &problem))?;
             }
         }
         Ok(())
     }
 
-    /// The database has refused a job's definition. Points at the setting that it names, or else at the job.
+    /// Those that this job's own requests carry, and so that its source could send back.
+    pub fn credentials(&self, job: &Job) -> impl Iterator<Item = Secret> {
+        let sent: Vec<_> = self.templates(job).into_iter().filter(|(name, _)| *name != source::PROXY).collect();
+        let found: Vec<_> = sent.into_iter().flat_map(|(name, template)| secrets::find(name, template)).collect();
+        found.into_iter().filter(|secret| secret.secrecy == Secrecy::Credential)
+    }
+
+    /// The database has refused a job's definition. Points at the key that it speaks of, or else at the job.
     pub fn refused(&self, job: &Job, message: &str) -> BadConfig {
-        let setting = job.settings.keys().find(|key| message.contains(&format!("setting \"{key}\"")));
-        let named = format!("job \"{}\"", job.name);
-        let message = if message.starts_with(&named) { message.into() } else { format!("{named}: {message}") };
-        self.file.error(setting.map_or(job.offset, |key| key.span().start), &message)
+        let key = job.key_named_in(message);
+        in_job(&self.file, &job.name, Mistake { key, problem: message.into() })
     }
 
     pub fn refused_source(&self, job: &Job, message: &str) -> BadConfig {
-        let (name, _) = self.sources.get_key_value(&*job.source_name()).expect("every job has a source");
-        self.refused_section("source", name, message)
+        let name = job.source_name();
+        let message = format!("source \"{name}\": {message}");
+        let setting = message.split("setting \"").nth(1).and_then(|rest| rest.split('"').next()).unwrap_or_default();
+        let key = setting.strip_prefix("budget_").map_or(vec![setting], |inner| vec!["budget", inner]);
+        match job.source {
+            Some(_) => self.file.error_at(&[vec!["sources", &name], key].concat(), &message),
+            None => self.file.error_at(&["jobs", &job.name], &message),
+        }
     }
 
     pub fn refused_section(&self, kind: &str, name: &Spanned<String>, message: &str) -> BadConfig {
@@ -241,4 +264,10 @@ impl Config {
             _ => names.iter().map(|name| all.get_key_value(&**name).ok_or_else(|| missing(name))).collect(),
         }
     }
+}
+
+fn in_job(file: &File, job: &str, Mistake { key, problem }: Mistake) -> BadConfig {
+    let named = format!("job \"{job}\"");
+    let message = if problem.starts_with(&named) { problem } else { format!("{named}: {problem}") };
+    file.error_at(&[vec!["jobs".into(), job.into()], key].concat(), &message)
 }

@@ -5,10 +5,12 @@ use std::num::NonZero;
 use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 
+use super::mistake::{At, Checked, Mistake};
 use super::pick::Pick;
 use super::values::{Json, Several, Size, fill};
+use crate::base::charsets;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     #[default]
@@ -39,6 +41,15 @@ pub struct Reply {
     pub max_depth: Option<u16>,
 }
 
+/// Where one table's records are.
+#[derive(Clone, Copy)]
+pub struct List<'a> {
+    pub places: &'a [String],
+    pub fields: Option<&'a Fields>,
+    /// A column takes `$key`.
+    pub wants_key: bool,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
@@ -67,7 +78,12 @@ pub struct Rule {
 }
 
 impl Rule {
-    fn validate(&self, reply: &Reply, is_outer: bool) -> Result<(), String> {
+    /// Its own, and those of `and`.
+    pub fn conditions(&self) -> impl Iterator<Item = &Self> {
+        std::iter::successors(Some(self), |rule| rule.and.as_deref())
+    }
+
+    fn validate(&self, reply: &Reply, is_outer: bool) -> Checked {
         if self.then.is_some() != is_outer {
             return Err("each rule needs one \"then\", outside any \"and\"".into());
         } else if self.at.is_some() != (self.is.is_some() || self.exists.is_some()) {
@@ -75,8 +91,8 @@ impl Rule {
         } else if self.at.is_none() && self.status.is_none() && self.contains.is_none() {
             return Err("a rule needs \"status\", \"at\" or \"contains\"".into());
         }
-        reply.validate_places(&self.at)?;
-        self.and.as_ref().map_or(Ok(()), |further| further.validate(reply, false))
+        reply.validate_places(&self.at).at("at")?;
+        self.and.as_ref().map_or(Ok(()), |further| further.validate(reply, false).at("and"))
     }
 }
 
@@ -84,6 +100,12 @@ impl Reply {
     pub fn fill(&mut self, defaults: &Self) {
         fill!(self, defaults; format, charset, envelope, records, fields, total, max_size, max_depth);
         self.rules.extend(defaults.rules.iter().cloned());
+    }
+
+    pub fn list(&self) -> List<'_> {
+        static WHOLE: [String; 1] = [String::new()];
+        let places = self.records.as_ref().map_or(&WHOLE[..], |places| &places.0);
+        List { places, fields: self.fields.as_ref(), wants_key: false }
     }
 
     pub fn format(&self) -> Format {
@@ -98,42 +120,46 @@ impl Reply {
         self.max_depth.unwrap_or(128).into()
     }
 
-    pub fn validate_places(&self, places: &Option<Places>) -> Result<(), String> {
+    pub fn validate_places(&self, places: &Option<Places>) -> Checked {
         for place in places.iter().flat_map(|places| &places.0) {
             if self.format() == Format::Html {
                 Pick::parse(place)?;
-            } else if !place.is_empty() && !place.starts_with('/') {
-                return Err(format!("\"{place}\" is not a JSON Pointer; write \"/{}\"", place.replace('.', "/")));
+            } else if !place.is_empty() && !place.starts_with('/') || place.contains("[*]") {
+                let advice = match place.contains("..") || place.contains("?(") {
+                    true => "name each step, as in \"/data/items\"".into(),
+                    false => format!("write \"{}\"", json_scanner::pointer::respell(place)),
+                };
+                return Err(format!("\"{place}\" is not a JSON Pointer; {advice}").into());
             }
         }
         Ok(())
     }
 
-    pub fn validate_fields(&self, fields: &Option<Fields>) -> Result<(), String> {
+    pub fn validate_fields(&self, fields: &Option<Fields>) -> Checked {
         if fields.is_some() != (self.format() == Format::Html) {
             return Err("\"fields\" is needed for an html reply, and for no other".into());
         }
-        fields.iter().flatten().try_for_each(|(_, selector)| Pick::parse(selector).map(drop))
+        fields.iter().flatten().try_for_each(|(name, selector)| Pick::parse(selector).map(drop).at(name))
     }
 
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Checked {
         if self.format() == Format::Html && (self.envelope.is_none() || self.records.is_none()) {
             return Err(
                 "an html reply needs \"records\", and an \"envelope\" that tells the list from a login or error page"
                     .into(),
             );
         }
-        if let Some(name) =
-            self.charset.as_ref().filter(|name| encoding_rs::Encoding::for_label(name.as_bytes()).is_none())
-        {
-            return Err(format!("unknown charset \"{name}\""));
+        if let Some(name) = self.charset.as_ref().filter(|name| charsets::named(name).is_none()) {
+            return Err(Mistake::new("charset", format!("unknown charset \"{name}\"")));
         }
         if self.max_depth() > 1000 {
-            return Err("reply.max_depth is at most 1000".into());
+            return Err(Mistake::new("max_depth", "reply.max_depth is at most 1000"));
         }
-        self.validate_fields(&self.fields)?;
-        [&self.envelope, &self.records, &self.total].into_iter().try_for_each(|places| self.validate_places(places))?;
-        self.rules.iter().try_for_each(|rule| rule.validate(self, true))
+        self.validate_fields(&self.fields).at("fields")?;
+        for (key, places) in [("envelope", &self.envelope), ("records", &self.records), ("total", &self.total)] {
+            self.validate_places(places).at(key)?;
+        }
+        self.rules.iter().enumerate().try_for_each(|(at, rule)| rule.validate(self, true).at(&format!("rules.{at}")))
     }
 }
 
@@ -167,11 +193,12 @@ pub struct Paging {
     pub has_more: Option<Places>,
     pub on_repeat: Option<OnRepeat>,
     pub max_pages: Option<NonZero<u64>>,
+    pub max_empty_pages: Option<NonZero<u32>>,
 }
 
 impl Paging {
     pub fn fill(&mut self, defaults: &Self) {
-        fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages);
+        fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages, max_empty_pages);
     }
 
     pub fn style(&self) -> Style {
@@ -179,7 +206,7 @@ impl Paging {
     }
 
     /// `uses` says whether the request has a variable.
-    pub fn validate(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Result<(), String> {
+    pub fn validate(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Checked {
         let moves = match self.style() {
             Style::Page => Some("page"),
             Style::Offset => Some("offset"),
@@ -188,16 +215,21 @@ impl Paging {
         };
         let stranded = ["page", "offset", "cursor"].into_iter().find(|name| uses(name));
         if let Some(name) = moves.filter(|name| !uses(name)) {
-            return Err(format!("paging.style is \"{name}\", and the request has no {{{name}}}"));
+            return Err(Mistake::new(
+                "style",
+                format!("paging.style is \"{name}\", and the request has no {{{name}}}"),
+            ));
         } else if let (Some(name), None) = (stranded, self.style) {
             return Err(format!(
                 "the request has {{{name}}}; set paging.style = \"{name}\", or \"none\" for one page only"
-            ));
+            )
+            .into());
         } else if uses("size") && self.size.is_none() {
             return Err("the request has {size}, and paging.size is missing".into());
         } else if self.style() == Style::Cursor && self.next.is_none() {
             return Err("paging by cursor needs paging.next, the place of the next cursor".into());
         }
-        reply.validate_places(&self.next).and(reply.validate_places(&self.has_more))
+        reply.validate_places(&self.next).at("next")?;
+        reply.validate_places(&self.has_more).at("has_more")
     }
 }

@@ -1,8 +1,11 @@
 //! `[jobs.X.request]`: what to ask for.
 
+use std::time::Duration;
+
 use indexmap::IndexMap;
 use serde::Deserialize;
 
+use super::mistake::{Checked, Mistake};
 use super::source::Auth;
 use super::values::{Scalar, Several, Span, Tree, fill};
 use crate::config::template::Template;
@@ -51,6 +54,14 @@ impl Request {
         }
     }
 
+    pub fn retries(&self) -> u16 {
+        self.retries.unwrap_or(3)
+    }
+
+    pub fn backoff(&self) -> Duration {
+        self.backoff.map_or(Duration::from_millis(500), |first| first.0)
+    }
+
     /// How to ask, without what is asked.
     pub fn manners(&self) -> Self {
         Self {
@@ -73,17 +84,19 @@ impl Request {
         templates
     }
 
-    pub fn validate(&self) -> Result<(), String> {
+    pub fn validate(&self) -> Checked {
         let url = self.url.as_ref().ok_or("request.url is missing")?;
         let start = url.source.trim_start().to_lowercase();
         if !["http://", "https://", "$", "{"].iter().any(|prefix| start.starts_with(prefix)) {
-            return Err("request.url must begin with http:// or https://".into());
+            return Err(Mistake::new("url", "request.url must begin with http:// or https://"));
         }
         if self.body.is_some() && self.form.is_some() {
-            return Err("a request has a body or a form, not both".into());
+            return Err(Mistake::new("form", "a request has a body or a form, not both"));
         }
         match self.headers.keys().find(|name| reqwest::header::HeaderName::try_from(*name).is_err()) {
-            Some(name) => Err(format!("\"{name}\" is not a valid header name")),
+            Some(name) => {
+                Err(Mistake::new(&format!("headers.{name}"), format!("\"{name}\" is not a valid header name")))
+            }
             None => Ok(()),
         }
     }

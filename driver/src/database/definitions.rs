@@ -5,6 +5,8 @@ use serde_json::Value;
 use super::{Database, Result};
 use crate::config::Config;
 use crate::config::job::{Job, Partitions};
+use crate::config::reply::Format;
+use crate::source::reply::Shapes;
 
 impl Database {
     pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
@@ -69,6 +71,23 @@ impl Database {
             }
         };
         defined.map_err(|error| error.blame(|message| config.refused(job, message)))
+    }
+
+    pub async fn shapes(&self, job: &Job) -> Result<Shapes> {
+        let sql = "
+            WITH RECURSIVE typed(name, type) AS (
+                SELECT attname, atttypid FROM pg_attribute
+                WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
+                UNION ALL SELECT c.name, t.typbasetype FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype = 'd'
+            )
+            SELECT to_jsonb(ARRAY(
+                SELECT jsonb_build_object('name', c.name, 'is_nested', t.typcategory IN ('A', 'C') OR t.typname IN ('json', 'jsonb'))
+                FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype <> 'd'))";
+        let mut tables = Vec::new();
+        for output in job.outputs().filter(|_| matches!(job.reply.format(), Format::Xml | Format::Auto)) {
+            tables.push(self.call(sql, &[&output.table]).await?);
+        }
+        Ok(Shapes::of(job, &tables))
     }
 
     pub async fn reopen(&self, job: &str, partition: Option<&str>) -> Result<()> {

@@ -1,9 +1,12 @@
 //! The calls of a preview.
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 
 use super::{Database, Result};
 use crate::config::job::{Job, Output, Partitions};
+use crate::config::source::Source;
 use crate::config::template::Variables;
 
 impl Database {
@@ -48,8 +51,15 @@ impl Database {
             .await
     }
 
-    pub async fn suggest_table(&self, output: &Output<'_>, records: &str) -> Result<String> {
-        let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4))";
-        self.call(sql, &[&output.table, &records, &output.key, &output.columns]).await
+    pub async fn suggest_table(&self, output: &Output<'_>, records: &str, variables: &Variables) -> Result<String> {
+        let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4, $5, $6))";
+        self.call(sql, &[&output.table, &records, &output.key, &output.columns, &output.settings, &json!(variables)])
+            .await
+    }
+
+    /// The time between two requests.
+    pub async fn spacing(&self, source: &Source) -> Result<Duration> {
+        let sql = "SELECT to_jsonb(date_part('epoch', intake.preview_source($1)))";
+        self.call(sql, &[&source.settings()]).await.map(Duration::from_secs_f64)
     }
 }

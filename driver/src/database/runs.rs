@@ -79,8 +79,12 @@ impl Database {
         let [last, at_total] = [Step::End, Step::AtTotal].map(|step| page.step == step && case.is_none());
         let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
         let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
-        let sql = with_seconds!("intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true)");
-        let arguments: Arguments = &[&token, &records, &checkpoint, &last, &variables, &also, &case, &total, &at_total];
+        let (doubts, masked) = (json!(page.doubts), page.masked as i64);
+        let sql = with_seconds!(
+            "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11)"
+        );
+        let arguments: Arguments =
+            &[&token, &records, &checkpoint, &last, &variables, &also, &case, &total, &at_total, &doubts, &masked];
         self.cancellable(stop, self.call_once(sql, arguments)).await
     }
 

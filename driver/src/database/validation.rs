@@ -41,6 +41,10 @@ impl Database {
         self.call(sql, &[&output.table, &output.key, &output.columns, &output.settings]).await
     }
 
+    pub async fn diagnose_time_zone(&self, output: &Output<'_>) -> Result<Vec<Finding>> {
+        self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose_time_zone($1)))", &[&output.settings]).await
+    }
+
     pub async fn check_job(&self, job: &str) -> Result<()> {
         self.call("SELECT intake.check_job($1)", &[&job]).await
     }

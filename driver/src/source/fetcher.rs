@@ -6,8 +6,9 @@ use anyhow::{Context, Result};
 use reqwest::StatusCode;
 use tokio::sync::OnceCell;
 
-use super::auth::Credentials;
+use super::auth::{Credentials, Renewals, Serial};
 use super::ledger::{Ledger, Permission, Refusal};
+use super::mask::Mask;
 use super::{Failure, Halt, Kind};
 use crate::base::secrets;
 use crate::base::stop::backoff;
@@ -17,33 +18,40 @@ use crate::config::reply::{self, Class};
 use crate::config::request::Request;
 use crate::config::source::Source;
 use crate::config::template::Place;
-use crate::source::http::{Http, Outgoing};
-use crate::source::reply::Reply;
+use crate::source::http::{Http, Outgoing, Response, describe};
+use crate::source::reply::{Reply, Shapes};
 
 pub struct Fetcher<'a> {
-    /// `None` keeps no account, for a preview.
-    ledger: Option<&'a dyn Ledger>,
+    ledger: &'a dyn Ledger,
     name: String,
     source: &'a Source,
     http: Http,
     credentials: Credentials<'a>,
+    shapes: Shapes,
     warmed_up: OnceCell<()>,
     refusal: std::cell::OnceCell<String>,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(config: &'a Config, job: &'a Job, ledger: Option<&'a dyn Ledger>) -> Result<Self> {
+    pub fn new(config: &'a Config, job: &'a Job, ledger: &'a dyn Ledger, shapes: Shapes) -> Result<Self> {
         let source = config.source(job);
         let http = source.proxy.as_ref().map(|proxy| proxy.expand(Place::Url)).transpose().and_then(Http::new);
+        let mask = Mask::default();
+        config.credentials(job).for_each(|secret| mask.add(&secret.label, &secret.value));
         Ok(Self {
             ledger,
             name: job.source_name(),
             source,
             http: http.map_err(|error| config.refused_source(job, &format!("{error:#}")))?,
-            credentials: Credentials::new(job.request.auth.as_ref().or(source.auth.as_ref())),
+            credentials: Credentials::new(job.request.auth.as_ref().or(source.auth.as_ref()), mask),
+            shapes,
             warmed_up: OnceCell::new(),
             refusal: Default::default(),
         })
+    }
+
+    pub fn mask(&self) -> &Mask {
+        &self.credentials.mask
     }
 
     /// Why the source takes no more requests in this run.
@@ -60,8 +68,7 @@ impl<'a> Fetcher<'a> {
             if let Some(reason) = self.refusal() {
                 return Err(Halt::Refused(reason.into()));
             }
-            let Some(ledger) = self.ledger else { return Ok(()) };
-            match ledger.request_slot(&self.name, path).await.map_err(Halt::Fatal)? {
+            match self.ledger.request_slot(&self.name, path).await.map_err(Halt::Fatal)? {
                 Permission::Now => return Ok(()),
                 Permission::After(wait) => tokio::time::sleep(wait).await,
                 Permission::Denied(reason) => return Err(self.refuse(reason)),
@@ -69,35 +76,67 @@ impl<'a> Fetcher<'a> {
         }
     }
 
-    async fn exchange(&self, mut outgoing: Outgoing, config: &'a reply::Reply) -> Result<Reply<'a>, Halt> {
-        self.credentials.add(&self.http, &mut outgoing).await?;
+    async fn exchange<'r>(
+        &'r self,
+        request: &Request,
+        mut outgoing: Outgoing,
+        config: &'r reply::Reply,
+    ) -> Result<(Reply<'r>, Option<Serial>), Halt> {
+        let ask = async |for_token| self.ask_for_token(request, for_token).await;
+        // Before the wait, so that no slot is spent without a token, and after it, since that may have been replaced.
+        self.credentials.add(&mut outgoing, &ask).await?;
         self.take_slot(&secrets::scrub(outgoing.url.path())).await?;
-        Ok(Reply::new(config, self.http.send(outgoing, config.max_size()).await?))
+        let serial = self.credentials.add(&mut outgoing, &ask).await?;
+        Ok((Reply::new(config, &self.shapes, self.http.send(outgoing, config.max_size()).await?), serial))
+    }
+
+    /// Every request of the job waits for this one, so the token's server is asked by one at a time.
+    async fn ask_for_token(&self, request: &Request, outgoing: Outgoing) -> Result<Response, Halt> {
+        let mut retries = 0;
+        loop {
+            if let Some(reason) = self.refusal() {
+                return Err(Halt::Refused(reason.into()));
+            }
+            let response = self.http.send(outgoing.clone(), 1 << 20).await?;
+            let status = response.status.as_u16();
+            if status != 429 && !(matches!(status, 403 | 503) && response.asked_wait().is_some()) {
+                return Ok(response);
+            }
+            let detail = format!("{} gave no access token (HTTP {status})", describe(&response.url));
+            let wait = self.note_refusal(Class::Retry, &response, &detail).await?;
+            if retries >= request.retries() {
+                return Err(self.refuse(secrets::scrub(&detail)));
+            }
+            tokio::time::sleep(wait.max(backoff(request.backoff(), retries.into()))).await;
+            retries += 1;
+        }
     }
 
     /// Gets the cookies that a site hands out on its first page.
-    async fn warm_up(&self, before: &Outgoing, config: &'a reply::Reply) -> Result<(), Halt> {
+    async fn warm_up<'r>(&'r self, request: &Request, before: &Outgoing, config: &'r reply::Reply) -> Result<(), Halt> {
         let Some(url) = &self.source.warm_up else { return Ok(()) };
         let url = url.expand(Place::Url).and_then(|url| before.url.join(&url).context("warm_up is not a valid URL"));
         let mut outgoing =
             Outgoing { origin: before.origin.clone(), ..Outgoing::get(url.map_err(Failure::from)?, before.timeout) };
         outgoing.headers = before.headers.clone();
         outgoing.headers.remove(reqwest::header::CONTENT_TYPE);
-        let reply = self.exchange(outgoing, config).await?;
-        if let Some(class @ (Class::Quota | Class::Blocked)) = reply.ruled_class() {
-            self.note_refusal(class, &reply).await?;
+        let (reply, _) = self.exchange(request, outgoing, config).await?;
+        let (class, is_success) = (reply.class(), reply.response.status.is_success());
+        if matches!(class, Class::Quota | Class::Blocked) || class == Class::Retry && !is_success {
+            self.note_refusal(class, &reply.response, &reply.describe()).await?;
         }
-        let kind = if reply.response.status.is_server_error() { Kind::Network } else { Kind::Http };
-        reply.response.status.is_success().then_some(()).ok_or_else(|| Failure::new(kind, reply.describe()).into())
+        let kind = if class == Class::Retry { Kind::Network } else { Kind::Http };
+        is_success.then_some(()).ok_or_else(|| Failure::new(kind, reply.describe()).into())
     }
 
     /// Returns how long to wait, if the source may be asked again in this run.
-    async fn note_refusal(&self, class: Class, reply: &Reply<'_>) -> Result<Duration, Halt> {
-        let (path, retry_after) = (secrets::scrub(reply.response.url.path()), reply.response.retry_after());
-        let detail = secrets::scrub(&reply.describe());
-        let Some(ledger) = self.ledger else { return Err(self.refuse(detail)) };
-        let refusal = Refusal { class, path, retry_after, detail };
-        match ledger.record_refusal(&self.name, refusal).await.map_err(Halt::Fatal)? {
+    async fn note_refusal(&self, class: Class, response: &Response, detail: &str) -> Result<Duration, Halt> {
+        let (path, retry_after) = (secrets::scrub(response.url.path()), response.asked_wait());
+        if class == Class::Retry && retry_after.is_none() {
+            return Ok(Duration::ZERO);
+        }
+        let refusal = Refusal { class, path, retry_after, detail: secrets::scrub(detail) };
+        match self.ledger.record_refusal(&self.name, refusal).await.map_err(Halt::Fatal)? {
             Permission::Now => Ok(Duration::ZERO),
             Permission::After(wait) => Ok(wait),
             Permission::Denied(reason) => Err(self.refuse(reason)),
@@ -105,39 +144,36 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Gives a reply that is `ok`, `empty`, `absent` or to be verified, as `classify` sees it.
-    pub async fn fetch(
-        &self,
+    pub async fn fetch<'r>(
+        &'r self,
         request: &Request,
         outgoing: &Outgoing,
-        config: &'a reply::Reply,
+        config: &'r reply::Reply,
         classify: impl Fn(&Reply) -> Class,
-    ) -> Result<(Class, Reply<'a>), Halt> {
-        let (mut retries, mut has_renewed) = (0, false);
+    ) -> Result<(Class, Reply<'r>), Halt> {
+        let (mut retries, mut renewals) = (0, Renewals::default());
         loop {
             let attempt = async {
-                self.warmed_up.get_or_try_init(|| self.warm_up(outgoing, config)).await?;
-                self.exchange(outgoing.clone(), config).await
+                self.warmed_up.get_or_try_init(|| self.warm_up(request, outgoing, config)).await?;
+                self.exchange(request, outgoing.clone(), config).await
             };
-            let mut wait = backoff(request.backoff.map_or(Duration::from_millis(500), |first| first.0), retries.into());
+            let mut wait = backoff(request.backoff(), retries.into());
             let failure = match attempt.await {
-                Ok(reply)
+                Ok((reply, Some(serial)))
                     if reply.response.status == StatusCode::UNAUTHORIZED
-                        && !has_renewed
-                        && self.credentials.renew().await =>
+                        && self.credentials.renew(serial, &mut renewals).await =>
                 {
-                    has_renewed = true;
                     continue;
                 }
-                Ok(reply) => {
+                Ok((reply, _)) => {
                     let class = classify(&reply);
                     let kind = if reply.response.status.is_success() { Kind::Reply } else { Kind::Http };
                     let failure = || Failure::new(kind, reply.describe()).with_status(reply.response.status);
                     match class {
                         Class::Ok | Class::Empty | Class::Absent | Class::Verify => return Ok((class, reply)),
                         Class::Fail => return Err(failure().into()),
-                        Class::Retry if reply.response.retry_after().is_none() => {}
                         Class::Retry | Class::Quota | Class::Blocked => {
-                            wait = wait.max(self.note_refusal(class, &reply).await?)
+                            wait = wait.max(self.note_refusal(class, &reply.response, &reply.describe()).await?)
                         }
                     }
                     failure()
@@ -145,7 +181,7 @@ impl<'a> Fetcher<'a> {
                 Err(Halt::Failed(failure)) if matches!(failure.kind, Kind::Network | Kind::Timeout) => failure,
                 Err(halt) => return Err(halt),
             };
-            if retries >= request.retries.unwrap_or(3) {
+            if retries >= request.retries() {
                 return Err(failure.into());
             }
             retries += 1;

@@ -1,13 +1,17 @@
 //! Speaks to a remote site: requests, credentials, replies and paging.
 
 mod auth;
+pub mod doubts;
 mod failure;
 mod fetcher;
+pub mod graphql;
 pub mod http;
 pub mod ledger;
+pub mod mask;
 pub mod pages;
 pub mod paging;
 pub mod reply;
+pub mod slips;
 
 pub use self::failure::{Failure, Halt, Kind};
 pub use self::fetcher::Fetcher;

@@ -1,15 +1,19 @@
 //! Reads one partition of a job, page after page.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use super::{Failure, Fetcher, Halt, Kind};
+use super::doubts::Doubts;
+use super::graphql::{self, Errors};
+use super::{Failure, Fetcher, Halt, Kind, slips};
+use crate::base::console::excerpt;
 use crate::config::job::Job;
-use crate::config::reply::{Class, Format, Style};
+use crate::config::reply::{Class, Format, List, Style};
 use crate::config::template::{Template, Variables};
 use crate::source::http::Outgoing;
 use crate::source::paging::{Clues, Pager, Step};
 use crate::source::reply::corrections::{self, Correction};
+use crate::source::reply::survey::flag;
 use crate::source::reply::{Records, Reply};
 
 pub struct Page {
@@ -26,6 +30,9 @@ pub struct Page {
     pub total: Option<u64>,
     pub checkpoint: Value,
     pub step: Step,
+    pub doubts: Doubts,
+    /// How many credentials were taken out of its records.
+    pub masked: u64,
 }
 
 impl Page {
@@ -37,6 +44,8 @@ impl Page {
         self.records.append(&next.records);
         self.also.iter_mut().zip(&next.also).for_each(|(list, more)| list.append(more));
         self.corrections.append(&mut next.corrections);
+        self.doubts.merge(next.doubts);
+        self.masked += next.masked;
         self.step = next.step;
         let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
         (size <= max_size)
@@ -76,85 +85,133 @@ impl<'a> Pages<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Page, Halt> {
+        let (class, reply) = self.fetch().await?;
+        Ok(self.read(class, &reply)?)
+    }
+
+    pub async fn fetch(&self) -> Result<(Class, Reply<'a>), Halt> {
         let job = self.job;
-        let variables = self.variables();
-        let mut outgoing = Outgoing::new(&job.request, &variables).map_err(Failure::from)?;
+        let mut outgoing = Outgoing::new(&job.request, &self.variables()).map_err(Failure::from)?;
         if let Some(link) = self.pager.link() {
             outgoing.url = link
                 .parse()
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
-        let (class, reply) = self
-            .fetcher
-            .fetch(&job.request, &outgoing, &job.reply, |reply| {
-                if job.each_case.is_some() { reply.case_class() } else { reply.class() }
-            })
-            .await?;
-        let (mut records, mut clues) = (Records::none(), Clues::default());
+        let classify = |reply: &Reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() };
+        self.fetcher.fetch(&job.request, &outgoing, &job.reply, classify).await
+    }
+
+    /// Makes a page of what `fetch` gave, and moves on to the next.
+    pub fn read(&mut self, class: Class, reply: &Reply) -> Result<Page, Failure> {
+        let mut page = self.empty_page(class)?;
+        let (mut clues, mut slip) = (Clues::default(), None);
         match class {
-            Class::Verify if job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
+            Class::Verify if self.job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe())),
             Class::Ok => {
-                records = reply.records(job.paging.style() != Style::None)?;
-                clues = self.clues(&reply, &records)?;
-                // HTML has no other way to end a list whose selector has already found rows.
-                records.is_list |= job.reply.format() == Format::Html && !self.pager.is_first();
+                slip = slips::in_lists(self.job, reply);
+                // The slip is what a failure to find the lists comes from.
+                let explain = |failure| slip.as_ref().map_or(failure, |slip| Failure::new(Kind::Reply, slip));
+                clues = self.read_records(reply, &mut page).map_err(explain)?;
+                if self.pager.is_first() {
+                    slip = slip.or_else(|| slips::in_first_page(self.job, reply, &clues));
+                }
             }
-            // A bare 204 says nothing. A user's rule does.
-            _ => records.is_list = reply.ruled_class().is_some(),
+            _ => {
+                page.description = reply.describe();
+                // A bare 204 says nothing. A user's rule does.
+                page.records.is_list = reply.ruled_class().is_some();
+                self.weigh_silence(&mut page, reply, &clues)?;
+            }
         }
-        if !records.is_list {
-            self.require_reason_for_silence(class, &reply, &clues)?;
-            records.is_list = self.pager.is_past_total();
+        page.total = clues.total;
+        page.step = self.pager.advance(clues);
+        if matches!(page.step, Step::End | Step::AtTotal) {
+            slip = slip.or_else(|| slips::in_partial_reply(self.job, reply, self.pager.has_reached_total()));
         }
-        let has_lists = class == Class::Ok && !self.pager.is_repeat(&clues);
-        if self.pager.is_repeat(&clues) {
-            records = Records::none();
-        }
-        let mut also = Vec::new();
-        for list in &job.also {
-            let found = if has_lists { reply.list(&list.records.0, &list.fields)? } else { None };
-            let missing = || reply.failure(&format!("it has nothing at {}", list.records.0.join(" or ")));
-            also.push(found.or((records.count == 0).then(Records::no_list)).ok_or_else(missing)?);
-        }
-        let filled = self.column_values(&variables)?;
-        let mut corrections = Vec::new();
-        if let Some(config) = job.corrections.as_ref().filter(|_| class == Class::Ok) {
-            let own = config.records.as_ref().map(|places| reply.list(&places.0, &job.reply.fields)).transpose()?;
-            let own = own.map(|list| list.unwrap_or_else(Records::none));
-            corrections = corrections::read(config, own.as_ref().unwrap_or(&records), &variables)
-                .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
-        }
-        let description = if class == Class::Ok { String::new() } else { reply.describe() };
-        let total = clues.total;
-        let step = match self.pager.advance(clues) {
-            Step::End if job.paging.style.is_none() && class == Class::Ok && reply.next_link().is_some() => Step::Broken(
-                "the Link header names a next page; set paging.style to \"link\", or to \"none\" for the first page alone".into(),
-            ),
-            step => step,
-        };
+        page.step = slip.map_or(page.step, Step::Broken);
+        page.checkpoint = self.pager.checkpoint();
+        Ok(page)
+    }
+
+    fn empty_page(&self, class: Class) -> Result<Page, Failure> {
         Ok(Page {
             class,
-            description,
-            corrections,
-            records,
-            also,
-            variables: filled,
-            total,
-            checkpoint: self.pager.checkpoint(),
-            step,
+            description: String::new(),
+            corrections: Vec::new(),
+            records: Records::none(),
+            also: self.job.also.iter().map(|_| Records::no_list()).collect(),
+            variables: self.column_values()?,
+            total: None,
+            checkpoint: Value::Null,
+            step: Step::End,
+            doubts: Doubts::default(),
+            masked: 0,
         })
     }
 
-    /// A reply with no list is a page only if it lacks nothing else that a page would have.
-    fn require_reason_for_silence(&self, class: Class, reply: &Reply, clues: &Clues) -> Result<(), Failure> {
-        let owes_total = self.job.expects_total && self.job.reply.envelope.is_none() && !self.pager.has_reached_total();
-        if self.pager.was_promised() && clues.has_more.is_none() {
-            Err(reply.failure("it has no list, after a page that said there was more"))
-        } else if class == Class::Ok && owes_total && reply.value(&self.job.reply.total).is_none() {
-            Err(reply.failure("it has neither a list nor its total"))
-        } else {
-            Ok(())
+    /// Fills the page from a reply that is `ok`.
+    fn read_records(&self, reply: &Reply, page: &mut Page) -> Result<Clues, Failure> {
+        let (job, is_first) = (self.job, self.pager.is_first());
+        if let Some(Errors::Fatal(error)) = graphql::errors(job, reply).filter(|_| reply.ruled_class().is_none()) {
+            return Err(Failure::new(Kind::Reply, error));
         }
+        page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
+        page.masked = self.fetcher.mask().apply(&mut page.records.text);
+        let clues = self.clues(reply, &page.records)?;
+        page.doubts.of_list("reply.records", &job.list(), reply, &page.records, is_first && clues.total != Some(0));
+        page.doubts.of_page(job, reply, &clues);
+        if is_first {
+            page.doubts.of_first_page(job, reply, &clues);
+        }
+        // HTML has no other way to end a list whose selector has already found rows.
+        page.records.is_list |= job.reply.format() == Format::Html && !is_first;
+        self.weigh_silence(page, reply, &clues)?;
+        if self.pager.is_repeat(&clues) {
+            (page.records, page.masked) = (Records::none(), 0);
+            return Ok(clues);
+        }
+        for (also, records) in job.also.iter().zip(&mut page.also) {
+            let (key, has_records) = (format!("also \"{}\"", also.name()), page.records.count > 0);
+            let missing = || reply.failure(&format!("it has nothing at {}", also.records.0.join(" or ")));
+            *records = reply.list(&also.list())?.or((!has_records).then(Records::no_list)).ok_or_else(missing)?;
+            page.masked += self.fetcher.mask().apply(&mut records.text);
+            page.doubts.of_list(&key, &also.list(), reply, records, has_records);
+        }
+        self.read_corrections(reply, page)?;
+        Ok(clues)
+    }
+
+    fn read_corrections(&self, reply: &Reply, page: &mut Page) -> Result<(), Failure> {
+        let Some(config) = &self.job.corrections else { return Ok(()) };
+        let mut own = None;
+        if let Some(places) = &config.records {
+            let list = List { places: &places.0, ..self.job.reply.list() };
+            let records = own.insert(reply.list(&list)?.unwrap_or_else(Records::no_list));
+            page.masked += self.fetcher.mask().apply(&mut records.text);
+            page.doubts.of_list("corrections.records", &list, reply, records, true);
+        }
+        let records = own.as_ref().unwrap_or(&page.records);
+        for (field, is_found) in corrections::fields_found(config, records) {
+            let warning = || format!("the corrections have nothing at \"{field}\"");
+            page.doubts.weigh(&format!("corrections.{field}"), !is_found, warning);
+        }
+        page.corrections = corrections::read(config, records, &self.variables())
+            .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
+        Ok(())
+    }
+
+    /// A reply with no list is a page only if it lacks nothing else that a page would have.
+    fn weigh_silence(&self, page: &mut Page, reply: &Reply, clues: &Clues) -> Result<(), Failure> {
+        let owes_total = self.job.expects_total && self.job.reply.envelope.is_none() && !self.pager.has_reached_total();
+        if page.records.is_list {
+            return Ok(());
+        } else if self.pager.was_promised() && clues.has_more.is_none() {
+            return Err(reply.failure("it has no list, after a page that said there was more"));
+        } else if page.class == Class::Ok && owes_total && reply.value(&self.job.reply.total).is_none() {
+            return Err(reply.failure("it has neither a list nor its total"));
+        }
+        page.records.is_list = self.pager.is_past_total();
+        Ok(())
     }
 
     /// Past the total a source owes us nothing, so a failure there is the end of its list. An outage ends the reading
@@ -162,15 +219,11 @@ impl<'a> Pages<'a> {
     pub async fn next_or_end(&mut self) -> Result<Page, Halt> {
         match self.next().await {
             Err(Halt::Failed(failure)) if self.pager.is_past_total() => Ok(Page {
-                class: Class::Empty,
-                description: String::new(),
-                corrections: Vec::new(),
                 records: if failure.is_outage() { Records::no_list() } else { Records::none() },
                 also: self.job.also.iter().map(|_| Records::none()).collect(),
-                variables: self.column_values(&self.variables())?,
-                total: None,
+                description: failure.detail,
                 checkpoint: self.pager.checkpoint(),
-                step: Step::End,
+                ..self.empty_page(Class::Empty)?
             }),
             result => result,
         }
@@ -180,28 +233,36 @@ impl<'a> Pages<'a> {
         self.variables.clone().into_iter().chain(self.pager.variables()).collect()
     }
 
-    fn column_values(&self, variables: &Variables) -> Result<Variables, Failure> {
-        let fill = |template: &Template| Ok((template.source.clone(), template.render_json(variables)?.into()));
+    fn column_values(&self) -> Result<Variables, Failure> {
+        let variables = self.variables();
+        let fill = |template: &Template| Ok((template.source.clone(), template.render_json(&variables)?.into()));
         self.job.column_templates().map(fill).collect()
     }
 
     fn clues(&self, reply: &Reply, records: &Records) -> Result<Clues, Failure> {
+        let unclear = || reply.failure("paging.has_more is neither true nor false");
+        let has_more =
+            reply.value(&self.job.paging.has_more).map(|text| flag(&text).ok_or_else(unclear)).transpose()?;
+        let (count, fingerprint) = (records.count, records.fingerprint());
+        Ok(Clues { count, fingerprint, total: reply.total()?, has_more, next: self.next_place(reply)? })
+    }
+
+    /// A cursor, or an absolute URL.
+    fn next_place(&self, reply: &Reply) -> Result<Option<Value>, Failure> {
         let paging = &self.job.paging;
-        let has_more = match reply.value(&paging.has_more).map(|flag| flag.to_lowercase()).as_deref() {
-            None => None,
-            Some("true" | "1" | "y" | "yes") => Some(true),
-            Some("false" | "0" | "n" | "no") => Some(false),
-            Some(_) => return Err(reply.failure("paging.has_more is neither true nor false")),
+        let says_none = |next: &Value| [json!(""), json!(false), json!([]), json!({})].contains(next);
+        let in_body = || reply.json_value(&paging.next).filter(|next| !says_none(next));
+        let url = match paging.style {
+            Some(Style::Link) if paging.next.is_none() => {
+                let unreadable = |header: String| {
+                    reply.failure(&format!("its Link header cannot be read ({})", excerpt(&header, 200)))
+                };
+                reply.response.next_link().map_err(unreadable)?.map(|link| reply.response.url.join(&link).ok())
+            }
+            Some(Style::Link) => in_body().map(|link| reply.resolve(link.as_str()?)),
+            Some(Style::Cursor) | None => return Ok(in_body()),
+            Some(Style::None | Style::Page | Style::Offset) => None,
         };
-        let mut next = match paging.style() {
-            Style::Link if paging.next.is_none() => reply.next_link().map(Value::from),
-            Style::Link | Style::Cursor => reply.json_value(&paging.next).filter(|next| *next != "" && *next != false),
-            _ => None,
-        };
-        if let Some(link) = next.as_mut().filter(|_| paging.style() == Style::Link) {
-            let url = link.as_str().and_then(|link| reply.response.url.join(link).ok());
-            *link = url.ok_or_else(|| reply.failure("its next link is not a URL"))?.as_str().into();
-        }
-        Ok(Clues { count: records.count, fingerprint: records.fingerprint(), total: reply.total()?, has_more, next })
+        url.map(|url| Ok(url.ok_or_else(|| reply.failure("its next link is not a URL"))?.as_str().into())).transpose()
     }
 }

@@ -9,9 +9,6 @@ use crate::base::secrets::Sealed;
 use crate::config::reply::{OnRepeat, Paging, Style};
 use crate::config::template::Variables;
 
-/// Some sources give a next page for ever, each one empty.
-const MOST_EMPTY_PAGES: u32 = 5;
-
 /// What a reply says about its place in the list.
 #[derive(Debug, Default)]
 pub struct Clues {
@@ -21,6 +18,13 @@ pub struct Clues {
     pub has_more: Option<bool>,
     /// A cursor, or an absolute URL.
     pub next: Option<Value>,
+}
+
+impl Clues {
+    /// Whether a first page says of itself that it is the whole list.
+    pub fn is_whole(&self) -> bool {
+        self.has_more.map_or(self.total.is_some_and(|total| total > 0 && self.count >= total), |has_more| !has_more)
+    }
 }
 
 /// The checkpoint.
@@ -164,18 +168,21 @@ impl<'a> Pager<'a> {
         let goes_on = match clues.has_more {
             Some(has_more) => has_more,
             None if !is_linked => can_move && clues.count > 0 && !has_all,
-            None if clues.count == 0 => is_new && !has_all && self.empty_in_a_row < MOST_EMPTY_PAGES,
+            None if clues.count == 0 => is_new && !has_all,
             None => self.next.is_some() && (is_new || !has_all),
         };
         let max_pages = self.paging.max_pages.map_or(100_000, |pages| pages.get());
+        let max_empty = self.paging.max_empty_pages.map_or(100, |pages| pages.get());
         let could_go_on = !is_linked && clues.has_more.is_none() && can_move && clues.count > 0;
         match goes_on {
             false if could_go_on && position.pages < max_pages => Step::AtTotal,
             false => self.end(),
             true if !can_move && self.next.is_some() => self.repeated("named a next page that it had named before"),
-            true if !can_move || self.empty_in_a_row >= 20 * MOST_EMPTY_PAGES => {
-                Step::Broken("the source says that it has more, and gives no way to it".into())
-            }
+            true if !can_move => Step::Broken("the source says that it has more, and gives no way to it".into()),
+            // Some sources name a next page for ever.
+            true if self.empty_in_a_row >= max_empty => self.repeated(&format!(
+                "sent {max_empty} empty pages in a row, each naming another (see paging.max_empty_pages and on_repeat)"
+            )),
             true if position.pages >= max_pages => {
                 Step::Broken(format!("the source has more than paging.max_pages ({max_pages})"))
             }

@@ -3,6 +3,7 @@
 mod batch_sizes;
 pub mod changes;
 mod digests;
+mod doubts;
 mod listing;
 pub mod pages;
 mod passes;

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 
 use super::batch_sizes;
 use super::changes::{self, Change};
+use super::doubts::Doubts;
 use super::listing::Listing;
 use super::settings::OutputSettings;
 use crate::base::error::{Error, Result, SqlState};
@@ -51,15 +52,19 @@ pub fn write(call: &Call, steps: &mut impl Steps) -> Result<Vec<(&'static str, O
     let has_list = !is_no_list(records);
     let request = settings.request(call, if has_list { records } else { "[]" })?;
     batch_sizes::learning(table, settings.upsert.batching, call.value(7), |size| {
-        let (outcome, listing) = request.convert(&surroundings, |page, rejects| {
+        let (outcome, listing, doubts) = request.convert(&surroundings, |page, rejects| {
             let returning = |change| changes::returning(page.target, settings.emit_changes.as_deref(), change);
             page.returning = Returning { insert: returning(Change::Insert), update: returning(Change::Update) };
             steps.before(page)?;
             let outcome = upsert::write(page, rejects, size)?;
             steps.after(page, &outcome);
-            Ok((outcome, Listing::of(page, settings.replace.as_ref())?))
+            Ok((outcome, Listing::of(page, settings.replace.as_ref())?, Doubts::of(page)))
         })?;
-        let own = [("has_list", Some(has_list.into())), ("batch_size", Some((size.get() as i32).into()))];
+        let own = [
+            ("has_list", Some(has_list.into())),
+            ("batch_size", Some((size.get() as i32).into())),
+            ("doubts", doubts.to_json().as_ref().map(Value::jsonb)),
+        ];
         Ok(outcome.values().into_iter().chain(listing.values()).chain(own).collect())
     })
 }

@@ -2,7 +2,8 @@
 
 use serde_json::json;
 
-use crate::base::error::Result;
+use crate::base::error::{Result, excerpt};
+use crate::jobs::doubts::Doubts;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
@@ -19,7 +20,7 @@ fn preview(call: &Call) -> Result<Option<Value>> {
     // Every bad record is worth showing, not only the first.
     settings.upsert.on_bad_record = OnBadRecord::Reject;
     let request = settings.request(call, call.required(1, "records")?.as_str(call))?;
-    let (counts, unknown_fields, rejects, columns) =
+    let (counts, unknown_fields, rejects, columns, doubts) =
         request.convert(&Surroundings::new(variables.as_deref(), 0), |page, mut rejects| {
             let distinct = duplicates::resolve(page, &mut rejects)?.records;
             let (mut inserted, mut updated, mut changes) = (0, 0, vec![0; page.target.columns.len()]);
@@ -39,9 +40,15 @@ fn preview(call: &Call) -> Result<Option<Value>> {
                 page.rows.unknown_fields.clone(),
                 rejects.iter().map(|reject| reject.to_json(page.inputs.records)).collect(),
                 describe_columns(page, &changes),
+                Doubts::of(page),
             ))
         })?;
-    let lists = [Value::texts(&unknown_fields), Value::jsonb(&rejects), Value::jsonb(&columns)];
+    let lists = [
+        Value::texts(&unknown_fields),
+        Value::jsonb(&rejects),
+        Value::jsonb(&columns),
+        Value::texts(&doubts.warnings()),
+    ];
     Ok(Some(call.row(&counts.map(Value::from).into_iter().chain(lists).map(Some).collect::<Vec<_>>())))
 }
 
@@ -58,15 +65,25 @@ fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
             Source::Ordinal => Some("$ordinal".into()),
             Source::Constant(_) | Source::Variable(_) | Source::Nothing => Some("$value".into()),
         };
-        let example =
-            page.rows.good.first().and_then(|&record| inputs.quote(record, column)).filter(|_| from.is_some());
+        let (example, stored) = example(page, column).unzip();
         json!({
             "column": target.name(column),
             "from": from,
             "key": target.key.has(column),
-            "example": example.as_deref().map(crate::base::error::excerpt),
+            "example": example.as_deref().map(excerpt),
+            "stored": stored.flatten().as_deref().map(excerpt),
             "changes": changes[column],
         })
     };
     (0..target.columns.len()).map(describe).collect()
+}
+
+/// A value as it came and as it would be stored, if possible one that is not NULL.
+fn example(page: &Page, column: usize) -> Option<(String, Option<String>)> {
+    let slot = page.inputs.fed.iter().position(|&fed| fed == column)?;
+    let cells = || page.rows.good.iter().map(|&record| (record, page.rows.cells(record)[slot]));
+    let (record, cell) =
+        cells().find(|(_, cell)| cell.value().is_some()).or_else(|| cells().find(|(_, cell)| !cell.is_absent()))?;
+    let stored = cell.value().map(|value| page.target.columns[column].converter.show(value));
+    Some((page.inputs.quote(record, column)?, stored))
 }

@@ -29,6 +29,13 @@ pub fn check_for_interrupts() {
     pgrx::check_for_interrupts!();
 }
 
+/// A name for SQL, in quotes only if it needs them.
+pub fn identifier(name: &str) -> String {
+    let name = c_string(name);
+    // SAFETY: takes a terminated string and gives one, which may be the same and is copied while that lives.
+    unsafe { owned(pgrx::pg_sys::quote_identifier(name.as_ptr())) }.unwrap_or_default()
+}
+
 /// PostgreSQL's strings end at the first NUL, so one in `text` is spelled U+FFFD.
 fn c_string(text: &str) -> CString {
     CString::new(text).unwrap_or_else(|_| c_string(&text.replace('\0', "\u{FFFD}")))

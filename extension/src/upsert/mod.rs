@@ -6,11 +6,11 @@ pub mod convert;
 pub mod key;
 pub mod marker;
 pub mod page;
+pub mod proposal;
 pub mod read;
 mod request;
 pub mod settings;
 pub mod statements;
-mod suggest_table;
 pub mod target;
 pub mod write;
 

@@ -17,6 +17,8 @@ pub struct Column<'a> {
     pub attribute: &'a Attribute,
     pub source: Source<'a>,
     pub converter: Converter,
+    /// A rule has it take a field, so finding none is a sign of a slip.
+    pub has_field_rule: bool,
 }
 
 impl Column<'_> {
@@ -49,6 +51,8 @@ impl<'a> Target<'a> {
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
             let given = rules.iter().position(|(name, _)| *name == attribute.name).map(|at| rules.swap_remove(at).1);
+            let has_field_rule =
+                given.as_ref().is_some_and(|rule| matches!(rule.source, Source::Namesake | Source::Field(..)));
             let rule = given.unwrap_or_default();
             let is_fed = !matches!(rule.source, Source::Namesake | Source::Nothing) || key.has(column);
             if attribute.is_generated && is_fed {
@@ -58,7 +62,8 @@ impl<'a> Target<'a> {
                 )
                 .hint("Give key the columns that identify a record at the source, with a unique index on them."));
             }
-            columns.push(Column { attribute, converter: Converter::new(attribute, &rule, zone)?, source: rule.source });
+            let converter = Converter::new(attribute, &rule, zone)?;
+            columns.push(Column { attribute, converter, source: rule.source, has_field_rule });
         }
         if let Some((name, _)) = rules.first() {
             return Err(Error::new(

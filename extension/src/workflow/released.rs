@@ -10,9 +10,11 @@ use crate::jobs::replace::scope_columns;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
 use crate::pg::call::{Call, sql_function};
+use crate::pg::clock::Zone;
 use crate::pg::spi::{Access, Spi};
 use crate::upsert::Outcome;
 use crate::upsert::page::Page;
+use crate::upsert::proposal::{Proposal, Sample};
 use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, own_rows, quoted};
 use crate::upsert::target::Target;
@@ -20,6 +22,15 @@ use crate::upsert::target::Target;
 sql_function!("intake_check_output", crate::jobs::validate_output);
 sql_function!("intake_write_share", write_share);
 sql_function!("intake_delete_unlisted", delete_unlisted_now);
+sql_function!("intake_guess_columns", guess_columns);
+
+fn guess_columns(call: &Call) -> Result<Option<Value>> {
+    let (records, columns) = (call.required(0, "records")?.as_str(call), call.jsonb(2));
+    let (key, columns, zone) = (call.parsed(1)?, columns.as_deref(), Zone::of_session());
+    let proposal = Proposal::new(Sample { table: "", records, key, columns, variables: None, zone })?;
+    let describe = |(name, kind, place)| serde_json::json!({"name": name, "type": kind, "key_place": place});
+    Ok(Some(Value::jsonb(&proposal.columns().map(describe).collect())))
+}
 
 struct Listed {
     tracked: Tracked,

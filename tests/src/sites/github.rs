@@ -21,10 +21,15 @@ pub fn answer(request: &Request) -> Reply {
     }
     let (page, size) =
         (request.query("page").map_or(1, |page| page.parse().unwrap()), request.number("per_page").min(100));
-    let reply = Reply::json(Value::from_iter(((page - 1) * size + 1..=ISSUES.min(page * size)).map(issue)));
+    let state = request.query("state").unwrap_or("open".into());
+    let issues: Vec<_> = (1..=ISSUES).map(issue).filter(|issue| state == "all" || issue["state"] == *state).collect();
+    let reply = Reply::json(Value::from_iter(issues.iter().skip((page - 1) * size).take(size).cloned()));
     let link = |page| {
-        format!("<http://{}/repositories/1/issues?per_page={size}&page={page}>", request.header("Host").unwrap())
+        format!(
+            "<http://{}/repositories/1/issues?state={state}&per_page={size}&page={page}>",
+            request.header("Host").unwrap()
+        )
     };
-    let next = if page * size < ISSUES { format!("{}; rel=\"next\", ", link(page + 1)) } else { String::new() };
+    let next = if page * size < issues.len() { format!("{}; rel=\"next\", ", link(page + 1)) } else { String::new() };
     reply.header("Link", &format!("{next}{}; rel=\"first\"", link(1)))
 }

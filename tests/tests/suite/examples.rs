@@ -69,3 +69,19 @@ fn github_issues() {
         "user-1|bug|2026-03-04 05:06:07+00"
     );
 }
+
+#[test]
+fn the_first_jobs_of_the_manual_see_closed_issues_too() {
+    let site = Site::new(github::answer);
+    for page in ["README.md", "docs/quick-start.md"] {
+        let text = std::fs::read_to_string(intake_tests::driver::project_path(page)).unwrap();
+        let job = text.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+        let mut db = Database::new("");
+        let job = job.replace("https://api.github.com", &site.url);
+        assert!(!job.contains("https://"));
+        let driver = Driver::new(&db, &job);
+        db.run(&driver.run(&["preview", "issues"]).exits(0).stdout);
+        driver.run(&["run"]).exits(0);
+        assert_eq!(db.number("SELECT count(*) FROM issues WHERE state = 'closed'"), github::ISSUES as i64 / 3);
+    }
+}

@@ -38,7 +38,7 @@ impl Webhook {
         config.prepare(
             request.templates().into_iter().chain(webhook.secret.0.iter().map(|secret| ("secret", secret))).collect(),
         )?;
-        request.validate().map_err(|problem| anyhow!(problem.replace("request.", "webhook.")))?;
+        request.validate().map_err(|problem| anyhow!(problem.to_string().replace("request.", "webhook.")))?;
         ensure!(!webhook.secret.0.is_empty(), "webhook.secret is empty");
         let signers = webhook.secret.0.iter().map(signer).collect::<Result<_>>()?;
         Ok(Self { http: Http::new(None)?, request: Outgoing::new(&request, &Variables::new())?, signers })
@@ -75,6 +75,6 @@ impl Webhook {
         };
         let error =
             format!("HTTP {status} {}", excerpt(&String::from_utf8_lossy(&response.body), 300)).trim_end().into();
-        Err(Undelivered { outcome, error, retry_after: response.retry_after() })
+        Err(Undelivered { outcome, error, retry_after: response.asked_wait() })
     }
 }

@@ -75,7 +75,7 @@ impl Run<'_> {
         let (class, reply) = self.stop.unless(fetched).await.ok_or(Halt::Stopped)??;
         match class {
             Class::Absent => Ok(Answer::Absent),
-            Class::Ok if reply.records(false)?.count > 0 => Ok(Answer::Alive),
+            Class::Ok if reply.records(&verify.reply.list(), false)?.count > 0 => Ok(Answer::Alive),
             _ => Err(Failure::new(
                 Kind::Reply,
                 format!("{}; and to verify it, {}", failed.description, reply.describe()),

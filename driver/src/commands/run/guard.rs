@@ -10,7 +10,7 @@ use crate::config::reply;
 use crate::config::template::Variables;
 use crate::database::{Action, Error, Result};
 use crate::source::http::{Http, Outgoing};
-use crate::source::reply::Reply;
+use crate::source::reply::charset;
 
 pub struct Prober<'a> {
     run: &'a Run<'a>,
@@ -50,15 +50,15 @@ impl<'a> Prober<'a> {
         let response = http.send(request.clone(), anything.max_size()).await;
         let latency = started.elapsed();
         // The body is not quoted: behind a login, it is the service's data.
-        let problem = match response.map(|response| Reply::new(&anything, response)) {
+        let problem = match response {
             Err(failure) => Some(failure.detail),
-            Ok(reply) if !reply.response.status.is_success() => {
-                Some(format!("it answered HTTP {}", reply.response.status.as_u16()))
+            Ok(response) if !response.status.is_success() => {
+                Some(format!("it answered HTTP {}", response.status.as_u16()))
             }
-            Ok(reply) => probe
+            Ok(response) => probe
                 .contains
                 .as_ref()
-                .filter(|text| !reply.text.contains(*text))
+                .filter(|text| !charset::decode(&anything, &response).text.contains(*text))
                 .map(|text| format!("its reply lacks \"{text}\"")),
         };
         let settings =

@@ -82,7 +82,8 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
 
 fn conclude(row: &Value, console: Console) -> Result<Exit> {
     console.show(row, || {
-        let counts = ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted"];
+        let counts =
+            ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted", "masked"];
         let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
         let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
         let mut text =
@@ -97,6 +98,9 @@ fn conclude(row: &Value, console: Console) -> Result<Exit> {
             if !note.is_empty() {
                 text += &format!("\n  {label}: {note}");
             }
+        }
+        for warning in crate::base::console::rows(&row["warnings"]) {
+            text += &format!("\n  warning: {}", plain(warning));
         }
         text
     });
@@ -132,7 +136,7 @@ impl<'a> Run<'a> {
         main: &'a Database,
         side: &'a Database,
     ) -> Result<Self> {
-        let fetcher = Fetcher::new(config, job, Some(side))?;
+        let fetcher = Fetcher::new(config, job, side, main.shapes(job).await?)?;
         let id = main
             .start_run(&job.name, repair)
             .await

@@ -1,18 +1,23 @@
 //! One HTTP exchange, redirects included, within a time and a size.
 
+pub mod codings;
+mod links;
 mod outgoing;
+mod patience;
 
 use std::sync::LazyLock;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use anyhow::Context;
+use hyper_util::client::proxy::matcher::Matcher;
 use native_tls::TlsConnector;
-use reqwest::header::{self, HeaderMap};
+use reqwest::header::{self, AsHeaderName, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Proxy, StatusCode, redirect};
 use url::Url;
 
 pub use self::outgoing::Outgoing;
 use crate::base::secrets;
+use crate::base::urls::check_proxy;
 use crate::source::{Failure, Kind};
 
 const MOST_REDIRECTS: usize = 10;
@@ -31,24 +36,24 @@ pub struct Response {
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
+    /// The request was a POST, and a 301 made it a GET.
+    pub has_lost_body: bool,
 }
 
 impl Response {
     fn new(request: &Outgoing, mut head: reqwest::Response, body: Vec<u8>) -> Self {
-        Self { url: request.url.clone(), status: head.status(), headers: std::mem::take(head.headers_mut()), body }
+        let (url, headers) = (request.url.clone(), std::mem::take(head.headers_mut()));
+        Self { url, status: head.status(), headers, body, has_lost_body: false }
     }
 
-    pub fn header(&self, name: header::HeaderName) -> Option<&str> {
+    #[cfg(test)]
+    pub fn ok(body: Vec<u8>) -> Self {
+        let url = "http://127.0.0.1".parse().unwrap();
+        Self { url, status: StatusCode::OK, headers: HeaderMap::new(), body, has_lost_body: false }
+    }
+
+    pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
-    }
-
-    pub fn retry_after(&self) -> Option<Duration> {
-        let value = self.header(header::RETRY_AFTER)?.trim();
-        let until = |text| httpdate::parse_http_date(text).ok();
-        // Counted from the server's own clock, which may differ from ours.
-        let now = self.header(header::DATE).and_then(until).unwrap_or_else(SystemTime::now);
-        let seconds = value.parse().ok().and_then(|seconds: f64| Duration::try_from_secs_f64(seconds.min(1e9)).ok());
-        seconds.or_else(|| Some(until(value)?.duration_since(now).unwrap_or_default()))
     }
 }
 
@@ -78,6 +83,26 @@ fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
         Some(url) => builder.proxy(Proxy::all(url).map_err(reqwest::Error::without_url).context("invalid proxy URL")?),
     };
     Ok(builder.build()?)
+}
+
+/// Refuses a request that the environment would send through a proxy which the client cannot use.
+fn check_proxy_variables(url: &Url) -> Result<(), Failure> {
+    let variable = |name: String| {
+        let mut spellings = [name.to_uppercase(), name].into_iter();
+        spellings.find_map(|name| Some((std::env::var(&name).ok().filter(|value| !value.is_empty())?, name)))
+    };
+    let Some((proxy, name)) = variable(format!("{}_proxy", url.scheme())).or_else(|| variable("all_proxy".into()))
+    else {
+        return Ok(());
+    };
+    let is_exempt = || {
+        let matcher = Matcher::builder().all("http://proxy").no(variable("no_proxy".into()).unwrap_or_default().0);
+        url.as_str().parse().is_ok_and(|url| matcher.build().intercept(&url).is_none())
+    };
+    match check_proxy(&proxy) {
+        Err(problem) if !is_exempt() => Err(Failure::new(Kind::Request, format!("{name}: {problem}"))),
+        _ => Ok(()),
+    }
 }
 
 fn broken(request: &Outgoing, error: reqwest::Error) -> Failure {
@@ -121,13 +146,18 @@ impl Http {
     }
 
     async fn follow(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
+        request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(codings::ACCEPTED));
+        let mut has_lost_body = false;
         for _ in 0..=MOST_REDIRECTS {
             let response = self.exchange(&request, max_size).await?;
-            let location = response.headers.get(header::LOCATION).filter(|_| response.status.is_redirection());
-            let Some(location) = location else { return Ok(response) };
+            let status = response.status.as_u16();
+            let location = response.headers.get(header::LOCATION).filter(|_| matches!(status, 300..=303 | 307 | 308));
+            let Some(location) = location else { return Ok(Response { has_lost_body, ..response }) };
             request.url = (request.url.join(&String::from_utf8_lossy(location.as_bytes())))
                 .map_err(|error| Failure::new(Kind::Http, format!("a redirect has an invalid location: {error}")))?;
-            if ![StatusCode::TEMPORARY_REDIRECT, StatusCode::PERMANENT_REDIRECT].contains(&response.status) {
+            // RFC 9110 lets a 301 or a 302 change only a POST, and sites rely on that to show a form's result.
+            if status == 303 || status < 303 && request.method == Method::POST {
+                has_lost_body |= status == 301 && request.body.is_some();
                 (request.method, request.body) = (Method::GET, None);
                 request.headers.remove(header::CONTENT_TYPE);
             }
@@ -140,6 +170,9 @@ impl Http {
 
     async fn begin(&self, request: &Outgoing) -> Result<reqwest::Response, Failure> {
         let place = describe(&request.url);
+        if self.proxy.is_none() {
+            check_proxy_variables(&request.url)?;
+        }
         let (mut client, mut headers) = (&self.own, request.headers.clone());
         if request.url.origin() != request.origin {
             if secrets::holds_credential(request.url.as_str())
@@ -148,8 +181,14 @@ impl Http {
                 let reason = format!("refused to follow to {place}, since a credential would go to another origin");
                 return Err(Failure::new(Kind::Request, reason));
             }
-            let harmless =
-                [header::ACCEPT, header::ACCEPT_LANGUAGE, header::CONNECTION, header::CONTENT_TYPE, header::USER_AGENT];
+            let harmless = [
+                header::ACCEPT,
+                header::ACCEPT_ENCODING,
+                header::ACCEPT_LANGUAGE,
+                header::CONNECTION,
+                header::CONTENT_TYPE,
+                header::USER_AGENT,
+            ];
             headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
             client =
                 self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));
@@ -162,21 +201,28 @@ impl Http {
     }
 
     async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+        let too_large = || {
+            let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
+            Failure::new(Kind::Reply, format!("the reply of {place} is larger than reply.max_size ({limit})"))
+        };
         let mut response = self.begin(request).await?;
         let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| max_size.min(length as usize)));
         while let Some(chunk) = response.chunk().await.map_err(|error| broken(request, error))? {
             let length = body.len() + chunk.len();
             if length > max_size {
-                let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
-                return Err(Failure::new(
-                    Kind::Reply,
-                    format!("the reply of {place} is larger than reply.max_size ({limit})"),
-                ));
+                return Err(too_large());
             } else if length > body.capacity() {
                 body.reserve_exact((length * 2).min(max_size) - body.len());
             }
             body.extend_from_slice(&chunk);
         }
-        Ok(Response::new(request, response, body))
+        // Most often it was cut short on its way, so another attempt may help.
+        let body = codings::decode(response.headers_mut(), body, max_size).map_err(|error| {
+            Failure::new(
+                Kind::Network,
+                format!("{}: its Content-Encoding cannot be undone: {error}", describe(&request.url)),
+            )
+        })?;
+        Ok(Response::new(request, response, body.ok_or_else(too_large)?))
     }
 }

@@ -40,6 +40,15 @@ fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<S
     })
 }
 
+/// Each field that the corrections are read from, and whether any of the records has it.
+pub fn fields_found<'a>(config: &'a Corrections, records: &Records) -> Vec<(&'a str, bool)> {
+    let records: Vec<Value> = serde_json::from_str(&records.text).unwrap_or_default();
+    let parts =
+        config.case.values().filter_map(|part| if let KeyPart::Field(name, _) = part { Some(name) } else { None });
+    let is_found = |name: &str| records.iter().any(|record| !field(record, name).is_empty());
+    parts.chain([&config.text]).filter(|_| !records.is_empty()).map(|name| (&**name, is_found(name))).collect()
+}
+
 pub fn read(config: &Corrections, records: &Records, variables: &Variables) -> Result<Vec<Correction>> {
     let mut corrections = Vec::new();
     for record in serde_json::from_str::<Vec<Value>>(&records.text)? {

@@ -1,12 +1,95 @@
-//! Values and records from HTML, by CSS selector.
+//! Values and records from HTML, by CSS selector, as a browser without scripts would show them.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use ego_tree::NodeId;
+use ego_tree::iter::Edge;
+use encoding_rs::Encoding;
 use html5ever::tendril::TendrilSink;
-use scraper::{ElementRef, Html, HtmlTreeSink};
+use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
+use html5ever::{ParseOpts, Parser, TokenizerResult};
+use regex::Regex;
+use scraper::node::Element;
+use scraper::{ElementRef, HtmlTreeSink, Node};
 use serde_json::Value;
 
 use super::json::too_deep;
+use crate::base::charsets;
 use crate::config::pick::Pick;
 use crate::config::reply::Fields;
+
+/// Elements whose edges part two words.
+const BREAKS: &str = "address article aside blockquote br caption center dd details dialog div dl dt fieldset \
+    figcaption figure footer form h1 h2 h3 h4 h5 h6 header hgroup hr legend li main menu nav ol option p pre section \
+    summary table td th tr ul";
+const UNSHOWN: [&str; 7] = ["script", "style", "iframe", "noembed", "noframes", "datalist", "title"];
+/// Elements that a whole document may leave open.
+const END_IS_OPTIONAL: [&str; 14] =
+    ["html", "head", "body", "p", "li", "dd", "dt", "option", "optgroup", "tbody", "thead", "tfoot", "tr", "td"];
+
+pub struct Html {
+    document: scraper::Html,
+    /// The elements that were open where the text broke off. There are none if it is whole.
+    open: HashSet<NodeId>,
+}
+
+#[derive(Default)]
+struct OpenElements(RefCell<HashSet<NodeId>>);
+
+impl Tracer for OpenElements {
+    type Handle = NodeId;
+
+    fn trace_handle(&self, node: &NodeId) {
+        self.0.borrow_mut().insert(*node);
+    }
+}
+
+fn parser() -> Parser<HtmlTreeSink> {
+    let tree_builder = TreeBuilderOpts { scripting_enabled: false, ..Default::default() };
+    let sink = HtmlTreeSink::new(scraper::Html::new_document());
+    html5ever::parse_document(sink, ParseOpts { tree_builder, ..Default::default() })
+}
+
+/// By the first `<meta>` that the parser takes for a declaration.
+pub fn declared_charset(head: &str) -> Option<&'static Encoding> {
+    let parser = parser();
+    parser.input_buffer.push_back(head.into());
+    loop {
+        match parser.tokenizer.feed(&parser.input_buffer) {
+            TokenizerResult::EncodingIndicator(label) if let Some(charset) = charsets::named(&label) => {
+                return Some(charset);
+            }
+            TokenizerResult::Done => return None,
+            _ => {}
+        }
+    }
+}
+
+fn is_shown(element: &Element) -> bool {
+    static HIDING: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)(^|;)\s*display\s*:\s*none\b").unwrap());
+    !UNSHOWN.contains(&element.name())
+        && element.attr("hidden").is_none()
+        && element.attr("style").is_none_or(|style| !HIDING.is_match(style))
+}
+
+/// An element that is asked for by itself gives its text even if it is not shown.
+fn text(element: ElementRef) -> String {
+    static BREAKING: LazyLock<HashSet<&str>> = LazyLock::new(|| BREAKS.split_whitespace().collect());
+    let (mut text, mut hiding) = (String::new(), None);
+    for edge in element.children().flat_map(|child| child.traverse()) {
+        let (Edge::Open(node) | Edge::Close(node)) = edge;
+        match (node.value(), hiding) {
+            (_, Some(hidden)) => hiding = (node.id() != hidden).then_some(hidden),
+            (Node::Element(inner), _) if !is_shown(inner) => hiding = Some(node.id()),
+            (Node::Element(inner), _) if BREAKING.contains(inner.name()) => text.push(' '),
+            (Node::Text(words), _) if matches!(edge, Edge::Open(_)) => text += words,
+            _ => {}
+        }
+    }
+    text.split_whitespace().collect::<Vec<_>>().join(" ")
+}
 
 impl Pick {
     fn known(text: &str) -> Self {
@@ -17,36 +100,82 @@ impl Pick {
         let element = self.selector.as_ref().map_or(Some(within), |selector| within.select(selector).next())?;
         match &self.attribute {
             Some(name) => element.attr(name).map(str::to_owned),
-            None => Some(element.text().collect::<String>().split_whitespace().collect::<Vec<_>>().join(" ")),
+            None => Some(text(element)),
         }
     }
 }
 
-/// Fed in pieces, because the parser's time grows with the square of the depth.
-pub fn parse(mut text: &str, max_depth: usize) -> Result<Html, String> {
-    let mut parser = html5ever::parse_document(HtmlTreeSink::new(Html::new_document()), Default::default());
-    while !text.is_empty() {
-        let (piece, rest) = text.split_at(text.floor_char_boundary(256));
-        parser.process(piece.into());
-        let html = parser.tokenizer.sink.sink.0.borrow();
-        if html.tree.nodes().next_back().is_some_and(|newest| newest.ancestors().count() > max_depth + 1) {
-            return Err(too_deep(max_depth));
+impl Html {
+    /// Fed in pieces, because the parser's time grows with the square of the depth.
+    pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
+        let (mut parser, mut rest) = (parser(), text);
+        while !rest.is_empty() {
+            let piece;
+            (piece, rest) = rest.split_at(rest.floor_char_boundary(256));
+            parser.process(piece.into());
+            let html = parser.tokenizer.sink.sink.0.borrow();
+            if html.tree.nodes().next_back().is_some_and(|newest| newest.ancestors().count() > max_depth + 1) {
+                return Err(too_deep(max_depth));
+            }
         }
-        text = rest;
+        let open = OpenElements::default();
+        parser.tokenizer.sink.trace_handles(&open);
+        let mut html = Self { document: parser.finish(), open: open.0.into_inner() };
+        html.drop_templates();
+        if html.is_whole(text) {
+            html.open.clear();
+        }
+        Ok(html)
     }
-    Ok(parser.finish())
-}
 
-pub fn value(html: &Html, pick: &str) -> Option<String> {
-    Pick::known(pick).value(html.root_element())
-}
+    fn drop_templates(&mut self) {
+        let tree = &mut self.document.tree;
+        let is_inert = |template: ElementRef| template.attr("shadowrootmode").is_none();
+        let contents = tree.nodes().filter(|node| node.value().is_fragment());
+        let inert = contents.filter(|node| node.parent().and_then(ElementRef::wrap).is_some_and(is_inert));
+        for id in inert.map(|node| node.id()).collect::<Vec<_>>() {
+            tree.get_mut(id).expect("just found").detach();
+        }
+    }
 
-/// An element in which no field is found, such as a heading or a "no posts" row, is no record.
-pub fn records(html: &Html, selector: &str, fields: &Fields) -> Vec<Value> {
-    let picks: Vec<_> = fields.iter().map(|(name, pick)| (name, Pick::known(pick))).collect();
-    let record = |element| {
-        let values: Vec<_> = picks.iter().map(|(name, pick)| (*name, pick.value(element))).collect();
-        values.iter().any(|(_, value)| value.is_some()).then(|| values.into_iter().collect())
-    };
-    Pick::known(selector).selector.iter().flat_map(|selector| html.select(selector)).filter_map(record).collect()
+    /// Many whole pages forget an end tag, but then have the last one.
+    fn is_whole(&self, text: &str) -> bool {
+        static ENDING: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(r"(?i)</(body|html)\s*>([^<]|<!--[^>]*>|<script[^>]*>([^<]|<[^/])*</script>)*$").unwrap()
+        });
+        let mut open = self.open.iter().filter_map(|&id| self.document.tree.get(id)?.value().as_element());
+        open.all(|element| END_IS_OPTIONAL.contains(&element.name())) || ENDING.is_match(text)
+    }
+
+    fn select(&self, selector: &str) -> Vec<ElementRef<'_>> {
+        let root = self.document.root_element();
+        let Some(selector) = Pick::known(selector).selector else { return Vec::new() };
+        Some(root).filter(|root| selector.matches(root)).into_iter().chain(root.select(&selector)).collect()
+    }
+
+    /// Whether the text broke off inside an envelope, a record or the element that holds the records.
+    pub fn is_cut(&self, envelopes: &[String], records: &[String]) -> bool {
+        let is_open = |element: ElementRef| self.open.contains(&element.id());
+        let is_in_open_list = |record: ElementRef| {
+            let list = record.parent().and_then(ElementRef::wrap).filter(|list| list.value().name() != "body");
+            is_open(record) || list.is_some_and(is_open)
+        };
+        !self.open.is_empty()
+            && (envelopes.iter().flat_map(|place| self.select(place)).any(is_open)
+                || records.iter().flat_map(|place| self.select(place)).any(is_in_open_list))
+    }
+
+    pub fn value(&self, pick: &str) -> Option<String> {
+        Pick::known(pick).value(self.document.root_element())
+    }
+
+    /// An element in which no field is found, such as a heading or a "no posts" row, is no record.
+    pub fn records(&self, selector: &str, fields: &Fields) -> Vec<Value> {
+        let picks: Vec<_> = fields.iter().map(|(name, pick)| (name, Pick::known(pick))).collect();
+        let record = |element| {
+            let values: Vec<_> = picks.iter().map(|(name, pick)| (*name, pick.value(element))).collect();
+            values.iter().any(|(_, value)| value.is_some()).then(|| values.into_iter().collect())
+        };
+        self.select(selector).into_iter().filter_map(record).collect()
+    }
 }

@@ -3,15 +3,17 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ops::Range;
+use std::rc::Rc;
 
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-use json_scanner::{self as scanner, place};
+use json_scanner::{self as scanner, place, pointer};
 
 /// Where an array's or an object's values lie. A scalar is like an empty object.
 enum Members {
     Array(Vec<Range<usize>>),
-    Object(HashMap<String, Range<usize>>),
+    Object(IndexMap<String, Range<usize>>),
 }
 
 pub struct Json {
@@ -52,7 +54,7 @@ impl Members {
         Some(match value.bytes().next()? {
             b'[' => Self::Array(scanner::elements(value)?.into_iter().map(|element| place(text, element)).collect()),
             b'{' => Self::Object(scanner::members(value)?.into_iter().map(named).collect()),
-            _ => scanner::fault(value).is_none().then(|| Self::Object(HashMap::new()))?,
+            _ => scanner::fault(value).is_none().then(|| Self::Object(IndexMap::new()))?,
         })
     }
 }
@@ -80,33 +82,68 @@ impl Json {
         Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
     }
 
-    /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each.
-    pub fn find(&self, pointer: &str) -> Vec<&str> {
-        self.find_in(&self.text[self.whole.clone()], pointer)
+    pub fn whole(&self) -> &str {
+        &self.text[self.whole.clone()]
     }
 
-    /// Like `find`, from a value that it gave.
-    pub fn find_in(&self, outer: &str, pointer: &str) -> Vec<&str> {
-        let (mut entered, mut found) = (self.entered.borrow_mut(), vec![place(&self.text, outer)]);
-        for step in pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~")) {
-            for value in std::mem::take(&mut found) {
-                let enter = || Members::of(&self.text, &self.text[value.clone()]).expect("checked with the whole");
-                match (entered.entry(value.start).or_insert_with(enter), &*step) {
-                    (Members::Array(elements), "*") => found.extend_from_slice(elements),
-                    (Members::Array(elements), "-1") => found.extend(elements.last().cloned()),
+    /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each; `~*` is each value of an object.
+    pub fn find(&self, pointer: &str) -> Vec<&str> {
+        self.find_keyed(pointer).into_iter().map(|(value, _)| value).collect()
+    }
+
+    /// Each with the name that the last `~*` on its way stood for.
+    pub fn find_keyed(&self, pointer: &str) -> Vec<(&str, Option<Rc<str>>)> {
+        let mut found = vec![(self.whole.clone(), None)];
+        for step in pointer::steps(pointer) {
+            for (value, key) in std::mem::take(&mut found) {
+                let keyed = |inner: &Range<usize>| (inner.clone(), key.clone());
+                self.enter(&value, |members| match (members, &*step) {
+                    (Members::Array(elements), "*" | "~*") => found.extend(elements.iter().map(keyed)),
+                    (Members::Array(elements), "-1") => found.extend(elements.last().map(keyed)),
                     (Members::Array(elements), number) => {
-                        found.extend(number.parse().ok().and_then(|number: usize| elements.get(number)).cloned());
+                        found.extend(number.parse().ok().and_then(|number: usize| elements.get(number)).map(keyed));
+                    }
+                    (Members::Object(members), "~*") => {
+                        found.extend(members.iter().map(|(name, inner)| (inner.clone(), Some(name.as_str().into()))));
                     }
                     // XML has no array for a list of one.
                     (Members::Object(members), "*" | "-1") if !members.is_empty() && !members.contains_key(&step) => {
-                        found.push(value);
+                        found.push(keyed(&value));
                     }
-                    (Members::Object(members), name) => found.extend(members.get(name).cloned()),
-                }
+                    (Members::Object(members), name) => found.extend(members.get(name).map(keyed)),
+                });
             }
         }
-        found.into_iter().map(|value| &self.text[value]).collect()
+        found.into_iter().map(|(value, key)| (&self.text[value], key)).collect()
     }
+
+    /// Of an array that `find` gave.
+    pub fn elements(&self, array: &str) -> Vec<&str> {
+        self.enter(&place(&self.text, array), |members| match members {
+            Members::Array(elements) => elements.iter().map(|element| &self.text[element.clone()]).collect(),
+            Members::Object(_) => Vec::new(),
+        })
+    }
+
+    /// Of an object that `find` gave.
+    pub fn members(&self, object: &str) -> Vec<(String, &str)> {
+        self.enter(&place(&self.text, object), |members| match members {
+            Members::Object(members) => {
+                members.iter().map(|(name, at)| (name.clone(), &self.text[at.clone()])).collect()
+            }
+            Members::Array(_) => Vec::new(),
+        })
+    }
+
+    fn enter<T>(&self, value: &Range<usize>, read: impl FnOnce(&Members) -> T) -> T {
+        let scan = || Members::of(&self.text, &self.text[value.clone()]).expect("checked with the whole");
+        read(self.entered.borrow_mut().entry(value.start).or_insert_with(scan))
+    }
+}
+
+/// Whether an array or an object has nothing in it.
+pub fn is_hollow(source: &str) -> bool {
+    source.starts_with(['[', '{']) && source[1..].trim_start().len() == 1
 }
 
 #[cfg(test)]

@@ -32,8 +32,11 @@ impl Reply<'_> {
 
     pub fn class(&self) -> Class {
         self.ruled_class().unwrap_or(match self.response.status.as_u16() {
-            204 => Class::Empty,
+            // The source has taken the request, and has no answer yet.
+            202 if !self.lists_records() => Class::Retry,
+            204 | 205 => Class::Empty,
             200..=299 => Class::Ok,
+            403 if self.response.asked_wait().is_some() => Class::Retry,
             408 | 425 | 429 | 500..=599 => Class::Retry,
             _ => Class::Fail,
         })

@@ -1,90 +1,198 @@
 //! XML as JSON: an element is a member, a repeated one an array, and text a string.
 
+use anyhow::Result;
+use indexmap::IndexMap;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
-use quick_xml::{Reader, XmlVersion};
+use quick_xml::name::{NamespaceResolver, QName, ResolveResult};
+use quick_xml::{NsReader, XmlVersion};
 use serde_json::{Map, Value};
 
 use super::json::too_deep;
+use super::shapes::Shapes;
+
+const LONGEST_IN_STEP: usize = 100;
+const MOST_NAMESPACES: usize = 100;
+
+#[derive(Default)]
+struct Name {
+    /// As it is written.
+    qualified: String,
+    namespace: String,
+}
+
+impl Name {
+    fn new(name: QName, namespace: ResolveResult) -> Self {
+        let namespace = match namespace {
+            ResolveResult::Bound(namespace) => namespace.into_inner().to_owned(),
+            ResolveResult::Unbound => String::new(),
+            ResolveResult::Unknown(prefix) => prefix,
+        };
+        Self { qualified: name.into_inner().to_owned(), namespace }
+    }
+
+    fn local(&self) -> &str {
+        self.qualified.split_once(':').map_or(&self.qualified, |(_, local)| local)
+    }
+}
+
+type Attributes = Vec<(String, String)>;
+
+/// The children of one element that have one name.
+struct Siblings {
+    name: Name,
+    /// Each value, with the attributes that go beside it.
+    values: Vec<(Value, Attributes)>,
+}
 
 #[derive(Default)]
 struct Element {
-    name: String,
-    attributes: Vec<(String, String)>,
-    children: Map<String, Value>,
+    name: Name,
+    attributes: Attributes,
+    /// By local name, and then by namespace.
+    children: IndexMap<String, Vec<Siblings>>,
+    /// Without that of its children.
     text: String,
+    /// Where its text begins in that of the whole document.
+    start: usize,
+    keeps_space: bool,
+}
+
+/// A prefix is kept only where two attributes would otherwise be one.
+fn attributes(tag: &BytesStart) -> Result<Attributes> {
+    let mut all = tag.attributes().collect::<Result<Vec<_>, _>>()?;
+    all.retain(|attribute| attribute.key.as_namespace_binding().is_none() && attribute.key.into_inner() != "xsi:type");
+    let mut counts = IndexMap::<&str, usize>::new();
+    all.iter().for_each(|attribute| *counts.entry(attribute.key.local_name().into_inner()).or_default() += 1);
+    let read = |attribute: &quick_xml::events::attributes::Attribute| {
+        let local = attribute.key.local_name().into_inner();
+        let name = if counts[local] == 1 { local } else { attribute.key.into_inner() };
+        Ok((name.to_owned(), attribute.normalized_value(XmlVersion::Implicit1_0)?.into_owned()))
+    };
+    all.iter().map(read).collect()
+}
+
+impl Siblings {
+    /// Of a repeated element, each attribute is an array that is in step with the values.
+    fn add_to(self, members: &mut Map<String, Value>, name: String) {
+        let (count, mut values, mut beside) = (self.values.len(), Vec::new(), IndexMap::<_, Vec<Value>>::new());
+        // Each gap takes room, so a long list with ever new attributes would grow with its square.
+        let is_in_step = count <= LONGEST_IN_STEP;
+        for (place, (value, attributes)) in self.values.into_iter().enumerate() {
+            values.push(value);
+            for (attribute, value) in attributes {
+                let column = beside.entry(format!("{name}@{attribute}")).or_default();
+                column.resize(if is_in_step { place } else { column.len() }, Value::Null);
+                column.push(value.into());
+            }
+        }
+        let joined = |mut values: Vec<Value>| if count == 1 { values.remove(0) } else { values.into() };
+        members.extend(beside.into_iter().map(|(name, values)| (name, joined(values))));
+        members.insert(name, joined(values));
+    }
 }
 
 impl Element {
-    fn open(tag: &BytesStart) -> anyhow::Result<Self> {
-        let mut attributes = Vec::new();
-        for attribute in tag.attributes() {
-            let attribute = attribute?;
-            if attribute.key.as_namespace_binding().is_none() && attribute.key.into_inner() != "xsi:type" {
-                let value = attribute.normalized_value(XmlVersion::Implicit1_0)?;
-                attributes.push((attribute.key.local_name().into_inner().to_owned(), value.into_owned()));
-            }
-        }
-        Ok(Self { name: tag.local_name().into_inner().to_owned(), attributes, ..Self::default() })
+    fn open(tag: &BytesStart, resolver: &NamespaceResolver, parent: &Self, start: usize) -> Result<Self> {
+        let (name, attributes) = (Name::new(tag.name(), resolver.resolve_element(tag.name()).0), attributes(tag)?);
+        let space = tag.try_get_attribute("xml:space")?;
+        let keeps_space = space.map_or(parent.keeps_space, |space| &*space.value == "preserve");
+        Ok(Self { name, attributes, start, keeps_space, ..Self::default() })
     }
 
-    fn add(&mut self, name: String, value: Value) {
-        match self.children.get_mut(&name) {
-            None => drop(self.children.insert(name, value)),
-            Some(Value::Array(items)) => items.push(value),
-            Some(first) => *first = vec![first.take(), value].into(),
+    /// A prefix is kept where the job names it, or where two namespaces share a name. Then the parent's own goes bare.
+    fn members(&mut self, shapes: &Shapes) -> Map<String, Value> {
+        let mut members = Map::new();
+        for (local, namespaces) in std::mem::take(&mut self.children) {
+            let is_alone = namespaces.len() == 1;
+            let home = namespaces.iter().position(|siblings| siblings.name.namespace == self.name.namespace);
+            let home = home.or_else(|| namespaces.iter().position(|siblings| siblings.name.qualified == local));
+            for (place, siblings) in namespaces.into_iter().enumerate() {
+                let Name { qualified, namespace } = &siblings.name;
+                let name = match is_alone || home == Some(place) {
+                    true if !shapes.wants_prefix(qualified) => local.clone(),
+                    _ if *qualified != local && !members.contains_key(qualified) => qualified.clone(),
+                    _ => format!("{{{namespace}}}{local}"),
+                };
+                siblings.add_to(&mut members, name);
+            }
         }
+        members
     }
 
-    fn close(mut self, parent: &mut Self) {
-        let text = self.text.trim();
-        let value = if self.attributes.iter().any(|(name, value)| name == "nil" && value == "true") {
-            Value::Null
-        } else if self.children.is_empty() && (!text.is_empty() || self.attributes.is_empty()) {
-            // Text stays a plain value whatever attributes it has; they go beside it.
-            self.attributes
-                .into_iter()
-                .for_each(|(name, value)| parent.add(format!("{}@{name}", self.name), value.into()));
-            text.into()
-        } else {
-            for (name, value) in self.attributes {
-                let name = if self.children.contains_key(&name) { format!("@{name}") } else { name };
-                self.children.insert(name, value.into());
-            }
-            self.children.extend((!text.is_empty()).then(|| ("#text".to_owned(), text.into())));
-            self.children.into()
+    /// Gives its value, and the attributes that go beside that. `whole` is its text with that of its children.
+    fn value(&mut self, whole: &str, shapes: &Shapes) -> (Value, Attributes) {
+        let (attributes, has_words) = (std::mem::take(&mut self.attributes), !self.text.trim().is_empty());
+        let name = if shapes.wants_prefix(&self.name.qualified) { &self.name.qualified } else { self.name.local() };
+        let is_text = match self.children.is_empty() {
+            true => has_words || attributes.is_empty() || shapes.wants_text(name),
+            false => has_words && shapes.wants_whole_text(name),
         };
-        parent.add(self.name, value);
+        if attributes.iter().any(|(name, value)| name == "nil" && matches!(value.trim(), "true" | "1")) {
+            return (Value::Null, Vec::new());
+        } else if is_text {
+            return (if self.keeps_space { whole } else { whole.trim() }.into(), attributes);
+        }
+        let mut members = self.members(shapes);
+        for (name, value) in attributes {
+            let name = if members.contains_key(&name) { format!("@{name}") } else { name };
+            members.insert(name, value.into());
+        }
+        members.extend(has_words.then(|| ("#text".to_owned(), self.text.trim().into())));
+        (members.into(), Vec::new())
+    }
+
+    fn adopt(&mut self, name: Name, value: (Value, Attributes)) -> Result<()> {
+        let namespaces = self.children.entry(name.local().to_owned()).or_default();
+        match namespaces.iter_mut().find(|siblings| siblings.name.namespace == name.namespace) {
+            Some(siblings) => siblings.values.push(value),
+            None => namespaces.push(Siblings { name, values: vec![value] }),
+        }
+        anyhow::ensure!(namespaces.len() <= MOST_NAMESPACES, "one name is in over {MOST_NAMESPACES} namespaces");
+        Ok(())
     }
 }
 
-fn convert(text: &str, max_depth: usize) -> anyhow::Result<Option<Value>> {
-    let mut reader = Reader::from_str(text);
-    reader.config_mut().expand_empty_elements = true;
-    let (mut ancestors, mut current) = (Vec::new(), Element::default());
+/// `None` if it nests too deep.
+fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> Result<Option<Value>> {
+    let (mut ancestors, mut current, mut all_text) = (Vec::new(), Element::default(), String::new());
     loop {
+        let before = all_text.len();
         match reader.read_event()? {
             Event::Start(_) if ancestors.len() == max_depth => return Ok(None),
-            Event::Start(tag) => ancestors.push(std::mem::replace(&mut current, Element::open(&tag)?)),
+            Event::Start(tag) => {
+                let element = Element::open(&tag, reader.resolver(), &current, before)?;
+                ancestors.push(std::mem::replace(&mut current, element));
+            }
             Event::End(_) => {
                 let parent = ancestors.pop().expect("the reader matches each end with a start");
-                std::mem::replace(&mut current, parent).close(&mut current);
+                let mut element = std::mem::replace(&mut current, parent);
+                let value = element.value(&all_text[element.start..], shapes);
+                current.adopt(element.name, value)?;
             }
-            Event::Text(text) => current.text += &text.xml10_content(),
-            Event::CData(text) => current.text += &text.xml10_content(),
+            Event::Text(text) => all_text += &text.xml10_content(),
+            Event::CData(text) => all_text += &text.xml10_content(),
             // Only the predefined entities: a document's own could expand without bound.
-            Event::GeneralRef(name) => current.text += &unescape(&format!("&{};", &*name))?,
+            Event::GeneralRef(name) => all_text += &unescape(&format!("&{};", &*name))?,
             Event::Eof if ancestors.is_empty() && current.children.len() == 1 => {
-                return Ok(Some(current.children.into()));
+                return Ok(Some(current.members(shapes).into()));
             }
             Event::Eof => anyhow::bail!("it is not one complete element"),
             _ => {}
         }
+        current.text += &all_text[before..];
     }
 }
 
-pub fn to_json(text: &str, max_depth: usize) -> Result<String, String> {
-    let value = convert(text, max_depth).map_err(|error| format!("it is not valid XML ({error})"))?;
+pub fn to_json(text: &str, max_depth: usize, shapes: &Shapes) -> Result<String, String> {
+    let mut reader = NsReader::from_str(text);
+    reader.config_mut().expand_empty_elements = true;
+    let value = convert(&mut reader, max_depth, shapes).map_err(|error| {
+        let offset = if reader.error_position() > 0 { reader.error_position() } else { reader.buffer_position() };
+        let before = &text[..text.floor_char_boundary(offset as usize)];
+        let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|&c| c != '\n').count() + 1);
+        format!("it is not valid XML at line {line}, column {column} ({error})")
+    })?;
     value.map(|value| value.to_string()).ok_or_else(|| too_deep(max_depth))
 }
 
@@ -105,9 +213,14 @@ mod tests {
                 r#"<?xml version="1.0"?>{gap}<n:r xmlns:n="u">{gap}<i id="{escaped}"><a u="m">{escaped}</a><b/></i>{gap}<i><a><![CDATA[{text}]]></a></i></n:r>"#
             );
             let expected = json!({"r": {"i": [{"a@u": "m", "a": text, "b": "", "id": text}, {"a": text}]}});
-            assert_eq!(serde_json::from_str::<Value>(&to_json(&xml, 3).unwrap()).unwrap(), expected);
-            assert!(to_json(&xml, 2).is_err());
-            assert!(to_json(&xml[..xml.floor_char_boundary(random.usize(..xml.len()))], 3).is_err());
+            assert_eq!(
+                serde_json::from_str::<Value>(&to_json(&xml, 3, &Shapes::default()).unwrap()).unwrap(),
+                expected
+            );
+            assert!(to_json(&xml, 2, &Shapes::default()).is_err());
+            assert!(
+                to_json(&xml[..xml.floor_char_boundary(random.usize(..xml.len()))], 3, &Shapes::default()).is_err()
+            );
         }
     }
 }

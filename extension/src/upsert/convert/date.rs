@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys;
 
+use super::date_format::{Format, Template};
 use super::{date_text, number};
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::clock::{WallTime, Zone};
@@ -43,11 +44,12 @@ impl Dates {
         }
     }
 
-    pub fn read(&self, column: &Type, text: &str, format: Option<&str>) -> Result<Option<Value>> {
+    pub fn read(&self, column: &Type, text: &str, format: Option<&Format>) -> Result<Option<Value>> {
         let value = match format {
-            Some("epoch") => Some(self.count(text, SECOND)?),
-            Some("epoch_ms") => Some(self.count(text, 1000)?),
-            Some(format) => self.formatted(text, format),
+            Some(Format::Seconds) => Some(self.count(text, SECOND)?),
+            Some(Format::Milliseconds) => Some(self.count(text, 1000)?),
+            Some(Format::Template(template)) => self.formatted(text, template)?,
+            Some(Format::Strftime(pattern)) => Some(self.free(column, &pattern.respell(text)?)?),
             None => Some(self.free(column, text)?),
         };
         Ok(match value {
@@ -84,13 +86,15 @@ impl Dates {
         })
     }
 
-    fn formatted(&self, text: &str, format: &str) -> Option<Value> {
-        let (text, format) = (Value::text(text), Value::text(format));
-        let call = |function: &Function| function.call(pg_sys::DEFAULT_COLLATION_OID, [text, format]);
-        match self.precision {
-            Precision::Date => call(&self.to_date),
+    fn formatted(&self, text: &str, template: &Template) -> Result<Option<Value>> {
+        let offset = template.inspect(text, self.precision != Precision::Date)?;
+        let (text, pattern) = (Value::text(text), Value::text(&template.pattern));
+        let call = |function: &Function| function.call(pg_sys::DEFAULT_COLLATION_OID, [text, pattern]);
+        Ok(match (self.precision, offset) {
+            (Precision::Date, _) => call(&self.to_date),
+            (Precision::Instant, Some(offset)) => Zone::fixed(offset).apply(|| call(&self.to_timestamp)),
             _ => Some(self.in_zone(|| call(&self.to_timestamp).expect("to_timestamp gives no NULL"))),
-        }
+        })
     }
 
     fn count(&self, text: &str, unit: i64) -> Result<Value> {

@@ -2,13 +2,19 @@
 //! type's own input function.
 
 mod date;
+mod date_format;
 mod date_text;
-mod number;
+mod money;
+pub mod number;
 pub mod rows;
+
+use std::borrow::Cow;
 
 use pgrx::pg_sys;
 
 use self::date::{Dates, Precision};
+use self::date_format::Format;
+use self::money::Money;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::catch;
 use crate::pg::clock::Zone;
@@ -30,6 +36,7 @@ enum Kind {
         bits: u32,
     },
     Number,
+    Money(Box<Money>),
     Date(Box<Dates>),
     Array(Oid, Box<Converter>),
     Composite(Shape, Vec<Converter>),
@@ -41,35 +48,35 @@ pub struct Converter {
     kind: Kind,
     zone: Zone,
     extract: Option<(Function, Value)>,
-    format: Option<String>,
+    format: Option<Format>,
 }
 
 impl Converter {
     pub fn new(attribute: &Attribute, rule: &Rule, zone: Zone) -> Result<Self> {
-        let mut converter = Self::of_type(attribute.oid, attribute.modifier, zone);
+        Self::of_type(attribute.oid, attribute.modifier, zone).with_rule(&attribute.name, rule)
+    }
+
+    pub fn with_rule(mut self, column: &str, rule: &Rule) -> Result<Self> {
         if let Some(pattern) = &rule.extract {
             let (substring, pattern) = (Function::new(pg_sys::F_SUBSTRING_TEXT_TEXT), Value::text(pattern));
             // A bad pattern is the caller's mistake, so it must fail before any record is blamed.
             catch(|| Ok(substring.call(pg_sys::DEFAULT_COLLATION_OID, [Value::text(""), pattern]))).map_err(
                 |error| {
-                    Error::new(
-                        error.code,
-                        format!("extract pattern of column \"{}\": {}", attribute.name, error.message),
-                    )
-                    .hint("Give a POSIX regular expression, with each backslash doubled for JSON.")
+                    Error::new(error.code, format!("extract pattern of column \"{column}\": {}", error.message))
+                        .hint("Give a POSIX regular expression, with each backslash doubled for JSON.")
                 },
             )?;
-            converter.extract = Some((substring, pattern));
+            self.extract = Some((substring, pattern));
         }
-        if rule.format.is_some() && !matches!(converter.kind, Kind::Date(_)) {
-            return Err(Error::invalid(format!("column \"{}\" takes no format", attribute.name))
+        if rule.format.is_some() && !matches!(self.kind, Kind::Date(_)) {
+            return Err(Error::invalid(format!("column \"{column}\" takes no format"))
                 .hint("A format is for date and timestamp columns; use extract to take part of a value."));
         }
-        converter.format.clone_from(&rule.format);
-        Ok(converter)
+        self.format = rule.format.as_deref().map(|format| Format::new(column, format)).transpose()?;
+        Ok(self)
     }
 
-    fn of_type(oid: Oid, modifier: i32, zone: Zone) -> Self {
+    pub fn of_type(oid: Oid, modifier: i32, zone: Zone) -> Self {
         let column = Type::new(oid, modifier);
         let date = |precision| Kind::Date(Box::new(Dates::new(precision, zone)));
         let kind = match column.base {
@@ -81,7 +88,8 @@ impl Converter {
             pg_sys::INT2OID => Kind::Integer { bits: 16 },
             pg_sys::INT4OID => Kind::Integer { bits: 32 },
             pg_sys::INT8OID => Kind::Integer { bits: 64 },
-            pg_sys::NUMERICOID | pg_sys::FLOAT4OID | pg_sys::FLOAT8OID | pg_sys::MONEYOID => Kind::Number,
+            pg_sys::NUMERICOID | pg_sys::FLOAT4OID | pg_sys::FLOAT8OID => Kind::Number,
+            pg_sys::MONEYOID => Kind::Money(Box::new(Money::new())),
             pg_sys::DATEOID => date(Precision::Date),
             pg_sys::TIMESTAMPOID => date(Precision::Timestamp),
             pg_sys::TIMESTAMPTZOID => date(Precision::Instant),
@@ -101,6 +109,11 @@ impl Converter {
 
     pub fn is_domain(&self) -> bool {
         self.column.is_domain()
+    }
+
+    /// A converted value as psql would show it, in the zone that it was read in.
+    pub fn show(&self, value: Value) -> String {
+        self.zone.apply(|| value.spelled(self.column.base))
     }
 
     /// `None` is NULL.
@@ -144,13 +157,11 @@ impl Converter {
             return Ok(None);
         }
         Ok(Some(match &self.kind {
-            Kind::Date(dates) => return dates.read(&self.column, text, self.format.as_deref()),
+            Kind::Date(dates) => return dates.read(&self.column, text, self.format.as_ref()),
             Kind::Boolean if let Ok(flag) = text.parse::<bool>() => flag.into(),
+            Kind::Money(money) => money.read(&self.column, &ungrouped(text)?)?,
             Kind::Integer { .. } | Kind::Number => {
-                let text = number::without_separators(text).ok_or_else(|| {
-                    Error::new(SqlState::INVALID_TEXT, "its comma is not a thousands separator")
-                        .hint("A decimal comma is never guessed; store the value in a text column.")
-                })?;
+                let text = ungrouped(text)?;
                 let fitting = match self.kind {
                     Kind::Integer { bits } => {
                         number::whole(&text).filter(|whole| matches!(whole >> (bits - 1), 0 | -1))
@@ -163,6 +174,13 @@ impl Converter {
             _ => self.zone.apply(|| self.column.read(text)),
         }))
     }
+}
+
+fn ungrouped(text: &str) -> Result<Cow<'_, str>> {
+    number::without_separators(text).ok_or_else(|| {
+        Error::new(SqlState::INVALID_TEXT, "its comma is not a thousands separator")
+            .hint("A decimal comma is never guessed; store the value in a text column.")
+    })
 }
 
 fn array(oid: Oid, element: &Converter, mut elements: Vec<Json>) -> Result<Value> {

@@ -1,5 +1,6 @@
 //! The `columns` argument: rules that say where a column's value comes from.
 
+use json_scanner::pointer;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
@@ -78,9 +79,36 @@ fn parse_source(text: &str) -> Source<'static> {
         ("$record" | "", _) => Source::Record,
         ("$ordinal", _) => Source::Ordinal,
         (name, None) => Source::Field(name.to_owned(), Vec::new()),
-        (_, Some(pointer)) => {
-            let mut steps = pointer.split('/').map(|step| step.replace("~1", "/").replace("~0", "~"));
-            Source::Field(steps.next().unwrap_or_default(), steps.collect())
+        (_, Some(_)) => {
+            let mut steps = pointer::steps(text);
+            Source::Field(steps.remove(0), steps)
         }
+    }
+}
+
+impl Source<'_> {
+    /// As a rule would spell it.
+    pub fn place(&self) -> Option<String> {
+        match self {
+            Self::Field(name, path) if path.is_empty() => Some(name.clone()),
+            Self::Field(name, path) => {
+                Some(path.iter().fold(pointer::join("", name), |outer, step| pointer::join(&outer, step)))
+            }
+            _ => None,
+        }
+    }
+
+    /// Says that the rule for `column` has found nothing, and what may have been meant.
+    pub fn found_nothing(&self, column: &str) -> String {
+        let place = self.place().unwrap_or_else(|| column.to_owned());
+        let advice = match &*place {
+            "$key" => "; only a list that is read with ~* has one".into(),
+            _ if place.contains("../") => "; a rule sees only its own record".into(),
+            _ if !place.starts_with('/') && place.contains(['.', '/', '[']) => {
+                format!("; for a nested value write \"{}\"", excerpt(&pointer::respell(&place)))
+            }
+            _ => String::new(),
+        };
+        format!("the rule for column \"{column}\" found nothing at \"{}\"{advice}", excerpt(&place))
     }
 }

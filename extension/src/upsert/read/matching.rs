@@ -22,6 +22,11 @@ pub fn loosely(name: &str) -> String {
     name.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
 }
 
+/// What PostgreSQL keeps of a long name.
+pub fn truncated(name: &str) -> &str {
+    &name[..name.floor_char_boundary(pgrx::pg_sys::NAMEDATALEN as usize - 1)]
+}
+
 /// The columns that each field feeds. It depends on no other field, so that a record means the
 /// same on whichever page it comes.
 pub fn feeds<S: AsRef<str>>(fields: &[S], seekers: &[Seeker]) -> Result<Vec<Vec<Feed>>> {
@@ -31,7 +36,9 @@ pub fn feeds<S: AsRef<str>>(fields: &[S], seekers: &[Seeker]) -> Result<Vec<Vec<
     }
     let feeds_of = |field: &str| {
         let mut found = alike.get(&loosely(field)).cloned().unwrap_or_default();
-        if found.iter().any(|seeker| seeker.name == field) {
+        if found.is_empty() && truncated(field) != field {
+            found.extend(seekers.iter().filter(|seeker| !seeker.by_rule && seeker.name == truncated(field)));
+        } else if found.iter().any(|seeker| seeker.name == field) {
             found.retain(|seeker| seeker.name == field);
         }
         if let [one, other, ..] = found.iter().filter(|seeker| !seeker.by_rule).collect::<Vec<_>>()[..] {

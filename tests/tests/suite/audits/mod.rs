@@ -182,3 +182,18 @@ fn an_audit_neither_adds_to_defined_partitions_nor_brings_one_back() {
     db.refuses("SELECT intake.record_audit('j', 'typo', '[]')", "42704", "no partition \"typo\"");
     assert_eq!(db.run("SELECT partition FROM intake.partitions"), "a");
 }
+
+#[test]
+fn an_outage_past_the_total_leaves_an_audit_unmade() {
+    // Two pages reach the total with one repeat, so the last key is on the third.
+    let site = Site::new(|request| match request.number("page") {
+        page @ (1 | 2) => {
+            Reply::json(serde_json::json!({"items": items::records((page - 1) * 9 + 1..=page * 9 + 1), "total": 20}))
+        }
+        _ => Reply::new(503, ""),
+    });
+    let (mut db, driver) = crate::collector(&site, "");
+    db.run("INSERT INTO t SELECT generate_series(1, 19)");
+    driver.run(&["audit", "t"]).exits(1).says("no audit").says("HTTP 503");
+    assert_eq!(db.run("SELECT unlisted FROM intake.audits WHERE newest"), "1");
+}

@@ -82,3 +82,58 @@ fn a_next_link_that_holds_the_key_is_stored_without_it_and_still_resumes() {
         ["/?key=CANARY%2B%2F%3D&after=1"]
     );
 }
+
+#[test]
+fn only_a_true_credential_is_masked_in_a_record_and_the_run_counts_it() {
+    let site = Site::new(|_| {
+        Reply::json(r#"[{"id": "PLATFORM-1", "PLATFORM": "a"}, {"id": "2", "PLATFORM": "PLATFORM PLATFORM"}]"#)
+    });
+    let mut db = Database::new("CREATE TABLE t (id text PRIMARY KEY, platform text)");
+    let job = |keys: &str| format!("[jobs.t]\ntable = 't'\nreplace = []\nrequest.url = '{}'\n{keys}", site.url);
+    let run = |db: &Database, config: &str| {
+        Driver::new(db, config).env("PROJECT_KEY", "PLATFORM").env("PGPASSWORD", "PLATFORM").run(&["run", "t"]).exits(0)
+    };
+    for config in [
+        job("request.query.projectKey = 'PLATFORM'"),
+        job("request.query.projectKey = '${PROJECT_KEY}'"),
+        job("request.query = { key = 'PLATFORM', sortKey = 'PLATFORM', pageToken = 'PLATFORM' }"),
+        job("").replace(&site.url, &format!("{}?issue_key=PLATFORM", site.url)),
+        // Neither of these ever goes to this job's source.
+        format!("database.url = 'password=${{PGPASSWORD}}'\n{}", job("")),
+        job("[jobs.u]\ntable = 't'\nrequest = { url = 'http://127.0.0.1:1', auth.bearer = '${PGPASSWORD}' }"),
+    ] {
+        assert!(!run(&db, &config).stdout.contains("masked"));
+        assert_eq!(db.run("TABLE t ORDER BY id"), "2|PLATFORM PLATFORM\nPLATFORM-1|a", "{config}");
+    }
+    for (keys, label) in [
+        ("request.query.apiKey = 'PLATFORM'", "<apiKey>"),
+        ("request.headers.Authorization = 'Token PLATFORM'", "<Authorization>"),
+        ("request.auth.api_key = { query = 'projectKey', value = '${PROJECT_KEY}' }", "${PROJECT_KEY}"),
+    ] {
+        run(&db, &job(keys)).says("3 masked");
+        assert_eq!(db.run("SELECT platform FROM t WHERE id = '2'"), format!("{label} {label}"));
+        assert!(db.run("SELECT message FROM intake.alerts").contains("masked 3 credential(s)"));
+    }
+}
+
+#[test]
+fn a_resumed_link_gets_its_own_jobs_value_of_a_parameter() {
+    let broken = Switch::on();
+    let switch = broken.clone();
+    let site = Site::new(move |request| match request.query("after") {
+        None => Reply::json(r#"[{"id": 1}]"#).header("Link", &format!("<{}&after=1>; rel=next", request.target)),
+        Some(_) if broken.is_on() => Reply::new(400, ""),
+        Some(_) => Reply::json("[]"),
+    });
+    let job = |name: &str| {
+        format!("[jobs.{name}]\ntable = 't'\npaging.style = 'link'\nrequest.url = '{}/?projectKey={name}'\n", site.url)
+    };
+    let db = Database::new(items::TABLE);
+    let driver = Driver::new(&db, &(job("first") + &job("second")));
+    driver.run(&["run"]).exits(1);
+    switch.set(false);
+    site.take_requests();
+    driver.run(&["run"]).exits(0);
+    let targets: Vec<_> = site.requests().into_iter().map(|request| request.target).collect();
+    assert_eq!(targets, ["/?projectKey=first&after=1", "/?projectKey=second&after=1"]);
+}

@@ -19,7 +19,7 @@ fn a_hundred_rows_are_held_on_every_kind_of_silence_under_either_form() {
         (|| Reply::json("[null, {}]"), ""),
         (|| Reply::new(204, ""), ""),
         (|| Reply::new(200, "\r\n"), "reply.format = 'jsonl'"),
-        (|| Reply::json(r#"{"ok": true, "items": [{"id": 1}]}"#), "reply = { envelope = '/ok', records = '/itmes' }"),
+        (|| Reply::json(r#"{"ok": true, "items": [{"id": 1}]}"#), "reply = { envelope = '/ok', records = '/rows' }"),
         (|| Reply::json(r#"{"items": null}"#), "reply.records = '/items'"),
         (|| Reply::json(r#"{"days": [{"day": 1}]}"#), "reply.records = '/days/*/items'"),
         (|| Reply::new(200, "<r><items/></r>"), "reply = { format = 'xml', records = '/r/items' }"),

@@ -71,3 +71,21 @@ fn a_slip_in_the_file_is_told_as_a_run_would_tell_it() {
     driver.write("intake.toml", "[sources.idle]\nrate = '1/1s'");
     driver.run(&["validate"]).exits(0).says("no job uses [sources.idle]").says("the file has no job");
 }
+
+#[test]
+fn validate_warns_where_windows_and_values_would_be_in_different_zones() {
+    let site = intake_tests::sites::items::site(1);
+    let windows = "windows = { from = '2026-01-01', step = '1 month' }\nrequest.query.from = '{window.start}'";
+    let zoned = format!("{windows}\nsettings.time_zone = 'UTC'");
+    for (keys, zone, warns) in [
+        (windows, "Asia/Seoul", true),
+        (windows, "Europe/London", true),
+        (windows, "Etc/UTC", false),
+        (&zoned, "Asia/Seoul", false),
+        ("", "Asia/Seoul", false),
+    ] {
+        let (_db, driver) = crate::collector(&site, keys);
+        let finished = driver.env("PGOPTIONS", &format!("-c TimeZone={zone}")).run(&["validate"]).exits(0);
+        assert_eq!(finished.stdout.contains("time_zone is not set"), warns, "{zone} {keys}");
+    }
+}

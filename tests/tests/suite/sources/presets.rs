@@ -70,7 +70,7 @@ fn every_code_of_the_portal_means_the_same_in_every_shape() {
     ];
     for (codes, result) in [
         ("03", "completed 0 x1"),
-        ("22", "stopped 0 x1"),
+        ("22 -10", "stopped 0 x1"),
         ("01 02 04 05 23", "incomplete 0 x2"),
         ("06 07 08 10 11 12 20 30 31 32 99 00", "incomplete 0 x1"),
     ] {
@@ -121,6 +121,14 @@ fn either_form_of_the_key_works_and_a_spent_quota_resumes_at_its_page() {
         switch.set(false);
         driver.run(&["run"]).exits(0);
         assert_eq!(site.take_numbers("pageNo"), [1, 2, 2, 3]);
+    }
+}
+
+#[test]
+fn odcloud_tells_its_quota_and_its_faults_by_a_code_in_a_400() {
+    let mut db = Database::new(items::TABLE);
+    for (code, result) in [(-10, "stopped 0 x1"), (-1, "incomplete 0 x2"), (-4, "incomplete 0 x1")] {
+        assert_eq!(result_of(&mut db, "odcloud", 400, &json!({"code": code, "msg": "x"}).to_string(), ""), result);
     }
 }
 

@@ -42,12 +42,26 @@ fn a_preview_warns_of_likely_slips_and_of_what_replace_would_delete() {
     };
     preview("").says(r#"set reply.records = "/data/items""#);
     preview("reply = { records = '/data/items', total = '/data/totl' }").says("no count at reply.total");
-    preview("reply = { records = '/data/item', total = '/data/total' }").says("(see reply.records)");
+    preview("reply = { records = '/data/item', total = '/data/total' }").says(r#"reply.records = "/data/items""#);
     preview("reply = { records = '/data/item', envelope = '/data' }\nreplace = []")
         .says("the page has no records")
         .says("delete every row of the table that no page listed");
     let sound = preview("reply = { records = '/data/items', total = '/data/total' }\nreplace = ['v']");
     assert_eq!(sound.says("every row with the same v").stderr, "");
+}
+
+#[test]
+fn a_preview_shows_each_value_as_it_would_be_stored() {
+    let site = super::saying(json!([{"id": 1, "at": null}, {"id": "002", "at": 1723939200, "v": "PLATFORM-1"}]));
+    let config =
+        "columns.at.format = 'epoch_ms'\nsettings.time_zone = 'Asia/Seoul'\nrequest.query.projectKey = 'PLATFORM'";
+    let (mut db, driver) = bare(&site, config);
+    db.run("ALTER TABLE t ADD at timestamptz");
+    let shown = driver.run(&["preview", "t"]).exits(0).says("STORED AS").says("\"PLATFORM-1\"").stdout;
+    let words = shown.split_whitespace().collect::<Vec<_>>().join(" ");
+    assert!(words.contains("1723939200 1970-01-21 07:52:19.2+09"), "{shown}");
+    db.run("DROP TABLE t");
+    driver.run(&["preview", "t"]).exits(0).says("1723939200 is stored as 1970-01-21 07:52:19.2+09");
 }
 
 #[test]
@@ -61,8 +75,8 @@ fn the_proposed_table_takes_the_sources_records_as_they_are() {
         .run(&["preview", "awards"])
         .exits(0)
         .says("bid_ntce_ord text")
-        .says("amount bigint")
-        .says("sucsfbid_rate numeric");
+        .says("amount text")
+        .says("or numeric, which drops");
     let proposed = proposed
         .says("rgst_dt timestamptz")
         .says("fnl_sucsf_date date")

@@ -46,6 +46,10 @@ fn every_ordinary_spelling_of_a_reply_gives_the_same_rows() {
         plain(json, JSON.replace("2026-03-04", "20260304").replace("}]", "}, {}, null]")),
         with(json, gzip(JSON.as_bytes()), "Content-Encoding", "gzip"),
         with(json, euc_kr(JSON), "Content-Type", "application/json; Charset=\"EUC-KR\""),
+        with(json, JSON.into(), "Content-Type", "application/json; charset=ISO-8859-1"),
+        with(json, JSON.into(), "Content-Type", "application/json;charset=euc-kr"),
+        with(json, euc_kr(JSON), "Content-Type", "application/json; charset=MS949;"),
+        ("reply = { records = '/r/i', charset = 'CP949' }", euc_kr(JSON), None),
         (json, utf16(JSON), None),
         (
             "reply = { records = '/r/i', charset = 'euc-kr' }",
@@ -69,7 +73,23 @@ fn every_ordinary_spelling_of_a_reply_gives_the_same_rows() {
         ),
         (xml, euc_kr(&format!("<?xml version='1.0' encoding='EUC-KR'?>{XML}")), None),
         (xml, utf16(&format!("<?xml version='1.0' encoding='UTF-16'?>{XML}")), None),
+        plain(xml, format!("<?xml version='1.0' encoding='UTF-16'?>{XML}")),
+        plain(xml, format!("<!-- <?xml encoding='euc-kr'?> <meta charset='euc-kr'> -->{XML}")),
+        (xml, utf16(&format!("<?xml version='1.0'?>{XML}"))[2..].into(), None),
+        with(
+            xml,
+            euc_kr(&format!("<?xml version='1.0' encoding='utf-8'?>{XML}")),
+            "Content-Type",
+            "text/xml; charset=euc-kr",
+        ),
         plain(html, HTML.into()),
+        plain(html, format!("<!-- <meta charset=euc-kr> --><script>'<meta charset=euc-kr>'</script>{HTML}")),
+        plain(html, format!("<meta name=description content='charset=euc-kr'><meta charset=utf-16>{HTML}")),
+        (
+            html,
+            euc_kr(&format!("<!-- {} --><meta charset=nonsense><META CHARSET=ms949>{HTML}", "-x".repeat(2000))),
+            None,
+        ),
         (
             html,
             euc_kr(&format!(
@@ -109,6 +129,7 @@ fn a_reply_that_is_not_a_page_is_a_failure_and_the_checkpoint_stays() {
         (&br#"{"error":"quota"}"#[..], "nothing at /items"),
         (br#"{"header":{"code":"00"}}"#, "nothing at /items"),
         (b"", "not valid JSON"),
+        (b"{\"id\": 11}\n{\"id\": 12}\n", "set reply.format = \"jsonl\""),
         (br#"{"items":[{"id":11}"#, "not valid JSON"),
         (br#"{"items":"denied"}"#, "neither a list nor an object"),
         (br#"{"items":[],"total":"many"}"#, "not a whole number"),
@@ -186,5 +207,48 @@ fn hostile_replies_are_refused_under_a_memory_cap() {
         let driver = Driver::new(&db, &bare_job(&site, &format!("request.query.kind = '{kind}'\nreply = {reply}")));
         driver.start_under(&["prlimit", "--as=256000000"], &["run"]).finish().exits(1).says(words);
         assert_eq!(site.take_requests().len(), 1);
+    }
+}
+
+#[test]
+fn a_charset_that_cannot_fail_is_doubted_for_text_that_looks_like_utf8() {
+    let site = Site::new(|_| {
+        Reply::new(200, "<r><id>1</id><v>낙찰</v></r>").header("Content-Type", "text/xml; charset=ISO-8859-1")
+    });
+    let (mut db, config) = (Database::new(items::TABLE), "reply.format = 'xml'\nreply.records = '/r'");
+    super::run(&db, &site, config).exits(0).says("looks like UTF-8; set reply.charset");
+    assert!(!super::run(&db, &site, &format!("{config}\nreply.charset = 'utf-8'")).exits(0).stdout.contains("warning"));
+    assert_eq!(db.run("TABLE t"), "1|낙찰");
+}
+
+#[test]
+fn every_content_coding_is_undone_whatever_its_case_and_number() {
+    const LINES: &[u8] = b"{\"id\": 1}\n{\"id\": 2}\n";
+    let mut zlib = flate2::write::ZlibEncoder::new(Vec::new(), Compression::fast());
+    zlib.write_all(LINES).unwrap();
+    // Both formats can hold a block as it is, behind its length.
+    let brotli = [&((LINES.len() as u32 - 1) << 4 | 1 << 20).to_le_bytes()[..3], LINES, &[3]].concat();
+    let zstd = [
+        &[0x28, 0xB5, 0x2F, 0xFD, 0x20, LINES.len() as u8][..],
+        &((LINES.len() as u32) << 3 | 1).to_le_bytes()[..3],
+        LINES,
+    ]
+    .concat();
+    let db = Database::new(items::TABLE);
+    for (coding, body, code, words) in [
+        ("GZIP", gzip(LINES), 0, "2 fetched"),
+        ("x-gzip", [gzip(&LINES[..10]), gzip(&LINES[10..])].concat(), 0, "2 fetched"),
+        ("deflate", zlib.finish().unwrap(), 0, "2 fetched"),
+        ("br", brotli.clone(), 0, "2 fetched"),
+        ("zstd", zstd.clone(), 0, "2 fetched"),
+        ("br, identity, gzip", gzip(&brotli), 0, "2 fetched"),
+        ("UTF-8", LINES.into(), 0, "2 fetched"),
+        ("gzip", gzip(LINES)[..30].into(), 1, "cannot be undone"),
+        ("br", brotli[..13].into(), 1, "cannot be undone"),
+        ("zstd", zstd[..19].into(), 1, "cannot be undone"),
+        ("compress", b"\x1f\x9d\x90".into(), 1, "Content-Encoding (compress) is not one of"),
+    ] {
+        let site = Site::new(move |_| Reply::new(200, body.clone()).header("Content-Encoding", coding));
+        super::run(&db, &site, "reply.format = 'jsonl'").exits(code).says(words);
     }
 }

@@ -104,3 +104,15 @@ fn a_pattern_that_does_not_match_makes_a_bad_record() {
     let cases = [(r#""1,200원""#, "1200"), (r#""미정""#, "bad"), (r#""""#, "NULL"), ("null", "NULL"), ("7", "7")];
     assert_stores(&mut Database::new(""), "int", r#""extract": "[0-9,]+""#, "", &cases);
 }
+
+#[test]
+fn a_rule_that_finds_nothing_in_any_record_is_named() {
+    let mut db = Database::new(PLAIN);
+    let records = r#"[{"id": 1, "user": null, "note": null}, {"id": 2, "user": {"name": "a"}}]"#;
+    for (rule, count) in [("/user/name", 0), ("note", 0), ("/user/nmae", 1), ("$.user.name", 1)] {
+        let warnings = db.run(&format!(
+            r#"SELECT unnest(warnings) FROM intake.preview('t', '{records}', columns => '{{"v": "{rule}"}}')"#
+        ));
+        assert_eq!(warnings.matches(&format!("found nothing at \"{rule}\"")).count(), count);
+    }
+}

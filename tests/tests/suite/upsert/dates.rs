@@ -89,6 +89,67 @@ fn a_format_says_how_to_read() {
 }
 
 #[test]
+fn a_format_may_be_a_pattern_of_strftime() {
+    let mut db = Database::new("");
+    let cases = [
+        (r#""2024-08-18""#, "2024-08-18"),
+        (r#""2024-8-1""#, "2024-08-01"),
+        (r#""24-08-18""#, "bad"),
+        (r#""2024-02-30""#, "bad"),
+    ];
+    assert_stores(&mut db, "date", r#""format": "%Y-%m-%d""#, "", &cases);
+    assert_stores(&mut db, "date", r#""format": "%b %Y""#, "", &[(r#""Aug 2024""#, "2024-08-01")]);
+    let cases = [(r#""08/18/24 12:30 AM""#, "2024-08-17 15:30:00+00"), (r#""08/18/24 12:30 AM EST""#, "bad")];
+    assert_stores(&mut db, "timestamptz", r#""format": "%m/%d/%y %I:%M %p""#, SEOUL, &cases);
+    let cases = ["-0300", "-03:00"].map(|zone| format!("\"2024-08-18T07:00:00.25{zone}\""));
+    let cases = [&*cases[0], &cases[1], r#""2024-08-18T10:00:00.25Z""#].map(|text| (text, "2024-08-18 10:00:00.25+00"));
+    assert_stores(&mut db, "timestamptz", r#""format": "%Y-%m-%dT%H:%M:%S.%f%z""#, SEOUL, &cases);
+    for (format, words) in
+        [("%d/%m", "no year"), ("iso", "no year"), ("HH24:MI", "no year"), ("%Y-%m-%!", "invalid format")]
+    {
+        db.refuses(&call("[]", &format!(r#"columns => '{{"v": {{"format": "{format}"}}}}'"#)), "22023", words);
+    }
+}
+
+#[test]
+fn a_format_never_makes_up_a_date() {
+    let mut db = Database::new("");
+    let zeros = ["0000-00-00", "2024-00-00", "2024-08-00", "0000-08-18", "24-08-18", "0000-00-00 00:00:00"]
+        .map(|text| format!("\"{text}\""));
+    for format in ["YYYY-MM-DD", "YYYY-MM-DD HH24:MI:SS", "%Y-%m-%d", "epoch"] {
+        for column in ["date", "timestamptz"] {
+            let cases = zeros.each_ref().map(|json| (json.as_str(), "bad"));
+            assert_stores(&mut db, column, &format!(r#""format": "{format}""#), "", &cases);
+        }
+    }
+    assert_stores(&mut db, "date", r#""format": "YYYYMMDD""#, "", &[("\"00000000\"", "bad"), ("20240800", "bad")]);
+    assert_stores(&mut db, "date", r#""format": "\"Posted \"YYYY-MM-DD""#, "", &[(r#""n/a""#, "bad")]);
+    let cases = [(r#""2024-08-18 12:30 PM +09:00""#, "2024-08-18"), (r#""2024-08""#, "2024-08-01")];
+    assert_stores(&mut db, "date", r#""format": "YYYY-MM-DD HH:MI""#, "", &cases);
+}
+
+#[test]
+fn a_format_loses_no_part_of_a_time() {
+    let mut db = Database::new("");
+    let cases = [
+        (r#""2024-08-18T10:30:05""#, "2024-08-18 01:30:05+00"),
+        (r#""2024-08-18T10:30:05Z""#, "2024-08-18 10:30:05+00"),
+        (r#""2024-08-18T10:30:05.000-05:00""#, "2024-08-18 15:30:05+00"),
+        (r#""2024-08-18""#, "2024-08-17 15:00:00+00"),
+    ];
+    assert_stores(&mut db, "timestamptz", r#""format": "YYYY-MM-DDTHH24:MI:SS""#, SEOUL, &cases);
+    let cases = [
+        (r#""18/08/2024 11:30""#, "2024-08-18 11:30:00+00"),
+        (r#""18/08/2024 10:00-12:00""#, "2024-08-18 10:00:00+00"),
+        (r#""18/08/2024 12:30""#, "bad"),
+        (r#""18/08/2024 3:30 pm""#, "bad"),
+    ];
+    assert_stores(&mut db, "timestamptz", r#""format": "DD/MM/YYYY HH:MI""#, "", &cases);
+    let cases = [(r#""18 Aug 2024 12:30 PM""#, "2024-08-18 12:30:00")];
+    assert_stores(&mut db, "timestamp", r#""format": "DD Mon YYYY HH:MI AM""#, "", &cases);
+}
+
+#[test]
 fn a_timestamp_is_stored_as_the_cast_would_store_it() {
     let mut db = Database::new(
         "CREATE TABLE t (id int PRIMARY KEY, v timestamptz, wall timestamp(2), day date);

@@ -10,6 +10,7 @@ mod locks;
 mod model;
 mod odd_input;
 mod privileges;
+mod proposals;
 mod races;
 mod tables;
 mod unchanged;

@@ -132,3 +132,31 @@ fn a_domain_brings_its_modifier_and_constraints() {
     );
     stores(&mut db, "price[]", &[("[1.26]", "{1.3}"), ("[0]", "bad")]);
 }
+
+#[test]
+fn money_is_the_same_amount_under_any_locale() {
+    use intake_tests::cluster::{Cluster, succeed};
+    let cluster = Cluster::start();
+    succeed(cluster.command("localedef").args(["-i", "de_DE", "-f", "UTF-8", "./de_DE.UTF-8"]));
+    succeed(cluster.command("pg_ctl").env("LOCPATH", cluster.path()).args([
+        "-D",
+        "data",
+        "-l",
+        "server.log",
+        "restart",
+    ]));
+    let mut db = cluster.database("SET lc_monetary = 'de_DE.UTF-8'");
+    let cases = [
+        ("12.5", "12,50 €"),
+        (r#""-1,200.50""#, "-1.200,50 €"),
+        ("1.2e3", "1.200,00 €"),
+        (r#""12 €""#, "12,00 €"),
+        (r#""12.5 €""#, "bad"),
+        (r#""12,5""#, "bad"),
+        (r#""€""#, "bad"),
+    ];
+    assert_stores(&mut db, "money", "", "", &cases);
+    assert_stores(&mut db, "money[]", "", "", &[("[12.5]", r#"{"12,50 €"}"#)]);
+    db.run("SET lc_monetary = 'C'");
+    assert_stores(&mut db, "money", "", "", &[(r#""$12.50""#, "$12.50"), (r#""($0.5)""#, "-$0.50")]);
+}

@@ -1,0 +1,113 @@
+//! The first pages of a job's first partition.
+
+use std::cell::Cell;
+use std::time::Duration;
+
+use anyhow::Result;
+use futures_util::FutureExt;
+use futures_util::future::LocalBoxFuture;
+use tokio::time::Instant;
+
+use crate::config::Config;
+use crate::config::job::Job;
+use crate::config::reply::Class;
+use crate::config::template::Variables;
+use crate::database::Database;
+use crate::source::ledger::{Ledger, Permission, Refusal};
+use crate::source::mask::Mask;
+use crate::source::pages::{Page, Pages};
+use crate::source::paging::Step;
+use crate::source::reply::Reply;
+use crate::source::{Failure, Fetcher, Halt, Kind};
+
+pub struct Sample {
+    /// With the records of all of them.
+    pub page: Page,
+    pub pages: u16,
+    /// The first page's fingerprint.
+    pub first: u64,
+    pub total: Option<u64>,
+    /// Those of the columns, and those of the partition that the request uses.
+    pub variables: Variables,
+    pub mask: Mask,
+    /// Why a later page was not read.
+    pub failure: Option<String>,
+}
+
+impl Sample {
+    pub fn is_sound(&self) -> bool {
+        self.failure.is_none() && !matches!(self.page.step, Step::Broken(_))
+    }
+
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let broken = if let Step::Broken(problem) = &self.page.step { Some(problem) } else { None };
+        let failure =
+            self.failure.iter().map(|failure| format!("page {} could not be read: {failure}", self.pages + 1));
+        let masked =
+            (self.page.masked > 0).then(|| format!("{} credential(s) are masked in the records", self.page.masked));
+        broken.into_iter().chain(self.page.doubts.warnings()).cloned().chain(failure).chain(masked)
+    }
+}
+
+/// Keeps to the source's rate by itself, since a preview writes nothing, not even to the source's account.
+pub struct Sampler<'a> {
+    database: &'a Database,
+    variables: Variables,
+    spacing: Duration,
+    next_request_at: Cell<Instant>,
+}
+
+impl Ledger for Sampler<'_> {
+    fn request_slot<'a>(&'a self, _: &'a str, _: &'a str) -> LocalBoxFuture<'a, Result<Permission>> {
+        async {
+            tokio::time::sleep_until(self.next_request_at.get()).await;
+            self.next_request_at.set(Instant::now() + self.spacing);
+            Ok(Permission::Now)
+        }
+        .boxed_local()
+    }
+
+    fn record_refusal<'a>(&'a self, _: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>> {
+        async { Ok(Permission::Denied(refusal.detail)) }.boxed_local()
+    }
+}
+
+impl<'a> Sampler<'a> {
+    pub async fn new(config: &Config, job: &Job, database: &'a Database, variables: Variables) -> Result<Self> {
+        let spacing = database.spacing(config.source(job)).await;
+        let spacing = spacing.map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
+        Ok(Self { database, variables, spacing, next_request_at: Instant::now().into() })
+    }
+
+    /// `inspect` sees the first reply, even one that the job cannot make a page of.
+    pub async fn read<T: Default>(
+        &self,
+        config: &Config,
+        job: &Job,
+        most_pages: u16,
+        inspect: impl FnOnce(&Job, &Reply) -> T,
+    ) -> Result<(Result<Sample, Failure>, T), Halt> {
+        let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
+        let mut pages = Pages::start(job, &fetcher, self.variables.clone());
+        let (class, reply) = pages.fetch().await?;
+        if class == Class::Verify {
+            return Err(Failure::new(Kind::Reply, reply.describe()).into());
+        }
+        let seen = if class == Class::Ok { inspect(job, &reply) } else { T::default() };
+        let mut page = match pages.read(class, &reply) {
+            Ok(page) => page,
+            Err(failure) => return Ok((Err(failure), seen)),
+        };
+        let (first, mut count, mut failure) = (page.records.fingerprint(), 1, None);
+        while page.step == Step::More && count < most_pages && failure.is_none() {
+            match pages.next().await.and_then(|next| Ok(page.append(next, usize::MAX)?)) {
+                Ok(()) => count += 1,
+                Err(Halt::Failed(Failure { detail, .. }) | Halt::Refused(detail)) => failure = Some(detail),
+                Err(halt) => return Err(halt),
+            }
+        }
+        let used = self.variables.clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
+        let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.pager.progress().1);
+        Ok((Ok(Sample { page, pages: count, first, total, variables, mask: fetcher.mask().clone(), failure }), seen))
+    }
+}

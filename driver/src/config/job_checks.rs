@@ -1,0 +1,128 @@
+//! What can be wrong with a job, and at which of its keys.
+
+use serde_json::Value;
+
+use super::job::{Job, Partitions};
+use super::mistake::{At, Checked, Mistake};
+use super::reply::Class;
+
+impl Job {
+    pub(super) fn validate(&self) -> Checked {
+        let own = ["source", "replace", "follows", "followup", "each_case", "corrects"];
+        if let Some(key) = own.into_iter().find(|key| self.settings.contains_key(*key)) {
+            let problem = format!("\"{key}\" does not go in settings; it comes from a key of the job itself");
+            return Err(Mistake::new(&format!("settings.{key}"), problem));
+        } else if self.follows.is_some() && self.after.is_none() {
+            return Err(Mistake::new("follows", "\"follows\" needs \"after\", the statement to run"));
+        } else if self.table.is_none() {
+            let is_followup = self.follows.is_some() && self.request.url.is_none();
+            return if is_followup { Ok(()) } else { Err("\"table\" is missing".into()) };
+        }
+        self.request.validate().at("request")?;
+        self.reply.validate().at("reply")?;
+        self.paging.validate(&self.reply, |prefix| self.requests(prefix)).at("paging")?;
+        self.validate_variables()?;
+        self.validate_verify().at("verify")?;
+        if let Some(corrections) = &self.corrections {
+            self.reply.validate_places(&corrections.records).at("corrections.records")?;
+        }
+        self.validate_listed_columns().at("partitions")?;
+        (0..self.also.len()).try_for_each(|index| self.validate_also(index).at(&format!("also.{index}")))
+    }
+
+    /// Whether the request has a variable that begins so.
+    fn requests(&self, prefix: &str) -> bool {
+        let templates = self.request.templates();
+        templates.iter().flat_map(|(_, template)| template.variables()).any(|name| name.starts_with(prefix))
+    }
+
+    fn validate_variables(&self) -> Checked {
+        let each_case = self.each_case.is_some();
+        if each_case && self.audit.is_some() {
+            return Err(Mistake::new("audit", "a job with each_case has no list to audit"));
+        } else if each_case && (self.windows.is_some() || self.partitions.is_some()) {
+            return Err(Mistake::new(
+                "each_case",
+                "a job with each_case has its groups for partitions, and no windows",
+            ));
+        }
+        for (prefix, key, is_given) in [
+            ("window", "windows", self.windows.is_some()),
+            ("partition", "partitions", self.partitions.is_some()),
+            ("case", "each_case", each_case),
+        ] {
+            let is_unfilled =
+                |name: &&str| !(is_given || each_case && *name == "partition") && name.starts_with(prefix);
+            if is_given && !self.requests(prefix) {
+                let problem = format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart");
+                return Err(Mistake::new(key, problem));
+            } else if let Some(name) = self.variables().find(is_unfilled) {
+                return Err(format!("{{{name}}} needs \"{key}\"").into());
+            }
+        }
+        Ok(())
+    }
+
+    fn validate_verify(&self) -> Checked {
+        let Some(verify) = &self.verify else { return Ok(()) };
+        (verify.request.validate().at("request").and(verify.reply.validate().at("reply")))
+            .map_err(|mistake| Mistake { problem: format!("verify: {mistake}"), ..mistake })?;
+        if self.each_case.is_none() || !verify.reply.rules.iter().any(|rule| rule.then == Some(Class::Absent)) {
+            return Err("\"verify\" needs \"each_case\", and a reply rule that gives \"absent\"".into());
+        }
+        Ok(())
+    }
+
+    fn validate_listed_columns(&self) -> Checked {
+        let Some(Partitions::List(Value::Array(items))) = &self.partitions else { return Ok(()) };
+        let is_missing = |column: &&str| items.iter().all(|item| item["columns"].get(column).is_none());
+        match self.partition_columns().into_iter().find(is_missing) {
+            Some(column) if !items.is_empty() => Err(format!("no partition has a column \"{column}\"").into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn validate_also(&self, index: usize) -> Checked {
+        let also = &self.also[index];
+        if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
+            return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()).into());
+        }
+        self.reply.validate_places(&Some(also.records.clone())).at("records")?;
+        self.reply.validate_fields(&also.fields).at("fields")
+    }
+
+    /// The key that a message of the database speaks of. It is empty if that cannot be told.
+    pub(super) fn key_named_in(&self, message: &str) -> Vec<String> {
+        let names = |kind: &str, name: &str| message.contains(&format!("{kind} \"{name}\""));
+        let places = std::iter::once(Vec::new()).chain((0..).map(|index| vec!["also".to_owned(), index.to_string()]));
+        for (place, output) in places.zip(self.outputs()) {
+            let within = |key: &[&str]| place.iter().cloned().chain(key.iter().map(|&step| step.into())).collect();
+            let mut columns = output.columns.and_then(Value::as_object).into_iter().flat_map(|rules| rules.keys());
+            let mut settings = output.settings.as_object().into_iter().flat_map(|settings| settings.keys());
+            let table = output.table.unwrap_or_default();
+            if let Some(setting) = settings.find(|setting| names("setting", setting)) {
+                return if setting == "replace" { within(&["replace"]) } else { within(&["settings", setting]) };
+            } else if let Some(column) = columns.find(|column| names("column", column)) {
+                return within(&["columns", column]);
+            } else if output.key.is_some() && message.contains("unique index") && message.contains(table) {
+                return within(&["key"]);
+            } else if names("relation", table) || message.starts_with(&format!("table {table} does not exist")) {
+                return within(&["table"]);
+            }
+        }
+        let key: &[&str] = match message {
+            _ if message.contains("time zone") => &["settings", "time_zone"],
+            _ if message.starts_with("\"after\"") => &["after"],
+            _ if self
+                .windows
+                .as_ref()
+                .and_then(|windows| windows.0.as_object())
+                .is_some_and(|keys| keys.keys().any(|key| names("setting", key))) =>
+            {
+                &["windows"]
+            }
+            _ => &[],
+        };
+        key.iter().map(|&step| step.into()).collect()
+    }
+}

@@ -1,0 +1,125 @@
+//! Which values of a configuration are secrets, and which of those are credentials.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::template::{Place, Template, environment};
+use crate::base::names::loosely;
+use crate::base::secrets;
+
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
+pub enum Secrecy {
+    /// It is kept out of messages, such as a host from the environment.
+    Private,
+    /// It may be a credential, as a `projectKey` may, so it also goes to no other origin.
+    Doubtful,
+    /// It is masked in records too.
+    Credential,
+}
+
+pub struct Secret {
+    pub label: String,
+    pub value: String,
+    pub secrecy: Secrecy,
+}
+
+impl Secrecy {
+    /// A value that was kept out of the file is a credential under the bare name `key` too.
+    fn from_environment(name: &str) -> Self {
+        if loosely(name) == "key" { Self::Credential } else { Self::of(name) }
+    }
+
+    /// Of a value in the parameter or the variable of that name.
+    fn of(name: &str) -> Self {
+        static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(concat!(
+                "(api|access|service|secret|auth|app|application|client|private|subscription|consumer|developer|master",
+                "|admin|security|session)key$|(token|secret|password|passwd|passphrase|pwd|jwt|authorization",
+                "|credentials?|cookie)$|^x?(o?auth|pass|sig|signature)$"
+            ))
+            .unwrap()
+        });
+        static POSITION: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(
+                "(page|next|continuation|sync|resumption|pagination|cursor|skip|delta|base|quote|from|^to)token$",
+            )
+            .unwrap()
+        });
+        let name = loosely(name);
+        if CREDENTIAL.is_match(&name) && !POSITION.is_match(&name) {
+            Self::Credential
+        } else if ["key", "token", "pass", "auth", "signature"].iter().any(|word| name.ends_with(word)) {
+            Self::Doubtful
+        } else {
+            Self::Private
+        }
+    }
+}
+
+impl Secret {
+    pub fn of_variable(name: &str, value: String) -> Self {
+        Self { label: format!("${{{name}}}"), value, secrecy: Secrecy::from_environment(name) }
+    }
+
+    /// A bare `key` is as often a record's as an account's, and only the second kind is long.
+    fn in_parameter(name: &str, value: &str) -> Self {
+        let is_long_key = loosely(name) == "key" && value.len() >= 16;
+        let secrecy = if is_long_key { Secrecy::Credential } else { Secrecy::of(name) };
+        Self { label: format!("<{name}>"), value: value.into(), secrecy }
+    }
+
+    pub fn register(&self) {
+        secrets::register(&self.label, &self.value, self.secrecy >= Secrecy::Doubtful);
+    }
+}
+
+/// The secrets in the template of a parameter. A variable that is not set has none.
+pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
+    static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"([\w-]+)["']?\s*[=:]\s*["']?$"#).unwrap());
+    let mut found = Vec::new();
+    for name in template.environment_names() {
+        let mut secret = Secret::of_variable(name, environment(name).unwrap_or_default());
+        let before = template.source.split(&secret.label).next().unwrap_or_default();
+        let assigned = ASSIGNED.captures(before).map(|name| name[1].to_owned());
+        for place in assigned.as_deref().into_iter().chain([parameter]) {
+            secret.secrecy = secret.secrecy.max(Secrecy::from_environment(place));
+        }
+        found.push(secret);
+    }
+    let mut written = Vec::new();
+    if let Some(value) = template.expand(Place::Value).ok().filter(|_| !template.source.contains("${")) {
+        written.push(Secret::in_parameter(parameter, &value));
+        // A server may quote a token without the "Bearer" before it.
+        let token = value.split_once(' ').filter(|_| loosely(parameter).ends_with("authorization"));
+        written.extend(token.map(|(_, token)| Secret::in_parameter(parameter, token)));
+    }
+    let spelled = template.expand(Place::Url).unwrap_or_else(|_| template.source.clone());
+    if let Some(url) = url::Url::parse(&spelled).ok().filter(|_| parameter != "database") {
+        written.extend(url.password().map(|password| Secret::in_parameter("password", password)));
+        let pairs = url.query().unwrap_or_default().split('&').filter_map(|pair| pair.split_once('='));
+        written.extend(
+            pairs.filter(|(_, value)| !value.contains('{')).map(|(key, value)| Secret::in_parameter(key, value)),
+        );
+    }
+    found.extend(written.into_iter().filter(|secret| secret.secrecy > Secrecy::Private));
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_that_only_ends_like_a_credential_is_none() {
+        let credentials = "serviceKey api_key X-API-KEY apikey Ocp-Apim-Subscription-Key access_token PRIVATE-TOKEN \
+                           client_secret Authorization Cookie password X-Auth G2B_API_KEY";
+        for name in credentials.split_whitespace() {
+            assert_eq!(Secrecy::of(name), Secrecy::Credential, "{name}");
+        }
+        for name in "projectKey issue_key sortKey monkey bypass pageToken baseToken method_signature".split(' ') {
+            assert_eq!(Secrecy::of(name), Secrecy::Doubtful, "{name}");
+        }
+        assert_eq!(["author", "keyword", "tokens"].map(Secrecy::of), [Secrecy::Private; 3]);
+    }
+}

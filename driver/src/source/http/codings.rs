@@ -1,0 +1,41 @@
+//! Content codings (RFC 9110, section 8.4). Their names have any case, and one may be applied on top of another.
+
+use std::io::{self, Read};
+
+use reqwest::header::{CONTENT_ENCODING, HeaderMap};
+
+pub const ACCEPTED: &str = "gzip, deflate, br, zstd";
+const MOST_CODINGS: usize = 4;
+
+/// The codings of a reply, outermost first.
+pub fn named(headers: &HeaderMap) -> Vec<String> {
+    let lists = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
+    let names = lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
+    names.filter(|name| !["", "identity"].contains(&&**name)).rev().collect()
+}
+
+/// `None` if it is larger than `max_size`. The header is left with any coding that is not known.
+pub fn decode(headers: &mut HeaderMap, mut body: Vec<u8>, max_size: usize) -> io::Result<Option<Vec<u8>>> {
+    let codings = if body.is_empty() { Vec::new() } else { named(headers) };
+    if codings.len() > MOST_CODINGS {
+        return Err(io::Error::other(format!("it has more than {MOST_CODINGS}")));
+    }
+    for coding in codings {
+        let decoder: Box<dyn Read> = match &*coding {
+            "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
+            "deflate" => Box::new(flate2::read::ZlibDecoder::new(&body[..])),
+            "br" => Box::new(brotli_decompressor::Decompressor::new(&body[..], 1 << 16)),
+            "zstd" => Box::new(zstd::Decoder::new(&body[..])?),
+            // Some servers put their charset here. A body that is really encoded fails as text.
+            _ => return Ok(Some(body)),
+        };
+        let (mut decoded, mut decoder) = (Vec::new(), decoder.take(max_size as u64));
+        decoder.read_to_end(&mut decoded)?;
+        if decoder.into_inner().read(&mut [0])? > 0 {
+            return Ok(None);
+        }
+        body = decoded;
+    }
+    headers.remove(CONTENT_ENCODING);
+    Ok(Some(body))
+}

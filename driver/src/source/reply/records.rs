@@ -1,0 +1,182 @@
+//! The records of a reply.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use serde_json::Value;
+
+use super::json::{Json, is_hollow};
+use super::{Document, Html, Reply};
+use crate::config::reply::{Fields, Format, List};
+use crate::source::Failure;
+
+/// A JSON array.
+pub struct Records {
+    pub text: String,
+    pub count: u64,
+    /// False where the reply had nothing in place of a list, which is not the same as an empty one.
+    pub is_list: bool,
+    /// The HTML fields that no record has.
+    pub unfilled: Vec<String>,
+}
+
+impl Records {
+    fn new<S: AsRef<str>>(records: &[S]) -> Self {
+        let records: Vec<&str> = records.iter().map(AsRef::as_ref).collect();
+        let text = ["[", &records.join(","), "]"].concat();
+        Self { text, count: records.len() as u64, is_list: true, unfilled: Vec::new() }
+    }
+
+    pub fn none() -> Self {
+        Self::new::<&str>(&[])
+    }
+
+    pub fn no_list() -> Self {
+        Self { is_list: false, ..Self::none() }
+    }
+
+    /// As the database takes it, which makes its own judgement of a reply with no list.
+    pub fn as_seen(&self) -> &str {
+        if self.is_list { &self.text } else { "null" }
+    }
+
+    pub fn append(&mut self, more: &Self) {
+        self.is_list |= more.count > 0;
+        if more.count > 0 {
+            self.text.pop();
+            self.text += if self.count > 0 { "," } else { "" };
+            self.text += &more.text[1..];
+            self.count += more.count;
+        }
+    }
+
+    pub fn fingerprint(&self) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        self.text.hash(&mut hasher);
+        hasher.finish()
+    }
+}
+
+fn is_empty_array(source: &str) -> bool {
+    source.starts_with('[') && is_hollow(source)
+}
+
+/// The record with a first member `$key`.
+fn with_key(record: &str, key: Option<&str>) -> String {
+    match (key, record.strip_prefix('{')) {
+        (Some(key), Some(rest)) => {
+            format!("{{\"$key\":{}{}{rest}", Value::from(key), if is_hollow(record) { "" } else { "," })
+        }
+        _ => record.into(),
+    }
+}
+
+fn html_list(html: &Html, places: &[String], fields: &Fields) -> Records {
+    let Some(records) = places.iter().map(|place| html.records(place, fields)).find(|found| !found.is_empty()) else {
+        return Records::no_list();
+    };
+    let unfilled = fields.keys().filter(|name| records.iter().all(|record| record[name].is_null())).cloned().collect();
+    Records { unfilled, ..Records::new(&records.iter().map(Value::to_string).collect::<Vec<_>>()) }
+}
+
+impl Reply<'_> {
+    /// `None` if none of the places is there.
+    pub fn list(&self, list: &List) -> Result<Option<Records>, Failure> {
+        match self.document().map_err(|problem| self.failure(problem))? {
+            Document::Json(json) => self.json_list(json, list),
+            Document::Html(html) if html.is_cut(self.config.envelope.as_ref().map_or(&[], |it| &it.0), list.places) => {
+                Err(self.failure("it ends inside its list or its envelope"))
+            }
+            Document::Html(html) => Ok(list.fields.map(|fields| html_list(html, list.places, fields))),
+        }
+    }
+
+    fn json_list(&self, json: &Json, list: &List) -> Result<Option<Records>, Failure> {
+        let Some(found) = list.places.iter().map(|place| json.find_keyed(place)).find(|found| !found.is_empty()) else {
+            // Where each element of a list may have a list of its own, none need have.
+            let outer = |place: &String| {
+                let (outer, _) = place.split_once("/*").or(place.split_once("/~*"))?;
+                Some(json.find(outer)).filter(|lists| !lists.is_empty())
+            };
+            let are_empty = |lists: Vec<&str>| lists.into_iter().all(is_empty_array);
+            return Ok(list
+                .places
+                .iter()
+                .find_map(outer)
+                .map(|lists| Records { is_list: are_empty(lists), ..Records::none() }));
+        };
+        // JSON Lines has no way to say that a list is empty.
+        let says_none = self.config.format() != Format::Jsonl && found.iter().any(|(source, _)| is_empty_array(source));
+        let mut records = Vec::new();
+        for (source, key) in &found {
+            let key = key.as_deref().filter(|_| list.wants_key);
+            match source.as_bytes() {
+                b"null" | b"\"\"" => {}
+                [b'[', ..] => records.extend(json.elements(source).into_iter().map(|record| (record, key))),
+                [b'{', ..] => records.push((*source, key)),
+                _ => return Err(self.failure("its records are neither a list nor an object")),
+            }
+        }
+        records.retain(|&(record, key)| {
+            !matches!(record, "null" | "\"\"") && (key.is_some() || !record.starts_with('{') || !is_hollow(record))
+        });
+        let is_list = says_none || !records.is_empty();
+        let records = match list.wants_key {
+            true => Records::new(&records.into_iter().map(|(record, key)| with_key(record, key)).collect::<Vec<_>>()),
+            false => Records::new(&records.into_iter().map(|(record, _)| record).collect::<Vec<_>>()),
+        };
+        Ok(Some(Records { is_list, ..records }))
+    }
+
+    /// The format that it has, if that is not the job's.
+    pub fn other_format(&self) -> Option<Format> {
+        match (self.config.format(), self.is_markup()) {
+            (Format::Json | Format::Jsonl, true) => self.document().is_ok().then_some(Format::Xml),
+            (Format::Xml, false) if self.document().is_ok() => Some(Format::Json),
+            (Format::Json | Format::Xml | Format::Auto, false) if self.document().is_err() => {
+                let lines = Json::parse_lines(&self.text, self.config.max_depth()).ok()?;
+                (lines.find("/*").len() > 1).then_some(Format::Jsonl)
+            }
+            _ => None,
+        }
+    }
+
+    fn require_format(&self, list: &List, is_paged: bool) -> Result<(), Failure> {
+        let start = self.text.trim_start();
+        let is_one_record = start.starts_with('{') && !is_paged;
+        let problem = match (self.config.format(), &self.damage) {
+            (_, Some(damage)) => damage,
+            _ if self.other_format() == Some(Format::Jsonl) => "it is JSON Lines; set reply.format = \"jsonl\"",
+            (Format::Json | Format::Jsonl, _) if self.is_markup() => "it is markup, not JSON (see reply.format)",
+            (Format::Xml, _) if !self.is_markup() => "it is not XML (see reply.format)",
+            (Format::Json, _)
+                if list.places == [""] && self.document().is_ok() && !start.starts_with('[') && !is_one_record =>
+            {
+                "it is not a list (see reply.records)"
+            }
+            _ => return Ok(()),
+        };
+        Err(self.failure(problem))
+    }
+
+    /// Checks that this is what was asked for, and gives its records.
+    pub fn records(&self, list: &List, is_paged: bool) -> Result<Records, Failure> {
+        self.require_format(list, is_paged)?;
+        let (records, envelope) = (self.list(list)?, &self.config.envelope);
+        if envelope.is_some() && self.json_value(envelope).is_none() {
+            return Err(self.failure("it lacks reply.envelope"));
+        }
+        // A list that is left out is empty only if something else proves that this is the list's reply.
+        let is_proven = envelope.is_some() || self.total()?.is_some();
+        records
+            .or(is_proven.then(Records::no_list))
+            .ok_or_else(|| self.failure(&format!("it has nothing at {}", list.places.join(" or "))))
+    }
+
+    /// Whether it has records in a list, which a reply that only reports on its work would not.
+    pub(super) fn lists_records(&self) -> bool {
+        let list = self.config.list();
+        let is_array =
+            |json: &Json| list.places.iter().flat_map(|place| json.find(place)).any(|found| found.starts_with('['));
+        self.json().is_none_or(is_array) && self.records(&list, true).is_ok_and(|records| records.count > 0)
+    }
+}

@@ -1,0 +1,204 @@
+//! What a reply holds beside what the job names: its lists, and the values that say how to page them.
+
+use std::sync::LazyLock;
+
+use indexmap::IndexSet;
+use json_scanner::pointer;
+use regex::Regex;
+
+use super::json::{Json, is_hollow};
+use crate::base::names::{are_alike, loosely};
+
+/// An envelope is small. A larger or deeper object holds data.
+const MOST_MEMBERS: usize = 100;
+const DEEPEST: usize = 6;
+
+/// What a value in an envelope is for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Next,
+    Total,
+    HasMore,
+}
+
+/// A value that is not an object.
+pub struct Leaf<'a> {
+    pub place: String,
+    pub source: &'a str,
+}
+
+/// The text of a string or a number.
+pub fn scalar(source: &str) -> Option<String> {
+    serde_json::from_str(source).ok().or_else(|| source.parse::<f64>().is_ok().then(|| source.into()))
+}
+
+pub fn flag(text: &str) -> Option<bool> {
+    match &*text.trim_matches('"').to_lowercase() {
+        "true" | "1" | "y" | "yes" => Some(true),
+        "false" | "0" | "n" | "no" => Some(false),
+        _ => None,
+    }
+}
+
+pub fn is_url(source: &str) -> bool {
+    static URL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)^(https?://|/\S*[/?]|\S*\?\S+=)").unwrap());
+    scalar(source).is_some_and(|text| URL.is_match(&text))
+}
+
+/// Whether it is a list with records, or one record.
+pub fn has_records(source: &str) -> bool {
+    !is_hollow(source) && source.trim_start_matches(['[', ' ', '\t', '\r', '\n']).starts_with('{')
+}
+
+impl Role {
+    /// By the last name of a place, or by its last two where one is as bare as `href`.
+    fn of(place: &str) -> Option<Self> {
+        static NAMES: LazyLock<[(Role, Regex); 3]> = LazyLock::new(|| {
+            [
+                (
+                    Role::Next,
+                    "(odata|hydra)?next(page|records)?(url|uri|link|href|cursor|token|after)?|continuationtoken",
+                ),
+                (
+                    Role::Total,
+                    "odatacount|numfound|nbhits|recordstotal|(hydra)?(total|tot)(results?|records?|items?|elements|size\
+                     |rows|entries|hits)?(count|cnt|value)?",
+                ),
+                (Role::HasMore, "(has|is)?more(results|items|records|pages|data)?|hasnext(page)?"),
+            ]
+            .map(|(role, names)| (role, Regex::new(&format!("^(?:{names})$")).unwrap()))
+        });
+        let mut names = place.rsplit('/').map(loosely);
+        let mut name = names.next()?;
+        if ["href", "url", "uri", "link", "after", "cursor", "value"].contains(&&*name) {
+            name.insert_str(0, &names.next()?);
+        }
+        NAMES.iter().find(|(_, names)| names.is_match(&name)).map(|(role, _)| *role)
+    }
+
+    /// Whether a value in this role would have changed how far the list is read.
+    pub fn can_use(self, source: &str) -> bool {
+        match self {
+            Self::Next => scalar(source).is_some_and(|text| !["", "0", "-1"].contains(&&*text)),
+            Self::Total => scalar(source).is_some_and(|text| text.replace(',', "").parse::<u64>().is_ok()),
+            Self::HasMore => flag(source) == Some(true),
+        }
+    }
+}
+
+impl Leaf<'_> {
+    pub fn name(&self) -> &str {
+        self.place.rsplit('/').next().unwrap_or_default()
+    }
+
+    /// As the `id` or the `order_id` of a record does, and the `request_id` of an envelope does not.
+    fn identifies_the_whole(&self) -> bool {
+        static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^/((?i:_?id)|\w+(_id|Id|ID))$").unwrap());
+        let of_exchange = ["request", "trace", "correlation", "query", "response", "scroll", "next", "first", "last"];
+        ID.is_match(&self.place) && !of_exchange.iter().any(|word| loosely(self.name()).starts_with(word))
+    }
+
+    pub fn has_role(&self, role: Role) -> bool {
+        Role::of(&self.place) == Some(role)
+    }
+}
+
+/// The part of a place that is the same for every record.
+pub fn fixed_part(place: &str) -> &str {
+    let wildcards = ["/*", "/~*", "/-1"].into_iter().filter_map(|step| place.find(step));
+    &place[..wildcards.min().unwrap_or(place.len())]
+}
+
+impl Json {
+    /// The values that lie in no array and in none of the `records`, shallowest first.
+    pub fn leaves(&self, records: &[String]) -> Vec<Leaf<'_>> {
+        let (mut leaves, mut level) = (Vec::new(), vec![Leaf { place: String::new(), source: self.whole() }]);
+        for _ in 0..=DEEPEST {
+            for leaf in std::mem::take(&mut level) {
+                if records.iter().any(|place| fixed_part(place) == leaf.place) {
+                    continue;
+                } else if !leaf.source.starts_with('{') {
+                    leaves.push(leaf);
+                } else if let members = self.members(leaf.source)
+                    && members.len() <= MOST_MEMBERS
+                {
+                    let inner = |(name, source): (String, _)| Leaf { place: pointer::join(&leaf.place, &name), source };
+                    level.extend(members.into_iter().map(inner));
+                }
+            }
+        }
+        leaves
+    }
+
+    /// Where the records seem to be, if the whole is neither their list nor a record itself.
+    pub fn likely_records(&self) -> Option<String> {
+        const USUAL: &str = "results data items item value records edges nodes rows hits entries entry content list";
+        const NEVER: &str = "errors warnings messages links link included facets columns fields";
+        let is_one_of = |names: &str, leaf: &Leaf| names.split(' ').any(|name| name == loosely(leaf.name()));
+        let leaves = self.leaves(&[]);
+        let is_paged = leaves.iter().any(|leaf| leaf.has_role(Role::Next) || leaf.has_role(Role::HasMore))
+            && leaves.iter().any(|leaf| is_one_of(USUAL, leaf));
+        if self.whole().starts_with('[') || leaves.iter().any(Leaf::identifies_the_whole) && !is_paged {
+            return None;
+        }
+        let is_list = |leaf: &&Leaf| has_records(leaf.source) || is_hollow(leaf.source) && is_one_of(USUAL, leaf);
+        let lists = leaves.iter().filter(is_list).filter(|leaf| !is_one_of(NEVER, leaf));
+        let Some(best) = lists.max_by_key(|leaf| (!is_hollow(leaf.source), is_one_of(USUAL, leaf), leaf.source.len()))
+        else {
+            return self.likely_keyed();
+        };
+        Some(if best.name() == "edges" { format!("{}/*/node", best.place) } else { best.place.clone() })
+    }
+
+    /// An object, the whole or one of its members, whose values are all records with the same first field.
+    fn likely_keyed(&self) -> Option<String> {
+        let first_field = |record: &str| Some(self.members(record).into_iter().next()?.0);
+        let is_keyed = |object: &str| {
+            let fields: Vec<_> =
+                self.members(object).into_iter().take(10).map(|(_, value)| first_field(value)).collect();
+            fields.len() > 2 && fields.iter().all(|field| field.is_some() && *field == fields[0])
+        };
+        let inner = self.members(self.whole()).into_iter().map(|(name, source)| (pointer::join("", &name), source));
+        let mut objects = std::iter::once((String::new(), self.whole())).chain(inner.take(MOST_MEMBERS));
+        objects.find(|(_, source)| is_keyed(source)).map(|(place, _)| place + "/~*")
+    }
+
+    /// The place with each name that is not there put right, if that leads to a value that `fits`.
+    pub fn respelled(&self, place: &str, fits: &dyn Fn(&str) -> bool) -> Option<String> {
+        self.walk(String::new(), &pointer::steps(place), &are_alike, fits)
+    }
+
+    /// A place that differs from this one in its last name only, and holds records.
+    pub fn neighbour(&self, place: &str) -> Option<String> {
+        let (outer, last) = place.rsplit_once('/')?;
+        let is_list = |source: &str| source.starts_with('[') && has_records(source);
+        self.walk(outer.into(), &[last.into()], &|_, _| true, &is_list)
+    }
+
+    fn walk(
+        &self,
+        place: String,
+        steps: &[String],
+        may_mean: &dyn Fn(&str, &str) -> bool,
+        fits: &dyn Fn(&str) -> bool,
+    ) -> Option<String> {
+        let found = self.find(&place);
+        let Some((step, rest)) = steps.split_first().filter(|_| !found.is_empty()) else {
+            return found.into_iter().any(fits).then_some(place);
+        };
+        let further: Vec<_> = match &**step {
+            "*" if found.iter().any(|value| value.starts_with('{')) => {
+                vec![format!("{place}/*"), format!("{place}/~*")]
+            }
+            step if ["*", "~*"].contains(&step) || step.parse::<i64>().is_ok() => vec![format!("{place}/{step}")],
+            step => {
+                let objects = found.into_iter().filter(|value| value.starts_with('{'));
+                let names: IndexSet<_> =
+                    objects.flat_map(|object| self.members(object)).map(|(name, _)| name).collect();
+                let meant = names.iter().filter(|name| may_mean(step, name)).take(10);
+                meant.map(|name| pointer::join(&place, name)).collect()
+            }
+        };
+        further.into_iter().find_map(|place| self.walk(place, rest, may_mean, fits))
+    }
+}

@@ -1,0 +1,114 @@
+//! Signs that the job would take a part of a list for the whole: the reply has what the job looks for, under another
+//! name, or says that there is more and the job does not ask for it.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+use reqwest::StatusCode;
+use reqwest::header::CONTENT_RANGE;
+
+use super::paging::Clues;
+use super::reply::Reply;
+use super::reply::survey::{Leaf, Role, has_records, is_url};
+use crate::base::names::are_alike;
+use crate::config::job::Job;
+use crate::config::reply::{Places, Style};
+
+fn misnamed(key: &str, places: &[String], meant: &str) -> String {
+    format!("{key} finds nothing at {}, and the reply has {meant}; write that", places.join(" or "))
+}
+
+/// The values beside the records. If the job names none and the reply is an envelope, all of them.
+pub fn envelope<'a>(job: &Job, reply: &'a Reply) -> Vec<Leaf<'a>> {
+    let Some(json) = reply.json() else { return Vec::new() };
+    let is_envelope = job.reply.records.is_none() && json.likely_records().is_some();
+    json.leaves(if is_envelope { &[] } else { job.list().places })
+}
+
+/// For the job's own list and each of `also`.
+pub fn in_lists(job: &Job, reply: &Reply) -> Option<String> {
+    let json = reply.json()?;
+    let also = job.also.iter().map(|also| (format!("also \"{}\"", also.name()), also.list()));
+    let mut lists = std::iter::once(("reply.records".into(), job.list())).chain(also);
+    lists.find_map(|(key, list)| {
+        if !reply.lacks(list.places) {
+            return None;
+        }
+        // At another level. A list of `also` may share its name with the job's own.
+        let moved = |place: &String| {
+            let is_meant = |leaf: &Leaf| are_alike(leaf.name(), place.rsplit('/').next().unwrap_or_default());
+            let leaves = envelope(job, reply).into_iter().filter(|_| key == "reply.records");
+            leaves.filter(is_meant).find(|leaf| has_records(leaf.source)).map(|leaf| leaf.place)
+        };
+        let meant =
+            list.places.iter().find_map(|place| json.respelled(place, &has_records).or_else(|| moved(place)))?;
+        Some(misnamed(&key, list.places, &meant))
+    })
+}
+
+/// Where the reply has a value that it lacks at `places`.
+pub fn meant(job: &Job, reply: &Reply, places: &Option<Places>, role: Role) -> Option<String> {
+    let (places, json) = (&places.as_ref().filter(|places| reply.lacks(&places.0))?.0, reply.json()?);
+    let by_role = || envelope(job, reply).into_iter().find(|leaf| leaf.has_role(role) && role.can_use(leaf.source));
+    let respelled = places.iter().find_map(|place| json.respelled(place, &|source| role.can_use(source)));
+    respelled.or_else(|| Some(by_role().filter(|_| !places.iter().any(|place| place.contains("/-1")))?.place))
+}
+
+/// Later pages may well lack what the first has, so only that one is judged.
+pub fn in_first_page(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
+    let is_linked = matches!(job.paging.style(), Style::Cursor | Style::Link);
+    let places = [
+        ("reply.total", &job.reply.total, Role::Total, job.expects_total),
+        ("paging.has_more", &job.paging.has_more, Role::HasMore, true),
+        ("paging.next", &job.paging.next, Role::Next, is_linked && !clues.is_whole()),
+    ];
+    let mut places = places.into_iter().filter(|(.., counts)| *counts);
+    let slip = places
+        .find_map(|(key, places, role, _)| Some(misnamed(key, &places.as_ref()?.0, &meant(job, reply, places, role)?)));
+    slip.or_else(|| unfollowed(job, reply, clues))
+}
+
+fn unfollowed(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
+    const OR_NONE: &str = ", or to \"none\" for the first page alone";
+    let is_ours = job.paging.style.is_none() || job.paging.style() == Style::Link && clues.next.is_none();
+    if !is_ours || clues.is_whole() && job.paging.style.is_some() {
+        return None;
+    }
+    let in_header = reply.response.next_link().map_or_else(|header| header.contains("next"), |link| link.is_some());
+    if job.paging.style.is_some() && job.paging.next.as_ref().is_some_and(|places| !reply.lacks(&places.0)) {
+        return None;
+    } else if in_header && job.paging.style.is_some() {
+        return Some("paging.next finds nothing, and the Link header names a next page; leave paging.next out".into());
+    } else if in_header {
+        return Some(format!("the Link header names a next page; set paging.style to \"link\"{OR_NONE}"));
+    } else if clues.is_whole() {
+        return None;
+    }
+    let leaves = envelope(job, reply);
+    if let Some(Leaf { place, .. }) = leaves.iter().find(|leaf| leaf.has_role(Role::Next) && is_url(leaf.source)) {
+        return Some(format!(
+            "the reply names a next page at {place}; set paging.next to that, and paging.style to \"link\"{OR_NONE}"
+        ));
+    }
+    let says_more = |leaf: &&Leaf| leaf.has_role(Role::HasMore) && Role::HasMore.can_use(leaf.source);
+    let flagged = leaves.iter().find(says_more).map(|leaf| &*leaf.place);
+    let named = (clues.has_more == Some(true) || clues.next.is_some()).then_some("the place that paging names");
+    let place = flagged.or(named).filter(|_| job.paging.style.is_none())?;
+    Some(format!("the reply says at {place} that there is more; set paging.style to the way to it{OR_NONE}"))
+}
+
+/// For a 206 after which paging has ended. `is_counted`: the records have reached the source's total.
+pub fn in_partial_reply(job: &Job, reply: &Reply, is_counted: bool) -> Option<String> {
+    static RANGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\d+)-(\d+)/(\d+)").unwrap());
+    if reply.response.status != StatusCode::PARTIAL_CONTENT || job.paging.style == Some(Style::None) || is_counted {
+        return None;
+    }
+    let header = reply.response.header(CONTENT_RANGE);
+    let range = header.and_then(|range| RANGE.captures(range));
+    let is_whole = match range.map(|range| range.extract().1.map(|number| number.parse::<u64>().unwrap_or(u64::MAX))) {
+        Some([first, last, length]) => last.saturating_add(1) >= length && (first == 0 || job.paging.style.is_some()),
+        None => job.paging.style.is_some(),
+    };
+    let range = header.map_or(String::new(), |range| format!(" ({range})"));
+    (!is_whole).then(|| format!("the source answered HTTP 206, with a part of the list{range}; see paging.style"))
+}
