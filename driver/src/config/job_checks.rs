@@ -24,7 +24,7 @@ impl Job {
         self.validate_variables()?;
         self.validate_verify().at("verify")?;
         if let Some(corrections) = &self.corrections {
-            self.reply.validate_places(&corrections.records).at("corrections.records")?;
+            self.reply.validate_lists(corrections.records.as_ref()).at("corrections.records")?;
         }
         self.validate_listed_columns().at("partitions")?;
         (0..self.also.len()).try_for_each(|index| self.validate_also(index).at(&format!("also.{index}")))
@@ -87,7 +87,7 @@ impl Job {
         if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
             return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()).into());
         }
-        self.reply.validate_places(&Some(also.records.clone())).at("records")?;
+        self.reply.validate_lists(Some(&also.records)).at("records")?;
         self.reply.validate_fields(&also.fields).at("fields")
     }
 

@@ -23,9 +23,15 @@ pub enum Format {
     Auto,
 }
 
-/// JSON Pointers, or CSS selectors for HTML. The first that finds something counts.
+/// JSON Pointers, CSS selectors for HTML, or headers. The first that finds something counts.
 pub type Places = Several<String>;
 pub type Fields = IndexMap<String, String>;
+
+/// The name of the header that a place such as `header:X-Total-Count` is.
+pub fn header_of(place: &str) -> Option<reqwest::header::HeaderName> {
+    // CSS has a `header:first-child` of its own.
+    place.strip_prefix("header:").filter(|_| Pick::parse(place).is_err())?.trim().try_into().ok()
+}
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -121,7 +127,15 @@ impl Reply {
     }
 
     pub fn validate_places(&self, places: &Option<Places>) -> Checked {
-        for place in places.iter().flat_map(|places| &places.0) {
+        self.validate_in_body(places.iter().flat_map(|places| &places.0).filter(|place| header_of(place).is_none()))
+    }
+
+    pub fn validate_lists(&self, places: Option<&Places>) -> Checked {
+        self.validate_in_body(places.iter().flat_map(|places| &places.0))
+    }
+
+    fn validate_in_body<'a>(&self, places: impl Iterator<Item = &'a String>) -> Checked {
+        for place in places {
             if self.format() == Format::Html {
                 Pick::parse(place)?;
             } else if !place.is_empty() && !place.starts_with('/') || place.contains("[*]") {
@@ -156,9 +170,9 @@ impl Reply {
             return Err(Mistake::new("max_depth", "reply.max_depth is at most 1000"));
         }
         self.validate_fields(&self.fields).at("fields")?;
-        for (key, places) in [("envelope", &self.envelope), ("records", &self.records), ("total", &self.total)] {
-            self.validate_places(places).at(key)?;
-        }
+        self.validate_lists(self.envelope.as_ref()).at("envelope")?;
+        self.validate_lists(self.records.as_ref()).at("records")?;
+        self.validate_places(&self.total).at("total")?;
         self.rules.iter().enumerate().try_for_each(|(at, rule)| rule.validate(self, true).at(&format!("rules.{at}")))
     }
 }

@@ -25,9 +25,13 @@ pub struct Secret {
 }
 
 impl Secrecy {
-    /// A value that was kept out of the file is a credential under the bare name `key` too.
-    fn from_environment(name: &str) -> Self {
-        if loosely(name) == "key" { Self::Credential } else { Self::of(name) }
+    /// Keeping a value out of the file speaks for a credential, where the name alone leaves doubt.
+    fn from_environment(name: &str, value: &str) -> Self {
+        let name = loosely(name);
+        let has = |kind: fn(&char) -> bool| value.chars().any(|c| kind(&c));
+        let looks_generated = value.len() >= 20 && has(char::is_ascii_digit) && has(char::is_ascii_alphabetic);
+        let is_credential = name == "key" || name.ends_with("token") || name.ends_with("key") && looks_generated;
+        if is_credential { Self::Credential } else { Self::of(&name) }
     }
 
     /// Of a value in the parameter or the variable of that name.
@@ -35,19 +39,14 @@ impl Secrecy {
         static CREDENTIAL: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(concat!(
                 "(api|access|service|secret|auth|app|application|client|private|subscription|consumer|developer|master",
-                "|admin|security|session)key$|(token|secret|password|passwd|passphrase|pwd|jwt|authorization",
-                "|credentials?|cookie)$|^x?(o?auth|pass|sig|signature)$"
+                "|admin|security|session)(key|token)$|(^|^x.+|bearer|refresh|user|bot|personal|srf|^id)token$",
+                "|(secret|password|passwd|passphrase|pwd|jwt|authorization|credentials?|cookie)$",
+                "|^x?(o?auth|pass|sig|signature)$"
             ))
             .unwrap()
         });
-        static POSITION: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(
-                "(page|next|continuation|sync|resumption|pagination|cursor|skip|delta|base|quote|from|^to)token$",
-            )
-            .unwrap()
-        });
         let name = loosely(name);
-        if CREDENTIAL.is_match(&name) && !POSITION.is_match(&name) {
+        if CREDENTIAL.is_match(&name) {
             Self::Credential
         } else if ["key", "token", "pass", "auth", "signature"].iter().any(|word| name.ends_with(word)) {
             Self::Doubtful
@@ -59,7 +58,7 @@ impl Secrecy {
 
 impl Secret {
     pub fn of_variable(name: &str, value: String) -> Self {
-        Self { label: format!("${{{name}}}"), value, secrecy: Secrecy::from_environment(name) }
+        Self { label: format!("${{{name}}}"), secrecy: Secrecy::from_environment(name, &value), value }
     }
 
     /// A bare `key` is as often a record's as an account's, and only the second kind is long.
@@ -83,7 +82,7 @@ pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
         let before = template.source.split(&secret.label).next().unwrap_or_default();
         let assigned = ASSIGNED.captures(before).map(|name| name[1].to_owned());
         for place in assigned.as_deref().into_iter().chain([parameter]) {
-            secret.secrecy = secret.secrecy.max(Secrecy::from_environment(place));
+            secret.secrecy = secret.secrecy.max(Secrecy::from_environment(place, &secret.value));
         }
         found.push(secret);
     }
@@ -113,11 +112,11 @@ mod tests {
     #[test]
     fn a_name_that_only_ends_like_a_credential_is_none() {
         let credentials = "serviceKey api_key X-API-KEY apikey Ocp-Apim-Subscription-Key access_token PRIVATE-TOKEN \
-                           client_secret Authorization Cookie password X-Auth G2B_API_KEY";
+                           client_secret Authorization Cookie password X-Auth X-Vault-Token token G2B_API_KEY";
         for name in credentials.split_whitespace() {
             assert_eq!(Secrecy::of(name), Secrecy::Credential, "{name}");
         }
-        for name in "projectKey issue_key sortKey monkey bypass pageToken baseToken method_signature".split(' ') {
+        for name in "projectKey issue_key sortKey monkey bypass pageToken sellToken method_signature".split(' ') {
             assert_eq!(Secrecy::of(name), Secrecy::Doubtful, "{name}");
         }
         assert_eq!(["author", "keyword", "tokens"].map(Secrecy::of), [Secrecy::Private; 3]);

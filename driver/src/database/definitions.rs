@@ -81,7 +81,8 @@ impl Database {
                 UNION ALL SELECT c.name, t.typbasetype FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype = 'd'
             )
             SELECT to_jsonb(ARRAY(
-                SELECT jsonb_build_object('name', c.name, 'is_nested', t.typcategory IN ('A', 'C') OR t.typname IN ('json', 'jsonb'))
+                SELECT jsonb_build_object('name', c.name,
+                    'is_nested', t.typcategory IN ('A', 'C') OR t.typname IN ('json', 'jsonb'))
                 FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype <> 'd'))";
         let mut tables = Vec::new();
         for output in job.outputs().filter(|_| matches!(job.reply.format(), Format::Xml | Format::Auto)) {

@@ -6,12 +6,12 @@ use serde::Serialize;
 
 use super::graphql::{self, Errors};
 use super::paging::Clues;
-use super::reply::survey::{Role, has_records};
+use super::reply::survey::{Leaf, Role, has_records, scalar};
 use super::reply::{Records, Reply};
 use super::slips;
 use crate::base::secrets::scrub;
 use crate::config::job::Job;
-use crate::config::reply::{Format, List, Style};
+use crate::config::reply::{Format, List, Places, Style};
 
 /// By subject: the warning, or `None` if the subject is cleared.
 #[derive(Default, Serialize)]
@@ -66,13 +66,47 @@ impl Doubts {
                 format!("there is no {noun} at {key} ({}), so {harm}", places.0.join(" or "))
             });
         }
-        if let Some(Errors::Elsewhere(error)) = graphql::errors(job, reply).filter(|_| reply.ruled_class().is_none()) {
-            self.raise("errors", Some(error));
-        }
+        let error = graphql::errors(job, reply).map(|(Errors::Fatal(error) | Errors::Elsewhere(error))| error);
+        self.raise("errors", error);
+        let too_few =
+            |total| format!("reply.total is {total} beside {} records, so it is not their count", clues.count);
+        self.raise("reply.total too small", clues.total.filter(|total| (1..clues.count).contains(total)).map(too_few));
         let misread = |name| format!("the reply says that it is {name}, and looks like UTF-8; set reply.charset");
         self.raise("reply.charset", reply.unlikely_charset.map(misread));
         let moved = || "a 301 turned the POST into a GET with no body; write the new address in request.url".into();
         self.raise("request.url", reply.response.has_lost_body.then(moved));
+    }
+
+    /// Paging has ended at a page with records, and no total bears that out. `read` counts all that were read.
+    pub fn of_last_page(&mut self, job: &Job, reply: &Reply, read: u64) {
+        let leaves = slips::envelope(job, reply);
+        let is_ours = |places: &Option<Places>, leaf: &Leaf| places.iter().any(|places| places.0.contains(&leaf.place));
+        let has_last_word =
+            leaves.iter().any(|leaf| leaf.has_role(Role::HasMore) && is_ours(&job.paging.has_more, leaf));
+        if job.paging.style == Some(Style::None) || has_last_word || slips::is_one_item(job, reply) {
+            return;
+        }
+        let is_next_link = |leaf: &Leaf| match leaf.name() {
+            "rel" => leaf.source == "\"next\"",
+            "link" | "links" => {
+                reply.json().is_some_and(|json| json.find(&format!("{}/*/rel", leaf.place)).contains(&"\"next\""))
+            }
+            _ => false,
+        };
+        let count = |leaf: &Leaf| scalar(leaf.source)?.parse::<u64>().ok().filter(|_| job.reply.total.is_none());
+        let sign = |leaf: &Leaf| match leaf {
+            _ if is_next_link(leaf) => Some("a next link"),
+            _ if leaf.has_role(Role::Next) && Role::Next.can_use(leaf.source) => {
+                (!is_ours(&job.paging.next, leaf)).then_some("a cursor")
+            }
+            _ if leaf.has_role(Role::HasMore) && Role::HasMore.can_use(leaf.source) => Some("a flag for more"),
+            _ => (leaf.has_role(Role::Total) && count(leaf)? > read).then_some("a greater total"),
+        };
+        let in_header = reply.total_in_header().filter(|(_, total)| *total > read && job.reply.total.is_none());
+        let found = leaves.iter().find_map(|leaf| Some((sign(leaf)?, leaf.place.clone())));
+        let found = found.or(in_header.map(|(place, _)| ("a greater total", place)));
+        let advise = |(sign, place)| format!("the last page that was read has {sign} at {place}; see paging");
+        self.raise("paging", found.map(advise));
     }
 
     /// What is the same on every page, and takes a search.
@@ -87,11 +121,15 @@ impl Doubts {
             };
             self.raise("reply.records unset", list.map(advise));
         }
-        if job.paging.style.is_none() && !clues.is_whole() {
-            let mut leaves = slips::envelope(job, reply).into_iter();
-            let cursor = leaves.find(|leaf| leaf.has_role(Role::Next) && Role::Next.can_use(leaf.source));
-            let advise = |place| format!("the reply has a cursor at {place}, and paging.style is not set");
-            self.raise("paging.style", cursor.map(|leaf| advise(leaf.place)));
+        let connection = job.list().places.iter().find_map(|place| Some(place.split_once("/edges/")?.0));
+        if let Some(connection) =
+            connection.filter(|_| job.paging.style != Some(Style::None) && !clues.is_whole_by_total())
+        {
+            let has_earlier = json.find(&format!("{connection}/pageInfo/hasPreviousPage")) == ["true"];
+            let is_mute = job.paging.style.is_none() && json.find(&format!("{connection}/pageInfo")).is_empty();
+            let earlier = has_earlier.then(|| "the first page has hasPreviousPage; ask with first, not last".into());
+            let mute = is_mute.then(|| "the query asks for no pageInfo, so nothing says whether there is more".into());
+            self.raise("pageInfo", earlier.or(mute));
         }
         // A rule's place is absent from most replies, so only one that is there under another name is worth a word.
         let places = job.reply.rules.iter().flat_map(|rule| rule.conditions()).filter_map(|rule| rule.at.as_ref());

@@ -10,6 +10,7 @@ use super::reply::Reply;
 use super::reply::survey::fixed_part;
 use crate::base::console::{excerpt, plain};
 use crate::config::job::Job;
+use crate::config::reply::header_of;
 use crate::config::request::Request;
 use crate::config::template::Place;
 
@@ -27,7 +28,10 @@ fn asks(request: &Request) -> bool {
         let in_url = || url::form_urlencoded::parse(text.split_once('?').unwrap_or_default().1.as_bytes());
         match name {
             "query" => is_document(&text),
-            "body" => is_document(&text) || IN_JSON.is_match(&text.replace("\\n", "\n")),
+            "body" => {
+                is_document(&text)
+                    || IN_JSON.is_match(&text.replace("\\n", "\n").replace("\\r", " ").replace("\\t", " "))
+            }
             "url" => in_url().any(|(name, value)| name == "query" && is_document(&value)),
             // A query that the server keeps.
             name => name == "sha256Hash" || text.contains("persistedQuery"),
@@ -49,8 +53,11 @@ pub fn errors(job: &Job, reply: &Reply) -> Option<Errors> {
     }
     let values = [&job.reply.total, &job.paging.next, &job.paging.has_more].into_iter().flatten();
     let lists = job.list().places.iter().chain(job.also.iter().flat_map(|also| &also.records.0));
-    let places: Vec<_> =
-        lists.chain(values.flat_map(|places| &places.0)).map(|place| pointer::steps(fixed_part(place))).collect();
+    let places: Vec<_> = lists
+        .chain(values.flat_map(|places| &places.0))
+        .filter(|place| header_of(place).is_none())
+        .map(|place| pointer::steps(fixed_part(place)))
+        .collect();
     let is_fatal = |error: &&Value| {
         let Some(path) = error["path"].as_array() else { return true };
         let path: Vec<_> = std::iter::once("data".into()).chain(path.iter().map(plain)).collect();

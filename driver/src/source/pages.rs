@@ -124,9 +124,13 @@ impl<'a> Pages<'a> {
             }
         }
         page.total = clues.total;
+        let has_records = clues.count > 0;
         page.step = self.pager.advance(clues);
         if matches!(page.step, Step::End | Step::AtTotal) {
-            slip = slip.or_else(|| slips::in_partial_reply(self.job, reply, self.pager.has_reached_total()));
+            slip = slip.or_else(|| slips::in_partial_reply(self.job, reply, &self.pager));
+        }
+        if page.step == Step::End && has_records && slip.is_none() && !self.pager.has_reached_total() {
+            page.doubts.of_last_page(self.job, reply, self.pager.progress().0);
         }
         page.step = slip.map_or(page.step, Step::Broken);
         page.checkpoint = self.pager.checkpoint();

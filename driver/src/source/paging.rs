@@ -23,7 +23,11 @@ pub struct Clues {
 impl Clues {
     /// Whether a first page says of itself that it is the whole list.
     pub fn is_whole(&self) -> bool {
-        self.has_more.map_or(self.total.is_some_and(|total| total > 0 && self.count >= total), |has_more| !has_more)
+        self.has_more.map_or(self.is_whole_by_total(), |has_more| !has_more)
+    }
+
+    pub fn is_whole_by_total(&self) -> bool {
+        self.total.is_some_and(|total| total > 0 && self.count >= total)
     }
 }
 
@@ -104,6 +108,10 @@ impl<'a> Pager<'a> {
         self.position.has_more == Some(true)
     }
 
+    pub fn pages(&self) -> u64 {
+        self.position.pages
+    }
+
     pub fn is_first(&self) -> bool {
         self.position.pages == 0
     }
@@ -139,7 +147,11 @@ impl<'a> Pager<'a> {
 
     pub fn advance(&mut self, clues: Clues) -> Step {
         if self.is_repeat(&clues) {
-            return if self.is_past_total() { Step::End } else { self.repeated("gave the same records again") };
+            return if self.is_past_total() {
+                Step::End
+            } else {
+                self.repeated("gave the same records again (see reply.total and paging.on_repeat)")
+            };
         }
         self.pages_seen.insert(clues.fingerprint);
         self.empty_in_a_row = if clues.count == 0 { self.empty_in_a_row + 1 } else { 0 };

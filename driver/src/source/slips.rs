@@ -7,7 +7,7 @@ use regex::Regex;
 use reqwest::StatusCode;
 use reqwest::header::CONTENT_RANGE;
 
-use super::paging::Clues;
+use super::paging::{Clues, Pager};
 use super::reply::Reply;
 use super::reply::survey::{Leaf, Role, has_records, is_url};
 use crate::base::names::are_alike;
@@ -25,9 +25,18 @@ pub fn envelope<'a>(job: &Job, reply: &'a Reply) -> Vec<Leaf<'a>> {
     json.leaves(if is_envelope { &[] } else { job.list().places })
 }
 
+/// Whether the job asks for one item, whose `next` would be another item. XML cannot tell that from a list of one.
+pub fn is_one_item(job: &Job, reply: &Reply) -> bool {
+    let is_object = |place: &String| {
+        !place.contains('*')
+            && reply.json().is_some_and(|json| json.find(place).iter().any(|found| found.starts_with('{')))
+    };
+    !reply.is_markup() && job.reply.records.as_ref().is_some_and(|places| places.0.iter().any(is_object))
+}
+
 /// For the job's own list and each of `also`.
 pub fn in_lists(job: &Job, reply: &Reply) -> Option<String> {
-    let json = reply.json()?;
+    let json = reply.json().filter(|_| !matches!(reply.total(), Ok(Some(0))))?;
     let also = job.also.iter().map(|also| (format!("also \"{}\"", also.name()), also.list()));
     let mut lists = std::iter::once(("reply.records".into(), job.list())).chain(also);
     lists.find_map(|(key, list)| {
@@ -81,7 +90,7 @@ fn unfollowed(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
         return Some("paging.next finds nothing, and the Link header names a next page; leave paging.next out".into());
     } else if in_header {
         return Some(format!("the Link header names a next page; set paging.style to \"link\"{OR_NONE}"));
-    } else if clues.is_whole() {
+    } else if clues.is_whole() || is_one_item(job, reply) {
         return None;
     }
     let leaves = envelope(job, reply);
@@ -93,21 +102,26 @@ fn unfollowed(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
     let says_more = |leaf: &&Leaf| leaf.has_role(Role::HasMore) && Role::HasMore.can_use(leaf.source);
     let flagged = leaves.iter().find(says_more).map(|leaf| &*leaf.place);
     let named = (clues.has_more == Some(true) || clues.next.is_some()).then_some("the place that paging names");
-    let place = flagged.or(named).filter(|_| job.paging.style.is_none())?;
+    let counted = reply.total_in_header().filter(|(_, total)| *total > clues.count && job.reply.total.is_none());
+    let place =
+        flagged.or(named).or(counted.as_ref().map(|(place, _)| &**place)).filter(|_| job.paging.style.is_none())?;
     Some(format!("the reply says at {place} that there is more; set paging.style to the way to it{OR_NONE}"))
 }
 
-/// For a 206 after which paging has ended. `is_counted`: the records have reached the source's total.
-pub fn in_partial_reply(job: &Job, reply: &Reply, is_counted: bool) -> Option<String> {
+/// For a 206 after which paging has ended.
+pub fn in_partial_reply(job: &Job, reply: &Reply, pager: &Pager) -> Option<String> {
     static RANGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\d+)-(\d+)/(\d+)").unwrap());
-    if reply.response.status != StatusCode::PARTIAL_CONTENT || job.paging.style == Some(Style::None) || is_counted {
+    if reply.response.status != StatusCode::PARTIAL_CONTENT
+        || job.paging.style == Some(Style::None)
+        || pager.has_reached_total()
+    {
         return None;
     }
     let header = reply.response.header(CONTENT_RANGE);
     let range = header.and_then(|range| RANGE.captures(range));
     let is_whole = match range.map(|range| range.extract().1.map(|number| number.parse::<u64>().unwrap_or(u64::MAX))) {
         Some([first, last, length]) => last.saturating_add(1) >= length && (first == 0 || job.paging.style.is_some()),
-        None => job.paging.style.is_some(),
+        None => job.paging.style.is_some() && pager.pages() > 1,
     };
     let range = header.map_or(String::new(), |range| format!(" ({range})"));
     (!is_whole).then(|| format!("the source answered HTTP 206, with a part of the list{range}; see paging.style"))

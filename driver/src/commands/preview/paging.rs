@@ -140,12 +140,18 @@ fn by_number(job: &Job, evidence: &Evidence) -> Vec<Guess> {
     };
     let mut guesses = Vec::new();
     for name in names {
-        let (style, firsts) =
+        let (style, mut firsts) =
             if is_one_of(&PAGE_NAMES, &name) { ("page", [None, Some(0)]) } else { ("offset", [None, Some(1)]) };
         let keys = with_flag(parameter(job, &name, &format!("{{{style}}}")).with("paging.style", style), evidence);
+        // A URL from the middle of a list cannot show where that begins, so the lowest number that works is taken.
+        let is_later = |(given, value): &(String, String)| *given == name && !["0", "1"].contains(&&**value);
+        let fingerprint = evidence.fingerprint.filter(|_| !url_parameters(job).iter().any(is_later));
+        if fingerprint.is_none() && style == "page" {
+            firsts.reverse();
+        }
         for first in firsts {
             let keys = first.into_iter().fold(keys.clone(), |keys, first| keys.with("paging.first", first));
-            guesses.push(Guess { first: evidence.fingerprint, ..guess(keys) });
+            guesses.push(Guess { first: fingerprint, ..guess(keys) });
         }
     }
     guesses

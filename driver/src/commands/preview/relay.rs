@@ -12,6 +12,9 @@ use crate::source::graphql::is_document;
 pub fn guess(job: &Job, evidence: &Evidence) -> Option<Amendment> {
     let cursor = evidence.leaves.iter().find(|leaf| leaf.place.ends_with("/pageInfo/endCursor"))?;
     let connection = cursor.place.strip_suffix("/pageInfo/endCursor")?;
+    if evidence.leaves.iter().any(|leaf| leaf.name() == "hasPreviousPage" && leaf.source == "true") {
+        return None;
+    }
     let mut keys = Amendment::default().with("paging.style", "cursor").with("paging.next", &*cursor.place);
     let flag = format!("{connection}/pageInfo/hasNextPage");
     if evidence.leaves.iter().any(|leaf| leaf.place == flag) {

@@ -12,6 +12,7 @@ use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
 use crate::config::reply::{Format, List};
+use crate::config::values::Several;
 use crate::source::reply::survey::{Leaf, Role, has_records, scalar};
 use crate::source::reply::{Json, Reply};
 use crate::source::slips;
@@ -74,7 +75,7 @@ impl Suggestions {
             total: None,
         };
         let total = total(job, reply, &evidence);
-        let count_at = |place: &String| scalar(json?.find(place).first()?)?.parse().ok();
+        let count_at = |place: &String| reply.value(&Some(Several(vec![place.clone()])))?.parse().ok();
         evidence.total = total.as_ref().and_then(count_at).or(reply.total().ok().flatten());
         if let Some(place) = total {
             keys = keys.with("reply.total", place);
@@ -115,13 +116,21 @@ fn total(job: &Job, reply: &Reply, evidence: &Evidence) -> Option<String> {
     }
     let counts = |leaf: &Leaf| scalar(leaf.source)?.parse::<u64>().ok().filter(|&total| total >= evidence.count);
     let has_next = evidence.leaves.iter().any(|leaf| leaf.has_role(Role::Next) && Role::Next.can_use(leaf.source));
-    // A bare count may be that of the page.
+    // A count may be that of the page, and `items` may be anything.
     let is_count = |leaf: &&Leaf| {
-        loosely(leaf.name()) == "count" && counts(leaf).is_some_and(|total| total > evidence.count || !has_next)
+        let name = loosely(leaf.name());
+        let counts_records =
+            ["rows", "records", "items", "results"].iter().any(|word| name.trim_end_matches("count").ends_with(word));
+        counts(leaf).is_some_and(|total| match total > evidence.count {
+            true => name == "count" || counts_records,
+            false => name == "count" && !has_next,
+        })
     };
     let named = evidence.leaves.iter().find(|leaf| leaf.has_role(Role::Total) && counts(leaf).is_some());
     let found = named.or_else(|| evidence.leaves.iter().find(is_count)).map(|leaf| leaf.place.clone());
-    slips::meant(job, reply, &job.reply.total, Role::Total).or(found)
+    slips::meant(job, reply, &job.reply.total, Role::Total)
+        .or(found)
+        .or(reply.total_in_header().map(|(place, _)| place))
 }
 
 /// The name and the keys of a job that has nothing but its table and this URL.

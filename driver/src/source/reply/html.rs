@@ -29,6 +29,9 @@ const UNSHOWN: [&str; 7] = ["script", "style", "iframe", "noembed", "noframes", 
 const END_IS_OPTIONAL: [&str; 14] =
     ["html", "head", "body", "p", "li", "dd", "dt", "option", "optgroup", "tbody", "thead", "tfoot", "tr", "td"];
 
+/// Of what caches and counters add after a page's last tag.
+const LONGEST_TRAILER: usize = 16 << 10;
+
 pub struct Html {
     document: scraper::Html,
     /// The elements that were open where the text broke off. There are none if it is whole.
@@ -140,11 +143,12 @@ impl Html {
 
     /// Many whole pages forget an end tag, but then have the last one.
     fn is_whole(&self, text: &str) -> bool {
-        static ENDING: LazyLock<Regex> = LazyLock::new(|| {
-            Regex::new(r"(?i)</(body|html)\s*>([^<]|<!--[^>]*>|<script[^>]*>([^<]|<[^/])*</script>)*$").unwrap()
-        });
+        static LAST_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)</(body|html)\s*>").unwrap());
+        static HALF_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"</?([a-zA-Z][^<>]*)?$").unwrap());
+        let tail = &text[text.floor_char_boundary(text.len().saturating_sub(LONGEST_TRAILER))..];
         let mut open = self.open.iter().filter_map(|&id| self.document.tree.get(id)?.value().as_element());
-        open.all(|element| END_IS_OPTIONAL.contains(&element.name())) || ENDING.is_match(text)
+        LAST_TAG.is_match(tail)
+            || open.all(|element| END_IS_OPTIONAL.contains(&element.name())) && !HALF_TAG.is_match(tail)
     }
 
     fn select(&self, selector: &str) -> Vec<ElementRef<'_>> {
@@ -153,16 +157,20 @@ impl Html {
         Some(root).filter(|root| selector.matches(root)).into_iter().chain(root.select(&selector)).collect()
     }
 
-    /// Whether the text broke off inside an envelope, a record or the element that holds the records.
+    /// Whether the text broke off inside an envelope, or around a record that no closed envelope holds.
     pub fn is_cut(&self, envelopes: &[String], records: &[String]) -> bool {
-        let is_open = |element: ElementRef| self.open.contains(&element.id());
+        if self.open.is_empty() {
+            return false;
+        }
+        let envelopes: HashSet<_> =
+            envelopes.iter().flat_map(|place| self.select(place)).map(|found| found.id()).collect();
         let is_in_open_list = |record: ElementRef| {
-            let list = record.parent().and_then(ElementRef::wrap).filter(|list| list.value().name() != "body");
-            is_open(record) || list.is_some_and(is_open)
+            let outers = std::iter::once(record).chain(record.ancestors().filter_map(ElementRef::wrap));
+            let mut outers =
+                outers.take_while(|outer| !envelopes.contains(&outer.id()) && outer.value().name() != "body");
+            outers.any(|outer| self.open.contains(&outer.id()))
         };
-        !self.open.is_empty()
-            && (envelopes.iter().flat_map(|place| self.select(place)).any(is_open)
-                || records.iter().flat_map(|place| self.select(place)).any(is_in_open_list))
+        !self.open.is_disjoint(&envelopes) || records.iter().flat_map(|place| self.select(place)).any(is_in_open_list)
     }
 
     pub fn value(&self, pick: &str) -> Option<String> {

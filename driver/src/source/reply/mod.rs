@@ -20,7 +20,7 @@ use self::html::Html;
 pub use self::json::Json;
 pub use self::records::Records;
 pub use self::shapes::Shapes;
-use crate::config::reply::{self as config, Format, Places};
+use crate::config::reply::{self as config, Format, Places, header_of};
 use crate::source::http::Response;
 use crate::source::{Failure, Kind};
 
@@ -47,7 +47,7 @@ impl<'a> Reply<'a> {
         Self { config, shapes, response, text, damage, unlikely_charset: unlikely, document: OnceCell::new() }
     }
 
-    fn is_markup(&self) -> bool {
+    pub fn is_markup(&self) -> bool {
         self.text.trim_start().starts_with('<')
     }
 
@@ -72,9 +72,14 @@ impl<'a> Reply<'a> {
 
     /// The first of the places that holds anything but null.
     pub fn json_value(&self, places: &Option<Places>) -> Option<Value> {
-        let places = places.as_ref()?;
-        let document = self.document().ok()?;
-        places.0.iter().find_map(|place| match document {
+        places.as_ref()?.0.iter().find_map(|place| match header_of(place) {
+            Some(name) => self.response.header(name).map(Value::from),
+            None => self.value_in_body(place),
+        })
+    }
+
+    fn value_in_body(&self, place: &str) -> Option<Value> {
+        match self.document().ok()? {
             Document::Html(html) => html.value(place).map(Value::from),
             Document::Json(json) => {
                 let source = *json.find(place).first().filter(|source| **source != "null")?;
@@ -82,7 +87,7 @@ impl<'a> Reply<'a> {
                 let is_exact = |value: &Value| !value.is_number() || value.to_string().as_str() == source;
                 Some(serde_json::from_str(source).ok().filter(is_exact).unwrap_or_else(|| source.into()))
             }
-        })
+        }
     }
 
     pub fn value(&self, places: &Option<Places>) -> Option<String> {
@@ -91,14 +96,21 @@ impl<'a> Reply<'a> {
 
     /// Whether none of the places is there at all. A null is there, and so is whatever lies below one.
     pub fn lacks(&self, places: &[String]) -> bool {
-        match self.document() {
-            Ok(Document::Html(html)) => places.iter().all(|place| html.value(place).is_none()),
-            Ok(Document::Json(json)) => places.iter().all(|place| {
+        places.iter().all(|place| match (header_of(place), self.document()) {
+            (Some(name), _) => !self.response.headers.contains_key(name),
+            (_, Ok(Document::Html(html))) => html.value(place).is_none(),
+            (_, Ok(Document::Json(json))) => {
                 let mut outers = place.match_indices('/').map(|(end, _)| json.find(&place[..end]));
                 json.find(place).is_empty() && !outers.any(|found| found == ["null"])
-            }),
-            Err(_) => true,
-        }
+            }
+            (_, Err(_)) => true,
+        })
+    }
+
+    /// The place and the value of a total that the usual header gives.
+    pub fn total_in_header(&self) -> Option<(String, u64)> {
+        let total = |name| Some((format!("header:{name}"), self.response.header(name)?.trim().parse().ok()?));
+        ["X-Total-Count", "X-Total", "X-WP-Total"].into_iter().find_map(total)
     }
 
     /// The URL that a link in the document means.

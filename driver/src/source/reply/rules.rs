@@ -11,7 +11,7 @@ impl Reply<'_> {
             let is_one_of = |values: &[_]| {
                 values.iter().any(|wanted: &crate::config::values::Json| Some(plain(&wanted.0)) == value)
             };
-            self.document().is_ok()
+            (value.is_some() || self.document().is_ok())
                 && rule.exists.is_none_or(|exists| exists == value.is_some())
                 && rule.is.as_ref().is_none_or(|values| is_one_of(&values.0))
         };

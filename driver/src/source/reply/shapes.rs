@@ -1,7 +1,7 @@
 //! What a job wants of each XML element. `<v lang="ko"/>` is an empty text to one column, and an object to another, and
 //! the document cannot tell which.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use json_scanner::pointer;
 use serde::Deserialize;
@@ -9,7 +9,6 @@ use serde::Deserialize;
 use crate::base::names::loosely;
 use crate::config::columns::Columns;
 use crate::config::job::Job;
-use crate::config::reply::Places;
 
 #[derive(Deserialize)]
 pub struct Column {
@@ -18,69 +17,80 @@ pub struct Column {
     pub is_nested: bool,
 }
 
-/// By the elements' names, loosely.
+/// Where a job wants two things of one element, the later of these counts.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Shape {
+    Text,
+    Object,
+    Record,
+    /// Text, even if another place reads its attributes.
+    Cursor,
+}
+
+/// The parent of an element that may have any.
+const ANY: &str = "";
+
 #[derive(Default)]
 pub struct Shapes {
-    texts: HashSet<String>,
-    objects: HashSet<String>,
+    /// By the element's name and then its parent's, both loosely.
+    wanted: HashMap<String, HashMap<String, Shape>>,
     /// Names as they were given with a prefix, such as `media:title`.
     prefixed: HashSet<String>,
     /// A table is yet to be proposed.
-    is_open: bool,
+    pub is_open: bool,
 }
 
 impl Shapes {
     /// `tables` has the columns of each of the job's outputs.
     pub fn of(job: &Job, tables: &[Vec<Column>]) -> Self {
         let mut shapes = Self { is_open: tables.iter().any(Vec::is_empty), ..Self::default() };
-        let rules = std::iter::once(&job.columns).chain(job.also.iter().map(|also| &also.columns));
-        rules.zip(tables).for_each(|(rules, columns)| shapes.add_columns(rules, columns));
-        let corrections = job.corrections.iter().flat_map(|corrections| &corrections.records);
-        for lists in job.reply.records.iter().chain(job.also.iter().map(|also| &also.records)).chain(corrections) {
-            shapes.add_each(lists, true);
+        let also = job.also.iter().map(|also| (also.list(), &also.columns));
+        for ((list, rules), columns) in std::iter::once((job.list(), &job.columns)).chain(also).zip(tables) {
+            for place in list.places {
+                let record = shapes.add(ANY, place, Shape::Record);
+                shapes.add_columns(&record, rules, columns);
+            }
         }
-        for values in [&job.reply.total, &job.paging.has_more, &job.paging.next].into_iter().flatten() {
-            shapes.add_each(values, false);
-        }
-        for rule in job.reply.rules.iter().flat_map(|rule| rule.conditions()) {
-            rule.at.iter().for_each(|values| shapes.add_each(values, false));
-        }
-        // A cursor is its element's text, even if another place reads that element's attributes.
-        for cursor in job.paging.next.iter().flat_map(|places| &places.0) {
-            shapes.objects.remove(&loosely(cursor.rsplit('/').next().unwrap_or_default()));
+        let conditions = job.reply.rules.iter().flat_map(|rule| rule.conditions());
+        let values = [&job.reply.total, &job.paging.has_more].into_iter().chain(conditions.map(|rule| &rule.at));
+        let objects = job.corrections.iter().map(|corrections| &corrections.records).chain([&job.reply.envelope]);
+        let others = (values.map(|places| (places, Shape::Text)))
+            .chain(objects.map(|places| (places, Shape::Object)))
+            .chain([(&job.paging.next, Shape::Cursor)]);
+        for (places, shape) in others {
+            for place in places.iter().flat_map(|places| &places.0) {
+                shapes.add(ANY, place, shape);
+            }
         }
         shapes
     }
 
-    fn add_columns(&mut self, rules: &Columns, columns: &[Column]) {
-        for column in columns {
-            self.add(rules.place(&column.name).unwrap_or(&column.name), column.is_nested);
+    fn add_columns(&mut self, record: &str, rules: &Columns, columns: &[Column]) {
+        for Column { name, is_nested } in columns {
+            self.add(record, rules.place(name).unwrap_or(name), if *is_nested { Shape::Object } else { Shape::Text });
         }
-        if columns.is_empty() {
-            rules.places().for_each(|place| self.add(place, false));
+        for place in rules.places().filter(|_| columns.is_empty()) {
+            self.add(record, place, Shape::Text);
         }
     }
 
-    fn add_each(&mut self, places: &Places, is_nested: bool) {
-        places.0.iter().for_each(|place| self.add(place, is_nested));
-    }
-
-    fn add(&mut self, place: &str, is_nested: bool) {
+    /// `place` is a field or a pointer within `outer`. Gives the name of the element that it ends at.
+    fn add(&mut self, outer: &str, place: &str, shape: Shape) -> String {
         let mut steps = if place.starts_with('/') { pointer::steps(place) } else { vec![place.into()] };
+        steps.retain(|step| step != "*" && step.parse::<i64>().is_err());
         self.prefixed.extend(steps.iter().filter(|step| step.contains(':')).map(|step| step.to_lowercase()));
-        self.texts.extend(steps.pop_if(|_| !is_nested).as_deref().map(loosely));
-        self.objects.extend(steps.iter().map(|step| loosely(step)));
+        let mut parent = outer.to_owned();
+        for (at, name) in steps.iter().map(|step| loosely(step)).enumerate() {
+            let shape = if at + 1 == steps.len() { shape } else { Shape::Object };
+            let known = self.wanted.entry(name.clone()).or_default().entry(parent).or_insert(shape);
+            (*known, parent) = (shape.max(*known), name);
+        }
+        parent
     }
 
-    /// For an element that has attributes and nothing else.
-    pub fn wants_text(&self, name: &str) -> bool {
-        let name = loosely(name);
-        self.texts.contains(&name) && !self.objects.contains(&name)
-    }
-
-    /// For an element that has both words and elements.
-    pub fn wants_whole_text(&self, name: &str) -> bool {
-        self.wants_text(name) || self.is_open && !self.objects.contains(&loosely(name))
+    pub fn wanted(&self, parent: &str, name: &str) -> Option<Shape> {
+        let parents = self.wanted.get(&loosely(name))?;
+        parents.get(&loosely(parent)).max(parents.get(ANY)).copied()
     }
 
     pub fn wants_prefix(&self, qualified: &str) -> bool {

@@ -57,14 +57,14 @@ impl Role {
             [
                 (
                     Role::Next,
-                    "(odata|hydra)?next(page|records)?(url|uri|link|href|cursor|token|after)?|continuationtoken",
+                    "(odata|hydra)?next(page|records)?(url|uri|link|href|cursor|token|after)?|(continuation|resumption)token",
                 ),
                 (
                     Role::Total,
                     "odatacount|numfound|nbhits|recordstotal|(hydra)?(total|tot)(results?|records?|items?|elements|size\
                      |rows|entries|hits)?(count|cnt|value)?",
                 ),
-                (Role::HasMore, "(has|is)?more(results|items|records|pages|data)?|hasnext(page)?"),
+                (Role::HasMore, "(has|is)?more(results|items|records|pages|data)?|hasnext(page)?|(is)?truncated"),
             ]
             .map(|(role, names)| (role, Regex::new(&format!("^(?:{names})$")).unwrap()))
         });
@@ -136,12 +136,13 @@ impl Json {
         const NEVER: &str = "errors warnings messages links link included facets columns fields";
         let is_one_of = |names: &str, leaf: &Leaf| names.split(' ').any(|name| name == loosely(leaf.name()));
         let leaves = self.leaves(&[]);
-        let is_paged = leaves.iter().any(|leaf| leaf.has_role(Role::Next) || leaf.has_role(Role::HasMore))
-            && leaves.iter().any(|leaf| is_one_of(USUAL, leaf));
+        let outermost = || leaves.iter().filter(|leaf| leaf.place.rfind('/') == Some(0));
+        let is_paged = outermost().any(|leaf| leaf.has_role(Role::Next) || leaf.has_role(Role::HasMore))
+            && outermost().any(|leaf| is_one_of(USUAL, leaf));
         if self.whole().starts_with('[') || leaves.iter().any(Leaf::identifies_the_whole) && !is_paged {
             return None;
         }
-        let is_list = |leaf: &&Leaf| has_records(leaf.source) || is_hollow(leaf.source) && is_one_of(USUAL, leaf);
+        let is_list = |leaf: &&Leaf| has_records(leaf.source) || leaf.source.starts_with('[') && is_one_of(USUAL, leaf);
         let lists = leaves.iter().filter(is_list).filter(|leaf| !is_one_of(NEVER, leaf));
         let Some(best) = lists.max_by_key(|leaf| (!is_hollow(leaf.source), is_one_of(USUAL, leaf), leaf.source.len()))
         else {
@@ -165,7 +166,7 @@ impl Json {
 
     /// The place with each name that is not there put right, if that leads to a value that `fits`.
     pub fn respelled(&self, place: &str, fits: &dyn Fn(&str) -> bool) -> Option<String> {
-        self.walk(String::new(), &pointer::steps(place), &are_alike, fits)
+        place.starts_with('/').then(|| self.walk(String::new(), &pointer::steps(place), &are_alike, fits))?
     }
 
     /// A place that differs from this one in its last name only, and holds records.

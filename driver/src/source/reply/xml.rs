@@ -1,34 +1,50 @@
 //! XML as JSON: an element is a member, a repeated one an array, and text a string.
 
-use anyhow::Result;
+use std::collections::HashSet;
+use std::rc::Rc;
+
+use anyhow::{Result, ensure};
 use indexmap::IndexMap;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
-use quick_xml::name::{NamespaceResolver, QName, ResolveResult};
+use quick_xml::name::{QName, ResolveResult};
 use quick_xml::{NsReader, XmlVersion};
 use serde_json::{Map, Value};
 
 use super::json::too_deep;
-use super::shapes::Shapes;
+use super::shapes::{Shape, Shapes};
 
 const LONGEST_IN_STEP: usize = 100;
 const MOST_NAMESPACES: usize = 100;
+/// A name or a namespace is written once, and then goes into the names of many fields.
+const LONGEST_NAME: usize = 1000;
+/// Elements that mark words up, so that one which holds only these is a text too.
+const EMPHASES: [&str; 9] = ["i", "b", "em", "strong", "it", "italic", "bold", "sub", "sup"];
 
 #[derive(Default)]
 struct Name {
     /// As it is written.
     qualified: String,
-    namespace: String,
+    namespace: Rc<str>,
 }
 
 impl Name {
-    fn new(name: QName, namespace: ResolveResult) -> Self {
-        let namespace = match namespace {
-            ResolveResult::Bound(namespace) => namespace.into_inner().to_owned(),
-            ResolveResult::Unbound => String::new(),
-            ResolveResult::Unknown(prefix) => prefix,
+    fn new(name: QName, namespace: ResolveResult, known: &mut HashSet<Rc<str>>) -> Result<Self> {
+        let (qualified, namespace) = match &namespace {
+            ResolveResult::Bound(namespace) => (name.into_inner(), namespace.into_inner()),
+            ResolveResult::Unbound => (name.into_inner(), ""),
+            ResolveResult::Unknown(prefix) => (name.into_inner(), &**prefix),
         };
-        Self { qualified: name.into_inner().to_owned(), namespace }
+        ensure!(qualified.len().max(namespace.len()) <= LONGEST_NAME, "a name is over {LONGEST_NAME} bytes");
+        if !known.contains(namespace) {
+            known.insert(namespace.into());
+        }
+        Ok(Self { qualified: qualified.to_owned(), namespace: known.get(namespace).expect("just added").clone() })
+    }
+
+    /// As the job spells it.
+    fn given(&self, shapes: &Shapes) -> &str {
+        if shapes.wants_prefix(&self.qualified) { &self.qualified } else { self.local() }
     }
 
     fn local(&self) -> &str {
@@ -56,6 +72,7 @@ struct Element {
     /// Where its text begins in that of the whole document.
     start: usize,
     keeps_space: bool,
+    is_nil: bool,
 }
 
 /// A prefix is kept only where two attributes would otherwise be one.
@@ -93,11 +110,17 @@ impl Siblings {
 }
 
 impl Element {
-    fn open(tag: &BytesStart, resolver: &NamespaceResolver, parent: &Self, start: usize) -> Result<Self> {
-        let (name, attributes) = (Name::new(tag.name(), resolver.resolve_element(tag.name()).0), attributes(tag)?);
-        let space = tag.try_get_attribute("xml:space")?;
-        let keeps_space = space.map_or(parent.keeps_space, |space| &*space.value == "preserve");
-        Ok(Self { name, attributes, start, keeps_space, ..Self::default() })
+    fn open(tag: &BytesStart, name: Name, parent: &Self, start: usize) -> Result<Self> {
+        let (attributes, mut keeps_space, mut is_nil) = (attributes(tag)?, parent.keeps_space, false);
+        for attribute in tag.attributes().flatten() {
+            match (attribute.key.into_inner(), attribute.value.trim()) {
+                ("xml:space", value) => keeps_space = value == "preserve",
+                ("nil", "true") => is_nil = true,
+                (key, "true" | "1") if key.ends_with(":nil") => is_nil = true,
+                _ => {}
+            }
+        }
+        Ok(Self { name, attributes, start, keeps_space, is_nil, ..Self::default() })
     }
 
     /// A prefix is kept where the job names it, or where two namespaces share a name. Then the parent's own goes bare.
@@ -121,14 +144,16 @@ impl Element {
     }
 
     /// Gives its value, and the attributes that go beside that. `whole` is its text with that of its children.
-    fn value(&mut self, whole: &str, shapes: &Shapes) -> (Value, Attributes) {
+    fn value(&mut self, parent: &Name, whole: &str, shapes: &Shapes) -> (Value, Attributes) {
         let (attributes, has_words) = (std::mem::take(&mut self.attributes), !self.text.trim().is_empty());
-        let name = if shapes.wants_prefix(&self.name.qualified) { &self.name.qualified } else { self.name.local() };
-        let is_text = match self.children.is_empty() {
-            true => has_words || attributes.is_empty() || shapes.wants_text(name),
-            false => has_words && shapes.wants_whole_text(name),
+        let wanted = || shapes.wanted(parent.given(shapes), self.name.given(shapes));
+        let wants_text = || matches!(wanted(), Some(Shape::Text | Shape::Cursor));
+        let is_text = match (self.children.is_empty(), has_words) {
+            (true, _) => has_words || attributes.is_empty() || wants_text(),
+            (false, true) => wants_text() || shapes.is_open && wanted().is_none(),
+            (false, false) => self.children.keys().all(|name| EMPHASES.contains(&&**name)) && wants_text(),
         };
-        if attributes.iter().any(|(name, value)| name == "nil" && matches!(value.trim(), "true" | "1")) {
+        if self.is_nil {
             return (Value::Null, Vec::new());
         } else if is_text {
             return (if self.keeps_space { whole } else { whole.trim() }.into(), attributes);
@@ -142,13 +167,16 @@ impl Element {
         (members.into(), Vec::new())
     }
 
-    fn adopt(&mut self, name: Name, value: (Value, Attributes)) -> Result<()> {
+    fn adopt(&mut self, name: Name, value: (Value, Attributes), shapes: &Shapes) -> Result<()> {
         let namespaces = self.children.entry(name.local().to_owned()).or_default();
-        match namespaces.iter_mut().find(|siblings| siblings.name.namespace == name.namespace) {
-            Some(siblings) => siblings.values.push(value),
+        // A record is one in whichever namespace it comes.
+        let is_record = || shapes.wanted(self.name.given(shapes), name.given(shapes)) == Some(Shape::Record);
+        let place = namespaces.iter().position(|siblings| Rc::ptr_eq(&siblings.name.namespace, &name.namespace));
+        match place.or_else(|| (!namespaces.is_empty() && is_record()).then_some(0)) {
+            Some(place) => namespaces[place].values.push(value),
             None => namespaces.push(Siblings { name, values: vec![value] }),
         }
-        anyhow::ensure!(namespaces.len() <= MOST_NAMESPACES, "one name is in over {MOST_NAMESPACES} namespaces");
+        ensure!(namespaces.len() <= MOST_NAMESPACES, "one name is in over {MOST_NAMESPACES} namespaces");
         Ok(())
     }
 }
@@ -156,19 +184,21 @@ impl Element {
 /// `None` if it nests too deep.
 fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> Result<Option<Value>> {
     let (mut ancestors, mut current, mut all_text) = (Vec::new(), Element::default(), String::new());
+    let mut namespaces = HashSet::new();
     loop {
         let before = all_text.len();
         match reader.read_event()? {
             Event::Start(_) if ancestors.len() == max_depth => return Ok(None),
             Event::Start(tag) => {
-                let element = Element::open(&tag, reader.resolver(), &current, before)?;
+                let name = Name::new(tag.name(), reader.resolver().resolve_element(tag.name()).0, &mut namespaces)?;
+                let element = Element::open(&tag, name, &current, before)?;
                 ancestors.push(std::mem::replace(&mut current, element));
             }
             Event::End(_) => {
                 let parent = ancestors.pop().expect("the reader matches each end with a start");
                 let mut element = std::mem::replace(&mut current, parent);
-                let value = element.value(&all_text[element.start..], shapes);
-                current.adopt(element.name, value)?;
+                let value = element.value(&current.name, &all_text[element.start..], shapes);
+                current.adopt(element.name, value, shapes)?;
             }
             Event::Text(text) => all_text += &text.xml10_content(),
             Event::CData(text) => all_text += &text.xml10_content(),

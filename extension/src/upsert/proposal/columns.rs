@@ -42,7 +42,10 @@ fn fields<'a>(records: &[Json<'a>]) -> Result<Vec<(Cow<'a, str>, Values<'a>)>> {
             fields[place].1.insert(record, value);
         }
     }
-    if !(1..=MOST_COLUMNS).contains(&fields.len()) {
+    if fields.is_empty() && !records.is_empty() {
+        return Err(Error::invalid("no record is a JSON object with fields")
+            .hint("Rows that are arrays have no names for their columns; ask the source for objects."));
+    } else if !(1..=MOST_COLUMNS).contains(&fields.len()) {
         return Err(Error::invalid(format!("the records have {} fields", fields.len()))
             .hint(format!("A table needs from 1 to {MOST_COLUMNS}.")));
     }
@@ -84,7 +87,7 @@ pub fn survey<'a>(
     for (place, ((field, values), name)) in fields.into_iter().zip(names).enumerate() {
         if !taken.contains(&place) {
             let unmatched = name.is_none().then(|| field.into_owned());
-            let name = name.unwrap_or_else(|| format!("field_{}", place + 1));
+            let name = name.unwrap_or_else(|| format!("unnamed_field_{}", place + 1));
             columns.push((place, Column { values, unmatched, ..Column::new(name) }));
         }
     }

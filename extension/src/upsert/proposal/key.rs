@@ -10,7 +10,7 @@ use crate::upsert::read::json::Json;
 use crate::upsert::read::matching::loosely;
 
 /// Last words that always mean an identity, though perhaps another thing's.
-const IDENTITIES: [&str; 4] = ["id", "uuid", "guid", "pk"];
+const IDENTITIES: [&str; 6] = ["id", "uuid", "guid", "pk", "rowid", "objectid"];
 /// Last words that may.
 const NUMBERS: [&str; 8] = ["key", "code", "cd", "no", "number", "seq", "sn", "sku"];
 /// Words for what is numbered and is not the record.
@@ -33,6 +33,10 @@ const OTHER_THINGS: [&str; 18] = [
     "sort",
     "version",
     "parent",
+];
+/// What records of many kinds belong to.
+const OWNERS: [&str; 12] = [
+    "user", "customer", "client", "member", "owner", "author", "account", "order", "shop", "store", "category", "group",
 ];
 /// Last words of a number that counts the editions of another.
 const EDITIONS: [&str; 2] = ["ord", "seq"];
@@ -93,9 +97,7 @@ impl<'a> Survey<'a> {
     fn is_rank(&self, column: usize) -> bool {
         let number = |&record: &usize| self.value(column, record)?.parse::<i64>().ok();
         let Some(numbers) = self.records.iter().map(number).collect::<Option<Vec<_>>>() else { return false };
-        let is_start = |number: Option<&i64>| matches!(number, Some(0 | 1));
-        numbers.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
-            && (is_start(numbers.first()) || is_start(numbers.last()))
+        numbers.len() > 1 && numbers.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
     }
 
     /// The keys that names speak for. If a record has a name for its own identity, no other is considered.
@@ -115,7 +117,9 @@ impl<'a> Survey<'a> {
                     && stem(column).is_empty()
                     && self.is_rank(column))
         };
-        let is_of_other = |column| stem(column).split('_').any(|word| OTHER_THINGS.contains(&word));
+        // A plural says what the records are, so that the `customer_id` of `orders` is not their own.
+        let is_owner = |word| table.ends_with('s') && OWNERS.contains(&word);
+        let is_of_other = |column| stem(column).split('_').any(|word| OTHER_THINGS.contains(&word) || is_owner(word));
         let with_edition = |column| {
             let is_edition = |other| other != column && stem(other) == stem(column) && EDITIONS.contains(&last(other));
             [vec![column], those(&|other| !stem(column).is_empty() && is_edition(other))].concat()
@@ -219,6 +223,9 @@ impl Key {
                 "The key rests on the name of {}, which never repeats in {count} record(s).",
                 survey.names(&own)
             ));
+        }
+        if own.iter().any(|&column| !split(&columns[column].name).0.is_empty()) {
+            notes.push("Make sure that the source never repeats it, as it would if it were another thing's.".into());
         }
         let is_unused = |column: &usize| !own.contains(column) && survey.is_constant_number(*column);
         let unused: Vec<_> = fields.iter().copied().filter(is_unused).take(8).collect();

@@ -96,7 +96,7 @@ fn only_a_true_credential_is_masked_in_a_record_and_the_run_counts_it() {
     for config in [
         job("request.query.projectKey = 'PLATFORM'"),
         job("request.query.projectKey = '${PROJECT_KEY}'"),
-        job("request.query = { key = 'PLATFORM', sortKey = 'PLATFORM', pageToken = 'PLATFORM' }"),
+        job("request.query = { key = 'PLATFORM', sortKey = 'PLATFORM', sellToken = 'PLATFORM' }"),
         job("").replace(&site.url, &format!("{}?issue_key=PLATFORM", site.url)),
         // Neither of these ever goes to this job's source.
         format!("database.url = 'password=${{PGPASSWORD}}'\n{}", job("")),
@@ -113,6 +113,17 @@ fn only_a_true_credential_is_masked_in_a_record_and_the_run_counts_it() {
         run(&db, &job(keys)).says("3 masked");
         assert_eq!(db.run("SELECT platform FROM t WHERE id = '2'"), format!("{label} {label}"));
         assert!(db.run("SELECT message FROM intake.alerts").contains("masked 3 credential(s)"));
+    }
+}
+
+#[test]
+fn a_generated_key_from_the_environment_is_a_credential_under_any_name_that_ends_in_key() {
+    let site = Site::new(|request| Reply::json(json!([{"id": 1, "v": request.target}, {"id": request.target}])));
+    let keys = "request.query.crtfc_key = '${DART_KEY}'\nsettings.on_bad_record = 'reject'";
+    let (db, driver) = crate::sources::bare(&site, keys);
+    let driver = driver.env("DART_KEY", "CANARY0123456789abcdef");
+    for arguments in [&["run"][..], &["preview", "t"]] {
+        assert_clean(&db, &driver.run(arguments).exits(0));
     }
 }
 

@@ -31,6 +31,7 @@ fn an_error_that_touches_the_records_or_has_no_path_is_a_failure() {
     for query in [
         "request.query.query = '{ shop { items { id v } } }'",
         r#"request.body = '{"query": "\n# all\nquery { shop { id v } }"}'"#,
+        r#"request.body = '{"query": "{\r\n\tshop { id v } }"}'"#,
         "request.body.extensions.persistedQuery = { version = 1, sha256Hash = 'abc' }",
     ] {
         run(&db, &site, &format!("{JOB}\n{query}")).exits(1).says("timed out");
@@ -38,7 +39,7 @@ fn an_error_that_touches_the_records_or_has_no_path_is_a_failure() {
     assert_eq!(db.run("TABLE t ORDER BY id"), "1|good\n2|good");
 
     let accepted = "reply.rules = [{ at = '/errors', exists = true, then = 'ok' }]";
-    run(&db, &site, &format!("{JOB}\n{QUERY}\n{accepted}")).exits(0).says("1 updated");
+    run(&db, &site, &format!("{JOB}\n{QUERY}\n{accepted}")).exits(0).says("1 updated").says("warning: GraphQL reports");
 }
 
 #[test]

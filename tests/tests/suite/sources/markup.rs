@@ -19,6 +19,8 @@ fn an_element_gives_a_text_column_its_text() {
         (r#"<v xsi:nil="1"/>"#, "NULL"),
         (r#"<v xmlns:i="http://www.w3.org/2001/XMLSchema-instance" i:nil="true"/>"#, "NULL"),
         (r#"<v xsi:nil="0"/>"#, "''"),
+        (r#"<v nil="1">a</v>"#, "'a'"),
+        ("<v><i>E. coli</i></v>", "'E. coli'"),
         ("<v>a <it>b</it> c</v>", "'a b c'"),
         (
             r#"<v lang="en">H<sub>2</sub>O <i>is <b>wet</b></i><!-- no --> &amp; <![CDATA[<cold>]]></v>"#,
@@ -53,6 +55,17 @@ fn attributes_and_namespaces_reach_the_columns_that_ask_for_them() {
         take_rows(&mut db),
         "1|a|b||KRW|{\"url\": \"u\", \"size\": \"1\"}|h|\n2||c|5|USD|||[null, \"ko\"]\n3|d||||||"
     );
+}
+
+#[test]
+fn a_column_has_no_say_over_an_element_of_its_name_elsewhere() {
+    let mut db = Database::new("CREATE TABLE t (id int PRIMARY KEY, status text, owner jsonb)");
+    let site = saying(
+        r#"<r><status code="0"/><i id="1"><status a="1"/><owner><status a="2"/></owner></i><i xmlns="other" id="2"/></r>"#,
+    );
+    run(&db, &site, &format!("{XML}\nreply.envelope = '/r/status/code'")).exits(0);
+    assert_eq!(take_rows(&mut db), "1||{\"status\": {\"a\": \"2\"}}\n2||");
+    run(&db, &saying(format!("<r xmlns='{}'/>", "n".repeat(1001))), XML).exits(1).says("over 1000 bytes");
 }
 
 #[test]
@@ -132,5 +145,15 @@ fn html_that_ends_inside_its_list_is_a_failure() {
         run(&db, &saying(whole), &config).exits(0).says("2 unchanged");
     }
     run(&db, &saying(PAGE.replace("</body></html>", "")), &config.replace("'table'", "'body'")).exits(0);
+    let trailed =
+        PAGE.replace("</table>", "").replace("<p>footer", "") + "<!-- <b>cached</b> --><script>'</div>'</script>";
+    run(&db, &saying(trailed), &config).exits(0);
+    for (cut, envelope, records) in [
+        ("<h1>a</h1><ul><li><a data-id=1><b>a</b></a></li><li><a d", "h1", "ul a"),
+        ("<body><p data-id=1><b>a</b></p><p d", "body", "p"),
+    ] {
+        let config = config.replace("'table'", &format!("'{envelope}'")).replace("'tr'", &format!("'{records}'"));
+        run(&db, &saying(cut), &config).exits(1).says("ends inside");
+    }
     assert_eq!(db.run("TABLE t ORDER BY id"), "1|first\n2|second");
 }

@@ -43,6 +43,7 @@ fn a_place_that_the_reply_has_under_a_similar_name_is_a_failure_that_names_it() 
         (json!({"next": "http://127.0.0.1:1/p2"}), "", "", "names a next page at /next"),
         (json!({"next": "/p?n=2"}), link, "", "names a next page at /next"),
         (json!({"has_more": true}), "", "", "at /has_more that there is more"),
+        (json!({"truncated": true}), "", "", "at /truncated that there is more"),
         (json!({"after": "a"}), "", "paging.next = '/after'", "set paging.style"),
     ] {
         let config = format!("replace = []\nreply.records = '/items'\n{style}\n{keys}");
@@ -77,8 +78,66 @@ fn a_last_page_may_lack_the_place_and_have_its_neighbours() {
     ] {
         run(&db, &page(envelope), &format!("reply.records = '/items'\n{keys}")).exits(0).says("1 fetched");
     }
-    let detail = saying(json!({"id": 1, "next": "/items/2", "lines": [{"n": 1}]}));
-    assert!(!run(&db, &detail, "").exits(0).stdout.contains("warning"));
+    for (body, keys) in [
+        (json!({"id": 1, "next": "/items/2", "lines": [{"n": 1}]}), ""),
+        (json!({"id": 1, "lines": {"data": [{"n": 1}], "has_more": true}}), ""),
+        (json!({"post": {"id": 1}, "links": {"next": "/posts/2"}}), "reply.records = '/post'"),
+        (json!({"total": 0, "suggest": {"items": [{"id": 1}]}}), "reply = { records = '/items', total = '/total' }"),
+    ] {
+        assert!(!run(&db, &saying(body), keys).exits(0).stdout.contains("warning"));
+    }
+    let also = "reply.records = '/o'\nalso = [{ name = 'notes', table = 't', records = '/o/*/notes' }]";
+    run(&db, &saying(json!({"o": [{"id": 1, "votes": [{"id": 2}]}]})), also).exits(0);
+}
+
+#[test]
+fn a_list_that_ends_beside_a_sign_of_more_is_doubted() {
+    let db = Database::new(items::TABLE);
+    let deaf = format!("{}\npaging.on_repeat = 'end'", NUMBERED.replace("query.page", "query.p"));
+    let by_flag = format!("{CURSOR}\npaging.next = '/end'\npaging.has_more = '/hasPreviousPage'");
+    for (envelope, keys, words) in [
+        (json!({"next": "/p?n=2"}), &*deaf, "a cursor at /next"),
+        (
+            json!({"next": "/p?n=2", "previous": null}),
+            "paging = { style = 'link', next = '/previous' }",
+            "a cursor at /next",
+        ),
+        (
+            json!({"end": "a", "hasPreviousPage": false, "hasNextPage": true}),
+            &by_flag,
+            "a flag for more at /hasNextPage",
+        ),
+        (json!({"has_more": true}), "paging.style = 'link'", "a flag for more"),
+        (json!({"links": [{"rel": "self"}, {"rel": "next"}]}), "", "a next link at /links"),
+        (json!({"resumptionToken": "a"}), "", "a cursor at /resumptionToken"),
+        (json!({"total": 253}), "", "a greater total at /total"),
+    ] {
+        run(&db, &page(envelope), &format!("reply.records = '/items'\n{keys}")).exits(0).says(words);
+    }
+    let two = saying(json!({"items": items::records(1..=2)}));
+    run(&db, &two, "reply = { records = '/items', total = '/items/0/id' }").exits(0).says("is not their count");
+    for (connection, words) in
+        [(json!({}), "no pageInfo"), (json!({"pageInfo": {"hasPreviousPage": true}}), "not last")]
+    {
+        let mut body = json!({"data": connection});
+        body["data"]["edges"] = json!([{"node": {"id": 1}}]);
+        run(&db, &saying(body), "reply.records = '/data/edges/*/node'").exits(0).says(words);
+    }
+}
+
+#[test]
+fn a_total_or_a_cursor_may_be_in_a_header() {
+    let site = Site::new(|request| {
+        let at = request.query("after").map_or(0, |at| at.parse().unwrap());
+        let next = if at < 4 { (at + 2).to_string() } else { String::new() };
+        Reply::json(items::records(at..at + 2)).header("x-total-count", "6").header("X-Next", &next)
+    });
+    let db = Database::new(items::TABLE);
+    run(&db, &site, "").exits(1).says("at header:X-Total-Count that there is more");
+    run(&db, &site, "reply.total = 'header:X-Total-Count'").exits(1).says("short of its own total of 6");
+    run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-next'")).exits(0).says("6 fetched");
+    run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-nxt'")).exits(0).says("no next page at paging.next");
+    run(&db, &site, "reply.records = 'header:X-Next'").exits(2).says("not a JSON Pointer");
 }
 
 #[test]

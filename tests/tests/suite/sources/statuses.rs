@@ -39,9 +39,14 @@ fn a_206_is_the_whole_list_only_if_its_range_says_so() {
     let part = |range: &'static str| {
         Site::new(move |_| Reply::new(206, items::records(1..=2).to_string()).header("Content-Range", range))
     };
-    for (range, paging) in
-        [("", ""), ("0-1/5", ""), ("items 0-1/*", ""), ("3-4/5", ""), ("0-1/5", "paging.style = 'link'")]
-    {
+    for (range, paging) in [
+        ("", ""),
+        ("0-1/5", ""),
+        ("items 0-1/*", ""),
+        ("3-4/5", ""),
+        ("0-1/5", "paging.style = 'link'"),
+        ("0-1/*", "paging.style = 'link'"),
+    ] {
         run(&db, &part(range), &format!("replace = []\n{paging}")).exits(1).says("incomplete").says("HTTP 206");
     }
     assert_eq!(db.number("SELECT count(*) FROM t"), 3);

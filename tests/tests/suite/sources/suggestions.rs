@@ -147,6 +147,11 @@ fn cursors_offsets_and_pages_from_zero_are_tried_before_they_are_suggested() {
     assert!(job.contains("paging.first = 0"), "{job}");
     works("", |_| Reply::json((1..=ALL).map(|id| (format!("k{id}"), json!({"v": id}))).collect::<Value>()));
 
+    works("?page=3", |request| Reply::json(from((request.number("page").max(1) - 1) * 10).0));
+    works("?_limit=10&_page=1", |request| {
+        Reply::json(from((request.number("_page").min(5) - 1) * 10).0).header("X-Total-Count", &ALL.to_string())
+    });
+
     let deaf = saying(json!({"items": items::records(1..=10), "total": ALL}));
     let shown = bare(&deaf, "").1.run(&["preview", "t"]).exits(0).says("short of its own total");
     assert!(!shown.stdout.contains("paging."));

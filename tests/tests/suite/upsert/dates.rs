@@ -104,9 +104,17 @@ fn a_format_may_be_a_pattern_of_strftime() {
     let cases = ["-0300", "-03:00"].map(|zone| format!("\"2024-08-18T07:00:00.25{zone}\""));
     let cases = [&*cases[0], &cases[1], r#""2024-08-18T10:00:00.25Z""#].map(|text| (text, "2024-08-18 10:00:00.25+00"));
     assert_stores(&mut db, "timestamptz", r#""format": "%Y-%m-%dT%H:%M:%S.%f%z""#, SEOUL, &cases);
-    for (format, words) in
-        [("%d/%m", "no year"), ("iso", "no year"), ("HH24:MI", "no year"), ("%Y-%m-%!", "invalid format")]
-    {
+    for (format, words) in [
+        ("%d/%m", "no year"),
+        ("iso", "no year"),
+        ("HH24:MI", "no year"),
+        ("%Y-%m-%!", "invalid format"),
+        ("M/D/YYYY", "a day is DD"),
+        ("Month D, YYYY", "a day is DD"),
+        ("yyyy-MM-dd HH:mm:ss", "the minute is MI"),
+        ("%Y-W%W", "needs its day"),
+        ("%F %R %Q", "by %z"),
+    ] {
         db.refuses(&call("[]", &format!(r#"columns => '{{"v": {{"format": "{format}"}}}}'"#)), "22023", words);
     }
 }
@@ -145,6 +153,16 @@ fn a_format_loses_no_part_of_a_time() {
         (r#""18/08/2024 3:30 pm""#, "bad"),
     ];
     assert_stores(&mut db, "timestamptz", r#""format": "DD/MM/YYYY HH:MI""#, "", &cases);
+    let cases = [(r#""2024-08-18 10:30:05.5""#, "2024-08-18 10:30:05.5+00"), (r#""2024-08-18 10:30:05+09:00""#, "bad")];
+    assert_stores(&mut db, "timestamptz", r#""format": "YYYY-MM-DD HH24:MI:SS.US""#, "", &cases);
+    assert_stores(
+        &mut db,
+        "date",
+        r#""format": "IYYY-IW""#,
+        "",
+        &[(r#""2024-33""#, "2024-08-12"), (r#""0000-00""#, "bad")],
+    );
+    assert_stores(&mut db, "date", r#""format": "FMDD FMMonth YYYY""#, "", &[(r#""5 May 2024""#, "2024-05-05")]);
     let cases = [(r#""18 Aug 2024 12:30 PM""#, "2024-08-18 12:30:00")];
     assert_stores(&mut db, "timestamp", r#""format": "DD Mon YYYY HH:MI AM""#, "", &cases);
 }

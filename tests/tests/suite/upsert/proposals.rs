@@ -100,7 +100,7 @@ fn doubt_gives_text_and_names_the_narrower_type() {
 fn a_key_is_proposed_only_where_names_and_values_agree() {
     let mut db = Database::new("");
     let shop = r#"columns => '{"shop": {"variable": "s"}}', variables => '{"s": "a"}'"#;
-    // Each field has a value that differs, one that is the same (=), or a count from 1 (#).
+    // Each field has a value that differs, one that is the same (=), or one that counts off (#).
     for (table, fields, arguments, key) in [
         ("t", "date id", "", "id"),
         ("t", "date id=", "", ""),
@@ -115,6 +115,8 @@ fn a_key_is_proposed_only_where_names_and_values_agree() {
         ("t", "name _id", "", "_id"),
         ("t", "title number", "", "number"),
         ("t", "customer_id invoice_id", "", ""),
+        ("orders", "customer_id amount", "", ""),
+        ("logs", "rowid# user_id", "", "rowid"),
         ("invoices", "customer_id invoice_id", "", "invoice_id"),
         ("public.countries", "name countryCode", "", "country_code"),
         ("t", "ProductID SupplierID=", "", "product_id"),
@@ -134,7 +136,7 @@ fn a_key_is_proposed_only_where_names_and_values_agree() {
             let value = if field.ends_with('=') {
                 7
             } else if field.ends_with('#') {
-                record
+                250 - record
             } else {
                 record * record * 37
             };

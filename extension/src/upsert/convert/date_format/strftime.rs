@@ -23,6 +23,14 @@ impl Strftime {
         if read.year().is_none() && read.iso_week_year().is_none() && read.timestamp().is_none() {
             return Err(NO_YEAR.into());
         }
+        if pattern.contains("%Q") || pattern.contains("%:Q") {
+            return Err("a zone is read only as an offset, by %z".into());
+        } else if read.day().is_none()
+            && read.weekday().is_none()
+            && ["%U", "%W", "%V"].iter().any(|week| pattern.contains(week))
+        {
+            return Err("a week needs its day".into());
+        }
         Ok(Self { spellings })
     }
 

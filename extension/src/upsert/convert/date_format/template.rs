@@ -20,10 +20,15 @@ enum Field {
     Word,
     /// It takes digits in a way that is not followed here, so nothing after it can be looked at.
     Unknown,
+    /// An `M` or a `D` by itself.
+    Lone,
 }
 
 /// Each with its number of digits. A keyword comes before those that it begins with.
-const KEYWORDS: [(&str, Field, usize); 32] = [
+const KEYWORDS: [(&str, Field, usize); 35] = [
+    ("IYYY", Field::Year, 4),
+    ("IW", Field::MonthOrDay, 2),
+    ("ID", Field::MonthOrDay, 1),
     ("YYYY", Field::Year, 4),
     ("YYY", Field::Unknown, 0),
     ("YY", Field::ShortYear, 2),
@@ -79,8 +84,12 @@ fn parts(mut rest: &str) -> Vec<Part> {
             (None, '"') => rest[1..].find('"').map_or(rest.len(), |end| end + 2),
             (None, _) => first.len_utf8(),
         };
-        let is_unknown = "YIJDWQCRF".contains(first) || rest[..length].contains(|c: char| c.is_ascii_digit());
-        let part = keyword.map(|&(_, field, digits)| (field, digits)).or(is_unknown.then_some((Field::Unknown, 0)));
+        let is_lone = "MD".contains(first).then_some((Field::Lone, 0));
+        let is_unknown = "YIJWQCRF".contains(first) || rest[..length].contains(|c: char| c.is_ascii_digit());
+        let part = keyword
+            .map(|&(_, field, digits)| (field, digits))
+            .or(is_lone)
+            .or(is_unknown.then_some((Field::Unknown, 0)));
         let is_number = part.is_some_and(|(_, digits)| digits > 0);
         if let Some(last) = parts.last_mut().filter(|_| follows_number) {
             last.is_joined = is_number;
@@ -99,7 +108,17 @@ impl Template {
         if !upper.contains("YY") && !upper.starts_with('J') {
             return Err(NO_YEAR.into());
         }
-        Ok(Self { parts: parts(&upper), pattern })
+        let template = Self { parts: parts(&upper), pattern };
+        // These are other languages' spellings, of which PostgreSQL would make another date.
+        let unquoted: String = upper.split('"').step_by(2).collect();
+        if template.has(Field::Lone)
+            && !(unquoted.contains("DD") && ["MM", "MON"].iter().any(|month| unquoted.contains(month)))
+        {
+            return Err("a month is MM and a day is DD, even where the value has one digit".into());
+        } else if unquoted.matches("MM").count() > 1 + unquoted.matches("FMM").count() {
+            return Err("MM is the month, and the minute is MI".into());
+        }
+        Ok(template)
     }
 
     fn has(&self, field: Field) -> bool {
@@ -110,13 +129,15 @@ impl Template {
     /// has no field for.
     pub fn inspect(&self, text: &str, needs_time: bool) -> Result<Option<i32>> {
         let lacks_meridiem = needs_time && !self.has(Field::Meridiem);
+        // Otherwise a hyphen may part the hours from the minutes.
+        let has_colons = self.pattern.contains(':');
         let mut rest = text;
         for part in self.parts.iter().filter(|part| part.field != Field::Word && part.field != Field::Meridiem) {
             if part.digits == 0 {
                 return Ok(None);
             }
             let start = rest.trim_start_matches(|c: char| !c.is_ascii_digit());
-            let run = digits(start).0;
+            let (skipped, run) = (&rest[..rest.len() - start.len()], digits(start).0);
             let number = if part.is_joined { &run[..run.len().min(part.digits)] } else { run };
             match (part.field, number.parse::<u64>().ok()) {
                 (Field::Year | Field::ShortYear, None) => return Err(bad_date(NO_YEAR)),
@@ -124,6 +145,11 @@ impl Template {
                 (Field::MonthOrDay, Some(0)) => return Err(bad_date("its month or its day is zero")),
                 (Field::Hour12, Some(12)) if lacks_meridiem => {
                     return Err(bad_date("HH would read the hour 12 as midnight").hint("Write HH24, or add AM."));
+                }
+                (Field::Second | Field::OtherNumber, Some(_))
+                    if needs_time && skipped.contains(['+', '-']) && has_colons =>
+                {
+                    return Err(bad_date("its zone stands where the format has seconds or their fraction"));
                 }
                 (_, Some(_)) => rest = &start[number.len()..],
                 (_, None) => {}
