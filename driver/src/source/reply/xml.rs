@@ -1,6 +1,6 @@
 //! XML as JSON: an element is a member, a repeated one an array, and text a string.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use anyhow::{Result, ensure};
@@ -29,17 +29,19 @@ struct Name {
 }
 
 impl Name {
-    fn new(name: QName, namespace: ResolveResult, known: &mut HashSet<Rc<str>>) -> Result<Self> {
+    fn new(name: QName, namespace: ResolveResult, known: &mut BTreeSet<Rc<str>>) -> Result<Self> {
         let (qualified, namespace) = match &namespace {
             ResolveResult::Bound(namespace) => (name.into_inner(), namespace.into_inner()),
             ResolveResult::Unbound => (name.into_inner(), ""),
             ResolveResult::Unknown(prefix) => (name.into_inner(), &**prefix),
         };
         ensure!(qualified.len().max(namespace.len()) <= LONGEST_NAME, "a name is over {LONGEST_NAME} bytes");
-        if !known.contains(namespace) {
-            known.insert(namespace.into());
-        }
-        Ok(Self { qualified: qualified.to_owned(), namespace: known.get(namespace).expect("just added").clone() })
+        let namespace = known.get(namespace).cloned().unwrap_or_else(|| {
+            let new = Rc::from(namespace);
+            known.insert(Rc::clone(&new));
+            new
+        });
+        Ok(Self { qualified: qualified.to_owned(), namespace })
     }
 
     /// As the job spells it.
@@ -91,7 +93,13 @@ fn attributes(tag: &BytesStart) -> Result<Attributes> {
 
 impl Siblings {
     /// Of a repeated element, each attribute is an array that is in step with the values.
-    fn add_to(self, members: &mut Map<String, Value>, name: String) {
+    fn add_to(mut self, members: &mut Map<String, Value>, name: String) {
+        if let [(value, attributes)] = &mut self.values[..] {
+            members
+                .extend(attributes.drain(..).map(|(attribute, value)| (format!("{name}@{attribute}"), value.into())));
+            members.insert(name, value.take());
+            return;
+        }
         let (count, mut values, mut beside) = (self.values.len(), Vec::new(), IndexMap::<_, Vec<Value>>::new());
         // Each gap takes room, so a long list with ever new attributes would grow with its square.
         let is_in_step = count <= LONGEST_IN_STEP;
@@ -103,9 +111,8 @@ impl Siblings {
                 column.push(value.into());
             }
         }
-        let joined = |mut values: Vec<Value>| if count == 1 { values.remove(0) } else { values.into() };
-        members.extend(beside.into_iter().map(|(name, values)| (name, joined(values))));
-        members.insert(name, joined(values));
+        members.extend(beside.into_iter().map(|(name, values)| (name, values.into())));
+        members.insert(name, values.into());
     }
 }
 
@@ -125,7 +132,7 @@ impl Element {
 
     /// A prefix is kept where the job names it, or where two namespaces share a name. Then the parent's own goes bare.
     fn members(&mut self, shapes: &Shapes) -> Map<String, Value> {
-        let mut members = Map::new();
+        let mut members = Map::with_capacity(self.children.len());
         for (local, namespaces) in std::mem::take(&mut self.children) {
             let is_alone = namespaces.len() == 1;
             let home = namespaces.iter().position(|siblings| siblings.name.namespace == self.name.namespace);
@@ -168,7 +175,7 @@ impl Element {
     }
 
     fn adopt(&mut self, name: Name, value: (Value, Attributes), shapes: &Shapes) -> Result<()> {
-        let namespaces = self.children.entry(name.local().to_owned()).or_default();
+        let namespaces = self.children.entry(name.local().to_owned()).or_insert_with(|| Vec::with_capacity(1));
         // A record is one in whichever namespace it comes.
         let is_record = || shapes.wanted(self.name.given(shapes), name.given(shapes)) == Some(Shape::Record);
         let place = namespaces.iter().position(|siblings| Rc::ptr_eq(&siblings.name.namespace, &name.namespace));
@@ -184,7 +191,7 @@ impl Element {
 /// `None` if it nests too deep.
 fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> Result<Option<Value>> {
     let (mut ancestors, mut current, mut all_text) = (Vec::new(), Element::default(), String::new());
-    let mut namespaces = HashSet::new();
+    let mut namespaces = BTreeSet::new();
     loop {
         let before = all_text.len();
         match reader.read_event()? {

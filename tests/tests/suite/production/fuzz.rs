@@ -44,7 +44,9 @@ fn any_value_is_stored_or_rejected_and_then_replays_as_a_no_op() {
             let records =
                 (0..250).map(|id| format!(r#"{{"id": {id}, "v": {}}}"#, value())).collect::<Vec<_>>().join(",");
             let rule = if column.starts_with("timestamp") {
-                [json!({}), json!({"format": "epoch"}), json!({"format": "YYYYMMDDHH24MI"})][random.usize(..3)].clone()
+                ["epoch", "YYYYMMDDHH24MI", "%Y-%m-%dT%H:%M%z"]
+                    .get(random.usize(..4))
+                    .map_or(json!({}), |format| json!({"format": format}))
             } else {
                 json!({})
             };

@@ -87,6 +87,8 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
         let [mut waiting, mut updated] = [(); 2].map(|()| released(version));
         stored::fill(&mut waiting);
         stored::resume(&mut waiting);
+        let proposed = waiting.run(r#"SELECT intake.suggest_table('x', '[{"id": 1, "zip": "90210"}]')"#);
+        assert!(proposed.contains("zip text") && proposed.contains("PRIMARY KEY (id)"), "{proposed}");
 
         stored::fill(&mut updated);
         let layout = stored::layout(&mut updated);

@@ -170,7 +170,7 @@ fn the_values_of_an_object_are_records_and_get_their_name_only_if_a_column_takes
 
 #[test]
 fn a_run_tells_what_a_preview_tells_and_still_completes() {
-    let mut db = Database::new(items::TABLE);
+    let mut db = Database::new(&format!("{} SET jit = off", items::TABLE));
     let site = saying(json!({"items": [{"id": 1, "address": {"city": "Seoul"}}], "errorCode": 0, "next_cursor": "a"}));
     let html = saying("<ul><li data-id=1><b>x</b></ul>");
     let fields = "reply = { format = 'html', envelope = 'ul', records = 'li', fields = { id = '@data-id', v = 'i' } }";
