@@ -5484,9 +5484,7 @@ DECLARE
     own intake._own_run := intake._running(claimed.claimed_by);
     noted intake._noted_page;
 BEGIN
-    IF doubts IS NOT NULL OR masked <> 0 THEN
-        PERFORM intake._require_remarks(doubts, masked);
-    END IF;
+    PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
         own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes), coalesce(masked, 0));
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);

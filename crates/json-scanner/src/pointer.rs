@@ -10,6 +10,11 @@ pub fn join(outer: &str, name: &str) -> String {
     format!("{outer}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
+/// The pointer that passes through these names.
+pub fn through<S: AsRef<str>>(steps: impl IntoIterator<Item = S>) -> String {
+    steps.into_iter().fold(String::new(), |outer, step| join(&outer, step.as_ref()))
+}
+
 /// The pointer that was meant by a path of another language, such as `$.data.items[0]`, `.data[].id` or `data/items`.
 pub fn respell(path: &str) -> String {
     let path = path.trim().replace("[]", "[*]");
@@ -17,7 +22,7 @@ pub fn respell(path: &str) -> String {
     let mut steps: Vec<_> = steps.map(|step| step.trim_matches(['\'', '"'])).collect();
     // A place names the list itself, where JSONPath names its elements.
     steps.pop_if(|last| *last == "*");
-    steps.into_iter().fold(String::new(), |pointer, step| join(&pointer, step))
+    through(steps)
 }
 
 #[cfg(test)]

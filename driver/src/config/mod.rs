@@ -223,10 +223,10 @@ impl Config {
     }
 
     /// Those that this job's own requests carry, and so that its source could send back.
-    pub fn credentials(&self, job: &Job) -> impl Iterator<Item = Secret> {
-        let sent: Vec<_> = self.templates(job).into_iter().filter(|(name, _)| *name != source::PROXY).collect();
-        let found: Vec<_> = sent.into_iter().flat_map(|(name, template)| secrets::find(name, template)).collect();
-        found.into_iter().filter(|secret| secret.secrecy == Secrecy::Credential)
+    pub fn credentials(&self, job: &Job) -> Vec<Secret> {
+        let sent = self.templates(job).into_iter().filter(|(name, _)| *name != source::PROXY);
+        let found = sent.flat_map(|(name, template)| secrets::find(name, template));
+        found.filter(|secret| secret.secrecy == Secrecy::Credential).collect()
     }
 
     /// The database has refused a job's definition. Points at the key that it speaks of, or else at the job.

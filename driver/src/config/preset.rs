@@ -34,8 +34,8 @@ impl Preset {
 
     /// `name` is built in, or a path from the directory of `config`, in which `job` names it.
     pub(super) fn load(name: &str, config: &File, job: &str) -> Result<Self, BadConfig> {
-        if let Some((_, preset)) = Self::built_in().find(|(built_in, _)| *built_in == name) {
-            return Ok(preset);
+        if let Some((_, text)) = BUILT_IN.iter().find(|(built_in, _)| *built_in == name) {
+            return File { path: name.into(), text: (*text).into() }.parse();
         } else if !name.ends_with(".toml") {
             let names = BUILT_IN.map(|(name, _)| name).join(", ");
             return Err(config.error_at(

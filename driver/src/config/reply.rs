@@ -219,6 +219,11 @@ impl Paging {
         self.style.unwrap_or_default()
     }
 
+    /// Whether each reply names the next page.
+    pub fn is_linked(&self) -> bool {
+        matches!(self.style(), Style::Cursor | Style::Link)
+    }
+
     /// `uses` says whether the request has a variable.
     pub fn validate(&self, reply: &Reply, uses: impl Fn(&str) -> bool) -> Checked {
         let moves = match self.style() {

@@ -4,9 +4,8 @@
 use indexmap::IndexMap;
 use serde::Serialize;
 
-use super::graphql::{self, Errors};
 use super::paging::Clues;
-use super::reply::survey::{Leaf, Role, has_records, scalar};
+use super::reply::survey::{Leaf, Role, has_records};
 use super::reply::{Records, Reply};
 use super::slips;
 use crate::base::secrets::scrub;
@@ -22,7 +21,7 @@ impl Doubts {
         self.0.insert(subject.into(), holds.then(|| scrub(&warning())));
     }
 
-    fn raise(&mut self, subject: &str, warning: Option<String>) {
+    pub fn raise(&mut self, subject: &str, warning: Option<String>) {
         self.0.extend(warning.map(|warning| (subject.into(), Some(scrub(&warning)))));
     }
 
@@ -55,19 +54,22 @@ impl Doubts {
     }
 
     pub fn of_page(&mut self, job: &Job, reply: &Reply, clues: &Clues) {
-        let is_linked = matches!(job.paging.style(), Style::Cursor | Style::Link);
         for (key, places, counts, noun, harm) in [
             ("reply.total", &job.reply.total, job.expects_total, "count", "a list that ends early would go unnoticed"),
             ("paging.has_more", &job.paging.has_more, true, "flag", "it has no say in where the list ends"),
-            ("paging.next", &job.paging.next, is_linked && !clues.is_whole(), "next page", "only the first was read"),
+            (
+                "paging.next",
+                &job.paging.next,
+                job.paging.is_linked() && !clues.is_whole(),
+                "next page",
+                "only the first was read",
+            ),
         ] {
             let Some(places) = places.as_ref().filter(|_| counts && clues.count > 0) else { continue };
             self.weigh(key, reply.lacks(&places.0), || {
                 format!("there is no {noun} at {key} ({}), so {harm}", places.0.join(" or "))
             });
         }
-        let error = graphql::errors(job, reply).map(|(Errors::Fatal(error) | Errors::Elsewhere(error))| error);
-        self.raise("errors", error);
         let too_few =
             |total| format!("reply.total is {total} beside {} records, so it is not their count", clues.count);
         self.raise("reply.total too small", clues.total.filter(|total| (1..clues.count).contains(total)).map(too_few));
@@ -79,11 +81,14 @@ impl Doubts {
 
     /// Paging has ended at a page with records, and no total bears that out. `read` counts all that were read.
     pub fn of_last_page(&mut self, job: &Job, reply: &Reply, read: u64) {
+        if job.paging.style == Some(Style::None) || slips::is_one_item(job, reply) {
+            return;
+        }
         let leaves = slips::envelope(job, reply);
         let is_ours = |places: &Option<Places>, leaf: &Leaf| places.iter().any(|places| places.0.contains(&leaf.place));
         let has_last_word =
             leaves.iter().any(|leaf| leaf.has_role(Role::HasMore) && is_ours(&job.paging.has_more, leaf));
-        if job.paging.style == Some(Style::None) || has_last_word || slips::is_one_item(job, reply) {
+        if has_last_word {
             return;
         }
         let is_next_link = |leaf: &Leaf| match leaf.name() {
@@ -93,13 +98,11 @@ impl Doubts {
             }
             _ => false,
         };
-        let count = |leaf: &Leaf| scalar(leaf.source)?.parse::<u64>().ok().filter(|_| job.reply.total.is_none());
+        let count = |leaf: &Leaf| leaf.count().filter(|_| job.reply.total.is_none());
         let sign = |leaf: &Leaf| match leaf {
             _ if is_next_link(leaf) => Some("a next link"),
-            _ if leaf.has_role(Role::Next) && Role::Next.can_use(leaf.source) => {
-                (!is_ours(&job.paging.next, leaf)).then_some("a cursor")
-            }
-            _ if leaf.has_role(Role::HasMore) && Role::HasMore.can_use(leaf.source) => Some("a flag for more"),
+            _ if leaf.gives(Role::Next) => (!is_ours(&job.paging.next, leaf)).then_some("a cursor"),
+            _ if leaf.gives(Role::HasMore) => Some("a flag for more"),
             _ => (leaf.has_role(Role::Total) && count(leaf)? > read).then_some("a greater total"),
         };
         let in_header = reply.total_in_header().filter(|(_, total)| *total > read && job.reply.total.is_none());

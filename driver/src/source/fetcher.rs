@@ -37,7 +37,7 @@ impl<'a> Fetcher<'a> {
         let source = config.source(job);
         let http = source.proxy.as_ref().map(|proxy| proxy.expand(Place::Url)).transpose().and_then(Http::new);
         let mask = Mask::default();
-        config.credentials(job).for_each(|secret| mask.add(&secret.label, &secret.value));
+        config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
         Ok(Self {
             ledger,
             name: job.source_name(),
@@ -59,15 +59,17 @@ impl<'a> Fetcher<'a> {
         self.refusal.get().map(String::as_str)
     }
 
+    fn require_no_refusal(&self) -> Result<(), Halt> {
+        self.refusal().map_or(Ok(()), |reason| Err(Halt::Refused(reason.into())))
+    }
+
     fn refuse(&self, reason: String) -> Halt {
         Halt::Refused(self.refusal.get_or_init(|| reason).clone())
     }
 
     async fn take_slot(&self, path: &str) -> Result<(), Halt> {
         loop {
-            if let Some(reason) = self.refusal() {
-                return Err(Halt::Refused(reason.into()));
-            }
+            self.require_no_refusal()?;
             match self.ledger.request_slot(&self.name, path).await.map_err(Halt::Fatal)? {
                 Permission::Now => return Ok(()),
                 Permission::After(wait) => tokio::time::sleep(wait).await,
@@ -94,9 +96,7 @@ impl<'a> Fetcher<'a> {
     async fn ask_for_token(&self, request: &Request, outgoing: Outgoing) -> Result<Response, Halt> {
         let mut retries = 0;
         loop {
-            if let Some(reason) = self.refusal() {
-                return Err(Halt::Refused(reason.into()));
-            }
+            self.require_no_refusal()?;
             let response = self.http.send(outgoing.clone(), 1 << 20).await?;
             let status = response.status.as_u16();
             if status != 429 && !(matches!(status, 403 | 503) && response.asked_wait().is_some()) {

@@ -62,9 +62,7 @@ pub fn errors(job: &Job, reply: &Reply) -> Option<Errors> {
         let Some(path) = error["path"].as_array() else { return true };
         let path: Vec<_> = std::iter::once("data".into()).chain(path.iter().map(plain)).collect();
         // The null goes up to the nearest field that may be null, so it may have taken a place of ours with it.
-        let is_lost = |steps: &[String]| {
-            json.find(&steps.iter().fold(String::new(), |at, step| pointer::join(&at, step))) == ["null"]
-        };
+        let is_lost = |steps: &[String]| json.find(&pointer::through(steps)) == ["null"];
         places.iter().any(|place| {
             let shared = place.iter().zip(&path).take_while(|(ours, theirs)| ours == theirs).count();
             shared == place.len().min(path.len()) || (1..=shared).any(|end| is_lost(&place[..end]))

@@ -156,8 +156,12 @@ impl<'a> Pages<'a> {
     /// Fills the page from a reply that is `ok`.
     fn read_records(&self, reply: &Reply, page: &mut Page) -> Result<Clues, Failure> {
         let (job, is_first) = (self.job, self.pager.is_first());
-        if let Some(Errors::Fatal(error)) = graphql::errors(job, reply).filter(|_| reply.ruled_class().is_none()) {
-            return Err(Failure::new(Kind::Reply, error));
+        match graphql::errors(job, reply) {
+            Some(Errors::Fatal(error)) if reply.ruled_class().is_none() => {
+                return Err(Failure::new(Kind::Reply, error));
+            }
+            Some(Errors::Fatal(error) | Errors::Elsewhere(error)) => page.doubts.raise("errors", Some(error)),
+            None => {}
         }
         page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
         page.masked = self.fetcher.mask().apply(&mut page.records.text);
@@ -194,12 +198,13 @@ impl<'a> Pages<'a> {
             page.masked += self.fetcher.mask().apply(&mut records.text);
             page.doubts.of_list("corrections.records", &list, reply, records, true);
         }
-        let records = own.as_ref().unwrap_or(&page.records);
-        for (field, is_found) in corrections::fields_found(config, records) {
+        let records: Vec<Value> = serde_json::from_str(&own.as_ref().unwrap_or(&page.records).text)
+            .map_err(|error| Failure::new(Kind::Reply, error.to_string()))?;
+        for (field, is_found) in corrections::fields_found(config, &records) {
             let warning = || format!("the corrections have nothing at \"{field}\"");
             page.doubts.weigh(&format!("corrections.{field}"), !is_found, warning);
         }
-        page.corrections = corrections::read(config, records, &self.variables())
+        page.corrections = corrections::read(config, &records, &self.variables())
             .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;
         Ok(())
     }

@@ -167,7 +167,7 @@ impl<'a> Pager<'a> {
         position.next = clues.next.as_ref().map(|next| Sealed::new(&next.to_string()));
         self.next = clues.next;
 
-        let is_linked = matches!(self.paging.style(), Style::Cursor | Style::Link);
+        let is_linked = self.paging.is_linked();
         let is_new = self.next.as_ref().is_some_and(|next| self.nexts_seen.insert(next.to_string()));
         let has_all = position.total.is_some_and(|total| position.records >= total);
         position.has_reached_total |= has_all;
@@ -213,7 +213,7 @@ impl<'a> Pager<'a> {
 
     fn end(&self) -> Step {
         // A list that grows at its head pushes old records onto later page numbers, but not past a cursor.
-        let is_linked = matches!(self.paging.style(), Style::Cursor | Style::Link);
+        let is_linked = self.paging.is_linked();
         match (
             self.position.records,
             if is_linked { self.position.smallest_total.or(self.position.total) } else { self.position.total },

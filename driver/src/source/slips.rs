@@ -58,18 +58,17 @@ pub fn in_lists(job: &Job, reply: &Reply) -> Option<String> {
 /// Where the reply has a value that it lacks at `places`.
 pub fn meant(job: &Job, reply: &Reply, places: &Option<Places>, role: Role) -> Option<String> {
     let (places, json) = (&places.as_ref().filter(|places| reply.lacks(&places.0))?.0, reply.json()?);
-    let by_role = || envelope(job, reply).into_iter().find(|leaf| leaf.has_role(role) && role.can_use(leaf.source));
+    let by_role = || envelope(job, reply).into_iter().find(|leaf| leaf.gives(role));
     let respelled = places.iter().find_map(|place| json.respelled(place, &|source| role.can_use(source)));
     respelled.or_else(|| Some(by_role().filter(|_| !places.iter().any(|place| place.contains("/-1")))?.place))
 }
 
 /// Later pages may well lack what the first has, so only that one is judged.
 pub fn in_first_page(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
-    let is_linked = matches!(job.paging.style(), Style::Cursor | Style::Link);
     let places = [
         ("reply.total", &job.reply.total, Role::Total, job.expects_total),
         ("paging.has_more", &job.paging.has_more, Role::HasMore, true),
-        ("paging.next", &job.paging.next, Role::Next, is_linked && !clues.is_whole()),
+        ("paging.next", &job.paging.next, Role::Next, job.paging.is_linked() && !clues.is_whole()),
     ];
     let mut places = places.into_iter().filter(|(.., counts)| *counts);
     let slip = places
@@ -99,8 +98,7 @@ fn unfollowed(job: &Job, reply: &Reply, clues: &Clues) -> Option<String> {
             "the reply names a next page at {place}; set paging.next to that, and paging.style to \"link\"{OR_NONE}"
         ));
     }
-    let says_more = |leaf: &&Leaf| leaf.has_role(Role::HasMore) && Role::HasMore.can_use(leaf.source);
-    let flagged = leaves.iter().find(says_more).map(|leaf| &*leaf.place);
+    let flagged = leaves.iter().find(|leaf| leaf.gives(Role::HasMore)).map(|leaf| &*leaf.place);
     let named = (clues.has_more == Some(true) || clues.next.is_some()).then_some("the place that paging names");
     let counted = reply.total_in_header().filter(|(_, total)| *total > clues.count && job.reply.total.is_none());
     let place =

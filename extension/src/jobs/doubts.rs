@@ -31,7 +31,7 @@ impl Doubts {
 }
 
 fn finds_anything(page: &Page, column: usize) -> Option<bool> {
-    let Some(slot) = page.inputs.fed.iter().position(|&fed| fed == column) else {
+    let Some(slot) = page.inputs.slot(column) else {
         return (!page.rows.good.is_empty()).then_some(false);
     };
     // Below a null every path is null, however it is spelled.

@@ -80,7 +80,7 @@ fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
 
 /// A value as it came and as it would be stored, if possible one that is not NULL.
 fn example(page: &Page, column: usize) -> Option<(String, Option<String>)> {
-    let slot = page.inputs.fed.iter().position(|&fed| fed == column)?;
+    let slot = page.inputs.slot(column)?;
     let cells = || page.rows.good.iter().map(|&record| (record, page.rows.cells(record)[slot]));
     let (record, cell) =
         cells().find(|(_, cell)| cell.value().is_some()).or_else(|| cells().find(|(_, cell)| !cell.is_absent()))?;

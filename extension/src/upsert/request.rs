@@ -71,7 +71,7 @@ impl<'a> Request<'a> {
             let (inputs, settings, mut rejects) =
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
-            let marked = target.marker.and_then(|marker| inputs.fed.iter().position(|&fed| fed == marker.column));
+            let marked = target.marker.and_then(|marker| inputs.slot(marker.column));
             work(
                 &mut Page {
                     spi,

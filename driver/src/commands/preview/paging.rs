@@ -24,7 +24,11 @@ pub struct Evidence<'a> {
 }
 
 impl Evidence<'_> {
-    pub fn with_role(&self, role: Role) -> impl Iterator<Item = &Leaf<'_>> {
+    pub fn gives(&self, role: Role) -> bool {
+        self.leaves.iter().any(|leaf| leaf.gives(role))
+    }
+
+    fn with_role(&self, role: Role) -> impl Iterator<Item = &Leaf<'_>> {
         self.leaves.iter().filter(move |leaf| leaf.has_role(role))
     }
 }
@@ -106,8 +110,8 @@ fn with_flag(keys: Amendment, evidence: &Evidence) -> Amendment {
 }
 
 fn by_cursor(job: &Job, evidence: &Evidence) -> Vec<Guess> {
-    let next = evidence.with_role(Role::Next).find(|leaf| Role::Next.can_use(leaf.source) && !is_url(leaf.source));
-    let says_more = evidence.with_role(Role::HasMore).any(|flag| Role::HasMore.can_use(flag.source));
+    let next = evidence.leaves.iter().find(|leaf| leaf.gives(Role::Next) && !is_url(leaf.source));
+    let says_more = evidence.gives(Role::HasMore);
     let (place, mut names) = match next {
         Some(leaf) => {
             // `nextPageToken` goes back as `pageToken`.
@@ -131,8 +135,7 @@ fn by_number(job: &Job, evidence: &Evidence) -> Vec<Guess> {
     let echoed = evidence.leaves.iter().map(|leaf| leaf.name().to_owned());
     let is_one_of = |names: &[&str], name: &str| names.contains(&&*loosely(name));
     let is_number = |name: &String| is_one_of(&PAGE_NAMES, name) || is_one_of(&OFFSET_NAMES, name);
-    let says_more = evidence.total.is_some_and(|total| total > evidence.count)
-        || evidence.with_role(Role::HasMore).any(|flag| Role::HasMore.can_use(flag.source));
+    let says_more = evidence.total.is_some_and(|total| total > evidence.count) || evidence.gives(Role::HasMore);
     let names = match asked.chain(echoed).find(is_number) {
         Some(name) => vec![name],
         None if says_more => vec!["page".into(), "offset".into()],

@@ -12,8 +12,7 @@ use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
 use crate::config::reply::{Format, List};
-use crate::config::values::Several;
-use crate::source::reply::survey::{Leaf, Role, has_records, scalar};
+use crate::source::reply::survey::{Leaf, Role, has_records};
 use crate::source::reply::{Json, Reply};
 use crate::source::slips;
 
@@ -75,7 +74,7 @@ impl Suggestions {
             total: None,
         };
         let total = total(job, reply, &evidence);
-        let count_at = |place: &String| reply.value(&Some(Several(vec![place.clone()])))?.parse().ok();
+        let count_at = |place: &String| plain(&reply.value_at(place)?).trim().parse().ok();
         evidence.total = total.as_ref().and_then(count_at).or(reply.total().ok().flatten());
         if let Some(place) = total {
             keys = keys.with("reply.total", place);
@@ -114,8 +113,8 @@ fn total(job: &Job, reply: &Reply, evidence: &Evidence) -> Option<String> {
     if job.reply.total.as_ref().is_some_and(|given| !job.expects_total || !reply.lacks(&given.0)) {
         return None;
     }
-    let counts = |leaf: &Leaf| scalar(leaf.source)?.parse::<u64>().ok().filter(|&total| total >= evidence.count);
-    let has_next = evidence.leaves.iter().any(|leaf| leaf.has_role(Role::Next) && Role::Next.can_use(leaf.source));
+    let counts = |leaf: &Leaf| leaf.count().filter(|&total| total >= evidence.count);
+    let has_next = evidence.gives(Role::Next);
     // A count may be that of the page, and `items` may be anything.
     let is_count = |leaf: &&Leaf| {
         let name = loosely(leaf.name());

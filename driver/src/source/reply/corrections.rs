@@ -3,7 +3,6 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::Records;
 use crate::base::console::{excerpt, plain};
 use crate::config::cases::{Corrections, KeyPart};
 use crate::config::template::{Place, Variables};
@@ -41,22 +40,21 @@ fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<S
 }
 
 /// Each field that the corrections are read from, and whether any of the records has it.
-pub fn fields_found<'a>(config: &'a Corrections, records: &Records) -> Vec<(&'a str, bool)> {
-    let records: Vec<Value> = serde_json::from_str(&records.text).unwrap_or_default();
+pub fn fields_found<'a>(config: &'a Corrections, records: &[Value]) -> Vec<(&'a str, bool)> {
     let parts =
         config.case.values().filter_map(|part| if let KeyPart::Field(name, _) = part { Some(name) } else { None });
     let is_found = |name: &str| records.iter().any(|record| !field(record, name).is_empty());
     parts.chain([&config.text]).filter(|_| !records.is_empty()).map(|name| (&**name, is_found(name))).collect()
 }
 
-pub fn read(config: &Corrections, records: &Records, variables: &Variables) -> Result<Vec<Correction>> {
+pub fn read(config: &Corrections, records: &[Value], variables: &Variables) -> Result<Vec<Correction>> {
     let mut corrections = Vec::new();
-    for record in serde_json::from_str::<Vec<Value>>(&records.text)? {
-        let (text, spelled) = (field(&record, &config.text), field(&record, &config.date));
+    for record in records {
+        let (text, spelled) = (field(record, &config.text), field(record, &config.date));
         let date = date(&spelled).with_context(|| {
             format!("a correction's {} is not a year-first date: \"{}\"", config.date, excerpt(&spelled, 40))
         })?;
-        let parts = config.case.values().map(|part| values(part, &record, variables)).collect::<Result<Vec<_>>>()?;
+        let parts = config.case.values().map(|part| values(part, record, variables)).collect::<Result<Vec<_>>>()?;
         let count = parts.iter().map(Vec::len).max().unwrap_or(0);
         anyhow::ensure!(
             parts.iter().all(|part| [1, count].contains(&part.len())),

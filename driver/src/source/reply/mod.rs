@@ -72,13 +72,13 @@ impl<'a> Reply<'a> {
 
     /// The first of the places that holds anything but null.
     pub fn json_value(&self, places: &Option<Places>) -> Option<Value> {
-        places.as_ref()?.0.iter().find_map(|place| match header_of(place) {
-            Some(name) => self.response.header(name).map(Value::from),
-            None => self.value_in_body(place),
-        })
+        places.as_ref()?.0.iter().find_map(|place| self.value_at(place))
     }
 
-    fn value_in_body(&self, place: &str) -> Option<Value> {
+    pub fn value_at(&self, place: &str) -> Option<Value> {
+        if let Some(name) = header_of(place) {
+            return self.response.header(name).map(Value::from);
+        }
         match self.document().ok()? {
             Document::Html(html) => html.value(place).map(Value::from),
             Document::Json(json) => {

@@ -28,7 +28,7 @@ pub struct Leaf<'a> {
 }
 
 /// The text of a string or a number.
-pub fn scalar(source: &str) -> Option<String> {
+fn scalar(source: &str) -> Option<String> {
     serde_json::from_str(source).ok().or_else(|| source.parse::<f64>().is_ok().then(|| source.into()))
 }
 
@@ -100,6 +100,15 @@ impl Leaf<'_> {
 
     pub fn has_role(&self, role: Role) -> bool {
         Role::of(&self.place) == Some(role)
+    }
+
+    /// Whether it has that role, and a value that the role can use.
+    pub fn gives(&self, role: Role) -> bool {
+        self.has_role(role) && role.can_use(self.source)
+    }
+
+    pub fn count(&self) -> Option<u64> {
+        scalar(self.source)?.parse().ok()
     }
 }
 

@@ -13,7 +13,7 @@ use crate::upsert::bad_record::is_conversion_error;
 use crate::upsert::convert::Converter;
 use crate::upsert::read::columns::{Rule, Source};
 use crate::upsert::read::json::Json;
-use crate::upsert::read::matching::loosely;
+use crate::upsert::read::matching::position;
 
 const MOST_COLUMNS: usize = 1600;
 
@@ -59,10 +59,7 @@ pub fn survey<'a>(
     variables: &Variables<'a>,
 ) -> Result<Vec<Column<'a>>> {
     let fields = fields(records)?;
-    let field = |name: &str| {
-        let exact = fields.iter().position(|(field, _)| field == name);
-        exact.or_else(|| fields.iter().position(|(field, _)| loosely(field) == loosely(name)))
-    };
+    let field = |name: &str| position(fields.iter().map(|(field, _)| &**field), name);
     let (mut columns, mut taken) = (Vec::new(), HashSet::new());
     for (name, rule) in rules {
         let each = |value: Option<Json<'a>>| (0..records.len()).filter_map(|record| Some((record, value?))).collect();

@@ -7,7 +7,7 @@ use super::columns::{Column, Variables};
 use super::names::snake_case;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
-use crate::upsert::read::matching::loosely;
+use crate::upsert::read::matching::{loosely, position};
 
 /// Last words that always mean an identity, though perhaps another thing's.
 const IDENTITIES: [&str; 6] = ["id", "uuid", "guid", "pk", "rowid", "objectid"];
@@ -172,9 +172,7 @@ impl Key {
     /// Adds any column that the records lack.
     pub fn given(names: Vec<String>, columns: &mut Vec<Column>, records: &[Json]) -> Self {
         let place = |name: String| {
-            let exact = columns.iter().position(|column| column.name == name);
-            let alike = exact.or_else(|| columns.iter().position(|column| loosely(&column.name) == loosely(&name)));
-            let place = alike.unwrap_or_else(|| {
+            let place = position(columns.iter().map(|column| &*column.name), &name).unwrap_or_else(|| {
                 columns.push(Column::new(String::new()));
                 columns.len() - 1
             });

@@ -88,12 +88,10 @@ fn parse_source(text: &str) -> Source<'static> {
 
 impl Source<'_> {
     /// As a rule would spell it.
-    pub fn place(&self) -> Option<String> {
+    fn place(&self) -> Option<String> {
         match self {
             Self::Field(name, path) if path.is_empty() => Some(name.clone()),
-            Self::Field(name, path) => {
-                Some(path.iter().fold(pointer::join("", name), |outer, step| pointer::join(&outer, step)))
-            }
+            Self::Field(name, path) => Some(pointer::through(std::iter::once(name).chain(path))),
             _ => None,
         }
     }

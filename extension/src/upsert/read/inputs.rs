@@ -95,6 +95,11 @@ impl<'a> Inputs<'a> {
         Ok(Self { target, records, feeds, constants, ordinals: (1..=counted).map(ordinal).collect(), fed })
     }
 
+    /// A column's place in `fed`.
+    pub fn slot(&self, column: usize) -> Option<usize> {
+        self.fed.iter().position(|&fed| fed == column)
+    }
+
     pub fn gatherer(&self) -> Gathered<'a> {
         Gathered { record: 0, found: vec![None; self.target.columns.len()], displaced: vec![false; self.feeds.len()] }
     }

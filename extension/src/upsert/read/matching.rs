@@ -22,6 +22,12 @@ pub fn loosely(name: &str) -> String {
     name.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
 }
 
+/// The place of the exact name, or else of the first that matches loosely.
+pub fn position<'a>(mut names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
+    let exact = names.clone().position(|name| name == wanted);
+    exact.or_else(|| names.position(|name| loosely(name) == loosely(wanted)))
+}
+
 /// What PostgreSQL keeps of a long name.
 pub fn truncated(name: &str) -> &str {
     &name[..name.floor_char_boundary(pgrx::pg_sys::NAMEDATALEN as usize - 1)]

@@ -5,6 +5,7 @@ use year_first::digits;
 
 use super::{NO_YEAR, bad_date};
 use crate::base::error::Result;
+use crate::base::zones;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {
@@ -172,11 +173,9 @@ fn offset(rest: &str) -> Option<i32> {
     if matches!(zone, "Z" | "UTC" | "GMT") {
         return Some(0);
     }
-    let number = zone.strip_prefix(['+', '-'])?.replace(':', "");
-    let (hours, minutes) = number.split_at_checked(2).filter(|(_, minutes)| matches!(minutes.len(), 0 | 2))?;
-    let (hours, minutes) = (hours.parse::<u8>().ok()?, format!("0{minutes}").parse::<u8>().ok()?);
-    let east = if zone.starts_with('-') { -1 } else { 1 };
-    (hours < 16 && minutes < 60).then(|| east * (i32::from(hours) * 60 + i32::from(minutes)) * 60)
+    let zone = zone.replace(':', "");
+    let (hours, minutes) = zone.split_at_checked(3).filter(|(_, minutes)| matches!(minutes.len(), 0 | 2))?;
+    zones::offset(&format!("{hours}:0{minutes}"))
 }
 
 #[cfg(test)]
