@@ -53,7 +53,7 @@ impl Doubts {
         }
     }
 
-    pub fn of_page(&mut self, job: &Job, reply: &Reply, clues: &Clues) {
+    pub fn of_page(&mut self, job: &Job, reply: &Reply, clues: &Clues, is_first: bool) {
         for (key, places, counts, noun, harm) in [
             ("reply.total", &job.reply.total, job.expects_total, "count", "a list that ends early would go unnoticed"),
             ("paging.has_more", &job.paging.has_more, true, "flag", "it has no say in where the list ends"),
@@ -66,9 +66,13 @@ impl Doubts {
             ),
         ] {
             let Some(places) = places.as_ref().filter(|_| counts && clues.count > 0) else { continue };
-            self.weigh(key, reply.lacks(&places.0), || {
-                format!("there is no {noun} at {key} ({}), so {harm}", places.0.join(" or "))
-            });
+            let is_lacking = reply.lacks(&places.0);
+            // Later pages may well lack what the first has, and a run that resumes may see only those.
+            if is_first || !is_lacking {
+                self.weigh(key, is_lacking, || {
+                    format!("there is no {noun} at {key} ({}), so {harm}", places.0.join(" or "))
+                });
+            }
         }
         let too_few =
             |total| format!("reply.total is {total} beside {} records, so it is not their count", clues.count);

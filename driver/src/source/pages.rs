@@ -167,7 +167,7 @@ impl<'a> Pages<'a> {
         page.masked = self.fetcher.mask().apply(&mut page.records.text);
         let clues = self.clues(reply, &page.records)?;
         page.doubts.of_list("reply.records", &job.list(), reply, &page.records, is_first && clues.total != Some(0));
-        page.doubts.of_page(job, reply, &clues);
+        page.doubts.of_page(job, reply, &clues, is_first);
         if is_first {
             page.doubts.of_first_page(job, reply, &clues);
         }

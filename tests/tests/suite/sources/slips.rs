@@ -2,7 +2,7 @@
 
 use intake_tests::database::Database;
 use intake_tests::driver::Driver;
-use intake_tests::http::{Reply, Site};
+use intake_tests::http::{Reply, Site, Switch};
 use intake_tests::sites::items;
 use serde_json::{Value, json};
 
@@ -219,6 +219,23 @@ fn one_page_that_has_the_place_clears_the_doubt_for_the_run() {
         run(&db, &site, &format!("{NUMBERED}\ncolumns.v = '/user/name'")).exits(0);
         assert_eq!(last_run(&mut db, "cardinality(warnings)"), warnings);
     }
+}
+
+#[test]
+fn a_run_that_resumes_at_the_last_page_does_not_doubt_what_only_earlier_ones_have() {
+    let broken = Switch::on();
+    let switch = broken.clone();
+    let site = Site::new(move |request| match request.query("after") {
+        None => Reply::json(json!({"items": [{"id": 1}], "next": "a", "total": 2})),
+        Some(_) if broken.is_on() => Reply::new(400, ""),
+        Some(_) => Reply::json(json!({"items": [{"id": 2}]})),
+    });
+    let keys = format!("{CURSOR}\npaging.next = '/next'\nreply = {{ records = '/items', total = '/total' }}");
+    let (mut db, driver) = super::bare(&site, &keys);
+    driver.run(&["run"]).exits(1);
+    switch.set(false);
+    driver.run(&["run"]).exits(0);
+    assert_eq!(last_run(&mut db, "fetched, warnings"), "1|{}");
 }
 
 #[test]
