@@ -28,10 +28,15 @@ struct World {
     chance: f64,
     next_id: usize,
     wants_kill: bool,
+    /// Kills come at no fixed request, so chance alone need not bring the silent first page that holds rows.
+    opens_in_silence: bool,
 }
 
 impl World {
     fn before_request(&mut self, ids: &mut Vec<usize>) -> Option<Reply> {
+        if std::mem::take(&mut self.opens_in_silence) {
+            return Some(Reply::new(204, ""));
+        }
         let mut happens = |how_often: f64| self.random.f64() < self.chance * how_often;
         let [grows, shrinks, is_shuffled, fails, is_silent, kills] = [8.0, 3.0, 2.0, 0.7, 0.7, 0.7].map(&mut happens);
         if grows && matches!(self.movement, Grows | ShrinksAndGrowsAtItsHead) {
@@ -65,8 +70,14 @@ fn ids(db: &mut Database, table: &str) -> BTreeSet<usize> {
 
 #[test]
 fn a_record_that_was_there_throughout_is_never_deleted_nor_missing_from_a_final_window() {
-    let world =
-        World { random: fastrand::Rng::with_seed(0), movement: Grows, chance: 0.0, next_id: 0, wants_kill: false };
+    let world = World {
+        random: fastrand::Rng::with_seed(0),
+        movement: Grows,
+        chance: 0.0,
+        next_id: 0,
+        wants_kill: false,
+        opens_in_silence: false,
+    };
     let world = Arc::new(Mutex::new(world));
     let shared = world.clone();
     let (site, source) = items::shifting([], move |_, ids| shared.lock().unwrap().before_request(ids));
@@ -88,7 +99,14 @@ fn a_record_that_was_there_throughout_is_never_deleted_nor_missing_from_a_final_
         *source.lock().unwrap() = (0..180).chain((movement == CountsRepeats).then_some(7)).collect();
         db.run("TRUNCATE t, deleted; INSERT INTO t SELECT n FROM generate_series(0, 190) n WHERE n % 10 <> 0; SELECT intake.reopen(job) FROM intake.jobs");
         let random = fastrand::Rng::with_seed(seed);
-        *world.lock().unwrap() = World { random, movement, chance: 0.06, next_id: 1000, wants_kill: false };
+        *world.lock().unwrap() = World {
+            random,
+            movement,
+            chance: 0.06,
+            next_id: 1000,
+            wants_kill: false,
+            opens_in_silence: seed % 13 == 12,
+        };
         for run in 0.. {
             let context = format!("seed {seed}, {movement:?}, run {run}");
             assert!(run < 9, "{context}: a quiet source must be read to its end");
