@@ -4,8 +4,8 @@ mod tests {
 
     use crate::base::error::{Result, SqlState};
     use crate::in_server::run;
-    use crate::pg::Value;
     use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
+    use crate::pg::memory::scratch;
 
     #[pg_test]
     fn a_caught_error_keeps_its_code_and_fields() {
@@ -18,7 +18,7 @@ mod tests {
     #[pg_test]
     fn a_panic_is_an_internal_error() {
         let error = subtransaction(Ending::Keep, || -> Result<()> { panic!("broken") }).unwrap_err();
-        assert_eq!((error.code, error.message.as_str()), (SqlState::INTERNAL, "broken"));
+        assert_eq!((error.code, error.message.as_str()), (SqlState(*b"XX000"), "broken"));
     }
 
     #[pg_test]
@@ -33,8 +33,10 @@ mod tests {
 
     #[pg_test]
     fn a_value_outlives_the_subtransaction_that_made_it() {
-        let value = subtransaction(Ending::Undo, || Ok(Value::text("낙찰"))).unwrap();
-        subtransaction(Ending::Undo, || Ok(Value::text("other"))).unwrap();
-        assert_eq!(value.as_str(&()), "낙찰");
+        scratch(|memory| {
+            let value = subtransaction(Ending::Undo, || Ok(memory.text("낙찰"))).unwrap();
+            subtransaction(Ending::Undo, || Ok(memory.text("other"))).unwrap();
+            assert_eq!(value.str_in(memory), "낙찰");
+        });
     }
 }

@@ -5,6 +5,7 @@ mod tests {
     use crate::in_server::run;
     use crate::pg::Value;
     use crate::pg::catch::{Ending, subtransaction};
+    use crate::pg::memory::scratch;
     use crate::pg::spi::{Access, connect};
 
     #[pg_test]
@@ -25,7 +26,7 @@ mod tests {
     fn an_error_leaves_neither_scratch_memory_nor_planner_switches() {
         connect(|spi| {
             let failing = spi.prepare("SELECT 1 / 0".into(), &[], Access::ByAddress);
-            let work = || Ok(spi.with_scratch(|| Value::text("x"), |_| failing.run(&[])));
+            let work = || Ok(scratch(|_| failing.run(&[])));
             assert_eq!(subtransaction(Ending::Keep, work).unwrap_err().message, "division by zero");
             assert_eq!(run("SELECT FROM pg_backend_memory_contexts WHERE name = 'pg_intake scratch'")?, 0);
             assert_eq!(run("SELECT WHERE current_setting('enable_seqscan')::bool")?, 1);

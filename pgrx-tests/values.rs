@@ -2,37 +2,68 @@
 mod tests {
     use pgrx::{pg_sys, pg_test};
 
+    use crate::base::error::SqlState;
     use crate::in_server::run;
-    use crate::pg::Value;
+    use crate::pg::catch::catch;
     use crate::pg::clock::{WallTime, Zone};
-    use crate::pg::spi::{Access, connect};
-    use crate::pg::table::Table;
-    use crate::pg::types::Type;
+    use crate::pg::function::Function;
+    use crate::pg::spi::{Access, Spi, connect};
+    use crate::pg::table::{self, Table};
+    use crate::pg::value::BaseType;
+    use crate::pg::{Value, names};
 
-    fn table(name: &str, columns: &str) -> Table {
-        run(&format!("CREATE TABLE {name} ({columns})")).unwrap();
-        Table::open(Type::new(pg_sys::REGCLASSOID, -1).read(name).as_oid()).unwrap()
+    fn with_table(definition: &str, work: impl FnOnce(&Spi, &Table)) {
+        run(&format!("CREATE TABLE made {definition}")).unwrap();
+        let open = |spi: &Spi| {
+            let work = |table: &Table| {
+                work(spi, table);
+                Ok(())
+            };
+            table::open(&spi.memory, names::find_relation("made").unwrap(), work).unwrap()
+        };
+        connect(open).unwrap();
     }
 
     #[pg_test]
     fn rows_and_arrays_read_back_as_they_were_made() {
-        let table = table("made", "a int, b text, c text[]");
-        let matrix = Value::matrix(pg_sys::TEXTOID, &[2, 1], &[Some(Value::text("가")), None]);
-        let row = table.shape.row([(0, Some((-1).into())), (2, Some(matrix))].into_iter());
-        assert_eq!(row.spelled(table.shape.oid()), r#"(-1,,"{{가},{NULL}}")"#);
-        table.close();
+        with_table("(a int, b text, c text[])", |Spi { memory }, table| {
+            let matrix = memory.matrix(pg_sys::TEXTOID, &[2, 1], &[Some(memory.text("가")), None]);
+            let row = table.shape.row(memory, [(0, Some((-1).into())), (2, Some(matrix))].into_iter());
+            assert_eq!(row.spelled(), r#"(-1,,"{{가},{NULL}}")"#);
+        });
     }
 
     #[pg_test]
     fn a_value_is_identical_to_its_short_compressed_and_external_forms() {
-        let table = table("stored", "v text");
-        run("INSERT INTO stored SELECT repeat('ab', n) FROM unnest('{1, 5000, 500000}'::int[]) n").unwrap();
-        let (layout, mut matches) = (table.shape.attributes[0].layout, Vec::new());
-        let texts = [1, 5000, 500_000].map(|count| Value::text(&"ab".repeat(count)));
-        let compare = |row: &[Option<Value>]| matches.push(texts.map(|text| layout.identical(text, row[0].unwrap())));
-        connect(|spi| Ok(spi.prepare("TABLE stored".into(), &[], Access::Any).query(&[], compare))).unwrap();
-        assert_eq!(matches, [[true, false, false], [false, true, false], [false, false, true]]);
-        table.close();
+        with_table("AS SELECT repeat('ab', n) FROM unnest('{1, 5000, 500000}'::int[]) n", |spi, _| {
+            let (texts, mut matches) =
+                ([1, 5000, 500_000].map(|count| spi.memory.text(&"ab".repeat(count))), Vec::new());
+            let compare = |row: &[Option<Value>]| matches.push(texts.map(|text| text.is_identical(row[0].unwrap())));
+            spi.prepare("TABLE made".into(), &[], Access::Any).query(&[], compare);
+            assert_eq!(matches, [[true, false, false], [false, true, false], [false, false, true]]);
+        });
+    }
+
+    #[pg_test]
+    fn a_number_is_an_error_wherever_a_text_is_expected() {
+        with_table("(v text)", |spi, table| {
+            let (memory, number) = (&spi.memory, Value::from(7_i64));
+            let length = Function::new(memory, pg_sys::F_LENGTH_TEXT, [BaseType::TEXT]);
+            let uses: [&dyn Fn() -> bool; 8] = [
+                &|| number.str_in(memory).is_empty(),
+                &|| number.as_bytes().is_empty(),
+                &|| number.as_texts().is_empty(),
+                &|| memory.text("7").is_identical(number),
+                &|| memory.array(pg_sys::TEXTOID, [number]).spelled().is_empty(),
+                &|| table.shape.row(memory, [(0, Some(number))].into_iter()).spelled().is_empty(),
+                &|| length.call(pg_sys::Oid::INVALID, [number]).is_none(),
+                &|| spi.prepare("SELECT $1".into(), &[pg_sys::TEXTOID], Access::Any).run(&[Some(number)]) == 0,
+            ];
+            for misuse in uses {
+                assert_eq!(catch(|| Ok(misuse())).unwrap_err().code, SqlState::DATATYPE_MISMATCH);
+            }
+            assert!(catch(|| Ok(Function::new(memory, pg_sys::F_LENGTH_TEXT, [BaseType::INT8]))).is_err());
+        });
     }
 
     #[pg_test]

@@ -13,7 +13,7 @@ mod tests {
 
     #[pg_test]
     fn a_deadline_cancels_the_work_and_is_reported_once() {
-        let watchdog = Watchdog::start(SOON);
+        let watchdog = Watchdog::start(SOON, true);
         let outcome = subtransaction(Ending::Keep, || watchdog.watch(Some(SOON), || run("SELECT pg_sleep(600)")));
         assert_eq!(outcome.unwrap_err().code, SqlState::QUERY_CANCELED);
         assert_eq!([watchdog.take_timeout(), watchdog.take_timeout()], [true, false]);
@@ -22,7 +22,7 @@ mod tests {
 
     #[pg_test]
     fn a_cancel_that_the_work_never_noticed_is_withdrawn() {
-        let watchdog = Watchdog::start(SOON);
+        let watchdog = Watchdog::start(SOON, true);
         let unheeding = || {
             std::thread::sleep(SOON * 10);
             Ok(())
@@ -33,7 +33,7 @@ mod tests {
 
     #[pg_test]
     fn the_callers_cancel_is_not_taken_for_a_timeout() {
-        let watchdog = Watchdog::start(SOON);
+        let watchdog = Watchdog::start(SOON, true);
         let cancel = || run("SELECT pg_cancel_backend(pg_backend_pid()), pg_sleep(600)");
         let outcome = subtransaction(Ending::Keep, || watchdog.watch(Some(Duration::from_hours(1)), cancel));
         assert_eq!(outcome.unwrap_err().code, SqlState::QUERY_CANCELED);

@@ -1,7 +1,11 @@
 //! A test that needs something that is not here must show as ignored, and that is decided when it is compiled.
 
 fn main() {
-    for (variable, condition) in [("INTAKE_SAMPLES", "has_samples"), ("INTAKE_TEST_ICU", "has_icu")] {
+    for (variable, condition) in [
+        ("INTAKE_SAMPLES", "has_samples"),
+        ("INTAKE_TEST_ICU", "has_icu"),
+        ("INTAKE_TEST_EXTENSIONS", "has_debian_extensions"),
+    ] {
         println!("cargo::rerun-if-env-changed={variable}");
         println!("cargo::rustc-check-cfg=cfg({condition})");
         if std::env::var_os(variable).is_some() {

@@ -19,9 +19,14 @@ use crate::base::exit::{self, Exit};
 use crate::commands::{audit, check, preview, relay, report, run, status, validate};
 use crate::config::Config;
 
+#[cfg(feature = "kafka")]
+const LONG_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\nbuilt with Kafka");
+#[cfg(not(feature = "kafka"))]
+const LONG_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\nbuilt without Kafka, which --features kafka adds");
+
 /// Collects data from remote APIs into PostgreSQL, at the speed that its other users can bear.
 #[derive(Parser)]
-#[command(version, after_help = exit::HELP)]
+#[command(version, long_version = LONG_VERSION, after_help = exit::HELP)]
 struct Arguments {
     /// The configuration [default: intake.toml]
     #[arg(long, short, global = true, value_name = "FILE")]

@@ -73,7 +73,25 @@ prepare_sandbox() {
 # Installs a packaged extension, and copies its files into the sandbox.
 add_to_sandbox() {
   need_packages "$1"
-  dpkg --listfiles "$1" | grep -E "/postgresql/$PG_MAJOR/(lib|extension)/[^/]+[.]" | xargs cp --parents --target-directory "$SANDBOX/pg$PG_MAJOR"
+  dpkg --listfiles "$1" | grep -E "/postgresql/$PG_MAJOR/(bin/|(lib|extension)/[^/]+[.])" | xargs cp --parents --target-directory "$SANDBOX/pg$PG_MAJOR"
+}
+
+# pg_repack and PostGIS, for a copy of Debian's server. Elsewhere their tests show as ignored.
+add_test_extensions() {
+  [[ $PG_CONFIG = "$SANDBOX/pg$PG_MAJOR/usr/lib/postgresql/"* ]] || return 0
+  local package
+  for package in repack postgis-3 postgis-3-scripts; do add_to_sandbox "postgresql-$PG_MAJOR-$package"; done
+  # The package makes this one as a link when it is installed.
+  cp "/usr/share/postgresql/$PG_MAJOR/extension/postgis.control" "$("$PG_CONFIG" --sharedir)/extension"
+  export INTAKE_TEST_EXTENSIONS=1
+}
+
+# For the servers that are started from here on.
+add_german_locale() {
+  export LOCPATH=$SANDBOX/locales
+  mkdir -p "$LOCPATH"
+  [ -d "$LOCPATH/de_DE.UTF-8" ] || localedef -i de_DE -f UTF-8 "$LOCPATH/de_DE.UTF-8"
+  chmod -R a+rX "$LOCPATH"
 }
 
 # A directory for the server's user, removed by remove_scratch.

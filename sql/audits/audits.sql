@@ -43,11 +43,10 @@ CREATE TYPE intake._comparison AS (
     received bigint, total bigint
 );
 
--- The conditions are SQL about the stored row t, and run as the caller.
-CREATE FUNCTION intake._compare_keys(
-    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, in_scope text,
-    is_published text
-) RETURNS intake._comparison LANGUAGE c AS 'MODULE_PATHNAME', 'intake_compare_keys';
+CREATE FUNCTION intake._compare_listed(
+    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, scope jsonb,
+    published jsonb
+) RETURNS intake._comparison LANGUAGE c AS 'MODULE_PATHNAME', 'intake_compare_listed';
 
 CREATE TYPE intake._audited AS (
     target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, scope jsonb
@@ -55,7 +54,7 @@ CREATE TYPE intake._audited AS (
 
 -- What an audit of the partition compares with. scope has its variables filled in.
 CREATE FUNCTION intake._prepare_audit(job text, partition text, given jsonb) RETURNS intake._audited
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
@@ -89,57 +88,16 @@ BEGIN
     -- A key column that no record names can come from the scope.
     audited.columns := coalesce((
         SELECT jsonb_object_agg(s.key, jsonb_build_object('value', s.value)) FROM jsonb_each(audited.scope) s
-        JOIN intake._key_parts(audited.target, audited.key) k ON k.column_name = s.key
-        WHERE jsonb_typeof(s.value) <> 'array'), '{}') || audited.columns;
+        WHERE jsonb_typeof(s.value) <> 'array'
+          AND s.key IN (SELECT unnest(intake._key_columns(audited.target, NULL, audited.key, NULL, NULL)))
+    ), '{}') || audited.columns;
     RETURN audited;
-END
-$$;
-
--- The condition that each named column of t has its value, or one of its values.
-CREATE FUNCTION intake._has_values(target regclass, setting text, wanted jsonb) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM intake._fail('undefined_column',
-        format('column "%s" in setting "%s" is not in table %s', c, setting, target), 'Check its spelling and case.')
-    FROM jsonb_object_keys(wanted) c WHERE intake._column_type(target, c) IS NULL;
-    RETURN coalesce((
-        SELECT string_agg(format('(%s)', (
-            SELECT coalesce(string_agg(CASE WHEN v IS NULL THEN format('t.%I IS NULL', w.key)
-                ELSE format('pg_catalog.array_position(ARRAY[%L::%s], t.%I::%2$s) IS NOT NULL', v,
-                    intake._column_type(target, w.key), w.key) END, ' OR '), 'false')
-            FROM jsonb_array_elements_text(CASE jsonb_typeof(w.value) WHEN 'array' THEN w.value
-                ELSE jsonb_build_array(w.value) END) v)), ' AND ')
-        FROM jsonb_each(wanted) w), 'true');
-END
-$$;
-
--- The condition that the rows v and t have the same key. It takes the arguments of an upsert.
-CREATE FUNCTION intake._same_key(target regclass, records text, key text[], columns jsonb, settings jsonb) RETURNS text
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_same_key';
-
-CREATE FUNCTION intake._is_published(audited intake._audited, search_path text) RETURNS text
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    published jsonb := nullif(audited.settings -> 'audit_published', 'null');
-    relation regclass;
-BEGIN
-    IF jsonb_typeof(published) IS DISTINCT FROM 'string' THEN
-        RETURN intake._has_values(audited.target, 'audit_published', published);
-    END IF;
-    relation := intake._find_relation(published #>> '{}', search_path);
-    IF relation IS NULL THEN
-        PERFORM intake._fail('undefined_table',
-            format('setting "audit_published" names %s, which is no view', published),
-            'Name a view of the rows that users see, or give columns and their values, such as {"visible": true}.');
-    END IF;
-    RETURN format('EXISTS (SELECT FROM %s v WHERE %s)', relation,
-        intake._same_key(audited.target, NULL, audited.key, NULL, audited.settings));
 END
 $$;
 
 CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison)
 RETURNS intake.audit_result
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -178,22 +136,28 @@ BEGIN
 END
 $$;
 
--- Runs under the caller's search_path, which a policy or the view of published rows may need. The varchar tells it
--- from the function below; see installation/old_dumps.sql.
-CREATE FUNCTION intake.record_audit(
-    job varchar, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
-    total bigint DEFAULT NULL
-) RETURNS intake.audit_result LANGUAGE plpgsql AS $$
+CREATE FUNCTION intake._record_audit(
+    job varchar, partition text, records text, depth integer, variables jsonb, total bigint
+) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
-    compared intake._comparison := intake._compare_keys(a.target, records, a.key, a.columns, a.settings, a.variables,
-        intake._has_values(a.target, 'audit_scope', a.scope),
-        intake._is_published(a, pg_catalog.current_setting('search_path')));
+    compared intake._comparison := intake._compare_listed(
+        a.target, records, a.key, a.columns, a.settings, a.variables, a.scope, a.settings -> 'audit_published');
 BEGIN
+    IF total NOT BETWEEN 0 AND 1e15 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
+            'Give NULL if the source has not counted them.');
+    END IF;
     compared.total := total;
     RETURN intake._store_audit(job, partition, depth, compared);
 END
 $$;
+
+-- The varchar tells it from the function below; see installation/old_dumps.sql.
+CREATE FUNCTION intake.record_audit(
+    job varchar, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
+    total bigint DEFAULT NULL
+) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint)
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
 

@@ -8,10 +8,13 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._find_relation(name text, search_path text) RETURNS regclass
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    PERFORM pg_catalog.set_config('search_path', search_path, true);
-    RETURN pg_catalog.to_regclass(name);
-END
-$$;
+-- A regclass that reads the name of a missing table as no table, so that a dump which leaves one out still restores.
+CREATE TYPE intake._table_id;
+CREATE FUNCTION intake._read_table_id(cstring) RETURNS intake._table_id
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_read_table_id';
+CREATE FUNCTION intake._spell_table_id(intake._table_id) RETURNS cstring
+LANGUAGE internal STABLE STRICT AS 'regclassout';
+CREATE TYPE intake._table_id (INPUT = intake._read_table_id, OUTPUT = intake._spell_table_id, LIKE = regclass);
+CREATE CAST (intake._table_id AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (intake._table_id AS regclass) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (regclass AS intake._table_id) WITHOUT FUNCTION AS ASSIGNMENT;

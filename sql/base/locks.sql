@@ -4,7 +4,7 @@
 CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
-    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 END;
+    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -15,14 +15,11 @@ WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
 
 -- Left alone, the server keeps a vanished host's locks for two hours, and a killed client's until
--- its statement ends.
-CREATE FUNCTION intake._watch_connection() RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT count(set_config(name, value, false))
-    FROM (VALUES ('tcp_keepalives_idle', '15'), ('tcp_keepalives_interval', '5'), ('tcp_keepalives_count', '4'),
-        ('tcp_user_timeout', '35000'), ('client_connection_check_interval', '1000')) wanted(name, value)
-    WHERE current_setting('client_connection_check_interval') <> '1s'
-$$;
+-- its statement ends. Like those locks, the settings outlast a rollback.
+CREATE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
+
+-- How many milliseconds this transaction can wait for a row, and be sure to lose any deadlock itself.
+CREATE FUNCTION intake._patience() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_patience';
 
 -- A frozen client keeps its connection, so only its silence gives it away.
 CREATE FUNCTION intake._end_session_after(silence interval) RETURNS void

@@ -23,7 +23,7 @@ END
 $$;
 
 CREATE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message, HINT = hint;
 END
@@ -32,7 +32,8 @@ $$;
 -- Every rule reads the time here, so that a test can move it.
 CREATE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN pg_catalog.clock_timestamp();
 
--- The role that the session acts as, even inside a SECURITY DEFINER function.
+-- The role that the session acts as, even inside a SECURITY DEFINER function. It fails where PostgreSQL runs one
+-- role's code for another, as in the refresh of a materialized view.
 CREATE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
 
 -- Owners are kept by name, so that a dump restores on a cluster that lacks the role.

@@ -62,7 +62,7 @@ CREATE FUNCTION intake._resolve_labels(labels jsonb) RETURNS jsonb
 LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_resolve_labels';
 
 CREATE FUNCTION intake._tracked(job text) RETURNS intake._tracking
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned intake._job := intake._own_job(job);
     tracking intake._tracking;
@@ -110,7 +110,7 @@ $$;
 CREATE FUNCTION intake._store_tracker(
     job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb
 )
-RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
@@ -164,10 +164,9 @@ $$;
 CREATE TYPE intake.tracking_result AS (cases_read bigint, missing_index text);
 COMMENT ON TYPE intake.tracking_result IS 'How many cases were read from the table, and the index that it still needs.';
 
-CREATE FUNCTION intake.track_cases(
-    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb DEFAULT NULL
-)
-RETURNS intake.tracking_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._track_cases(
+    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb
+) RETURNS intake.tracking_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     is_new boolean := intake._store_tracker(job, case_key, status_column, due_column, labels, settings);
     tracking intake._tracking := intake._tracked(job);
@@ -186,11 +185,15 @@ BEGIN
             USING HINT = 'Run: ' || result.missing_index;
     END IF;
     IF is_new THEN
-        result.cases_read := intake.rescan_cases(job);
+        result.cases_read := intake._rescan_cases(job);
     END IF;
     RETURN result;
 END
 $$;
+
+CREATE FUNCTION intake.track_cases(
+    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb DEFAULT NULL
+) RETURNS intake.tracking_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.track_cases
 IS 'Tracks the cases in a job''s table, including those already there. Changes no row.';
 

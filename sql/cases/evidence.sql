@@ -1,6 +1,6 @@
--- The evidence about a case. Each public function notes the session's search_path before it is replaced.
+-- The evidence about a case.
 
-CREATE FUNCTION intake._advance_one(job text, case_key text[], evidence jsonb, search_path text)
+CREATE FUNCTION intake._advance_one(job text, case_key text[], evidence jsonb, relabels boolean)
 RETURNS intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -12,21 +12,24 @@ BEGIN
             format('%s is not a case key of job "%s"', quote_nullable(case_key), job),
             format('Give one value for each of: %s.', array_to_string(columns, ', ')));
     END IF;
-    SELECT * INTO result FROM intake._advance_cases(job, ARRAY[case_key::text], evidence, search_path);
+    SELECT * INTO result FROM intake._advance_cases(job, ARRAY[case_key::text], evidence, relabels);
     RETURN CASE WHEN FOUND THEN result ELSE (case_key, NULL, NULL, 0, 'unknown case')::intake.case_result END;
 END
 $$;
 
-CREATE FUNCTION intake._observation(evidence text) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value', format('unknown evidence %s', quote_nullable(evidence)),
-        'Give present or absent. A failed request is not evidence.')
-    WHERE evidence IS NULL OR evidence NOT IN ('present', 'absent');
-    SELECT jsonb_build_object('kind', evidence);
+CREATE FUNCTION intake._observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF evidence IS NULL OR evidence NOT IN ('present', 'absent') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('unknown evidence %s', quote_nullable(evidence)),
+            'Give present or absent. A failed request is not evidence.');
+    END IF;
+    RETURN intake._advance_one(job, case_key, jsonb_build_object('kind', evidence), true);
+END
 $$;
 
-CREATE FUNCTION intake.observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result LANGUAGE sql
-RETURN intake._advance_one(job, case_key, intake._observation(evidence), current_setting('search_path'));
+CREATE FUNCTION intake.observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.observe_case
 IS 'Records that a case answered (present), or that the source said in good form that there is none (absent).';
 
@@ -54,7 +57,7 @@ COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those tha
 -- Stores a correction's effect or, given none, says whether it has been applied.
 CREATE FUNCTION intake._note_correction(job text, key text[], correction text, published_on date, effect text)
 RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -72,9 +75,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._apply_correction(
-    job text, case_key text[], correction text, published_on date, search_path text
-)
+CREATE FUNCTION intake._apply_correction(job text, case_key text[], correction text, published_on date)
 RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     settings jsonb := (intake._tracked(job)).settings;
@@ -85,7 +86,7 @@ BEGIN
             'Give the day on which the source published it.');
     END IF;
     -- This also locks the case, so that two sessions cannot both find the correction new.
-    result := intake._advance_one(job, case_key, '{"kind": "rows"}', search_path);
+    result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
     IF intake._note_correction(job, result.case_key, correction, published_on, NULL) THEN
         result.note := 'already applied';
         RETURN result;
@@ -93,7 +94,7 @@ BEGIN
     result := intake._advance_one(job, case_key, jsonb_build_object(
         'kind', 'correction', 'text', correction, 'on', published_on - date '1970-01-01',
         'withdraws', normalize(correction) ~* (settings ->> 'withdrawn_pattern'),
-        'postpones', normalize(correction) ~* (settings ->> 'postponed_pattern')), search_path);
+        'postpones', normalize(correction) ~* (settings ->> 'postponed_pattern')), true);
     PERFORM intake._note_correction(job, result.case_key, correction, published_on,
         coalesce(result.note, result.state));
     RETURN result;
@@ -101,13 +102,12 @@ END
 $$;
 
 CREATE FUNCTION intake.apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE sql
-RETURN intake._apply_correction(job, case_key, correction, published_on, current_setting('search_path'));
+RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.apply_correction IS 'Withdraws or postpones a case by the text of its own correction.';
 
 -- The day before which a case must have had its last news to be retired; NULL unless the crawl is whole.
 CREATE FUNCTION intake._retirement_day(job text) RETURNS date
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT (
         (coalesce(min(p.completed_at) FILTER (WHERE NOT p.is_final),
             max(p.completed_at)) - (t.settings ->> 'retire_after')::interval)
@@ -116,7 +116,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed')
 $$;
 
-CREATE FUNCTION intake._retire_overdue(job text, search_path text) RETURNS bigint
+CREATE FUNCTION intake._retire_overdue(job text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -128,37 +128,45 @@ BEGIN
     END IF;
     -- The table is searched too, for rows that something else has written.
     RETURN count(*) FROM intake._advance_all(job,
-        format('t.%I < %L::date + 1 AND array_position(%L::text[], t.%I::text COLLATE "default") IS NULL',
-            tracking.due_column, to_char(day, 'YYYY-MM-DD'),
+        intake._find_cases(tracking,
+            format('t.%I < %L::date + 1 AND array_position($1, t.%I::text COLLATE "default") IS NULL',
+                tracking.due_column, to_char(day, 'YYYY-MM-DD'), tracking.status_column),
             ARRAY(SELECT jsonb_array_elements_text(tracking.settings -> 'hidden_labels')
-                UNION SELECT tracking.settings #>> '{labels,sold}' EXCEPT SELECT NULL),
-            tracking.status_column),
-        ARRAY(SELECT c.case_key::text FROM intake.cases c
+                UNION SELECT tracking.settings #>> '{labels,sold}' EXCEPT SELECT NULL))
+        || ARRAY(SELECT c.case_key::text FROM intake.cases c
             WHERE c.job = job AND c.due < day AND c.state NOT IN ('sold', 'withdrawn', 'retired')),
-        jsonb_build_object('kind', 'overdue', 'before', day - date '1970-01-01'), search_path) r
+        jsonb_build_object('kind', 'overdue', 'before', day - date '1970-01-01'), true) r
     WHERE r.state = 'retired' AND r.previous <> 'retired';
 END
 $$;
 
-CREATE FUNCTION intake.retire_overdue(job text) RETURNS bigint LANGUAGE sql
-RETURN intake._retire_overdue(job, current_setting('search_path'));
+CREATE FUNCTION intake.retire_overdue(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.retire_overdue
 IS 'Retires the cases of which completed crawls have brought no news for retire_after. Returns how many.';
 
-CREATE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint LANGUAGE sql
-RETURN (
-    SELECT count(*) FROM intake._advance_all(job, 'false',
+CREATE FUNCTION intake._release_cases(job text, case_group text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(*) FROM intake._advance_all(job,
         ARRAY(SELECT c.case_key::text FROM intake.cases c
-            WHERE c.job = release_cases.job AND c.state = 'suspected'
-              AND c.case_group = coalesce(release_cases.case_group, c.case_group)),
-        '{"kind": "release"}', current_setting('search_path')) r
-    WHERE r.state = 'vanished');
+            WHERE c.job = _release_cases.job AND c.state = 'suspected'
+              AND c.case_group = coalesce(_release_cases.case_group, c.case_group)),
+        '{"kind": "release"}', true) r
+    WHERE r.state = 'vanished'
+$$;
+
+CREATE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.release_cases
 IS 'Accepts that the suspected cases may really be gone. Returns how many held ones vanished.';
 
-CREATE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE sql
-RETURN (
-    SELECT count(*) FROM intake._advance_all(job, 'true',
-        ARRAY(SELECT c.case_key::text FROM intake.cases c WHERE c.job = rescan_cases.job), '{"kind": "rows"}', NULL));
+CREATE FUNCTION intake._rescan_cases(job text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(*) FROM intake._advance_all(job,
+        intake._find_cases(intake._tracked(job), 'true', NULL)
+            || ARRAY(SELECT c.case_key::text FROM intake.cases c WHERE c.job = _rescan_cases.job),
+        '{"kind": "rows"}', false)
+$$;
+
+CREATE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.rescan_cases
 IS 'Reads every case from the table again, after something else has written it. Changes no row.';

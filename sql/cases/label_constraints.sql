@@ -1,23 +1,22 @@
--- Whether the status column takes the labels, and how to make it. All of it runs as the caller,
--- because it evaluates the table's own expressions.
+-- Whether the status column takes the labels, and how to make it.
 
 -- The labels of a constraint that is nothing but a list of them; NULL for any other.
 CREATE FUNCTION intake._labels_in_constraint(expression text, column_name name) RETURNS text[]
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     token constant text := $r$"(?:[^"]|"")*"|'(?:[^']|'')*'$r$;
     -- Each quoted name and string becomes a question mark, and casts and parentheses go.
     shape text := regexp_replace(regexp_replace(expression, token, '?', 'g'),
-        '::(text|character varying|bpchar)(\[\])?|[()]', '', 'g');
-    subject text := CASE WHEN quote_ident(column_name) = column_name THEN column_name ELSE '\?' END;
+        '::(text|character varying|bpchar)([[][]])?|[()]', '', 'g');
+    subject text := CASE WHEN quote_ident(column_name) = column_name THEN column_name ELSE '[?]' END;
     strings text[] := ARRAY(
         SELECT replace(substr(m[1], 2, length(m[1]) - 2), '''''', '''') FROM regexp_matches(expression, token, 'g') m
         WHERE m[1] LIKE '''%');
 BEGIN
     shape := regexp_replace(shape, format('^%1$s IS NULL OR | OR %1$s IS NULL$', subject), '');
     RETURN CASE
-        WHEN shape ~ format('^%1$s = (ANY ARRAY\[\?(, \?)*\]|\?( OR %1$s = \?)*)$', subject) THEN strings
-        WHEN shape ~ format('^%s = ANY \?$', subject) THEN strings[1]::text[] END;
+        WHEN shape ~ format('^%1$s = (ANY ARRAY[[][?](, [?])*[]]|[?]( OR %1$s = [?])*)$', subject) THEN strings
+        WHEN shape ~ format('^%s = ANY [?]$', subject) THEN strings[1]::text[] END;
 END
 $$;
 
@@ -27,7 +26,7 @@ RETURNS TABLE (
     id oid, relation regclass, name name, expression text, other_columns text, is_valid boolean, no_inherit boolean
 )
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on
-SET quote_all_identifiers = off AS $$
+SET quote_all_identifiers = off SET datestyle = iso SET extra_float_digits = 1 AS $$
     SELECT c.oid, c.conrelid, c.conname, pg_get_expr(c.conbin, c.conrelid),
         (SELECT string_agg(format(', NULL::%s AS %I', format_type(coalesce(nullif(t.typbasetype, 0), t.oid), -1),
             o.attname), '')
@@ -74,7 +73,8 @@ BEGIN
     WHERE (a.attrelid, a.attname) = (tracking.target, tracking.status_column);
     FOREACH label IN ARRAY intake._case_labels(tracking) LOOP
         BEGIN
-            EXECUTE format('SELECT $1::%s::text = $1', type.spelled) INTO fits USING label;
+            fits := intake._query_as_invoker(format('SELECT ARRAY[$1[1]::%s::text]', type.spelled), ARRAY[label])
+                = ARRAY[label];
         EXCEPTION
             WHEN check_violation THEN
                 GET STACKED DIAGNOSTICS domain_constraint = CONSTRAINT_NAME;
@@ -114,12 +114,13 @@ BEGIN
     PERFORM intake._require_label_type(tracking);
     FOR declared IN
         SELECT * FROM intake._label_constraints(tracking.target, tracking.status_column) c
-        WHERE c.name NOT LIKE 'intake\_wider\_%'
+        WHERE NOT starts_with(c.name, 'intake_wider_')
     LOOP
-        EXECUTE format('SELECT array_agg(l) FROM unnest($1) l WHERE (SELECT %s FROM (SELECT l::%s AS %I%s) t) IS FALSE',
-            declared.expression, intake._column_type(tracking.target, tracking.status_column), tracking.status_column,
-            declared.other_columns)
-        INTO refused USING intake._case_labels(tracking);
+        refused := intake._query_as_invoker(
+            format('SELECT array_agg(l) FROM unnest($1) l WHERE (SELECT %s FROM (SELECT l::%s AS %I%s) t) IS FALSE',
+                declared.expression, intake._column_type(tracking.target, tracking.status_column),
+                tracking.status_column, declared.other_columns),
+            intake._case_labels(tracking));
         -- Other columns were taken as NULL, which may be all that such a constraint objects to. We never write the sold
         -- label.
         IF declared.other_columns IS NOT NULL THEN
@@ -143,7 +144,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM intake._tracked(job) t, intake._narrow_constraints(t) n
 $$;
 
-CREATE FUNCTION intake.widen_status_check_sql(job text) RETURNS SETOF text
+CREATE FUNCTION intake._widen_status_check_sql(job text) RETURNS SETOF text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(job);
@@ -184,20 +185,12 @@ BEGIN
     END LOOP;
 END
 $$;
+
+CREATE FUNCTION intake.widen_status_check_sql(job text) RETURNS SETOF text
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.widen_status_check_sql IS 'What widen_status_check would run: a row for each transaction.';
 
-CREATE FUNCTION intake._alter_briefly(statement text, lock_timeout interval) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET client_min_messages = warning SET lock_timeout = 0 AS $$
-BEGIN
-    PERFORM set_config('lock_timeout', greatest(date_part('epoch', lock_timeout) * 1000, 1)::integer::text, true);
-    EXECUTE statement;
-EXCEPTION WHEN lock_not_available THEN
-    PERFORM intake._fail('lock_not_available',
-        'gave up widening the check, because another transaction is using the table',
-        'Nothing is harmed. Call it again when that transaction has ended.');
-END
-$$;
-
+-- A procedure that commits can have no search_path of its own.
 CREATE PROCEDURE intake.widen_status_check(job text, lock_timeout interval DEFAULT '250ms') LANGUAGE plpgsql AS $$
 DECLARE
     statements pg_catalog.text[] := ARRAY(SELECT intake.widen_status_check_sql(job));
@@ -206,7 +199,16 @@ BEGIN
     FOREACH statement IN ARRAY statements LOOP
         -- First, so that inside a transaction block it fails before it has taken a lock.
         COMMIT;
-        PERFORM intake._alter_briefly(statement, lock_timeout);
+        SET LOCAL search_path = pg_catalog, pg_temp;
+        SET LOCAL client_min_messages = warning;
+        PERFORM set_config('lock_timeout', greatest(date_part('epoch', lock_timeout) * 1000, 1)::integer::text, true);
+        BEGIN
+            EXECUTE statement;
+        EXCEPTION WHEN lock_not_available THEN
+            RAISE lock_not_available
+                USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
+                    HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+        END;
     END LOOP;
 END
 $$;

@@ -1,24 +1,13 @@
 -- What tracking adds to the writing of a page.
 
-CREATE FUNCTION intake._page_tracking(job text) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    tracking intake._tracking := intake._tracked(job);
-BEGIN
-    RETURN jsonb_build_object('status_column', tracking.status_column, 'due_column', tracking.due_column, 'case_key',
-        intake._key_of_row(tracking),
-        'sold', tracking.settings #> '{labels,sold}', 'hidden', tracking.settings -> 'hidden_labels');
-END
-$$;
-
 -- Advances the cases whose rows a page has written, and says whether one came out of hiding.
-CREATE FUNCTION intake._page_revives(job text, keys text[], search_path text) RETURNS boolean
+CREATE FUNCTION intake._page_revives(job text, keys text[]) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF coalesce(cardinality(keys), 0) = 0 THEN
         RETURN false;
     END IF;
-    RETURN count(*) > 0 FROM intake._advance_cases(job, keys, '{"kind": "rows"}', search_path) r
+    RETURN count(*) > 0 FROM intake._advance_cases(job, keys, '{"kind": "rows"}', true) r
     WHERE r.state = 'active' AND r.relabelled > 0;
 END
 $$;
@@ -38,21 +27,22 @@ $$;
 
 CREATE FUNCTION intake._write_tracked(
     target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer, tracking jsonb
+    batch_size integer, labels jsonb, case_key text[], from_record bigint, part_size bigint
 ) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_tracked';
 
--- Runs under the caller's search_path, as apply_page does.
 CREATE FUNCTION intake._write_cases(tracker text, o intake._page_output, records text) RETURNS intake._write
-LANGUAGE plpgsql AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tracking pg_catalog.jsonb := intake._page_tracking(tracker);
-    write intake._write := intake._write_tracked(
-        o.target, records, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size, tracking);
+    tracking intake._tracking := intake._tracked(tracker);
+    labels jsonb := jsonb_build_object('status_column', tracking.status_column, 'due_column', tracking.due_column,
+        'sold', tracking.settings #> '{labels,sold}', 'hidden', tracking.settings -> 'hidden_labels');
+    write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
+        o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
 BEGIN
-    -- A case that is announced again no longer hides its rows from the page's own labels.
-    IF intake._page_revives(tracker, write.written_cases, pg_catalog.current_setting('search_path')) THEN
-        RETURN intake._add_rewrite(write, intake._write_tracked(
-            o.target, records, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size, tracking));
+    -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
+    IF intake._page_revives(tracker, write.written_cases) THEN
+        RETURN intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
+            o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record));
     END IF;
     RETURN write;
 END

@@ -124,7 +124,7 @@ IS 'Up to 1,000 cases of a claim that are still owed a request. Call it until th
 
 -- Only absence writes to the user's table, and so needs the permit.
 CREATE FUNCTION intake._admit_answer(token text, answer text, OUT tracker text, OUT verdict intake.verdict)
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
@@ -147,7 +147,7 @@ END
 $$;
 
 CREATE FUNCTION intake._note_answer(token text, key text[], answer text, detail text) RETURNS intake.verdict
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
@@ -187,7 +187,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text, search_path text)
+CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text)
 RETURNS intake.verdict
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -198,12 +198,11 @@ BEGIN
         RETURN admission.verdict;
     END IF;
     case_key := (intake._advance_one(admission.tracker, case_key, jsonb_build_object('kind', evidence),
-        CASE WHEN evidence <> 'rows' THEN search_path END)).case_key;
+        evidence <> 'rows')).case_key;
     RETURN intake._note_answer(token, case_key, answer, detail);
 END
 $$;
 
 CREATE FUNCTION intake.record_case(token text, case_key text[], answer text, detail text DEFAULT NULL)
-RETURNS intake.verdict LANGUAGE sql
-RETURN intake._record_case(token, case_key, answer, detail, current_setting('search_path'));
+RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.record_case IS 'Records a case''s request that brought no page, and says what to do next.';

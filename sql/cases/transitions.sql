@@ -1,5 +1,5 @@
--- Takes cases through a piece of evidence: locks them, reads their rows as the caller, decides, and
--- writes the labels as the caller. A list of keys is an array of the keys' array literals.
+-- Takes cases through a piece of evidence: locks them, reads their rows as the invoker, decides, and
+-- writes the labels as the invoker. A list of keys is an array of the keys' array literals.
 
 CREATE TYPE intake.case_result AS (case_key text[], previous text, state text, relabelled bigint, note text);
 COMMENT ON TYPE intake.case_result
@@ -15,7 +15,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(tracking.case_key) WITH ORDINALITY k(name, place)
 $$;
 
--- The key of row t, spelled as in JSON, which the session's date style does not change.
+-- The key of row t, spelled as in JSON.
 CREATE FUNCTION intake._key_of_row(tracking intake._tracking) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('ARRAY[%s]', string_agg(format('pg_catalog.to_jsonb(t.%I) OPERATOR(pg_catalog.#>>) ''{}''', k), ', '))
@@ -26,39 +26,34 @@ $$;
 CREATE FUNCTION intake._canonical_keys(tracking intake._tracking, keys text[]) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
 BEGIN
-    EXECUTE format(
+    RETURN intake._query_as_invoker(format(
         'SELECT array_agg(DISTINCT (%s)::text COLLATE "C") FROM (SELECT %s FROM unnest($1) k) t WHERE t IS NOT NULL',
         intake._key_of_row(tracking),
         (SELECT string_agg(format('(k::text[])[%s]::%s AS %I', c.place, intake._column_type(tracking.target, c.name),
             c.name), ', ')
-         FROM unnest(tracking.case_key) WITH ORDINALITY c(name, place)))
-    INTO keys USING keys;
-    RETURN coalesce(keys, '{}');
+         FROM unnest(tracking.case_key) WITH ORDINALITY c(name, place))), keys);
 END
 $$;
 
 CREATE FUNCTION intake._read_cases(tracking intake._tracking, keys text[]) RETURNS intake._case_rows[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' AS $$
-DECLARE
-    result intake._case_rows[];
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' SET array_nulls = on AS $$
 BEGIN
     -- For the cast of a timestamptz to its day. The SET clause undoes it.
     PERFORM set_config('timezone', tracking.settings ->> 'zone', true);
-    EXECUTE format(
+    RETURN intake._query_as_invoker(format(
         $q$SELECT ARRAY(
             SELECT (k::text[], coalesce(nullif(min(%s), ''), 'default'),
-                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text))::intake._case_rows
+                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text))::text
             FROM unnest($1) k JOIN %s t ON %s GROUP BY k)$q$,
         CASE WHEN tracking.group_column IS NULL THEN ''''''
             ELSE format('to_jsonb(t.%I) #>> ''{}''', tracking.group_column) END,
-        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]'))
-    INTO result USING keys;
-    RETURN result;
+        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]')),
+        keys)::intake._case_rows[];
 END
 $$;
 
 CREATE FUNCTION intake._lock_cases(job text, keys text[]) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
 BEGIN
@@ -106,9 +101,9 @@ CREATE FUNCTION intake._apply_rules(
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     epoch constant date := '1970-01-01';
-    rules jsonb := tracking.settings || jsonb_build_object('now', date_part('epoch', moment),
+    rules jsonb := tracking.settings || jsonb_build_object('now', extract(epoch FROM moment),
         'today', (moment AT TIME ZONE (tracking.settings ->> 'zone'))::date - epoch,
-        'confirm_after', date_part('epoch', (tracking.settings ->> 'confirm_after')::interval));
+        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval));
 BEGIN
     RETURN QUERY
     WITH given AS MATERIALIZED (
@@ -119,8 +114,9 @@ BEGIN
     ), spelled(cases) AS (
         SELECT json_agg(
             json_build_array(g.labels, g.due - epoch, CASE WHEN (g.stored).state IS NOT NULL THEN json_build_array(
-                (g.stored).state, (g.stored).due - epoch, date_part('epoch', (g.stored).suspected_at), (g.stored).hold,
-                (g.stored).announced_on - epoch, (g.stored).corrected_on - epoch, (g.stored).revived_on - epoch) END)
+                (g.stored).state, (g.stored).due - epoch, extract(epoch FROM (g.stored).suspected_at),
+                (g.stored).hold, (g.stored).announced_on - epoch, (g.stored).corrected_on - epoch,
+                (g.stored).revived_on - epoch) END)
             ORDER BY g.ordinality)::text
         FROM given g
     )
@@ -160,7 +156,7 @@ $$;
 
 CREATE FUNCTION intake._record_transitions(
     tracking intake._tracking, decided intake._decided_case[], correction text, moment timestamptz
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     topic text := tracking.settings ->> 'emit_changes';
     moved intake._decided_case[] := ARRAY(SELECT d FROM unnest(decided) d WHERE d.previous <> (d.stored).state);
@@ -194,7 +190,7 @@ END
 $$;
 
 CREATE FUNCTION intake._decide_cases(job text, keys text[], rows intake._case_rows[], evidence jsonb)
-RETURNS SETOF intake._decision LANGUAGE plpgsql SECURITY DEFINER
+RETURNS SETOF intake._decision LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_custom_plan
 AS $$
 DECLARE
@@ -220,28 +216,26 @@ BEGIN
 END
 $$;
 
--- Runs under the session's own search_path, which the table's triggers may need.
-CREATE FUNCTION intake._relabel(tracking intake._tracking, decision intake._decision, search_path text) RETURNS bigint
+CREATE FUNCTION intake._relabel(tracking intake._tracking, decision intake._decision) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    condition text :=
-    format('%s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
+    condition text := format(
+        '%s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
         intake._rows_of_case(tracking, '$1'), tracking.status_column);
-    locking text := format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE NOWAIT', tracking.target, condition);
-    updating text := format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column,
-        decision.new_label, condition);
-    relabelled bigint;
+    -- As long as the lock_timeout of the function below.
+    waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
 BEGIN
-    PERFORM set_config('search_path', search_path, true);
-    EXECUTE locking USING decision.key, decision.old_labels;
-    EXECUTE updating USING decision.key, decision.old_labels;
-    GET DIAGNOSTICS relabelled = ROW_COUNT;
-    RETURN relabelled;
+    PERFORM intake._execute_as_invoker(
+        format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting),
+        decision.key, decision.old_labels);
+    RETURN intake._execute_as_invoker(
+        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, decision.new_label,
+            condition),
+        decision.key, decision.old_labels);
 END
 $$;
 
--- With no search_path, no row is written.
-CREATE FUNCTION intake._advance_cases(job text, keys text[], evidence jsonb, search_path text)
+CREATE FUNCTION intake._advance_cases(job text, keys text[], evidence jsonb, relabels boolean)
 RETURNS SETOF intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
@@ -250,31 +244,38 @@ DECLARE
 BEGIN
     keys := intake._canonical_keys(tracking, keys);
     PERFORM intake._lock_cases(job, keys);
-    FOR decision IN SELECT * FROM intake._decide_cases(job, keys, intake._read_cases(tracking, keys), evidence) LOOP
+    FOREACH decision IN ARRAY ARRAY(
+        SELECT d FROM intake._decide_cases(job, keys, intake._read_cases(tracking, keys), evidence) d)
+    LOOP
         RETURN NEXT (decision.key, decision.previous, decision.state,
-            CASE WHEN decision.new_label IS NULL OR search_path IS NULL THEN 0
-                ELSE intake._relabel(tracking, decision, search_path) END,
+            CASE WHEN relabels AND decision.new_label IS NOT NULL THEN intake._relabel(tracking, decision) ELSE 0 END,
             decision.note)::intake.case_result;
     END LOOP;
 END
 $$;
 
--- Advances every case whose rows meet the condition, and the stored ones that are given, a few thousand at a time.
-CREATE FUNCTION intake._advance_all(job text, condition text, also text[], evidence jsonb, search_path text)
+-- The keys of the cases whose rows meet the condition, which may use $1.
+CREATE FUNCTION intake._find_cases(tracking intake._tracking, condition text, argument text[]) RETURNS text[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._query_as_invoker(format('SELECT ARRAY(SELECT DISTINCT (%s)::text COLLATE "C" FROM %s t WHERE %s)',
+        intake._key_of_row(tracking), tracking.target, condition), argument)
+$$;
+
+-- Advances any number of cases, a few thousand at a time.
+CREATE FUNCTION intake._advance_all(job text, keys text[], evidence jsonb, relabels boolean)
 RETURNS SETOF intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tracking intake._tracking := intake._tracked(job);
-    keys text[];
+    chunk text[];
 BEGIN
-    FOR keys IN EXECUTE format(
-        $q$SELECT array_agg(key) FROM (
-            SELECT key, (row_number() OVER () - 1) / 5000 AS chunk
-            FROM (SELECT (%s)::text COLLATE "C" FROM %s t WHERE %s
-                UNION SELECT unnest($1) ORDER BY 1) found(key)) numbered
-        GROUP BY chunk$q$, intake._key_of_row(tracking), tracking.target, condition) USING also
+    PERFORM intake._tracked(job);
+    FOR chunk IN
+        SELECT array_agg(n.key) FROM (
+            SELECT d.key, (row_number() OVER () - 1) / 5000 AS chunk
+            FROM (SELECT DISTINCT k COLLATE "C" FROM unnest(keys) k ORDER BY 1) d(key)) n
+        GROUP BY n.chunk
     LOOP
-        RETURN QUERY SELECT * FROM intake._advance_cases(job, keys, evidence, search_path);
+        RETURN QUERY SELECT * FROM intake._advance_cases(job, chunk, evidence, relabels);
     END LOOP;
 END
 $$;

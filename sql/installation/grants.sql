@@ -6,17 +6,18 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'USAGE ON SCHEMA intake', '{reader,emitter,operator}'::text[]
     UNION ALL
     SELECT format('SELECT ON %s', c.oid::regclass), '{reader,operator}'
-    FROM pg_class c WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind = 'v' AND c.relname NOT LIKE '\_%'
+    FROM pg_class c WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind = 'v' AND left(c.relname, 1) <> '_'
     UNION ALL
-    SELECT format('EXECUTE ON ROUTINE %s', p.oid::regprocedure), g.levels
-    FROM pg_proc p JOIN (VALUES
+    -- A restored dump of 0.1.0 grants private functions that no level needs.
+    SELECT format('EXECUTE ON ROUTINE %s', p.oid::regprocedure), coalesce(g.levels, '{}')
+    FROM pg_proc p LEFT JOIN (VALUES
         ('{reader,emitter,operator}'::text[], '{version, listed_labels}'::name[]),
         ('{reader,operator}', '{metrics, figures_between}'),
         ('{emitter,operator}', '{emit}'),
         -- What the views call.
         ('{reader,operator}',
             '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
-            _permit_stamps, _permit_line, _impact, _caller, _caller_acts_for}'),
+            _permit_stamps, _permit_line, _impact}'),
         ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job,
             reopen, prune, transfer_job, reassign_owned, start_run, heartbeat, claim_partition, apply_page,
             delete_batch, release_deletions, record_failure, complete_partition, finish_run, followup_is_due,
@@ -26,26 +27,12 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             apply_correction, retire_overdue, release_cases, preview_case, owed_cases, record_case,
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
-            replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone}'),
-        -- What those call as the operator. Each that reaches our tables checks the job's owner.
-        ('{operator}', '{_fail, _key_parts, _constraint_columns, _validate_output, _store_job, _store_also, _members,
-            _admit_page, _note_page, _account_for, _scope_of, _replace, _count_unlisted,
-            _weigh_deletions, _collect_unlisted, _keep_unlisted, _admit_deletion, _delete_pending, _next_deletions,
-            _delete_rows, _forget_deletions, _is_still_deleting, _write_cases, _write_tracked, _page_tracking,
-            _end_case_page, _write_output, _strain, _describe_holder, _commit_and_sleep, _propose_table,
-            _validate_definition, _start_run, _tracked, _column_type, _store_tracker, _missing_case_index,
-            _rows_of_case, _key_of_row, _canonical_keys, _read_cases, _lock_cases, _decide_cases, _relabel,
-            _advance_cases, _advance_all, _advance_one, _page_revives, _add_rewrite, _observation, _note_correction,
-            _apply_correction, _retirement_day, _retire_overdue, _admit_answer, _note_answer, _record_case,
-            _labels_in_constraint, _label_constraints, _case_labels, _require_label_type, _wider_name,
-            _narrow_constraints, _require_labels, _alter_briefly, _prepare_audit, _has_values, _is_published,
-            _same_key, _find_relation, _compare_keys, _store_audit}'),
-        -- What only a restored dump grants, so that it can be revoked.
-        ('{}', '{_begin_page, _keep_listing, _listing_is_whole, _listed, _forget_listing, _delete_unlisted, _end_page,
-            _write_records, _write_share, _check_definition, _check_output, _check_labels, _check_label_type,
-            _status_checks, _narrow_checks, _labels_in_check, _guess_columns}')
+            replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
+            diagnose_refresh, lift_pause, followup_is_in_the_way}'),
+        -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
+        ('{operator}', '{_constraint_columns, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)
-    WHERE p.pronamespace = 'intake'::regnamespace
+    WHERE p.pronamespace = 'intake'::regnamespace AND (g.levels IS NOT NULL OR left(p.proname, 1) = '_')
 $$;
 
 CREATE FUNCTION intake.grant_access(role regrole, level text) RETURNS void
@@ -60,6 +47,13 @@ BEGIN
     END IF;
     FOR granted IN SELECT p.privilege FROM intake._privileges() p WHERE level = ANY (p.levels) LOOP
         EXECUTE format('GRANT %s TO %s', granted, role);
+    END LOOP;
+    FOR granted IN
+        SELECT p.privilege FROM intake._privileges() p
+        JOIN pg_proc f ON p.privilege = format('EXECUTE ON ROUTINE %s', f.oid::regprocedure)
+        WHERE p.levels = '{}' AND f.proowner <> role AND role IN (SELECT a.grantee FROM aclexplode(f.proacl) a)
+    LOOP
+        EXECUTE format('REVOKE %s FROM %s', granted, role);
     END LOOP;
 END
 $$;

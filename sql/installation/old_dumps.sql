@@ -4,7 +4,8 @@
 -- A public function that gains arguments stays as it was, beside the longer one. That takes its first argument as
 -- varchar, so a call that fits both is not ambiguous: PostgreSQL prefers text.
 --
--- The private functions that are gone stand here. They do nothing.
+-- The private functions that are gone stand here. They do nothing. Those that remain have no rights of their own, so
+-- the grants of an old dump open nothing.
 
 CREATE TYPE intake._share AS ();
 
@@ -41,4 +42,38 @@ RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._delete_unlisted(regclass, text, text[], jsonb, jsonb, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._guess_columns(text, jsonb, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._key_parts(regclass, text[])
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._store_job(text, regclass, text[], jsonb, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._store_also(text, text, regclass, text[], jsonb, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._relabel(intake._tracking, intake._decision, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._advance_cases(text, text[], jsonb, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._advance_all(text, text, text[], jsonb, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._advance_one(text, text[], jsonb, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._page_revives(text, text[], text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._observation(text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._apply_correction(text, text[], text, date, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._retire_overdue(text, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._record_case(text, text[], text, text, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._alter_briefly(text, interval)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._has_values(regclass, text, jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._is_published(intake._audited, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._find_relation(text, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._compare_keys(regclass, text, text[], jsonb, jsonb, jsonb, text, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';

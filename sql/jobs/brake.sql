@@ -14,8 +14,8 @@ CREATE TABLE intake._held_deletion (
 );
 
 CREATE VIEW intake.held_deletions AS
-SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key, o.target,
-    h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
+SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
+    o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
 FROM intake._held_deletion h
 JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
 JOIN intake._job j ON j.id = p.job_id

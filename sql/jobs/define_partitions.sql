@@ -97,7 +97,8 @@ IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 CREATE FUNCTION intake.partitions_from(
     relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
 )
-RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'
+SET datestyle = iso SET intervalstyle = postgres SET extra_float_digits = 1 SET bytea_output = hex AS $$
 DECLARE
     missing text := (
         SELECT min(c) FROM unnest(key || columns || version) c
@@ -106,14 +107,13 @@ DECLARE
     partitions jsonb;
 BEGIN
     IF relation IS NULL OR key_list IS NULL THEN
-        PERFORM intake._fail('invalid_parameter_value', 'partitions_from needs a relation and a key',
-            'Name the columns that tell its rows apart.');
+        RAISE invalid_parameter_value USING MESSAGE = 'partitions_from needs a relation and a key',
+            HINT = 'Name the columns that tell its rows apart.';
     ELSIF missing IS NOT NULL THEN
-        PERFORM intake._fail('undefined_column', format('column "%s" of relation %s does not exist', missing, relation),
-            'Check its spelling and case.');
+        RAISE undefined_column USING MESSAGE = format('column "%s" of relation %s does not exist', missing, relation),
+            HINT = 'Check its spelling and case.';
     END IF;
-    -- Values are spelled as in JSON, which no session setting changes. Escaping keeps ("a/b", "c") apart from ("a",
-    -- "b/c").
+    -- Escaping keeps ("a/b", "c") apart from ("a", "b/c").
     EXECUTE format(
         $q$SELECT coalesce(jsonb_agg(item), '[]') FROM (
             SELECT DISTINCT ON (%1$s) jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version',

@@ -3,11 +3,34 @@ COMMENT ON TYPE intake.finding
 IS 'An error, which would make a run fail, or a warning; with what to do about it, and the code of an error that '
 'define_job would raise.';
 
-CREATE FUNCTION intake.diagnose(
-    target regclass DEFAULT NULL, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-)
+-- The NOT NULL columns with no default that none of the fields can feed. NULL stands for any field.
+CREATE FUNCTION intake._unfed_columns(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
+RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
+
+CREATE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Only a warning, since a job may be meant to change stored rows alone.
+    RETURN QUERY
+    SELECT 'warning',
+        format('nothing feeds column "%s" of table %s, which is NOT NULL, so every new record will be bad', c, target),
+        'Give it a rule in columns, or a default.', NULL
+    FROM unnest(intake._unfed_columns(target, fields, key, columns, settings)) c
+    -- A trigger before each inserted row may fill it.
+    WHERE NOT EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = target AND g.tgtype & 7 = 7);
+END
+$$;
+
+CREATE FUNCTION intake.diagnose_fields(
+    target regclass, fields text[], key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+COMMENT ON FUNCTION intake.diagnose_fields
+IS 'Warns of each column that records with just these fields would leave NULL.';
+
+CREATE FUNCTION intake._diagnose(target regclass, key text[], columns jsonb, settings jsonb)
 RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
+    invoker regrole := intake._invoker();
     missing text;
     hint text;
 BEGIN
@@ -16,39 +39,44 @@ BEGIN
             RETURN NEXT ('error'::text, 'the connection is read-only'::text,
                 'Connect to the primary, with default_transaction_read_only off.'::text, NULL::text);
         END IF;
-        IF NOT pg_has_role('pg_read_all_stats', 'USAGE') THEN
+        IF NOT pg_has_role(invoker, 'pg_read_all_stats', 'USAGE') THEN
             RETURN NEXT ('warning'::text,
-                format('role %I cannot see whether other sessions are busy or replicas lag, so every page is followed '
-                'by a pause', current_user),
-                format('Run: GRANT pg_read_all_stats TO %I;', current_user), NULL::text);
+                format('role %s cannot see whether other sessions are busy or replicas lag, so every page is followed '
+                'by a pause', invoker),
+                format('Run: GRANT pg_read_all_stats TO %s;', invoker), NULL::text);
         END IF;
         RETURN;
     END IF;
 
     BEGIN
         PERFORM intake._settings('job', settings);
-        PERFORM intake._validate_output(target, '[]', key, columns, settings) WHERE target IS NOT NULL;
+        IF target IS NOT NULL THEN
+            PERFORM intake._validate_output(target, '[]', key, columns, settings);
+            RETURN QUERY SELECT * FROM intake._diagnose_fields(target, NULL, key, columns, settings);
+        END IF;
     EXCEPTION WHEN OTHERS THEN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
         RETURN NEXT ('error'::text, SQLERRM, coalesce(nullif(hint, ''), 'Correct the job''s definition.'), SQLSTATE);
     END;
     SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
-    WHERE NOT CASE p WHEN 'DELETE' THEN has_table_privilege(target, p) OR intake._scope_of(settings) IS NULL
+    WHERE NOT CASE p
+        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR intake._scope_of(settings) IS NULL
             OR settings #>> '{replace,soft_delete}' IS NOT NULL
-        WHEN 'SELECT' THEN has_table_privilege(target, p) OR has_column_privilege(target, 'ctid', p)
-        ELSE has_any_column_privilege(target, p) END;
+        WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
+        ELSE has_any_column_privilege(invoker, target, p) END;
     IF missing IS NOT NULL THEN
-        RETURN NEXT ('error'::text, format('role %I lacks %s on table %s', current_user, missing, target),
-            format('Run: GRANT %s ON %s TO %I;', missing, target, current_user), NULL::text);
+        RETURN NEXT ('error'::text, format('role %s lacks %s on table %s', invoker, missing, target),
+            format('Run: GRANT %s ON %s TO %s;', missing, target, invoker), NULL::text);
     END IF;
     RETURN QUERY
-    SELECT 'error', format('role %I cannot use sequence %s, which a default of table %s needs', current_user,
+    SELECT 'error', format('role %s cannot use sequence %s, which a default of table %s needs', invoker,
         s.oid::regclass, target),
-        format('Run: GRANT USAGE ON SEQUENCE %s TO %I;', s.oid::regclass, current_user), NULL
+        format('Run: GRANT USAGE ON SEQUENCE %s TO %s;', s.oid::regclass, invoker), NULL
     FROM pg_attrdef a
     JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_attrdef'::regclass, a.oid, 'pg_class'::regclass)
     JOIN pg_class s ON s.oid = d.refobjid
-    WHERE a.adrelid = target AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(s.oid, 'USAGE, UPDATE') END;
+    WHERE a.adrelid = target
+      AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(invoker, s.oid, 'USAGE, UPDATE') END;
 
     IF jsonb_typeof(settings -> 'replace') = 'array' THEN
         RETURN NEXT ('warning'::text,
@@ -62,8 +90,21 @@ BEGIN
         format('Run: ALTER TABLE %s SET LOGGED; or, after each crash, run the job with --full.', c.oid::regclass), NULL
     FROM (SELECT target UNION SELECT t.relid FROM pg_partition_tree(target) t) r(id) JOIN pg_class c ON c.oid = r.id
     WHERE c.relpersistence = 'u' AND c.relkind = 'r';
+    RETURN QUERY
+    SELECT 'error', format('table %s is published and has no replica identity, so no row can be changed', target),
+        format('Give it a primary key, or run: ALTER TABLE %s REPLICA IDENTITY USING INDEX <its key>;', target), NULL
+    FROM pg_class c WHERE c.oid = target AND c.relkind = 'r' AND c.relreplident <> 'f' AND NOT EXISTS (
+        SELECT FROM pg_index i
+        WHERE i.indrelid = target AND (i.indisreplident OR i.indisprimary AND c.relreplident = 'd')
+    ) AND EXISTS (
+        SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+        WHERE p.pubupdate AND t.relid = target);
 END
 $$;
+
+CREATE FUNCTION intake.diagnose(
+    target regclass DEFAULT NULL, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
 
@@ -78,3 +119,23 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 COMMENT ON FUNCTION intake.diagnose_time_zone
 IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
+
+CREATE FUNCTION intake.diagnose_refresh(view regclass, is_concurrent boolean DEFAULT false) RETURNS SETOF intake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'error', f.problem, f.remedy, NULL
+    FROM pg_class c, LATERAL (VALUES
+        (c.relkind <> 'm', format('%s is not a materialized view, so it cannot be refreshed', view),
+            'Take the statement out.'),
+        (NOT CASE WHEN current_setting('server_version_num')::integer < 170000 THEN pg_has_role(c.relowner, 'USAGE')
+            ELSE has_table_privilege(view, 'MAINTAIN') END,
+            format('role %I cannot refresh %s, which belongs to role %s', current_user, view, c.relowner::regrole),
+            format('Run: ALTER MATERIALIZED VIEW %s OWNER TO %I;', view, current_user)),
+        (is_concurrent AND NOT EXISTS (
+            SELECT FROM pg_index i
+            WHERE i.indrelid = view AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL),
+            format('%s has no unique index, so it cannot be refreshed concurrently', view),
+            'Create one on plain columns.')
+    ) f(holds, problem, remedy) WHERE c.oid = view AND f.holds
+    LIMIT 1
+$$;
+COMMENT ON FUNCTION intake.diagnose_refresh IS 'What would keep the caller from refreshing a materialized view.';

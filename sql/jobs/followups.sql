@@ -73,6 +73,21 @@ $$;
 COMMENT ON FUNCTION intake.start_followup
 IS 'Notes what the follow-up is about to cover; false if it is not due. The run must have its turn.';
 
+CREATE FUNCTION intake.followup_is_in_the_way(run bigint) RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    follower integer := ((intake._running(run)).run).pid;
+BEGIN
+    -- Nobody queues behind the other waits, and cancelling those of CREATE INDEX CONCURRENTLY would leave a ruin.
+    RETURN EXISTS (
+        WITH waiting AS MATERIALIZED (SELECT l.pid, l.locktype FROM pg_locks l WHERE NOT l.granted)
+        SELECT FROM waiting own, waiting other
+        WHERE (own.pid, own.locktype) = (follower, 'relation') AND follower = ANY (pg_blocking_pids(other.pid)));
+END
+$$;
+COMMENT ON FUNCTION intake.followup_is_in_the_way
+IS 'Whether the run''s session waits for a table''s lock while others queue behind it. Call it from a second session.';
+
 CREATE FUNCTION intake.finish_followup(run bigint, error text DEFAULT NULL) RETURNS void
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -19,11 +19,11 @@ CREATE TABLE intake._output (
     job_id integer,
     name text,
     place integer NOT NULL,
-    target regclass NOT NULL,
     key text[],
     columns jsonb,
     settings jsonb NOT NULL,
     batch_size integer,
+    target intake._table_id NOT NULL,
     CONSTRAINT _output_pkey PRIMARY KEY (job_id, name)
 );
 
@@ -64,7 +64,7 @@ $$;
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
 CREATE VIEW intake.jobs AS
-SELECT j.name AS job, o.target, o.key, o.columns, j.settings, j.owner, o.batch_size
+SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
 

@@ -1,7 +1,10 @@
--- Checks the key, the column rules and the settings against the table, as the caller.
+-- Checks the key, the column rules and the settings against the table, as the invoker.
 CREATE FUNCTION intake._validate_output(target regclass, records text, key text[], columns jsonb, settings jsonb)
 RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
+
+CREATE FUNCTION intake._key_columns(target regclass, records text, key text[], columns jsonb, settings jsonb)
+RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_key_columns';
 
 CREATE FUNCTION intake._store_output(
     job_id integer, name text, target regclass, key text[], columns jsonb, settings jsonb
@@ -40,9 +43,9 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._store_also(job text, name text, target regclass, key text[], columns jsonb, settings jsonb)
-RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._define_also(job text, name text, target regclass, key text[], columns jsonb, settings jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._validate_output(target, '[]', key, columns, settings);
     SELECT intake._require_name('name', name), intake._settings('also', settings);
     SELECT intake._store_output((intake._own_job(job)).id, name, target, key, columns,
         coalesce(nullif(settings, 'null'), '{}'));
@@ -51,8 +54,5 @@ $$;
 CREATE FUNCTION intake.define_also(
     job text, name text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL,
     settings jsonb DEFAULT NULL
-) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._validate_output(target, '[]', key, columns, settings);
-    SELECT intake._store_also(job, name, target, key, columns, settings);
-$$;
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.define_also IS 'Gives a job one more table, which apply_page writes in the same commit.';

@@ -14,7 +14,8 @@ CREATE TYPE intake.page_result AS (
     batches bigint,
     timeouts bigint,
     unknown_fields text[],
-    deleting boolean
+    deleting boolean,
+    next_record bigint
 );
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 
@@ -42,25 +43,26 @@ COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each rece
 -- One table's part of a page.
 CREATE TYPE intake._page_output AS (
     name text, target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer
+    batch_size integer, from_record bigint, part_size bigint
 );
 
 CREATE FUNCTION intake._page_output_of(own intake._own_run, o intake._output, variables jsonb, records_before bigint)
 RETURNS intake._page_output LANGUAGE sql STABLE
 RETURN (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.settings, variables, records_before,
-    o.batch_size)::intake._page_output;
+    o.batch_size, NULL, NULL)::intake._page_output;
 
--- What writing it did, and what it listed. Only a tracked table has written and written_cases.
+-- What writing it did, and what it listed. received is all of the page, even for a part of it.
+-- Only a tracked table has written and written_cases.
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[], doubts jsonb
+    written integer[], written_cases text[], doubts jsonb, next_record bigint
 );
 
 CREATE FUNCTION intake._write_output(
     target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer
+    batch_size integer, from_record bigint, part_size bigint
 ) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_output';
 
 -- The names, then the values, of a JSON object. json_each would refuse a \u0000 anywhere in it.
@@ -96,14 +98,16 @@ $$;
 -- Adds a page, or a batch of deletions, to its run's record, and sets the pace. result has the rest of the answer.
 CREATE FUNCTION intake._account_for(
     run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb
-) RETURNS intake.page_result LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     own intake._own_run := intake._running(run);
+    is_page boolean;
     page_number bigint;
     pace intake.verdict;
 BEGIN
-    SELECT true, coalesce(sum(w.received), 0), coalesce(sum(w.inserted), 0), coalesce(sum(w.updated), 0),
+    SELECT true, coalesce(sum(w.inserted + w.updated + w.unchanged + w.duplicates + w.rejected), 0),
+        coalesce(sum(w.inserted), 0), coalesce(sum(w.updated), 0),
         coalesce(sum(w.unchanged), 0), coalesce(sum(w.duplicates), 0), coalesce(sum(w.rejected), 0),
         coalesce(result.deleted, 0), coalesce(sum(w.batches), 0) + coalesce(result.batches, 0),
         coalesce(sum(w.timeouts), 0) + coalesce(result.timeouts, 0), coalesce(result.unknown_fields, '{}'),
@@ -111,8 +115,9 @@ BEGIN
     INTO result.applied, result.received, result.inserted, result.updated, result.unchanged, result.duplicates,
         result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting
     FROM unnest(writes) w;
+    is_page := result.received > 0 AND result.next_record IS NULL;
     UPDATE intake._run r
-    SET pages = r.pages + (result.received > 0)::integer, inserted = r.inserted + result.inserted,
+    SET pages = r.pages + is_page::integer, inserted = r.inserted + result.inserted,
         updated = r.updated + result.updated, unchanged = r.unchanged + result.unchanged,
         duplicates = r.duplicates + result.duplicates, rejected = r.rejected + result.rejected,
         deleted = r.deleted + result.deleted, seen_at = intake._now(), worked_at = intake._now(),
@@ -127,7 +132,7 @@ BEGIN
     PERFORM intake._save_batch_sizes((own.job).id);
 
     pace := intake._set_pace(run, own.settings ->> 'permit', (own.job).settings, took, result.timeouts, strain);
-    IF result.received > 0 THEN
+    IF is_page THEN
         INSERT INTO intake._page
         VALUES (run, page_number, partition, result.received, result.inserted + result.updated + result.deleted,
             writes[1].batch_size, result.timeouts, took, coalesce(pace.wait, '0'), pace.reason, intake._now());

@@ -4,9 +4,9 @@ CREATE VIEW intake.permits AS
 SELECT p.name AS permit, h.pid AS holder, h.at AS since,
     (SELECT pg_catalog.count(*) FROM intake._permit_line(s.stamps)) AS waiters,
     (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.pid LIMIT 1) AS job,
-    CASE WHEN p.paused_until > intake._now() THEN p.paused_until END AS paused_until,
-    CASE WHEN p.paused_until > intake._now() THEN p.pause_reason END AS pause_reason
-FROM intake._permit p
+    CASE WHEN w.is_paused THEN p.paused_until END AS paused_until,
+    CASE WHEN w.is_paused THEN p.pause_reason END AS pause_reason
+FROM intake._permit p JOIN intake._permit_pause w USING (name)
 CROSS JOIN LATERAL (SELECT ARRAY(SELECT intake._permit_stamps(p.name))) s(stamps)
 LEFT JOIN LATERAL (
     SELECT t.pid, t.at FROM pg_catalog.unnest(s.stamps) t WHERE t.kind IN ('call', 'turn', 'page') ORDER BY t.at LIMIT 1
@@ -31,8 +31,8 @@ BEGIN
     WHILE NOT intake.acquire_permit(permit) LOOP
         IF intake._now() OPERATOR(pg_catalog.>=) deadline THEN
             PERFORM intake.release_permit(permit);
-            PERFORM intake._fail('lock_not_available', intake._describe_holder(permit),
-                'Try again later, or with a longer timeout.');
+            RAISE lock_not_available USING MESSAGE = intake._describe_holder(permit),
+                HINT = 'Try again later, or with a longer timeout.';
         END IF;
         CALL intake._commit_and_sleep(25);
     END LOOP;

@@ -1,6 +1,5 @@
 -- Deletes the rows that a whole pass did not list: counts them, asks the brake, notes their keys, and then deletes by
--- those. What touches the user's tables runs as the caller and under the caller's search_path, which triggers and
--- policies may need, and so qualifies every name and operator.
+-- those.
 
 -- One table that a pass replaces, with all that its pages listed.
 CREATE TYPE intake._replacement AS (
@@ -33,7 +32,7 @@ CREATE FUNCTION intake._collect_unlisted(
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_collect_unlisted';
 
 CREATE FUNCTION intake._keep_unlisted(token text, output text, shape text, rows text[]) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
 BEGIN
@@ -46,7 +45,7 @@ $$;
 -- pass has failed; a case's failure is for the caller to record.
 CREATE FUNCTION intake._weigh_deletions(
     token text, case_key text[], counts intake._unlisted[], OUT failure text, OUT fit_one_batch boolean
-) LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
@@ -88,7 +87,7 @@ CREATE TYPE intake._deletions AS (output intake._page_output, shape text, rows t
 
 -- rows is NULL once there are none.
 CREATE FUNCTION intake._next_deletions(token text, at_once boolean) RETURNS intake._deletions
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     head intake._pending_deletion;
@@ -114,7 +113,7 @@ $$;
 
 -- Takes the first rows off what is pending.
 CREATE FUNCTION intake._forget_deletions(token text, taken bigint) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     head record;
@@ -140,7 +139,7 @@ CREATE FUNCTION intake._delete_rows(
 
 -- Completes a pass that has nothing left to delete. Returns whether it still has.
 CREATE FUNCTION intake._is_still_deleting(token text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
 BEGIN
@@ -155,7 +154,8 @@ END
 $$;
 
 -- Deletes one batch or, at_once, all that is pending. The result has the counts.
-CREATE FUNCTION intake._delete_pending(token text, at_once boolean) RETURNS intake.page_result LANGUAGE plpgsql AS $$
+CREATE FUNCTION intake._delete_pending(token text, at_once boolean) RETURNS intake.page_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     next intake._deletions;
     done record;
@@ -165,10 +165,10 @@ BEGIN
         next := intake._next_deletions(token, at_once);
         EXIT WHEN next.rows IS NULL;
         done := intake._delete_rows((next.output).target, next.rows, (next.output).key, (next.output).columns,
-            (next.output).settings, next.shape, pg_catalog.to_jsonb(intake._now()), next.at_once,
+            (next.output).settings, next.shape, to_jsonb(intake._now()), next.at_once,
             (next.output).batch_size);
         PERFORM intake._forget_deletions(token, done.taken);
-        result.deleted := coalesce(result.deleted, 0) OPERATOR(pg_catalog.+) done.deleted;
+        result.deleted := coalesce(result.deleted, 0) + done.deleted;
         result.timeouts := done.timeouts;
         EXIT WHEN NOT at_once;
     END LOOP;
@@ -178,7 +178,7 @@ $$;
 
 -- Finds what is to be deleted, and deletes it if at_once or if it is little. In the result, reason says why not.
 CREATE FUNCTION intake._replace(token text, replacements intake._replacement[], case_key text[], at_once boolean)
-RETURNS intake.page_result LANGUAGE plpgsql AS $$
+RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     r intake._replacement;
     counted intake._unlisted;
@@ -192,9 +192,9 @@ BEGIN
             (r.output).settings, r.shape, r.digests);
         counted.output := (r.output).name;
         counted.is_weak := r.is_weak;
-        IF counted.unlisted OPERATOR(pg_catalog.>) 0 THEN
-            counts := pg_catalog.array_append(counts, counted);
-            with_rows := pg_catalog.array_append(with_rows, r);
+        IF counted.unlisted > 0 THEN
+            counts := array_append(counts, counted);
+            with_rows := array_append(with_rows, r);
         END IF;
     END LOOP;
     weighed := intake._weigh_deletions(token, case_key, counts);

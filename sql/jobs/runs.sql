@@ -41,6 +41,8 @@ CREATE TABLE intake._run (
     -- See doubts.sql.
     doubts jsonb NOT NULL DEFAULT '{}',
     masked bigint NOT NULL DEFAULT 0,
+    -- Why it may not begin at all.
+    deferral text,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -88,6 +90,29 @@ BEGIN
     LOOP
         PERFORM intake._release_claims(dead);
     END LOOP;
+END
+$$;
+
+-- Why another run of the job may not begin. Each holds connections, and a slow job under a timer would take them all.
+CREATE FUNCTION intake._crowding(job intake._job) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own_runs bigint := (SELECT count(*) FROM intake._live_run l WHERE l.job_id = job.id AND l.pid <> pg_backend_pid());
+    most integer := job.settings ->> 'max_runs';
+    connections integer;
+    all_runs bigint;
+BEGIN
+    IF own_runs = 0 OR most IS NOT NULL THEN
+        RETURN CASE WHEN own_runs >= most
+            THEN format('%s run(s) of the job are going on, which is its max_runs', own_runs) END;
+    END IF;
+    SELECT least(current_setting('max_connections')::integer, nullif(d.datconnlimit, -1)) INTO connections
+    FROM pg_database d WHERE d.datname = current_database();
+    SELECT count(DISTINCT l.pid) INTO all_runs FROM pg_locks l
+    WHERE l.locktype = 'advisory' AND l.objsubid = 2 AND l.classid = intake._lock_class('run')::oid;
+    RETURN CASE WHEN all_runs >= connections / 10 THEN
+        format('%s run(s) of the job are going on, and %s in all, on a server with %s connections; see max_runs',
+            own_runs, all_runs, connections) END;
 END
 $$;
 

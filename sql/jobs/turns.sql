@@ -1,5 +1,15 @@
 -- How a run holds its job's permit: for a page or a follow-up, or with exclusive for all of its life.
 
+-- Whether the permit rests after a page of this very run, which is no wait for somebody else.
+CREATE FUNCTION intake._has_paused(own intake._own_run) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM intake._permit p
+        WHERE (p.name, p.paused_by) = (own.settings ->> 'permit', (own.run).id) AND p.paused_until > intake._now());
+END
+$$;
+
 CREATE FUNCTION intake._take_turn(own intake._own_run) RETURNS intake.verdict
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -8,23 +18,24 @@ DECLARE
     asked record;
 BEGIN
     IF stop IS NULL AND NOT (own.run).has_begun THEN
-        stop := intake._block_reason(own.settings ->> 'source');
+        stop := coalesce((own.run).deferral, intake._block_reason(own.settings ->> 'source'));
     END IF;
     IF stop IS NULL THEN
         asked := intake._ask_permit(permit, 'turn');
-        IF asked.pause IS NOT NULL THEN
+        IF asked.waited >= (own.settings ->> 'permit_wait')::interval AND NOT intake._has_paused(own) THEN
+            stop := intake._describe_holder(permit);
+        ELSIF asked.pause IS NOT NULL THEN
             RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.8, '0'), '1 second'),
                 'the permit is paused'::text);
         ELSIF asked.waited IS NULL THEN
             RETURN ('continue'::text, NULL::interval, NULL::text);
-        ELSIF asked.waited < (own.settings ->> 'permit_wait')::interval THEN
+        ELSE
             -- Asking costs the database too. Under strain, each waiter sleeps through the turns before its own.
             RETURN ('wait'::text,
                 least(greatest(asked.waited / 10, (asked.ahead * 0.5 + 0.3) * coalesce(asked.cycle, '10 ms')),
                     '250 ms'),
                 'the permit is taken'::text);
         END IF;
-        stop := intake._describe_holder(permit);
     END IF;
     PERFORM intake._give_up_permit(permit, 'turn');
     RETURN ('stop'::text, NULL::interval, stop);

@@ -70,8 +70,16 @@ WITH failures AS (
     FROM intake.sources WHERE blocked_until IS NOT NULL
     UNION ALL
     SELECT 2, o.backlog, m.severity, 'sink', coalesce(o.sink, '(none)'), m.message
-    FROM intake.outbox_status o, LATERAL (VALUES
-        (o.dead > 0, 'problem', format('%s dead letter(s) hold back their keys', o.dead)),
+    FROM intake.outbox_status o LEFT JOIN LATERAL (
+        SELECT format(
+            'nothing is accepted: %s key(s) were refused, such as with "%s"; check the secret and the address',
+            count(*), o.last_error)
+        FROM intake._sink s JOIN intake._held_lane l ON l.sink_id = s.id
+        WHERE s.name = o.sink AND l.attempts > 0 AND l.failed_at > coalesce(o.last_delivered_at, '-infinity')
+        HAVING count(*) >= CASE WHEN o.delivered = 0 THEN 1 ELSE 3 END
+    ) r(refusals) ON true, LATERAL (VALUES
+        (o.dead > 0, 'problem', concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
+        (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'notice', r.refusals),
         (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
         (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down
             AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',

@@ -39,6 +39,7 @@ DECLARE
 BEGIN
     PERFORM intake._watch_connection();
     IF intake._sink_is_taken(state) OR NOT pg_try_advisory_lock(intake._lock_class('relay'), state.sink_id) THEN
+        PERFORM intake._end_frozen_consumer(own.sink);
         RETURN NULL;
     END IF;
     PERFORM intake._end_session_after((intake._settings('sink', (own.sink).settings) ->> 'lease')::interval);
@@ -78,23 +79,6 @@ $$;
 COMMENT ON FUNCTION intake.release_sink
 IS 'Ends a token, and gives back its unsettled events at no cost. Returns whether it was current.';
 
--- Notes which ids have been handed out, and gives the id below which no new event can appear.
-CREATE FUNCTION intake._watch_horizon(INOUT state intake._cursor, OUT final_below bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    -- In this order: whoever took a lower id has either ended or is among the emitters.
-    next_id bigint := coalesce(pg_sequence_last_value('intake._event_id_seq'), 0) + 1;
-    emitters xid[] := intake._emitters();
-BEGIN
-    final_below := 0;
-    IF NOT state.emitters && emitters THEN
-        final_below := CASE WHEN emitters = '{}' THEN next_id ELSE state.horizon END;
-        state.horizon := next_id;
-        state.emitters := emitters;
-    END IF;
-END
-$$;
-
 -- The held events that may go. While a lane's failed event stands, only that one does.
 CREATE FUNCTION intake._due_events(state intake._cursor, most integer) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -114,10 +98,30 @@ BEGIN
 END
 $$;
 
+-- The first of the events, and those after it whose payloads fit with it.
+CREATE FUNCTION intake._fitting_events(ids bigint[], max_bytes bigint) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sized CURSOR FOR
+        SELECT e.* FROM unnest(intake._id_set(ids)) r, LATERAL (
+            SELECT v.id, intake._payload_size(v.payload) + coalesce(octet_length(v.key), 0) AS bytes
+            FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id OFFSET 0) e;
+    fitting bigint[] := '{}';
+BEGIN
+    FOR event IN sized LOOP
+        max_bytes := max_bytes - event.bytes;
+        EXIT WHEN max_bytes < 0 AND fitting <> '{}';
+        fitting := fitting || event.id;
+    END LOOP;
+    RETURN fitting;
+END
+$$;
+
 -- Each scan reads ids in order under one snapshot. An event that was committed before another was
--- emitted is then never found after it.
-CREATE FUNCTION intake.claim_events(sink text, max_events integer DEFAULT 500, token text DEFAULT NULL)
-RETURNS SETOF intake.event
+-- emitted is then never found after it. The varchar tells it from the function below; see installation/old_dumps.sql.
+CREATE FUNCTION intake.claim_events(
+    sink varchar, max_events integer DEFAULT 500, token text DEFAULT NULL, max_bytes bigint DEFAULT NULL
+) RETURNS SETOF intake.event
 LANGUAGE plpgsql SECURITY DEFINER
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -175,6 +179,12 @@ BEGIN
         EXIT WHEN scan.count < wanted;
     END LOOP;
 
+    IF max_bytes IS NOT NULL AND claimed <> '{}' THEN
+        -- Those that do not fit are still pending, or held.
+        state.in_flight := state.in_flight - intake._id_set(claimed);
+        claimed := intake._fitting_events(claimed, greatest(max_bytes, 0));
+        state.in_flight := state.in_flight + intake._id_set(claimed);
+    END IF;
     IF claimed <> '{}' AND (token IS NULL OR state.lease_until IS NOT NULL) THEN
         state.lease_until := intake._now() + (intake._settings('sink', (own.sink).settings) ->> 'lease')::interval;
     END IF;
@@ -195,5 +205,11 @@ BEGIN
         SELECT * FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id OFFSET 0) e;
 END
 $$;
-COMMENT ON FUNCTION intake.claim_events
+COMMENT ON FUNCTION intake.claim_events(varchar, integer, text, bigint)
 IS 'The next events for a sink, in the order in which each key''s must be sent. None while another caller has it.';
+
+CREATE FUNCTION intake.claim_events(sink text, max_events integer DEFAULT 500, token text DEFAULT NULL)
+RETURNS SETOF intake.event LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake.claim_events(sink::varchar, max_events, token, NULL)
+$$;
+COMMENT ON FUNCTION intake.claim_events(text, integer, text) IS 'The same, with no limit on their size.';

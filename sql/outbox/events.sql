@@ -1,4 +1,4 @@
--- intake.emit writes this table without the executor, and knows its columns and that its one index is plain.
+-- intake.emit knows its columns.
 CREATE TABLE intake._event (
     id bigint PRIMARY KEY,
     emitted_at timestamptz NOT NULL,
@@ -6,8 +6,18 @@ CREATE TABLE intake._event (
     key text,
     payload jsonb
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
--- Ids must be handed out in order, so it caches none.
+-- It hands out no id any more. A dump of 0.1.0 sets it, and intake.emit locks it while it takes an id and writes a row.
 CREATE SEQUENCE intake._event_id_seq CACHE 1 OWNED BY intake._event.id;
+
+-- After a crash, a failover or a restore, ids may have been delivered of which this database knows nothing. This
+-- sequence is unlogged and not dumped, so each of those sets it back to 1. An id that is less than the server's start,
+-- in microseconds since 2000, is not used: the sequence jumps to the present, which ids never catch up with.
+--
+-- Ids must be handed out in order, so it caches none.
+CREATE UNLOGGED SEQUENCE intake._event_ids CACHE 1 MAXVALUE 9007199254740991;
+
+CREATE FUNCTION intake._id_at(moment timestamptz) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN extract(epoch FROM moment - timestamptz '2000-01-01 00:00+00') * 1000000;
 
 CREATE FUNCTION intake.emit(topic text, key text, payload jsonb) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_emit';
@@ -32,3 +42,13 @@ BEGIN
         HAVING bool_or(l.relation = 'intake._event'::regclass AND l.mode = 'RowExclusiveLock'));
 END
 $$;
+
+-- Whether every id that has been handed out so far has its row, or never will.
+CREATE FUNCTION intake._ids_are_stored() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ids_are_stored';
+
+-- Whether an event has one of these ids, even in a transaction that is still open.
+CREATE FUNCTION intake._may_have_event(first bigint, past bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_may_have_event';
+
+CREATE FUNCTION intake._payload_size(payload jsonb) RETURNS bigint
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_payload_size';

@@ -62,6 +62,29 @@ FROM intake._sink s, LATERAL (SELECT * FROM intake._cursor l WHERE l.sink_id = s
 
 CREATE TYPE intake._own_sink AS (sink intake._sink, state intake._cursor);
 
+-- A consumer that freezes while its claim is being sent keeps its session busy, so no timeout of the server's ends it.
+CREATE FUNCTION intake._end_frozen_consumer(sink intake._sink) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    PERFORM pg_terminate_backend(a.pid) FROM pg_stat_activity a
+    WHERE a.wait_event = 'ClientWrite'
+      AND a.query_start < clock_timestamp() - (intake._settings('sink', sink.settings) ->> 'lease')::interval
+      AND a.pid IN (
+          SELECT l.pid FROM intake._advisory_lock l
+          WHERE l.is_pair AND l.high IN (intake._lock_class('sink'), intake._lock_class('relay')) AND l.low = sink.id);
+END
+$$;
+
+-- Gives up after longer than deadlock_timeout's default, so that a deadlock is still found.
+CREATE FUNCTION intake._wait_for_sink(sink_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1500ms' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), sink_id);
+EXCEPTION WHEN lock_not_available THEN
+END
+$$;
+
 -- A sink of the caller's, locked to the end of the transaction.
 CREATE FUNCTION intake._lock_sink(name text) RETURNS intake._own_sink
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
@@ -79,9 +102,19 @@ BEGIN
         PERFORM intake._fail('invalid_transaction_state', 'a sink can be used only at isolation level read committed',
             'An older snapshot could pass over events.');
     END IF;
-    PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), sink.id);
+    WHILE NOT pg_try_advisory_xact_lock(intake._lock_class('sink'), sink.id) LOOP
+        PERFORM intake._end_frozen_consumer(sink);
+        IF current_setting('lock_timeout') = '0' THEN
+            PERFORM intake._wait_for_sink(sink.id);
+        ELSE
+            PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), sink.id);
+        END IF;
+    END LOOP;
     -- Its topics may have changed during the wait.
-    SELECT * INTO STRICT sink FROM intake._sink s WHERE s.id = sink.id;
+    SELECT * INTO sink FROM intake._sink s WHERE s.id = sink.id;
+    IF NOT FOUND THEN
+        RETURN intake._lock_sink(name);
+    END IF;
     RETURN (sink, (SELECT c FROM intake._cursor c WHERE c.sink_id = sink.id ORDER BY c.version DESC LIMIT 1));
 END
 $$;
@@ -100,13 +133,14 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     patterns text[] := ARRAY(
-        SELECT replace(regexp_replace(t, '([\\%_])', '\\\1', 'g'), '*', '%') FROM unnest(coalesce(topics, '{*}')) t);
+        SELECT replace(replace(replace(replace(t, E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
+        FROM unnest(coalesce(topics, '{*}')) t);
     own intake._own_sink;
     state intake._cursor;
 BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._require_name('sink', sink), intake._settings('sink', settings);
-    PERFORM intake._require_name('topic', t) FROM unnest(coalesce(nullif(patterns, '{}'), '{NULL}')) t;
+    PERFORM intake._require_name('topic', t) FROM unnest(coalesce(nullif(patterns, '{}'), ARRAY[NULL])) t;
     WITH added AS (
         INSERT INTO intake._sink (name, owner, topics, patterns, settings)
         SELECT sink, pg_get_userbyid(intake._caller()), topics, patterns, settings
@@ -126,7 +160,7 @@ BEGIN
         PERFORM intake._save_cursor(state);
     END IF;
     UPDATE intake._sink s SET (topics, patterns, settings) = (topics, patterns, settings)
-    WHERE s.name = sink AND (s.topics, s.settings) IS DISTINCT FROM (topics, settings);
+    WHERE s.name = sink AND (s.topics, s.patterns, s.settings) IS DISTINCT FROM (topics, patterns, settings);
 END
 $$;
 COMMENT ON FUNCTION intake.define_sink

@@ -31,7 +31,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN to_jsonb(ARRAY(
         SELECT DISTINCT ON (p.endpoint)
-            jsonb_build_object('latency', date_part('epoch', p.latency), 'baseline', date_part('epoch', p.baseline),
+            jsonb_build_object('latency', extract(epoch FROM p.latency), 'baseline', extract(epoch FROM p.baseline),
                 'is_bad', p.problem IS NOT NULL)
         FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
         ORDER BY p.endpoint, p.number DESC));
@@ -50,13 +50,13 @@ DECLARE
     stop text;
 BEGIN
     PERFORM intake._require_name('endpoint', endpoint);
-    IF latency IS NULL OR latency < interval '0' THEN
-        PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero or more',
+    IF (latency BETWEEN interval '0' AND interval '1 year') IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero to a year',
             'Give the time to the last byte, or to the failure.');
     END IF;
     PERFORM pg_advisory_xact_lock(intake._lock_class('probe'), intake._lock_key(run));
     IF latency >= allowed THEN
-        problem := format('it did not answer within %s s', date_part('epoch', allowed));
+        problem := format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed)));
     END IF;
     IF problem IS NOT NULL THEN
         bad_in_a_row := 1 + coalesce(

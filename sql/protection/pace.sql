@@ -1,11 +1,13 @@
--- The database's signs of strain since a page began, as the caller may read them. NULL is unknown.
+-- The database's signs of strain since a page began, as the invoker may read them. NULL is unknown.
 CREATE FUNCTION intake._strain(since timestamptz) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
+    invoker regrole := intake._invoker();
+    sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
     collectors integer[];
     blocked bigint;
     busy bigint;
-    replica_lag float8 := 0;
+    replica_lag numeric := 0;
     has_replicas boolean;
 BEGIN
     SELECT array_agg(l.pid) FILTER (WHERE l.granted),
@@ -14,17 +16,19 @@ BEGIN
     WHERE NOT l.granted OR l.locktype = 'advisory' AND l.classid = intake._lock_class('run')::oid;
 
     PERFORM pg_stat_clear_snapshot();
-    SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL AND coalesce(a.state, 'disabled') = 'disabled') = 0
+    SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
+            AND (a.state = 'disabled' OR NOT (sees_all OR pg_has_role(invoker, a.usesysid, 'USAGE')))) = 0
         THEN count(*)
             FILTER (WHERE a.backend_type = 'client backend' AND (a.state = 'active' OR a.state_change >= since)) END,
-        bool_or(coalesce(a.backend_type, 'walsender') = 'walsender')
+        bool_or(a.backend_type = 'walsender')
     INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
     WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (coalesce(collectors, '{}'))
       AND a.application_name <> 'pg-intake';
 
     IF has_replicas THEN
-        SELECT CASE WHEN count(*) = count(w.state) THEN coalesce(date_part('epoch', max(w.replay_lag)), 0) END
-        INTO replica_lag FROM pg_stat_get_wal_senders() w;
+        -- An archiver or a backup replays nothing, and its replay_lag only grows.
+        SELECT CASE WHEN sees_all THEN coalesce(extract(epoch FROM max(w.replay_lag)), 0) END
+        INTO replica_lag FROM pg_stat_get_wal_senders() w WHERE w.replay_lsn IS NOT NULL;
     END IF;
     RETURN jsonb_build_object('blocked', blocked, 'busy', busy, 'replica_lag', replica_lag);
 END
@@ -39,7 +43,7 @@ RETURNS intake.verdict
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     pause record := intake._pause(
-        strain || jsonb_build_object('took', date_part('epoch', took), 'timeouts', timeouts, 'probes',
+        strain || jsonb_build_object('took', extract(epoch FROM took), 'timeouts', timeouts, 'probes',
             intake._probe_latencies(run)),
         settings);
     wait interval := pause.microseconds * interval '1 microsecond';
@@ -47,9 +51,10 @@ BEGIN
     IF pause.reason IS NULL THEN
         RETURN ('continue'::text, NULL::interval, NULL::text);
     END IF;
-    INSERT INTO intake._permit VALUES (permit, intake._now() + wait, pause.reason, took + wait)
+    INSERT INTO intake._permit VALUES (permit, intake._now() + wait, pause.reason, took + wait, run)
     ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE
-    SET (paused_until, pause_reason, cycle) = (excluded.paused_until, excluded.pause_reason, excluded.cycle);
+    SET (paused_until, pause_reason, cycle, paused_by)
+        = (excluded.paused_until, excluded.pause_reason, excluded.cycle, excluded.paused_by);
     RETURN ('wait'::text, wait, pause.reason);
 END
 $$;

@@ -7,8 +7,17 @@ CREATE TABLE intake._permit (
     paused_until timestamptz,
     pause_reason text,
     -- The last pause with the page before it, by which waiters can tell when to ask again.
-    cycle interval
+    cycle interval,
+    -- A run.
+    paused_by bigint
 ) WITH (fillfactor = 20);
+
+-- A pause that would last longer than any may was set by 0.1.0, or before the clock was put back.
+CREATE VIEW intake._permit_pause AS
+SELECT p.name, p.paused_until - n.now AS rest,
+    coalesce(p.paused_until > n.now AND p.paused_until <= n.now + interval '10 minutes', false) AS is_paused,
+    CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
+FROM intake._permit p, intake._now() n(now);
 
 -- A waiter has arrived and asked. A holder took it by a call, for a run's turn, or for one page.
 CREATE FUNCTION intake._stamp_kinds() RETURNS text[] LANGUAGE sql IMMUTABLE
@@ -74,16 +83,17 @@ BEGIN
         has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
     END IF;
     -- Read after the lock is taken, since its last holder may have only just committed a pause.
-    SELECT greatest(p.paused_until - intake._now(), '0'),
-        CASE WHEN intake._now() < p.paused_until + 2 * p.cycle THEN p.cycle END
-    INTO pause, cycle FROM intake._permit p WHERE p.name = permit;
+    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle INTO pause, cycle FROM intake._permit_pause p
+    WHERE p.name = permit;
     -- The row only gives the permit a name in the view, and is not worth waiting for.
     IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), intake._permit_key(permit))
     THEN
-        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+        BEGIN
+            INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+        EXCEPTION WHEN serialization_failure THEN
+        END;
     END IF;
-    pause := nullif(pause, '0');
     IF held && '{call,turn}' THEN
         RETURN;
     END IF;
@@ -139,6 +149,15 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._give_up_permit(permit, NULL)
 $$;
 COMMENT ON FUNCTION intake.release_permit IS 'Releases the permit, or leaves its line. Returns whether it was held.';
+
+CREATE FUNCTION intake.lift_pause(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._permit p SET paused_until = NULL WHERE p.name = permit AND p.paused_until > intake._now();
+    RETURN FOUND;
+END
+$$;
+COMMENT ON FUNCTION intake.lift_pause IS 'Ends the permit''s present pause. Returns whether it had one.';
 
 -- Commits, then sleeps with no snapshot, which pg_sleep would hold.
 CREATE PROCEDURE intake._commit_and_sleep(milliseconds integer)

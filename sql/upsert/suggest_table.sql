@@ -6,7 +6,7 @@ CREATE FUNCTION intake._propose_table(
 CREATE FUNCTION intake.suggest_table(
     name varchar, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
     variables jsonb DEFAULT NULL
-) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS text LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._propose_table(to_jsonb(parse_ident(name)), records, to_jsonb(key), columns, settings, variables)
 $$;
 COMMENT ON FUNCTION intake.suggest_table(varchar, text, text[], jsonb, jsonb, jsonb)

@@ -9,7 +9,7 @@ DECLARE
     afresh boolean := false;
     is_deleting boolean;
 BEGIN
-    IF intake._guard_reason(run) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
+    IF coalesce((own.run).deferral, intake._guard_reason(run)) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
         RETURN;
     END IF;
     IF EXISTS (SELECT FROM intake._run r WHERE r.job_id = (own.job).id AND r.outcome = 'running' AND r.id <> run) THEN

@@ -1,9 +1,10 @@
-CREATE FUNCTION intake._store_job(job text, target regclass, key text[], columns jsonb, settings jsonb) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._define_job(job text, target regclass, key text[], columns jsonb, settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     stored intake._job;
 BEGIN
+    PERFORM intake._validate_output(target, '[]', key, columns, settings) WHERE target IS NOT NULL;
     PERFORM intake._require_name('job', job);
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._settings('job', settings);
@@ -31,8 +32,5 @@ $$;
 
 CREATE FUNCTION intake.define_job(
     job text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._validate_output(target, '[]', key, columns, settings) WHERE target IS NOT NULL;
-    SELECT intake._store_job(job, target, key, columns, settings);
-$$;
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target table with the arguments of an upsert.';

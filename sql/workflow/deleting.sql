@@ -1,7 +1,5 @@
--- delete_batch runs under the caller's search_path, as apply_page does.
-
 CREATE FUNCTION intake._admit_deletion(token text) RETURNS intake._admission
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
@@ -23,23 +21,27 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.delete_batch(token text) RETURNS intake.page_result LANGUAGE plpgsql AS $$
+CREATE FUNCTION intake._delete_batch(token text) RETURNS intake.page_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     admission intake._admission := intake._admit_deletion(token);
-    started pg_catalog.timestamptz := pg_catalog.clock_timestamp();
+    started timestamptz := clock_timestamp();
     result intake.page_result;
 BEGIN
     IF (admission.refusal).action IS NOT NULL THEN
         RETURN admission.refusal;
     END IF;
-    SET CONSTRAINTS ALL IMMEDIATE;
+    PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     result := CASE WHEN admission.replacements IS NULL THEN intake._delete_pending(token, false)
         ELSE intake._replace(token, admission.replacements, NULL, false) END;
     result.deleting := intake._is_still_deleting(token);
     result.token := CASE WHEN result.deleting THEN token END;
-    RETURN intake._account_for(admission.run, admission.partition, '{}', result,
-        pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) started, intake._strain(started));
+    RETURN intake._account_for(admission.run, admission.partition, '{}', result, clock_timestamp() - started,
+        intake._strain(started));
 END
 $$;
+
+CREATE FUNCTION intake.delete_batch(token text) RETURNS intake.page_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.delete_batch
 IS 'Deletes the next batch of the rows that a pass did not list, under the job''s permit. The last one completes it.';

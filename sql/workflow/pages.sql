@@ -1,6 +1,3 @@
--- apply_page runs as the caller and under the caller's search_path, which the target's triggers may need. So every
--- name and operator in it is qualified.
-
 -- refusal has no action if the work may go ahead. trackers has the job, if any, that tracks each output's cases.
 CREATE TYPE intake._admission AS (
     refusal intake.page_result, run bigint, partition text, each_case text, outputs intake._page_output[],
@@ -32,7 +29,7 @@ END
 $$;
 
 CREATE FUNCTION intake._admit_page(token text, variables jsonb, also text[], is_case boolean, total bigint)
-RETURNS intake._admission LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+RETURNS intake._admission LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
@@ -69,6 +66,28 @@ BEGIN
     admission.outputs := outputs;
     admission.trackers := trackers;
     RETURN admission;
+END
+$$;
+
+-- Has the page's one output written from a record on, unless it has to be written whole.
+CREATE FUNCTION intake._as_part(outputs intake._page_output[], is_case boolean, from_record bigint, part_size bigint)
+RETURNS intake._page_output[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    obstacle text := CASE WHEN is_case THEN 'it is that of a case'
+        WHEN cardinality(outputs) > 1 THEN 'it also writes other tables'
+        WHEN lower(outputs[1].settings ->> 'on_key_clash') = 'reject' THEN 'on_key_clash is "reject"' END;
+BEGIN
+    IF from_record < 0 OR part_size < 1 OR from_record IS NULL THEN
+        PERFORM intake._fail('invalid_parameter_value', 'a part needs a from_record of 0 or more, and a part_size of 1 '
+            'or more', 'Begin with from_record => 0, and go on with the next_record that each part returns.');
+    ELSIF obstacle IS NULL THEN
+        outputs[1].from_record := from_record;
+        outputs[1].part_size := part_size;
+    ELSIF from_record > 0 OR part_size IS NOT NULL THEN
+        PERFORM intake._fail('feature_not_supported', format('the page cannot be written in parts, as %s', obstacle),
+            'Ask the source for smaller pages, or allow a statement more time.');
+    END IF;
+    RETURN outputs;
 END
 $$;
 
@@ -110,7 +129,7 @@ $$;
 CREATE FUNCTION intake._note_page(
     token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
     outputs intake._page_output[], writes intake._write[], finds_later boolean, doubts jsonb, masked bigint
-) RETURNS intake._noted_page LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run := intake._running(claimed.claimed_by);
@@ -118,13 +137,17 @@ DECLARE
 BEGIN
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
-        own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes), coalesce(masked, 0));
+        own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes),
+        CASE WHEN writes[1].next_record IS NULL THEN coalesce(masked, 0) ELSE 0 END);
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
     FOR i IN 1 .. cardinality(writes) LOOP
         CONTINUE WHEN writes[i].rejected = 0;
         PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
     END LOOP;
-    IF case_key IS NOT NULL THEN
+    IF writes[1].next_record IS NOT NULL THEN
+        -- Only the last part is evidence of anything, so a page that is read again counts once.
+        claimed := intake._go_on(intake._with_page(claimed, NULL, NULL));
+    ELSIF case_key IS NOT NULL THEN
         noted := intake._judge_case_page(own, claimed, case_key, outputs, writes, total);
         claimed := intake._go_on(intake._with_page(claimed, checkpoint, NULL));
     ELSE
@@ -144,19 +167,17 @@ BEGIN
 END
 $$;
 
--- The varchar tells it from the function below; see installation/old_dumps.sql.
-CREATE FUNCTION intake.apply_page(
-    token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
-    variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
-    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
-    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0
-) RETURNS intake.page_result LANGUAGE plpgsql AS $$
+CREATE FUNCTION intake._apply_page(
+    token varchar, records text, checkpoint jsonb, last boolean, variables jsonb, also text, case_key text[],
+    total bigint, at_total boolean, delete_later boolean, doubts jsonb, masked bigint, from_record bigint,
+    part_size bigint
+) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     members record := intake._members(also);
     admission intake._admission := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total);
-    started pg_catalog.timestamptz := pg_catalog.clock_timestamp();
+    started timestamptz := clock_timestamp();
     o intake._page_output;
-    list pg_catalog.text := records;
+    list text := records;
     writes intake._write[];
     has_locked_rows boolean := false;
     noted intake._noted_page;
@@ -165,20 +186,23 @@ BEGIN
     IF (admission.refusal).action IS NOT NULL THEN
         RETURN admission.refusal;
     END IF;
-    SET CONSTRAINTS ALL IMMEDIATE;
-    FOR i IN 1 .. pg_catalog.cardinality(admission.outputs) LOOP
+    IF from_record IS NOT NULL OR part_size IS NOT NULL THEN
+        admission.outputs := intake._as_part(admission.outputs, case_key IS NOT NULL, from_record, part_size);
+    END IF;
+    PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
+    FOR i IN 1 .. cardinality(admission.outputs) LOOP
         o := admission.outputs[i];
-        IF i OPERATOR(pg_catalog.>) 1 THEN
-            list := members.lists[pg_catalog.array_position(members.names, o.name)];
+        IF i > 1 THEN
+            list := members.lists[array_position(members.names, o.name)];
         END IF;
         writes[i] := CASE WHEN admission.trackers[i] IS NULL
-            THEN intake._write_output(
-                o.target, list, o.key, o.columns, o.settings, o.variables, o.records_before, o.batch_size)
+            THEN intake._write_output(o.target, list, o.key, o.columns, o.settings, o.variables, o.records_before,
+                o.batch_size, o.from_record, o.part_size)
             ELSE intake._write_cases(admission.trackers[i], o, list) END;
-        has_locked_rows := has_locked_rows OR writes[i].updated OPERATOR(pg_catalog.>) 0;
+        has_locked_rows := has_locked_rows OR writes[i].updated > 0;
     END LOOP;
     IF case_key IS NOT NULL THEN
-        case_key := (intake.observe_case(admission.each_case, case_key, 'present')).case_key;
+        case_key := (intake._observe_case(admission.each_case, case_key, 'present')).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
@@ -198,12 +222,21 @@ BEGIN
         result.token := noted.token;
     END IF;
     result.unknown_fields := noted.unknown_fields;
-    RETURN intake._account_for(admission.run, admission.partition, writes, result,
-        pg_catalog.clock_timestamp() OPERATOR(pg_catalog.-) started, intake._strain(started));
+    result.next_record := writes[1].next_record;
+    RETURN intake._account_for(admission.run, admission.partition, writes, result, clock_timestamp() - started,
+        intake._strain(started));
 END
 $$;
+
+-- The varchar tells it from the function below; see installation/old_dumps.sql.
+CREATE FUNCTION intake.apply_page(
+    token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
+    variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
+    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
+    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL
+) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.apply_page(
-    varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint)
+    varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint, bigint, bigint)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
 
 CREATE FUNCTION intake.apply_page(

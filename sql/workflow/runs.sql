@@ -1,6 +1,6 @@
 -- Checks what the extension's own tables can tell, and gives the jobs whose labels this one may write.
 CREATE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_runnable(intake._own_job(job));
     SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
     FROM intake._own_job(job) j;
@@ -9,10 +9,12 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     EXCEPT SELECT NULL;
 $$;
 
-CREATE FUNCTION intake.check_job(job text) RETURNS void
+CREATE FUNCTION intake._check_job(job text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
 $$;
+
+CREATE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
 
 CREATE FUNCTION intake._is_following_up(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
@@ -33,7 +35,7 @@ END
 $$;
 
 CREATE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
@@ -42,6 +44,7 @@ DECLARE
     round record;
     run bigint;
 BEGIN
+    PERFORM intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
@@ -50,10 +53,11 @@ BEGIN
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
     WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r, owned);
-    INSERT INTO intake._run (job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap)
+    INSERT INTO intake._run (
+        job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
-        moment, moment, round.started_at, round.is_getting_on)
+        moment, moment, round.started_at, round.is_getting_on, intake._crowding(owned))
     RETURNING id INTO run;
     IF owned.settings ->> 'each_case' IS NOT NULL THEN
         PERFORM intake._open_case_groups(intake._running(run));
@@ -64,10 +68,7 @@ END
 $$;
 
 CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake.check_job(job);
-    SELECT intake._start_run(job, settings);
-$$;
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
 -- How a run has ended by its own record, if nobody stopped it.
@@ -83,7 +84,10 @@ DECLARE
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
     untaken text := (intake._next_partition(own)).name;
 BEGIN
-    IF run.followup = 'failed' THEN
+    IF run.deferral IS NOT NULL THEN
+        outcome := 'deferred';
+        reason := run.deferral;
+    ELSIF run.followup = 'failed' THEN
         outcome := 'failed';
     ELSIF run.partitions_failed > 0 THEN
         outcome := 'incomplete';

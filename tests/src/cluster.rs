@@ -45,6 +45,20 @@ impl Cluster {
         Self::create(Path::new(""), &[]).started()
     }
 
+    /// With the locale `de_DE.UTF-8`, whether or not the system has it.
+    pub fn speaking_german() -> Self {
+        let cluster = Self::start();
+        succeed(cluster.command("localedef").args(["-i", "de_DE", "-f", "UTF-8", "./de_DE.UTF-8"]));
+        succeed(cluster.command("pg_ctl").env("LOCPATH", cluster.path()).args([
+            "-D",
+            "data",
+            "-l",
+            "server.log",
+            "restart",
+        ]));
+        cluster
+    }
+
     fn empty(programs: &Path) -> Self {
         let cluster = Self { directory: tempfile::tempdir().unwrap(), port: free_port(), programs: programs.into() };
         give_to_server(cluster.path());
@@ -82,6 +96,15 @@ impl Cluster {
                 .arg(self.port.to_string()),
         );
         standby.started()
+    }
+
+    /// Stops at once. The standby, which is stopped too, is promoted at this address.
+    pub fn fail_over_to(&mut self, mut standby: Self) {
+        self.control(&["stop", "-m", "immediate"]);
+        standby.configure("primary_conninfo = ''\nhot_standby = off");
+        standby.port = self.port;
+        *self = standby.started();
+        self.control(&["promote"]);
     }
 
     pub fn path(&self) -> &Path {

@@ -5,24 +5,74 @@ use std::ops::{Deref, DerefMut};
 use postgres::error::DbError;
 use postgres::{Client, NoTls, SimpleQueryMessage};
 
-pub struct Session(pub Client);
+use crate::odd_settings::{self, IS_ON};
+
+pub struct Session(pub Client, Manner);
+
+#[derive(Clone, Copy, PartialEq)]
+enum Manner {
+    Plain,
+    /// See `odd_settings`.
+    Odd,
+}
 
 impl Session {
     pub fn connect(url: &str) -> Self {
-        let mut session = Self(Client::connect(url, NoTls).unwrap());
+        let mut session = Self(Client::connect(url, NoTls).unwrap(), Manner::Plain);
         session.run("SET timezone = 'UTC'");
+        if *IS_ON && session.run("SHOW standard_conforming_strings") == "off" {
+            session.1 = Manner::Odd;
+        }
         session
+    }
+
+    /// With the default settings even where the database has others, for a test that is about them.
+    pub fn plain(url: &str) -> Self {
+        let mut session = Self::connect(url);
+        session.use_defaults();
+        session
+    }
+
+    pub fn use_defaults(&mut self) {
+        self.1 = Manner::Plain;
+        for (name, _) in odd_settings::SETTINGS.iter().filter(|_| *IS_ON) {
+            self.run(&format!(
+                "SELECT set_config(name, boot_val, false) FROM pg_settings WHERE lower(name) = '{name}'"
+            ));
+        }
+    }
+
+    /// For a test of what happens at this level.
+    pub fn use_read_committed(&mut self) {
+        self.run("SET default_transaction_isolation = 'read committed'");
+    }
+
+    /// A query's text is parsed before any of it runs, so its strings mean what they say.
+    fn in_odd_manner(&mut self, sql: &str) -> String {
+        if odd_settings::uses_a_sink(sql) {
+            let _ = self.0.batch_execute("SET default_transaction_isolation = 'read committed'");
+        }
+        if !sql.contains('\\') {
+            return sql.into();
+        }
+        let _ = self.0.batch_execute("SET standard_conforming_strings = on");
+        format!("SET standard_conforming_strings = off; {sql}")
     }
 
     /// The rows of all the statements: one a line, columns joined by `|`, NULL as nothing.
     pub fn attempt(&mut self, sql: &str) -> Result<String, Box<DbError>> {
+        let is_odd = self.1 == Manner::Odd;
+        let text = if is_odd { self.in_odd_manner(sql) } else { sql.into() };
+        let column = |value: Option<&str>| {
+            value.map_or(String::new(), if is_odd { odd_settings::as_iso } else { str::to_owned })
+        };
         let messages = self
             .0
-            .simple_query(sql)
+            .simple_query(&text)
             .map_err(|error| Box::new(error.as_db_error().unwrap_or_else(|| panic!("{sql}: {error:?}")).clone()))?;
         let line = |message: &SimpleQueryMessage| match message {
             SimpleQueryMessage::Row(row) => {
-                Some((0..row.len()).map(|at| row.get(at).unwrap_or("")).collect::<Vec<_>>().join("|"))
+                Some((0..row.len()).map(|at| column(row.get(at))).collect::<Vec<_>>().join("|"))
             }
             _ => None,
         };
@@ -88,8 +138,13 @@ impl Database {
     pub fn on(host: &str, port: u16, schema: &str) -> Self {
         let name = format!("test_{:x}", fastrand::u64(..));
         let connect = |name: &str| Session::connect(&format!("host={host} port={port} user=postgres dbname={name}"));
-        connect("postgres").run(&format!("CREATE DATABASE {name}"));
+        let mut admin = connect("postgres");
+        admin.run(&format!("CREATE DATABASE {name}"));
+        for (setting, value) in odd_settings::SETTINGS.iter().filter(|_| *IS_ON) {
+            admin.run(&format!("ALTER DATABASE {name} SET {setting} = {value}"));
+        }
         let mut session = connect(&name);
+        session.run(if *IS_ON { odd_settings::PUBLICATION } else { "" });
         session.run("CREATE EXTENSION pg_intake");
         session.run(schema);
         Self { host: host.to_owned(), port, name, session }
@@ -130,6 +185,11 @@ impl Database {
         self.run(&format!(
             "CREATE OR REPLACE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN clock_timestamp() + interval '{shift} seconds'"
         ));
+    }
+
+    /// Has events numbered from 1, for a test that names them. They are then no longer unique across a crash.
+    pub fn use_small_event_ids(&mut self) {
+        self.run("CREATE OR REPLACE FUNCTION intake._later_event_id(id bigint, least_id bigint) RETURNS bigint LANGUAGE sql RETURN id");
     }
 
     pub fn advance_clock(&mut self, interval: &str) {

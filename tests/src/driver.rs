@@ -79,6 +79,10 @@ impl Running {
         crate::cluster::succeed(Command::new("sh").args(["-c", &format!("kill -s {name} {}", self.child.id())]));
     }
 
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

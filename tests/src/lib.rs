@@ -7,6 +7,7 @@ pub mod driver;
 pub mod examples;
 pub mod http;
 pub mod mutate;
+pub mod odd_settings;
 pub mod sites;
 pub mod sql_source;
 pub mod upgrade_script;

@@ -25,9 +25,11 @@ pub fn text() -> String {
     let steps = std::fs::read_to_string(project_path(&steps_path)).expect(&steps_path);
     let (before, after) = steps.split_once(MARKER).expect(MARKER);
     // A step may itself have to make something new, such as the type of a column that it adds.
-    let released = sql_source::statements(&(sql_source::frozen(&last_release()) + before));
+    let (released, steps) =
+        (sql_source::statements(&sql_source::frozen(&last_release())), sql_source::statements(before));
     let current = sql_source::files().into_iter().flat_map(|file| sql_source::statements(&file.text));
-    let definitions: Vec<_> = current.filter_map(|statement| updating(&statement, &released)).collect();
+    let missing = current.filter(|statement| steps.iter().all(|step| step.words() != statement.words()));
+    let definitions: Vec<_> = missing.filter_map(|statement| updating(&statement, &released)).collect();
     format!(
         "-- Made by scripts/write-upgrade from {steps_path} and the other files of sql/. Do not edit it.\n\n\
          {before}{}\n{after}",

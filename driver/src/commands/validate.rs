@@ -1,12 +1,16 @@
 //! `pg-intake validate`: every problem that can be found without asking a source, each with its remedy.
 
+use std::sync::LazyLock;
+
 use anyhow::{Result, bail};
+use regex::Regex;
 use serde_json::json;
 
 use crate::base::console::{Console, plain};
 use crate::base::exit::{BadConfig, Exit};
 use crate::config::Config;
 use crate::config::job::{Job, Output};
+use crate::config::reply::Fields;
 use crate::database::{Database, Finding, Severity};
 
 struct Findings {
@@ -85,7 +89,8 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
 
 async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {
     let mut is_sound = true;
-    for output in job.outputs() {
+    let lists = std::iter::once(job.list()).chain(job.also.iter().map(|also| also.list()));
+    for (output, list) in job.outputs().zip(lists) {
         let diagnosed = async {
             match output.table {
                 Some(table) if !database.has_table(table).await? => {
@@ -99,7 +104,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                 }
                 // It needs no right to write, and the audit below tries the rest.
                 _ if job.is_only_audited() => Ok(Vec::new()),
-                _ => anyhow::Ok(database.diagnose(Some(&output)).await?),
+                _ => diagnose_output(database, &output, list.fields).await,
             }
         };
         let diagnosed = diagnosed.await;
@@ -139,12 +144,37 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
         };
         findings.attempt(Some(job), database.rehearse(define).await?);
     }
-    for statement in job.after.iter().flat_map(|statements| &statements.0).take(1) {
+    validate_followup(config, database, job, findings).await;
+    Ok(())
+}
+
+/// HTML records have just the fields that the job names.
+async fn diagnose_output(database: &Database, output: &Output<'_>, fields: Option<&Fields>) -> Result<Vec<Finding>> {
+    let mut found = database.diagnose(Some(output)).await?;
+    let is_sound = output.table.is_some() && found.iter().all(|finding| finding.severity == Severity::Warning);
+    if let Some(fields) = fields.filter(|_| is_sound) {
+        let mut unfed = database.diagnose_fields(output, &Vec::from_iter(fields.keys().map(String::as_str))).await?;
+        unfed.retain(|new| found.iter().all(|known| known.problem != new.problem));
+        found.append(&mut unfed);
+    }
+    Ok(found)
+}
+
+async fn validate_followup(config: &Config, database: &Database, job: &Job, findings: &mut Findings) {
+    static REFRESH: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?i)(?:^|;)\s*refresh\s+materialized\s+view\s+(concurrently\s+)?((?:"[^"]+"|[\w$.])+)"#).unwrap()
+    });
+    let statements = || job.after.iter().flat_map(|statements| &statements.0);
+    for refresh in statements().flat_map(|statement| REFRESH.captures_iter(statement)) {
+        let found = findings.attempt(Some(job), database.diagnose_refresh(&refresh[2], refresh.get(1).is_some()).await);
+        found.into_iter().flatten().for_each(|finding| findings.add(Some(job), finding, Exit::Failed));
+    }
+    // A later statement may rest on what this one does.
+    for statement in statements().take(1) {
         let checked = database.parse_statement(statement).await;
         findings.attempt(
             Some(job),
             checked.map_err(|error| config.refused(job, &format!("\"after\" would fail: {error}"))),
         );
     }
-    Ok(())
 }

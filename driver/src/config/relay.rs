@@ -32,6 +32,9 @@ pub struct Webhook {
     pub secret: Several<Template>,
     #[serde(default)]
     headers: Parameters,
+    /// Goes before each id, for a receiver that has the events of several databases.
+    #[serde(default)]
+    pub id_prefix: String,
 }
 
 #[derive(Deserialize)]

@@ -10,6 +10,8 @@ use super::pick::Pick;
 use super::values::{Json, Several, Size, fill};
 use crate::base::charsets;
 
+pub const DEFAULT_MAX_SIZE: usize = 64 << 20;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
@@ -119,7 +121,7 @@ impl Reply {
     }
 
     pub fn max_size(&self) -> usize {
-        self.max_size.map_or(64 << 20, |size| size.0)
+        self.max_size.map_or(DEFAULT_MAX_SIZE, |size| size.0)
     }
 
     pub fn max_depth(&self) -> usize {

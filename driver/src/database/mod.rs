@@ -31,7 +31,7 @@ pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
-pub use self::runs::{Applied, Claim, Outcome};
+pub use self::runs::{Applied, Claim, Outcome, Part};
 use self::tls::Tls;
 pub use self::validation::{Finding, Severity};
 use crate::base::exit::BadConfig;
@@ -135,7 +135,7 @@ impl Verdict {
 /// A statement that gives the row of a call with a `wait`, as JSON with that in `seconds`.
 macro_rules! with_seconds {
     ($call:literal) => {
-        concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', date_part('epoch', v.wait)) FROM ", $call, " v")
+        concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', extract(epoch FROM v.wait)) FROM ", $call, " v")
     };
 }
 use with_seconds;
@@ -229,7 +229,7 @@ impl Database {
         // A dump of an earlier version cannot grant what is newer than it.
         let restored = "SELECT quote_literal(quote_ident(current_user))
             WHERE has_function_privilege('intake._begin_page'::regproc, 'EXECUTE')
-              AND NOT has_function_privilege('intake._admit_page'::regproc, 'EXECUTE')";
+              AND NOT has_function_privilege('intake.delete_batch'::regproc, 'EXECUTE')";
         if let Some(role) = self.text(restored).await? {
             bail!(
                 "this role has the grants of an earlier version. Run: SELECT intake.grant_access({role}, 'operator');"

@@ -32,10 +32,10 @@ const REPORT: &[(&str, &str)] = &[
     ("figures", "SELECT * FROM intake.figures WHERE period = '7 days'"),
     (
         "runs",
-        "SELECT r.*, date_part('epoch', r.finished_at - r.started_at) AS seconds,
-            ARRAY(SELECT json_build_array(date_part('epoch', p.applied_at - r.started_at), p.batch_size, date_part('epoch', p.pause))
+        "SELECT r.*, extract(epoch FROM r.finished_at - r.started_at) AS seconds,
+            ARRAY(SELECT json_build_array(extract(epoch FROM p.applied_at - r.started_at), p.batch_size, extract(epoch FROM p.pause))
                 FROM intake.pages p WHERE p.run = r.id AND r.age <= 3 ORDER BY p.number) AS page_points,
-            ARRAY(SELECT json_build_array(date_part('epoch', p.probed_at - r.started_at), date_part('epoch', p.latency), p.problem IS NOT NULL)
+            ARRAY(SELECT json_build_array(extract(epoch FROM p.probed_at - r.started_at), extract(epoch FROM p.latency), p.problem IS NOT NULL)
                 FROM intake.probes p WHERE p.run = r.id AND r.age <= 3 ORDER BY p.probed_at) AS probe_points
          FROM (SELECT *, row_number() OVER (PARTITION BY job ORDER BY id DESC) AS age FROM intake.runs) r WHERE age <= 10 ORDER BY id DESC",
     ),

@@ -59,7 +59,7 @@ impl Database {
 
     /// The time between two requests.
     pub async fn spacing(&self, source: &Source) -> Result<Duration> {
-        let sql = "SELECT to_jsonb(date_part('epoch', intake.preview_source($1)))";
+        let sql = "SELECT to_jsonb(extract(epoch FROM intake.preview_source($1)))";
         self.call(sql, &[&source.settings()]).await.map(Duration::from_secs_f64)
     }
 }

@@ -41,6 +41,14 @@ pub struct Applied {
     pub applied: bool,
     pub token: Option<String>,
     pub deleting: Option<bool>,
+    pub next_record: Option<u64>,
+}
+
+/// Where in a page to go on, and the most records to write.
+#[derive(Clone, Copy)]
+pub struct Part {
+    pub from: u64,
+    pub size: Option<u64>,
 }
 
 impl Database {
@@ -49,7 +57,7 @@ impl Database {
     }
 
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
-        self.call("SELECT to_jsonb(date_part('epoch', intake.heartbeat($1)))", &[&run])
+        self.call("SELECT to_jsonb(extract(epoch FROM intake.heartbeat($1)))", &[&run])
             .await
             .map(Duration::from_secs_f64)
     }
@@ -71,6 +79,7 @@ impl Database {
         job: &Job,
         token: &str,
         page: &Page,
+        part: Part,
         case: Option<&[String]>,
         stop: &Stop,
     ) -> Result<Applied> {
@@ -80,11 +89,26 @@ impl Database {
         let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
         let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
         let (doubts, masked) = (json!(page.doubts), page.masked as i64);
+        let (from, size) = (part.from as i64, part.size.map(|size| size as i64));
         let sql = with_seconds!(
-            "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11)"
+            "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
+                from_record => $12, part_size => $13)"
         );
-        let arguments: Arguments =
-            &[&token, &records, &checkpoint, &last, &variables, &also, &case, &total, &at_total, &doubts, &masked];
+        let arguments: Arguments = &[
+            &token,
+            &records,
+            &checkpoint,
+            &last,
+            &variables,
+            &also,
+            &case,
+            &total,
+            &at_total,
+            &doubts,
+            &masked,
+            &from,
+            &size,
+        ];
         self.cancellable(stop, self.call_once(sql, arguments)).await
     }
 
@@ -109,6 +133,10 @@ impl Database {
 
     pub async fn start_followup(&self, run: i64) -> Result<bool> {
         self.call("SELECT to_jsonb(intake.start_followup($1))", &[&run]).await
+    }
+
+    pub async fn followup_is_in_the_way(&self, run: i64) -> Result<bool> {
+        self.call("SELECT to_jsonb(intake.followup_is_in_the_way($1))", &[&run]).await
     }
 
     /// The user's own statement, outside any transaction so that it may commit or vacuum.

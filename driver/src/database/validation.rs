@@ -1,6 +1,7 @@
 //! The calls that find what would make a job fail, and change nothing.
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::error::SqlState;
 
 use super::{Database, Result};
 use crate::config::job::Output;
@@ -41,6 +42,20 @@ impl Database {
         self.call(sql, &[&output.table, &output.key, &output.columns, &output.settings]).await
     }
 
+    pub async fn diagnose_fields(&self, output: &Output<'_>, fields: &[&str]) -> Result<Vec<Finding>> {
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose_fields($1::text::regclass, $2, $3, $4, $5)))";
+        self.call(sql, &[&output.table, &fields, &output.key, &output.columns, &output.settings]).await
+    }
+
+    /// Nothing if there is no such relation, which an earlier statement may make.
+    pub async fn diagnose_refresh(&self, view: &str, is_concurrent: bool) -> Result<Vec<Finding>> {
+        self.call(
+            "SELECT to_jsonb(ARRAY(SELECT intake.diagnose_refresh(to_regclass($1), $2)))",
+            &[&view, &is_concurrent],
+        )
+        .await
+    }
+
     pub async fn diagnose_time_zone(&self, output: &Output<'_>) -> Result<Vec<Finding>> {
         self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose_time_zone($1)))", &[&output.settings]).await
     }
@@ -57,12 +72,21 @@ impl Database {
         Ok(result)
     }
 
-    /// Has the server parse a follow-up without running it. Several statements in one cannot be checked so.
+    /// Has the server check a follow-up without running it. Several statements in one cannot be checked so.
     pub async fn parse_statement(&self, statement: &str) -> Result<()> {
         match self.client.prepare(statement).await {
-            Err(error) if error.as_db_error().is_none_or(|error| error.routine() != Some("exec_parse_message")) => {
-                Err(error.into())
+            Err(error) if error.as_db_error().is_some_and(|error| error.routine() == Some("exec_parse_message")) => {
+                Ok(())
             }
+            Err(error) => Err(error.into()),
+            Ok(_) => self.check_privileges(statement).await,
+        }
+    }
+
+    /// Planning a query checks them. Any other statement is a syntax error here.
+    async fn check_privileges(&self, statement: &str) -> Result<()> {
+        match self.client.query(&format!("EXPLAIN (COSTS OFF) {statement}"), &[]).await {
+            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(error.into()),
             _ => Ok(()),
         }
     }

@@ -10,7 +10,7 @@ use crate::base::console::excerpt;
 use crate::config::job::Job;
 use crate::config::reply::{Class, Format, List, Style};
 use crate::config::template::{Template, Variables};
-use crate::source::http::Outgoing;
+use crate::source::http::{Outgoing, Room, Turn};
 use crate::source::paging::{Clues, Pager, Step};
 use crate::source::reply::corrections::{self, Correction};
 use crate::source::reply::survey::flag;
@@ -33,6 +33,8 @@ pub struct Page {
     pub doubts: Doubts,
     /// How many credentials were taken out of its records.
     pub masked: u64,
+    /// Last, so that the next large reply comes only once this page is freed.
+    _turn: Option<Turn>,
 }
 
 impl Page {
@@ -59,6 +61,8 @@ pub struct Pages<'a> {
     fetcher: &'a Fetcher<'a>,
     variables: Variables,
     pub pager: Pager<'a>,
+    /// With one, a large page must be dropped before the next can come.
+    pub room: Option<Room>,
 }
 
 /// Changes with whatever changes the meaning of a page number or a cursor. Secrets count by name only.
@@ -76,7 +80,7 @@ fn digest(job: &Job) -> String {
 
 impl<'a> Pages<'a> {
     pub fn start(job: &'a Job, fetcher: &'a Fetcher<'a>, variables: Variables) -> Self {
-        Self { job, fetcher, variables, pager: Pager::start(&job.paging, &digest(job)) }
+        Self { job, fetcher, variables, pager: Pager::start(&job.paging, &digest(job)), room: None }
     }
 
     /// False if the checkpoint belongs to another request.
@@ -85,13 +89,14 @@ impl<'a> Pages<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Page, Halt> {
-        let (class, reply) = self.fetch().await?;
-        Ok(self.read(class, &reply)?)
+        let (class, mut reply) = self.fetch().await?;
+        Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
     }
 
     pub async fn fetch(&self) -> Result<(Class, Reply<'a>), Halt> {
         let job = self.job;
         let mut outgoing = Outgoing::new(&job.request, &self.variables()).map_err(Failure::from)?;
+        outgoing.room = self.room.clone();
         if let Some(link) = self.pager.link() {
             outgoing.url = link
                 .parse()
@@ -150,6 +155,7 @@ impl<'a> Pages<'a> {
             step: Step::End,
             doubts: Doubts::default(),
             masked: 0,
+            _turn: None,
         })
     }
 

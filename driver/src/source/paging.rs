@@ -54,7 +54,7 @@ struct Position {
     has_reached_total: bool,
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Step {
     More,
     /// The records have reached the total, and a further page could be asked for. The database says whether to.

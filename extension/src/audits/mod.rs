@@ -1,17 +1,18 @@
 //! The comparing half of `intake.record_audit`: an upsert that converts only keys, and writes nothing.
 
+mod conditions;
+
 use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
-use crate::upsert::Request;
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::{Value, roles};
 use crate::upsert::compare::duplicates;
+use crate::upsert::compare::stored::Stored;
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::OnKeyClash;
-use crate::upsert::statements::{list, quoted};
+use crate::upsert::target::Target;
 
-sql_function!("intake_compare_keys", compare_keys);
-sql_function!("intake_same_key", same_key);
+sql_function!("intake_compare_listed", compare_listed);
 
 const KEYS_AT_ONCE: usize = 2000;
 
@@ -22,20 +23,30 @@ enum Presence {
     Published,
 }
 
-fn compare_keys(call: &Call) -> Result<Option<Value>> {
-    let (mut settings, variables) = (OutputSettings::of(call)?, call.jsonb(5));
+fn compare_listed(call: &Call) -> Answer<'_> {
+    let (scope, published) = (call.json(6), call.json(7));
+    let conditions = |target: &Target| {
+        let in_scope = conditions::has_values(target, "audit_scope", scope.as_deref())?;
+        Ok([in_scope, conditions::is_published(target, published.as_deref())?])
+    };
+    roles::as_invoker(|_| compare(call, conditions))
+}
+
+/// `conditions` gives those that the stored row `t` is in the audit's scope, and that it is published.
+pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 2]>) -> Answer<'_> {
+    let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
     settings.upsert.on_key_clash = OnKeyClash::Last;
-    let (in_scope, is_published) = (call.text(6).unwrap_or("true"), call.text(7).unwrap_or("true"));
-    let request = settings.request(call, call.required(1, "records")?.as_str(call))?;
+    let request = settings.request(call, call.required_text(1, "records")?)?;
     let surroundings = Surroundings { keys_only: true, ..Surroundings::new(variables.as_deref(), 0) };
     let (received, listed, lost, unreadable) = request.convert(&surroundings, |page, mut rejects| {
+        let [in_scope, is_published] = conditions(page.target)?;
         let is_clear = page.target.marker.map_or("true".into(), |marker| marker.is_clear(page.target.table));
         let conditions = format!(", {in_scope}, ({is_published}) AND {is_clear}");
         let records = duplicates::resolve(page, &mut rejects)?.records;
         let mut presence = vec![Presence::Missing; page.inputs.records.len()];
         for chunk in records.chunks(KEYS_AT_ONCE) {
-            let note = |record: usize, stored: &[Option<Value>]| {
-                presence[record] = match [stored[0], stored[1]].map(|holds| holds.is_some_and(Value::as_bool)) {
+            let note = |Stored { record, values, .. }: Stored| {
+                presence[record] = match [values[0], values[1]].map(|holds| holds.is_some_and(Value::as_bool)) {
                     [false, _] => Presence::Missing,
                     [true, false] => Presence::Unpublished,
                     [true, true] => Presence::Published,
@@ -48,7 +59,10 @@ fn compare_keys(call: &Call) -> Result<Option<Value>> {
         }
         let lost = [Presence::Missing, Presence::Unpublished].map(|wanted| {
             let records: Vec<_> = records.iter().copied().filter(|&record| presence[record] == wanted).collect();
-            (records.len(), page.rows_as_json(page.keys(&records), &page.inputs.fed[page.key_slots()]))
+            (
+                records.len(),
+                page.rows_as_json(page.keys(&page.spi.memory, &records), &page.inputs.fed[page.key_slots()]),
+            )
         });
         Ok((page.inputs.records.len(), records.len(), lost, rejects.len()))
     })?;
@@ -59,17 +73,8 @@ fn compare_keys(call: &Call) -> Result<Option<Value>> {
         ("missing", missing.into()),
         ("unpublished", unpublished.into()),
         ("unreadable", unreadable.into()),
-        ("missing_keys", Value::text(&missing_keys)),
-        ("unpublished_keys", Value::text(&unpublished_keys)),
+        ("missing_keys", call.memory.text(&missing_keys)),
+        ("unpublished_keys", call.memory.text(&unpublished_keys)),
     ];
-    Ok(Some(call.named_row(&values.map(|(name, value)| (name, Some(value))))))
-}
-
-/// The condition that the rows `v` and `t` have the same key.
-fn same_key(call: &Call) -> Result<Option<Value>> {
-    let condition = Request::new(call, "[]", OutputSettings::of(call)?.upsert)?.describe(|_, _, target| {
-        let parts = target.key.parts.iter().map(|part| (part, quoted(target.name(part.column))));
-        Ok(list(parts.map(|(part, name)| part.is_same(&format!("v.{name}"), &format!("t.{name}"))), " AND "))
-    })?;
-    Ok(Some(Value::text(&condition)))
+    Ok(Some(call.row(&values.map(|(name, value)| (name, Some(value))))))
 }

@@ -21,14 +21,15 @@ impl SqlState {
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");
     pub const UNDEFINED_COLUMN: Self = Self(*b"42703");
     pub const DATATYPE_MISMATCH: Self = Self(*b"42804");
+    pub const WRONG_OBJECT_TYPE: Self = Self(*b"42809");
     pub const UNDEFINED_FUNCTION: Self = Self(*b"42883");
     pub const GENERATED_ALWAYS: Self = Self(*b"428C9");
     pub const UNDEFINED_TABLE: Self = Self(*b"42P01");
+    pub const INVALID_COLUMN_REFERENCE: Self = Self(*b"42P10");
     pub const OUT_OF_MEMORY: Self = Self(*b"53200");
     pub const PROGRAM_LIMIT: Self = Self(*b"54000");
     pub const LOCK_NOT_AVAILABLE: Self = Self(*b"55P03");
     pub const QUERY_CANCELED: Self = Self(*b"57014");
-    pub const INTERNAL: Self = Self(*b"XX000");
 
     pub fn in_class(self, classes: &[&str]) -> bool {
         classes.iter().any(|class| self.0.starts_with(class.as_bytes()))
@@ -67,6 +68,10 @@ impl Error {
 
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(SqlState::INVALID_PARAMETER, message)
+    }
+
+    pub fn out_of_memory() -> Self {
+        Self::new(SqlState::OUT_OF_MEMORY, "out of memory").hint("Pass fewer records at a time.")
     }
 
     pub fn detail(mut self, detail: impl Into<String>) -> Self {

@@ -1,20 +1,35 @@
 //! What every subject uses.
 
 pub mod error;
+mod invoker;
 pub mod settings;
+mod table_ids;
 pub mod zones;
 
-use self::error::Result;
-use crate::pg::Value;
-use crate::pg::call::{Call, outer_role, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::watchdog;
+use crate::pg::{self, Value};
 
-sql_function!("intake_caller", caller);
 sql_function!("intake_version", version);
+sql_function!("intake_watch_connection", watch_connection);
+sql_function!("intake_patience", patience);
 
-fn caller(_: &Call) -> Result<Option<Value>> {
-    Ok(Some(outer_role().into()))
+fn version(call: &Call) -> Answer<'_> {
+    Ok(Some(call.memory.text(env!("CARGO_PKG_VERSION"))))
 }
 
-fn version(_: &Call) -> Result<Option<Value>> {
-    Ok(Some(Value::text(env!("CARGO_PKG_VERSION"))))
+fn watch_connection(_: &Call) -> Answer<'_> {
+    let limits = [
+        (c"tcp_keepalives_idle", "15"),
+        (c"tcp_keepalives_interval", "5"),
+        (c"tcp_keepalives_count", "4"),
+        (c"tcp_user_timeout", "35000"),
+        (c"client_connection_check_interval", "1000"),
+    ];
+    limits.into_iter().for_each(|(name, value)| pg::settings::set_for_good(name, value));
+    Ok(Some(Value::void()))
+}
+
+fn patience(_: &Call) -> Answer<'_> {
+    Ok(Some((watchdog::patience().as_millis() as i64).into()))
 }

@@ -13,8 +13,7 @@ use self::labels::Labels;
 use self::transition::{Case, Day, Rows, transition};
 use crate::base::error::{Error, Result};
 use crate::base::settings::{Reader, Resolved};
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_resolve_labels", resolve_labels);
 sql_function!("intake_transitions", transitions);
@@ -30,19 +29,19 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.finish()
 }
 
-fn resolve_labels(call: &Call) -> Result<Option<Value>> {
-    let labels = Labels::read(call.jsonb(0).as_deref())?;
-    Ok(Some(Value::jsonb(&json!({"labels": labels, "hidden_labels": labels.hidden_labels()}))))
+fn resolve_labels(call: &Call) -> Answer<'_> {
+    let labels = Labels::read(call.json(0).as_deref())?;
+    Ok(Some(call.memory.jsonb(&json!({"labels": labels, "hidden_labels": labels.hidden_labels()}))))
 }
 
 fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<T> {
     serde_json::from_str(json.unwrap_or("[]")).map_err(|error| Error::invalid(format!("invalid evidence: {error}")))
 }
 
-fn transitions(call: &Call) -> Result<Option<Value>> {
+fn transitions(call: &Call) -> Answer<'_> {
     type Given = (Vec<Option<String>>, Option<Day>, Option<Case>);
-    let (rules, evidence) = (parse(call.jsonb(0).as_deref())?, parse(call.jsonb(1).as_deref())?);
+    let (rules, evidence) = (parse(call.json(0).as_deref())?, parse(call.json(1).as_deref())?);
     let decide = |(labels, due, stored): Given| transition(stored, &Rows { labels, due }, evidence, &rules);
-    let decisions: Vec<_> = parse::<Vec<Given>>(call.text(2))?.into_iter().map(decide).collect();
-    Ok(Some(Value::text(&serde_json::to_string(&decisions).expect("plain data"))))
+    let decisions: Vec<_> = parse::<Vec<Given>>(call.json(2).as_deref())?.into_iter().map(decide).collect();
+    Ok(Some(call.memory.text(&serde_json::to_string(&decisions).expect("plain data"))))
 }

@@ -3,8 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 
-use crate::base::error::Result;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::{Oid, Value};
 use crate::upsert::settings::Batching;
 use crate::upsert::write::batch_size::BatchSize;
@@ -24,7 +23,7 @@ pub fn learning<T>(table: Oid, limits: Batching, stored: Option<Value>, work: im
     result
 }
 
-fn take_batch_size(call: &Call) -> Result<Option<Value>> {
+fn take_batch_size(call: &Call) -> Answer<'_> {
     let table = call.required(0, "target")?.as_oid();
     Ok(LEARNED.with_borrow_mut(|learned| learned.remove(&table)).map(Value::from))
 }

@@ -1,6 +1,8 @@
 //! `emit_changes`: the statement that writes a row emits its event, so both see the same triggers and the same rollback.
 
-use crate::upsert::statements::{list, quoted};
+use pgrx::pg_sys;
+
+use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
 #[derive(Clone, Copy)]
@@ -10,16 +12,30 @@ pub enum Change {
     Delete,
 }
 
-/// Reads the same whatever `standard_conforming_strings` is.
-fn literal(text: &str) -> String {
-    format!("E'{}'::pg_catalog.text", text.replace('\\', "\\\\").replace('\'', "''"))
+/// Which function makes JSON of a row.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Speller {
+    Ours,
+    /// For the schema of 0.1.0, which has no other.
+    Postgres,
+}
+
+/// Whether `to_jsonb` takes any value of the type, and no setting but the time zone changes what it gives.
+fn has_one_json(oid: pg_sys::Oid) -> bool {
+    use pg_sys::*;
+    let numbers = [BOOLOID, INT2OID, INT4OID, INT8OID, NUMERICOID];
+    let texts = [TEXTOID, VARCHAROID, BPCHAROID, UUIDOID, JSONBOID, TEXTARRAYOID];
+    numbers.contains(&oid) || texts.contains(&oid) || [DATEOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&oid)
 }
 
 /// The RETURNING clause of a statement that calls its table `t`; nothing if there is no topic.
-pub fn returning(target: &Target, topic: Option<&str>, change: Change) -> String {
+pub fn returning(target: &Target, topic: Option<&str>, change: Change, speller: Speller) -> String {
     let Some(topic) = topic else { return String::new() };
+    let is_plain =
+        |column: usize| speller == Speller::Postgres || has_one_json(target.columns[column].attribute.base.oid());
+    let to_json = |is_plain: bool| if is_plain { "pg_catalog.to_jsonb" } else { "intake._as_json" };
     let part = |column: usize| {
-        format!("pg_catalog.to_jsonb(t.{}) OPERATOR(pg_catalog.#>>) '{{}}'", quoted(target.name(column)))
+        format!("{}(t.{}) OPERATOR(pg_catalog.#>>) '{{}}'", to_json(is_plain(column)), quoted(target.name(column)))
     };
     let change = match change {
         Change::Insert => "insert",
@@ -27,10 +43,11 @@ pub fn returning(target: &Target, topic: Option<&str>, change: Change) -> String
         Change::Delete => "delete",
     };
     format!(
-        " RETURNING intake.emit({}, pg_catalog.concat_ws('/', {}),
-            pg_catalog.jsonb_build_object('table', {}, 'change', '{change}', 'row', pg_catalog.to_jsonb(t.*)))",
+        " RETURNING intake.emit({}::pg_catalog.text, pg_catalog.concat_ws('/', {}),
+            pg_catalog.jsonb_build_object('table', {}::pg_catalog.text, 'change', '{change}', 'row', {}(t.*)))",
         literal(topic),
         list(target.key.parts.iter().map(|key| part(key.column)), ", "),
         literal(&target.table.name),
+        to_json((0..target.columns.len()).all(is_plain)),
     )
 }

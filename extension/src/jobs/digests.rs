@@ -8,7 +8,7 @@ use std::hash::{BuildHasherDefault, Hasher};
 
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::spelling::Spelling;
 use crate::upsert::target::Target;
 
@@ -18,19 +18,20 @@ pub const SIZE: usize = size_of::<u64>();
 const MOST_SETS_KEPT: usize = 16;
 
 /// Digests are stored, so what it makes of a value must never change.
-pub struct Digester {
-    spellings: Vec<Spelling>,
+pub struct Digester<'m> {
+    spellings: Vec<Spelling<'m>>,
     bytes: Vec<u8>,
 }
 
-impl Digester {
-    pub fn new(target: &Target, columns: &[usize]) -> Self {
-        let spellings = columns.iter().map(|&column| Spelling::new(target.columns[column].attribute.oid));
+impl<'m> Digester<'m> {
+    pub fn new(target: &Target<'m>, columns: &[usize]) -> Self {
+        let spellings =
+            columns.iter().map(|&column| Spelling::new(target.memory, target.columns[column].attribute.oid));
         Self { spellings: spellings.collect(), bytes: Vec::new() }
     }
 
     /// Takes a value for each of its columns.
-    pub fn digest(&mut self, values: impl Iterator<Item = Option<Value>>) -> u64 {
+    pub fn digest<'v>(&mut self, values: impl Iterator<Item = Option<Value<'v>>>) -> u64 {
         self.bytes.clear();
         for (spelling, value) in self.spellings.iter().zip(values) {
             let start = self.bytes.len();
@@ -78,7 +79,7 @@ thread_local! {
 }
 
 /// See `intake._count_keys`.
-fn count_keys(call: &Call) -> Result<Option<Value>> {
+fn count_keys(call: &Call) -> Answer<'_> {
     let take =
         |token: &str| KEPT.with_borrow_mut(|kept| kept.remove(kept.iter().position(|(known, _)| known == token)?));
     let Some(mut set) = call.text(1).map_or_else(|| Some(Set::default()), |token| Some(take(token)?.1)) else {

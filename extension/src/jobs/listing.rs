@@ -7,8 +7,7 @@ use pgrx::pg_sys;
 use super::digests::{self, Digester};
 use super::replace::{Compared, Replace, Spelled};
 use crate::base::error::Result;
-use crate::pg::Value;
-use crate::pg::types::Type;
+use crate::pg::{self, Memory, Value};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, quoted};
@@ -33,21 +32,21 @@ impl Listing {
         Ok(Self { digests, scopes: scopes(page, &compared)?, shape: Some(compared.shape()) })
     }
 
-    pub fn values(&self) -> [(&'static str, Option<Value>); 4] {
+    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 4] {
         let scopes = serde_json::to_string(&self.scopes.values().collect::<Vec<_>>()).expect("plain data");
         let scope_digests = self.scopes.keys().map(|&digest| (digest as i64).into());
         [
-            ("digests", Some(Value::bytes(&self.digests))),
-            ("scopes", Some(Value::text(&scopes))),
-            ("scope_digests", Some(Value::array(pg_sys::INT8OID, scope_digests))),
-            ("shape", self.shape.as_deref().map(Value::text)),
+            ("digests", Some(memory.bytea(&self.digests))),
+            ("scopes", Some(memory.text(&scopes))),
+            ("scope_digests", Some(memory.array(pg_sys::INT8OID, scope_digests))),
+            ("shape", self.shape.as_deref().map(|shape| memory.text(shape))),
         ]
     }
 }
 
 /// Whether keys that the index holds equal are always the same bytes, as 1.0 and 1.00 are not.
 fn has_one_spelling(page: &Page) -> bool {
-    let base = |column: usize| Type::new(page.target.columns[column].attribute.oid, -1).base;
+    let base = |column: usize| page.target.columns[column].attribute.base.oid();
     page.target.key.parts.iter().all(|part| part.comparison.is_none() || base(part.column) == pg_sys::UUIDOID)
 }
 
@@ -61,8 +60,8 @@ fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u8>> {
         let key = list(columns.iter().map(|&column| format!(", t.{}", quoted(page.target.name(column)))), "");
         for records in keyed.chunks(page.settings.batching.max) {
             page.watchdog.watch(None, || {
-                page.read_stored(records, &key, |record, row| {
-                    stored[record] = Some(digester.digest(row.iter().copied()))
+                page.read_stored(records, &key, |row| {
+                    stored[row.record] = Some(digester.digest(row.values.iter().copied()))
                 });
                 Ok(())
             })?;
@@ -70,6 +69,7 @@ fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u8>> {
     }
     let mut digests = Vec::with_capacity(keyed.len() * digests::SIZE);
     for &record in keyed {
+        pg::safe_point();
         let given = || digester.digest(page.rows.cells(record).iter().map(|cell| cell.value()));
         digests.extend(stored.get(record).copied().flatten().unwrap_or_else(given).to_le_bytes());
     }
@@ -93,6 +93,7 @@ fn scopes(page: &Page, compared: &Compared) -> Result<HashMap<u64, Spelled>> {
     } else {
         let slots: Vec<_> = scope.iter().map(|column| inputs.fed.iter().position(|fed| fed == column)).collect();
         for &record in &rows.keyed {
+            pg::safe_point();
             add(&slots.iter().map(|&slot| rows.cells(record)[slot?].value()).collect::<Vec<_>>());
         }
     }

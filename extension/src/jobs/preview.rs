@@ -2,11 +2,12 @@
 
 use serde_json::json;
 
-use crate::base::error::{Result, excerpt};
+use crate::base::error::excerpt;
 use crate::jobs::doubts::Doubts;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::upsert::bad_record::BadRecord;
 use crate::upsert::compare::duplicates;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
@@ -15,11 +16,11 @@ use crate::upsert::settings::OnBadRecord;
 
 sql_function!("intake_preview", preview);
 
-fn preview(call: &Call) -> Result<Option<Value>> {
-    let (mut settings, variables) = (OutputSettings::of(call)?, call.jsonb(5));
+fn preview(call: &Call) -> Answer<'_> {
+    let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
     // Every bad record is worth showing, not only the first.
     settings.upsert.on_bad_record = OnBadRecord::Reject;
-    let request = settings.request(call, call.required(1, "records")?.as_str(call))?;
+    let request = settings.request(call, call.required_text(1, "records")?)?;
     let (counts, unknown_fields, rejects, columns, doubts) =
         request.convert(&Surroundings::new(variables.as_deref(), 0), |page, mut rejects| {
             let distinct = duplicates::resolve(page, &mut rejects)?.records;
@@ -32,24 +33,26 @@ fn preview(call: &Call) -> Result<Option<Value>> {
                     page.slots().for_each(|slot| changes[page.inputs.fed[slot]] += usize::from(change.changed[slot]));
                 }
             }
-            rejects.sort_by_key(|reject| reject.record);
             let (received, rejected) = (page.inputs.records.len(), rejects.len());
             let (unchanged, duplicates) = (distinct.len() - inserted - updated, received - distinct.len() - rejected);
             Ok((
                 [received, inserted, updated, unchanged, duplicates, rejected],
                 page.rows.unknown_fields.clone(),
-                rejects.iter().map(|reject| reject.to_json(page.inputs.records)).collect(),
+                BadRecord::describe_all(rejects, page.inputs.records),
                 describe_columns(page, &changes),
                 Doubts::of(page),
             ))
         })?;
+    let counts = ["received", "inserted", "updated", "unchanged", "duplicates", "rejected"]
+        .into_iter()
+        .zip(counts.map(Value::from));
     let lists = [
-        Value::texts(&unknown_fields),
-        Value::jsonb(&rejects),
-        Value::jsonb(&columns),
-        Value::texts(&doubts.warnings()),
+        ("unknown_fields", call.memory.texts(&unknown_fields)),
+        ("rejects", call.memory.jsonb(&rejects.into())),
+        ("columns", call.memory.jsonb(&columns)),
+        ("warnings", call.memory.texts(&doubts.warnings())),
     ];
-    Ok(Some(call.row(&counts.map(Value::from).into_iter().chain(lists).map(Some).collect::<Vec<_>>())))
+    Ok(Some(call.row(&Vec::from_iter(counts.chain(lists).map(|(name, value)| (name, Some(value)))))))
 }
 
 fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {

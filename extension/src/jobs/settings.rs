@@ -22,7 +22,7 @@ pub struct OutputSettings {
 impl OutputSettings {
     fn read(reader: &mut Reader) -> Result<Self> {
         Ok(Self {
-            upsert: Settings::read(reader)?,
+            upsert: Settings { waits_for_rows: true, ..Settings::read(reader)? },
             replace: Replace::read(reader)?,
             emit_changes: reader
                 .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
@@ -31,7 +31,7 @@ impl OutputSettings {
 
     /// Passes over the other settings of a job.
     pub fn of(call: &Call) -> Result<Self> {
-        Self::read(&mut Reader::new(call.jsonb(4).as_deref())?)
+        Self::read(&mut Reader::new(call.json(4).as_deref())?)
     }
 
     /// The upsert that the call's first arguments describe.
@@ -39,6 +39,10 @@ impl OutputSettings {
         let marker = self.replace.as_ref().and_then(|replace| replace.soft_delete.as_deref());
         Ok(Request::new(call, records, self.upsert)?.with_marker(marker))
     }
+}
+
+pub fn page_time(reader: &mut Reader) -> Result<Option<Duration>> {
+    reader.optional_duration("page_time", Duration::from_millis(1))
 }
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
@@ -59,6 +63,8 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.values_or_name("audit_published")?;
     reader.count_or("pending_days", 0..=10_000, 4)?;
     reader.count_or("breaker", 1..=1_000_000_000, 10)?;
+    page_time(&mut reader)?;
+    reader.count("max_runs", 1..=1_000_000)?;
     let mut resolved = reader.finish()?;
     // Not the session's zone: two hosts must cut the same windows.
     let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;

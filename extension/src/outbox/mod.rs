@@ -1,16 +1,17 @@
-//! `intake.emit`, the events of a job's changes, and the settings of a sink.
+//! The outbox: events, sets of their ids, and the settings of a sink.
+
+mod events;
 
 use std::time::Duration;
 
 use pgrx::pg_sys;
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
-use crate::pg::call::{Call, sql_function};
-use crate::pg::own_table::OwnTable;
-use crate::pg::{Value, clock};
+use crate::pg::Value;
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::types::Type;
 
-sql_function!("intake_emit", emit);
 sql_function!("intake_id_set", id_set);
 
 /// The longest that Kafka allows.
@@ -21,23 +22,6 @@ pub fn is_topic(topic: &str) -> bool {
     (1..=LONGEST_TOPIC).contains(&topic.len())
 }
 
-fn emit(call: &Call) -> Result<Option<Value>> {
-    let topic = call.required(0, "topic")?;
-    if !is_topic(topic.as_str(call)) {
-        return Err(Error::invalid("invalid topic").hint(format!("Give {TOPIC}.")));
-    }
-    let events = OwnTable::open(c"_event");
-    let id = events.next_id(c"_event_id_seq").into();
-    events.insert([
-        (pg_sys::INT8OID, Some(id)),
-        (pg_sys::TIMESTAMPTZOID, Some(clock::now().into())),
-        (pg_sys::TEXTOID, Some(topic)),
-        (pg_sys::TEXTOID, call.value(1)),
-        (pg_sys::JSONBOID, call.value(2)),
-    ]);
-    Ok(Some(id))
-}
-
 /// The text of the `int8multirange` that holds just these ids.
 fn spell_ranges(mut ids: Vec<i64>) -> String {
     ids.sort_unstable();
@@ -46,9 +30,9 @@ fn spell_ranges(mut ids: Vec<i64>) -> String {
 }
 
 /// `range_agg` would make a range of each id first, which costs more than reading the events.
-fn id_set(call: &Call) -> Result<Option<Value>> {
+fn id_set(call: &Call) -> Answer<'_> {
     let ids = call.value(0).map(Value::as_i64s).unwrap_or_default();
-    Ok(Some(crate::pg::types::Type::new(pg_sys::INT8MULTIRANGEOID, -1).read(&spell_ranges(ids))))
+    Ok(Some(Type::new(&call.memory, pg_sys::INT8MULTIRANGEOID, -1).read(&spell_ranges(ids))))
 }
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {

@@ -1,69 +1,91 @@
 //! Catching and raising PostgreSQL errors whole, and subtransactions.
-//!
-//! pgrx turns an error into a panic but drops its constraint, column and context, and any SQLSTATE
-//! that it does not know. An error context callback sees the error before that, and copies it.
 
-use std::cell::Cell;
-use std::ffi::{c_char, c_void};
-use std::panic::AssertUnwindSafe;
+use std::ffi::{c_char, c_int};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
 
 use pgrx::pg_sys::panic::CaughtError;
-use pgrx::{PgTryBuilder, pg_guard, pg_sys};
+use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
-use super::{Override, c_string, owned};
+use super::{c_string, memory, owned, reserve};
 use crate::base::error::{Error, Fields, Result, SqlState};
 
-thread_local! {
-    static LAST_ERROR: Cell<Option<Error>> = const { Cell::new(None) };
+/// Unwinds to the nearest [`catch`], as an error of PostgreSQL's own does.
+pub fn raise(error: Error) -> ! {
+    resume_unwind(Box::new(error))
 }
 
-#[pg_guard]
-unsafe extern "C-unwind" fn copy_error(_argument: *mut c_void) {
-    // SAFETY: callbacks run while an error is current, which is what CopyErrorData needs, along
-    // with a memory context other than ErrorContext. The copy's strings are null or terminated.
+fn sql_state(code: c_int) -> SqlState {
+    SqlState(std::array::from_fn(|place| b'0' + ((code >> (6 * place)) & 0x3F) as u8))
+}
+
+/// Calls into PostgreSQL where a user's code may run, or memory may run out. pgrx's own guard drops an error's
+/// constraint, column and context and any SQLSTATE that it does not know, and needs memory to catch a lack of it.
+///
+/// # Safety
+/// `call` must own nothing that has a destructor, and call only functions that pgrx has not wrapped.
+pub(super) unsafe fn guarded<T>(call: impl FnOnce() -> T) -> T {
+    // SAFETY: the steps of PG_TRY and PG_CATCH. A jump passes over `call` alone.
     unsafe {
-        let _memory = Override::new(&raw mut pg_sys::CurrentMemoryContext, pg_sys::TopMemoryContext);
-        let copy = pg_sys::CopyErrorData();
-        let data = &*copy;
-        if data.elevel == pg_sys::PGERROR as i32 {
-            LAST_ERROR.set(Some(Error {
-                code: SqlState(std::array::from_fn(|i| b'0' + ((data.sqlerrcode >> (6 * i)) & 0x3F) as u8)),
-                message: owned(data.message).unwrap_or_default(),
-                fields: Box::new(Fields {
-                    detail: owned(data.detail),
-                    hint: owned(data.hint),
-                    context: owned(data.context),
-                    schema: owned(data.schema_name),
-                    table: owned(data.table_name),
-                    column: owned(data.column_name),
-                    datatype: owned(data.datatype_name),
-                    constraint: owned(data.constraint_name),
-                }),
-            }));
-        }
-        pg_sys::FreeErrorData(copy);
+        let saved = (pg_sys::PG_exception_stack, pg_sys::error_context_stack, pg_sys::CurrentMemoryContext);
+        let mut result = None;
+        cee_scape::call_with_sigsetjmp(false, |landing| {
+            pg_sys::PG_exception_stack = std::ptr::from_ref(landing).cast_mut().cast();
+            result = Some(call());
+            0
+        });
+        (pg_sys::PG_exception_stack, pg_sys::error_context_stack) = (saved.0, saved.1);
+        result.unwrap_or_else(|| {
+            pg_sys::CurrentMemoryContext = saved.2;
+            raise(take_error())
+        })
     }
 }
 
-/// Turns errors raised by PostgreSQL into `Err`. Nothing is rolled back, so the caller must either
-/// roll back or pass the error on.
+/// # Safety
+/// An error must be current.
+#[cold]
+unsafe fn take_error() -> Error {
+    // SAFETY: the caller's promise. The copy's strings are null or terminated.
+    unsafe {
+        if pg_sys::geterrcode() == PgSqlErrorCode::ERRCODE_OUT_OF_MEMORY as c_int {
+            reserve::spend();
+        }
+        memory::scratch(|_| {
+            let data = &*pg_sys::CopyErrorData();
+            pg_sys::FlushErrorState();
+            let fields = Fields {
+                detail: owned(data.detail),
+                hint: owned(data.hint),
+                context: owned(data.context),
+                schema: owned(data.schema_name),
+                table: owned(data.table_name),
+                column: owned(data.column_name),
+                datatype: owned(data.datatype_name),
+                constraint: owned(data.constraint_name),
+            };
+            let message = owned(data.message).unwrap_or_default();
+            Error { code: sql_state(data.sqlerrcode), message, fields: Box::new(fields) }
+        })
+    }
+}
+
+/// Turns raised errors, and panics, into `Err`. Nothing is rolled back, so the caller must either roll back or pass
+/// the error on.
 pub fn catch<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    let mut callback = pg_sys::ErrorContextCallback {
-        // SAFETY: a plain read of a global.
-        previous: unsafe { pg_sys::error_context_stack },
-        callback: Some(copy_error),
-        arg: null_mut(),
+    let catch_ours = || {
+        catch_unwind(AssertUnwindSafe(work))
+            .unwrap_or_else(|payload| Err(*payload.downcast().unwrap_or_else(|other| resume_unwind(other))))
     };
-    // SAFETY: the callback outlives its place on the stack, which `_installed` gives up first.
-    let _installed = unsafe { Override::new(&raw mut pg_sys::error_context_stack, &raw mut callback) };
-    PgTryBuilder::new(AssertUnwindSafe(work))
+    PgTryBuilder::new(AssertUnwindSafe(catch_ours))
         .catch_others(|caught| {
             let (CaughtError::PostgresError(thrown)
             | CaughtError::ErrorReport(thrown)
             | CaughtError::RustPanic { ereport: thrown, .. }) = caught;
-            let whole = LAST_ERROR.take().filter(|error| error.message == thrown.message());
-            Err(whole.unwrap_or_else(|| Error::new(SqlState::INTERNAL, thrown.message())))
+            let mut error = Error::new(sql_state(thrown.sql_error_code() as c_int), thrown.message());
+            error.fields.detail = thrown.detail().map(String::from);
+            error.fields.hint = thrown.hint().map(String::from);
+            Err(error)
         })
         .execute()
 }
@@ -99,8 +121,7 @@ pub enum Ending {
     Undo,
 }
 
-/// Runs `work` in a subtransaction, which is always undone if it fails. Values made inside stay
-/// valid, because they belong to the caller's memory context.
+/// Runs `work` in a subtransaction, which is always undone if it fails.
 pub fn subtransaction<T>(ending: Ending, work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the sequence that PL/pgSQL uses for an EXCEPTION block. The saved context and owner
     // belong to the enclosing transaction, so they outlive the subtransaction.

@@ -7,10 +7,16 @@ use super::{Override, c_string};
 /// A `timestamptz`.
 pub fn now() -> i64 {
     unsafe extern "C" {
-        // Without pgrx's wrapper, which a signal handler may not enter.
+        // Without pgrx's wrapper, which would cost more than the call.
         safe fn GetCurrentTimestamp() -> pg_sys::TimestampTz;
     }
     GetCurrentTimestamp()
+}
+
+/// When the server was started, as a `timestamptz`.
+pub fn server_start() -> i64 {
+    // SAFETY: a plain read of a global.
+    unsafe { pg_sys::PgStartTime }
 }
 
 /// A date and time of day with no zone.

@@ -1,25 +1,36 @@
-//! Offers the core to whoever waits for it, so that a query waits for one tick and not for our time slice.
+//! Offers the core to whoever waits for it, so that a query waits for a few records and not for our time slice.
 //!
-//! Each tick of work earns as much time to give away. Without that bound, a process that never sleeps would
-//! take the core at every offer, and starve a page that holds locks.
+//! Work earns as much time to give away. Without that bound, a process that never sleeps would take the core at every
+//! offer, and starve a page that holds locks.
 
-use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
-use std::time::Instant;
+use std::cell::Cell;
+
+use super::clock::now;
 
 // Times are in microseconds.
+const OFFER_EVERY: i64 = 500;
 const MOST_CREDIT: i64 = 20_000;
 /// An offer that returns sooner than this found no taker.
 const SHORTEST_TURN: i64 = 20;
 
-/// Fit to be called by a signal handler.
-pub fn after_working(worked: i64) {
-    static CREDIT: AtomicI64 = AtomicI64::new(MOST_CREDIT);
+thread_local! {
+    static CREDIT: Cell<i64> = const { Cell::new(MOST_CREDIT) };
+    static OFFERED_AT: Cell<i64> = const { Cell::new(0) };
+}
+
+/// Only where the backend holds no buffer lock or spinlock.
+pub fn now_and_then() {
+    let worked = now() - OFFERED_AT.get();
+    if (0..OFFER_EVERY).contains(&worked) {
+        return;
+    }
     let offer = || {
-        let offered = Instant::now();
+        let offered = now();
         std::thread::yield_now();
-        offered.elapsed().as_micros() as i64
+        now() - offered
     };
-    CREDIT.store(spend(CREDIT.load(SeqCst) + worked, offer), SeqCst);
+    CREDIT.set(spend((CREDIT.get() + worked.max(0)).min(MOST_CREDIT), offer));
+    OFFERED_AT.set(now());
 }
 
 /// Makes offers while they are taken and paid for, and gives the credit that is left.

@@ -1,100 +1,105 @@
-//! Looks rows up by their key without the executor, where that would give the same rows.
+//! Looks rows up by their key without the executor.
 
 use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys;
 
-use super::table::{Attribute, Table};
-use super::types::Function;
-use super::value::Address;
-use super::{Oid, Value};
-
-const RLS_ENABLED: c_int = 2;
-
-unsafe extern "C-unwind" {
-    fn check_enable_rls(table: Oid, as_user: Oid, no_error: bool) -> c_int;
-}
+use super::catch::guarded;
+use super::index::{Order, UniqueIndex};
+use super::table::Table;
+use super::value::{Address, BaseType};
+use super::{Oid, Value, memory};
 
 /// A stored row, which lasts until the next one is found.
 pub struct Found<'a> {
+    table: &'a Table<'a>,
     place: pg_sys::ItemPointerData,
     values: &'a [pg_sys::Datum],
     nulls: &'a [bool],
 }
 
-impl Found<'_> {
+impl<'a> Found<'a> {
     pub fn address(&self) -> Address {
-        Value(pg_sys::Datum::from(&raw const self.place)).as_address()
+        Address::new(self.place)
     }
 
-    pub fn value(&self, attribute: usize) -> Option<Value> {
-        (!self.nulls[attribute]).then_some(Value(self.values[attribute]))
+    /// Not where policies apply: only a statement can tell whether the role may see the row.
+    pub fn value(&self, attribute: usize) -> Option<Value<'a>> {
+        assert!(!self.table.hides_rows);
+        self.stored(attribute)
+    }
+
+    fn stored(&self, attribute: usize) -> Option<Value<'a>> {
+        let base = self.table.shape.types[attribute].filter(|_| !self.nulls[attribute])?;
+        // SAFETY: the row is of the open table, and stays in its slot while it is borrowed.
+        Some(unsafe { Value::new(self.values[attribute], base) })
     }
 }
 
-/// After an error, the rollback ends the scan and closes the index.
 pub struct Lookup<'a> {
-    table: &'a Table,
+    table: &'a Table<'a>,
     is_heap: bool,
-    columns: &'a [&'a Attribute],
+    /// The index's attributes, with their types.
+    columns: Vec<(usize, BaseType)>,
     last: Option<pg_sys::ItemPointerData>,
-    index: pg_sys::Relation,
     snapshot: pg_sys::Snapshot,
     scan: pg_sys::IndexScanDesc,
     slot: *mut pg_sys::TupleTableSlot,
     keys: Vec<pg_sys::ScanKeyData>,
 }
 
+/// Does nothing, and says so, where a statement must decide: over partitions or column privileges, or an index that
+/// some snapshots may not use. After an error, the rollback ends the scan and closes the index.
+pub fn scan(table: &Table, index: &UniqueIndex, work: impl FnOnce(&mut Lookup)) -> bool {
+    if !table.is_plain || !table.may_be_read() {
+        return false;
+    }
+    // SAFETY: the table is open, and the index is checked to be a B-tree of it. Each thing is closed once.
+    memory::scratch(|_| unsafe {
+        let index = pg_sys::index_open(index.oid, pg_sys::AccessShareLock as c_int);
+        let (definition, is_btree) = (&*(*index).rd_index, (*(*index).rd_rel).relam == pg_sys::BTREE_AM_OID);
+        let is_usable =
+            is_btree && definition.indisvalid && !definition.indcheckxmin && definition.indrelid == table.oid;
+        if is_usable {
+            let mut lookup = Lookup::begin(table, index);
+            work(&mut lookup);
+            pg_sys::ExecDropSingleTupleTableSlot(lookup.slot);
+            pg_sys::index_endscan(lookup.scan);
+            pg_sys::UnregisterSnapshot(lookup.snapshot);
+        }
+        pg_sys::index_close(index, pg_sys::NoLock as c_int);
+        is_usable
+    })
+}
+
 impl<'a> Lookup<'a> {
-    /// `index` is a unique B-tree on these columns of the table. `None` where a statement must decide: over
-    /// partitions, policies or column privileges, or an index that some snapshots may not use.
-    pub fn begin(table: &'a Table, index: Oid, columns: &'a [&'a Attribute]) -> Option<Self> {
-        // SAFETY: the table is open. The index's arrays have an element for each key column, and a
-        // B-tree's operator family has an equality for its own type.
+    /// # Safety
+    /// `index` must be an open B-tree of the table.
+    unsafe fn begin(table: &'a Table<'a>, index: pg_sys::Relation) -> Self {
+        // SAFETY: the caller's promise.
         unsafe {
-            let may_read = pg_sys::pg_class_aclcheck(table.oid, pg_sys::GetUserId(), pg_sys::ACL_SELECT as _)
-                == pg_sys::AclResult::ACLCHECK_OK;
-            let schema = (*(*table.relation).rd_rel).relnamespace.into();
-            let may_read = may_read
-                && Function::new(pg_sys::F_HAS_SCHEMA_PRIVILEGE_OID_TEXT)
-                    .call(Oid::INVALID, [schema, Value::text("USAGE")])
-                    .is_some_and(Value::as_bool);
-            let is_plain = (*(*table.relation).rd_rel).relkind as u8 == pg_sys::RELKIND_RELATION;
-            if !is_plain
-                || !may_read
-                || pg_guard_ffi_boundary(|| check_enable_rls(table.oid, Oid::INVALID, true)) == RLS_ENABLED
-            {
-                return None;
-            }
-            let index = pg_sys::index_open(index, pg_sys::AccessShareLock as i32);
-            let definition = &*(*index).rd_index;
-            if definition.indcheckxmin || !definition.indisvalid || definition.indrelid != table.oid {
-                pg_sys::index_close(index, pg_sys::NoLock as i32);
-                return None;
-            }
+            let numbers = (*(*index).rd_index).indkey.values.as_slice((*(*index).rd_index).indnkeyatts as usize);
+            let column = |&number: &i16| {
+                let attribute = number as usize - 1;
+                (attribute, table.shape.types[attribute].expect("an index has no dropped column"))
+            };
             let key = |part: usize| {
-                let (mut key, kind) = (pg_sys::ScanKeyData::default(), *(*index).rd_opcintype.add(part));
-                let equals = pg_sys::get_opfamily_member(
-                    *(*index).rd_opfamily.add(part),
-                    kind,
-                    kind,
-                    pg_sys::BTEqualStrategyNumber as i16,
-                );
-                let (strategy, collation) = (pg_sys::BTEqualStrategyNumber as u16, *(*index).rd_indcollation.add(part));
+                let (mut key, order) = (pg_sys::ScanKeyData::default(), Order::of(index, part));
                 pg_sys::ScanKeyEntryInitialize(
                     &mut key,
                     0,
                     part as i16 + 1,
-                    strategy,
+                    pg_sys::BTEqualStrategyNumber as u16,
                     Oid::INVALID,
-                    collation,
-                    pg_sys::get_opcode(equals),
+                    order.collation,
+                    pg_sys::get_opcode(order.equality),
                     pg_sys::Datum::null(),
                 );
                 key
             };
-            let keys: Vec<_> = (0..definition.indnkeyatts as usize).map(key).collect();
+            let (columns, keys): (_, Vec<_>) =
+                (numbers.iter().map(column).collect(), (0..numbers.len()).map(key).collect());
             // The snapshot that a new statement would take.
             pg_sys::CommandCounterIncrement();
             let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot());
@@ -103,23 +108,15 @@ impl<'a> Lookup<'a> {
             #[cfg(feature = "pg18")]
             let scan = pg_sys::index_beginscan(table.relation, index, snapshot, null_mut(), keys.len() as i32, 0);
             let is_heap = (*(*table.relation).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
-            Some(Self {
-                table,
-                is_heap,
-                columns,
-                last: None,
-                index,
-                snapshot,
-                scan,
-                slot: pg_sys::table_slot_create(table.relation, null_mut()),
-                keys,
-            })
+            let slot = pg_sys::table_slot_create(table.relation, null_mut());
+            Self { table, is_heap, columns, last: None, snapshot, scan, slot, keys }
         }
     }
 
     /// `key` has a value for each of the index's columns, in their order.
-    pub fn find(&mut self, key: impl Iterator<Item = Value>) -> Option<Found<'_>> {
-        let given = self.keys.iter_mut().zip(key).map(|(part, value)| part.sk_argument = value.0).count();
+    pub fn find<'v>(&mut self, key: impl Iterator<Item = Value<'v>>) -> Option<Found<'_>> {
+        let parts = self.keys.iter_mut().zip(&self.columns).zip(key);
+        let given = parts.map(|((part, &(_, base)), value)| part.sk_argument = value.of(base)).count();
         assert_eq!(given, self.keys.len());
         let is_found = self.is_next_in_heap() || self.is_in_index();
         self.last = is_found.then(|| self.row().place).filter(|_| self.is_heap);
@@ -135,12 +132,14 @@ impl<'a> Lookup<'a> {
         let is_visible = unsafe {
             let fetch =
                 (*(*self.table.relation).rd_tableam).tuple_fetch_row_version.expect("required of an access method");
-            pg_guard_ffi_boundary(|| fetch(self.table.relation, &mut next, self.snapshot, self.slot))
+            guarded(|| fetch(self.table.relation, &mut next, self.snapshot, self.slot))
         };
         is_visible && {
             let row = self.row();
-            let is_same = |(column, key): (&&Attribute, &pg_sys::ScanKeyData)| {
-                row.value(column.index).is_some_and(|stored| column.layout.identical(stored, Value(key.sk_argument)))
+            let is_same = |(&(attribute, base), key): (&(usize, BaseType), &pg_sys::ScanKeyData)| {
+                // SAFETY: `find` has just put a value of this type there.
+                row.stored(attribute)
+                    .is_some_and(|stored| stored.is_identical(unsafe { Value::new(key.sk_argument, base) }))
             };
             self.columns.iter().zip(&self.keys).all(is_same)
         }
@@ -165,20 +164,11 @@ impl<'a> Lookup<'a> {
             }
             let slot = &*self.slot;
             Found {
+                table: self.table,
                 place: slot.tts_tid,
                 values: std::slice::from_raw_parts(slot.tts_values, width as usize),
                 nulls: std::slice::from_raw_parts(slot.tts_isnull, width as usize),
             }
-        }
-    }
-
-    pub fn end(self) {
-        // SAFETY: each was opened by `begin`, and is consumed here so that it is closed once.
-        unsafe {
-            pg_sys::ExecDropSingleTupleTableSlot(self.slot);
-            pg_sys::index_endscan(self.scan);
-            pg_sys::UnregisterSnapshot(self.snapshot);
-            pg_sys::index_close(self.index, pg_sys::NoLock as i32);
         }
     }
 }

@@ -1,17 +1,23 @@
-//! Safe faces for the parts of PostgreSQL that pgrx does not cover, or covers too loosely. All of
-//! the extension's `unsafe` is here.
+//! Safe faces for the parts of PostgreSQL that pgrx does not cover, or covers too loosely. All of the extension's
+//! `unsafe` is here.
 //!
-//! Two rules hold throughout. A backend has one thread, so PostgreSQL's globals are ours to read
-//! and set. A [`Value`] lives in the memory of the SQL call that made it and is only handed, within
-//! that call, to code that expects its type.
+//! A backend has one thread, so PostgreSQL's globals are ours to read and set. A [`Value`] knows its type and borrows
+//! the memory that holds it, and whatever takes one checks that type. A wrong one is an error, never a misread.
 
 pub mod call;
-pub mod catalog;
 pub mod catch;
 pub mod clock;
+pub mod function;
 mod give_way;
+pub mod index;
 pub mod lookup;
+pub mod memory;
+pub mod names;
 pub mod own_table;
+pub mod reserve;
+pub mod roles;
+mod row_hook;
+pub mod settings;
 pub mod sleep;
 pub mod spelling;
 pub mod spi;
@@ -20,20 +26,23 @@ pub mod types;
 pub mod value;
 pub mod watchdog;
 
+pub use memory::Memory;
 pub use pgrx::pg_sys::Oid;
 pub use value::Value;
 
 use std::ffi::{CStr, CString, c_char};
 
-pub fn check_for_interrupts() {
+/// To be called between two records. Here the work may be cancelled, run out of memory, or give way to others.
+pub fn safe_point() {
+    watchdog::between_records();
+    reserve::check();
     pgrx::check_for_interrupts!();
 }
 
-/// A name for SQL, in quotes only if it needs them.
-pub fn identifier(name: &str) -> String {
-    let name = c_string(name);
-    // SAFETY: takes a terminated string and gives one, which may be the same and is copied while that lives.
-    unsafe { owned(pgrx::pg_sys::quote_identifier(name.as_ptr())) }.unwrap_or_default()
+/// To be called by a recursion whose depth the user decides.
+pub fn check_stack_depth() {
+    // SAFETY: it only compares addresses, and raises an error.
+    unsafe { pgrx::pg_sys::check_stack_depth() }
 }
 
 /// PostgreSQL's strings end at the first NUL, so one in `text` is spelled U+FFFD.
@@ -56,7 +65,7 @@ struct Override<T: Copy> {
 
 impl<T: Copy> Override<T> {
     /// # Safety
-    /// `global` must point to a static for which `value` is valid.
+    /// `global` must outlive the result, and `value` be valid for it.
     unsafe fn new(global: *mut T, value: T) -> Self {
         // SAFETY: the caller's promise.
         Self { global, previous: unsafe { global.replace(value) } }
@@ -65,7 +74,7 @@ impl<T: Copy> Override<T> {
 
 impl<T: Copy> Drop for Override<T> {
     fn drop(&mut self) {
-        // SAFETY: the static is still there, and held this value before.
+        // SAFETY: the global is still there, and held this value before.
         unsafe { self.global.write(self.previous) }
     }
 }

@@ -17,7 +17,7 @@ pub fn commit_and_sleep(call: &Call, milliseconds: i32) -> bool {
         let events = pg_sys::WL_LATCH_SET | pg_sys::WL_TIMEOUT | pg_sys::WL_EXIT_ON_PM_DEATH;
         pg_sys::WaitLatch(pg_sys::MyLatch, events as i32, milliseconds.max(0).into(), pg_sys::PG_WAIT_EXTENSION);
         pg_sys::ResetLatch(pg_sys::MyLatch);
-        super::check_for_interrupts();
+        pgrx::check_for_interrupts!();
         pg_sys::SPI_finish();
     }
     true

@@ -5,14 +5,31 @@ mod one_index;
 
 use std::cell::RefCell;
 use std::collections::HashMap;
-use std::ffi::c_char;
-use std::ptr::null_mut;
+use std::ffi::{c_char, c_int, c_long};
+use std::ptr::{null, null_mut};
 use std::rc::Rc;
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::PgTupleDesc;
+use pgrx::pg_sys::{self, Datum, SPIPlanPtr, Snapshot};
 
-use super::{Oid, Override, Value, c_string};
+use super::catch::{Ending, guarded};
+use super::value::BaseType;
+use super::{Memory, Oid, Override, Value, c_string, memory, settings};
 use crate::base::error::Result;
+
+unsafe extern "C-unwind" {
+    fn SPI_execute_snapshot(
+        plan: SPIPlanPtr,
+        values: *const Datum,
+        nulls: *const c_char,
+        snapshot: Snapshot,
+        crosscheck: Snapshot,
+        is_read_only: bool,
+        fires_triggers: bool,
+        most: c_long,
+    ) -> c_int;
+    fn SPI_cursor_fetch(portal: pg_sys::Portal, is_forward: bool, count: c_long);
+}
 
 const MOST_PLANS_KEPT: usize = 128;
 const MOST_PLANNING_TRIES: usize = 5;
@@ -37,20 +54,29 @@ pub enum Access {
     ByArguments,
 }
 
-/// Proof of a connection to SPI. Values made while it lasts end with it.
-pub struct Spi(());
-
-pub fn connect<T>(work: impl FnOnce(&Spi) -> Result<T>) -> Result<T> {
-    // SAFETY: connect and finish pair up; after an error the transaction's cleanup disconnects.
-    unsafe {
-        pg_sys::SPI_connect();
-        let result = work(&Spi(()))?;
-        pg_sys::SPI_finish();
-        Ok(result)
-    }
+/// Proof of a connection to SPI.
+pub struct Spi {
+    pub memory: Memory,
 }
 
-struct Plan(pg_sys::SPIPlanPtr);
+pub fn connect<T>(work: impl FnOnce(&Spi) -> Result<T>) -> Result<T> {
+    // SAFETY: connect and finish pair up, and the connection's memory lasts between them. After an error the
+    // transaction's cleanup disconnects.
+    let connected = || unsafe {
+        pg_sys::SPI_connect();
+        let result = work(&Spi { memory: Memory::current() })?;
+        pg_sys::SPI_finish();
+        Ok(result)
+    };
+    // SAFETY: a plain read of a global.
+    if unsafe { pg_sys::plan_cache_mode } == pg_sys::PlanCacheMode::PLAN_CACHE_MODE_AUTO as c_int {
+        return connected();
+    }
+    // Any other mode overrules how a statement asks to be planned.
+    settings::with(c"plan_cache_mode", "auto", Ending::Keep, connected)
+}
+
+struct Plan(SPIPlanPtr, Vec<BaseType>);
 
 impl Drop for Plan {
     fn drop(&mut self) {
@@ -67,7 +93,7 @@ impl Drop for Plan {
 pub struct Statement<'spi> {
     plan: Rc<Plan>,
     access: Access,
-    spi: &'spi Spi,
+    spi: std::marker::PhantomData<&'spi Spi>,
 }
 
 impl Spi {
@@ -88,7 +114,7 @@ impl Spi {
                     planning as i32,
                 );
                 assert_eq!(pg_sys::SPI_keepplan(plan), 0);
-                Rc::new(Plan(plan))
+                Rc::new(Plan(plan, parameters.iter().map(|&oid| BaseType::of(oid)).collect()))
             };
             PLANS.with_borrow_mut(|plans| {
                 if plans.len() >= MOST_PLANS_KEPT {
@@ -98,29 +124,7 @@ impl Spi {
             });
             plan
         });
-        Statement { plan, access, spi: self }
-    }
-
-    /// Runs `work`, which must not run a statement, and then `consume`, after which every value
-    /// that `work` made is gone.
-    pub fn with_scratch<V, T>(&self, work: impl FnOnce() -> V, consume: impl FnOnce(V) -> T) -> T {
-        // SAFETY: the context is a child of the subtransaction's, so the rollback after an error frees it.
-        unsafe {
-            let scratch = pg_sys::AllocSetContextCreateInternal(
-                pg_sys::CurTransactionContext,
-                c"pg_intake scratch".as_ptr(),
-                pg_sys::ALLOCSET_DEFAULT_MINSIZE as usize,
-                pg_sys::ALLOCSET_DEFAULT_INITSIZE as usize,
-                pg_sys::ALLOCSET_DEFAULT_MAXSIZE as usize,
-            );
-            let values = {
-                let _memory = Override::new(&raw mut pg_sys::CurrentMemoryContext, scratch);
-                work()
-            };
-            let result = consume(values);
-            pg_sys::MemoryContextDelete(scratch);
-            result
-        }
+        Statement { plan, access, spi: std::marker::PhantomData }
     }
 }
 
@@ -164,40 +168,26 @@ impl Statement<'_> {
 
     /// The datums and the marks of NULL that SPI takes.
     fn bind(&self, arguments: &[Option<Value>]) -> (Vec<Datum>, Vec<c_char>) {
-        // SAFETY: the plan is valid.
-        assert_eq!(unsafe { pg_sys::SPI_getargcount(self.plan.0) } as usize, arguments.len());
-        arguments
-            .iter()
-            .map(|value| value.map_or((Datum::null(), b'n' as c_char), |value| (value.0, b' ' as c_char)))
-            .unzip()
+        assert_eq!(self.plan.1.len(), arguments.len());
+        let bind = |(value, &base): (&Option<Value>, &BaseType)| {
+            value.map_or((Datum::null(), b'n' as c_char), |value| (value.of(base), b' ' as c_char))
+        };
+        arguments.iter().zip(&self.plan.1).map(bind).unzip()
     }
 
-    fn execute(
-        &self,
-        arguments: &[Option<Value>],
-        snapshot: pg_sys::Snapshot,
-        each: impl FnMut(&[Option<Value>]),
-    ) -> usize {
-        let (mut datums, nulls) = self.bind(arguments);
+    fn execute(&self, arguments: &[Option<Value>], snapshot: Snapshot, each: impl FnMut(&[Option<Value>])) -> usize {
+        let (datums, nulls) = self.bind(arguments);
         // SAFETY: connected, with one argument for each parameter.
         unsafe {
-            let status = pg_sys::SPI_execute_snapshot(
-                self.plan.0,
-                datums.as_mut_ptr(),
-                nulls.as_ptr(),
-                snapshot,
-                null_mut(),
-                false,
-                true,
-                0,
-            );
+            let (datums, nulls) = (datums.as_ptr(), nulls.as_ptr());
+            let status =
+                guarded(|| SPI_execute_snapshot(self.plan.0, datums, nulls, snapshot, null_mut(), false, true, 0));
             assert!(status >= 0, "SPI failed with status {status}");
             take_result(each)
         }
     }
 
-    /// Like `query`, for any number of rows: they are fetched some at a time. `each` must not run a statement.
-    /// `between` is called after each fetch, and may.
+    /// Like `query`, for any number of rows: they are fetched some at a time. `between` is called after each fetch.
     pub fn stream<S>(
         &self,
         arguments: &[Option<Value>],
@@ -208,11 +198,10 @@ impl Statement<'_> {
         let (mut datums, nulls) = self.bind(arguments);
         // SAFETY: connected, with one argument for each parameter. After an error the cleanup closes the portal.
         unsafe {
-            let portal =
-                pg_sys::SPI_cursor_open(std::ptr::null(), self.plan.0, datums.as_mut_ptr(), nulls.as_ptr(), false);
+            let portal = pg_sys::SPI_cursor_open(null(), self.plan.0, datums.as_mut_ptr(), nulls.as_ptr(), false);
             loop {
-                pg_sys::SPI_cursor_fetch(portal, true, ROWS_A_FETCH as _);
-                let count = self.spi.with_scratch(|| take_result(|row| each(state, row)), |count| count);
+                guarded(|| SPI_cursor_fetch(portal, true, ROWS_A_FETCH as c_long));
+                let count = memory::scratch(|_| take_result(|row| each(state, row)));
                 between(state);
                 if count < ROWS_A_FETCH {
                     break;
@@ -222,7 +211,7 @@ impl Statement<'_> {
         }
     }
 
-    /// Returns the number of rows written or found. A row's values last only until `each` returns.
+    /// Returns the number of rows written or found.
     pub fn query(&self, arguments: &[Option<Value>], each: impl FnMut(&[Option<Value>])) -> usize {
         self.plan_for_access();
         self.execute(arguments, null_mut(), each)
@@ -249,7 +238,9 @@ unsafe fn take_result(mut each: impl FnMut(&[Option<Value>])) -> usize {
     unsafe {
         let (count, table) = (pg_sys::SPI_processed as usize, pg_sys::SPI_tuptable);
         if !table.is_null() {
-            let width = (*(*table).tupdesc).natts as usize;
+            let columns = PgTupleDesc::from_pg_unchecked((*table).tupdesc);
+            let types: Vec<_> = columns.iter().map(|column| BaseType::of(column.atttypid)).collect();
+            let width = types.len();
             let (mut datums, mut nulls, mut row) =
                 (vec![Datum::null(); width], vec![false; width], Vec::with_capacity(width));
             for index in 0..(*table).numvals as usize {
@@ -259,8 +250,11 @@ unsafe fn take_result(mut each: impl FnMut(&[Option<Value>])) -> usize {
                     datums.as_mut_ptr(),
                     nulls.as_mut_ptr(),
                 );
+                super::reserve::check();
                 row.clear();
-                row.extend(datums.iter().zip(&nulls).map(|(&datum, &null)| (!null).then_some(Value(datum))));
+                row.extend(
+                    (0..width).map(|column| (!nulls[column]).then(|| Value::new(datums[column], types[column]))),
+                );
                 each(&row);
             }
             pg_sys::SPI_freetuptable(table);

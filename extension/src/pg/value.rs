@@ -1,186 +1,314 @@
-//! Making and reading datums.
+//! A datum with its type and its lifetime.
 
-use std::ffi::c_char;
+use std::borrow::Cow;
+use std::cmp::Ordering;
+use std::ffi::{CStr, c_char, c_int};
+use std::marker::PhantomData;
 
+use pgrx::FromDatum;
 use pgrx::pg_sys::{self, Datum};
 
-use super::{Oid, c_string, owned};
+use super::catch::{guarded, raise};
+use super::{Memory, Oid, memory, names, owned, reserve, settings};
+use crate::base::error::{Error, SqlState};
+
+unsafe extern "C-unwind" {
+    fn datum_image_eq(left: Datum, right: Datum, by_value: bool, length: c_int) -> bool;
+    fn pg_detoast_datum_packed(value: *mut pg_sys::varlena) -> *mut pg_sys::varlena;
+    fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
+}
+
+/// A type that is no domain, and how its values lie in memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct BaseType {
+    oid: Oid,
+    length: i16,
+    by_value: bool,
+}
+
+impl BaseType {
+    pub const BOOL: Self = Self::scalar(pg_sys::BOOLOID, 1);
+    pub const INT2: Self = Self::scalar(pg_sys::INT2OID, 2);
+    pub const INT4: Self = Self::scalar(pg_sys::INT4OID, 4);
+    pub const INT8: Self = Self::scalar(pg_sys::INT8OID, 8);
+    pub const OID: Self = Self::scalar(pg_sys::OIDOID, 4);
+    pub const REGROLE: Self = Self::scalar(pg_sys::REGROLEOID, 4);
+    pub const MONEY: Self = Self::scalar(pg_sys::MONEYOID, 8);
+    pub const DATE: Self = Self::scalar(pg_sys::DATEOID, 4);
+    pub const TIMESTAMP: Self = Self::scalar(pg_sys::TIMESTAMPOID, 8);
+    pub const TIMESTAMPTZ: Self = Self::scalar(pg_sys::TIMESTAMPTZOID, 8);
+    pub const VOID: Self = Self::scalar(pg_sys::VOIDOID, 4);
+    pub const TID: Self = Self { oid: pg_sys::TIDOID, length: 6, by_value: false };
+    pub const BYTEA: Self = Self::varlena(pg_sys::BYTEAOID);
+    pub const TEXT: Self = Self::varlena(pg_sys::TEXTOID);
+    pub const VARCHAR: Self = Self::varlena(pg_sys::VARCHAROID);
+    pub const JSONB: Self = Self::varlena(pg_sys::JSONBOID);
+
+    const fn scalar(oid: Oid, length: i16) -> Self {
+        Self { oid, length, by_value: true }
+    }
+
+    const fn varlena(oid: Oid) -> Self {
+        Self { oid, length: -1, by_value: false }
+    }
+
+    /// Peels any domains off.
+    pub fn of(oid: Oid) -> Self {
+        let common = [Self::TEXT, Self::INT8, Self::JSONB, Self::INT4, Self::TIMESTAMPTZ, Self::BOOL];
+        common.into_iter().find(|known| known.oid == oid).unwrap_or_else(|| {
+            // SAFETY: catalog lookups, which raise an error for an unknown type.
+            unsafe {
+                let mut base = Self::varlena(pg_sys::getBaseType(oid));
+                pg_sys::get_typlenbyval(base.oid, &mut base.length, &mut base.by_value);
+                base
+            }
+        })
+    }
+
+    pub fn oid(self) -> Oid {
+        self.oid
+    }
+}
 
 /// A datum that is not NULL.
 #[derive(Clone, Copy)]
-pub struct Value(pub(super) Datum);
+pub struct Value<'m> {
+    datum: Datum,
+    base: BaseType,
+    memory: PhantomData<&'m Memory>,
+}
 
 macro_rules! from_scalar {
-    ($($scalar:ty),*) => {$(
-        impl From<$scalar> for Value {
+    ($($scalar:ty: $base:ident),*) => {$(
+        impl From<$scalar> for Value<'_> {
             fn from(scalar: $scalar) -> Self {
-                Self(Datum::from(scalar))
+                Self::scalar(scalar, BaseType::$base)
             }
         }
     )*};
 }
-from_scalar!(bool, i16, i32, i64, Oid);
-
-impl From<usize> for Value {
-    /// A `bigint`.
-    fn from(count: usize) -> Self {
-        Self(Datum::from(count))
-    }
-}
+from_scalar!(bool: BOOL, i16: INT2, i32: INT4, i64: INT8, usize: INT8, Oid: OID);
 
 /// A row's physical address, a `tid`.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Address([u16; 3]);
 
 impl Address {
-    /// The value points into `self`.
-    pub fn borrowed(&self) -> Value {
-        Value(Datum::from(self.0.as_ptr()))
+    pub(super) fn new(place: pg_sys::ItemPointerData) -> Self {
+        Self([place.ip_blkid.bi_hi, place.ip_blkid.bi_lo, place.ip_posid])
+    }
+
+    pub fn borrowed(&self) -> Value<'_> {
+        // SAFETY: a tid is a pointer to three aligned 16-bit words.
+        unsafe { Value::new(Datum::from(self.0.as_ptr()), BaseType::TID) }
     }
 }
 
-impl Value {
-    /// A `bytea`, or a `text` if the bytes are UTF-8 without NUL.
-    pub fn bytes(bytes: &[u8]) -> Self {
-        let size = bytes.len() + pg_sys::VARHDRSZ;
-        // SAFETY: palloc returns `size` aligned bytes, or raises an error past the 1 GB that a
-        // header can express.
-        unsafe {
-            let value = pg_sys::palloc(size).cast::<u8>();
-            pgrx::set_varsize_4b(value.cast(), size as i32);
-            value.add(pg_sys::VARHDRSZ).copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            Self(Datum::from(value))
+impl<'m> Value<'m> {
+    /// # Safety
+    /// `datum` must be a value of `base`, and whatever it points to must stay as it is for `'m`.
+    pub(super) unsafe fn new(datum: Datum, base: BaseType) -> Self {
+        Self { datum, base, memory: PhantomData }
+    }
+
+    fn scalar(scalar: impl Into<Datum>, base: BaseType) -> Self {
+        Self { datum: scalar.into(), base, memory: PhantomData }
+    }
+
+    /// Days, and microseconds, are counted from 2000.
+    pub fn date(days: i32) -> Self {
+        Self::scalar(days, BaseType::DATE)
+    }
+
+    pub fn timestamp(microseconds: i64) -> Self {
+        Self::scalar(microseconds, BaseType::TIMESTAMP)
+    }
+
+    pub fn timestamptz(microseconds: i64) -> Self {
+        Self::scalar(microseconds, BaseType::TIMESTAMPTZ)
+    }
+
+    pub fn money(cents: i64) -> Self {
+        Self::scalar(cents, BaseType::MONEY)
+    }
+
+    pub fn role(oid: Oid) -> Self {
+        Self::scalar(oid, BaseType::REGROLE)
+    }
+
+    pub fn void() -> Self {
+        Self::scalar(0, BaseType::VOID)
+    }
+
+    /// An OID as a value of one of the types that are nothing else.
+    pub fn oid_as(oid: Oid, base: BaseType) -> Self {
+        // SAFETY: a catalog lookup.
+        assert!(unsafe { pg_sys::IsBinaryCoercible(base.oid, pg_sys::OIDOID) } && base.by_value);
+        Self::scalar(oid, base)
+    }
+
+    pub fn base(self) -> BaseType {
+        self.base
+    }
+
+    /// The datum, for code that expects this type.
+    pub(super) fn of(self, expected: BaseType) -> Datum {
+        self.of_any(&[expected.oid])
+    }
+
+    fn of_any(self, expected: &[Oid]) -> Datum {
+        if !expected.contains(&self.base.oid) {
+            self.mismatch(expected[0]);
         }
+        self.datum
     }
 
-    pub fn text(text: &str) -> Self {
-        Self::bytes(text.as_bytes())
-    }
-
-    pub fn jsonb(json: &serde_json::Value) -> Self {
-        let text = c_string(&json.to_string());
-        // SAFETY: jsonb_in takes one terminated string.
-        Self(unsafe {
-            pg_sys::OidInputFunctionCall(pg_sys::F_JSONB_IN.into(), text.as_ptr().cast_mut(), Oid::INVALID, -1)
-        })
-    }
-
-    pub fn array(element: Oid, values: impl IntoIterator<Item = Self>) -> Self {
-        let values: Vec<_> = values.into_iter().map(Some).collect();
-        Self::matrix(element, &[values.len()], &values)
-    }
-
-    pub fn texts<S: AsRef<str>>(texts: &[S]) -> Self {
-        Self::array(pg_sys::TEXTOID, texts.iter().map(|text| Self::text(text.as_ref())))
-    }
-
-    /// An array with the given length in each dimension.
-    pub fn matrix(element: Oid, lengths: &[usize], values: &[Option<Self>]) -> Self {
-        assert_eq!(lengths.iter().product::<usize>(), values.len());
-        let mut datums: Vec<_> = values.iter().map(|value| value.map_or(Datum::null(), |value| value.0)).collect();
-        let mut nulls: Vec<_> = values.iter().map(Option::is_none).collect();
-        let mut lengths: Vec<_> = lengths.iter().map(|&length| length as i32).collect();
-        let mut starts = vec![1; lengths.len()];
-        let (mut length, mut by_value, mut alignment) = (0, false, 0 as c_char);
-        // SAFETY: the vectors are as long as `lengths` says, which was checked above.
-        unsafe {
-            pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut alignment);
-            Self(Datum::from(pg_sys::construct_md_array(
-                datums.as_mut_ptr(),
-                nulls.as_mut_ptr(),
-                lengths.len() as i32,
-                lengths.as_mut_ptr(),
-                starts.as_mut_ptr(),
-                element,
-                length.into(),
-                by_value,
-                alignment,
-            )))
-        }
+    #[cold]
+    fn mismatch(self, expected: Oid) -> ! {
+        let [found, expected] = [self.base.oid, expected].map(|oid| names::of_type(oid, -1));
+        raise(Error::new(SqlState::DATATYPE_MISMATCH, format!("expected a value of type {expected}, not {found}")))
     }
 
     pub fn as_bool(self) -> bool {
-        self.0.value() as u8 != 0
+        self.of(BaseType::BOOL).value() as u8 != 0
+    }
+
+    pub fn as_i16(self) -> i16 {
+        self.of(BaseType::INT2).value() as i16
     }
 
     pub fn as_i32(self) -> i32 {
-        self.0.value() as i32
+        self.of(BaseType::INT4).value() as i32
     }
 
     pub fn as_i64(self) -> i64 {
-        self.0.value() as i64
+        self.of(BaseType::INT8).value() as i64
     }
 
-    /// The elements of a `bigint[]` that are not NULL.
-    pub fn as_i64s(self) -> Vec<i64> {
-        // SAFETY: the value is an array of bigints.
-        let array = unsafe { <pgrx::Array<i64> as pgrx::FromDatum>::from_datum(self.0, false) };
-        array.into_iter().flatten().flatten().collect()
+    pub fn as_cents(self) -> i64 {
+        self.of(BaseType::MONEY).value() as i64
+    }
+
+    /// The days of a date, or the microseconds of a timestamp.
+    pub fn since_2000(self) -> i64 {
+        let bits = self.of_any(&[pg_sys::TIMESTAMPTZOID, pg_sys::TIMESTAMPOID, pg_sys::DATEOID]).value();
+        if self.base == BaseType::DATE { (bits as i32).into() } else { bits as i64 }
     }
 
     pub fn as_oid(self) -> Oid {
-        Oid::from(self.0.value() as u32)
+        Oid::from(self.of_any(&[pg_sys::OIDOID, pg_sys::REGCLASSOID]).value() as u32)
     }
 
     pub fn as_address(self) -> Address {
         // SAFETY: a tid is a pointer to three aligned 16-bit words.
-        Address(unsafe { self.0.cast_mut_ptr::<[u16; 3]>().read() })
+        Address(unsafe { self.of(BaseType::TID).cast_mut_ptr::<[u16; 3]>().read() })
     }
 
-    /// The contents of a variable-length value that `_owner` keeps alive.
-    pub(super) fn as_bytes<O>(self, _owner: &O) -> &[u8] {
-        // SAFETY: the value is a varlena; once inline and uncompressed it is one run of bytes.
+    pub fn as_uuid(self) -> [u8; 16] {
+        // SAFETY: a uuid is a pointer to 16 bytes.
+        unsafe { self.of_any(&[pg_sys::UUIDOID]).cast_mut_ptr::<[u8; 16]>().read() }
+    }
+
+    pub fn as_c_str(self) -> &'m CStr {
+        // SAFETY: a cstring is a pointer to a terminated string.
+        unsafe { CStr::from_ptr(self.of_any(&[pg_sys::CSTRINGOID]).cast_mut_ptr()) }
+    }
+
+    /// The elements of a `bigint[]` that are not NULL.
+    pub fn as_i64s(self) -> Vec<i64> {
+        reserve::add(self.size() * 4);
+        // SAFETY: the type is checked.
+        let array = unsafe { pgrx::Array::<i64>::from_datum(self.of_any(&[pg_sys::INT8ARRAYOID]), false) };
+        array.into_iter().flatten().flatten().collect()
+    }
+
+    pub fn as_texts(self) -> Vec<Option<String>> {
+        reserve::add(self.size() * 16);
+        // SAFETY: the type is checked.
+        unsafe { Vec::from_datum(self.of_any(&[pg_sys::TEXTARRAYOID]), false) }.unwrap_or_default()
+    }
+
+    fn varlena(self) -> *mut pg_sys::varlena {
+        if self.base.length != -1 {
+            self.mismatch(pg_sys::BYTEAOID);
+        }
+        self.datum.cast_mut_ptr()
+    }
+
+    /// The bytes that a value of variable length takes when it is not compressed.
+    pub fn size(self) -> usize {
+        // SAFETY: it is a varlena.
+        unsafe { pg_sys::toast_raw_datum_size(Datum::from(self.varlena())) }
+    }
+
+    /// The contents of a value of variable length, unless they are compressed or lie elsewhere.
+    fn inline_bytes(self) -> Option<&'m [u8]> {
+        let value = self.varlena();
+        // SAFETY: it is a varlena, and such a one is one run of bytes.
         unsafe {
-            let mut value = self.0.cast_mut_ptr::<pg_sys::varlena>();
-            if !is_plain(value) {
-                value = pg_sys::pg_detoast_datum_packed(value);
-            }
-            pgrx::varlena_to_byte_slice(value)
+            (!pgrx::varatt_is_1b_e(value) && !pgrx::varatt_is_4b_c(value)).then(|| pgrx::varlena_to_byte_slice(value))
         }
     }
 
-    /// A `text` or `json` that `owner` keeps alive.
-    pub fn as_str<O>(self, owner: &O) -> &str {
-        // SAFETY: the extension installs only into UTF-8 databases, whose text is validated on input.
-        unsafe { std::str::from_utf8_unchecked(self.as_bytes(owner)) }
+    /// The contents of a value of variable length.
+    pub fn bytes_in(self, memory: &'m Memory) -> &'m [u8] {
+        self.inline_bytes().unwrap_or_else(|| {
+            let value = self.varlena();
+            // SAFETY: it is a varlena, and its copy is inline.
+            memory.within(|| unsafe { pgrx::varlena_to_byte_slice(guarded(|| pg_detoast_datum_packed(value))) })
+        })
     }
 
-    /// The text that the type's output function gives.
-    pub fn spelled(self, oid: Oid) -> String {
+    pub fn as_bytes(self) -> Cow<'m, [u8]> {
+        let copy = || memory::scratch(|memory| Value::bytes_in(self, memory).to_vec().into());
+        self.inline_bytes().map_or_else(copy, Cow::Borrowed)
+    }
+
+    /// A `text`, `varchar` or `json`.
+    pub fn str_in(self, memory: &'m Memory) -> &'m str {
+        self.of_any(&[pg_sys::TEXTOID, pg_sys::VARCHAROID, pg_sys::JSONOID]);
+        // SAFETY: the extension installs only into UTF-8 databases, whose text is validated on input.
+        unsafe { std::str::from_utf8_unchecked(self.bytes_in(memory)) }
+    }
+
+    /// What the type's output function gives, whatever the session's settings. Times are in its zone.
+    pub fn spelled(self) -> String {
         let (mut output, mut is_varlena) = (Oid::INVALID, false);
-        // SAFETY: an output function returns a terminated string of its own allocation.
+        // SAFETY: the function is that of the value's type, and gives a terminated string of its own allocation.
         unsafe {
-            pg_sys::getTypeOutputInfo(oid, &mut output, &mut is_varlena);
-            let text = pg_sys::OidOutputFunctionCall(output, self.0);
+            pg_sys::getTypeOutputInfo(self.base.oid, &mut output, &mut is_varlena);
+            let text = settings::neutral(|| guarded(|| OidOutputFunctionCall(output, self.datum)));
+            reserve::add(CStr::from_ptr(text).count_bytes());
             let spelled = owned(text).unwrap_or_default();
             pg_sys::pfree(text.cast());
             spelled
         }
     }
-}
 
-/// # Safety
-/// `value` must point to a varlena.
-pub(super) unsafe fn is_plain(value: *const pg_sys::varlena) -> bool {
-    // SAFETY: the caller's promise.
-    unsafe { !pgrx::varatt_is_1b_e(value) && !pgrx::varatt_is_4b_c(value) }
-}
+    /// The bits of a by-value datum that count; the others depend on who widened it.
+    fn bits(self) -> usize {
+        self.datum.value() << (usize::BITS - 8 * self.base.length as u32)
+    }
 
-/// A composite value; attributes that `values` does not name are NULL.
-///
-/// # Safety
-/// `shape` must be a valid descriptor of a named or blessed type.
-pub(super) unsafe fn form_row(shape: pg_sys::TupleDesc, values: impl Iterator<Item = (usize, Option<Value>)>) -> Value {
-    // SAFETY: the caller's promise; both vectors have one element for each attribute.
-    unsafe {
-        let width = (*shape).natts as usize;
-        let (mut datums, mut nulls) = (vec![Datum::null(); width], vec![true; width]);
-        for (attribute, value) in values {
-            if let Some(value) = value.filter(|_| attribute < width) {
-                (datums[attribute], nulls[attribute]) = (value.0, false);
-            }
+    /// Whether both hold the same bytes, however each is stored. This needs no `=` operator.
+    pub fn is_identical(self, other: Value) -> bool {
+        let (left, right, length) = (self.datum, other.of(self.base), self.base.length);
+        if self.base.by_value {
+            self.bits() == other.bits()
+        } else if length == -1
+            && let Some((left, right)) = self.inline_bytes().zip(other.inline_bytes())
+        {
+            left == right
+        } else {
+            // SAFETY: both are of this length.
+            unsafe { guarded(|| datum_image_eq(left, right, false, length.into())) }
         }
-        let tuple = pg_sys::heap_form_tuple(shape, datums.as_mut_ptr(), nulls.as_mut_ptr());
-        Value(pg_sys::HeapTupleHeaderGetDatum((*tuple).t_data))
+    }
+
+    /// An arbitrary total order, in which only identical values tie. Not for types of a fixed length that are passed
+    /// by reference.
+    pub fn order_by_bytes(self, other: Value) -> Ordering {
+        other.of(self.base);
+        if self.base.by_value { self.bits().cmp(&other.bits()) } else { self.as_bytes().cmp(&other.as_bytes()) }
     }
 }

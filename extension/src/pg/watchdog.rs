@@ -1,59 +1,61 @@
 //! Deadlines inside one statement.
 //!
-//! `statement_timeout` cannot bound part of a function, and `lock_timeout` starts again with each
-//! wait. So a timer ticks while we work. Its handler adds up the time spent waiting for locks,
-//! watches the batch's deadline, and cancels the way a client would. It also offers the core to
-//! whoever waits for it.
+//! `statement_timeout` cannot bound part of a function, so a batch has a timer of its own, which fires once and cancels
+//! the way a client would. `lock_timeout` starts again with each wait, so each safe point takes the last wait off it.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys;
 
-use super::catch::catch;
+use super::catch::{Ending, catch, guarded};
 use super::clock::now;
+use super::{give_way, row_hook, settings};
 use crate::base::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
     fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
-    fn enable_timeout_every(id: c_int, first: pg_sys::TimestampTz, every_ms: c_int);
+    fn enable_timeout_at(id: c_int, deadline: pg_sys::TimestampTz);
     fn disable_timeout(id: c_int, keep_indicator: bool);
-    fn get_timeout_active(id: c_int) -> bool;
+    safe fn get_timeout_active(id: c_int) -> bool;
+    safe fn get_timeout_start_time(id: c_int) -> pg_sys::TimestampTz;
+    safe fn get_timeout_finish_time(id: c_int) -> pg_sys::TimestampTz;
 }
 
+const LOCK_TIMEOUT: c_int = 2;
 const STATEMENT_TIMEOUT: c_int = 3;
 const USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
-const TICK_MS: c_int = 1;
-const TICK_US: i64 = TICK_MS as i64 * 1000;
-const WAIT_CLASS: u32 = 0xFF00_0000;
+/// Times are in microseconds.
+const MILLISECOND: i64 = 1000;
 
-// Shared with the signal handler. Times are in microseconds.
-static TICKING: AtomicBool = AtomicBool::new(false);
-static ARMED: AtomicBool = AtomicBool::new(false);
+/// The cancel that is pending, or has been raised, is ours.
 static CANCELLED: AtomicBool = AtomicBool::new(false);
-static DEADLINE: AtomicI64 = AtomicI64::new(0);
-static LOCK_TIME_LEFT: AtomicI64 = AtomicI64::new(0);
-static LAST_TICK: AtomicI64 = AtomicI64::new(0);
 
-extern "C" fn tick() {
-    super::give_way::after_working(TICK_US);
-    let now = now();
-    let elapsed = now - LAST_TICK.swap(now, SeqCst);
-    if !ARMED.load(SeqCst) {
-        return;
-    }
-    // SAFETY: the wait event always points to a word of this backend, and the two flags are there
-    // to be set by signal handlers.
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Off,
+    Running,
+    Watching,
+}
+
+thread_local! {
+    static STATE: Cell<State> = const { Cell::new(State::Off) };
+    static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
+    static LOCK_TIME_LEFT: Cell<i64> = const { Cell::new(0) };
+    /// When the last wait began that has been taken off.
+    static LAST_WAIT: Cell<i64> = const { Cell::new(0) };
+    static HAS_WAITED_TOO_LONG: Cell<bool> = const { Cell::new(false) };
+}
+
+/// The signal handler.
+extern "C" fn cancel() {
+    // SAFETY: the two flags are there to be set by signal handlers.
     unsafe {
-        if pg_sys::my_wait_event_info.read_volatile() & WAIT_CLASS == pg_sys::PG_WAIT_LOCK {
-            LOCK_TIME_LEFT.fetch_sub(elapsed, SeqCst);
-        }
-        let overdue = LOCK_TIME_LEFT.load(SeqCst) <= 0 || now >= DEADLINE.load(SeqCst);
         // A cancel that is already pending is the caller's, and must not be taken for ours.
-        if overdue && (&raw const pg_sys::QueryCancelPending).read_volatile() == 0 {
-            ARMED.store(false, SeqCst);
+        if (&raw const pg_sys::QueryCancelPending).read_volatile() == 0 {
             CANCELLED.store(true, SeqCst);
             (&raw mut pg_sys::QueryCancelPending).write_volatile(1);
             (&raw mut pg_sys::InterruptPending).write_volatile(1);
@@ -61,64 +63,146 @@ extern "C" fn tick() {
     }
 }
 
+pub(super) fn is_running() -> bool {
+    STATE.get() != State::Off
+}
+
+/// It raises no error, so PostgreSQL's own code may call it.
+pub(super) fn between_records() {
+    if STATE.get() == State::Watching {
+        count_wait();
+    }
+    if GIVES_WAY.get() {
+        give_way::now_and_then();
+    }
+}
+
+/// PostgreSQL notes only when a wait began, so it counts up to now.
+fn count_wait() {
+    let began = get_timeout_start_time(LOCK_TIMEOUT);
+    if LAST_WAIT.replace(began) != began {
+        let waited = now().min(get_timeout_finish_time(LOCK_TIMEOUT)) - began;
+        // A trigger can have a lock_timeout of its own, and catch it.
+        if LOCK_TIME_LEFT.replace(LOCK_TIME_LEFT.get() - waited) <= 0 {
+            HAS_WAITED_TOO_LONG.set(true);
+            cancel();
+        }
+    }
+    // SAFETY: the setting takes any positive number, and `watch` puts it back.
+    unsafe { pg_sys::LockTimeout = next_lock_timeout() };
+}
+
+/// In milliseconds. A shorter one of the session's own stands.
+fn next_lock_timeout() -> c_int {
+    // SAFETY: a plain read of a global.
+    let own = Some(unsafe { pg_sys::LockTimeout }).filter(|&own| own > 0).unwrap_or(c_int::MAX);
+    (LOCK_TIME_LEFT.get() / MILLISECOND).clamp(1, own.into()) as c_int
+}
+
+/// How long this transaction can wait for a row without making another session the victim of a deadlock. That is
+/// whoever has been waiting for `deadlock_timeout` while there is one.
+pub fn patience() -> Duration {
+    // SAFETY: plain reads, and a look at a lock that a transaction with an id holds.
+    unsafe {
+        let id = pg_sys::GetTopTransactionIdIfAny();
+        let own = pg_sys::LOCKTAG {
+            locktag_field1: id.into_inner(),
+            locktag_type: pg_sys::LockTagType::LOCKTAG_TRANSACTION as u8,
+            locktag_lockmethodid: pg_sys::DEFAULT_LOCKMETHOD as u8,
+            ..Default::default()
+        };
+        let is_awaited =
+            id != pg_sys::InvalidTransactionId && pg_sys::LockHasWaiters(&own, pg_sys::ExclusiveLock as c_int, false);
+        let waited = if is_awaited { now() - pg_sys::GetCurrentTransactionStartTimestamp() } else { 0 };
+        Duration::from_micros((i64::from(pg_sys::DeadlockTimeout) * MILLISECOND * 3 / 4 - waited).max(0) as u64)
+    }
+}
+
 pub struct Watchdog {
     /// `None` in a call made by a trigger of another call, whose limits then cover both.
     timer: Option<c_int>,
     lock_timeout: Duration,
-    timed_out: std::cell::Cell<bool>,
+    timed_out: Cell<bool>,
 }
 
 impl Watchdog {
-    pub fn start(lock_timeout: Duration) -> Self {
+    pub fn start(lock_timeout: Duration, gives_way: bool) -> Self {
         static TIMER: OnceLock<c_int> = OnceLock::new();
-        let timer = (!TICKING.load(SeqCst)).then(|| {
-            // SAFETY: the handler touches only atomics and the globals meant for it.
-            unsafe {
-                let timer = *TIMER.get_or_init(|| pg_guard_ffi_boundary(|| RegisterTimeout(USER_TIMEOUT, tick)));
-                LOCK_TIME_LEFT.store(lock_timeout.as_micros() as i64, SeqCst);
-                LAST_TICK.store(now(), SeqCst);
-                pg_guard_ffi_boundary(|| enable_timeout_every(timer, now() + TICK_US, TICK_MS));
-                TICKING.store(true, SeqCst);
-                timer
-            }
+        let timer = (!is_running()).then(|| {
+            // SAFETY: the handler only sets flags.
+            let timer = *TIMER.get_or_init(|| unsafe { guarded(|| RegisterTimeout(USER_TIMEOUT, cancel)) });
+            row_hook::install();
+            LOCK_TIME_LEFT.set(lock_timeout.as_micros() as i64);
+            GIVES_WAY.set(gives_way);
+            STATE.set(State::Running);
+            timer
         });
         Self { timer, lock_timeout, timed_out: false.into() }
     }
 
-    /// Runs `work` under the call's lock budget and, if given, a timeout. After an error the
-    /// caller must roll back or pass it on.
+    /// Runs `work` under the call's lock budget and, if given, a timeout. After an error the caller must roll back or
+    /// pass it on.
     pub fn watch<T>(&self, timeout: Option<Duration>, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        if self.timer.is_none() {
-            return work();
+        let Some(timer) = self.timer.filter(|_| STATE.get() == State::Running) else { return work() };
+        let had_statement_timer = get_timeout_active(STATEMENT_TIMEOUT);
+        let result = settings::with(c"lock_timeout", &next_lock_timeout().to_string(), Ending::Keep, || {
+            if let Some(timeout) = timeout {
+                // SAFETY: the timer is registered.
+                unsafe { guarded(|| enable_timeout_at(timer, now() + timeout.as_micros() as i64)) };
+            }
+            LAST_WAIT.set(get_timeout_start_time(LOCK_TIMEOUT));
+            STATE.set(State::Watching);
+            let result = catch(work);
+            count_wait();
+            STATE.set(State::Running);
+            // SAFETY: the timer is registered, and disabling it raises no error.
+            unsafe { disable_timeout(timer, false) };
+            result
+        });
+        let (is_cancelled, has_waited_too_long) = (CANCELLED.swap(false, SeqCst), HAS_WAITED_TOO_LONG.take());
+        if !is_cancelled || had_statement_timer != get_timeout_active(STATEMENT_TIMEOUT) {
+            return result.map_err(|error| self.explain(error));
         }
-        // SAFETY: reads the state of a timeout that every backend registers.
-        let statement_timer_runs = || unsafe { get_timeout_active(STATEMENT_TIMEOUT) };
-        let had_statement_timer = statement_timer_runs();
-        DEADLINE.store(timeout.map_or(i64::MAX, |timeout| now() + timeout.as_micros() as i64), SeqCst);
-        ARMED.store(true, SeqCst);
-        let result = catch(work).map_err(|error| match error.code {
+        // SAFETY: if the work ended before it noticed our cancel, that is withdrawn.
+        unsafe { (&raw mut pg_sys::QueryCancelPending).write_volatile(0) };
+        match result {
+            Err(error) if error.code != SqlState::QUERY_CANCELED => Err(self.explain(error)),
+            _ if has_waited_too_long => Err(self.gave_way()),
+            _ => {
+                self.timed_out.set(true);
+                Err(Error::new(SqlState::QUERY_CANCELED, "a batch ran past batch_timeout"))
+            }
+        }
+    }
+
+    fn explain(&self, error: Error) -> Error {
+        match error.code {
+            SqlState::LOCK_NOT_AVAILABLE if LOCK_TIME_LEFT.get() < MILLISECOND => self.gave_way(),
             SqlState::LOCK_NOT_AVAILABLE if error.fields.hint.is_none() => error.hint("Try again later."),
             _ => error,
-        });
-        ARMED.store(false, SeqCst);
-        if !CANCELLED.swap(false, SeqCst) || had_statement_timer != statement_timer_runs() {
-            return result;
         }
-        if !matches!(&result, Err(error) if error.code == SqlState::QUERY_CANCELED) {
-            // SAFETY: the work ended before it noticed our cancel, which is withdrawn.
-            unsafe { (&raw mut pg_sys::QueryCancelPending).write_volatile(0) };
-            result?;
+    }
+
+    fn gave_way(&self) -> Error {
+        let limit = humantime::format_duration(self.lock_timeout);
+        Error::new(
+            SqlState::LOCK_NOT_AVAILABLE,
+            format!("gave way after waiting up to {limit} for other sessions' locks"),
+        )
+        .hint("Try again later, or raise the lock_timeout setting.")
+    }
+
+    /// Runs a statement that locks rows, within [`patience`]. `work` is told whether there is any.
+    pub fn patiently<T>(&self, work: impl FnOnce(bool) -> T) -> T {
+        let patience = patience().as_micros() as i64;
+        if patience < MILLISECOND {
+            return work(false);
         }
-        if LOCK_TIME_LEFT.load(SeqCst) <= 0 {
-            let limit = humantime::format_duration(self.lock_timeout);
-            return Err(Error::new(
-                SqlState::LOCK_NOT_AVAILABLE,
-                format!("gave way after waiting {limit} for other sessions' locks"),
-            )
-            .hint("Try again later, or raise the lock_timeout setting."));
-        }
-        self.timed_out.set(true);
-        Err(Error::new(SqlState::QUERY_CANCELED, "a batch ran past batch_timeout"))
+        let withheld = (LOCK_TIME_LEFT.get() - patience).max(0);
+        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() - withheld);
+        let result = work(true);
+        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() + withheld);
+        result
     }
 
     /// Whether the last error was our own timeout. Answers once.
@@ -129,10 +213,9 @@ impl Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
-        if let Some(timer) = self.timer {
-            // SAFETY: the timer is registered, and disabling it raises no error.
-            unsafe { disable_timeout(timer, false) };
-            TICKING.store(false, SeqCst);
+        if self.timer.is_some() {
+            GIVES_WAY.set(false);
+            STATE.set(State::Off);
         }
     }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use crate::base::error::{Error, Result};
 use crate::base::settings::Reader;
 use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_pause", pause_function);
 
@@ -16,6 +16,8 @@ const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
 const BUSY_PAUSE_PER_WRITE: f64 = 1.25;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
+/// In seconds. The pause holds up other owners' jobs too. `intake._permit_pause` has the same figure.
+const LONGEST_PAUSE: f64 = 600.0;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -31,7 +33,7 @@ impl Limits {
         Ok(Self {
             slow_page: seconds("slow_page", 2000)?,
             replica_lag: seconds("replica_lag", 1500)?,
-            pause_max: seconds("pause_max", 30_000)?,
+            pause_max: seconds("pause_max", 30_000)?.min(LONGEST_PAUSE),
         })
     }
 }
@@ -105,13 +107,16 @@ fn pause(signals: &Signals, limits: Limits) -> Option<(f64, Cause)> {
     Some((seconds.min(limits.pause_max), cause)).filter(|(seconds, _)| *seconds > 0.0)
 }
 
-fn pause_function(call: &Call) -> Result<Option<Value>> {
-    let signals = serde_json::from_str(&call.jsonb(0).unwrap_or_default())
+fn pause_function(call: &Call) -> Answer<'_> {
+    let signals = serde_json::from_str(&call.json(0).unwrap_or_default())
         .map_err(|error| Error::invalid(format!("invalid signals: {error}")))?;
-    let limits = Limits::read(&mut Reader::new(call.jsonb(1).as_deref())?)?;
+    let limits = Limits::read(&mut Reader::new(call.json(1).as_deref())?)?;
     let (microseconds, reason) =
         pause(&signals, limits).map(|(seconds, cause)| ((seconds * 1e6) as i64, cause.describe())).unzip();
-    Ok(Some(call.row(&[microseconds.map(Value::from), reason.map(Value::text)])))
+    Ok(Some(call.row(&[
+        ("microseconds", microseconds.map(Value::from)),
+        ("reason", reason.map(|reason| call.memory.text(reason))),
+    ])))
 }
 
 #[cfg(test)]

@@ -4,9 +4,11 @@ use serde_json::json;
 
 use super::settings::OnBadRecord;
 use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::reserve;
 use crate::upsert::read::records::Records;
 
-/// Each takes a kilobyte or two, however short the record is.
+/// However short the record is.
+const BYTES_A_REJECT: usize = 2000;
 const MOST_REJECTS: usize = 100_000;
 
 #[derive(Clone)]
@@ -61,8 +63,16 @@ impl BadRecord {
         Err(error)
     }
 
+    /// In the order of the records.
+    pub fn describe_all(mut rejects: Vec<Self>, records: &Records) -> Vec<serde_json::Value> {
+        let bytes = |reject: &Self| BYTES_A_REJECT + records.source(reject.record).source().len() * 6;
+        reserve::add(rejects.iter().map(bytes).sum());
+        rejects.sort_by_key(|reject| reject.record);
+        rejects.iter().map(|reject| reject.to_json(records)).collect()
+    }
+
     /// The record goes in as a string, because it may be bad for the very reason that jsonb cannot hold it.
-    pub fn to_json(&self, records: &Records) -> serde_json::Value {
+    fn to_json(&self, records: &Records) -> serde_json::Value {
         let value =
             self.value.as_deref().map(|source| serde_json::from_str(source).unwrap_or_else(|_| source.to_owned()));
         json!({

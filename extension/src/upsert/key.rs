@@ -1,15 +1,13 @@
 //! The columns that identify a record, and the unique index on them.
 
-use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 
-use pgrx::pg_sys;
-
-use crate::pg::catch::snapshot_is_fixed;
-use crate::pg::spi::{Access, Spi};
-use crate::pg::table::Table;
+use super::statements::list;
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::index::{Order, UniqueIndex};
+use crate::pg::table::{Attribute, Table};
 use crate::pg::types::Type;
-use crate::pg::{Oid, Value, catalog};
+use crate::pg::{Memory, Oid, names};
 
 /// How an index compares a column. Every statement that matches keys takes its condition from here.
 #[derive(Clone)]
@@ -25,8 +23,21 @@ pub struct Equality {
 impl Equality {
     /// For a column outside the key: as an ordinary index on it would compare.
     pub fn of_type(column: &Type) -> Option<Self> {
-        let cast = if column.is_enum() { format!("::{}", column.name()) } else { String::new() };
-        Some(Self { operator: column.equality()?, cast, collate: String::new() })
+        Self::by(column.equality()?, column)
+    }
+
+    fn by(operator: Oid, column: &Type) -> Option<Self> {
+        let cast = if column.is_domain() && column.is_enum() { format!("::{}", column.name()) } else { String::new() };
+        Some(Self { operator: names::of_operator(operator)?, cast, collate: String::new() })
+    }
+
+    fn of_index(memory: &Memory, order: &Order, attribute: &Attribute) -> Option<Self> {
+        let mut equality = Self::by(order.equality, &Type::new(memory, attribute.oid, -1))?;
+        if order.collation != attribute.collation {
+            equality.collate =
+                names::of_collation(order.collation).map_or(String::new(), |name| format!(" COLLATE {name}"));
+        }
+        Some(equality)
     }
 
     /// The condition that two expressions are equal, which an index on `stored` can serve.
@@ -42,7 +53,6 @@ pub fn is_null(expression: &str) -> String {
 }
 
 /// A key column, compared as its unique index compares it.
-#[derive(Clone)]
 pub struct KeyPart {
     pub column: usize,
     pub equality: Equality,
@@ -60,68 +70,71 @@ impl KeyPart {
     }
 }
 
-#[derive(Clone)]
 pub struct Key {
     pub parts: Vec<KeyPart>,
-    pub index_name: String,
-    pub index: Oid,
-}
-
-/// Looking a key up costs as much as comparing a hundred records.
-#[derive(Default)]
-struct Known {
-    catalog_version: u64,
-    /// By the table and the names that were given.
-    keys: HashMap<(Oid, Option<String>), Key>,
-}
-
-thread_local! {
-    static KNOWN: RefCell<Known> = RefCell::default();
+    pub index: UniqueIndex,
+    /// Under row security, a statement cannot use the index unless its operators are leakproof.
+    pub index_serves_statements: bool,
 }
 
 impl Key {
-    /// `names` is a `text[]`, and `None` stands for the primary key.
-    pub fn of(spi: &Spi, table: &Table, names: Option<Value>) -> Self {
-        let (catalog_version, asked) =
-            (catalog::version(), (table.oid, names.map(|names| names.spelled(pg_sys::TEXTARRAYOID))));
-        let known = KNOWN.with_borrow_mut(|known| {
-            if known.catalog_version != catalog_version {
-                *known = Known { catalog_version, ..Known::default() };
-            }
-            known.keys.get(&asked).cloned()
-        });
-        known.unwrap_or_else(|| {
-            let key = Self::read(spi, table, names);
-            // An old snapshot shows the catalog as it was before changes that have already been heard of.
-            if !snapshot_is_fixed() {
-                KNOWN.with_borrow_mut(|known| known.keys.insert(asked, key.clone()));
-            }
-            key
-        })
+    /// With no `names` it is the primary key.
+    pub fn of(memory: &Memory, table: &Table, names: Option<&[String]>) -> Result<Self> {
+        if !table.is_plain && !table.is_partitioned {
+            return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("{} is not a table", table.name))
+                .hint("Write to a plain or partitioned table."));
+        }
+        let (index, attributes) = (choose_index(table, names)?, &table.shape.attributes);
+        let part = |(&attribute, order): (&usize, &Order)| {
+            let column = attributes.iter().position(|candidate| candidate.index == attribute)?;
+            Some(KeyPart {
+                column,
+                equality: Equality::of_index(memory, order, &attributes[column])?,
+                may_be_null: index.holds_nulls_equal && !attributes[column].is_not_null,
+                comparison: (!order.is_by_bytes()).then_some((order.comparison, order.collation)),
+            })
+        };
+        let parts = index.orders.as_ref().and_then(|orders| index.attributes.iter().zip(orders).map(part).collect());
+        let parts = parts.ok_or_else(|| {
+            let message = format!("index \"{}\" is not a B-tree on plain columns", index.name);
+            Error::new(SqlState::FEATURE_NOT_SUPPORTED, message)
+                .hint("Give key the columns of an ordinary unique index.")
+        })?;
+        let index_serves_statements = !table.hides_rows || index.orders.iter().flatten().all(Order::is_leakproof);
+        Ok(Self { parts, index, index_serves_statements })
     }
 
     pub fn has(&self, column: usize) -> bool {
         self.parts.iter().any(|part| part.column == column)
     }
+}
 
-    fn read(spi: &Spi, table: &Table, names: Option<Value>) -> Self {
-        let mut key = Self { parts: Vec::new(), index_name: String::new(), index: Oid::INVALID };
-        let attributes = &table.shape.attributes;
-        spi.prepare(
-            "SELECT * FROM intake._key_parts($1, $2)".into(),
-            &[pg_sys::REGCLASSOID, pg_sys::TEXTARRAYOID],
-            Access::Any,
-        )
-        .query(&[Some(table.oid.into()), names], |row| {
-            let text = |at: usize| row[at].map(|value| value.as_str(&row).to_owned()).unwrap_or_default();
-            key.parts.push(KeyPart {
-                column: attributes.iter().position(|attribute| attribute.name == text(0)).expect("the table is locked"),
-                equality: Equality { operator: text(1), cast: text(7), collate: text(2) },
-                may_be_null: row[3].is_some_and(Value::as_bool),
-                comparison: row[4].map(Value::as_oid).zip(row[5].map(Value::as_oid)),
-            });
-            (key.index_name, key.index) = (text(6), row[8].map_or(Oid::INVALID, Value::as_oid));
+fn choose_index(table: &Table, names: Option<&[String]>) -> Result<UniqueIndex> {
+    let no_key = |message: String| Error::new(SqlState::INVALID_COLUMN_REFERENCE, message);
+    let mut indexes = table.unique_indexes().into_iter();
+    let Some(names) = names else {
+        return indexes.find(|index| index.is_primary).ok_or_else(|| {
+            no_key(format!("table {} has no primary key to use as the key", table.name))
+                .hint("Give key the columns of a unique index, or add a primary key that is not deferrable.")
         });
-        key
+    };
+    if names.is_empty() {
+        return Err(no_key("key names no column".into()).hint("Leave key out to use the primary key."));
     }
+    let find = |name: &String| {
+        let attribute = table.shape.attributes.iter().find(|attribute| attribute.name == *name);
+        attribute.map(|attribute| attribute.index).ok_or_else(|| {
+            let message = format!("key column \"{}\" of table {} does not exist", excerpt(name), table.name);
+            Error::new(SqlState::UNDEFINED_COLUMN, message).hint("Give key the names of columns, not of fields.")
+        })
+    };
+    let wanted = names.iter().map(find).collect::<Result<BTreeSet<_>>>()?;
+    let fits = |index: &UniqueIndex| {
+        index.attributes.len() == wanted.len() && BTreeSet::from_iter(index.attributes.clone()) == wanted
+    };
+    indexes.filter(fits).min_by_key(|index| (index.orders.is_none(), !index.holds_nulls_equal)).ok_or_else(|| {
+        let columns = list(names.iter().map(|name| names::identifier(name)), ", ");
+        no_key(format!("table {} has no unique index on exactly ({})", table.name, names.join(", ")))
+            .hint(format!("Run: CREATE UNIQUE INDEX ON {} ({columns});", table.name))
+    })
 }

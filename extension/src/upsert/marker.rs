@@ -9,8 +9,7 @@ use super::read::json::Json;
 use super::statements::quoted;
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::Value;
-use crate::pg::table::{Attribute, Table};
-use crate::pg::types::Type;
+use crate::pg::table::Table;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
@@ -33,7 +32,7 @@ impl Marker {
             let names = attributes.iter().map(|attribute| attribute.name.as_str());
             return Err(Error::new(SqlState::UNDEFINED_COLUMN, message).suggest(name, names));
         };
-        let (kind, cleared) = match Type::new(attributes[column].oid, -1).base {
+        let (kind, cleared) = match attributes[column].base.oid() {
             pg_sys::BOOLOID => (Kind::Flag, Json::well_formed("false")),
             pg_sys::TIMESTAMPOID | pg_sys::TIMESTAMPTZOID if !attributes[column].is_not_null => {
                 (Kind::Time, Json::NULL)
@@ -70,7 +69,7 @@ impl Keeper for NullFlag {
         self.0
     }
 
-    fn keeps(&self, _: &[Cell], stored: &dyn Fn(usize) -> Option<Value>, _: &[&Attribute]) -> bool {
+    fn keeps<'v>(&self, _: &[Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
         stored(self.0).is_none()
     }
 }

@@ -21,53 +21,68 @@ use self::read::inputs::Surroundings;
 pub use self::request::Request;
 use self::settings::Settings;
 use self::write::batch_size::BatchSize;
-use self::write::{Tally, Writer};
+use self::write::{Part, Tally, Writer};
 use crate::base::error::Result;
 use crate::base::settings::Reader;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, TEXT_GROWTH, sql_function};
+use crate::pg::{Memory, Value, reserve};
 
 sql_function!("intake_upsert", upsert_text);
 sql_function!("intake_upsert_jsonb", upsert_jsonb);
 
-fn upsert_text(call: &Call) -> Result<Option<Value>> {
-    upsert(call, call.required(1, "records")?.as_str(call))
+fn upsert_text(call: &Call) -> Answer<'_> {
+    upsert(call, call.required_text(1, "records")?)
 }
 
-fn upsert_jsonb(call: &Call) -> Result<Option<Value>> {
-    upsert(call, &call.required(1, "records")?.spelled(pgrx::pg_sys::JSONBOID))
+fn upsert_jsonb(call: &Call) -> Answer<'_> {
+    let records = call.required(1, "records")?.spelled();
+    reserve::add(records.len() * TEXT_GROWTH);
+    upsert(call, &records)
 }
 
-fn upsert(call: &Call, records: &str) -> Result<Option<Value>> {
-    let mut reader = Reader::new(call.jsonb(4).as_deref())?;
+fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
+    let mut reader = Reader::new(call.json(4).as_deref())?;
     let settings = Settings::read(&mut reader)?;
     reader.finish()?;
     let request = Request::new(call, records, settings)?;
     let mut size = BatchSize::new(settings.batching, None);
-    let outcome = request.convert(&Surroundings::default(), |page, rejects| write(page, rejects, &mut size))?;
-    Ok(Some(call.named_row(&outcome.values())))
+    let outcome =
+        request.convert(&Surroundings::default(), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
+    Ok(Some(call.row(&outcome.values(&call.memory))))
 }
 
 pub struct Outcome {
     received: usize,
+    /// Where the next part begins, if records are left.
+    pub next: Option<usize>,
+    duplicates: usize,
     tally: Tally,
     timeouts: usize,
     unknown_fields: Vec<String>,
     rejects: Vec<serde_json::Value>,
 }
 
-pub fn write(page: &Page, mut rejects: Vec<BadRecord>, size: &mut BatchSize) -> Result<Outcome> {
-    let distinct = duplicates::resolve(page, &mut rejects)?;
-    let mut writer = Writer::new(page, distinct, size);
+/// The last part also accounts for the records that were never to be written.
+pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut BatchSize) -> Result<Outcome> {
+    let (received, distinct) = (page.inputs.records.len(), duplicates::resolve(page, &mut rejects)?);
+    let count = distinct.records.len();
+    let mut writer = Writer::new(page, distinct, part, size);
     writer.write()?;
+    let next = Some(writer.progress.next).filter(|&next| next < count);
+    if next.is_some() {
+        rejects.clear();
+    }
     rejects.append(&mut writer.progress.rejects);
-    rejects.sort_by_key(|reject| reject.record);
+    let tally = std::mem::take(&mut writer.progress.tally);
+    let settled = part.from + tally.inserted + tally.updated + tally.unchanged + rejects.len();
     Ok(Outcome {
-        received: page.inputs.records.len(),
-        tally: std::mem::take(&mut writer.progress.tally),
+        received,
+        next,
+        duplicates: next.unwrap_or(received).saturating_sub(settled),
+        tally,
         timeouts: writer.timeouts,
         unknown_fields: page.rows.unknown_fields.clone(),
-        rejects: rejects.iter().map(|reject| reject.to_json(page.inputs.records)).collect(),
+        rejects: BadRecord::describe_all(rejects, page.inputs.records),
     })
 }
 
@@ -78,7 +93,7 @@ impl Outcome {
     }
 
     /// The attributes of `intake.upsert_result`.
-    pub fn values(self) -> Vec<(&'static str, Option<Value>)> {
+    pub fn values(self, memory: &Memory) -> Vec<(&'static str, Option<Value<'_>>)> {
         let Tally { inserted, updated, unchanged, batches, .. } = self.tally;
         let rejected = self.rejects.len();
         let counts = [
@@ -86,13 +101,13 @@ impl Outcome {
             ("inserted", inserted),
             ("updated", updated),
             ("unchanged", unchanged),
-            ("duplicates", self.received - inserted - updated - unchanged - rejected),
+            ("duplicates", self.duplicates),
             ("rejected", rejected),
             ("batches", batches),
             ("timeouts", self.timeouts),
         ];
         let lists =
-            [("unknown_fields", Value::texts(&self.unknown_fields)), ("rejects", Value::jsonb(&self.rejects.into()))];
+            [("unknown_fields", memory.texts(&self.unknown_fields)), ("rejects", memory.jsonb(&self.rejects.into()))];
         counts
             .map(|(name, count)| (name, count.into()))
             .into_iter()

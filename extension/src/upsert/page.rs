@@ -4,10 +4,10 @@ use std::cell::Cell;
 
 use super::settings::Settings;
 use super::target::Target;
-use crate::pg::Value;
 use crate::pg::spi::Spi;
 use crate::pg::table::Attribute;
 use crate::pg::watchdog::Watchdog;
+use crate::pg::{Memory, Value};
 use crate::upsert::convert::rows::{self, Rows};
 use crate::upsert::read::inputs::Inputs;
 
@@ -17,10 +17,10 @@ pub struct Page<'a> {
     pub settings: &'a Settings,
     pub target: &'a Target<'a>,
     pub inputs: &'a Inputs<'a>,
-    pub rows: &'a Rows,
+    pub rows: &'a Rows<'a>,
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
-    pub keepers: Vec<Box<dyn Keeper>>,
+    pub keepers: Vec<Box<dyn Keeper + 'a>>,
     pub returning: Returning,
 }
 
@@ -29,7 +29,7 @@ pub trait Keeper {
     fn slot(&self) -> usize;
 
     /// `stored` gives the row's value in each slot past the key.
-    fn keeps(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value>, attributes: &[&Attribute]) -> bool;
+    fn keeps<'v>(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
 }
 
 /// The RETURNING clauses, if any, of the statements that write the table, which they call `t`.
@@ -58,12 +58,12 @@ impl Page<'_> {
     }
 
     /// A value of the table's row type that holds the record's cells in `slots`.
-    pub fn row(&self, record: usize, slots: impl Iterator<Item = usize>) -> Value {
+    pub fn row<'m>(&self, memory: &'m Memory, record: usize, slots: impl Iterator<Item = usize>) -> Value<'m> {
         let cells = self.rows.cells(record);
-        self.target.table.shape.row(slots.map(|slot| (self.attribute(slot).index, cells[slot].value())))
+        self.target.table.shape.row(memory, slots.map(|slot| (self.attribute(slot).index, cells[slot].value())))
     }
 
-    pub fn row_array(&self, rows: impl Iterator<Item = Value>) -> Value {
-        Value::array(self.target.table.shape.oid(), rows)
+    pub fn row_array<'m>(&self, memory: &'m Memory, rows: impl Iterator<Item = Value<'m>>) -> Value<'m> {
+        memory.array(self.target.table.shape.oid(), rows)
     }
 }

@@ -36,6 +36,9 @@ pub struct Batching {
 pub struct Settings {
     pub batching: Batching,
     pub lock_timeout: Duration,
+    /// A row that another session has locked is queued for. A job has nobody who would try again at a better moment.
+    pub waits_for_rows: bool,
+    pub gives_way: bool,
     pub on_bad_record: OnBadRecord,
     pub on_key_clash: OnKeyClash,
     pub time_zone: Zone,
@@ -46,6 +49,8 @@ impl Settings {
         Ok(Self {
             batching: read_batching(reader)?,
             lock_timeout: reader.duration("lock_timeout", SHORTEST, Duration::from_millis(250))?,
+            waits_for_rows: false,
+            gives_way: reader.flag("give_way", true)?,
             on_bad_record: reader
                 .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,
             on_key_clash: reader

@@ -20,6 +20,16 @@ pub fn quoted(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }
 
+/// Reads the same whatever `standard_conforming_strings` is.
+pub fn literal(text: &str) -> String {
+    format!("E'{}'", text.replace('\\', "\\\\").replace('\'', "''"))
+}
+
+/// The clause that locks the row `t`.
+pub fn locking(strength: &str, waits: bool) -> String {
+    format!(" FOR {strength} OF t{}", if waits { "" } else { " NOWAIT" })
+}
+
 /// A unique index does not cover the children of a table that is merely inherited from.
 pub fn own_rows(table: &Table) -> String {
     format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.name)
@@ -32,6 +42,26 @@ impl Target<'_> {
         let columns = (0..self.columns.len()).map(|column| format!("c{column}"));
         let names = list(columns.chain(extras.iter().map(|&extra| extra.to_owned())), ", ");
         format!("ROWS FROM ({arrays}) WITH ORDINALITY AS s({names}, number)")
+    }
+
+    /// Searches the table once for each row of the source.
+    fn each_row(&self, extras: &[&str], stored: &str, condition: &str, locking: &str) -> String {
+        format!(
+            "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {condition} OFFSET 0{locking}) found",
+            self.source(extras),
+            own_rows(self.table),
+        )
+    }
+
+    /// Like `each_row`, by the key's index. Where that cannot serve, the table is read once for all of the rows.
+    pub fn by_key(&self, stored: &str, condition: &str, locking: &str) -> (String, Access) {
+        if self.key.index_serves_statements {
+            return (self.each_row(&[], stored, condition, locking), Access::ByIndex(self.key.index.oid()));
+        }
+        let (source, table) = (self.source(&[]), own_rows(self.table));
+        let sql =
+            format!("SELECT s.number, t.ctid, t.tableoid{stored} FROM {source} JOIN {table} t ON {condition}{locking}");
+        (sql, Access::ByArguments)
     }
 }
 
@@ -67,42 +97,25 @@ impl<'a> Page<'a> {
         self.spi.prepare(sql, &[&[self.target.table.shape.array_oid()], extras].concat(), access)
     }
 
-    /// Gives each stored row's number, address, holding table and the slots past the key. All of the
-    /// keys must be NULL in just the parts that `nulls` marks.
-    pub fn find(&self, nulls: &[bool]) -> Statement<'a> {
-        self.select(nulls, &list(self.slots().skip(nulls.len()).map(|slot| format!(", t.{}", self.column(slot))), ""))
-    }
-
-    /// Like `find`, with the expressions in `stored`, each after a comma, in place of the slots.
+    /// Gives each stored row's number, address and holding table, and the expressions in `stored`, each after a comma.
+    /// All of the keys must be NULL in just the parts that `nulls` marks.
     pub fn select(&self, nulls: &[bool], stored: &str) -> Statement<'a> {
         let condition = |slot: usize| {
             if nulls[slot] { is_null(&format!("t.{}", self.column(slot))) } else { self.same_key_part(slot) }
         };
-        let sql = self.lookup(&[], &list(self.key_slots().map(condition), " AND "), stored);
-        self.prepare(sql, &[], Access::ByIndex(self.target.key.index))
+        let (rows, access) = self.target.by_key(stored, &list(self.key_slots().map(condition), " AND "), "");
+        self.prepare(rows, &[], access)
     }
 
     /// Like `select`, for the rows at the addresses in `$2`, in a table without partitions.
     pub fn select_at(&self, stored: &str) -> Statement<'a> {
-        self.prepare(self.lookup(&["address"], &self.same_place(), stored), &[pg_sys::TIDARRAYOID], Access::ByAddress)
+        let sql = self.target.each_row(&["address"], stored, &self.same_place(), "");
+        self.prepare(sql, &[pg_sys::TIDARRAYOID], Access::ByAddress)
     }
 
-    fn lookup(&self, extras: &[&str], condition: &str, stored: &str) -> String {
-        format!(
-            "SELECT s.number, found.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid{stored} FROM {} t WHERE {condition} OFFSET 0) found",
-            self.target.source(extras),
-            own_rows(self.target.table),
-        )
-    }
-
-    /// Gives the number and address of each row that it locked. `$2` and `$3` say where they are.
-    pub fn lock(&self, strength: &str) -> Statement<'a> {
-        let sql = format!(
-            "SELECT s.number, locked.ctid FROM {}, LATERAL (SELECT t.ctid FROM {} t WHERE {} FOR {strength} NOWAIT) locked",
-            self.target.source(&["address", "holder"]),
-            own_rows(self.target.table),
-            self.same_place(),
-        );
+    /// Like `select`, for the rows that it locked. `$2` and `$3` say where they are.
+    pub fn lock(&self, locking: &str) -> Statement<'a> {
+        let sql = self.target.each_row(&["address", "holder"], "", &self.same_place(), locking);
         self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID], Access::ByAddress)
     }
 

@@ -7,16 +7,15 @@ use super::key::{Key, KeyPart};
 use super::marker::Marker;
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
-use crate::pg::spi::Spi;
+use crate::pg::function::Function;
 use crate::pg::table::{Attribute, Table};
-use crate::pg::types::Function;
-use crate::pg::{Oid, Value};
+use crate::pg::{Memory, Oid, Value};
 use crate::upsert::read::columns::{Rule, Source};
 
 pub struct Column<'a> {
     pub attribute: &'a Attribute,
     pub source: Source<'a>,
-    pub converter: Converter,
+    pub converter: Converter<'a>,
     /// A rule has it take a field, so finding none is a sign of a slip.
     pub has_field_rule: bool,
 }
@@ -26,27 +25,31 @@ impl Column<'_> {
     pub fn has_default(&self) -> bool {
         self.attribute.has_default || self.converter.is_domain()
     }
+
+    pub fn takes_values_apart(&self) -> bool {
+        self.converter.has_parts() || matches!(&self.source, Source::Field(_, path) if !path.is_empty())
+    }
 }
 
 pub struct Target<'a> {
-    pub table: &'a Table,
+    pub memory: &'a Memory,
+    pub table: &'a Table<'a>,
     pub columns: Vec<Column<'a>>,
     pub key: Key,
     pub marker: Option<Marker>,
     /// The `comparison` of each part of the key, ready to call.
-    comparisons: Vec<Option<(Function, Oid)>>,
+    comparisons: Vec<Option<(Function<'a, 2>, Oid)>>,
 }
 
 impl<'a> Target<'a> {
     pub fn describe(
-        spi: &Spi,
+        memory: &'a Memory,
         table: &'a Table,
-        key: Option<Value>,
+        key: Key,
         mut rules: Vec<(String, Rule<'a>)>,
         marker: Option<Marker>,
         zone: Zone,
     ) -> Result<Self> {
-        let key = Key::of(spi, table, key);
         let attributes = &table.shape.attributes;
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
@@ -62,7 +65,7 @@ impl<'a> Target<'a> {
                 )
                 .hint("Give key the columns that identify a record at the source, with a unique index on them."));
             }
-            let converter = Converter::new(attribute, &rule, zone)?;
+            let converter = Converter::new(memory, attribute, &rule, zone)?;
             columns.push(Column { attribute, converter, source: rule.source, has_field_rule });
         }
         if let Some((name, _)) = rules.first() {
@@ -72,9 +75,15 @@ impl<'a> Target<'a> {
             )
             .suggest(name, attributes.iter().map(|attribute| attribute.name.as_str())));
         }
-        let callable =
-            |part: &KeyPart| part.comparison.map(|(function, collation)| (Function::new(function), collation));
-        Ok(Self { table, columns, comparisons: key.parts.iter().map(callable).collect(), key, marker })
+        let callable = |part: &KeyPart| {
+            let (function, collation) = part.comparison?;
+            Some((Function::new(memory, function, [attributes[part.column].base; 2]), collation))
+        };
+        Ok(Self { memory, table, columns, comparisons: key.parts.iter().map(callable).collect(), key, marker })
+    }
+
+    pub fn column(&self, name: &str) -> Option<usize> {
+        self.columns.iter().position(|column| column.attribute.name == name)
     }
 
     pub fn name(&self, column: usize) -> &str {
@@ -85,9 +94,7 @@ impl<'a> Target<'a> {
     pub fn order(&self, part: usize, left: Option<Value>, right: Option<Value>) -> Ordering {
         match (left.zip(right), &self.comparisons[part]) {
             (None, _) => left.is_some().cmp(&right.is_some()),
-            (Some((left, right)), None) => {
-                self.columns[self.key.parts[part].column].attribute.layout.order_by_bytes(left, right)
-            }
+            (Some((left, right)), None) => left.order_by_bytes(right),
             (Some((left, right)), Some((compare, collation))) => {
                 compare.call(*collation, [left, right]).map_or(0, Value::as_i32).cmp(&0)
             }

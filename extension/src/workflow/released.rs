@@ -4,12 +4,12 @@ use pgrx::pg_sys;
 
 use crate::base::error::Result;
 use crate::cases::pages::Tracked;
-use crate::jobs::changes::{self, Change};
+use crate::jobs::changes::{self, Change, Speller};
 use crate::jobs::pages::{self, Steps};
 use crate::jobs::replace::scope_columns;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::clock::Zone;
 use crate::pg::spi::{Access, Spi};
 use crate::upsert::Outcome;
@@ -18,18 +18,25 @@ use crate::upsert::proposal::{Proposal, Sample};
 use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, own_rows, quoted};
 use crate::upsert::target::Target;
+use crate::upsert::write::Part;
 
 sql_function!("intake_check_output", crate::jobs::validate_output);
 sql_function!("intake_write_share", write_share);
 sql_function!("intake_delete_unlisted", delete_unlisted_now);
 sql_function!("intake_guess_columns", guess_columns);
+sql_function!("intake_compare_keys", compare_keys);
 
-fn guess_columns(call: &Call) -> Result<Option<Value>> {
-    let (records, columns) = (call.required(0, "records")?.as_str(call), call.jsonb(2));
+/// That schema passes SQL, which runs as the caller.
+fn compare_keys(call: &Call) -> Answer<'_> {
+    crate::audits::compare(call, |_| Ok([6, 7].map(|position| call.text(position).unwrap_or("true").to_owned())))
+}
+
+fn guess_columns(call: &Call) -> Answer<'_> {
+    let (records, columns) = (call.required_text(0, "records")?, call.json(2));
     let (key, columns, zone) = (call.parsed(1)?, columns.as_deref(), Zone::of_session());
     let proposal = Proposal::new(Sample { table: "", records, key, columns, variables: None, zone })?;
     let describe = |(name, kind, place)| serde_json::json!({"name": name, "type": kind, "key_place": place});
-    Ok(Some(Value::jsonb(&proposal.columns().map(describe).collect())))
+    Ok(Some(call.memory.jsonb(&proposal.columns().map(describe).collect())))
 }
 
 struct Listed {
@@ -39,6 +46,8 @@ struct Listed {
 }
 
 impl Steps for Listed {
+    const SPELLER: Speller = Speller::Postgres;
+
     fn before(&mut self, page: &mut Page) -> Result<()> {
         self.listing = self.scope.as_ref().map(|scope| listing(page, scope)).transpose()?;
         self.tracked.before(page)
@@ -49,19 +58,22 @@ impl Steps for Listed {
     }
 }
 
-fn write_share(call: &Call) -> Result<Option<Value>> {
+fn write_share(call: &Call) -> Answer<'_> {
     let scope = OutputSettings::of(call)?.replace.map(|replace| replace.scope);
-    let mut steps = Listed { tracked: Tracked::of(call), scope, listing: None };
-    let mut values = pages::write(call, &mut steps)?;
-    values.extend(steps.tracked.values());
+    let case_key = call.parsed::<serde_json::Value>(8)?["case_key"].as_str().map(String::from);
+    let mut steps = Listed { tracked: Tracked::new(call.parsed::<Option<_>>(8)?.zip(case_key)), scope, listing: None };
+    let mut values = pages::write(call, Part::default(), &mut steps)?;
+    values.extend(steps.tracked.values(&call.memory));
     if let Some(Listing { keys, scopes }) = steps.listing {
-        values
-            .extend([("listed_keys", keys.as_deref().map(Value::text)), ("listed_scopes", Some(Value::text(&scopes)))]);
+        values.extend([
+            ("listed_keys", keys.map(|keys| call.memory.text(&keys))),
+            ("listed_scopes", Some(call.memory.text(&scopes))),
+        ]);
     }
-    Ok(Some(call.named_row(&values)))
+    Ok(Some(call.row(&values)))
 }
 
-fn delete_unlisted_now(call: &Call) -> Result<Option<Value>> {
+fn delete_unlisted_now(call: &Call) -> Answer<'_> {
     let (settings, listed) = (OutputSettings::of(call)?, [call.value(1), call.value(5)]);
     let scope = settings.replace.as_ref().map_or(&[][..], |replace| &replace.scope);
     let deleted = settings.request(call, "[]")?.describe(|spi, watchdog, target| {
@@ -78,11 +90,11 @@ struct Listing {
 }
 
 fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
-    let Page { target, inputs, rows, .. } = page;
+    let (Page { target, inputs, rows, .. }, memory) = (page, page.target.memory);
     let (scope, key) =
         (scope_columns(target, scope)?, target.key.parts.iter().map(|part| part.column).collect::<Vec<_>>());
     let slots = || page.slots().filter(|slot| key.contains(&inputs.fed[*slot]) || scope.contains(&inputs.fed[*slot]));
-    let records = page.row_array(rows.keyed.iter().map(|&record| page.row(record, slots())));
+    let records = page.row_array(memory, rows.keyed.iter().map(|&record| page.row(memory, record, slots())));
 
     // A scope that does not come from the records holds even when there are none.
     let is_fixed = |&column: &usize| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_));
@@ -94,7 +106,7 @@ fn listing(page: &Page, scope: &[String]) -> Result<Listing> {
             let given = inputs.value(&inputs.gatherer(), column)?;
             values.push((described.attribute.index, given.map_or(Ok(None), |json| described.converter.convert(json))?));
         }
-        scopes = page.row_array([target.table.shape.row(values.into_iter())].into_iter());
+        scopes = page.row_array(memory, [target.table.shape.row(memory, values.into_iter())].into_iter());
     }
     Ok(Listing {
         keys: (rows.keyed.len() == inputs.records.len()).then(|| page.rows_as_json(records, &key)),
@@ -131,10 +143,10 @@ fn delete_unlisted(
         read("scopes"),
         read("keys"),
         list(target.key.parts.iter().map(|part| same(part.column)), " AND "),
-        changes::returning(target, topic, Change::Delete),
+        changes::returning(target, topic, Change::Delete, Speller::Postgres),
     );
     // Fields that are not listed come from this row, so a domain does not check them.
-    let blank = target.table.shape.row(std::iter::empty());
+    let blank = target.table.shape.row(target.memory, std::iter::empty());
     let statement = spi.prepare(sql, &[target.table.shape.oid(), pg_sys::TEXTOID, pg_sys::TEXTOID], Access::Any);
     Ok(statement.run(&[Some(blank), listed[0], listed[1]]))
 }

@@ -1,17 +1,16 @@
 //! `intake._settings`, which knows the settings of every subject.
 
-use crate::base::error::{Error, Result};
+use crate::base::error::Error;
 use crate::base::settings::Reader;
 use crate::jobs::{self, windows};
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::protection::guard;
 use crate::{cases, checks, outbox, sources};
 
 sql_function!("intake_settings", settings);
 
-fn settings(call: &Call) -> Result<Option<Value>> {
-    let reader = Reader::new(call.jsonb(1).as_deref())?;
+fn settings(call: &Call) -> Answer<'_> {
+    let reader = Reader::new(call.json(1).as_deref())?;
     let resolved = match call.text(0).unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
         "also" => jobs::settings::resolve_also(reader),
@@ -25,5 +24,5 @@ fn settings(call: &Call) -> Result<Option<Value>> {
         "sink" => outbox::resolve(reader),
         other => Err(Error::invalid(format!("\"{other}\" has no settings"))),
     };
-    Ok(Some(Value::jsonb(&resolved?.into())))
+    Ok(Some(call.memory.jsonb(&resolved?.into())))
 }

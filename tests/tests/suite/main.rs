@@ -5,6 +5,7 @@ mod cases;
 mod checks;
 mod driver;
 mod examples;
+mod host;
 mod jobs;
 mod monitoring;
 mod outbox;

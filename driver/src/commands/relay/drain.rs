@@ -18,6 +18,9 @@ const SETTLE_EVERY: Duration = Duration::from_millis(20);
 /// After a longer silence, such as a freeze, another relay may have taken over.
 const TRUST_FOR: Duration = Duration::from_secs(1);
 
+/// The most payload that one claim takes. None is made while twice as much is waiting here.
+const CLAIM_BYTES: usize = 16 << 20;
+
 pub struct Drain<'a> {
     sink: &'a Sink<'a>,
     stop: &'a Stop,
@@ -59,9 +62,16 @@ impl<'a> Drain<'a> {
                 return Ok(claims.release_sink(token).await?);
             }
             // Asking for none still tells the database that this relay lives.
-            let has_room = stop.reason().is_none() && drain.lanes.count() <= batch.max(sink.relay.concurrency());
+            let has_room = stop.reason().is_none()
+                && drain.lanes.count() <= batch.max(sink.relay.concurrency())
+                && drain.lanes.bytes() <= CLAIM_BYTES * 2;
             let events = drain
-                .send_during(claims.claim_events(sink.name.get_ref(), if has_room { batch } else { 0 }, token))
+                .send_during(claims.claim_events(
+                    sink.name.get_ref(),
+                    if has_room { batch } else { 0 },
+                    CLAIM_BYTES,
+                    token,
+                ))
                 .await?;
             let has_more = events.len() == batch;
             events.into_iter().for_each(|event| drain.lanes.add(event));

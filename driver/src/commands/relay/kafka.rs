@@ -1,22 +1,69 @@
 //! Sends an event to Kafka.
 
 use std::cell::RefCell;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
-use rdkafka::ClientConfig;
-use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
+use rdkafka::{ClientConfig, ClientContext};
 
 use crate::config::template::Place;
 use crate::config::{Config, relay};
 use crate::database::{Event, Undeliverable, Undelivered};
 
-pub struct Kafka {
+/// What last went wrong with a broker. A message that could not be sent says only that it timed out.
+#[derive(Clone, Default)]
+struct Trouble(Arc<Mutex<Option<String>>>);
+
+impl Trouble {
+    fn last(&self) -> std::sync::MutexGuard<'_, Option<String>> {
+        self.0.lock().expect("nothing panics while it is locked")
+    }
+}
+
+impl ClientContext for Trouble {
+    fn error(&self, error: KafkaError, reason: &str) {
+        // That one follows the error that names the cause.
+        if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
+            *self.last() = Some(reason.into());
+        }
+    }
+}
+
+/// Makes its producer when it is first needed, and again after a fatal error, past which an idempotent one is useless.
+struct Sender {
     settings: ClientConfig,
-    producer: RefCell<FutureProducer>,
+    producer: RefCell<Option<FutureProducer<Trouble>>>,
+}
+
+impl Sender {
+    fn producer(&self, trouble: &Trouble) -> Result<FutureProducer<Trouble>, KafkaError> {
+        let mut kept = self.producer.borrow_mut();
+        let producer = match kept.take().filter(|producer| producer.client().fatal_error().is_none()) {
+            Some(producer) => producer,
+            None => self.settings.create_with_context(trouble.clone())?,
+        };
+        Ok(kept.insert(producer).clone())
+    }
+}
+
+pub struct Kafka {
+    batched: Sender,
+    /// It sends each message in a batch of its own.
+    single: Sender,
+    trouble: Trouble,
     topic: Option<String>,
+}
+
+/// A broker answers so for a whole batch, whichever of its messages is at fault.
+fn is_about_a_message(error: &KafkaError) -> bool {
+    matches!(
+        error.rdkafka_error_code(),
+        Some(Code::MessageSizeTooLarge | Code::MessageBatchTooLarge | Code::InvalidMessageSize | Code::InvalidRecord)
+    )
 }
 
 impl Kafka {
@@ -31,34 +78,50 @@ impl Kafka {
             .set("enable.idempotence", "true")
             // A key lands in the partition where Java clients put it.
             .set("partitioner", "murmur2_random")
-            .set("message.timeout.ms", timeout.as_millis().to_string());
+            .set("message.timeout.ms", timeout.as_millis().to_string())
+            // Or a message for a missing topic would time out before it is said to be missing.
+            .set("topic.metadata.propagation.max.ms", (timeout / 5).as_millis().min(30_000).to_string());
         for (name, value) in properties() {
             settings.set(name, value.expand(Place::Value)?);
         }
-        Ok(Self { producer: RefCell::new(settings.create()?), settings, topic: kafka.topic.clone() })
+        let batched = Sender { settings: settings.clone(), producer: None.into() };
+        settings.set("batch.num.messages", "1");
+        let (single, trouble) = (Sender { settings, producer: None.into() }, Trouble::default());
+        // So that a wrong property is refused at once.
+        let _ = batched.producer(&trouble)?;
+        Ok(Self { batched, single, trouble, topic: kafka.topic.clone() })
     }
 
-    /// An idempotent producer that has met a fatal error takes no more messages.
-    fn producer(&self) -> FutureProducer {
-        let is_broken = self.producer.borrow().client().fatal_error().is_some();
-        if is_broken && let Ok(fresh) = self.settings.create() {
-            *self.producer.borrow_mut() = fresh;
-        }
-        self.producer.borrow().clone()
-    }
-
-    pub async fn send(&self, event: &Event, body: &str) -> Result<(), Undelivered> {
+    async fn send_by(&self, sender: &Sender, event: &Event, body: &str) -> Result<(), KafkaError> {
         let headers = OwnedHeaders::new().insert(Header { key: "content-type", value: Some(super::MEDIA_TYPE) });
         let mut record = FutureRecord::to(self.topic.as_ref().unwrap_or(&event.topic)).payload(body).headers(headers);
         record.key = event.key.as_deref();
-        self.producer().send(record, Duration::ZERO).await.map(drop).map_err(|(error, _)| {
-            let outcome = match error.rdkafka_error_code() {
-                Some(
-                    Code::MessageSizeTooLarge | Code::InvalidMessageSize | Code::InvalidRecord | Code::InvalidTopic,
-                ) => Undeliverable::Refused,
-                _ => Undeliverable::Unavailable,
-            };
-            Undelivered { outcome, error: error.to_string(), retry_after: None }
-        })
+        sender.producer(&self.trouble)?.send(record, Duration::ZERO).await.map_err(|(error, _)| error)?;
+        *self.trouble.last() = None;
+        Ok(())
+    }
+
+    pub async fn send(&self, event: &Event, body: &str) -> Result<(), Undelivered> {
+        match self.send_by(&self.batched, event, body).await {
+            Err(error) if is_about_a_message(&error) => self.send_by(&self.single, event, body).await,
+            result => result,
+        }
+        .map_err(|error| self.explain(&error, event))
+    }
+
+    fn explain(&self, error: &KafkaError, event: &Event) -> Undelivered {
+        use Code::{InvalidTopic, MessageTimedOut, TopicAuthorizationFailed, UnknownTopic, UnknownTopicOrPartition};
+        let (outcome, cause) = match error.rdkafka_error_code() {
+            _ if is_about_a_message(error) => (Undeliverable::Refused, None),
+            Some(InvalidTopic | UnknownTopic | UnknownTopicOrPartition | TopicAuthorizationFailed) => {
+                // The sink's one topic is every event's.
+                let outcome = if self.topic.is_some() { Undeliverable::Unavailable } else { Undeliverable::Refused };
+                (outcome, Some(format!("topic \"{}\"", self.topic.as_ref().unwrap_or(&event.topic))))
+            }
+            Some(MessageTimedOut) => (Undeliverable::Unavailable, self.trouble.last().clone()),
+            _ => (Undeliverable::Unavailable, None),
+        };
+        let error = cause.map_or_else(|| error.to_string(), |cause| format!("{cause}: {error}"));
+        Undelivered { outcome, error, retry_after: None }
     }
 }

@@ -13,6 +13,7 @@ pub struct Lanes {
     waiting: HashMap<String, VecDeque<Event>>,
     /// Those that are not yet known to be delivered or given back.
     count: usize,
+    bytes: usize,
 }
 
 impl Lanes {
@@ -20,8 +21,18 @@ impl Lanes {
         self.count
     }
 
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    fn forget(&mut self, event: &Event) {
+        self.count -= 1;
+        self.bytes -= event.payload.len();
+    }
+
     pub fn add(&mut self, event: Event) {
         self.count += 1;
+        self.bytes += event.payload.len();
         match event.key.clone().map(|key| self.waiting.entry(key)) {
             Some(Entry::Occupied(mut lane)) => return lane.get_mut().push_back(event),
             Some(Entry::Vacant(lane)) => drop(lane.insert(VecDeque::new())),
@@ -35,7 +46,7 @@ impl Lanes {
     }
 
     pub fn delivered(&mut self, event: &Event) {
-        self.count -= 1;
+        self.forget(event);
         let Some(key) = &event.key else { return };
         match self.waiting.get_mut(key).and_then(VecDeque::pop_front) {
             Some(next) => self.ready.push_back(next),
@@ -45,7 +56,8 @@ impl Lanes {
 
     /// The database has taken back a failed event, and with it the rest of its key.
     pub fn given_back(&mut self, event: &Event) {
-        self.count -= 1 + event.key.as_ref().and_then(|key| self.waiting.remove(key)).map_or(0, |rest| rest.len());
+        let rest = event.key.as_ref().and_then(|key| self.waiting.remove(key)).unwrap_or_default();
+        rest.iter().chain([event]).for_each(|event| self.forget(event));
     }
 }
 
@@ -66,7 +78,7 @@ mod tests {
                     0..3 => {
                         let key = random.usize(..3);
                         open[key].push_back(id);
-                        let (topic, payload, emitted_at) = (String::new(), String::new(), std::time::UNIX_EPOCH);
+                        let (topic, payload, emitted_at) = (String::new(), "{}".into(), std::time::UNIX_EPOCH);
                         lanes.add(Event { id, topic, key: Some("k".repeat(key)), payload, emitted_at });
                     }
                     3..6 if !sending.is_empty() => {
@@ -85,6 +97,7 @@ mod tests {
                 out.sort();
                 assert_eq!(out, (0..3).filter_map(|key| Some((key, *open[key].front()?))).collect::<Vec<_>>());
                 assert_eq!(lanes.count(), open.iter().map(VecDeque::len).sum::<usize>());
+                assert_eq!(lanes.bytes(), lanes.count() * 2);
             }
         }
     }

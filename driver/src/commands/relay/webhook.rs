@@ -19,6 +19,7 @@ pub struct Webhook {
     http: Http,
     request: Outgoing,
     signers: Vec<Hmac<Sha256>>,
+    id_prefix: String,
 }
 
 fn signer(secret: &Template) -> Result<Hmac<Sha256>> {
@@ -40,18 +41,23 @@ impl Webhook {
         )?;
         request.validate().map_err(|problem| anyhow!(problem.to_string().replace("request.", "webhook.")))?;
         ensure!(!webhook.secret.0.is_empty(), "webhook.secret is empty");
+        let id_prefix = webhook.id_prefix.clone();
+        // What is signed has a point after the id.
+        let is_plain = id_prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        ensure!(is_plain && id_prefix.len() <= 100, "webhook.id_prefix takes up to 100 letters, digits, _ and -");
         let signers = webhook.secret.0.iter().map(signer).collect::<Result<_>>()?;
-        Ok(Self { http: Http::new(None)?, request: Outgoing::new(&request, &Variables::new())?, signers })
+        Ok(Self { http: Http::new(None)?, request: Outgoing::new(&request, &Variables::new())?, signers, id_prefix })
     }
 
     fn signed(&self, id: i64, body: String) -> Outgoing {
         let (mut request, now) = (self.request.clone(), jiff::Timestamp::now().as_second());
+        let id = format!("{}{id}", self.id_prefix);
         let sign = |signer: &Hmac<Sha256>| {
             let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&body).finalize();
             format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
         };
         let signatures = self.signers.iter().map(sign).collect::<Vec<_>>().join(" ");
-        request.headers.insert("webhook-id", id.into());
+        request.headers.insert("webhook-id", id.try_into().expect("plain characters"));
         request.headers.insert("webhook-timestamp", now.into());
         request.headers.insert("webhook-signature", signatures.try_into().expect("base64"));
         request.set_body(super::MEDIA_TYPE, body);

@@ -18,7 +18,7 @@ impl Run<'_> {
             for (done, case) in cases.iter().enumerate() {
                 self.progress.show(&claim.partition, (done as u64, Some(cases.len() as u64)));
                 let action = match self.ask(claim, case).await {
-                    Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                    Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
                         self.answer(claim, case, Answer::Failed, &failure.detail).await?
                     }
                     action => action?,
@@ -63,7 +63,7 @@ impl Run<'_> {
             return Err(Failure::new(Kind::Paging, problem).into());
         }
         page.total = pages.pager.greatest_total();
-        self.write(claim, &page, Some(&case.case_key)).await?;
+        self.write(claim, page, Some(&case.case_key)).await?;
         Ok(Action::Continue)
     }
 
@@ -113,7 +113,7 @@ impl Run<'_> {
             return Ok(true);
         }
         match self.in_turn(Taker::Driver, || self.main.retire_overdue(&self.job.name, &self.stop)).await {
-            Err(Unwritten::Halted(Halt::Failed(failure))) => {
+            Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
                 anyhow::bail!("could not retire overdue cases: {}", failure.detail)
             }
             Err(Unwritten::Halted(Halt::Fatal(error))) => Err(error),

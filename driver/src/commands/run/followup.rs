@@ -1,7 +1,20 @@
 //! A job's `after` statements.
 
+use std::time::Duration;
+
 use super::Run;
+use super::turns::RETRIES;
+use crate::base::stop::{Stop, backoff};
 use crate::database::Result;
+
+/// How often the database is asked whether a statement is in others' way.
+const ASK_EVERY: Duration = Duration::from_millis(100);
+
+enum Ending {
+    Done,
+    Failed(String),
+    Stopped,
+}
 
 impl Run<'_> {
     /// Runs them if they are due. False if a stop came first.
@@ -14,21 +27,51 @@ impl Run<'_> {
         } else if !self.main.start_followup(self.id).await? {
             return Ok(true);
         }
-        self.progress.note("running the follow-up");
         let mut failure = None;
         for statement in &statements.0 {
-            if self.stop.reason().is_some() {
-                return Ok(false);
-            }
-            match self.main.run_followup(statement, &self.stop).await {
-                Ok(()) => continue,
-                Err(error) if error.is_cancel() && self.stop.reason().is_some() => return Ok(false),
-                Err(error) if error.is_refusal() => failure = Some(error.to_string()),
-                Err(error) => return Err(error),
+            match self.run_statement(statement).await? {
+                Ending::Done => continue,
+                Ending::Failed(error) => failure = Some(error),
+                Ending::Stopped => return Ok(false),
             }
             break;
         }
         self.main.finish_followup(self.id, failure.as_deref()).await?;
         Ok(true)
+    }
+
+    /// Tries again whenever it has had to give way. It keeps the permit, so that no other run begins the same follow-up.
+    async fn run_statement(&self, statement: &str) -> Result<Ending> {
+        for attempt in 0..=RETRIES {
+            if self.stop.reason().is_some() {
+                return Ok(Ending::Stopped);
+            }
+            self.progress.note("running the follow-up");
+            let cancel = Stop::default();
+            let result = tokio::select! {
+                result = self.main.run_followup(statement, &cancel) => result,
+                never = self.cancel_when_in_the_way(&cancel) => never,
+            };
+            match result {
+                Ok(()) => return Ok(Ending::Done),
+                Err(error) if error.is_cancel() && cancel.reason().is_some() => {}
+                Err(error) if error.is_refusal() => return Ok(Ending::Failed(error.to_string())),
+                Err(error) => return Err(error),
+            }
+            self.progress.note("giving way to other sessions");
+            self.stop.sleep(backoff(Duration::from_millis(200), attempt)).await;
+        }
+        self.stop.request("the follow-up kept waiting for a table's lock, with other sessions queued behind it");
+        Ok(Ending::Stopped)
+    }
+
+    async fn cancel_when_in_the_way<Never>(&self, cancel: &Stop) -> Never {
+        loop {
+            self.stop.sleep(ASK_EVERY).await;
+            if self.stop.reason().is_some() || self.side.followup_is_in_the_way(self.id).await.is_ok_and(|is| is) {
+                cancel.request("it has to give way");
+                return std::future::pending().await;
+            }
+        }
     }
 }

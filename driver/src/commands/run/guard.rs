@@ -1,27 +1,59 @@
 //! Probes the service, and passes on the database's verdict.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
 use serde_json::json;
+use tokio::sync::{mpsc, oneshot};
 
 use super::Run;
 use crate::config::reply;
 use crate::config::template::Variables;
 use crate::database::{Action, Error, Result};
-use crate::source::http::{Http, Outgoing};
+use crate::source::Failure;
+use crate::source::http::{Http, Outgoing, Response};
 use crate::source::reply::charset;
+
+type Timed = (std::result::Result<Response, Failure>, Duration);
+
+/// Asks one endpoint on a thread of its own, so that the time which the driver spends on a page is not the service's.
+struct Stopwatch(mpsc::UnboundedSender<oneshot::Sender<Timed>>);
+
+impl Stopwatch {
+    fn start(http: Http, request: Outgoing) -> anyhow::Result<Self> {
+        let (orders, mut waiting) = mpsc::unbounded_channel::<oneshot::Sender<Timed>>();
+        let serve = move || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+            runtime.expect("the driver could start its own").block_on(async {
+                while let Some(answer) = waiting.recv().await {
+                    let started = Instant::now();
+                    let response = http.send(request.clone(), reply::DEFAULT_MAX_SIZE).await;
+                    let _ = answer.send((response, started.elapsed()));
+                }
+            })
+        };
+        std::thread::Builder::new().spawn(serve)?;
+        Ok(Self(orders))
+    }
+
+    async fn time(&self) -> Timed {
+        let (answer, timed) = oneshot::channel();
+        let _ = self.0.send(answer);
+        timed.await.expect("the thread lives as long as its orders")
+    }
+}
 
 pub struct Prober<'a> {
     run: &'a Run<'a>,
     /// With its own connections and cookies for each of the guard's probes.
-    targets: Vec<(Http, Outgoing)>,
+    targets: Vec<Stopwatch>,
 }
 
 impl<'a> Prober<'a> {
     pub(super) fn new(run: &'a Run<'a>) -> anyhow::Result<Self> {
         let probes = run.config.guard.probes.iter();
-        let targets = probes.map(|probe| Ok((Http::new(None)?, Outgoing::new(&probe.request(), &Variables::new())?)));
+        let targets =
+            probes.map(|probe| Stopwatch::start(Http::new(None)?, Outgoing::new(&probe.request(), &Variables::new())?));
         Ok(Self { run, targets: targets.collect::<anyhow::Result<_>>()? })
     }
 
@@ -44,11 +76,8 @@ impl<'a> Prober<'a> {
     }
 
     async fn probe(&self, index: usize) -> Result<()> {
-        let (guard, (http, request), anything) =
-            (&self.run.config.guard, &self.targets[index], reply::Reply::default());
-        let (probe, started) = (&guard.probes[index], Instant::now());
-        let response = http.send(request.clone(), anything.max_size()).await;
-        let latency = started.elapsed();
+        let (guard, anything) = (&self.run.config.guard, reply::Reply::default());
+        let (probe, (response, latency)) = (&guard.probes[index], self.targets[index].time().await);
         // The body is not quoted: behind a login, it is the service's data.
         let problem = match response {
             Err(failure) => Some(failure.detail),

@@ -24,6 +24,7 @@ use crate::config::Config;
 use crate::config::job::Job;
 use crate::database::{self, Database, Outcome};
 use crate::source::Fetcher;
+use crate::source::http::Room;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -124,6 +125,9 @@ struct Run<'a> {
     writing: Mutex<()>,
     /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
     expects_wait: Cell<bool>,
+    /// The most records to write in one statement, once a whole page has been cancelled.
+    part_size: Cell<Option<u64>>,
+    room: Room,
     stop: Stop,
     progress: Progress,
 }
@@ -150,6 +154,8 @@ impl<'a> Run<'a> {
             fetcher,
             writing: Mutex::new(()),
             expects_wait: false.into(),
+            part_size: None.into(),
+            room: Room::default(),
             stop: Stop::default(),
             progress: Progress::new(&job.name),
         })

@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Run;
 use super::turns::Taker;
-use crate::database::{self, Action, Applied, Claim};
+use crate::database::{self, Action, Applied, Claim, Part};
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
@@ -13,6 +13,8 @@ use crate::source::{Failure, Halt, Kind};
 pub enum Unwritten {
     /// The claim has been taken away.
     Stale,
+    /// The server cancelled the statement, most likely for taking too long.
+    Cancelled(Failure),
     Halted(Halt),
 }
 
@@ -31,7 +33,7 @@ impl Run<'_> {
             };
             match self.collect(&mut claim).await {
                 Ok(()) | Err(Unwritten::Stale) => {}
-                Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
                     self.main.fail_partition(&claim.token, &failure).await?
                 }
                 Err(Unwritten::Halted(Halt::Refused(_) | Halt::Stopped)) => break,
@@ -60,17 +62,19 @@ impl Run<'_> {
     }
 
     async fn read(&self, claim: &mut Claim, mut pages: Pages<'_>) -> Result<(), Unwritten> {
+        pages.room = Some(self.room.clone());
         let mut page = self.fetch(&mut pages).await?;
         loop {
             self.progress.show(&claim.partition, pages.pager.progress());
-            if page.step == Step::More {
+            let step = page.step.clone();
+            if step == Step::More {
                 // A failed fetch must not interrupt the write, so it is kept for afterwards.
                 let next = async { Ok(self.fetch(&mut pages).await) };
-                page = tokio::try_join!(self.write(claim, &page, None), next)?.1?;
+                page = tokio::try_join!(self.write(claim, page, None), next)?.1?;
                 continue;
             }
-            self.write(claim, &page, None).await?;
-            match page.step {
+            self.write(claim, page, None).await?;
+            match step {
                 Step::Broken(problem) => return Err(Failure::new(Kind::Paging, problem).into()),
                 Step::AtTotal if !claim.token.is_empty() && !claim.deleting => page = self.fetch(&mut pages).await?,
                 _ => return Ok(()),
@@ -82,18 +86,42 @@ impl Run<'_> {
         self.stop.unless(pages.next_or_end()).await.unwrap_or(Err(Halt::Stopped))
     }
 
-    pub(super) async fn write(&self, claim: &mut Claim, page: &Page, case: Option<&[String]>) -> Result<(), Unwritten> {
-        self.correct(page).await?;
-        self.apply(claim, |token| async move { self.main.apply_page(self.job, &token, page, case, &self.stop).await })
-            .await
+    /// Writes a page, in parts if the database says so or cancels the whole.
+    pub(super) async fn write(&self, claim: &mut Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
+        self.correct(&page).await?;
+        let (page, mut from, mut cancel) = (&page, 0, None);
+        loop {
+            let part = Part { from, size: self.part_size.get() };
+            let call = |token: String| async move {
+                self.main.apply_page(self.job, &token, page, part, case, &self.stop).await
+            };
+            let tried = part.size.unwrap_or(u64::MAX).min(page.records.count);
+            match self.apply(claim, call).await {
+                Ok(Some(next)) => from = next,
+                Ok(None) => return Ok(()),
+                Err(Unwritten::Cancelled(failure)) if tried > 1 => {
+                    self.part_size.set(Some(tried.div_ceil(4)));
+                    cancel = Some(failure);
+                }
+                Err(mut unwritten) => {
+                    self.part_size.set(None);
+                    if let (Unwritten::Halted(Halt::Failed(failure)), Some(cancel), 0) = (&mut unwritten, cancel, from)
+                    {
+                        failure.detail = format!("{}; and then: {}", cancel.detail, failure.detail);
+                    }
+                    return Err(unwritten);
+                }
+            }
+        }
     }
 
-    /// Makes a call until it is applied, and takes the claim's next token, which is empty if the claim has ended.
+    /// Makes a call until it is applied, and takes the claim's next token, which is empty if the claim has ended. Gives
+    /// the record to go on with, if it wrote only a part of a page.
     async fn apply<F: Future<Output = database::Result<Applied>>>(
         &self,
         claim: &mut Claim,
         call: impl Fn(String) -> F,
-    ) -> Result<(), Unwritten> {
+    ) -> Result<Option<u64>, Unwritten> {
         loop {
             let result = self.in_turn(Taker::Call, || call(claim.token.clone())).await?;
             match result.verdict.action {
@@ -104,7 +132,7 @@ impl Run<'_> {
             }
             if result.applied {
                 (claim.token, claim.deleting) = (result.token.unwrap_or_default(), result.deleting == Some(true));
-                return Ok(());
+                return Ok(result.next_record);
             }
         }
     }

@@ -9,7 +9,7 @@ use crate::database::{self, Action};
 use crate::source::{Failure, Halt, Kind};
 
 /// How often a call that gave way to the service is tried again.
-const RETRIES: u32 = 6;
+pub const RETRIES: u32 = 6;
 
 /// Who takes the permit when it is free.
 #[derive(Clone, Copy, PartialEq)]
@@ -62,6 +62,9 @@ impl Run<'_> {
                     self.progress.note("giving way to other sessions");
                     self.stop.sleep(backoff(Duration::from_millis(200), retries)).await;
                     retries += 1;
+                }
+                Err(error) if error.is_cancel() => {
+                    return Err(Unwritten::Cancelled(Failure::new(Kind::Write, error.to_string())));
                 }
                 Err(error) if error.is_refusal() => return Err(Failure::new(Kind::Write, error.to_string()).into()),
                 Err(error) => return Err(error.into()),

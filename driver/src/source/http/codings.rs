@@ -1,5 +1,6 @@
 //! Content codings (RFC 9110, section 8.4). Their names have any case, and one may be applied on top of another.
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
@@ -15,8 +16,8 @@ pub fn named(headers: &HeaderMap) -> Vec<String> {
 }
 
 /// `None` if it is larger than `max_size`. The header is left with any coding that is not known.
-pub fn decode(headers: &mut HeaderMap, mut body: Vec<u8>, max_size: usize) -> io::Result<Option<Vec<u8>>> {
-    let codings = if body.is_empty() { Vec::new() } else { named(headers) };
+pub fn decode<'a>(headers: &mut HeaderMap, body: &'a [u8], max_size: usize) -> io::Result<Option<Cow<'a, [u8]>>> {
+    let (codings, mut body) = (if body.is_empty() { Vec::new() } else { named(headers) }, Cow::from(body));
     if codings.len() > MOST_CODINGS {
         return Err(io::Error::other(format!("it has more than {MOST_CODINGS}")));
     }
@@ -34,7 +35,7 @@ pub fn decode(headers: &mut HeaderMap, mut body: Vec<u8>, max_size: usize) -> io
         if decoder.into_inner().read(&mut [0])? > 0 {
             return Ok(None);
         }
-        body = decoded;
+        body = decoded.into();
     }
     headers.remove(CONTENT_ENCODING);
     Ok(Some(body))

@@ -4,18 +4,24 @@ pub mod codings;
 mod links;
 mod outgoing;
 mod patience;
+mod room;
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
+use futures_util::TryFutureExt;
 use hyper_util::client::proxy::matcher::Matcher;
 use native_tls::TlsConnector;
 use reqwest::header::{self, AsHeaderName, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Proxy, StatusCode, redirect};
+use tokio::time::Instant;
 use url::Url;
 
 pub use self::outgoing::Outgoing;
+use self::room::LARGE;
+pub use self::room::{Room, Turn};
 use crate::base::secrets;
 use crate::base::urls::check_proxy;
 use crate::source::{Failure, Kind};
@@ -38,18 +44,20 @@ pub struct Response {
     pub body: Vec<u8>,
     /// The request was a POST, and a 301 made it a GET.
     pub has_lost_body: bool,
+    /// Of a large reply.
+    pub turn: Option<Turn>,
 }
 
 impl Response {
     fn new(request: &Outgoing, mut head: reqwest::Response, body: Vec<u8>) -> Self {
         let (url, headers) = (request.url.clone(), std::mem::take(head.headers_mut()));
-        Self { url, status: head.status(), headers, body, has_lost_body: false }
+        Self { url, status: head.status(), headers, body, has_lost_body: false, turn: None }
     }
 
     #[cfg(test)]
     pub fn ok(body: Vec<u8>) -> Self {
         let url = "http://127.0.0.1".parse().unwrap();
-        Self { url, status: StatusCode::OK, headers: HeaderMap::new(), body, has_lost_body: false }
+        Self { url, status: StatusCode::OK, headers: HeaderMap::new(), body, has_lost_body: false, turn: None }
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
@@ -114,8 +122,12 @@ fn broken(request: &Outgoing, error: reqwest::Error) -> Failure {
     Failure::new(kind, format!("{}: {:#}", describe(&request.url), anyhow::Error::from(error.without_url())))
 }
 
-async fn in_time<T>(request: &Outgoing, exchange: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    tokio::time::timeout(request.timeout, exchange).await.unwrap_or_else(|_| {
+async fn in_time<T>(
+    request: &Outgoing,
+    deadline: Instant,
+    exchange: impl Future<Output = Result<T, Failure>>,
+) -> Result<T, Failure> {
+    tokio::time::timeout_at(deadline, exchange).await.unwrap_or_else(|_| {
         let (place, timeout) = (describe(&request.url), humantime::format_duration(request.timeout));
         Err(Failure::new(Kind::Timeout, format!("{place} did not answer within {timeout}")))
     })
@@ -126,14 +138,11 @@ impl Http {
         Ok(Self { own: client(proxy.as_deref(), true)?, foreign: Default::default(), proxy })
     }
 
-    pub async fn send(&self, request: Outgoing, max_size: usize) -> Result<Response, Failure> {
-        in_time(&request, self.follow(request.clone(), max_size)).await
-    }
-
     /// Follows no redirect, which would drop the body. The status is the answer, so the reply's body is
     /// only as much of its start as arrives soon.
     pub async fn post(&self, request: &Outgoing) -> Result<Response, Failure> {
-        let (mut response, mut body) = (in_time(request, self.begin(request)).await?, Vec::new());
+        let deadline = Instant::now() + request.timeout;
+        let (mut response, mut body) = (in_time(request, deadline, self.begin(request)).await?, Vec::new());
         let read = async {
             while body.len() < 1 << 16
                 && let Ok(Some(chunk)) = response.chunk().await
@@ -145,11 +154,11 @@ impl Http {
         Ok(Response::new(request, response, body))
     }
 
-    async fn follow(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
+    pub async fn send(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
         request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(codings::ACCEPTED));
-        let mut has_lost_body = false;
+        let (mut has_lost_body, mut deadline) = (false, Instant::now() + request.timeout);
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.exchange(&request, max_size).await?;
+            let response = self.exchange(&request, max_size, &mut deadline).await?;
             let status = response.status.as_u16();
             let location = response.headers.get(header::LOCATION).filter(|_| matches!(status, 300..=303 | 307 | 308));
             let Some(location) = location else { return Ok(Response { has_lost_body, ..response }) };
@@ -200,14 +209,16 @@ impl Http {
         builder.send().await.map_err(|error| broken(request, error))
     }
 
-    async fn exchange(&self, request: &Outgoing, max_size: usize) -> Result<Response, Failure> {
+    async fn exchange(&self, request: &Outgoing, max_size: usize, deadline: &mut Instant) -> Result<Response, Failure> {
         let too_large = || {
             let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
             Failure::new(Kind::Reply, format!("the reply of {place} is larger than reply.max_size ({limit})"))
         };
-        let mut response = self.begin(request).await?;
+        let (mut response, mut turn) = (in_time(request, *deadline, self.begin(request)).await?, None);
         let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| max_size.min(length as usize)));
-        while let Some(chunk) = response.chunk().await.map_err(|error| broken(request, error))? {
+        while let Some(chunk) =
+            in_time(request, *deadline, response.chunk().map_err(|error| broken(request, error))).await?
+        {
             let length = body.len() + chunk.len();
             if length > max_size {
                 return Err(too_large());
@@ -215,14 +226,27 @@ impl Http {
                 body.reserve_exact((length * 2).min(max_size) - body.len());
             }
             body.extend_from_slice(&chunk);
+            if let Some(room) = request.room.as_ref().filter(|_| length > LARGE && turn.is_none()) {
+                turn = Some(room.enter(deadline).await);
+            }
         }
         // Most often it was cut short on its way, so another attempt may help.
-        let body = codings::decode(response.headers_mut(), body, max_size).map_err(|error| {
+        let undecodable = |error| {
             Failure::new(
                 Kind::Network,
                 format!("{}: its Content-Encoding cannot be undone: {error}", describe(&request.url)),
             )
-        })?;
-        Ok(Response::new(request, response, body.ok_or_else(too_large)?))
+        };
+        let room = request.room.as_ref().filter(|_| turn.is_none() && max_size > LARGE);
+        let mut decoded =
+            codings::decode(response.headers_mut(), &body, room.map_or(max_size, |_| LARGE)).map_err(undecodable)?;
+        if let Some(room) = room.filter(|_| decoded.is_none()) {
+            turn = Some(room.enter(deadline).await);
+            decoded = codings::decode(response.headers_mut(), &body, max_size).map_err(undecodable)?;
+        }
+        if let Cow::Owned(decoded) = decoded.ok_or_else(too_large)? {
+            body = decoded;
+        }
+        Ok(Response { turn, ..Response::new(request, response, body) })
     }
 }

@@ -22,6 +22,8 @@ pub struct Outgoing {
     pub headers: HeaderMap,
     pub body: Option<String>,
     pub timeout: Duration,
+    /// Where a large reply waits its turn.
+    pub room: Option<super::Room>,
 }
 
 fn render<'a>(parameters: &'a Parameters, variables: &Variables) -> Result<Vec<(&'a str, String)>> {
@@ -40,7 +42,15 @@ fn encode(name: &str, value: &str) -> String {
 
 impl Outgoing {
     pub fn get(url: Url, timeout: Duration) -> Self {
-        Self { method: Method::GET, origin: url.origin(), url, headers: HeaderMap::new(), body: None, timeout }
+        Self {
+            method: Method::GET,
+            origin: url.origin(),
+            url,
+            headers: HeaderMap::new(),
+            body: None,
+            timeout,
+            room: None,
+        }
     }
 
     pub fn new(request: &Request, variables: &Variables) -> Result<Self> {

@@ -18,7 +18,7 @@ use serde_json::Value;
 use super::json::too_deep;
 use crate::base::charsets;
 use crate::config::pick::Pick;
-use crate::config::reply::Fields;
+use crate::config::reply::{DEFAULT_MAX_SIZE, Fields};
 
 /// Elements whose edges part two words.
 const BREAKS: &str = "address article aside blockquote br caption center dd details dialog div dl dt fieldset \
@@ -31,6 +31,10 @@ const END_IS_OPTIONAL: [&str; 14] =
 
 /// Of what caches and counters add after a page's last tag.
 const LONGEST_TRAILER: usize = 16 << 10;
+
+/// An element, attribute or text takes over a hundred bytes of memory, however short it is. So `reply.max_size` allows
+/// one for this many bytes.
+const BYTES_A_PART: usize = 48;
 
 pub struct Html {
     document: scraper::Html,
@@ -110,8 +114,9 @@ impl Pick {
 
 impl Html {
     /// Fed in pieces, because the parser's time grows with the square of the depth.
-    pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
+    pub fn parse(text: &str, max_depth: usize, max_size: usize) -> Result<Self, String> {
         let (mut parser, mut rest) = (parser(), text);
+        let (most_parts, mut nodes, mut attributes) = (max_size.max(DEFAULT_MAX_SIZE) / BYTES_A_PART, 0, 0);
         while !rest.is_empty() {
             let piece;
             (piece, rest) = rest.split_at(rest.floor_char_boundary(256));
@@ -119,6 +124,12 @@ impl Html {
             let html = parser.tokenizer.sink.sink.0.borrow();
             if html.tree.nodes().next_back().is_some_and(|newest| newest.ancestors().count() > max_depth + 1) {
                 return Err(too_deep(max_depth));
+            }
+            let new = html.tree.values().rev().take(html.tree.values().len() - nodes);
+            attributes += new.filter_map(Node::as_element).map(|element| element.attrs.len()).sum::<usize>();
+            nodes = html.tree.values().len();
+            if nodes + attributes > most_parts {
+                return Err(format!("it has over {most_parts} elements, attributes and texts; raise reply.max_size"));
             }
         }
         let open = OpenElements::default();
@@ -178,12 +189,12 @@ impl Html {
     }
 
     /// An element in which no field is found, such as a heading or a "no posts" row, is no record.
-    pub fn records(&self, selector: &str, fields: &Fields) -> Vec<Value> {
+    pub fn records(&self, selector: &str, fields: &Fields) -> impl Iterator<Item = Value> {
         let picks: Vec<_> = fields.iter().map(|(name, pick)| (name, Pick::known(pick))).collect();
-        let record = |element| {
+        let record = move |element| {
             let values: Vec<_> = picks.iter().map(|(name, pick)| (*name, pick.value(element))).collect();
             values.iter().any(|(_, value)| value.is_some()).then(|| values.into_iter().collect())
         };
-        self.select(selector).into_iter().filter_map(record).collect()
+        self.select(selector).into_iter().filter_map(record)
     }
 }

@@ -17,7 +17,7 @@ enum Members {
 }
 
 pub struct Json {
-    text: String,
+    text: Rc<String>,
     /// Without the spacing around it.
     whole: Range<usize>,
     /// The members of each object or array that has been entered, by where it starts.
@@ -26,6 +26,17 @@ pub struct Json {
 
 pub fn too_deep(max_depth: usize) -> String {
     format!("it nests deeper than reply.max_depth ({max_depth})")
+}
+
+/// The array of these values, in one allocation.
+pub fn array<S: AsRef<str>>(values: &[S]) -> String {
+    let mut array = String::with_capacity(values.iter().map(|value| value.as_ref().len() + 1).sum::<usize>() + 2);
+    array.push('[');
+    for (place, value) in values.iter().enumerate() {
+        array += if place == 0 { "" } else { "," };
+        array += value.as_ref();
+    }
+    array + "]"
 }
 
 fn nests_deeper(text: &str, max_depth: usize) -> bool {
@@ -60,7 +71,9 @@ impl Members {
 }
 
 impl Json {
-    pub fn parse(text: &str, max_depth: usize) -> Result<Self, String> {
+    pub fn parse(shared: impl Into<Rc<String>>, max_depth: usize) -> Result<Self, String> {
+        let shared = shared.into();
+        let text = shared.as_str();
         if nests_deeper(text, max_depth) {
             return Err(too_deep(max_depth));
         }
@@ -70,7 +83,7 @@ impl Json {
             format!("it is not valid JSON ({})", scanner::fault(text).map_or(String::new(), |error| error.to_string()))
         })?;
         let whole = place(text, whole);
-        Ok(Self { text: text.into(), entered: HashMap::from([(whole.start, members)]).into(), whole })
+        Ok(Self { text: shared, entered: HashMap::from([(whole.start, members)]).into(), whole })
     }
 
     /// JSON Lines, as one array.
@@ -79,7 +92,7 @@ impl Json {
             serde_json::Deserializer::from_str(text).into_iter::<&RawValue>().map(|value| value.map(RawValue::get));
         let values: Vec<_> =
             values.collect::<Result<_, _>>().map_err(|error| format!("it is not valid JSON Lines ({error})"))?;
-        Self::parse(&format!("[{}]", values.join(",")), max_depth + 1)
+        Self::parse(array(&values), max_depth + 1)
     }
 
     pub fn whole(&self) -> &str {
@@ -167,8 +180,8 @@ mod tests {
         for _ in 0..2000 {
             let (value, depth) = random_value(&mut random, 4);
             let text = format!(" {value:#}\r\n");
-            assert_eq!(Json::parse(&text, 2).is_ok(), depth <= 2, "{text}");
-            let json = Json::parse(&text, 4).unwrap();
+            assert_eq!(Json::parse(text.clone(), 2).is_ok(), depth <= 2, "{text}");
+            let json = Json::parse(text.clone(), 4).unwrap();
             for _ in 0..10 {
                 let pointer: String =
                     (0..random.usize(..4)).map(|_| ["/0", "/1", "/a~1b", "/~0"][random.usize(..4)]).collect();

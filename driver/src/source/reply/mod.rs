@@ -11,6 +11,7 @@ pub mod survey;
 mod xml;
 
 use std::cell::OnceCell;
+use std::rc::Rc;
 
 use serde_json::Value;
 use url::Url;
@@ -34,7 +35,7 @@ pub struct Reply<'a> {
     shapes: &'a Shapes,
     /// Without its body, which has become `text`.
     pub response: Response,
-    pub text: String,
+    pub text: Rc<String>,
     damage: Option<String>,
     pub unlikely_charset: Option<&'static str>,
     document: OnceCell<Result<Document, String>>,
@@ -44,7 +45,15 @@ impl<'a> Reply<'a> {
     pub fn new(config: &'a config::Reply, shapes: &'a Shapes, mut response: Response) -> Self {
         let Decoded { text, damage, unlikely } = charset::decode(config, &response);
         response.body = Vec::new();
-        Self { config, shapes, response, text, damage, unlikely_charset: unlikely, document: OnceCell::new() }
+        Self {
+            config,
+            shapes,
+            response,
+            text: text.into(),
+            damage,
+            unlikely_charset: unlikely,
+            document: OnceCell::new(),
+        }
     }
 
     pub fn is_markup(&self) -> bool {
@@ -55,12 +64,12 @@ impl<'a> Reply<'a> {
     fn document(&self) -> Result<&Document, &String> {
         let depth = self.config.max_depth();
         let parse = || match self.config.format() {
-            Format::Html => Html::parse(&self.text, depth).map(Document::Html),
+            Format::Html => Html::parse(&self.text, depth, self.config.max_size()).map(Document::Html),
             _ if self.is_markup() => {
-                Json::parse(&xml::to_json(&self.text, depth, self.shapes)?, usize::MAX).map(Document::Json)
+                Json::parse(xml::to_json(&self.text, depth, self.shapes)?, usize::MAX).map(Document::Json)
             }
             Format::Jsonl => Json::parse_lines(&self.text, depth).map(Document::Json),
-            _ => Json::parse(&self.text, depth).map(Document::Json),
+            _ => Json::parse(self.text.clone(), depth).map(Document::Json),
         };
         self.document.get_or_init(parse).as_ref()
     }

@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use serde_json::Value;
 
-use super::json::{Json, is_hollow};
+use super::json::{Json, array, is_hollow};
 use super::{Document, Html, Reply};
 use crate::config::reply::{Fields, Format, List};
 use crate::source::Failure;
@@ -21,9 +21,7 @@ pub struct Records {
 
 impl Records {
     fn new<S: AsRef<str>>(records: &[S]) -> Self {
-        let records: Vec<&str> = records.iter().map(AsRef::as_ref).collect();
-        let text = ["[", &records.join(","), "]"].concat();
-        Self { text, count: records.len() as u64, is_list: true, unfilled: Vec::new() }
+        Self { text: array(records), count: records.len() as u64, is_list: true, unfilled: Vec::new() }
     }
 
     pub fn none() -> Self {
@@ -71,11 +69,17 @@ fn with_key(record: &str, key: Option<&str>) -> String {
 }
 
 fn html_list(html: &Html, places: &[String], fields: &Fields) -> Records {
-    let Some(records) = places.iter().map(|place| html.records(place, fields)).find(|found| !found.is_empty()) else {
-        return Records::no_list();
-    };
-    let unfilled = fields.keys().filter(|name| records.iter().all(|record| record[name].is_null())).cloned().collect();
-    Records { unfilled, ..Records::new(&records.iter().map(Value::to_string).collect::<Vec<_>>()) }
+    for place in places {
+        let (mut records, mut unfilled) = (Vec::new(), Vec::from_iter(fields.keys().cloned()));
+        for record in html.records(place, fields) {
+            unfilled.retain(|name| record[name].is_null());
+            records.push(record.to_string());
+        }
+        if !records.is_empty() {
+            return Records { unfilled, ..Records::new(&records) };
+        }
+    }
+    Records::no_list()
 }
 
 impl Reply<'_> {

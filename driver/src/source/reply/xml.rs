@@ -1,4 +1,5 @@
-//! XML as JSON: an element is a member, a repeated one an array, and text a string.
+//! XML as JSON: an element is a member, a repeated one an array, and text a string. Each becomes JSON text as it ends,
+//! since a tree would take twenty times the document's size.
 
 use std::collections::BTreeSet;
 use std::rc::Rc;
@@ -9,12 +10,13 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use quick_xml::name::{QName, ResolveResult};
 use quick_xml::{NsReader, XmlVersion};
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::json::too_deep;
 use super::shapes::{Shape, Shapes};
 
 const LONGEST_IN_STEP: usize = 100;
+const MOST_FIELDS: usize = 100_000;
 const MOST_NAMESPACES: usize = 100;
 /// A name or a namespace is written once, and then goes into the names of many fields.
 const LONGEST_NAME: usize = 1000;
@@ -56,11 +58,57 @@ impl Name {
 
 type Attributes = Vec<(String, String)>;
 
+/// Each name with the JSON text of its value.
+type Members = IndexMap<String, String>;
+
+fn string(text: &str) -> String {
+    Value::from(text).to_string()
+}
+
+fn object(members: Members) -> String {
+    let mut object = String::with_capacity(members.iter().map(|(name, value)| name.len() + value.len() + 4).sum());
+    for (name, value) in members {
+        object.extend([if object.is_empty() { "{" } else { "," }, &string(&name), ":", &value]);
+    }
+    if object.is_empty() { "{}".into() } else { object + "}" }
+}
+
+/// JSON values with commas between them.
+#[derive(Default)]
+struct Run {
+    text: String,
+    count: usize,
+}
+
+impl Run {
+    fn push(&mut self, value: String) {
+        if self.count == 0 {
+            self.text = value;
+        } else {
+            self.text.extend([",", &value]);
+        }
+        self.count += 1;
+    }
+
+    fn into_array(mut self) -> String {
+        self.text.insert(0, '[');
+        self.text + "]"
+    }
+}
+
+#[derive(Default)]
+struct Beside {
+    values: Run,
+    /// With a null for each sibling that lacks it, as long as they are few.
+    in_step: Run,
+}
+
 /// The children of one element that have one name.
 struct Siblings {
     name: Name,
-    /// Each value, with the attributes that go beside it.
-    values: Vec<(Value, Attributes)>,
+    values: Run,
+    /// Each attribute that goes beside them.
+    beside: IndexMap<String, Beside>,
 }
 
 #[derive(Default)]
@@ -92,27 +140,28 @@ fn attributes(tag: &BytesStart) -> Result<Attributes> {
 }
 
 impl Siblings {
-    /// Of a repeated element, each attribute is an array that is in step with the values.
-    fn add_to(mut self, members: &mut Map<String, Value>, name: String) {
-        if let [(value, attributes)] = &mut self.values[..] {
-            members
-                .extend(attributes.drain(..).map(|(attribute, value)| (format!("{name}@{attribute}"), value.into())));
-            members.insert(name, value.take());
-            return;
-        }
-        let (count, mut values, mut beside) = (self.values.len(), Vec::new(), IndexMap::<_, Vec<Value>>::new());
-        // Each gap takes room, so a long list with ever new attributes would grow with its square.
-        let is_in_step = count <= LONGEST_IN_STEP;
-        for (place, (value, attributes)) in self.values.into_iter().enumerate() {
-            values.push(value);
-            for (attribute, value) in attributes {
-                let column = beside.entry(format!("{name}@{attribute}")).or_default();
-                column.resize(if is_in_step { place } else { column.len() }, Value::Null);
-                column.push(value.into());
+    fn push(&mut self, value: String, attributes: Attributes) {
+        for (attribute, text) in attributes {
+            let (beside, text) = (self.beside.entry(attribute).or_default(), string(&text));
+            // Each gap takes room, so a long list with ever new attributes would grow with its square.
+            if self.values.count < LONGEST_IN_STEP {
+                (beside.in_step.count..self.values.count).for_each(|_| beside.in_step.push("null".into()));
+                beside.in_step.push(text.clone());
             }
+            beside.values.push(text);
         }
-        members.extend(beside.into_iter().map(|(name, values)| (name, values.into())));
-        members.insert(name, values.into());
+        self.values.push(value);
+    }
+
+    /// Of a repeated element, each attribute is an array that is in step with the values.
+    fn add_to(self, members: &mut Members, name: String) {
+        let count = self.values.count;
+        let spell = |run: Run| if count == 1 { run.text } else { run.into_array() };
+        for (attribute, beside) in self.beside {
+            let run = if count <= LONGEST_IN_STEP { beside.in_step } else { beside.values };
+            members.insert(format!("{name}@{attribute}"), spell(run));
+        }
+        members.insert(name, spell(self.values));
     }
 }
 
@@ -131,8 +180,8 @@ impl Element {
     }
 
     /// A prefix is kept where the job names it, or where two namespaces share a name. Then the parent's own goes bare.
-    fn members(&mut self, shapes: &Shapes) -> Map<String, Value> {
-        let mut members = Map::with_capacity(self.children.len());
+    fn members(&mut self, shapes: &Shapes) -> Members {
+        let mut members = Members::with_capacity(self.children.len());
         for (local, namespaces) in std::mem::take(&mut self.children) {
             let is_alone = namespaces.len() == 1;
             let home = namespaces.iter().position(|siblings| siblings.name.namespace == self.name.namespace);
@@ -151,7 +200,7 @@ impl Element {
     }
 
     /// Gives its value, and the attributes that go beside that. `whole` is its text with that of its children.
-    fn value(&mut self, parent: &Name, whole: &str, shapes: &Shapes) -> (Value, Attributes) {
+    fn value(&mut self, parent: &Name, whole: &str, shapes: &Shapes) -> (String, Attributes) {
         let (attributes, has_words) = (std::mem::take(&mut self.attributes), !self.text.trim().is_empty());
         let wanted = || shapes.wanted(parent.given(shapes), self.name.given(shapes));
         let wants_text = || matches!(wanted(), Some(Shape::Text | Shape::Cursor));
@@ -161,35 +210,41 @@ impl Element {
             (false, false) => self.children.keys().all(|name| EMPHASES.contains(&&**name)) && wants_text(),
         };
         if self.is_nil {
-            return (Value::Null, Vec::new());
+            return ("null".into(), Vec::new());
         } else if is_text {
-            return (if self.keeps_space { whole } else { whole.trim() }.into(), attributes);
+            return (string(if self.keeps_space { whole } else { whole.trim() }), attributes);
         }
         let mut members = self.members(shapes);
         for (name, value) in attributes {
             let name = if members.contains_key(&name) { format!("@{name}") } else { name };
-            members.insert(name, value.into());
+            members.insert(name, string(&value));
         }
-        members.extend(has_words.then(|| ("#text".to_owned(), self.text.trim().into())));
-        (members.into(), Vec::new())
+        members.extend(has_words.then(|| ("#text".to_owned(), string(self.text.trim()))));
+        (object(members), Vec::new())
     }
 
-    fn adopt(&mut self, name: Name, value: (Value, Attributes), shapes: &Shapes) -> Result<()> {
+    fn adopt(&mut self, name: Name, (value, attributes): (String, Attributes), shapes: &Shapes) -> Result<()> {
         let namespaces = self.children.entry(name.local().to_owned()).or_insert_with(|| Vec::with_capacity(1));
         // A record is one in whichever namespace it comes.
         let is_record = || shapes.wanted(self.name.given(shapes), name.given(shapes)) == Some(Shape::Record);
         let place = namespaces.iter().position(|siblings| Rc::ptr_eq(&siblings.name.namespace, &name.namespace));
-        match place.or_else(|| (!namespaces.is_empty() && is_record()).then_some(0)) {
-            Some(place) => namespaces[place].values.push(value),
-            None => namespaces.push(Siblings { name, values: vec![value] }),
-        }
+        let place = place.or_else(|| (!namespaces.is_empty() && is_record()).then_some(0)).unwrap_or_else(|| {
+            namespaces.push(Siblings { name, values: Run::default(), beside: IndexMap::new() });
+            namespaces.len() - 1
+        });
+        namespaces[place].push(value, attributes);
+        let attributes = namespaces[place].beside.len();
         ensure!(namespaces.len() <= MOST_NAMESPACES, "one name is in over {MOST_NAMESPACES} namespaces");
+        ensure!(
+            self.children.len().max(attributes) <= MOST_FIELDS,
+            "an element has over {MOST_FIELDS} different fields"
+        );
         Ok(())
     }
 }
 
 /// `None` if it nests too deep.
-fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> Result<Option<Value>> {
+fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> Result<Option<String>> {
     let (mut ancestors, mut current, mut all_text) = (Vec::new(), Element::default(), String::new());
     let mut namespaces = BTreeSet::new();
     loop {
@@ -212,12 +267,15 @@ fn convert(reader: &mut NsReader<&[u8]>, max_depth: usize, shapes: &Shapes) -> R
             // Only the predefined entities: a document's own could expand without bound.
             Event::GeneralRef(name) => all_text += &unescape(&format!("&{};", &*name))?,
             Event::Eof if ancestors.is_empty() && current.children.len() == 1 => {
-                return Ok(Some(current.members(shapes).into()));
+                return Ok(Some(object(current.members(shapes))));
             }
             Event::Eof => anyhow::bail!("it is not one complete element"),
             _ => {}
         }
-        current.text += &all_text[before..];
+        // The spacing between a list's records is no text.
+        if !current.text.is_empty() || !all_text[before..].trim().is_empty() {
+            current.text += &all_text[before..];
+        }
     }
 }
 
@@ -230,7 +288,7 @@ pub fn to_json(text: &str, max_depth: usize, shapes: &Shapes) -> Result<String, 
         let (line, column) = (before.split('\n').count(), before.chars().rev().take_while(|&c| c != '\n').count() + 1);
         format!("it is not valid XML at line {line}, column {column} ({error})")
     })?;
-    value.map(|value| value.to_string()).ok_or_else(|| too_deep(max_depth))
+    value.ok_or_else(|| too_deep(max_depth))
 }
 
 #[cfg(test)]

@@ -7,19 +7,17 @@ mod verdict;
 use serde_json::json;
 
 use self::evidence::Pass;
-use crate::base::error::Result;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_add_evidence", add_evidence);
 sql_function!("intake_judge_pass", judge_pass);
 
-fn add_evidence(call: &Call) -> Result<Option<Value>> {
+fn add_evidence(call: &Call) -> Answer<'_> {
     let mut pass: Pass = call.parsed(0)?;
     pass.reading.add(call.parsed(1)?);
-    Ok(Some(Value::jsonb(&json!(pass))))
+    Ok(Some(call.memory.jsonb(&json!(pass))))
 }
 
-fn judge_pass(call: &Call) -> Result<Option<Value>> {
-    Ok(Some(Value::jsonb(&json!(verdict::judge(call.parsed(0)?, &call.parsed(1)?)))))
+fn judge_pass(call: &Call) -> Answer<'_> {
+    Ok(Some(call.memory.jsonb(&json!(verdict::judge(call.parsed(0)?, &call.parsed(1)?)))))
 }

@@ -4,10 +4,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::Replace;
-use crate::base::error::Result;
 use crate::base::settings::Reader;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_weigh_deletion", weigh_function);
 
@@ -76,9 +74,9 @@ fn weigh(at_most: Option<Limit>, deletion: Deletion) -> Verdict {
     }
 }
 
-fn weigh_function(call: &Call) -> Result<Option<Value>> {
-    let replace = Replace::read(&mut Reader::new(call.jsonb(0).as_deref())?)?.unwrap_or_default();
-    Ok(Some(Value::jsonb(&json!(weigh(replace.at_most, call.parsed(1)?)))))
+fn weigh_function(call: &Call) -> Answer<'_> {
+    let replace = Replace::read(&mut Reader::new(call.json(0).as_deref())?)?.unwrap_or_default();
+    Ok(Some(call.memory.jsonb(&json!(weigh(replace.at_most, call.parsed(1)?)))))
 }
 
 #[cfg(test)]

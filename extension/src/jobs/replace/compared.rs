@@ -16,8 +16,8 @@ use crate::upsert::target::Target;
 /// Some of a row's values, as text that outlasts the session.
 pub type Spelled = Vec<Option<String>>;
 
-struct Column {
-    spelling: Spelling,
+struct Column<'a> {
+    spelling: Spelling<'a>,
     equality: Equality,
     /// Only in a key whose index holds NULLs equal.
     null_matches: bool,
@@ -27,25 +27,24 @@ pub struct Compared<'a> {
     target: &'a Target<'a>,
     pub key: Vec<usize>,
     pub scope: Vec<usize>,
-    columns: BTreeMap<usize, Column>,
-    scope_digester: RefCell<Digester>,
+    columns: BTreeMap<usize, Column<'a>>,
+    scope_digester: RefCell<Digester<'a>>,
 }
 
 /// Rows that have NULL in the same columns, and the condition that the row `t` matches one of them, `s`.
-pub struct Alike {
-    pub rows: Value,
+pub struct Alike<'a> {
+    pub rows: Value<'a>,
     pub condition: String,
 }
 
 pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
-    let columns = || 0..target.columns.len();
     let find = |name: &String| {
-        columns().find(|&column| target.name(column) == name).ok_or_else(|| {
+        target.column(name).ok_or_else(|| {
             Error::new(
                 SqlState::UNDEFINED_COLUMN,
                 format!("column \"{}\" in replace is not in table {}", excerpt(name), target.table.name),
             )
-            .suggest(name, columns().map(|column| target.name(column)))
+            .suggest(name, (0..target.columns.len()).map(|column| target.name(column)))
         })
     };
     scope.iter().map(find).collect()
@@ -64,7 +63,9 @@ impl<'a> Compared<'a> {
                 .hint("Give soft_delete a column of its own."));
             }
             let part = target.key.parts.iter().find(|part| part.column == column);
-            let equality = part.map(|part| part.equality.clone()).or_else(|| Equality::of_type(&Type::new(oid, -1)));
+            let equality = part
+                .map(|part| part.equality.clone())
+                .or_else(|| Equality::of_type(&Type::new(target.memory, oid, -1)));
             let equality = equality.ok_or_else(|| {
                 Error::new(
                     SqlState::UNDEFINED_FUNCTION,
@@ -73,7 +74,7 @@ impl<'a> Compared<'a> {
                 .hint("Give columns that an index could be made on.")
             })?;
             let null_matches = part.is_some_and(|part| part.may_be_null);
-            columns.insert(column, Column { spelling: Spelling::new(oid), equality, null_matches });
+            columns.insert(column, Column { spelling: Spelling::new(target.memory, oid), equality, null_matches });
         }
         Ok(Self { scope_digester: Digester::new(target, &scope).into(), target, key, scope, columns })
     }
@@ -82,7 +83,11 @@ impl<'a> Compared<'a> {
     pub fn shape(&self) -> String {
         let describe = |&column: &usize| {
             let attribute = self.target.columns[column].attribute;
-            format!("{} {}", quoted(&attribute.name), Type::new(attribute.oid, attribute.modifier).name())
+            format!(
+                "{} {}",
+                quoted(&attribute.name),
+                Type::new(self.target.memory, attribute.oid, attribute.modifier).name()
+            )
         };
         list([&self.key, &self.scope].into_iter().map(|columns| list(columns.iter().map(describe), ", ")), "; ")
     }
@@ -110,10 +115,10 @@ impl<'a> Compared<'a> {
     }
 
     /// No operator that matches NULLs can use an index, so each pattern of them has its own condition.
-    pub fn read(&self, columns: &[usize], rows: impl Iterator<Item = Spelled>) -> Vec<Alike> {
+    pub fn read(&self, columns: &[usize], rows: impl Iterator<Item = Spelled>) -> Vec<Alike<'a>> {
         let (shape, mut patterns) = (&self.target.table.shape, BTreeMap::<Vec<bool>, Vec<Value>>::new());
         for row in rows.filter(|row| row.len() == columns.len()) {
-            crate::pg::check_for_interrupts();
+            crate::pg::safe_point();
             let value = |(column, text): (&usize, &Option<String>)| {
                 let value = text.as_deref().map(|text| self.columns[column].spelling.read(text));
                 (self.target.columns[*column].attribute.index, value)
@@ -121,14 +126,14 @@ impl<'a> Compared<'a> {
             patterns
                 .entry(row.iter().map(Option::is_none).collect())
                 .or_default()
-                .push(shape.row(columns.iter().zip(&row).map(value)));
+                .push(shape.row(self.target.memory, columns.iter().zip(&row).map(value)));
         }
         let matches = |(column, is_absent): (&usize, bool)| match &self.columns[column] {
             Column { null_matches: true, .. } if is_absent => is_null(&self.stored(*column)),
             Column { equality, .. } => equality.equals(&self.stored(*column), &format!("s.c{column}")),
         };
         let alike = |(nulls, rows): (Vec<bool>, Vec<Value>)| Alike {
-            rows: Value::array(shape.oid(), rows),
+            rows: self.target.memory.array(shape.oid(), rows),
             condition: list(columns.iter().zip(nulls).map(matches).chain([self.is_present()]), " AND "),
         };
         patterns.into_iter().map(alike).collect()

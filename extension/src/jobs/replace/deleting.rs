@@ -7,17 +7,17 @@ use pgrx::pg_sys;
 use super::{Compared, Spelled};
 use crate::base::error::Result;
 use crate::jobs::batch_sizes;
-use crate::jobs::changes::{self, Change};
+use crate::jobs::changes::{self, Change, Speller};
 use crate::jobs::settings::OutputSettings;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::spi::{Access, Spi};
 use crate::pg::watchdog::Watchdog;
+use crate::pg::{Value, roles};
 use crate::upsert::marker::Kind;
 use crate::upsert::read::json::Json;
 use crate::upsert::settings::Batching;
-use crate::upsert::statements::{EQUALS, own_rows, quoted};
+use crate::upsert::statements::{EQUALS, locking, own_rows, quoted};
 use crate::upsert::target::Target;
 use crate::upsert::write::batch_size::BatchSize;
 
@@ -25,6 +25,7 @@ sql_function!("intake_delete_rows", delete_rows);
 
 struct Deleter<'a> {
     spi: &'a Spi,
+    watchdog: &'a Watchdog,
     target: &'a Target<'a>,
     compared: Compared<'a>,
     topic: Option<&'a str>,
@@ -40,17 +41,23 @@ struct Done {
     timeouts: usize,
 }
 
-fn delete_rows(call: &Call) -> Result<Option<Value>> {
-    let (settings, table, now) = (OutputSettings::of(call)?, call.required(0, "target")?.as_oid(), call.jsonb(6));
-    let rows: Vec<Spelled> = serde_json::from_str(call.text(1).unwrap_or_default()).unwrap_or_default();
-    let done = settings.request(call, "[]")?.describe(|spi, watchdog, target| {
+fn delete_rows(call: &Call) -> Answer<'_> {
+    let done = roles::as_invoker(|_| delete_given(call))?;
+    let counts = [("taken", done.taken), ("deleted", done.deleted), ("timeouts", done.timeouts)];
+    Ok(Some(call.row(&counts.map(|(name, count)| (name, Some(count.into()))))))
+}
+
+fn delete_given(call: &Call) -> Result<Done> {
+    let (settings, table, now) = (OutputSettings::of(call)?, call.required(0, "target")?.as_oid(), call.json(6));
+    let rows: Vec<Spelled> = call.parsed(1)?;
+    settings.request(call, "[]")?.describe(|spi, watchdog, target| {
         let compared = settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
         // These rows were named by columns that have changed since. The next pass will find them again.
         let Some(compared) = compared.filter(|compared| call.text(5) == Some(&compared.shape())) else {
             return Ok(Done { taken: rows.len(), ..Done::default() });
         };
         let (topic, now) = (settings.emit_changes.as_deref(), now.as_deref().unwrap_or("null"));
-        let (deleter, limits) = (Deleter { spi, target, compared, topic, now }, settings.upsert.batching);
+        let (deleter, limits) = (Deleter { spi, watchdog, target, compared, topic, now }, settings.upsert.batching);
         if call.value(7).is_some_and(Value::as_bool) {
             return Ok(Done {
                 taken: rows.len(),
@@ -58,15 +65,13 @@ fn delete_rows(call: &Call) -> Result<Option<Value>> {
                 timeouts: 0,
             });
         }
-        batch_sizes::learning(table, limits, call.value(8), |size| deleter.one_batch(watchdog, limits, size, &rows))
-    })?;
-    let counts = [("taken", done.taken), ("deleted", done.deleted), ("timeouts", done.timeouts)];
-    Ok(Some(call.named_row(&counts.map(|(name, count)| (name, Some(count.into()))))))
+        batch_sizes::learning(table, limits, call.value(8), |size| deleter.one_batch(limits, size, &rows))
+    })
 }
 
 impl Deleter<'_> {
-    fn one_batch(&self, watchdog: &Watchdog, limits: Batching, size: &mut BatchSize, rows: &[Spelled]) -> Result<Done> {
-        let mut timeouts = 0;
+    fn one_batch(&self, limits: Batching, size: &mut BatchSize, rows: &[Spelled]) -> Result<Done> {
+        let (watchdog, mut timeouts) = (self.watchdog, 0);
         loop {
             let (batch, started) = (&rows[..rows.len().min(size.get())], Instant::now());
             match subtransaction(Ending::Keep, || watchdog.watch(Some(limits.timeout), || self.delete(batch))) {
@@ -86,21 +91,17 @@ impl Deleter<'_> {
         }
     }
 
-    /// Locks the rows by their keys, without waiting, so that one that is updated meanwhile cannot slip away.
+    /// Locks the rows by their keys, so that one that is updated meanwhile cannot slip away.
     fn delete(&self, rows: &[Spelled]) -> Result<usize> {
         let (table, mut addresses, mut holders) = (self.target.table, Vec::new(), Vec::new());
         let strength = if self.target.marker.is_some() { "NO KEY UPDATE" } else { "UPDATE" };
         for alike in self.compared.read(&self.compared.key_and_scope(), rows.iter().cloned()) {
-            let sql = format!(
-                "SELECT locked.* FROM {}, LATERAL (SELECT t.ctid, t.tableoid FROM {} t WHERE {} FOR {strength} NOWAIT) locked",
-                self.target.source(&[]),
-                own_rows(table),
-                alike.condition,
-            );
-            let lock = self.spi.prepare(sql, &[table.shape.array_oid()], Access::ByIndex(self.target.key.index));
-            lock.query(&[Some(alike.rows)], |row| {
-                addresses.extend(row[0].map(Value::as_address));
-                holders.extend(row[1]);
+            self.watchdog.patiently(|waits| {
+                let (sql, access) = self.target.by_key("", &alike.condition, &locking(strength, waits));
+                self.spi.prepare(sql, &[table.shape.array_oid()], access).query(&[Some(alike.rows)], |row| {
+                    addresses.extend(row[1].map(Value::as_address));
+                    holders.extend(row[2].map(|holder| Value::from(holder.as_oid())));
+                })
             });
         }
         if addresses.is_empty() {
@@ -108,8 +109,8 @@ impl Deleter<'_> {
         }
         let mut types = vec![pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID];
         let mut arguments = vec![
-            Some(Value::array(pg_sys::TIDOID, addresses.iter().map(|address| address.borrowed()))),
-            Some(Value::array(pg_sys::OIDOID, holders)),
+            Some(self.spi.memory.array(pg_sys::TIDOID, addresses.iter().map(|address| address.borrowed()))),
+            Some(self.spi.memory.array(pg_sys::OIDOID, holders)),
         ];
         let (verb, change) = match self.target.marker {
             None => (format!("DELETE FROM {} t", own_rows(table)), Change::Delete),
@@ -127,7 +128,7 @@ impl Deleter<'_> {
                 " AND (t.ctid, t.tableoid) {EQUALS} ANY (SELECT * FROM ROWS FROM (pg_catalog.unnest($1), pg_catalog.unnest($2)))"
             );
         }
-        sql += &changes::returning(self.target, self.topic, change);
+        sql += &changes::returning(self.target, self.topic, change, Speller::Ours);
         let access = if table.is_partitioned { Access::ByArguments } else { Access::ByAddress };
         Ok(self.spi.prepare(sql, &types, access).run(&arguments))
     }

@@ -8,9 +8,10 @@ use super::{Compared, Spelled};
 use crate::base::error::Result;
 use crate::jobs::digests::{self, Digester};
 use crate::jobs::settings::OutputSettings;
-use crate::pg::Value;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::roles::{self, Owner};
 use crate::pg::spi::{Access, Spi};
+use crate::pg::{Value, memory};
 use crate::upsert::statements::own_rows;
 
 sql_function!("intake_count_unlisted", count_unlisted);
@@ -33,7 +34,7 @@ fn scan(call: &Call, finder: &mut impl Finder) -> Result<usize> {
     let Some(replace) = &settings.replace else { return Ok(0) };
     let (mut listed, mut in_scope) = (digests::Set::default(), 0);
     digests::add_stored(&mut listed, call.bytes(6).unwrap_or_default())?;
-    let pages: Vec<Vec<Spelled>> = serde_json::from_str(call.text(1).unwrap_or_default()).unwrap_or_default();
+    let pages: Vec<Vec<Spelled>> = call.parsed::<Option<_>>(1)?.unwrap_or_default();
     let scopes: HashSet<Spelled> = pages.into_iter().flatten().collect();
     settings.request(call, "[]")?.describe(|spi, watchdog, target| {
         let compared = Compared::new(target, replace)?;
@@ -81,21 +82,22 @@ impl Finder for Counter {
     }
 }
 
-fn count_unlisted(call: &Call) -> Result<Option<Value>> {
+fn count_unlisted(call: &Call) -> Answer<'_> {
     let mut counter = Counter::default();
-    let in_scope = scan(call, &mut counter)?;
-    let scopes = Value::array(pg_sys::INT8OID, counter.scopes.iter().map(|&digest| (digest as i64).into()));
+    let in_scope = roles::as_invoker(|_| scan(call, &mut counter))?;
+    let scopes = call.memory.array(pg_sys::INT8OID, counter.scopes.iter().map(|&digest| (digest as i64).into()));
     let values = [("in_scope", in_scope.into()), ("unlisted", counter.rows.into()), ("scope_digests", scopes)];
-    Ok(Some(call.named_row(&values.map(|(name, value)| (name, Some(value))))))
+    Ok(Some(call.row(&values.map(|(name, value)| (name, Some(value))))))
 }
 
-struct Collector {
+struct Collector<'a> {
+    owner: Owner,
     /// The token, the output's name and the shape.
-    place: [Option<Value>; 3],
+    place: [Option<Value<'a>>; 3],
     rows: Vec<String>,
 }
 
-impl Finder for Collector {
+impl Finder for Collector<'_> {
     fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
         self.rows.push(serde_json::to_string(&compared.spell(&compared.key_and_scope(), row)).expect("plain data"));
     }
@@ -104,12 +106,14 @@ impl Finder for Collector {
         while self.rows.len() >= if is_last { 1 } else { ROWS_KEPT_TOGETHER } {
             let rows: Vec<_> = self.rows.drain(..self.rows.len().min(ROWS_KEPT_TOGETHER)).collect();
             let types = [pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTARRAYOID];
-            let keep = spi.prepare("SELECT intake._keep_unlisted($1, $2, $3, $4)".into(), &types, Access::Any);
-            spi.with_scratch(|| Value::texts(&rows), |rows| keep.run(&[&self.place[..], &[Some(rows)]].concat()));
+            let keep = || spi.prepare("SELECT intake._keep_unlisted($1, $2, $3, $4)".into(), &types, Access::Any);
+            let [token, output, shape] = self.place;
+            memory::scratch(|memory| self.owner.act(|| keep().run(&[token, output, shape, Some(memory.texts(&rows))])));
         }
     }
 }
 
-fn collect_unlisted(call: &Call) -> Result<Option<Value>> {
-    scan(call, &mut Collector { place: [7, 8, 5].map(|position| call.value(position)), rows: Vec::new() }).map(|_| None)
+fn collect_unlisted(call: &Call) -> Answer<'_> {
+    let place = [7, 8, 5].map(|position| call.value(position));
+    roles::as_invoker(|owner| scan(call, &mut Collector { owner, place, rows: Vec::new() })).map(|_| None)
 }

@@ -2,42 +2,45 @@
 //! and one that matches only part of the key would be read whole for every record.
 
 use std::cell::Cell;
+use std::ffi::c_void;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 
-use pgrx::pg_guard;
-use pgrx::pg_sys::{self, ffi::pg_guard_ffi_boundary};
+use pgrx::pg_sys;
 
 use crate::pg::{Oid, Override};
 
 unsafe extern "C-unwind" {
     fn get_partition_ancestors(relation: Oid) -> *mut pg_sys::List;
+    fn list_member_oid(list: *const pg_sys::List, oid: Oid) -> bool;
+    fn lappend(list: *mut pg_sys::List, element: *mut c_void) -> *mut pg_sys::List;
 }
 
 thread_local! {
-    /// The index, and the hook that ours stands in front of.
-    static WANTED: Cell<(Oid, pg_sys::get_relation_info_hook_type)> = const { Cell::new((Oid::INVALID, None)) };
+    static WANTED: Cell<Oid> = const { Cell::new(Oid::INVALID) };
 }
 
-#[pg_guard]
+static NEXT_HOOK: OnceLock<pg_sys::get_relation_info_hook_type> = OnceLock::new();
+
+/// It owns nothing, so the error of another hook may jump over it.
 unsafe extern "C-unwind" fn hide_others(
     root: *mut pg_sys::PlannerInfo,
     table: Oid,
     is_parent: bool,
     relation: *mut pg_sys::RelOptInfo,
 ) {
-    let (wanted, next_hook) = WANTED.get();
+    let wanted = WANTED.get();
     // SAFETY: the planner's own arguments; a relation's index list holds IndexOptInfos.
     unsafe {
-        if let Some(hook) = next_hook {
-            pg_guard_ffi_boundary(|| hook(root, table, is_parent, relation));
+        if let Some(Some(hook)) = NEXT_HOOK.get() {
+            hook(root, table, is_parent, relation);
         }
-        let indexes = (*relation).indexlist;
+        let indexes = if wanted == Oid::INVALID { null_mut() } else { (*relation).indexlist };
         for place in 0..indexes.as_ref().map_or(0, |list| list.length as usize) {
             let index = (*(*indexes).elements.add(place)).ptr_value;
             let oid = (*index.cast::<pg_sys::IndexOptInfo>()).indexoid;
-            if oid == wanted || pg_sys::list_member_oid(pg_guard_ffi_boundary(|| get_partition_ancestors(oid)), wanted)
-            {
-                (*relation).indexlist = pg_sys::lappend(null_mut(), index);
+            if oid == wanted || list_member_oid(get_partition_ancestors(oid), wanted) {
+                (*relation).indexlist = lappend(null_mut(), index);
             }
         }
     }
@@ -45,10 +48,10 @@ unsafe extern "C-unwind" fn hide_others(
 
 /// While `plan` runs, a table that has `index`, or a partition of it, seems to have no other.
 pub fn with_only<T>(index: Oid, plan: impl FnOnce() -> T) -> T {
-    // SAFETY: the hook has the planner's signature, and the earlier one is put back on any exit.
-    let hook = unsafe { Override::new(&raw mut pg_sys::get_relation_info_hook, Some(hide_others)) };
-    // A function that the planner evaluates could bring us here again, behind our own hook.
-    let is_nested = hook.previous.is_some_and(|previous| previous as usize == hide_others as *const () as usize);
-    WANTED.set((index, if is_nested { WANTED.get().1 } else { hook.previous }));
+    // It stays for good, since a library that is loaded later may stand in front of it.
+    // SAFETY: the hook has the planner's signature.
+    NEXT_HOOK.get_or_init(|| unsafe { (&raw mut pg_sys::get_relation_info_hook).replace(Some(hide_others)) });
+    // SAFETY: the cell lives as long as the thread, and takes any OID.
+    let _wanted = unsafe { Override::new(WANTED.with(Cell::as_ptr), index) };
     plan()
 }

@@ -44,6 +44,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     distinct.records.sort_unstable();
     clashes.sort_unstable();
     for (record, first, column) in clashes {
+        crate::pg::safe_point();
         let cause = Error::new(
             SqlState::UNIQUE_VIOLATION,
             format!("it has the key of the record at position {} but differs from it", first + 1),
@@ -62,7 +63,7 @@ fn difference(page: &Page, left: usize, right: usize) -> Option<usize> {
         let described = &page.target.columns[column];
         // A repeat always has another position, and that is no difference in the record.
         described.source != crate::upsert::read::columns::Source::Ordinal
-            && (left.is_absent() != right.is_absent() || !left.keeps(right.value(), described.attribute))
+            && (left.is_absent() != right.is_absent() || !left.keeps(right.value()))
     };
     page.inputs.fed.iter().zip(cells).skip(page.target.key.parts.len()).find(differs).map(|(&column, _)| column)
 }

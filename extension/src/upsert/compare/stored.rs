@@ -1,41 +1,60 @@
 //! Finds the records' stored rows.
 
+use std::collections::BTreeMap;
+
 use pgrx::pg_sys;
 
-use crate::pg::lookup::{Found, Lookup};
+use crate::pg::lookup::{self, Found};
+use crate::pg::memory::scratch;
 use crate::pg::spi::Access;
-use crate::pg::{self, Value};
+use crate::pg::value::Address;
+use crate::pg::{self, Memory, Oid, Value};
 use crate::upsert::page::Page;
 use crate::upsert::statements::{list, quoted};
 
+/// What a statement has read of a record's row.
+pub struct Stored<'a> {
+    pub record: usize,
+    pub address: Address,
+    pub holder: Oid,
+    pub values: &'a [Option<Value<'a>>],
+}
+
+impl<'a> Stored<'a> {
+    /// `row` is one of `Page::select`. `record_at` takes the place among its arguments of the one that found it.
+    fn new(row: &'a [Option<Value<'a>>], record_at: impl FnOnce(usize) -> usize) -> Self {
+        let [Some(number), Some(address), Some(holder), values @ ..] = row else {
+            unreachable!("system columns are never null")
+        };
+        let record = record_at(number.as_i64() as usize - 1);
+        Self { record, address: address.as_address(), holder: holder.as_oid(), values }
+    }
+}
+
 impl Page<'_> {
-    pub fn null_key_parts(&self, record: usize) -> Vec<bool> {
+    fn null_key_parts(&self, record: usize) -> Vec<bool> {
         self.rows.cells(record)[self.key_slots()].iter().map(|cell| cell.value().is_none()).collect()
     }
 
-    pub fn keys(&self, records: &[usize]) -> Value {
-        self.row_array(records.iter().map(|&record| self.row(record, self.key_slots())))
+    pub fn keys<'m>(&self, memory: &'m Memory, records: &[usize]) -> Value<'m> {
+        self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.key_slots())))
     }
 
     /// Hands each record and its stored row to `each`, or returns false where only a statement can find them.
     pub fn look_up(&self, records: &[usize], mut each: impl FnMut(usize, Option<Found>)) -> bool {
         let key = &self.target.key;
-        let columns: Vec<_> = self.key_slots().map(|slot| self.attribute(slot)).collect();
-        let find_all = || {
-            let mut lookup = Lookup::begin(self.target.table, key.index, &columns)?;
-            for &record in records {
-                pg::check_for_interrupts();
-                let values = self.rows.cells(record)[self.key_slots()].iter().filter_map(|cell| cell.value());
-                each(record, lookup.find(values));
-            }
-            lookup.end();
-            Some(())
-        };
-        !key.parts.iter().any(|part| part.may_be_null) && self.spi.with_scratch(find_all, |done| done.is_some())
+        !key.parts.iter().any(|part| part.may_be_null)
+            && lookup::scan(self.target.table, &key.index, |lookup| {
+                for &record in records {
+                    pg::safe_point();
+                    let values = self.rows.cells(record)[self.key_slots()].iter().filter_map(|cell| cell.value());
+                    each(record, lookup.find(values));
+                }
+            })
     }
 
     /// Evaluates `expressions`, each after a comma, on each record's stored row, which they call `t`.
-    pub fn read_stored(&self, records: &[usize], expressions: &str, mut each: impl FnMut(usize, &[Option<Value>])) {
+    pub fn read_stored(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
         let mut places = Vec::new();
         if records.is_empty()
             || !self.look_up(records, |record, row| places.extend(row.map(|row| (record, row.address()))))
@@ -43,26 +62,30 @@ impl Page<'_> {
             return self.read_by_key(records, expressions, each);
         }
         let mut unread: Vec<_> = places.iter().map(|&(record, _)| Some(record)).collect();
-        let addresses =
-            || [None, Some(Value::array(pg_sys::TIDOID, places.iter().map(|(_, address)| address.borrowed())))];
-        let read = |row: &[Option<Value>]| unread[number(row)].take().map_or((), |record| each(record, &row[3..]));
-        self.spi.with_scratch(addresses, |addresses| self.select_at(expressions).query(&addresses, read));
+        scratch(|memory| {
+            let addresses = memory.array(pg_sys::TIDOID, places.iter().map(|(_, address)| address.borrowed()));
+            let mut take = |place: usize| unread[place].take().expect("an address has one row");
+            self.select_at(expressions).query(&[None, Some(addresses)], |row| each(Stored::new(row, &mut take)));
+        });
         // A row that was updated in between has another address.
         self.read_by_key(&unread.into_iter().flatten().collect::<Vec<_>>(), expressions, each);
     }
 
-    fn read_by_key(&self, records: &[usize], expressions: &str, mut each: impl FnMut(usize, &[Option<Value>])) {
-        for alike in records.chunk_by(|&left, &right| self.null_key_parts(left) == self.null_key_parts(right)) {
-            let select = self.select(&self.null_key_parts(alike[0]), expressions);
-            let read = |row: &[Option<Value>]| each(alike[number(row)], &row[3..]);
-            self.spi.with_scratch(|| [Some(self.keys(alike))], |keys| select.query(&keys, read));
+    /// No operator that matches NULLs can use an index, so each pattern of them has its own statement.
+    fn read_by_key(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
+        let mut patterns = BTreeMap::<_, Vec<_>>::new();
+        records.iter().for_each(|&record| patterns.entry(self.null_key_parts(record)).or_default().push(record));
+        for (nulls, alike) in patterns {
+            let read = |row: &[Option<Value>]| each(Stored::new(row, |place| alike[place]));
+            scratch(|memory| self.select(&nulls, expressions).query(&[Some(self.keys(memory, &alike))], read));
         }
     }
 
-    /// The text that `expression` gives for each record's stored row.
+    /// The text that `expression` gives for each record's stored row, whatever the session's settings.
     pub fn stored_texts(&self, records: &[usize], expression: &str) -> Vec<String> {
         let (mut texts, column) = (Vec::new(), format!(", ({expression})::pg_catalog.text"));
-        self.read_stored(records, &column, |_, row| texts.extend(row[0].map(|text| text.as_str(&row).to_owned())));
+        let read = |stored: Stored| texts.extend(stored.values[0].map(|text| text.str_in(&self.spi.memory).to_owned()));
+        pg::settings::neutral(|| self.read_stored(records, &column, read));
         texts
     }
 
@@ -77,19 +100,14 @@ impl Page<'_> {
             self.target.table.oid.to_u32(),
         );
         let mut json = None;
-        self.spi
-            .prepare(sql, &[self.target.table.shape.array_oid()], Access::Any)
-            .query(&[Some(rows)], |row| json = row[0].map(|value| value.as_str(&row).to_owned()));
+        let statement = self.spi.prepare(sql, &[self.target.table.shape.array_oid()], Access::Any);
+        pg::settings::neutral(|| statement.query(&[Some(rows)], |row| json = row[0].map(Value::spelled)));
         json.unwrap_or_else(|| "[]".into())
     }
 
     /// Whether a row with the record's key has been committed, seen by our snapshot or not.
     pub fn exists_now(&self, record: usize) -> bool {
-        self.find(&self.null_key_parts(record)).count_latest(&[Some(self.keys(&[record]))]) > 0
+        let select = self.select(&self.null_key_parts(record), "");
+        scratch(|memory| select.count_latest(&[Some(self.keys(memory, &[record]))]) > 0)
     }
-}
-
-/// The place among a lookup's arguments of the one that found the row.
-fn number(row: &[Option<Value>]) -> usize {
-    row[0].map_or(0, Value::as_i64) as usize - 1
 }

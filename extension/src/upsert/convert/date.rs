@@ -6,8 +6,10 @@ use super::date_format::{Format, Template};
 use super::{date_text, number};
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::clock::{WallTime, Zone};
-use crate::pg::types::{Function, Type};
-use crate::pg::{Oid, Value};
+use crate::pg::function::Function;
+use crate::pg::types::Type;
+use crate::pg::value::BaseType;
+use crate::pg::{Memory, Oid, Value};
 
 const SECOND: i64 = 1_000_000;
 const DAY: i64 = 86_400 * SECOND;
@@ -21,30 +23,39 @@ pub enum Precision {
     Instant,
 }
 
-pub struct Dates {
+pub struct Dates<'m> {
     precision: Precision,
     zone: Zone,
-    to_wall_time: Function,
-    instant: Type,
-    to_timestamp: Function,
-    to_date: Function,
-    round: Function,
+    to_wall_time: Function<'m, 1>,
+    instant: Type<'m>,
+    /// `to_date` or `to_timestamp`.
+    by_template: Function<'m, 2>,
+    round: Option<Function<'m, 2>>,
 }
 
-impl Dates {
-    pub fn new(precision: Precision, zone: Zone) -> Self {
+impl<'m> Dates<'m> {
+    pub fn new(memory: &'m Memory, precision: Precision, zone: Zone) -> Self {
+        let (by_template, round) = match precision {
+            Precision::Date => (pg_sys::F_TO_DATE, None),
+            Precision::Timestamp => {
+                (pg_sys::F_TO_TIMESTAMP_TEXT_TEXT, Some((pg_sys::F_TIMESTAMP_TIMESTAMP_INT4, BaseType::TIMESTAMP)))
+            }
+            Precision::Instant => (
+                pg_sys::F_TO_TIMESTAMP_TEXT_TEXT,
+                Some((pg_sys::F_TIMESTAMPTZ_TIMESTAMPTZ_INT4, BaseType::TIMESTAMPTZ)),
+            ),
+        };
         Self {
             precision,
             zone,
-            to_wall_time: Function::new(pg_sys::F_TIMESTAMP_TIMESTAMPTZ),
-            instant: Type::new(pg_sys::TIMESTAMPTZOID, -1),
-            to_timestamp: Function::new(pg_sys::F_TO_TIMESTAMP_TEXT_TEXT),
-            to_date: Function::new(pg_sys::F_TO_DATE),
-            round: Function::new(pg_sys::F_TIMESTAMP_TIMESTAMP_INT4),
+            to_wall_time: Function::new(memory, pg_sys::F_TIMESTAMP_TIMESTAMPTZ, [BaseType::TIMESTAMPTZ]),
+            instant: Type::new(memory, pg_sys::TIMESTAMPTZOID, -1),
+            by_template: Function::new(memory, by_template, [BaseType::TEXT; 2]),
+            round: round.map(|(function, base)| Function::new(memory, function, [base, BaseType::INT4])),
         }
     }
 
-    pub fn read(&self, column: &Type, text: &str, format: Option<&Format>) -> Result<Option<Value>> {
+    pub fn read(&self, column: &Type<'m>, text: &str, format: Option<&Format>) -> Result<Option<Value<'m>>> {
         let value = match format {
             Some(Format::Seconds) => Some(self.count(text, SECOND)?),
             Some(Format::Milliseconds) => Some(self.count(text, 1000)?),
@@ -52,13 +63,13 @@ impl Dates {
             Some(Format::Strftime(pattern)) => Some(self.free(column, &pattern.respell(text)?)?),
             None => Some(self.free(column, text)?),
         };
-        Ok(match value {
-            Some(value) if column.modifier >= 0 => self.round.call(Oid::INVALID, [value, column.modifier.into()]),
-            _ => value,
+        Ok(match value.zip(self.round.as_ref()).filter(|_| column.modifier() >= 0) {
+            Some((value, round)) => round.call(Oid::INVALID, [value, column.modifier().into()]),
+            None => value,
         })
     }
 
-    fn free(&self, column: &Type, text: &str) -> Result<Value> {
+    fn free(&self, column: &Type<'m>, text: &str) -> Result<Value<'m>> {
         if let Some(value) = self.plain(text) {
             return Ok(value);
         }
@@ -72,57 +83,62 @@ impl Dates {
         }))
     }
 
-    fn plain(&self, text: &str) -> Option<Value> {
+    fn plain(&self, text: &str) -> Option<Value<'m>> {
         let (time, offset) = date_text::plain(text)?;
         let days = days_since_2000(&time);
         let seconds = (time.hour * 60 + time.minute) * 60 + time.second;
         let wall = i64::from(days) * DAY + i64::from(seconds) * SECOND + i64::from(time.microsecond);
-        let instant = |offset: i32| Value::from(wall - i64::from(offset) * SECOND);
+        let instant = |offset: i32| Value::timestamptz(wall - i64::from(offset) * SECOND);
         Some(match (self.precision, offset) {
-            (Precision::Date, _) => days.into(),
-            (Precision::Timestamp, None) => wall.into(),
+            (Precision::Date, _) => Value::date(days),
+            (Precision::Timestamp, None) => Value::timestamp(wall),
             (Precision::Timestamp, Some(offset)) => self.on_the_wall(instant(offset)),
             (Precision::Instant, _) => instant(offset.unwrap_or_else(|| self.zone.offset_at(&time))),
         })
     }
 
-    fn formatted(&self, text: &str, template: &Template) -> Result<Option<Value>> {
+    fn formatted(&self, text: &str, template: &Template) -> Result<Option<Value<'m>>> {
         let offset = template.inspect(text, self.precision != Precision::Date)?;
-        let (text, pattern) = (Value::text(text), Value::text(&template.pattern));
-        let call = |function: &Function| function.call(pg_sys::DEFAULT_COLLATION_OID, [text, pattern]);
+        let arguments = [text, &template.pattern].map(|text| self.instant.memory.text(text));
+        let call = || self.by_template.call(pg_sys::DEFAULT_COLLATION_OID, arguments);
         Ok(match (self.precision, offset) {
-            (Precision::Date, _) => call(&self.to_date),
-            (Precision::Instant, Some(offset)) => Zone::fixed(offset).apply(|| call(&self.to_timestamp)),
-            _ => Some(self.in_zone(|| call(&self.to_timestamp).expect("to_timestamp gives no NULL"))),
+            (Precision::Date, _) => call(),
+            (Precision::Instant, Some(offset)) => Zone::fixed(offset).apply(call),
+            _ => Some(self.in_zone(|| call().expect("to_timestamp gives no NULL"))),
         })
     }
 
-    fn count(&self, text: &str, unit: i64) -> Result<Value> {
+    fn count(&self, text: &str, unit: i64) -> Result<Value<'m>> {
         const YEARS_1_TO_9999: std::ops::Range<i64> = -730_119 * DAY..2_921_940 * DAY;
         let microseconds = number::scaled(text, unit.ilog10() as i32).map(|(count, _)| count);
         let instant =
             microseconds.and_then(|count| count.checked_add(UNIX_EPOCH)).filter(|at| YEARS_1_TO_9999.contains(at));
         let instant = instant
+            .map(Value::timestamptz)
             .ok_or_else(|| Error::new(SqlState::INVALID_DATETIME, "not a Unix time between the years 1 and 9999"))?;
         Ok(match self.precision {
-            Precision::Instant => instant.into(),
-            Precision::Timestamp => self.on_the_wall(instant.into()),
-            Precision::Date => (self.on_the_wall(instant.into()).as_i64().div_euclid(DAY) as i32).into(),
+            Precision::Instant => instant,
+            Precision::Timestamp => self.on_the_wall(instant),
+            Precision::Date => Value::date(self.on_the_wall(instant).since_2000().div_euclid(DAY) as i32),
         })
     }
 
     /// Gives what `read`, which yields a `timestamptz`, means for this column.
-    fn in_zone(&self, read: impl Fn() -> Value) -> Value {
+    fn in_zone(&self, read: impl Fn() -> Value<'m>) -> Value<'m> {
         if self.precision == Precision::Instant {
             return self.zone.apply(read);
         }
         // Text that names its zone reads the same in any. Text that names none is kept as written,
         // even an hour that the zone's clocks skip.
         let [at_greenwich, elsewhere] = [0, 3600].map(|offset| Zone::fixed(offset).apply(&read));
-        if at_greenwich.as_i64() == elsewhere.as_i64() { self.on_the_wall(at_greenwich) } else { at_greenwich }
+        if at_greenwich.since_2000() == elsewhere.since_2000() {
+            self.on_the_wall(at_greenwich)
+        } else {
+            Value::timestamp(at_greenwich.since_2000())
+        }
     }
 
-    fn on_the_wall(&self, instant: Value) -> Value {
+    fn on_the_wall(&self, instant: Value<'m>) -> Value<'m> {
         self.zone.apply(|| self.to_wall_time.call(Oid::INVALID, [instant])).expect("the cast gives no NULL")
     }
 }

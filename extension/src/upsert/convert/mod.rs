@@ -18,49 +18,50 @@ use self::money::Money;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::catch;
 use crate::pg::clock::Zone;
+use crate::pg::function::Function;
 use crate::pg::table::{Attribute, Shape};
-use crate::pg::types::{Function, Type};
-use crate::pg::{Oid, Value};
+use crate::pg::types::Type;
+use crate::pg::value::BaseType;
+use crate::pg::{self, Memory, Oid, Value};
 use crate::upsert::read::columns::Rule;
 use crate::upsert::read::json::Json;
 use crate::upsert::read::matching::loosely;
 
 const MOST_DIMENSIONS: usize = 6;
 
-enum Kind {
+enum Kind<'m> {
     /// Text of up to this many bytes needs no check.
     Text(usize),
     Json,
     Boolean,
-    Integer {
-        bits: u32,
-    },
     Number,
-    Money(Box<Money>),
-    Date(Box<Dates>),
-    Array(Oid, Box<Converter>),
-    Composite(Shape, Vec<Converter>),
+    Money(Box<Money<'m>>),
+    Date(Box<Dates<'m>>),
+    Array(Oid, Box<Converter<'m>>),
+    Composite(Shape<'m>, Vec<Converter<'m>>),
     Other,
 }
 
-pub struct Converter {
-    column: Type,
-    kind: Kind,
+pub struct Converter<'m> {
+    column: Type<'m>,
+    kind: Kind<'m>,
     zone: Zone,
-    extract: Option<(Function, Value)>,
+    extract: Option<(Function<'m, 2>, Value<'m>)>,
     format: Option<Format>,
 }
 
-impl Converter {
-    pub fn new(attribute: &Attribute, rule: &Rule, zone: Zone) -> Result<Self> {
-        Self::of_type(attribute.oid, attribute.modifier, zone).with_rule(&attribute.name, rule)
+impl<'m> Converter<'m> {
+    pub fn new(memory: &'m Memory, attribute: &Attribute, rule: &Rule, zone: Zone) -> Result<Self> {
+        Self::of_type(memory, attribute.oid, attribute.modifier, zone).with_rule(&attribute.name, rule)
     }
 
     pub fn with_rule(mut self, column: &str, rule: &Rule) -> Result<Self> {
         if let Some(pattern) = &rule.extract {
-            let (substring, pattern) = (Function::new(pg_sys::F_SUBSTRING_TEXT_TEXT), Value::text(pattern));
+            let memory = self.column.memory;
+            let substring = Function::new(memory, pg_sys::F_SUBSTRING_TEXT_TEXT, [BaseType::TEXT; 2]);
+            let pattern = memory.text(pattern);
             // A bad pattern is the caller's mistake, so it must fail before any record is blamed.
-            catch(|| Ok(substring.call(pg_sys::DEFAULT_COLLATION_OID, [Value::text(""), pattern]))).map_err(
+            catch(|| Ok(substring.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(""), pattern]))).map_err(
                 |error| {
                     Error::new(error.code, format!("extract pattern of column \"{column}\": {}", error.message))
                         .hint("Give a POSIX regular expression, with each backslash doubled for JSON.")
@@ -76,29 +77,33 @@ impl Converter {
         Ok(self)
     }
 
-    pub fn of_type(oid: Oid, modifier: i32, zone: Zone) -> Self {
-        let column = Type::new(oid, modifier);
-        let date = |precision| Kind::Date(Box::new(Dates::new(precision, zone)));
-        let kind = match column.base {
-            pg_sys::TEXTOID | pg_sys::VARCHAROID => {
-                Kind::Text(usize::try_from(column.modifier).map_or(usize::MAX, |modifier| modifier - pg_sys::VARHDRSZ))
-            }
+    pub fn of_type(memory: &'m Memory, oid: Oid, modifier: i32, zone: Zone) -> Self {
+        pg::check_stack_depth();
+        let column = Type::new(memory, oid, modifier);
+        let date = |precision| Kind::Date(Box::new(Dates::new(memory, precision, zone)));
+        let kind = match column.base().oid() {
+            pg_sys::TEXTOID | pg_sys::VARCHAROID => Kind::Text(
+                usize::try_from(column.modifier()).map_or(usize::MAX, |modifier| modifier - pg_sys::VARHDRSZ),
+            ),
             pg_sys::JSONOID | pg_sys::JSONBOID => Kind::Json,
             pg_sys::BOOLOID => Kind::Boolean,
-            pg_sys::INT2OID => Kind::Integer { bits: 16 },
-            pg_sys::INT4OID => Kind::Integer { bits: 32 },
-            pg_sys::INT8OID => Kind::Integer { bits: 64 },
+            pg_sys::INT2OID | pg_sys::INT4OID | pg_sys::INT8OID => Kind::Number,
             pg_sys::NUMERICOID | pg_sys::FLOAT4OID | pg_sys::FLOAT8OID => Kind::Number,
-            pg_sys::MONEYOID => Kind::Money(Box::new(Money::new())),
+            pg_sys::MONEYOID => Kind::Money(Box::new(Money::new(memory))),
             pg_sys::DATEOID => date(Precision::Date),
             pg_sys::TIMESTAMPOID => date(Precision::Timestamp),
             pg_sys::TIMESTAMPTZOID => date(Precision::Instant),
             _ if column.is_string() => Kind::Text(0),
             _ => match (column.element(), column.shape()) {
-                (Some(element), _) => Kind::Array(element, Box::new(Self::of_type(element, column.modifier, zone))),
+                (Some(element), _) => {
+                    Kind::Array(element, Box::new(Self::of_type(memory, element, column.modifier(), zone)))
+                }
                 (_, Some(shape)) => {
-                    let parts =
-                        shape.attributes.iter().map(|part| Self::of_type(part.oid, part.modifier, zone)).collect();
+                    let parts = shape
+                        .attributes
+                        .iter()
+                        .map(|part| Self::of_type(memory, part.oid, part.modifier, zone))
+                        .collect();
                     Kind::Composite(shape, parts)
                 }
                 _ => Kind::Other,
@@ -111,19 +116,24 @@ impl Converter {
         self.column.is_domain()
     }
 
+    pub fn has_parts(&self) -> bool {
+        matches!(self.kind, Kind::Array(..) | Kind::Composite(..))
+    }
+
     /// A converted value as psql would show it, in the zone that it was read in.
     pub fn show(&self, value: Value) -> String {
-        self.zone.apply(|| value.spelled(self.column.base))
+        self.zone.apply(|| value.spelled())
     }
 
     /// `None` is NULL.
-    pub fn convert(&self, json: Json) -> Result<Option<Value>> {
+    pub fn convert(&self, json: Json) -> Result<Option<Value<'m>>> {
+        let memory = self.column.memory;
         let value = match (&self.kind, &self.extract) {
             _ if json.is_null() => None,
             (_, Some((substring, pattern))) => {
                 let text = json.text();
-                match substring.call(pg_sys::DEFAULT_COLLATION_OID, [Value::text(&text), *pattern]) {
-                    Some(part) => self.read(part.as_str(self))?,
+                match substring.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(&text), *pattern]) {
+                    Some(part) => self.read(part.str_in(memory))?,
                     None if text.trim().is_empty() => self.read("")?,
                     None => return Err(Error::new(SqlState::INVALID_TEXT, "the extract pattern does not match")),
                 }
@@ -133,6 +143,7 @@ impl Converter {
                 Some(array(*oid, element, elements)?)
             }
             (Kind::Composite(shape, parts), _) if let Some(members) = json.members() => {
+                pg::check_stack_depth();
                 let mut values = Vec::new();
                 for (attribute, part) in shape.attributes.iter().zip(parts) {
                     let exact = members.iter().rfind(|(name, _)| *name == attribute.name);
@@ -140,7 +151,7 @@ impl Converter {
                         exact.or_else(|| members.iter().rfind(|(name, _)| loosely(name) == loosely(&attribute.name)));
                     values.push((attribute.index, part.convert(member.map_or(Json::NULL, |member| member.1))?));
                 }
-                Some(shape.row(values.into_iter()))
+                Some(shape.row(memory, values.into_iter()))
             }
             _ => self.read(&json.text())?,
         };
@@ -148,9 +159,13 @@ impl Converter {
         Ok(value)
     }
 
-    fn read(&self, text: &str) -> Result<Option<Value>> {
+    fn read(&self, text: &str) -> Result<Option<Value<'m>>> {
         if let Kind::Text(unchecked) = self.kind {
-            return Ok(Some(if text.len() < unchecked { Value::text(text) } else { self.column.read(text) }));
+            return Ok(Some(match self.column.base() {
+                BaseType::TEXT => self.column.memory.text(text),
+                BaseType::VARCHAR if text.len() < unchecked => self.column.memory.varchar(text),
+                _ => self.column.read(text),
+            }));
         }
         let text = text.trim();
         if text.is_empty() {
@@ -160,15 +175,15 @@ impl Converter {
             Kind::Date(dates) => return dates.read(&self.column, text, self.format.as_ref()),
             Kind::Boolean if let Ok(flag) = text.parse::<bool>() => flag.into(),
             Kind::Money(money) => money.read(&self.column, &ungrouped(text)?)?,
-            Kind::Integer { .. } | Kind::Number => {
+            Kind::Number => {
                 let text = ungrouped(text)?;
-                let fitting = match self.kind {
-                    Kind::Integer { bits } => {
-                        number::whole(&text).filter(|whole| matches!(whole >> (bits - 1), 0 | -1))
-                    }
+                let fitting = || match self.column.base() {
+                    BaseType::INT2 => i16::try_from(number::whole(&text)?).ok().map(Value::from),
+                    BaseType::INT4 => i32::try_from(number::whole(&text)?).ok().map(Value::from),
+                    BaseType::INT8 => number::whole(&text).map(Value::from),
                     _ => None,
                 };
-                fitting.map_or_else(|| self.column.read(&text), Value::from)
+                fitting().unwrap_or_else(|| self.column.read(&text))
             }
             // A range, a `timetz` or an array literal may hold times too.
             _ => self.zone.apply(|| self.column.read(text)),
@@ -183,7 +198,7 @@ fn ungrouped(text: &str) -> Result<Cow<'_, str>> {
     })
 }
 
-fn array(oid: Oid, element: &Converter, mut elements: Vec<Json>) -> Result<Value> {
+fn array<'m>(oid: Oid, element: &Converter<'m>, mut elements: Vec<Json>) -> Result<Value<'m>> {
     let mut lengths = vec![elements.len()];
     let nests = !matches!(element.kind, Kind::Json | Kind::Array(..));
     while let Some(first) = elements.first().filter(|_| nests).and_then(|first| first.elements()) {
@@ -201,5 +216,5 @@ fn array(oid: Oid, element: &Converter, mut elements: Vec<Json>) -> Result<Value
         elements = rows.concat();
     }
     let values = elements.into_iter().map(|json| element.convert(json)).collect::<Result<Vec<_>>>()?;
-    Ok(Value::matrix(oid, &lengths, &values))
+    Ok(element.column.memory.matrix(oid, &lengths, &values))
 }

@@ -2,7 +2,6 @@
 
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, subtransaction};
-use crate::pg::table::Attribute;
 use crate::pg::{self, Value};
 use crate::upsert::bad_record::{BadRecord, is_conversion_error};
 use crate::upsert::read::inputs::{Gathered, Inputs};
@@ -13,14 +12,14 @@ use crate::upsert::target::Target;
 const MOST_CELLS: usize = 64_000_000;
 
 #[derive(Clone, Copy)]
-pub enum Cell {
+pub enum Cell<'m> {
     Absent,
     Null,
-    Value(Value),
+    Value(Value<'m>),
 }
 
-impl Cell {
-    pub fn value(self) -> Option<Value> {
+impl<'m> Cell<'m> {
+    pub fn value(self) -> Option<Value<'m>> {
         match self {
             Self::Value(value) => Some(value),
             Self::Absent | Self::Null => None,
@@ -32,18 +31,18 @@ impl Cell {
     }
 
     /// Whether storing the cell would leave `stored` as it is.
-    pub fn keeps(self, stored: Option<Value>, attribute: &Attribute) -> bool {
+    pub fn keeps(self, stored: Option<Value>) -> bool {
         match (self, stored) {
             (Self::Absent, _) | (Self::Null, None) => true,
-            (Self::Value(value), Some(stored)) => attribute.layout.identical(value, stored),
+            (Self::Value(value), Some(stored)) => value.is_identical(stored),
             _ => false,
         }
     }
 }
 
 /// One cell for each record and each of `Inputs::fed`; a cell's place in that list is its slot.
-pub struct Rows {
-    cells: Vec<Cell>,
+pub struct Rows<'m> {
+    cells: Vec<Cell<'m>>,
     width: usize,
     /// The records that converted whole.
     pub good: Vec<usize>,
@@ -52,9 +51,9 @@ pub struct Rows {
     pub unknown_fields: Vec<String>,
 }
 
-impl Rows {
+impl<'m> Rows<'m> {
     pub fn convert(
-        target: &Target,
+        target: &Target<'m>,
         inputs: &Inputs,
         policy: OnBadRecord,
         rejects: &mut Vec<BadRecord>,
@@ -67,13 +66,10 @@ impl Rows {
             )
             .hint("Pass fewer records at a time."));
         }
-        let mut rows = Self {
-            cells: vec![Cell::Absent; count * width],
-            width,
-            good: Vec::new(),
-            keyed: Vec::new(),
-            unknown_fields: Vec::new(),
-        };
+        let mut cells = Vec::new();
+        cells.try_reserve_exact(count * width).map_err(|_| Error::out_of_memory())?;
+        cells.resize(count * width, Cell::Absent);
+        let mut rows = Self { cells, width, good: Vec::new(), keyed: Vec::new(), unknown_fields: Vec::new() };
         let mut gathered = inputs.gatherer();
         let mut record = 0;
         while record < count {
@@ -81,7 +77,7 @@ impl Rows {
             let mut column = None;
             let outcome = subtransaction(Ending::Keep, || {
                 while record < count {
-                    pg::check_for_interrupts();
+                    pg::safe_point();
                     rows.convert_one(target, inputs, &mut gathered, record, &mut column)?;
                     record += 1;
                 }
@@ -105,7 +101,7 @@ impl Rows {
 
     fn convert_one<'a>(
         &mut self,
-        target: &Target,
+        target: &Target<'m>,
         inputs: &Inputs<'a>,
         gathered: &mut Gathered<'a>,
         record: usize,
@@ -142,7 +138,7 @@ impl Rows {
         Ok(())
     }
 
-    pub fn cells(&self, record: usize) -> &[Cell] {
+    pub fn cells(&self, record: usize) -> &[Cell<'m>] {
         &self.cells[record * self.width..][..self.width]
     }
 }

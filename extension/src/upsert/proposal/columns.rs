@@ -6,9 +6,9 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use super::kinds::{Guess, Kind};
 use super::names::column_names;
 use crate::base::error::{Error, Result};
-use crate::pg;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::clock::Zone;
+use crate::pg::{self, Memory};
 use crate::upsert::bad_record::is_conversion_error;
 use crate::upsert::convert::Converter;
 use crate::upsert::read::columns::{Rule, Source};
@@ -33,7 +33,7 @@ pub struct Column<'a> {
 fn fields<'a>(records: &[Json<'a>]) -> Result<Vec<(Cow<'a, str>, Values<'a>)>> {
     let (mut fields, mut places) = (Vec::new(), HashMap::new());
     for (record, object) in records.iter().enumerate() {
-        pg::check_for_interrupts();
+        pg::safe_point();
         for (field, value) in object.members().unwrap_or_default().into_iter().filter(|(field, _)| !field.is_empty()) {
             let place = *places.entry(field).or_insert_with_key(|field: &Cow<'a, str>| {
                 fields.push((field.clone(), Values::new()));
@@ -112,12 +112,12 @@ impl Column<'_> {
     }
 
     /// Why a column of this kind could not take all of the values.
-    fn fault(&self, kind: Kind, zone: Zone) -> Result<Option<String>> {
-        let converter = Converter::of_type(kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
+    fn fault(&self, memory: &Memory, kind: Kind, zone: Zone) -> Result<Option<String>> {
+        let converter = Converter::of_type(memory, kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
         let mut current = Json::NULL;
         let converted = subtransaction(Ending::Keep, || {
             self.values.values().try_for_each(|&value| {
-                pg::check_for_interrupts();
+                pg::safe_point();
                 current = value;
                 converter.convert(value).map(drop)
             })
@@ -131,16 +131,16 @@ impl Column<'_> {
     }
 
     /// Chooses the type by converting every value, and says what the choice rests on.
-    pub fn settle(&mut self, zone: Zone) -> Result<String> {
+    pub fn settle(&mut self, memory: &Memory, zone: Zone) -> Result<String> {
         let guess = self.guess().unwrap_or(Guess::exactly(Kind::Text));
-        let fault = self.fault(guess.safe, zone)?;
+        let fault = self.fault(memory, guess.safe, zone)?;
         let is_ruled = self.rule.format.is_some() || self.rule.extract.is_some();
         self.kind = if fault.is_none() || is_ruled { guess.safe } else { Kind::Text };
         let mut notes = vec![match fault.filter(|_| is_ruled) {
             Some(fault) => fault,
-            None => self.example(zone)?,
+            None => self.example(memory, zone)?,
         }];
-        if guess.narrow != guess.safe && self.kind == Kind::Text && self.fault(guess.narrow, zone)?.is_none() {
+        if guess.narrow != guess.safe && self.kind == Kind::Text && self.fault(memory, guess.narrow, zone)?.is_none() {
             notes.push(match guess.narrow {
                 Kind::Bigint | Kind::Numeric => format!("or {}, which drops a leading 0 or +", guess.narrow.name()),
                 narrow => format!("or {}", narrow.name()),
@@ -153,7 +153,7 @@ impl Column<'_> {
     }
 
     /// A value as it came and, if that differs, as it would be stored.
-    fn example(&self, zone: Zone) -> Result<String> {
+    fn example(&self, memory: &Memory, zone: Zone) -> Result<String> {
         let Some(&value) = self.values.values().find(|&&value| Guess::of(value).is_some()) else {
             return Ok(match self.rule.source {
                 Source::Ordinal => "the record's position".into(),
@@ -163,7 +163,7 @@ impl Column<'_> {
                 _ => "no value was seen, so the type is a guess".into(),
             });
         };
-        let converter = Converter::of_type(self.kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
+        let converter = Converter::of_type(memory, self.kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
         let stored = converter.convert(value)?.map_or("NULL".into(), |stored| converter.show(stored));
         Ok(if stored == value.text() || matches!(self.kind, Kind::Jsonb | Kind::Boolean) {
             start(value.source())

@@ -14,9 +14,9 @@ use super::read::json::Json;
 use super::settings::Settings;
 use crate::base::error::{Error, Result, SqlState};
 use crate::base::settings::Reader;
-use crate::pg::call::{Call, sql_function};
+use crate::pg::call::{Answer, Call, JSON_GROWTH, sql_function};
 use crate::pg::clock::Zone;
-use crate::pg::{self, Value};
+use crate::pg::{self, memory, reserve};
 
 sql_function!("intake_propose_table", propose_table);
 
@@ -40,6 +40,7 @@ pub struct Proposal<'a> {
 
 impl<'a> Proposal<'a> {
     pub fn new(sample: Sample<'a>) -> Result<Self> {
+        reserve::add(sample.records.len() * JSON_GROWTH);
         let records: Vec<&RawValue> = serde_json::from_str(sample.records).map_err(|_| {
             Error::new(SqlState::INVALID_TEXT, "records is not a valid JSON array").hint("Pass an array of objects.")
         })?;
@@ -50,7 +51,10 @@ impl<'a> Proposal<'a> {
             Some(names) => Key::given(names, &mut columns, &records),
             None => Key::propose(sample.table, &columns, &records, &variables),
         };
-        let notes = columns.iter_mut().map(|column| column.settle(sample.zone)).collect::<Result<_>>()?;
+        let notes = columns
+            .iter_mut()
+            .map(|column| memory::scratch(|memory| column.settle(memory, sample.zone)))
+            .collect::<Result<_>>()?;
         Ok(Self { columns, key, notes })
     }
 
@@ -61,7 +65,7 @@ impl<'a> Proposal<'a> {
     }
 
     fn to_sql(&self, table: &str) -> String {
-        let name = |column: usize| pg::identifier(&self.columns[column].name);
+        let name = |column: usize| pg::names::identifier(&self.columns[column].name);
         let has_key = !self.key.columns.is_empty();
         let define = |(at, column): (usize, &Column)| {
             let comma = if has_key || at + 1 < self.columns.len() { "," } else { "" };
@@ -88,17 +92,17 @@ fn comment(text: &str) -> String {
     format!("-- {}", text.replace(char::is_control, " "))
 }
 
-fn propose_table(call: &Call) -> Result<Option<Value>> {
+fn propose_table(call: &Call) -> Answer<'_> {
     call.required(0, "name")?;
-    let (name, columns, variables): (Vec<String>, _, _) = (call.parsed(0)?, call.jsonb(3), call.jsonb(5));
+    let (name, columns, variables): (Vec<String>, _, _) = (call.parsed(0)?, call.json(3), call.json(5));
     let proposal = Proposal::new(Sample {
         table: name.last().map_or("", String::as_str),
-        records: call.required(1, "records")?.as_str(call),
+        records: call.required_text(1, "records")?,
         key: call.parsed(2)?,
         columns: columns.as_deref(),
         variables: variables.as_deref(),
-        zone: Settings::read(&mut Reader::new(call.jsonb(4).as_deref())?)?.time_zone,
+        zone: Settings::read(&mut Reader::new(call.json(4).as_deref())?)?.time_zone,
     })?;
-    let table: Vec<_> = name.iter().map(|part| pg::identifier(part)).collect();
-    Ok(Some(Value::text(&proposal.to_sql(&table.join(".")))))
+    let table: Vec<_> = name.iter().map(|part| pg::names::identifier(part)).collect();
+    Ok(Some(call.memory.text(&proposal.to_sql(&table.join(".")))))
 }

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, TryReserveError};
 use std::ops::Range;
 
 use super::json::Json;
@@ -20,6 +20,8 @@ pub struct Records<'a> {
     /// Each record's part of `members`; `None` where the element is not an object.
     spans: Vec<Option<Range<usize>>>,
     sources: OnceCell<Vec<Range<usize>>>,
+    /// The length of the longest value that is an array or an object.
+    pub longest_nested: usize,
 }
 
 impl<'a> Records<'a> {
@@ -27,11 +29,13 @@ impl<'a> Records<'a> {
         let text = text.trim_start_matches('\u{FEFF}');
         let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
         // Enough for most pages, which then need no copying. What is not used is never touched.
-        parser.records.members.reserve(text.len().min(1 << 26) / 24);
+        parser.records.members.try_reserve(text.len().min(1 << 26) / 24).map_err(|_| Error::out_of_memory())?;
         if Scanner::whole(text, |json| json.each(["[", "]"], |json| parser.record(json))).is_some() {
             return Ok(parser.records);
         }
-        if parser.records.len() > MOST_RECORDS {
+        if parser.is_out_of_memory {
+            return Err(Error::out_of_memory());
+        } else if parser.records.len() > MOST_RECORDS {
             return Err(Error::new(SqlState::PROGRAM_LIMIT, format!("more than {MOST_RECORDS} records in one call"))
                 .hint("Pass fewer records at a time."));
         }
@@ -69,6 +73,7 @@ struct Parser<'a> {
     by_name: HashMap<Cow<'a, str>, usize>,
     /// The field last seen at each position. Records mostly list theirs in the same order.
     expected: Vec<(&'a str, usize)>,
+    is_out_of_memory: bool,
 }
 
 impl<'a> Parser<'a> {
@@ -78,14 +83,26 @@ impl<'a> Parser<'a> {
             json.each(["{", "}"], |json| {
                 let field = self.field(self.records.members.len() - start, json)?;
                 json.skip(":")?;
-                json.value().map(|value| self.records.members.push((field, Json::well_formed(value))))
+                let value = json.value()?;
+                if value.starts_with(['[', '{']) {
+                    self.records.longest_nested = self.records.longest_nested.max(value.len());
+                }
+                self.make_room(|parser| parser.records.members.try_reserve(1))?;
+                self.records.members.push((field, Json::well_formed(value)));
+                Some(())
             })?;
             Some(start..self.records.members.len())
         } else {
             json.value().map(|_| None)?
         };
+        self.make_room(|parser| parser.records.spans.try_reserve(1))?;
         self.records.spans.push(span);
         (self.records.len() <= MOST_RECORDS).then_some(())
+    }
+
+    fn make_room(&mut self, reserve: impl FnOnce(&mut Self) -> Result<(), TryReserveError>) -> Option<()> {
+        self.is_out_of_memory = reserve(self).is_err();
+        (!self.is_out_of_memory).then_some(())
     }
 
     fn field(&mut self, position: usize, json: &mut Scanner<'a>) -> Option<usize> {
@@ -93,6 +110,9 @@ impl<'a> Parser<'a> {
             return Some(field);
         }
         let name = json.name()?;
+        self.make_room(|parser| {
+            parser.by_name.try_reserve(1).and(parser.records.fields.try_reserve(1)).and(parser.expected.try_reserve(1))
+        })?;
         let field = *self.by_name.entry(Json::well_formed(name).text()).or_insert_with_key(|name| {
             self.records.fields.push(name.clone());
             self.records.fields.len() - 1

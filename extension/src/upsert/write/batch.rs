@@ -5,9 +5,11 @@ use std::collections::HashSet;
 use pgrx::pg_sys;
 
 use crate::base::error::{Error, Result, SqlState};
-use crate::pg::Value;
+use crate::pg::memory::scratch;
+use crate::pg::{Memory, Value};
 use crate::upsert::compare::Change;
 use crate::upsert::page::Page;
+use crate::upsert::statements::locking;
 
 pub struct Written {
     pub records: Vec<usize>,
@@ -53,10 +55,10 @@ impl Page<'_> {
         })
     }
 
-    fn places<'c>(changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value>; 2] {
+    fn places<'m, 'c>(memory: &'m Memory, changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value<'m>>; 2] {
         [
-            Some(Value::array(pg_sys::TIDOID, changes.clone().map(|change| change.address.borrowed()))),
-            Some(Value::array(pg_sys::OIDOID, changes.map(|change| change.holder.into()))),
+            Some(memory.array(pg_sys::TIDOID, changes.clone().map(|change| change.address.borrowed()))),
+            Some(memory.array(pg_sys::OIDOID, changes.map(|change| change.holder.into()))),
         ]
     }
 
@@ -74,18 +76,19 @@ impl Page<'_> {
         if changes.is_empty() {
             return changes;
         }
-        let arguments = || {
-            let [addresses, holders] = Self::places(changes.iter().copied());
-            let keys = changes.iter().map(|change| self.row(change.record, self.key_slots()));
-            [self.target.table.is_partitioned.then(|| self.row_array(keys)), addresses, holders]
-        };
         let mut is_locked = vec![false; changes.len()];
         let each = |row: &[Option<Value>]| {
-            let [Some(number), Some(address)] = row else { unreachable!("system columns are never null") };
+            let [Some(number), Some(address), ..] = row else { unreachable!("system columns are never null") };
             let index = number.as_i64() as usize - 1;
             is_locked[index] = address.as_address() == changes[index].address;
         };
-        self.spi.with_scratch(arguments, |arguments| self.lock(strength).query(&arguments, each));
+        scratch(|memory| {
+            let [addresses, holders] = Self::places(memory, changes.iter().copied());
+            let keys = changes.iter().map(|change| self.row(memory, change.record, self.key_slots()));
+            let keys = self.target.table.is_partitioned.then(|| self.row_array(memory, keys));
+            let lock = |waits| self.lock(&locking(strength, waits)).query(&[keys, addresses, holders], each);
+            if self.settings.waits_for_rows { self.watchdog.patiently(lock) } else { lock(false) }
+        });
         changes.into_iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
     }
 
@@ -95,16 +98,16 @@ impl Page<'_> {
         if slots.is_empty() {
             return 0;
         }
-        let arguments = || {
+        scratch(|memory| {
             let row = |change: &Change| {
                 let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
-                self.row(change.record, self.key_slots().chain(changed))
+                self.row(memory, change.record, self.key_slots().chain(changed))
             };
-            let [addresses, holders] = Self::places(changes.iter());
-            let changed = Value::array(pg_sys::BYTEAOID, changes.iter().map(|change| Value::bytes(&change.changed)));
-            [Some(self.row_array(changes.iter().map(row))), addresses, holders, Some(changed)]
-        };
-        self.spi.with_scratch(arguments, |arguments| self.update(&slots).run(&arguments))
+            let [addresses, holders] = Self::places(memory, changes.iter());
+            let changed = memory.array(pg_sys::BYTEAOID, changes.iter().map(|change| memory.bytea(&change.changed)));
+            let rows = self.row_array(memory, changes.iter().map(row));
+            self.update(&slots).run(&[Some(rows), addresses, holders, Some(changed)])
+        })
     }
 
     /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
@@ -115,8 +118,10 @@ impl Page<'_> {
         let insert = |records: &[usize]| {
             let slots: Vec<_> =
                 self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
-            let rows = || [Some(self.row_array(records.iter().map(|&record| self.row(record, self.slots()))))];
-            self.spi.with_scratch(rows, |rows| self.insert(&slots).run(&rows))
+            scratch(|memory| {
+                let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
+                self.insert(&slots).run(&[Some(rows)])
+            })
         };
         records
             .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))

@@ -6,17 +6,14 @@
 
 mod batch;
 pub mod batch_size;
+mod blame;
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::time::Instant;
-
-use pgrx::pg_sys;
+use std::time::{Duration, Instant};
 
 use crate::base::error::{Error, Result, SqlState};
-use crate::pg::Value;
-use crate::pg::catch::{Ending, snapshot_is_fixed, subtransaction, subtransaction_ids};
-use crate::pg::spi::Access;
+use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
 use crate::upsert::bad_record::{BadRecord, is_data_error};
 use crate::upsert::compare::duplicates::Distinct;
 use crate::upsert::page::Page;
@@ -25,8 +22,6 @@ use crate::upsert::write::batch_size::BatchSize;
 /// Leaves some of the 64 to the caller's later statements.
 const SUBTRANSACTION_IDS: usize = 40;
 const MOST_RACES: usize = 100;
-/// Tries for a record whose key clashes with a row that cannot be found.
-const MOST_DOUBTS: usize = 4;
 
 #[derive(Clone, Default)]
 pub struct Tally {
@@ -49,11 +44,21 @@ impl Tally {
     }
 }
 
+/// Which of the distinct records a call writes. The default is all of them.
+#[derive(Clone, Copy, Default)]
+pub struct Part {
+    pub from: usize,
+    pub most: Option<usize>,
+    /// No batch begins that is likely to end later.
+    pub time: Option<Duration>,
+}
+
 /// What a rollback must take back.
 #[derive(Clone, Default)]
 pub struct Progress {
     records: Vec<usize>,
-    next: usize,
+    pub next: usize,
+    end: usize,
     pub tally: Tally,
     pub rejects: Vec<BadRecord>,
 }
@@ -71,38 +76,50 @@ pub struct Writer<'a> {
     timeouts_in_a_row: usize,
     timed_out_at: usize,
     races: usize,
-    after_reject: bool,
+    /// The records that were written in vain, in steps that failed.
+    wasted: usize,
+    /// Where the first record stood, and the last bad one.
+    first: usize,
+    last_reject: Option<usize>,
+    deadline: Option<Instant>,
+    last_batch_took: Duration,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(page: &'a Page<'a>, distinct: Distinct, size: &'a mut BatchSize) -> Self {
+    pub fn new(page: &'a Page<'a>, distinct: Distinct, part: Part, size: &'a mut BatchSize) -> Self {
+        let next = part.from.min(distinct.records.len());
+        let end = next.saturating_add(part.most.unwrap_or(usize::MAX)).min(distinct.records.len());
         Self {
             page,
             overridden: distinct.overridden,
             size,
-            progress: Progress { records: distinct.records, ..Progress::default() },
+            progress: Progress { records: distinct.records, next, end, ..Progress::default() },
             timeouts: 0,
             batch: 0..0,
             narrowed: usize::MAX,
             timeouts_in_a_row: 0,
             timed_out_at: 0,
             races: 0,
-            after_reject: false,
+            wasted: 0,
+            last_batch_took: Duration::ZERO,
+            first: next,
+            last_reject: None,
+            deadline: part.time.map(|time| Instant::now() + time),
         }
     }
 
     fn remaining(&self) -> usize {
-        self.progress.records.len() - self.progress.next
+        self.progress.end - self.progress.next
     }
 
     pub fn write(&mut self) -> Result<()> {
         let mut spare = SUBTRANSACTION_IDS.saturating_sub(subtransaction_ids()).max(1);
         while self.remaining() > 0 && spare > 0 {
             let step = self.next_step(self.remaining().div_ceil(spare));
-            match subtransaction(Ending::Keep, || self.write_step(step.clone())) {
+            match subtransaction(Ending::Keep, || self.write_step(step)) {
                 Ok(tally) => {
                     spare -= usize::from(tally.touched);
-                    self.advance(step, tally);
+                    self.advance(tally);
                 }
                 Err(error) => self.recover(error)?,
             }
@@ -121,7 +138,7 @@ impl<'a> Writer<'a> {
                 while self.remaining() > 0 {
                     let step = self.next_step(0);
                     match subtransaction(Ending::Undo, || self.write_step(step.clone())) {
-                        Ok(_) => self.write_step(step.clone()).map(|tally| self.advance(step, tally))?,
+                        Ok(_) => self.write_step(step).map(|tally| self.advance(tally))?,
                         Err(error) => self.recover(error).inspect_err(|_| is_final = true)?,
                     }
                 }
@@ -143,14 +160,31 @@ impl<'a> Writer<'a> {
     }
 
     fn next_step(&self, at_least: usize) -> Range<usize> {
-        let length = self.size.get().max(at_least).min(self.narrowed).min(self.remaining());
+        let length = self.size.get().max(at_least).min(self.narrowed).min(self.cautious_step()).min(self.remaining());
         self.progress.next..self.progress.next + length
     }
 
+    /// Bad records may be rare, so steps stay long until failures have cost half as much as the whole. From then on a
+    /// step is a quarter of the way from one bad record to the next.
+    fn cautious_step(&self) -> usize {
+        let Progress { next, end, rejects, .. } = &self.progress;
+        let Some(last_reject) = self.last_reject.filter(|_| self.wasted > (end - self.first) / 2) else {
+            return usize::MAX;
+        };
+        let usual_gap = (next - self.first) / rejects.len().max(1);
+        (usual_gap.max(next.saturating_sub(last_reject)) / 4).max(1)
+    }
+
+    /// Whether a batch like the last would end too late.
+    fn is_out_of_time(&self) -> bool {
+        self.deadline.is_some_and(|deadline| Instant::now() + self.last_batch_took > deadline)
+    }
+
+    /// It ends early, with `self.batch`, if time runs out.
     fn write_step(&mut self, step: Range<usize>) -> Result<Tally> {
         let mut tally = Tally::default();
         self.batch = step.start..step.start;
-        while self.batch.end < step.end {
+        while self.batch.end < step.end && (self.batch.is_empty() || !self.is_out_of_time()) {
             self.batch = self.batch.end..step.end.min(self.batch.end + self.size.get());
             let records = &self.progress.records[self.batch.clone()];
             let started = Instant::now();
@@ -159,7 +193,8 @@ impl<'a> Writer<'a> {
                 .watchdog
                 .watch(Some(self.page.settings.batching.timeout), || self.page.write_batch(records))?;
             let (inserted, updated) = (written.inserted, written.updated);
-            self.size.observe(records.len(), inserted + updated, started.elapsed());
+            self.last_batch_took = started.elapsed();
+            self.size.observe(records.len(), inserted + updated, self.last_batch_took);
             tally.add(Tally {
                 inserted,
                 updated,
@@ -172,12 +207,15 @@ impl<'a> Writer<'a> {
         Ok(tally)
     }
 
-    fn advance(&mut self, step: Range<usize>, tally: Tally) {
+    fn advance(&mut self, tally: Tally) {
         self.progress.tally.add(tally);
-        self.progress.next = step.end;
+        self.progress.next = self.batch.end;
+        if self.is_out_of_time() {
+            self.progress.end = self.progress.next;
+        }
         self.narrowed = self.narrowed.saturating_mul(2);
-        (self.races, self.after_reject) = (0, false);
-        if step.end > self.timed_out_at {
+        self.races = 0;
+        if self.batch.end > self.timed_out_at {
             self.timeouts_in_a_row = 0;
         }
     }
@@ -190,6 +228,7 @@ impl<'a> Writer<'a> {
         } else if !is_data_error(&error) {
             return Err(error);
         }
+        self.wasted += self.batch.end - self.progress.next;
         if self.batch.start > self.progress.next {
             self.narrowed = self.batch.start - self.progress.next;
         } else if !timed_out && self.batch.len() > 1 {
@@ -216,75 +255,5 @@ impl<'a> Writer<'a> {
         )
         .detail(format!("It was tried {} times, last with {} records.", self.timeouts_in_a_row, self.batch.len()))
         .hint("Look for slow triggers or indexes on the table, lower batch_min or raise batch_timeout."))
-    }
-
-    /// One record failed on its own: it is bad, unless it only lost a race for its key.
-    fn judge_record(&mut self, cause: Error) -> Result<()> {
-        let record = self.progress.records[self.progress.next];
-        let columns = self.columns_behind(&cause);
-        if self.is_race(record, &cause, &columns)? {
-            self.races += 1;
-            return if snapshot_is_fixed() || self.races > MOST_RACES { Err(self.lost_race()) } else { Ok(()) };
-        }
-        self.blame(record, cause, &columns).set_aside(self.page.settings.on_bad_record, &mut self.progress.rejects)?;
-        match self.overridden.get(&record) {
-            Some(&earlier) => self.progress.records[self.progress.next] = earlier,
-            None => self.progress.next += 1,
-        }
-        // Bad records come alone or in runs.
-        self.narrowed = if self.after_reject { 1 } else { usize::MAX };
-        (self.races, self.after_reject) = (0, true);
-        Ok(())
-    }
-
-    fn is_race(&self, record: usize, cause: &Error, columns: &[String]) -> Result<bool> {
-        const EXCLUSION_VIOLATION: SqlState = SqlState(*b"23P01");
-        let Page { target, watchdog, reached_insert, .. } = self.page;
-        if !(reached_insert.get() && matches!(cause.code, SqlState::UNIQUE_VIOLATION | EXCLUSION_VIOLATION)) {
-            return Ok(false);
-        }
-        // The winner's row may be gone again by now. With no policy to hide a row and no trigger to
-        // change the key, nothing else can violate the key's index. Elsewhere only trying can tell.
-        let is_plain = !target.table.has_row_security && !target.table.has_triggers;
-        let covers_key =
-            target.key.parts.iter().all(|part| columns.iter().any(|name| name == target.name(part.column)));
-        Ok(is_plain && cause.fields.constraint.as_ref() == Some(&target.key.index_name)
-            || covers_key && self.races < MOST_DOUBTS && !snapshot_is_fixed()
-            || watchdog.watch(None, || Ok(self.page.exists_now(record)))?)
-    }
-
-    fn lost_race(&self) -> Error {
-        Error::new(
-            SqlState::SERIALIZATION_FAILURE,
-            format!("could not write to table {} due to concurrent changes", self.page.target.table.name),
-        )
-        .hint("The transaction might succeed if retried.")
-    }
-
-    /// The columns that the failed constraint covers.
-    fn columns_behind(&self, cause: &Error) -> Vec<String> {
-        let (spi, fields) = (self.page.spi, &cause.fields);
-        let mut names: Vec<String> = fields.column.iter().cloned().collect();
-        if names.is_empty() {
-            let arguments =
-                [&fields.schema, &fields.table, &fields.constraint].map(|name| name.as_deref().map(Value::text));
-            spi.prepare(
-                "SELECT * FROM intake._constraint_columns($1, $2, $3)".into(),
-                &[pg_sys::TEXTOID; 3],
-                Access::Any,
-            )
-            .query(&arguments, |row| names.extend(row[0].map(|name| name.as_str(&row).to_owned())));
-        }
-        names
-    }
-
-    fn blame(&self, record: usize, cause: Error, names: &[String]) -> BadRecord {
-        let Page { target, inputs, .. } = self.page;
-        let quote = |name: &String| {
-            inputs.quote(record, (0..target.columns.len()).find(|&column| target.name(column) == name)?)
-        };
-        let values: Vec<_> = names.iter().map(|name| quote(name).unwrap_or("null".into())).collect();
-        let joined = |parts: &[String]| (!parts.is_empty()).then(|| parts.join(", "));
-        BadRecord { record, column: joined(names), value: joined(&values), cause }
     }
 }

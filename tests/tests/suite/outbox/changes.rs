@@ -50,3 +50,33 @@ fn a_transition_emits_one_event_however_many_rows_the_case_has() {
         "lots|c/n|transition|active|suspected\nlots|c/n|transition|suspected|vanished"
     );
 }
+
+#[test]
+fn an_event_has_the_row_as_it_was_before_the_after_triggers() {
+    let mut db = defined(r#"{"emit_changes": "t"}"#);
+    db.run("CREATE FUNCTION edit() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN UPDATE t SET v = 'later'; RETURN NULL; END $$;
+        CREATE TRIGGER edit AFTER INSERT ON t FOR EACH ROW EXECUTE FUNCTION edit()");
+    jobs::read_page(&mut db, r#"[{"id": 1, "v": "a"}]"#, "");
+    assert_eq!([db.run(EVENTS), db.run("SELECT v FROM t")], ["1|insert|a", "later"]);
+}
+
+#[test]
+#[cfg_attr(not(has_debian_extensions), ignore = "needs PostGIS")]
+fn a_value_that_has_no_json_is_given_as_its_text() {
+    let mut db = Database::new(
+        r#"CREATE EXTENSION postgis; CREATE TABLE t (id int PRIMARY KEY, v geometry, n numeric);
+        SELECT intake.define_job('j', 't', settings => '{"emit_changes": "t", "replace": []}')"#,
+    );
+    jobs::read_page(
+        &mut db,
+        r#"[{"id": 1, "v": "POINT(1 2)"}, {"id": 2, "v": "CIRCULARSTRING(0 0,1 1,2 0)", "n": 1.50}]"#,
+        "",
+    );
+    jobs::read_page(&mut db, r#"[{"id": 1}]"#, "");
+    let events = "SELECT payload ->> 'change', payload #> '{row,n}', coalesce(payload #>> '{row,v,type}', ST_AsText((payload #>> '{row,v}')::geometry))
+        FROM intake._event ORDER BY id";
+    assert_eq!(
+        db.run(events),
+        "insert|null|Point\ninsert|1.50|CIRCULARSTRING(0 0,1 1,2 0)\ndelete|1.50|CIRCULARSTRING(0 0,1 1,2 0)"
+    );
+}

@@ -45,7 +45,7 @@ fn a_claim_lapses_with_its_lease_and_its_token_is_then_fenced_off() {
 
 #[test]
 fn each_sink_gets_its_topics_and_an_event_stays_until_all_have_it() {
-    let mut db = Database::new(
+    let mut db = numbered(
         "SELECT intake.emit(t, 'k', NULL) FROM unnest('{order.paid,order_paid,user,order.sent,other}'::text[]) t",
     );
     db.run("SELECT intake.define_sink('orders', '{order.*}'), intake.define_sink('mixed', '{order_paid,order.sent}')");
@@ -85,5 +85,15 @@ fn an_emitter_only_emits_and_bad_arguments_are_named() {
         ("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ; SELECT intake.claim_events('s')", "25000", "read committed"),
     ] {
         db.refuses(call, code, words);
+    }
+}
+
+#[test]
+fn a_claim_takes_what_fits_in_max_bytes_and_at_least_one_event() {
+    let mut db = with_sink("{}");
+    db.run("SELECT intake.emit('t', 'k', to_jsonb(repeat('x', n * 10000))) FROM unnest('{1,1,1,9,1}'::int[]) n");
+    for expected in ["1,2", "3", "4", "5"] {
+        let (token, ids) = claim(&mut db, "'s', max_bytes => 25000");
+        assert_eq!([ids.as_str(), &settle(&mut db, &token, &ids, "")], [expected, "continue"]);
     }
 }

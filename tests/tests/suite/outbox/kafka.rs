@@ -4,6 +4,8 @@ use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use intake_tests::cluster::{free_port, succeed};
+use rdkafka::mocking::MockCluster;
+use rdkafka::types::{RDKafkaApiKey, RDKafkaRespErr};
 use serde_json::Value;
 
 use super::*;
@@ -61,4 +63,46 @@ fn a_broker_that_is_down_costs_no_attempts() {
     );
     let _relay = Driver::new(&db, &config).start(&["relay"]);
     db.until("SELECT backlog, dead, down FROM intake.outbox_status", "1|0|t");
+    db.until("SELECT last_error LIKE '%Connection refused%' FROM intake.outbox_status", "t");
+}
+
+#[test]
+fn only_the_keys_of_a_missing_topic_wait() {
+    let cluster = MockCluster::new(1).unwrap();
+    cluster.topic_error("missing", RDKafkaRespErr::RD_KAFKA_RESP_ERR_UNKNOWN_TOPIC_OR_PART).unwrap();
+    let mut db = Database::new("SELECT intake.emit('missing', n::text, '1') FROM generate_series(1, 5) n");
+    let config = format!(
+        "relay.s = {{ kafka.brokers = '{}', timeout = '5s', settings.backoff = '1h' }}",
+        cluster.bootstrap_servers()
+    );
+    let _relay = Driver::new(&db, &config).start(&["relay"]);
+    db.until(r#"SELECT held, last_error LIKE 'topic "missing"%' FROM intake.outbox_status"#, "5|t");
+    db.run("SELECT intake.emit('orders', key, '1') FROM unnest('{1,other}'::text[]) key");
+    db.until("SELECT delivered, held, down FROM intake.outbox_status", "1|6|f");
+}
+
+#[test]
+fn a_batch_that_the_broker_refuses_costs_only_the_event_that_it_refuses_alone() {
+    // After the batch, the broker takes each event or refuses one more.
+    for (refusals, expected) in [(1, "20|0"), (2, "19|1")] {
+        let cluster = MockCluster::new(1).unwrap();
+        cluster.create_topic("orders", 1, 1).unwrap();
+        cluster.request_errors(
+            RDKafkaApiKey::Produce,
+            &vec![RDKafkaRespErr::RD_KAFKA_RESP_ERR_MSG_SIZE_TOO_LARGE; refusals],
+        );
+        let mut db = Database::new("SELECT intake.emit('orders', n::text, '1') FROM generate_series(1, 20) n");
+        let kafka = format!("{{ brokers = '{}', properties = {{ 'linger.ms' = 200 }} }}", cluster.bootstrap_servers());
+        let _relay =
+            Driver::new(&db, &format!("relay.s = {{ kafka = {kafka}, settings.max_attempts = 1 }}")).start(&["relay"]);
+        db.until("SELECT delivered, dead FROM intake.outbox_status", expected);
+    }
+}
+
+#[test]
+fn the_driver_says_whether_it_has_kafka() {
+    Driver::new(&Database::new(""), "")
+        .run(&["--version"])
+        .exits(0)
+        .says(concat!(env!("CARGO_PKG_VERSION"), "\nbuilt with Kafka"));
 }

@@ -3,6 +3,7 @@
 mod changes;
 mod claims;
 mod failures;
+mod ids;
 mod kafka;
 mod model;
 mod relay;
@@ -11,9 +12,17 @@ use intake_tests::database::{Database, Session};
 use intake_tests::driver::Driver;
 use intake_tests::sites::receiver::{self, Receiver};
 
+/// With events that are numbered from 1.
+fn numbered(schema: &str) -> Database {
+    let mut db = Database::new("");
+    db.use_small_event_ids();
+    db.run(schema);
+    db
+}
+
 /// With sink `s`, which takes every topic.
 fn with_sink(settings: &str) -> Database {
-    Database::new(&format!("SELECT intake.define_sink('s', settings => '{settings}')"))
+    numbered(&format!("SELECT intake.define_sink('s', settings => '{settings}')"))
 }
 
 /// Emits an event for each of the keys, which are one letter each.
@@ -33,7 +42,7 @@ fn settle(session: &mut Session, token: &str, ids: &str, failures: &str) -> Stri
 }
 
 /// Delivers what the sink can claim, and gives the ids.
-pub fn deliver(session: &mut Session, sink: &str) -> String {
+fn deliver(session: &mut Session, sink: &str) -> String {
     let (token, ids) = claim(session, &format!("'{sink}'"));
     if !ids.is_empty() {
         assert_eq!(settle(session, &token, &ids, ""), "continue");

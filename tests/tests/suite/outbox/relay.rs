@@ -15,7 +15,7 @@ fn emit_many(db: &mut Session, events: usize, keys: usize) {
 
 #[test]
 fn an_event_arrives_as_a_signed_cloud_event_with_every_digit() {
-    let (mut db, sink) = (Database::new(""), Receiver::accepting());
+    let (mut db, sink) = (numbered(""), Receiver::accepting());
     db.run(r#"SELECT intake.emit('order.paid', '주문 "7"', '{"amount": 12345678901234567890.10}'), intake.emit('order.paid', NULL, NULL)"#);
     let relay = Driver::new(&db, &sink.relay("s", "concurrency = 1")).start(&["relay"]);
     db.until(BACKLOG, "0");
@@ -40,7 +40,7 @@ fn an_event_arrives_as_a_signed_cloud_event_with_every_digit() {
 
 #[test]
 fn keys_go_in_parallel_and_in_order_over_two_connections_with_no_transaction() {
-    let (mut db, stalls) = (Database::new(""), Switch::on());
+    let (mut db, stalls) = (numbered(""), Switch::on());
     let (sink, other) = (Receiver::stalling(&stalls), Receiver::accepting());
     emit_many(&mut db, 3000, 20);
     let relay = Driver::new(&db, &(sink.relay("s", "") + &other.relay("other", ""))).start(&["relay"]);
@@ -63,7 +63,7 @@ fn keys_go_in_parallel_and_in_order_over_two_connections_with_no_transaction() {
 #[test]
 fn a_standby_takes_over_from_a_killed_or_frozen_relay_and_repeats_only_what_was_in_flight() {
     for signal in ["KILL", "STOP"] {
-        let (mut db, stalls) = (Database::new(""), Switch::default());
+        let (mut db, stalls) = (numbered(""), Switch::default());
         let sink = Receiver::stalling(&stalls);
         let driver = Driver::new(&db, &sink.relay("s", "concurrency = 8\nsettings.lease = '3s'"));
         let first = driver.start(&["relay"]);
@@ -83,7 +83,7 @@ fn a_standby_takes_over_from_a_killed_or_frozen_relay_and_repeats_only_what_was_
 
 #[test]
 fn a_clean_stop_finishes_its_sends_and_nothing_is_repeated() {
-    let (mut db, stalls) = (Database::new(""), Switch::on());
+    let (mut db, stalls) = (numbered(""), Switch::on());
     let sink = Receiver::stalling(&stalls);
     emit_many(&mut db, 900, 900);
     let driver = Driver::new(&db, &sink.relay("s", ""));
@@ -103,7 +103,7 @@ fn a_clean_stop_finishes_its_sends_and_nothing_is_repeated() {
 
 #[test]
 fn a_refusal_holds_back_its_key_and_an_outage_or_a_redirect_costs_nothing() {
-    let (mut db, is_down) = (Database::new(""), Switch::on());
+    let (mut db, is_down) = (numbered(""), Switch::on());
     let down = is_down.clone();
     let sink = Receiver::new(move |request| match request.json()["id"].as_str().unwrap() {
         "2" if down.is_on() => Reply::new(302, "").header("Location", "/elsewhere"),
@@ -141,7 +141,7 @@ fn it_connects_again_after_the_database_has_crashed() {
 
 #[test]
 fn a_bad_configuration_is_named() {
-    let db = Database::new("");
+    let db = numbered("");
     for (config, words) in [
         ("", "no [relay.NAME]"),
         ("relay.s.topics = ['t']", "either \"webhook\" or \"kafka\""),
@@ -155,4 +155,58 @@ fn a_bad_configuration_is_named() {
     ] {
         Driver::new(&db, config).run(&["relay"]).exits(2).says(words);
     }
+}
+
+#[test]
+fn a_relay_that_freezes_while_a_large_claim_is_sent_to_it_is_replaced_after_its_lease() {
+    let (mut db, sink) = (numbered(""), Receiver::accepting());
+    let driver = Driver::new(&db, &sink.relay("s", "settings.lease = '3s'"));
+    let frozen = driver.start(&["relay"]);
+    db.until("SELECT relay IS NOT NULL FROM intake.outbox_status", "t");
+    let state = |event: &str| {
+        format!("SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() AND wait_event = '{event}'")
+    };
+    // The claim has been sent, and waits for this lock, when the relay freezes.
+    let mut holder = db.connect();
+    holder.run("BEGIN; LOCK intake._event; SELECT intake.emit('t', n::text, to_jsonb(repeat('x', 1000000))) FROM generate_series(1, 10) n");
+    db.until(&state("relation"), "1");
+    frozen.signal("STOP");
+    holder.run("COMMIT");
+    db.until(&state("ClientWrite"), "1");
+    let _standby = driver.start(&["relay"]);
+    db.until(BACKLOG, "0");
+    assert_eq!(sink.ids().len(), 10);
+}
+
+#[test]
+fn a_prefix_tells_the_ids_of_two_databases_apart() {
+    let sink = Receiver::accepting();
+    let config = |prefix: &str| sink.relay("s", "").replace("secret =", &format!("id_prefix = '{prefix}', secret ="));
+    for prefix in ["eu_", "us-"] {
+        let mut db = numbered("SELECT intake.emit('t', NULL, '1')");
+        let _relay = Driver::new(&db, &config(prefix)).start(&["relay"]);
+        db.until(BACKLOG, "0");
+        Driver::new(&db, &config("a.b")).run(&["relay"]).exits(2).says("webhook.id_prefix");
+    }
+    let requests = sink.site.requests();
+    assert_eq!(Vec::from_iter(requests.iter().filter_map(|request| request.header("webhook-id"))), ["eu_1", "us-1"]);
+}
+
+#[test]
+fn a_receiver_that_refuses_everything_is_an_alert_about_the_secret_and_one_bad_event_is_not() {
+    let is_wrong = Switch::on();
+    let sink = Receiver::new({
+        let is_wrong = is_wrong.clone();
+        move |request| Reply::new(if is_wrong.is_on() || request.json()["data"] == 1 { 400 } else { 200 }, "no")
+    });
+    let mut db = numbered("");
+    emit_many(&mut db, 5, 5);
+    let _relay = Driver::new(&db, &sink.relay("s", "settings.max_attempts = 1")).start(&["relay"]);
+    let alert = "SELECT severity, message FROM intake.alerts";
+    let refused =
+        r#"nothing is accepted: 5 key(s) were refused, such as with "HTTP 400 no"; check the secret and the address"#;
+    db.until(alert, &format!("problem|5 dead letter(s) hold back their keys; {refused}"));
+    is_wrong.set(false);
+    db.run("SELECT intake.replay_dead_letters('s')");
+    db.until(alert, "problem|1 dead letter(s) hold back their keys");
 }

@@ -120,3 +120,25 @@ fn what_is_dropped_takes_its_rows_with_it() {
     left.sort();
     assert_eq!(left, ["intake._budget", "intake._event", "intake._permit", "intake._source"]);
 }
+
+#[test]
+fn a_selective_dump_restores_and_only_a_job_whose_table_is_left_out_loses_it() {
+    let cluster = Cluster::start();
+    let mut db = cluster.database(
+        "CREATE TABLE t (id int PRIMARY KEY); CREATE TABLE u (LIKE t INCLUDING ALL); CREATE SCHEMA other; CREATE TABLE other.t (LIKE t INCLUDING ALL);
+         SELECT intake.define_job(j, j::regclass) FROM unnest('{t,u,other.t}'::text[]) j",
+    );
+    for (copy, options, lost) in
+        [("schemas", "-n public -n intake --extension pg_intake", "other.t"), ("tables", "-T u", "u")]
+    {
+        succeed(cluster.command("pg_dump").args(["-Fc", "-f", copy, "-d", &db.url()]).args(options.split(' ')));
+        db.run(&format!("CREATE DATABASE {copy}"));
+        let mut restored = Database::existing(cluster.port, copy);
+        // A dump of chosen schemas makes each of them.
+        restored.run(if copy == "schemas" { "DROP SCHEMA public" } else { "" });
+        succeed(cluster.command("pg_restore").args(["--exit-on-error", "-d", &restored.url(), copy]));
+        restored.run(&format!("SELECT intake.check_job(job) FROM intake.jobs WHERE job <> '{lost}'"));
+        assert_eq!(restored.run("SELECT count(*) FROM intake.jobs"), "3");
+        restored.refuses(&format!("SELECT intake.start_run('{lost}')"), "42P01", "no longer exists");
+    }
+}

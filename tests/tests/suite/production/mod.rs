@@ -7,15 +7,15 @@ mod fuzz;
 mod layout;
 mod manual;
 mod roles;
-mod stored;
+pub mod stored;
 mod torture;
-mod upgrade;
+pub mod upgrade;
 
 use intake_tests::cluster::{Cluster, succeed};
 use intake_tests::database::{Database, Session};
 use intake_tests::driver::{Driver, project_path};
 
-fn public_views(session: &mut Session) -> Vec<String> {
+pub fn public_views(session: &mut Session) -> Vec<String> {
     let views = r"SELECT oid::regclass FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind = 'v' AND relname NOT LIKE '\_%' ORDER BY relname";
     session.run(views).lines().map(String::from).collect()
 }

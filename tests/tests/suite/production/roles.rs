@@ -75,7 +75,6 @@ fn one_operator_cannot_report_on_audit_or_check_for_another() {
     for call in [
         "report('j', 'a')",
         "record_audit('j', 'a', '[]')",
-        "_store_audit('j', 'a', 1, NULL)",
         "partitions_to_audit('j')",
         "observe_case('j', '{a,1}', 'absent')",
         "start_check('school')",

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 
 use super::*;
 use crate::jobs::{apply, claim, finish, start};
-use crate::outbox::deliver;
 
 /// The tables of the extension, which `contents` gives, and their columns.
 pub type Layout = Vec<(String, String)>;
@@ -38,9 +37,10 @@ pub fn fill(session: &mut Session) {
         SELECT intake.report('j', 'b', 'timeout'), intake.record_audit('j', 'b', '[{"no": 7}]');
         SELECT intake.record_ping(intake.start_check('school'), 'direct', 'ok')"#,
     );
-    let token = session.run("SELECT min(token) FROM intake.claim_events('s')");
+    let claimed = session.run("SELECT min(token), min(id), min(id) + 1 FROM intake.claim_events('s')");
+    let [token, first, second] = claimed.split('|').collect::<Vec<_>>()[..] else { panic!("{claimed}") };
     session.run(&format!(
-        r#"SELECT intake.settle_events('{token}', '{{2}}', '[{{"id": 1}}]'); SELECT intake.emit('other', 'k', '1')"#
+        r#"SELECT intake.settle_events('{token}', '{{{second}}}', '[{{"id": {first}}}]'); SELECT intake.emit('other', 'k', '1')"#
     ));
 }
 
@@ -109,7 +109,17 @@ pub fn resume(session: &mut Session) {
     assert_eq!(session.run("SELECT state FROM intake.observe_case('j', '{a,1}', 'absent')"), "vanished");
     assert_eq!(session.run("SELECT kind, missing, impact FROM intake.failures"), "timeout|1|loss");
     session.run(r#"SELECT intake.record_audit('j', 'b', '[]'), intake.report('j', 'c', 'x'), intake.start_check('new'), intake.define_job('new', NULL), intake.define_sink('new', '{x}')"#);
-    assert_eq!(deliver(session, "s"), "4,5");
+    assert_eq!(deliver_keys(session), "k,a/3");
     assert_eq!(session.run("SELECT intake.replay_dead_letters('s')"), "1");
-    assert_eq!([(); 2].map(|()| deliver(session, "s")), ["1", "3,6"]);
+    assert_eq!([(); 2].map(|()| deliver_keys(session)), ["a/1", "a/1 suspected,a/1 vanished"]);
+}
+
+/// Delivers what the sink can claim, and gives each event's key, with the new state of a case.
+fn deliver_keys(session: &mut Session) -> String {
+    let claimed = session.run(
+        "SELECT min(token), array_agg(id), string_agg(concat_ws(' ', key, payload ->> 'to_state'), ',') FROM intake.claim_events('s')",
+    );
+    let [token, ids, keys] = claimed.split('|').collect::<Vec<_>>()[..] else { panic!("{claimed}") };
+    session.run(&format!("SELECT intake.settle_events('{token}', '{ids}')"));
+    keys.into()
 }

@@ -21,7 +21,8 @@ const PAGE_ROWS: usize = 20;
 /// Job `t` reads partitions and tracks cases, `w` reads past windows, and `d` asks about each case. Each replaces.
 ///
 /// A list's first record gives the edition that was read, from which `expected` knows the rest. `written` is the truth
-/// about what each run of `t` committed, and `compared` has what was wrong at the moment that a run was completed.
+/// about what each run of `t` committed, `emitted` about the events that were committed, and `compared` has what was
+/// wrong at the moment that a run was completed.
 const SCHEMA: &str = "
     CREATE TABLE t (id int PRIMARY KEY, list int NOT NULL, edition int NOT NULL, views int NOT NULL DEFAULT 0,
         bundle int GENERATED ALWAYS AS (id / 50) STORED, status text, due date);
@@ -30,6 +31,12 @@ const SCHEMA: &str = "
     CREATE TABLE d (LIKE w INCLUDING ALL);
     CREATE TABLE written (run bigint, change text, id int, edition int);
     CREATE TABLE viewed (id int, views int);
+    CREATE TABLE emitted (id bigint PRIMARY KEY, event jsonb);
+    CREATE FUNCTION keep() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+        INSERT INTO public.emitted SELECT id, jsonb_build_array(key, payload) FROM deleted;
+        RETURN NULL;
+    END $$;
+    CREATE TRIGGER keep AFTER DELETE ON intake._event REFERENCING OLD TABLE deleted EXECUTE FUNCTION keep();
     CREATE FUNCTION note() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
         INSERT INTO written SELECT max(id), lower(TG_OP), coalesce(NEW.id, OLD.id), coalesce(NEW.edition, OLD.edition)
         FROM intake._run WHERE pid = pg_backend_pid();
@@ -145,7 +152,7 @@ fn serve_users(url: &str, is_done: &AtomicBool) {
 #[test]
 fn under_many_faults_each_completed_run_leaves_what_the_source_had_and_no_event_or_count_is_wrong() {
     let faults = if intake_tests::mutate::rounds(1) > 1 { 1000 } else { 60 };
-    let (cluster, source, sink) = (Cluster::start(), Arc::new(Source::default()), Receiver::accepting());
+    let (mut cluster, source, sink) = (Cluster::start(), Arc::new(Source::default()), Receiver::accepting());
     let (mut db, site, wire) =
         (cluster.database(SCHEMA), source.clone().serve(), Wire::to(cluster.port, b"\"edition\""));
     let config = sink.relay("s", "") + &jobs(&site);
@@ -167,12 +174,23 @@ fn under_many_faults_each_completed_run_leaves_what_the_source_had_and_no_event_
         let is_done = is_done.clone();
         move || serve_users(&url, &is_done)
     });
-    for _ in 0..faults {
+    for fault in 0..faults {
         source.edition.fetch_add(1, SeqCst);
         let (before, requests) = (site.requests().len(), random.usize(1..20));
         db.run(&format!("SELECT intake.reopen(job, partition) FROM intake.partitions WHERE partition = '2020-01-0{}' AND state = 'final'", random.u8(1..20)));
         keep_going(&mut processes, "the drivers work", &mut || site.requests().len() >= before + requests);
         match random.u8(..20) {
+            _ if fault % 30 == 15 => {
+                // The standby hears nothing of what is committed, and delivered, from here on.
+                let standby = cluster.standby();
+                standby.control(&["stop", "-m", "fast"]);
+                let known = db.number("SELECT last_value FROM intake._event_ids");
+                keep_going(&mut processes, "events are delivered that the standby lacks", &mut || {
+                    sink.ids().into_iter().filter(|&id| id > known).count() >= 10
+                });
+                cluster.fail_over_to(standby);
+                db.reconnect();
+            }
             0 => {
                 cluster.control(&["restart", "-m", "immediate"]);
                 db.reconnect();
@@ -231,11 +249,16 @@ fn check_runs(db: &mut Database) {
     assert_eq!(db.run("SELECT count(DISTINCT job) FROM intake.runs WHERE deleted > 0"), "3");
 }
 
+/// The receiver drops repeated ids. It may have events that a failover has lost, and must have all of the others.
 fn check_events(db: &mut Database, sink: &Receiver) {
+    let emitted = db.0.query("TABLE emitted", &[]).unwrap();
+    let emitted: BTreeMap<i64, Value> = emitted.iter().map(|row| (row.get(0), row.get(1))).collect();
+    assert!(sink.ids().iter().any(|id| !emitted.contains_key(id)), "the standby did not lag");
     let (mut seen, mut last_of_key, mut received) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
     for (id, event) in sink.ids().into_iter().zip(sink.site.requests().iter().map(|request| request.json())) {
-        if seen.insert(id) {
+        if let Some(committed) = emitted.get(&id).filter(|_| seen.insert(id)) {
             let (key, data) = (event["subject"].as_str().unwrap().to_owned(), &event["data"]);
+            assert_eq!(&json!([key, data]), committed, "id {id} named another event");
             received.push(if data.is_object() {
                 format!("{key} edition {}", data["row"]["edition"])
             } else {

@@ -39,9 +39,9 @@ static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
     versions
 });
 
-const FIRST_RELEASE: &str = "0.1.0.frozen";
+pub const FIRST_RELEASE: &str = "0.1.0.frozen";
 
-fn released(version: &str) -> Database {
+pub fn released(version: &str) -> Database {
     LazyLock::force(&FROZEN_VERSIONS);
     Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'"))
 }

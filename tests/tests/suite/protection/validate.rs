@@ -89,3 +89,39 @@ fn validate_warns_where_windows_and_values_would_be_in_different_zones() {
         assert_eq!(finished.stdout.contains("time_zone is not set"), warns, "{zone} {keys}");
     }
 }
+
+#[test]
+fn a_column_that_nothing_can_feed_and_a_follow_up_without_the_right_are_named() {
+    let (site, mut db) = (
+        items::site(1),
+        Database::new("CREATE TABLE t (id int PRIMARY KEY, v text NOT NULL); CREATE TABLE closed (n int)"),
+    );
+    let (role, _) = crate::jobs::access::with_level(&mut db, "collector", "operator");
+    db.run(&format!("GRANT ALL ON t TO {role}; GRANT pg_read_all_stats TO {role}; CREATE MATERIALIZED VIEW \"My totals\" AS SELECT count(*) FROM t"));
+    let driver = Driver::new(&db, "").env("PGUSER", &role);
+    let validate = |config: String| {
+        driver.write("intake.toml", config);
+        driver.run(&["validate"])
+    };
+    let html = |fields: &str| {
+        format!(
+            "[jobs.t]\ntable = 't'\nrequest.url = '{}'\nreply = {{ format = 'html', envelope = 'table', records = 'tr', fields = {fields} }}",
+            site.url
+        )
+    };
+    for config in [items::job("t", &site, "columns.v = false"), html("{ id = 'td' }")] {
+        validate(config).exits(0).says("nothing feeds column \"v\"");
+    }
+    for config in [items::job("t", &site, ""), html("{ id = 'td', V = 'th' }")] {
+        assert_eq!(validate(config).exits(0).output(), "ok: 1 job(s) can run\n");
+    }
+    validate(items::job("t", &site, "after = 'INSERT INTO closed VALUES (1)'"))
+        .exits(2)
+        .says("permission denied for table closed");
+    let refresh = |how: &str| {
+        items::job("t", &site, &format!("after = ['ANALYZE t', 'refresh materialized view {how} \"My totals\"']"))
+    };
+    db.run(validate(refresh("")).exits(1).says("belongs to role postgres").stdout.split_once("Run: ").unwrap().1);
+    validate(refresh("")).exits(0);
+    validate(refresh("concurrently")).exits(1).says("no unique index");
+}

@@ -135,16 +135,7 @@ fn a_domain_brings_its_modifier_and_constraints() {
 
 #[test]
 fn money_is_the_same_amount_under_any_locale() {
-    use intake_tests::cluster::{Cluster, succeed};
-    let cluster = Cluster::start();
-    succeed(cluster.command("localedef").args(["-i", "de_DE", "-f", "UTF-8", "./de_DE.UTF-8"]));
-    succeed(cluster.command("pg_ctl").env("LOCPATH", cluster.path()).args([
-        "-D",
-        "data",
-        "-l",
-        "server.log",
-        "restart",
-    ]));
+    let cluster = intake_tests::cluster::Cluster::speaking_german();
     let mut db = cluster.database("SET lc_monetary = 'de_DE.UTF-8'");
     let cases = [
         ("12.5", "12,50 €"),

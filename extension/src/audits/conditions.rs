@@ -1,0 +1,49 @@
+//! The settings `audit_scope` and `audit_published`, as conditions on the stored row `t`.
+
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::names;
+use crate::pg::types::Type;
+use crate::upsert::read::json::Json;
+use crate::upsert::statements::{list, literal, quoted};
+use crate::upsert::target::Target;
+
+/// Each column that the JSON object names has its value, or one of its values.
+pub fn has_values(target: &Target, setting: &str, wanted: Option<&str>) -> Result<String> {
+    let mut conditions = vec!["true".to_owned()];
+    for (name, values) in wanted.and_then(|wanted| Json::well_formed(wanted).members()).unwrap_or_default() {
+        let column = target.column(&name).ok_or_else(|| {
+            let (name, table) = (excerpt(&name), &target.table.name);
+            Error::new(
+                SqlState::UNDEFINED_COLUMN,
+                format!("column \"{name}\" in setting \"{setting}\" is not in table {table}"),
+            )
+            .hint("Check its spelling and case.")
+        })?;
+        let kind = Type::new(target.memory, target.columns[column].attribute.base.oid(), -1);
+        let (kind_name, stored) = (kind.name(), quoted(&name));
+        let has = |value: Json| {
+            if value.is_null() {
+                return format!("t.{stored} IS NULL");
+            }
+            let value = literal(&kind.read(&value.text()).spelled());
+            format!("pg_catalog.array_position(ARRAY[{value}::{kind_name}], t.{stored}::{kind_name}) IS NOT NULL")
+        };
+        let choices = values.elements().unwrap_or(vec![values]).into_iter().map(has);
+        conditions.push(format!("({})", list(choices.chain(["false".into()]), " OR ")));
+    }
+    Ok(conditions.join(" AND "))
+}
+
+/// The setting is such an object, or the name of a view that has the row.
+pub fn is_published(target: &Target, setting: Option<&str>) -> Result<String> {
+    let Some(name) = setting.filter(|setting| setting.starts_with('"')) else {
+        return has_values(target, "audit_published", setting);
+    };
+    let view = names::find_relation(&Json::well_formed(name).text()).and_then(names::of_relation).ok_or_else(|| {
+        Error::new(SqlState::UNDEFINED_TABLE, format!("setting \"audit_published\" names {name}, which is no view"))
+            .hint(r#"Name a view of the rows that users see, or give columns and their values, such as {"visible": true}."#)
+    })?;
+    let parts = target.key.parts.iter().map(|part| (part, quoted(target.name(part.column))));
+    let same_key = list(parts.map(|(part, name)| part.is_same(&format!("v.{name}"), &format!("t.{name}"))), " AND ");
+    Ok(format!("EXISTS (SELECT FROM {view} v WHERE {same_key})"))
+}

@@ -1,0 +1,56 @@
+//! What can be known about a job's table before any record is seen.
+
+use super::replace::Compared;
+use super::settings::OutputSettings;
+use crate::base::error::Result;
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::roles;
+use crate::upsert::read::columns::Source;
+use crate::upsert::read::matching::position;
+use crate::upsert::target::Column;
+
+sql_function!("intake_validate_output", validate_as_invoker);
+sql_function!("intake_key_columns", key_columns);
+sql_function!("intake_unfed_columns", unfed_columns);
+
+fn validate_as_invoker(call: &Call) -> Answer<'_> {
+    roles::as_invoker(|_| validate_output(call))
+}
+
+pub fn validate_output(call: &Call) -> Answer<'_> {
+    let settings = OutputSettings::of(call)?;
+    settings.request(call, "[]")?.describe(|_, _, target| {
+        settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose().map(drop)
+    })?;
+    Ok(None)
+}
+
+fn column_names(call: &Call, is_wanted: impl Fn(&Column, bool) -> bool) -> Result<Vec<String>> {
+    let settings = OutputSettings::of(call)?;
+    roles::as_invoker(|_| {
+        settings.request(call, "[]")?.describe(|_, _, target| {
+            let wanted =
+                target.columns.iter().enumerate().filter(|&(at, column)| is_wanted(column, target.key.has(at)));
+            Ok(wanted.map(|(_, column)| column.attribute.name.clone()).collect())
+        })
+    })
+}
+
+fn key_columns(call: &Call) -> Answer<'_> {
+    Ok(Some(call.memory.texts(&column_names(call, |_, is_key| is_key)?)))
+}
+
+fn unfed_columns(call: &Call) -> Answer<'_> {
+    let fields: Option<Vec<_>> = call.value(1).map(|fields| fields.as_texts().into_iter().flatten().collect());
+    let may_come =
+        |name: &str| fields.as_ref().is_none_or(|fields| position(fields.iter().map(|field| &**field), name).is_some());
+    let is_unfed = |column: &Column, _| {
+        let may_be_fed = match &column.source {
+            Source::Namesake => may_come(&column.attribute.name),
+            Source::Field(name, _) => may_come(name),
+            source => *source != Source::Nothing,
+        };
+        column.attribute.is_not_null && !column.has_default() && !may_be_fed
+    };
+    Ok(Some(call.memory.texts(&column_names(call, is_unfed)?)))
+}

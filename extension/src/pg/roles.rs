@@ -1,0 +1,105 @@
+//! Whose rights the code runs with.
+//!
+//! A public function that needs both our tables and the user's begins as the extension's owner, and hands each step
+//! that touches the user's back to its invoker. So no step has to be granted, and none can be fed made-up results.
+
+use std::cell::RefCell;
+use std::ffi::c_int;
+use std::rc::Rc;
+
+use pgrx::pg_sys;
+
+use super::catch::Ending;
+use super::{Oid, settings};
+use crate::base::error::{Error, Result, SqlState};
+
+/// Who called the public function, and how.
+struct Invoker {
+    role: Oid,
+    search_path: String,
+}
+
+thread_local! {
+    /// Set only while our own code runs as the owner.
+    static INVOKER: RefCell<Option<Rc<Invoker>>> = const { RefCell::new(None) };
+}
+
+/// Acts as another role until dropped.
+struct Switch {
+    role: Oid,
+    context: c_int,
+    invoker: Option<Rc<Invoker>>,
+}
+
+impl Switch {
+    fn to(role: Oid, invoker: Option<Rc<Invoker>>) -> Self {
+        let mut before = Self { role, context: 0, invoker: INVOKER.replace(invoker) };
+        // SAFETY: what a SECURITY DEFINER function does. The flag keeps SET ROLE from undoing it.
+        unsafe {
+            pg_sys::GetUserIdAndSecContext(&mut before.role, &mut before.context);
+            pg_sys::SetUserIdAndSecContext(role, before.context | pg_sys::SECURITY_LOCAL_USERID_CHANGE as c_int);
+        }
+        before
+    }
+}
+
+impl Drop for Switch {
+    fn drop(&mut self) {
+        INVOKER.set(self.invoker.take());
+        // SAFETY: these were the values before.
+        unsafe { pg_sys::SetUserIdAndSecContext(self.role, self.context) }
+    }
+}
+
+fn current_role() -> Oid {
+    // SAFETY: reads a global that is set once the session has started.
+    unsafe { pg_sys::GetUserId() }
+}
+
+/// The role that owns the extension's objects.
+#[derive(Clone, Copy)]
+pub struct Owner(pub(super) Oid);
+
+impl Owner {
+    /// `work` must run none of the user's code, other than through [`as_invoker`].
+    pub fn act<T>(self, work: impl FnOnce() -> T) -> T {
+        let fresh = || Rc::new(Invoker { role: current_role(), search_path: settings::get(c"search_path") });
+        let _switch = Switch::to(self.0, Some(INVOKER.with_borrow(Clone::clone).unwrap_or_else(fresh)));
+        work()
+    }
+}
+
+fn noted_invoker() -> Result<Rc<Invoker>> {
+    INVOKER.with_borrow(Clone::clone).ok_or_else(|| {
+        Error::new(SqlState::INSUFFICIENT_PRIVILEGE, "a private step of pg_intake cannot be called on its own")
+            .hint("Call the public function that it belongs to.")
+    })
+}
+
+pub fn invoker() -> Result<Oid> {
+    Ok(noted_invoker()?.role)
+}
+
+/// Runs `work` with the invoker's rights and `search_path`. Any setting that it changes is put back, since the owner's
+/// code goes on after it.
+pub fn as_invoker<T>(work: impl FnOnce(Owner) -> Result<T>) -> Result<T> {
+    let (invoker, owner) = (noted_invoker()?, Owner(current_role()));
+    let _switch = Switch::to(invoker.role, None);
+    settings::with(c"search_path", &invoker.search_path, Ending::Undo, || work(owner))
+}
+
+/// The role that the session acts as, whatever SECURITY DEFINER functions it has entered.
+pub fn session_role() -> Result<Oid> {
+    // SAFETY: these read globals that are set once the session has started.
+    unsafe {
+        // There PostgreSQL runs one role's code for another, who has not chosen to trust it.
+        if pg_sys::InSecurityRestrictedOperation() || pg_sys::InNoForceRLSOperation() {
+            return Err(Error::new(
+                SqlState::INSUFFICIENT_PRIVILEGE,
+                "cannot act for a job, source, site or sink within a security-restricted operation",
+            )
+            .hint("Call it outside materialized views, index expressions and the actions of foreign keys."));
+        }
+        Ok(pg_sys::GetOuterUserId())
+    }
+}

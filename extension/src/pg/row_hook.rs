@@ -1,0 +1,42 @@
+//! Makes a safe point of each row that a statement reads or writes while the watchdog runs, those of triggers included.
+//!
+//! These functions own nothing, so PostgreSQL's errors may jump over them.
+
+use std::ffi::c_int;
+use std::sync::OnceLock;
+
+use pgrx::pg_sys::{self, PlanState, QueryDesc, TupleTableSlot};
+
+use super::watchdog;
+
+unsafe extern "C-unwind" {
+    fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+}
+
+static NEXT_HOOK: OnceLock<pg_sys::ExecutorStart_hook_type> = OnceLock::new();
+
+/// It stays for good, since a library that is loaded later may stand in front of it.
+pub fn install() {
+    // SAFETY: the hook has the executor's signature.
+    NEXT_HOOK.get_or_init(|| unsafe { (&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)) });
+}
+
+unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
+    // SAFETY: the executor's own arguments. A node is wrapped the way EXPLAIN ANALYZE does it, unless that has.
+    unsafe {
+        NEXT_HOOK.get().copied().flatten().unwrap_or(standard_ExecutorStart)(query, flags);
+        let mut node = (*query).planstate;
+        if pgrx::is_a(node.cast(), pg_sys::NodeTag::T_ModifyTableState) {
+            node = (*node).lefttree;
+        }
+        if watchdog::is_running() && !node.is_null() && (*node).instrument.is_null() {
+            (*node).ExecProcNode = Some(next_row);
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn next_row(node: *mut PlanState) -> *mut TupleTableSlot {
+    watchdog::between_records();
+    // SAFETY: every node that is ready to run has its own function here.
+    unsafe { (*node).ExecProcNodeReal.unwrap_unchecked()(node) }
+}

@@ -1,0 +1,78 @@
+//! The session's settings, changed for a while.
+
+use std::ffi::{CStr, c_int};
+
+use pgrx::pg_sys::{self, GucAction, GucContext, GucSource};
+
+use super::catch::{Ending, catch};
+use super::{Override, c_string, owned};
+use crate::base::error::Result;
+
+unsafe extern "C" {
+    static mut extra_float_digits: c_int;
+    static mut bytea_output: c_int;
+    static mut xmloption: c_int;
+}
+
+const BYTEA_OUTPUT_HEX: c_int = 1;
+
+/// Runs input or output functions so that their text means the same in every session. With the year first, a date such
+/// as 03/04/2026 is refused.
+pub fn neutral<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: each is a value that SET could give the variable.
+    let _neutral = unsafe {
+        (
+            Override::new(&raw mut pg_sys::DateStyle, pg_sys::USE_ISO_DATES as c_int),
+            Override::new(&raw mut pg_sys::DateOrder, pg_sys::DATEORDER_YMD as c_int),
+            Override::new(&raw mut pg_sys::IntervalStyle, pg_sys::INTSTYLE_POSTGRES as c_int),
+            Override::new(&raw mut extra_float_digits, 3),
+            Override::new(&raw mut bytea_output, BYTEA_OUTPUT_HEX),
+            Override::new(&raw mut xmloption, pg_sys::XmlOptionType::XMLOPTION_CONTENT as c_int),
+            Override::new(&raw mut pg_sys::Array_nulls, true),
+            Override::new(&raw mut pg_sys::quote_all_identifiers, false),
+        )
+    };
+    work()
+}
+
+fn set(name: &CStr, value: &str, source: GucSource::Type, action: GucAction::Type) {
+    let value = c_string(value);
+    // SAFETY: both strings are terminated, and it raises an error for what a user could not set.
+    unsafe {
+        pg_sys::set_config_option(
+            name.as_ptr(),
+            value.as_ptr(),
+            GucContext::PGC_USERSET,
+            source,
+            action,
+            true,
+            0,
+            false,
+        )
+    };
+}
+
+pub fn get(name: &CStr) -> String {
+    // SAFETY: takes a terminated name, and gives a terminated string or raises an error.
+    unsafe { owned(pg_sys::GetConfigOption(name.as_ptr(), false, false)) }.unwrap_or_default()
+}
+
+/// Runs `work` with a setting, as a function's SET clause does. `ending` is what becomes of those that it sets itself.
+pub fn with<T>(name: &CStr, value: &str, ending: Ending, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // SAFETY: the level is ended below, on every way out.
+    let level = unsafe { pg_sys::NewGUCNestLevel() };
+    let result = catch(|| {
+        set(name, value, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE);
+        work()
+    });
+    // SAFETY: it ends the levels of any function that an error has cut short too.
+    unsafe { pg_sys::AtEOXact_GUC(result.is_ok() && ending == Ending::Keep, level) };
+    result
+}
+
+/// Sets it for the rest of the session, so that no rollback takes it back.
+pub fn set_for_good(name: &CStr, value: &str) {
+    set(name, value, GucSource::PGC_S_OVERRIDE, GucAction::GUC_ACTION_SET);
+    // That yields to the session's own SET.
+    set(name, value, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SET);
+}
