@@ -8,18 +8,27 @@ use std::cell::Cell;
 use super::clock::now;
 
 // Times are in microseconds.
-const OFFER_EVERY: i64 = 500;
+const OFFER_EVERY: i64 = 250;
 const MOST_CREDIT: i64 = 20_000;
 /// An offer that returns sooner than this found no taker.
 const SHORTEST_TURN: i64 = 20;
 
 thread_local! {
+    /// The setting of the session's latest write, which also stands for the steps before the next one.
+    static IS_WANTED: Cell<bool> = const { Cell::new(false) };
     static CREDIT: Cell<i64> = const { Cell::new(MOST_CREDIT) };
     static OFFERED_AT: Cell<i64> = const { Cell::new(0) };
 }
 
+pub fn set(is_wanted: bool) {
+    IS_WANTED.set(is_wanted);
+}
+
 /// Only where the backend holds no buffer lock or spinlock.
 pub fn now_and_then() {
+    if !IS_WANTED.get() {
+        return;
+    }
     let worked = now() - OFFERED_AT.get();
     if (0..OFFER_EVERY).contains(&worked) {
         return;

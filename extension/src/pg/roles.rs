@@ -69,6 +69,10 @@ impl Owner {
     }
 }
 
+pub(super) fn acts_as_owner() -> bool {
+    INVOKER.with_borrow(Option::is_some)
+}
+
 fn noted_invoker() -> Result<Rc<Invoker>> {
     INVOKER.with_borrow(Clone::clone).ok_or_else(|| {
         Error::new(SqlState::INSUFFICIENT_PRIVILEGE, "a private step of pg_intake cannot be called on its own")

@@ -1,4 +1,4 @@
-//! Makes a safe point of each row that a statement reads or writes while the watchdog runs, those of triggers included.
+//! Makes a safe point of each row that a statement reads or writes for a call of ours, those of triggers included.
 //!
 //! These functions own nothing, so PostgreSQL's errors may jump over them.
 
@@ -29,7 +29,7 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
         if pgrx::is_a(node.cast(), pg_sys::NodeTag::T_ModifyTableState) {
             node = (*node).lefttree;
         }
-        if watchdog::is_running() && !node.is_null() && (*node).instrument.is_null() {
+        if watchdog::is_at_work() && !node.is_null() && (*node).instrument.is_null() {
             (*node).ExecProcNode = Some(next_row);
         }
     }

@@ -13,7 +13,7 @@ use pgrx::pg_sys;
 
 use super::catch::{Ending, catch, guarded};
 use super::clock::now;
-use super::{give_way, row_hook, settings};
+use super::{give_way, roles, row_hook, settings};
 use crate::base::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
@@ -43,7 +43,6 @@ enum State {
 
 thread_local! {
     static STATE: Cell<State> = const { Cell::new(State::Off) };
-    static GIVES_WAY: Cell<bool> = const { Cell::new(false) };
     static LOCK_TIME_LEFT: Cell<i64> = const { Cell::new(0) };
     /// When the last wait began that has been taken off.
     static LAST_WAIT: Cell<i64> = const { Cell::new(0) };
@@ -63,8 +62,9 @@ extern "C" fn cancel() {
     }
 }
 
-pub(super) fn is_running() -> bool {
-    STATE.get() != State::Off
+/// Whether this is a write, or one of our own steps around it.
+pub(super) fn is_at_work() -> bool {
+    STATE.get() != State::Off || roles::acts_as_owner()
 }
 
 /// It raises no error, so PostgreSQL's own code may call it.
@@ -72,7 +72,7 @@ pub(super) fn between_records() {
     if STATE.get() == State::Watching {
         count_wait();
     }
-    if GIVES_WAY.get() {
+    if is_at_work() {
         give_way::now_and_then();
     }
 }
@@ -128,12 +128,12 @@ pub struct Watchdog {
 impl Watchdog {
     pub fn start(lock_timeout: Duration, gives_way: bool) -> Self {
         static TIMER: OnceLock<c_int> = OnceLock::new();
-        let timer = (!is_running()).then(|| {
+        let timer = (STATE.get() == State::Off).then(|| {
             // SAFETY: the handler only sets flags.
             let timer = *TIMER.get_or_init(|| unsafe { guarded(|| RegisterTimeout(USER_TIMEOUT, cancel)) });
             row_hook::install();
             LOCK_TIME_LEFT.set(lock_timeout.as_micros() as i64);
-            GIVES_WAY.set(gives_way);
+            give_way::set(gives_way);
             STATE.set(State::Running);
             timer
         });
@@ -214,7 +214,6 @@ impl Watchdog {
 impl Drop for Watchdog {
     fn drop(&mut self) {
         if self.timer.is_some() {
-            GIVES_WAY.set(false);
             STATE.set(State::Off);
         }
     }

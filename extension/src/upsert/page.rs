@@ -7,7 +7,7 @@ use super::target::Target;
 use crate::pg::spi::Spi;
 use crate::pg::table::Attribute;
 use crate::pg::watchdog::Watchdog;
-use crate::pg::{Memory, Value};
+use crate::pg::{self, Memory, Value};
 use crate::upsert::convert::rows::{self, Rows};
 use crate::upsert::read::inputs::Inputs;
 
@@ -59,6 +59,7 @@ impl Page<'_> {
 
     /// A value of the table's row type that holds the record's cells in `slots`.
     pub fn row<'m>(&self, memory: &'m Memory, record: usize, slots: impl Iterator<Item = usize>) -> Value<'m> {
+        pg::safe_point();
         let cells = self.rows.cells(record);
         self.target.table.shape.row(memory, slots.map(|slot| (self.attribute(slot).index, cells[slot].value())))
     }

@@ -14,7 +14,7 @@ use crate::base::error::{Error, Result, SqlState};
 use crate::pg::call::{Call, JSON_GROWTH};
 use crate::pg::spi::{self, Spi};
 use crate::pg::watchdog::Watchdog;
-use crate::pg::{Oid, reserve, table};
+use crate::pg::{self, Oid, reserve, table};
 
 /// What sorting, counting and listing a record can take.
 const BYTES_A_RECORD: usize = 128;
@@ -77,9 +77,9 @@ impl<'a> Request<'a> {
         surroundings: &Surroundings,
         work: impl FnOnce(&mut Page, Vec<BadRecord>) -> Result<T>,
     ) -> Result<T> {
-        let records = Records::parse(self.records)?;
-        reserve::add((records.len() + records.fields.len()) * BYTES_A_RECORD);
         self.describe(|spi, watchdog, target| {
+            let records = Records::parse(self.records, pg::safe_point)?;
+            reserve::add((records.len() + records.fields.len()) * BYTES_A_RECORD);
             if target.columns.iter().any(Column::takes_values_apart) {
                 reserve::add(records.longest_nested * JSON_GROWTH);
             }

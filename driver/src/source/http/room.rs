@@ -5,7 +5,7 @@ use std::sync::Arc;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-pub const LARGE: usize = 12 << 20;
+pub const LARGE: usize = 8 << 20;
 
 #[derive(Clone)]
 pub struct Room(Arc<Semaphore>);

@@ -7,7 +7,7 @@ use std::sync::LazyLock;
 use ego_tree::NodeId;
 use ego_tree::iter::Edge;
 use encoding_rs::Encoding;
-use html5ever::tendril::TendrilSink;
+use html5ever::tendril::{StrTendril, TendrilSink};
 use html5ever::tree_builder::{Tracer, TreeBuilderOpts};
 use html5ever::{ParseOpts, Parser, TokenizerResult};
 use regex::Regex;
@@ -32,9 +32,10 @@ const END_IS_OPTIONAL: [&str; 14] =
 /// Of what caches and counters add after a page's last tag.
 const LONGEST_TRAILER: usize = 16 << 10;
 
-/// An element, attribute or text takes over a hundred bytes of memory, however short it is. So `reply.max_size` allows
-/// one for this many bytes.
-const BYTES_A_PART: usize = 48;
+/// The memory that an element, attribute or text takes, however short it is.
+const BYTES_A_PART: usize = 128;
+/// The reply, the parser's copy of it, and its records.
+const COPIES: usize = 3;
 
 pub struct Html {
     document: scraper::Html,
@@ -95,7 +96,9 @@ fn text(element: ElementRef) -> String {
             _ => {}
         }
     }
-    text.split_whitespace().collect::<Vec<_>>().join(" ")
+    let mut words = text.split_whitespace();
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |joined, word| joined + " " + word)
 }
 
 impl Pick {
@@ -103,8 +106,12 @@ impl Pick {
         Self::parse(text).expect("checked with the configuration")
     }
 
+    fn element<'a>(&self, within: ElementRef<'a>) -> Option<ElementRef<'a>> {
+        self.selector.as_ref().map_or(Some(within), |selector| within.select(selector).next())
+    }
+
     fn value(&self, within: ElementRef) -> Option<String> {
-        let element = self.selector.as_ref().map_or(Some(within), |selector| within.select(selector).next())?;
+        let element = self.element(within)?;
         match &self.attribute {
             Some(name) => element.attr(name).map(str::to_owned),
             None => Some(text(element)),
@@ -115,12 +122,14 @@ impl Pick {
 impl Html {
     /// Fed in pieces, because the parser's time grows with the square of the depth.
     pub fn parse(text: &str, max_depth: usize, max_size: usize) -> Result<Self, String> {
-        let (mut parser, mut rest) = (parser(), text);
-        let (most_parts, mut nodes, mut attributes) = (max_size.max(DEFAULT_MAX_SIZE) / BYTES_A_PART, 0, 0);
-        while !rest.is_empty() {
-            let piece;
-            (piece, rest) = rest.split_at(rest.floor_char_boundary(256));
-            parser.process(piece.into());
+        let allowed = max_size.max(DEFAULT_MAX_SIZE).saturating_mul(4);
+        let (most_parts, mut nodes, mut attributes) = (allowed.saturating_sub(text.len() * COPIES) / BYTES_A_PART, 0, 0);
+        // The tree's texts are slices of it.
+        let (mut parser, shared, mut fed) = (parser(), StrTendril::from(text), 0);
+        while fed < text.len() {
+            let end = text.floor_char_boundary(fed + 256);
+            parser.process(shared.subtendril(fed as u32, (end - fed) as u32));
+            fed = end;
             let html = parser.tokenizer.sink.sink.0.borrow();
             if html.tree.nodes().next_back().is_some_and(|newest| newest.ancestors().count() > max_depth + 1) {
                 return Err(too_deep(max_depth));
@@ -129,7 +138,7 @@ impl Html {
             attributes += new.filter_map(Node::as_element).map(|element| element.attrs.len()).sum::<usize>();
             nodes = html.tree.values().len();
             if nodes + attributes > most_parts {
-                return Err(format!("it has over {most_parts} elements, attributes and texts; raise reply.max_size"));
+                return Err(format!("its tree would take over {} of memory (raise reply.max_size)", bytesize::ByteSize(allowed as u64)));
             }
         }
         let open = OpenElements::default();
@@ -182,6 +191,13 @@ impl Html {
             outers.any(|outer| self.open.contains(&outer.id()))
         };
         !self.open.is_disjoint(&envelopes) || records.iter().flat_map(|place| self.select(place)).any(is_in_open_list)
+    }
+
+    /// Whether `value` would give one, whose text could be all of the page.
+    pub fn has(&self, pick: &str) -> bool {
+        let pick = Pick::known(pick);
+        let element = pick.element(self.document.root_element());
+        element.is_some_and(|element| pick.attribute.is_none_or(|name| element.attr(&name).is_some()))
     }
 
     pub fn value(&self, pick: &str) -> Option<String> {

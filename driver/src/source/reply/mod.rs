@@ -84,6 +84,16 @@ impl<'a> Reply<'a> {
         places.as_ref()?.0.iter().find_map(|place| self.value_at(place))
     }
 
+    /// Whether `json_value` would give one, without building what could be all of the reply.
+    pub fn has_value(&self, places: &Option<Places>) -> bool {
+        places.iter().flat_map(|places| &places.0).any(|place| match (header_of(place), self.document()) {
+            (Some(name), _) => self.response.header(name).is_some(),
+            (_, Ok(Document::Html(html))) => html.has(place),
+            (_, Ok(Document::Json(json))) => json.find(place).first().is_some_and(|source| *source != "null"),
+            (_, Err(_)) => false,
+        })
+    }
+
     pub fn value_at(&self, place: &str) -> Option<Value> {
         if let Some(name) = header_of(place) {
             return self.response.header(name).map(Value::from);
@@ -107,7 +117,7 @@ impl<'a> Reply<'a> {
     pub fn lacks(&self, places: &[String]) -> bool {
         places.iter().all(|place| match (header_of(place), self.document()) {
             (Some(name), _) => !self.response.headers.contains_key(name),
-            (_, Ok(Document::Html(html))) => html.value(place).is_none(),
+            (_, Ok(Document::Html(html))) => !html.has(place),
             (_, Ok(Document::Json(json))) => {
                 let mut outers = place.match_indices('/').map(|(end, _)| json.find(&place[..end]));
                 json.find(place).is_empty() && !outers.any(|found| found == ["null"])

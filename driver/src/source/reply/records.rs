@@ -70,13 +70,13 @@ fn with_key(record: &str, key: Option<&str>) -> String {
 
 fn html_list(html: &Html, places: &[String], fields: &Fields) -> Records {
     for place in places {
-        let (mut records, mut unfilled) = (Vec::new(), Vec::from_iter(fields.keys().cloned()));
+        let mut records = Records { unfilled: fields.keys().cloned().collect(), ..Records::none() };
         for record in html.records(place, fields) {
-            unfilled.retain(|name| record[name].is_null());
-            records.push(record.to_string());
+            records.unfilled.retain(|name| record[name].is_null());
+            records.append(&Records::new(&[record.to_string()]));
         }
-        if !records.is_empty() {
-            return Records { unfilled, ..Records::new(&records) };
+        if records.count > 0 {
+            return records;
         }
     }
     Records::no_list()
@@ -166,7 +166,7 @@ impl Reply<'_> {
     pub fn records(&self, list: &List, is_paged: bool) -> Result<Records, Failure> {
         self.require_format(list, is_paged)?;
         let (records, envelope) = (self.list(list)?, &self.config.envelope);
-        if envelope.is_some() && self.json_value(envelope).is_none() {
+        if envelope.is_some() && !self.has_value(envelope) {
             return Err(self.failure("it lacks reply.envelope"));
         }
         // A list that is left out is empty only if something else proves that this is the list's reply.

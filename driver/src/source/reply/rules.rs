@@ -7,12 +7,12 @@ use crate::config::reply::{Class, Rule};
 impl Reply<'_> {
     fn matches(&self, rule: &Rule) -> bool {
         let value_fits = || {
-            let value = self.value(&rule.at);
-            let is_one_of = |values: &[_]| {
-                values.iter().any(|wanted: &crate::config::values::Json| Some(plain(&wanted.0)) == value)
+            let has_value = self.has_value(&rule.at);
+            let is_one_of = |values: &[crate::config::values::Json]| {
+                self.value(&rule.at).is_some_and(|value| values.iter().any(|wanted| plain(&wanted.0) == value))
             };
-            (value.is_some() || self.document().is_ok())
-                && rule.exists.is_none_or(|exists| exists == value.is_some())
+            (has_value || self.document().is_ok())
+                && rule.exists.is_none_or(|exists| exists == has_value)
                 && rule.is.as_ref().is_none_or(|values| is_one_of(&values.0))
         };
         rule.status.as_ref().is_none_or(|statuses| statuses.0.contains(&self.response.status.as_u16()))

@@ -25,12 +25,17 @@ pub struct Records<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub fn parse(text: &'a str) -> Result<Self> {
+    /// Calls `between` before each record.
+    pub fn parse(text: &'a str, between: impl Fn()) -> Result<Self> {
         let text = text.trim_start_matches('\u{FEFF}');
         let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
         // Enough for most pages, which then need no copying. What is not used is never touched.
         parser.records.members.try_reserve(text.len().min(1 << 26) / 24).map_err(|_| Error::out_of_memory())?;
-        if Scanner::whole(text, |json| json.each(["[", "]"], |json| parser.record(json))).is_some() {
+        let mut record = |json: &mut Scanner<'a>| {
+            between();
+            parser.record(json)
+        };
+        if Scanner::whole(text, |json| json.each(["[", "]"], &mut record)).is_some() {
             return Ok(parser.records);
         }
         if parser.is_out_of_memory {
@@ -149,7 +154,7 @@ mod tests {
                 1 => text.insert(at, random.choice(",:[]{}\"1 \u{c}".chars().collect::<Vec<_>>()).unwrap()),
                 _ => {}
             }
-            let (ours, whole) = (Records::parse(&text), serde_json::from_str::<Vec<Value>>(&text));
+            let (ours, whole) = (Records::parse(&text, || {}), serde_json::from_str::<Vec<Value>>(&text));
             assert_eq!(ours.is_ok(), whole.is_ok(), "{text}");
             let (Ok(ours), Ok(whole)) = (ours, whole) else { continue };
             assert_eq!(ours.len(), whole.len());

@@ -58,10 +58,10 @@ fn large_replies(cluster: &Cluster) -> bool {
     let json = format!(r#"{{"id":@{}}},"#, fields(r#","f#":"a value of field #""#));
     let xml = format!("<item><id>@</id>{}</item>\n", fields("<f#>a value of field #</f#>"));
     let html = format!("<tr><th>@</th>{}</tr>\n", fields(r#"<td class="f#">a value of field #</td>"#));
-    let wordy = format!("<tr><th>@</th><td>{}</td></tr>\n", "some words ".repeat(30));
+    let wordy = format!("<tr><th>@</th><td>{}</td></tr>\n", "some words ".repeat(70));
     let as_html = "format = 'html', envelope = 'table', records = 'tr', fields = { id = 'th', v = 'td' }";
     let cases = [
-        ("JSON", document(REPLY_BYTES, ["[", &json, "]"]), "", "completed"),
+        ("JSON", document(REPLY_BYTES, [r#"{"data":{"items":["#, &json, "]}}"]), "envelope = '/data', records = '/data/items'", "completed"),
         (
             "XML",
             document(REPLY_BYTES, ["<items>", &xml, "</items>"]),
@@ -69,7 +69,7 @@ fn large_replies(cluster: &Cluster) -> bool {
             "completed",
         ),
         ("HTML of long texts", document(REPLY_BYTES, ["<table>", &wordy, "</table>"]), as_html, "completed"),
-        ("HTML of short cells", document(17 << 20, ["<table>", &html, "</table>"]), as_html, "completed"),
+        ("HTML of short cells", document(15 << 20, ["<table>", &html, "</table>"]), as_html, "completed"),
         ("the same, too many", document(REPLY_BYTES, ["<table>", &html, "</table>"]), as_html, "raise reply.max_size"),
     ];
     println!("\nsix partitions of one reply each, four at a time:");

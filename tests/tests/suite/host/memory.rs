@@ -23,7 +23,7 @@ fn dense_html(parts: usize) -> Reply {
 
 #[test]
 fn html_with_more_parts_than_its_memory_allows_is_refused_until_max_size_is_raised() {
-    let (site, db) = (Site::new(|_| dense_html(1_500_000)), Database::new(items::TABLE));
+    let (site, db) = (Site::new(|_| dense_html(2_200_000)), Database::new(items::TABLE));
     Driver::new(&db, &html_job(&site, "")).run(&["run"]).exits(1).says("raise reply.max_size");
     Driver::new(&db, &html_job(&site, "reply.max_size = '100MB'")).run(&["run"]).exits(0).says("1 inserted");
 }
@@ -76,7 +76,7 @@ fn large_pages_take_turns_and_their_wait_is_no_timeout() {
             let served = served.clone();
             move |request| {
                 let id = request.number("p") * 10 + request.number("page");
-                let body = json!({"items": [{"id": id, "padding": "x".repeat(13 << 20)}], "total": 2}).to_string();
+                let body = json!({"items": [{"id": id, "padding": "x".repeat(9 << 20)}], "total": 2}).to_string();
                 served.fetch_add(1, SeqCst);
                 if !is_compressed {
                     return Reply::json(body);
