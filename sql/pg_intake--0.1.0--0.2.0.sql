@@ -502,20 +502,31 @@ $$;
 CREATE FUNCTION intake._next_event_id() RETURNS bigint LANGUAGE sql
 RETURN coalesce(pg_sequence_last_value('intake._event_ids'), 0) + 1;
 
-CREATE FUNCTION intake._catch_up(state intake._cursor) RETURNS intake._cursor
+CREATE FUNCTION intake._notice_foreign_id() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    first_id bigint := intake._id_at(pg_postmaster_start_time());
-    next_id bigint := intake._next_event_id();
+    taken bigint;
 BEGIN
-    PERFORM intake._later_event_id(next_id, greatest(state.horizon, first_id));
-    IF next_id > first_id THEN
-        state.pending := state.pending + int8multirange(int8range(first_id, next_id + 1000000))
-            - intake._id_set(ARRAY(SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = state.sink_id));
+    IF TG_TABLE_NAME = '_event' THEN
+        taken := NEW.id;
+    ELSE
+        taken := NEW.horizon - 1;
     END IF;
-    RETURN state;
+    IF intake._next_event_id() BETWEEN intake._id_at(pg_postmaster_start_time()) AND taken THEN
+        PERFORM setval('intake._event_ids', 1);
+    END IF;
+    RETURN NULL;
 END
 $$;
+
+CREATE OR REPLACE TRIGGER foreign_id AFTER INSERT ON intake._event FOR EACH ROW EXECUTE FUNCTION intake._notice_foreign_id();
+
+ALTER TABLE intake._event ENABLE REPLICA TRIGGER foreign_id;
+
+CREATE OR REPLACE TRIGGER foreign_id AFTER INSERT OR UPDATE ON intake._cursor
+FOR EACH ROW EXECUTE FUNCTION intake._notice_foreign_id();
+
+ALTER TABLE intake._cursor ENABLE ALWAYS TRIGGER foreign_id;
 
 CREATE FUNCTION intake._without_void_gaps(pending int8multirange, next_id bigint) RETURNS int8multirange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -541,7 +552,7 @@ DECLARE
     emitters xid[];
 BEGIN
     IF next_id < state.horizon THEN
-        state := intake._catch_up(state);
+        PERFORM intake._later_event_id(next_id, state.horizon);
         next_id := intake._next_event_id();
     END IF;
     -- In this order: whoever took a lower id has either ended or is among the emitters.

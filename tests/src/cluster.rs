@@ -105,6 +105,9 @@ impl Cluster {
         standby.port = self.port;
         *self = standby.started();
         self.control(&["promote"]);
+        let mut probe = self.command("pg_isready");
+        probe.args(["-q", "-h", "127.0.0.1", "-p", &self.port.to_string()]);
+        crate::eventually("it takes connections", || probe.status().unwrap().success());
     }
 
     pub fn path(&self) -> &Path {

@@ -150,6 +150,28 @@ impl Database {
         Self { host: host.to_owned(), port, name, session }
     }
 
+    /// Takes back the odd settings that `names` has, for every session.
+    pub fn reset<'a>(&mut self, names: impl IntoIterator<Item = &'a str>) {
+        for name in names {
+            self.session.run(&format!("ALTER DATABASE {} RESET {name}", self.name));
+        }
+        self.reconnect();
+    }
+
+    /// For a test of races, which end in serialization failures at the other levels.
+    pub fn read_committed(schema: &str) -> Self {
+        let mut db = Self::new(schema);
+        db.reset(["default_transaction_isolation"]);
+        db
+    }
+
+    /// With no odd setting and no publication, for what is known not to work with them.
+    pub fn ordinary(mut self) -> Self {
+        self.run("DROP PUBLICATION IF EXISTS everything; DROP SCHEMA IF EXISTS odd CASCADE");
+        self.reset(odd_settings::SETTINGS.map(|(name, _)| name));
+        self
+    }
+
     /// One that is there already.
     pub fn existing(port: u16, name: &str) -> Self {
         let session = Session::connect(&format!("host=127.0.0.1 port={port} user=postgres dbname={name}"));

@@ -21,7 +21,7 @@ pub const SETTINGS: [(&str, &str); 9] = [
 pub const PUBLICATION: &str = "
     SET client_min_messages = error; CREATE PUBLICATION everything FOR ALL TABLES; RESET client_min_messages;
     CREATE SCHEMA odd;
-    CREATE FUNCTION odd.identify() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog AS $$
+    CREATE FUNCTION odd.identify() RETURNS event_trigger LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     DECLARE created regclass;
     BEGIN
         FOR created IN

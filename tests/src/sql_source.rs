@@ -53,7 +53,9 @@ pub struct Statement {
 pub fn statements(sql: &str) -> Vec<Statement> {
     let (mut statements, mut text) = (Vec::new(), String::new());
     for line in sql.lines() {
-        if text.is_empty() && !["CREATE ", "COMMENT ", "DO ", "SELECT "].iter().any(|word| line.starts_with(word)) {
+        if text.is_empty()
+            && !["CREATE ", "ALTER TABLE ", "COMMENT ", "DO ", "SELECT "].iter().any(|word| line.starts_with(word))
+        {
             continue;
         }
         text += line;

@@ -84,9 +84,13 @@ impl OwnTable {
                 let index = &**(*indexes).ri_IndexRelationInfo.add(place);
                 index.ii_Expressions.is_null() && index.ii_Predicate.is_null() && index.ii_ExclusionOps.is_null()
             };
+            let are_for_replicas = |all: &pg_sys::TriggerDesc| {
+                let triggers = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
+                triggers.iter().all(|trigger| trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ON_REPLICA)
+            };
             let shape = Shape::new((*self.0).rd_att);
             let is_bare = class.relam == pg_sys::HEAP_TABLE_AM_OID
-                && (*self.0).trigdesc.is_null()
+                && (*self.0).trigdesc.as_ref().is_none_or(are_for_replicas)
                 && shape.types.len() == values.len()
                 && (0..(*indexes).ri_NumIndices as usize).all(is_plain);
             if is_bare {

@@ -13,7 +13,7 @@ use pgrx::pg_sys;
 
 use super::catch::{Ending, catch, guarded};
 use super::clock::now;
-use super::{give_way, roles, row_hook, settings};
+use super::{Override, give_way, roles, row_hook, settings};
 use crate::base::error::{Error, Result, SqlState};
 
 unsafe extern "C-unwind" {
@@ -123,6 +123,8 @@ pub struct Watchdog {
     timer: Option<c_int>,
     lock_timeout: Duration,
     timed_out: Cell<bool>,
+    /// The part of the lock budget that a wait for rows may not use, in microseconds.
+    withheld: Cell<i64>,
 }
 
 impl Watchdog {
@@ -137,7 +139,7 @@ impl Watchdog {
             STATE.set(State::Running);
             timer
         });
-        Self { timer, lock_timeout, timed_out: false.into() }
+        Self { timer, lock_timeout, timed_out: false.into(), withheld: 0.into() }
     }
 
     /// Runs `work` under the call's lock budget and, if given, a timeout. After an error the caller must roll back or
@@ -159,6 +161,13 @@ impl Watchdog {
             unsafe { disable_timeout(timer, false) };
             result
         });
+        let result = self.outcome(result, had_statement_timer);
+        self.give_back();
+        result
+    }
+
+    /// Tells our own cancels from the caller's.
+    fn outcome<T>(&self, result: Result<T>, had_statement_timer: bool) -> Result<T> {
         let (is_cancelled, has_waited_too_long) = (CANCELLED.swap(false, SeqCst), HAS_WAITED_TOO_LONG.take());
         if !is_cancelled || had_statement_timer != get_timeout_active(STATEMENT_TIMEOUT) {
             return result.map_err(|error| self.explain(error));
@@ -184,12 +193,14 @@ impl Watchdog {
     }
 
     fn gave_way(&self) -> Error {
+        let gave_way = |message| Error::new(SqlState::LOCK_NOT_AVAILABLE, message);
+        if self.withheld.get() > 0 {
+            return gave_way("gave way to another session's lock on a row".into())
+                .hint("Try again later. A wait for a row ends before deadlock_timeout.");
+        }
         let limit = humantime::format_duration(self.lock_timeout);
-        Error::new(
-            SqlState::LOCK_NOT_AVAILABLE,
-            format!("gave way after waiting up to {limit} for other sessions' locks"),
-        )
-        .hint("Try again later, or raise the lock_timeout setting.")
+        gave_way(format!("gave way after waiting up to {limit} for other sessions' locks"))
+            .hint("Try again later, or raise the lock_timeout setting.")
     }
 
     /// Runs a statement that locks rows, within [`patience`]. `work` is told whether there is any.
@@ -198,11 +209,17 @@ impl Watchdog {
         if patience < MILLISECOND {
             return work(false);
         }
-        let withheld = (LOCK_TIME_LEFT.get() - patience).max(0);
-        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() - withheld);
+        self.withheld.set((LOCK_TIME_LEFT.get() - patience).max(0));
+        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() - self.withheld.get());
+        // SAFETY: the setting takes any positive number.
+        let _shorter = unsafe { Override::new(&raw mut pg_sys::LockTimeout, next_lock_timeout()) };
         let result = work(true);
-        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() + withheld);
+        self.give_back();
         result
+    }
+
+    fn give_back(&self) {
+        LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() + self.withheld.take());
     }
 
     /// Whether the last error was our own timeout. Answers once.
@@ -213,6 +230,7 @@ impl Watchdog {
 
 impl Drop for Watchdog {
     fn drop(&mut self) {
+        self.give_back();
         if self.timer.is_some() {
             STATE.set(State::Off);
         }

@@ -117,6 +117,8 @@ async fn session(config: &Config, sinks: &[Sink<'_>], stop: &Stop, has_started: 
     };
     for Sink { name, relay, .. } in sinks {
         let defined = claims.define_sink(name.get_ref(), relay).await;
+        // A frozen relay can hold the sink for longer than the server lets a statement wait.
+        *has_started |= defined.as_ref().is_err_and(|error| error.is_cancel() || error.is_contention());
         defined.map_err(|error| error.blame(|message| config.refused_section("relay", name, message)))?;
     }
     *has_started = true;

@@ -3,6 +3,7 @@
 mod cases;
 mod followup;
 mod guard;
+mod part_size;
 mod partition;
 mod progress;
 mod turns;
@@ -16,6 +17,7 @@ use serde_json::Value;
 use tokio::sync::Mutex;
 
 use self::guard::Prober;
+use self::part_size::PartSize;
 use self::progress::Progress;
 use crate::base::console::{Console, plain};
 use crate::base::exit::Exit;
@@ -125,8 +127,7 @@ struct Run<'a> {
     writing: Mutex<()>,
     /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
     expects_wait: Cell<bool>,
-    /// The most records to write in one statement, once a whole page has been cancelled.
-    part_size: Cell<Option<u64>>,
+    part_size: PartSize,
     room: Room,
     stop: Stop,
     progress: Progress,
@@ -154,7 +155,7 @@ impl<'a> Run<'a> {
             fetcher,
             writing: Mutex::new(()),
             expects_wait: false.into(),
-            part_size: None.into(),
+            part_size: PartSize::default(),
             room: Room::default(),
             stop: Stop::default(),
             progress: Progress::new(&job.name),

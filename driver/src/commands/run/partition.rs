@@ -1,5 +1,8 @@
 //! Takes partitions and writes their pages, fetching the next while one is written.
 
+use std::cell::Cell;
+use std::time::{Duration, Instant};
+
 use anyhow::Result;
 
 use super::Run;
@@ -89,22 +92,28 @@ impl Run<'_> {
     /// Writes a page, in parts if the database says so or cancels the whole.
     pub(super) async fn write(&self, claim: &mut Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
         self.correct(&page).await?;
-        let (page, mut from, mut cancel) = (&page, 0, None);
+        let (page, took, mut from, mut cancel) = (&page, &Cell::new(Duration::ZERO), 0, None);
         loop {
             let part = Part { from, size: self.part_size.get() };
             let call = |token: String| async move {
-                self.main.apply_page(self.job, &token, page, part, case, &self.stop).await
+                let started = Instant::now();
+                let result = self.main.apply_page(self.job, &token, page, part, case, &self.stop).await;
+                took.set(started.elapsed());
+                result
             };
             let tried = part.size.unwrap_or(u64::MAX).min(page.records.count);
             match self.apply(claim, call).await {
-                Ok(Some(next)) => from = next,
-                Ok(None) => return Ok(()),
+                Ok(next) => {
+                    self.part_size.note_success(next.unwrap_or(page.records.count).saturating_sub(from), took.get());
+                    let Some(next) = next else { return Ok(()) };
+                    from = next;
+                }
                 Err(Unwritten::Cancelled(failure)) if tried > 1 => {
-                    self.part_size.set(Some(tried.div_ceil(4)));
+                    self.part_size.note_cancel(tried, took.get());
                     cancel = Some(failure);
                 }
                 Err(mut unwritten) => {
-                    self.part_size.set(None);
+                    self.part_size.forget();
                     if let (Unwritten::Halted(Halt::Failed(failure)), Some(cancel), 0) = (&mut unwritten, cancel, from)
                     {
                         failure.detail = format!("{}; and then: {}", cancel.detail, failure.detail);

@@ -31,7 +31,10 @@ pub fn decode<'a>(headers: &mut HeaderMap, body: &'a [u8], max_size: usize) -> i
             _ => return Ok(Some(body)),
         };
         let (mut decoded, mut decoder) = (Vec::new(), decoder.take(max_size as u64));
+        // Growing by doubling would pass the limit. What is not filled costs only addresses.
+        let _ = decoded.try_reserve_exact(max_size);
         decoder.read_to_end(&mut decoded)?;
+        decoded.shrink_to_fit();
         if decoder.into_inner().read(&mut [0])? > 0 {
             return Ok(None);
         }

@@ -123,7 +123,8 @@ impl Html {
     /// Fed in pieces, because the parser's time grows with the square of the depth.
     pub fn parse(text: &str, max_depth: usize, max_size: usize) -> Result<Self, String> {
         let allowed = max_size.max(DEFAULT_MAX_SIZE).saturating_mul(4);
-        let (most_parts, mut nodes, mut attributes) = (allowed.saturating_sub(text.len() * COPIES) / BYTES_A_PART, 0, 0);
+        let (most_parts, mut nodes, mut attributes) =
+            (allowed.saturating_sub(text.len() * COPIES) / BYTES_A_PART, 0, 0);
         // The tree's texts are slices of it.
         let (mut parser, shared, mut fed) = (parser(), StrTendril::from(text), 0);
         while fed < text.len() {
@@ -138,7 +139,10 @@ impl Html {
             attributes += new.filter_map(Node::as_element).map(|element| element.attrs.len()).sum::<usize>();
             nodes = html.tree.values().len();
             if nodes + attributes > most_parts {
-                return Err(format!("its tree would take over {} of memory (raise reply.max_size)", bytesize::ByteSize(allowed as u64)));
+                return Err(format!(
+                    "its tree would take over {} of memory (raise reply.max_size)",
+                    bytesize::ByteSize(allowed as u64)
+                ));
             }
         }
         let open = OpenElements::default();

@@ -61,7 +61,12 @@ fn large_replies(cluster: &Cluster) -> bool {
     let wordy = format!("<tr><th>@</th><td>{}</td></tr>\n", "some words ".repeat(70));
     let as_html = "format = 'html', envelope = 'table', records = 'tr', fields = { id = 'th', v = 'td' }";
     let cases = [
-        ("JSON", document(REPLY_BYTES, [r#"{"data":{"items":["#, &json, "]}}"]), "envelope = '/data', records = '/data/items'", "completed"),
+        (
+            "JSON",
+            document(REPLY_BYTES, [r#"{"data":{"items":["#, &json, "]}}"]),
+            "envelope = '/data', records = '/data/items'",
+            "completed",
+        ),
         (
             "XML",
             document(REPLY_BYTES, ["<items>", &xml, "</items>"]),

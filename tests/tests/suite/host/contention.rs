@@ -147,3 +147,19 @@ fn a_session_that_holds_a_lock_of_ours_is_watched_whatever_it_had_set_or_rolls_b
         }
     }
 }
+
+#[test]
+fn only_a_wait_for_a_row_is_cut_short_of_the_lock_timeout() {
+    let mut db = defined(r#"{"lock_timeout": "1min", "batch_timeout": "1min", "pause_max": 0}"#);
+    let mut rival = db.connect();
+    db.run("INSERT INTO t VALUES (1, 'old')");
+    let run = start(&mut db);
+    let token = claim(&mut db, run);
+    let page = format!(r#"SELECT applied FROM intake.apply_page('{token}', '[{{"id": 1, "v": "new"}}, {{"id": 2}}]')"#);
+    rival.run("BEGIN; UPDATE t SET v = 'held'");
+    db.refuses(&page, "55P03", "ends before deadlock_timeout");
+    rival.run("ROLLBACK; BEGIN; INSERT INTO t VALUES (2)");
+    let rival = std::thread::spawn(move || rival.run("SELECT pg_sleep(2); ROLLBACK"));
+    assert_eq!(db.run(&page), "t");
+    rival.join().unwrap();
+}

@@ -55,6 +55,21 @@ fn a_page_is_written_in_parts_after_a_timeout_or_past_page_time_and_counts_once(
 }
 
 #[test]
+fn parts_grow_again_after_a_slow_spell() {
+    let (site, mut db) = (one_page(1000), slow_table("0"));
+    // A sequence counts the statements, since it outlasts their rollback.
+    db.run(
+        "CREATE SEQUENCE tries;
+         CREATE FUNCTION spell() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN PERFORM pg_sleep(30) WHERE nextval('tries') <= 4; RETURN NULL; END $$;
+         CREATE TRIGGER spell BEFORE INSERT ON t EXECUTE FUNCTION spell()",
+    );
+    let (driver, name) = (Driver::new(&db, &job(&site, "")), db.name.clone());
+    db.run(&format!("ALTER DATABASE {name} SET statement_timeout = '1500ms'"));
+    driver.run(&["run"]).exits(0).says("1000 inserted");
+    assert_eq!(db.run("SELECT count(DISTINCT xact) BETWEEN 5 AND 50 FROM t"), "t");
+}
+
+#[test]
 fn a_page_that_must_be_whole_is_never_split() {
     let also = "[[jobs.t.also]]\ntable = 'u'\nrecords = '/others'";
     for (extra, why) in [(also, "also writes other tables"), ("settings.on_key_clash = 'reject'", "on_key_clash")] {

@@ -39,7 +39,21 @@ fn every_kind_of_work_runs_under_a_publication_of_all_tables_and_goes_on_at_the_
         stored::contents(&mut copy, &layout) == stored::contents(&mut db, &layout)
     });
 
+    let sequences =
+        succeed(publisher.command("pg_dump").args(["-d", &db.url(), "--data-only", "-t", "intake.*_id_seq"]));
+    subscriber.write("sequences.sql", sequences.as_bytes());
+    succeed(subscriber.command("psql").args([
+        "-Xq",
+        "-v",
+        "ON_ERROR_STOP=1",
+        "-f",
+        "sequences.sql",
+        "-d",
+        &copy.url(),
+    ]));
     copy.run("DROP SUBSCRIPTION moved");
+    let next_run = "SELECT intake.start_run('late')";
+    assert_eq!(copy.run(next_run), db.run(next_run));
     let newest = db.number("SELECT max(id) FROM intake._event");
     let id = copy.number("SELECT intake.emit('lots', 'moved', '1')");
     let sink = Receiver::accepting();

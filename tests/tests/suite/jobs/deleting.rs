@@ -116,6 +116,7 @@ fn a_row_that_is_updated_in_the_midst_of_one_statements_deletion_goes() {
     db.run(&format!(
         r#"SELECT intake.define_job('j', 't', settings => '{{"replace": true, "lock_timeout": "1min"}}'), intake.transfer_job('j', '{role}'), pg_advisory_lock(7)"#
     ));
+    operator.use_read_committed();
     let pass = std::thread::spawn(move || read_page(&mut operator, "[]", ""));
     db.until("SELECT count(*) FROM pg_locks l JOIN pg_database d ON d.oid = l.database WHERE objid = 7 AND NOT granted AND datname = current_database()", "1");
     db.run("UPDATE t SET v = 'changed' WHERE id = 2");

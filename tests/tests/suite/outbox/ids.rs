@@ -50,6 +50,8 @@ fn ids_go_on_upwards_after_a_failover_a_crash_a_restart_and_a_restore() {
             ids.extend((0..50).map(|_| send_one(&mut promoted)));
             standby.control(&["restart", "-m", mode]);
             promoted.reconnect();
+            // The crash may have kept a claim and lost its settlement.
+            promoted.advance_clock("1 hour");
             deliver(&mut promoted, "s");
             ids.push(send_one(&mut promoted));
         }
@@ -68,7 +70,38 @@ fn an_event_is_delivered_when_the_sequence_has_been_set_back_or_the_cursor_is_fr
     // A server whose clock is a day ahead has written the cursor.
     db.run("UPDATE intake._cursor SET horizon = horizon + 86400e6, pending = pending - int8multirange(int8range(0, horizon + 86400000000))");
     ids.extend([send_one(&mut db), send_one(&mut db)]);
-    assert!(ids.is_sorted_by(|earlier, later| earlier < later) && ids[4] - ids[3] > 86_400_000_000, "{ids:?}");
+    assert!(ids.is_sorted_by(|earlier, later| earlier < later) && ids[3] - ids[2] > 86_400_000_000, "{ids:?}");
+}
+
+#[test]
+fn after_a_switch_by_logical_replication_and_back_every_sink_gets_every_event_in_order() {
+    let clusters = [(); 2].map(|()| {
+        let cluster = Cluster::create(std::path::Path::new(""), &[]);
+        cluster.configure("wal_level = logical");
+        cluster.started()
+    });
+    let publish = "DROP PUBLICATION IF EXISTS everything; CREATE PUBLICATION everything FOR ALL TABLES";
+    let [mut writer, mut follower] = clusters.each_ref().map(|cluster| cluster.database(publish));
+    let (mut owed, mut newest) = (Vec::new(), 0);
+    for round in 0..5 {
+        follower.run(&format!(
+            "CREATE SUBSCRIPTION s CONNECTION '{}' PUBLICATION everything WITH (copy_data = false)",
+            writer.url()
+        ));
+        writer.run("SELECT intake.define_sink('a'), intake.define_sink('b')");
+        let id = writer.number("SELECT intake.emit('t', 'k', '1')");
+        assert!(id > newest, "round {round}");
+        newest = id;
+        owed.push(id.to_string());
+        if round % 3 != 1 {
+            assert_eq!([deliver(&mut writer, "a"), deliver(&mut writer, "b")], [owed.join(","), owed.join(",")]);
+            owed.clear();
+        }
+        writer.run(&format!("SELECT intake.define_source('round{round}')"));
+        follower.until(&format!("SELECT count(*) FROM intake._source WHERE name = 'round{round}'"), "1");
+        follower.run("DROP SUBSCRIPTION s");
+        std::mem::swap(&mut writer, &mut follower);
+    }
 }
 
 #[test]

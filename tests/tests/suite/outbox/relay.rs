@@ -173,6 +173,8 @@ fn a_relay_that_freezes_while_a_large_claim_is_sent_to_it_is_replaced_after_its_
     frozen.signal("STOP");
     holder.run("COMMIT");
     db.until(&state("ClientWrite"), "1");
+    let name = db.name.clone();
+    db.run(&format!("ALTER DATABASE {name} SET statement_timeout = '1500ms'"));
     let _standby = driver.start(&["relay"]);
     db.until(BACKLOG, "0");
     assert_eq!(sink.ids().len(), 10);

@@ -19,7 +19,8 @@ fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
 
 /// In a new database, which has the extension unless the script creates it.
 fn psql(cluster: &Cluster, script: &str) -> String {
-    let db = cluster.database(if script.contains("CREATE EXTENSION") { "DROP EXTENSION pg_intake" } else { "" });
+    let db =
+        cluster.database(if script.contains("CREATE EXTENSION") { "DROP EXTENSION pg_intake" } else { "" }).ordinary();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, script).unwrap();
     succeed(

@@ -5,7 +5,7 @@ use crate::jobs::access::with_level;
 const TRAPS: &str = r"
     CREATE SCHEMA trap; GRANT USAGE ON SCHEMA trap TO PUBLIC;
     DO $$ DECLARE f record; BEGIN
-        FOR f IN SELECT p.*, (SELECT string_agg(prosrc, ' ') FROM pg_proc WHERE pronamespace = 'intake'::regnamespace) ~ ('\m' || proname || '\(') AS is_used
+        FOR f IN SELECT p.*, (SELECT string_agg(prosrc, ' ') FROM pg_proc WHERE pronamespace = 'intake'::regnamespace) ~ (E'\\m' || proname || '[(]') AS is_used
             FROM pg_proc p WHERE pronamespace = 'pg_catalog'::regnamespace AND prokind = 'f' LOOP
             CONTINUE WHEN NOT f.is_used AND f.oid NOT IN (SELECT oprcode FROM pg_operator);
             BEGIN

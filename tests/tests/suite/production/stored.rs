@@ -37,7 +37,8 @@ pub fn fill(session: &mut Session) {
         SELECT intake.report('j', 'b', 'timeout'), intake.record_audit('j', 'b', '[{"no": 7}]');
         SELECT intake.record_ping(intake.start_check('school'), 'direct', 'ok')"#,
     );
-    let claimed = session.run("SELECT min(token), min(id), min(id) + 1 FROM intake.claim_events('s')");
+    let claimed =
+        session.run("SELECT min(token), min(id), min(id) OPERATOR(pg_catalog.+) 1 FROM intake.claim_events('s')");
     let [token, first, second] = claimed.split('|').collect::<Vec<_>>()[..] else { panic!("{claimed}") };
     session.run(&format!(
         r#"SELECT intake.settle_events('{token}', '{{{second}}}', '[{{"id": {first}}}]'); SELECT intake.emit('other', 'k', '1')"#
@@ -92,7 +93,7 @@ pub fn layout(session: &mut Session) -> Layout {
 
 pub fn contents(session: &mut Session, layout: &Layout) -> BTreeMap<String, String> {
     let read = |(table, columns): &(String, String)| {
-        let rows = session.run(&format!("SELECT ROW({columns})::text FROM {table} ORDER BY 1"));
+        let rows = session.run(&format!("SET LOCAL datestyle = 'ISO'; SET LOCAL extra_float_digits = 1; SELECT ROW({columns})::text FROM {table} ORDER BY 1"));
         assert!(!rows.is_empty(), "fill leaves {table} empty");
         (table.clone(), rows)
     };
@@ -117,7 +118,8 @@ pub fn resume(session: &mut Session) {
 /// Delivers what the sink can claim, and gives each event's key, with the new state of a case.
 fn deliver_keys(session: &mut Session) -> String {
     let claimed = session.run(
-        "SELECT min(token), array_agg(id), string_agg(concat_ws(' ', key, payload ->> 'to_state'), ',') FROM intake.claim_events('s')",
+        "SELECT min(token), array_agg(id), string_agg(pg_catalog.concat_ws(' ', key, payload OPERATOR(pg_catalog.->>) 'to_state'), ',')
+         FROM intake.claim_events('s')",
     );
     let [token, ids, keys] = claimed.split('|').collect::<Vec<_>>()[..] else { panic!("{claimed}") };
     session.run(&format!("SELECT intake.settle_events('{token}', '{ids}')"));

@@ -22,7 +22,7 @@ const CATALOG: &str = r"
             attcollation::regcollation, (SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef WHERE (adrelid, adnum) = (attrelid, attnum)))
             FROM tables JOIN pg_attribute ON attrelid = tables.oid AND attnum > 0 AND NOT attisdropped
         UNION ALL SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid)) FROM pg_constraint WHERE connamespace = 'intake'::regnamespace
-        UNION ALL SELECT pg_get_triggerdef(oid) FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tables)
+        UNION ALL SELECT concat_ws(' ', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tables)
         UNION ALL SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid
     ) objects(line)";
 
@@ -43,13 +43,15 @@ pub const FIRST_RELEASE: &str = "0.1.0.frozen";
 
 pub fn released(version: &str) -> Database {
     LazyLock::force(&FROZEN_VERSIONS);
-    Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'"))
+    Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'")).ordinary()
 }
 
 /// A new database with no extension, into which a dump of `db` is restored without an error.
 fn restored(db: &Database) -> Database {
-    let (copy, dump) =
-        (Database::new("DROP EXTENSION pg_intake; DROP SCHEMA intake"), tempfile::NamedTempFile::new().unwrap());
+    let (copy, dump) = (
+        Database::new("DROP EXTENSION pg_intake; DROP SCHEMA intake").ordinary(),
+        tempfile::NamedTempFile::new().unwrap(),
+    );
     succeed(Command::new("pg_dump").args(["-Fc", "-d", &db.url(), "-f"]).arg(dump.path()));
     succeed(Command::new("pg_restore").args(["--single-transaction", "-d", &copy.url()]).arg(dump.path()));
     copy
@@ -82,7 +84,7 @@ fn the_upgrade_script_has_the_present_definitions() {
 
 #[test]
 fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data() {
-    let fresh = Database::new("").run(CATALOG);
+    let fresh = Database::new("").ordinary().run(CATALOG);
     for version in &*FROZEN_VERSIONS {
         let [mut waiting, mut updated] = [(); 2].map(|()| released(version));
         stored::fill(&mut waiting);
@@ -93,6 +95,8 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
         stored::fill(&mut updated);
         let layout = stored::layout(&mut updated);
         let before = stored::contents(&mut updated, &layout);
+        // The first release could not work under it, so a user adds it last.
+        updated.run("CREATE PUBLICATION everything FOR ALL TABLES");
         updated.run("ALTER EXTENSION pg_intake UPDATE");
         assert_same_lines(&fresh, &updated.run(CATALOG));
         assert_eq!(stored::contents(&mut updated, &layout), before);

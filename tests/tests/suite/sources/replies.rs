@@ -206,7 +206,7 @@ fn hostile_replies_are_refused_under_a_memory_cap() {
     ] {
         let driver = Driver::new(&db, &bare_job(&site, &format!("request.query.kind = '{kind}'\nreply = {reply}")));
         driver.start_under(&["prlimit", "--as=256000000"], &["run"]).finish().exits(1).says(words);
-        assert_eq!(site.take_requests().len(), 1);
+        assert_eq!(site.take_requests().len(), 1, "{kind} as {reply}");
     }
 }
 

@@ -109,7 +109,11 @@ fn assert_stores(db: &mut Database, column: &str, rule: &str, more_settings: &st
     let inserted = db.upsert_with(&records, &arguments).count("inserted");
     for (index, (given, expected)) in cases.iter().enumerate() {
         let stored = format!("SELECT coalesce(v::text, 'NULL') FROM t WHERE id = {}", index + 1);
-        assert_eq!(db.run(&format!("SELECT coalesce(({stored}), 'bad')")), *expected, "{given} as {column}");
+        assert_eq!(
+            db.run(&format!("SET LOCAL datestyle = 'ISO'; SELECT coalesce(({stored}), 'bad')")),
+            *expected,
+            "{given} as {column}"
+        );
     }
     assert_eq!(db.upsert_with(&records, &arguments).count("unchanged"), inserted, "a replay as {column}");
 }

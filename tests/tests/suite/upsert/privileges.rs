@@ -63,9 +63,9 @@ fn a_hostile_search_path_changes_nothing() {
          CREATE TABLE rest PARTITION OF t DEFAULT; INSERT INTO t VALUES (1, 'a');
          CREATE SCHEMA trap;
          CREATE FUNCTION trap.unnest(t[]) RETURNS SETOF t LANGUAGE plpgsql AS $$ BEGIN RAISE 'sprung'; END $$;
-         CREATE FUNCTION trap.get_byte(bytea, int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RAISE 'sprung'; END $$;
-         CREATE TEMP TABLE pg_class (); CREATE TEMP TABLE pg_index (); CREATE TEMP TABLE pg_attribute ()",
+         CREATE FUNCTION trap.get_byte(bytea, int) RETURNS int LANGUAGE plpgsql AS $$ BEGIN RAISE 'sprung'; END $$",
     );
+    db.run("CREATE TEMP TABLE pg_class (); CREATE TEMP TABLE pg_index (); CREATE TEMP TABLE pg_attribute ()");
     for operand in ["bigint", "int", "tid", "oid", "text"] {
         db.run(&format!(
             "CREATE FUNCTION trap.equal({operand}, {operand}) RETURNS bool LANGUAGE plpgsql AS $$ BEGIN RAISE 'sprung'; END $$;

@@ -23,7 +23,7 @@ fn race(db: &mut Database, rival_sql: &str, writer_sql: String) -> Result<Outcom
 
 #[test]
 fn a_row_that_changes_under_the_writer_is_planned_again() {
-    let mut db = Database::new("");
+    let mut db = Database::read_committed("");
     for table in TABLES {
         db.run(&format!("DROP TABLE IF EXISTS t; {table}"));
         for (rival, summary) in [
@@ -44,7 +44,7 @@ fn a_row_that_changes_under_the_writer_is_planned_again() {
 
 #[test]
 fn a_lone_record_that_loses_the_race_is_not_rejected() {
-    let mut db = Database::new("");
+    let mut db = Database::read_committed("");
     for table in TABLES {
         db.run(&format!("DROP TABLE IF EXISTS t; {table}"));
         let outcome = race(&mut db, "INSERT INTO t VALUES (1, 'theirs')", call(r#"[{"id": 1, "v": "ours"}]"#, PATIENT));
@@ -54,15 +54,16 @@ fn a_lone_record_that_loses_the_race_is_not_rejected() {
 
 #[test]
 fn a_rivals_change_to_another_column_survives() {
-    let mut db =
-        Database::new("CREATE TABLE t (id int PRIMARY KEY, v text, views int); INSERT INTO t VALUES (1, 'a', 0)");
+    let mut db = Database::read_committed(
+        "CREATE TABLE t (id int PRIMARY KEY, v text, views int); INSERT INTO t VALUES (1, 'a', 0)",
+    );
     race(&mut db, "UPDATE t SET views = 1", call(r#"[{"id": 1, "v": "b"}]"#, PATIENT)).unwrap();
     assert_eq!(db.rows(), "1|b|1");
 }
 
 #[test]
 fn an_uncommitted_insert_is_awaited_whichever_way_it_ends() {
-    let mut db = Database::new(PLAIN);
+    let mut db = Database::read_committed(PLAIN);
     for (ending, summary) in [("COMMIT", "1 updated"), ("ROLLBACK", "1 inserted")] {
         let mut rival = db.connect();
         rival.run("BEGIN; INSERT INTO t VALUES (1, 'theirs')");
@@ -75,7 +76,7 @@ fn an_uncommitted_insert_is_awaited_whichever_way_it_ends() {
 
 #[test]
 fn under_a_fixed_snapshot_a_lost_race_is_a_serialization_failure() {
-    let mut db = Database::new("");
+    let mut db = Database::read_committed("");
     for table in TABLES {
         db.run(&format!("DROP TABLE IF EXISTS t; {table}"));
         for rival in ["INSERT INTO t VALUES (1, 'a')", "UPDATE t SET v = 'b'", "DELETE FROM t"] {
@@ -88,7 +89,7 @@ fn under_a_fixed_snapshot_a_lost_race_is_a_serialization_failure() {
 
 #[test]
 fn writers_and_a_deleter_that_collide_at_random_keep_true_counts() {
-    let mut db = Database::new("");
+    let mut db = Database::read_committed("");
     for table in TABLES {
         db.run(&format!("DROP TABLE IF EXISTS t; {table}"));
         let work = |seed: u64| {
