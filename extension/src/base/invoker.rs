@@ -5,7 +5,7 @@ use pgrx::pg_sys::TEXTARRAYOID;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::catch::Ending;
 use crate::pg::spi::{self, Access};
-use crate::pg::{Value, roles, settings};
+use crate::pg::{Value, give_way, roles, settings};
 
 sql_function!("intake_caller", caller);
 sql_function!("intake_invoker", invoker);
@@ -13,7 +13,9 @@ sql_function!("intake_as_owner", as_owner);
 sql_function!("intake_query_as_invoker", query_as_invoker);
 sql_function!("intake_execute_as_invoker", execute_as_invoker);
 
+/// Every step between two pages asks this, so it serves them as a safe point.
 fn caller(_: &Call) -> Answer<'_> {
+    give_way::now_and_then();
     Ok(Some(Value::role(roles::session_role()?)))
 }
 
@@ -22,6 +24,7 @@ fn invoker(_: &Call) -> Answer<'_> {
 }
 
 fn as_owner(call: &Call) -> Answer<'_> {
+    give_way::now_and_then();
     Ok(call.forward_as_owner())
 }
 

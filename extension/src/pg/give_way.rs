@@ -8,7 +8,7 @@ use std::cell::Cell;
 use super::clock::now;
 
 // Times are in microseconds.
-const OFFER_EVERY: i64 = 100;
+const OFFER_EVERY: i64 = 200;
 const MOST_CREDIT: i64 = 20_000;
 /// An offer that returns sooner than this found no taker.
 const SHORTEST_TURN: i64 = 20;

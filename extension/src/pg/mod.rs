@@ -8,7 +8,7 @@ pub mod call;
 pub mod catch;
 pub mod clock;
 pub mod function;
-mod give_way;
+pub mod give_way;
 pub mod index;
 pub mod lookup;
 pub mod memory;

@@ -4,12 +4,14 @@ use crate::base::error::Error;
 use crate::base::settings::Reader;
 use crate::jobs::{self, windows};
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::give_way;
 use crate::protection::guard;
 use crate::{cases, checks, outbox, sources};
 
 sql_function!("intake_settings", settings);
 
 fn settings(call: &Call) -> Answer<'_> {
+    give_way::now_and_then();
     let reader = Reader::new(call.json(1).as_deref())?;
     let resolved = match call.text(0).unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
