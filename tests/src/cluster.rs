@@ -108,6 +108,8 @@ impl Cluster {
         let mut probe = self.command("pg_isready");
         probe.args(["-q", "-h", "127.0.0.1", "-p", &self.port.to_string()]);
         crate::eventually("it takes connections", || probe.status().unwrap().success());
+        // Or pg_ctl would not wait for the recovery after a later crash.
+        self.configure("hot_standby = on");
     }
 
     pub fn path(&self) -> &Path {
