@@ -40,7 +40,12 @@ BEGIN
 END
 $$;
 
-ALTER TABLE intake._job ADD COLUMN followup_waits_since timestamptz;
+ALTER TABLE intake._job
+    ADD COLUMN followup_waits_since timestamptz,
+    ADD COLUMN defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    ADD COLUMN changed_at timestamptz;
+
+ALTER TABLE intake._failure ADD COLUMN url text;
 
 -- A table cannot gain a column with a default while a body like this one holds its row type.
 DROP FUNCTION intake._old_token;
@@ -56,7 +61,8 @@ ALTER TABLE intake._partition
     ADD COLUMN is_due_again boolean NOT NULL DEFAULT false,
     ADD COLUMN unsteady text,
     ADD COLUMN unsteady_runs integer NOT NULL DEFAULT 0,
-    ADD COLUMN weak_keys bigint;
+    ADD COLUMN weak_keys bigint,
+    ADD COLUMN quiet_since timestamptz;
 
 ALTER TABLE intake._run
     ADD COLUMN round_started_at timestamptz,
@@ -66,7 +72,8 @@ ALTER TABLE intake._run
     ADD COLUMN notice text,
     ADD COLUMN doubts jsonb NOT NULL DEFAULT '{}',
     ADD COLUMN masked bigint NOT NULL DEFAULT 0,
-    ADD COLUMN deferral text;
+    ADD COLUMN deferral text,
+    ADD COLUMN pending bigint NOT NULL DEFAULT 0;
 
 CREATE TYPE intake._table_id;
 CREATE FUNCTION intake._read_table_id(cstring) RETURNS intake._table_id
@@ -97,11 +104,23 @@ ALTER TABLE intake._listing
     ADD COLUMN is_rereading boolean NOT NULL DEFAULT false,
     ADD PRIMARY KEY (partition_id, id);
 
-ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0;
+ALTER TABLE intake._case
+    ADD COLUMN pending intake._case_state,
+    ADD COLUMN pending_since timestamptz,
+    ADD COLUMN outdated_through date,
+    ADD COLUMN is_listed boolean NOT NULL DEFAULT false,
+    ADD COLUMN is_by_row boolean NOT NULL DEFAULT false;
+
+ALTER TYPE intake._correction_effect ADD VALUE 'pending';
+ALTER TYPE intake._correction_effect ADD VALUE 'overruled';
+ALTER TYPE intake._correction_effect ADD VALUE 'unknown row';
+ALTER TABLE intake._correction ADD COLUMN case_row jsonb;
+
+ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0, ADD COLUMN doubt text;
 
 ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE next_record bigint;
-ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
+ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint, ADD ATTRIBUTE reason text;
 ALTER TYPE intake.preview_result ADD ATTRIBUTE warnings text[];
 
 CREATE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
@@ -1148,34 +1167,51 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._store_probe(
-    run bigint, has_begun boolean, endpoint text, latency interval, problem text, settings jsonb
-) RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
+CREATE FUNCTION intake._probe_problem(endpoint text, latency interval, problem text, settings jsonb) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    resolved jsonb := intake._settings('probe', settings);
-    allowed interval := resolved ->> 'limit';
-    number bigint;
-    bad_in_a_row integer := 0;
-    stop text;
+    allowed interval := intake._settings('probe', settings) ->> 'limit';
 BEGIN
     PERFORM intake._require_name('endpoint', endpoint);
     IF (latency BETWEEN interval '0' AND interval '1 year') IS NOT TRUE THEN
         PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero to a year',
             'Give the time to the last byte, or to the failure.');
     END IF;
+    RETURN CASE WHEN latency < allowed THEN left(problem, 1000)
+        ELSE format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed))) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.judge_probe(
+    endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN p IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval,
+        'the probe of ' || endpoint || ' was bad: ' || p
+    FROM intake._probe_problem(endpoint, latency, problem, settings) p
+$$;
+
+COMMENT ON FUNCTION intake.judge_probe IS 'Whether work that has no run, such as an audit, may go on. Records nothing.';
+
+CREATE FUNCTION intake._store_probe(
+    run bigint, has_begun boolean, endpoint text, latency interval, problem text, settings jsonb
+) RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    resolved jsonb := intake._settings('probe', settings);
+    number bigint;
+    bad_in_a_row integer := 0;
+    stop text;
+BEGIN
+    problem := intake._probe_problem(endpoint, latency, problem, settings);
     PERFORM pg_advisory_xact_lock(intake._lock_class('probe'), intake._lock_key(run));
-    IF latency >= allowed THEN
-        problem := format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed)));
-    END IF;
     IF problem IS NOT NULL THEN
         bad_in_a_row := 1 + coalesce(
             (SELECT p.bad_in_a_row FROM intake._probe p WHERE (p.run_id, p.endpoint) = (run, endpoint)
                 ORDER BY p.number DESC LIMIT 1), 0);
         IF NOT has_begun THEN
-            stop := format('the probe of %s was bad before the start: %s', endpoint, left(problem, 1000));
+            stop := format('the probe of %s was bad before the start: %s', endpoint, problem);
         ELSIF bad_in_a_row >= (resolved ->> 'failures')::integer THEN
-            stop := format('%s probes in a row of %s were bad: %s', bad_in_a_row, endpoint, left(problem, 1000));
+            stop := format('%s probes in a row of %s were bad: %s', bad_in_a_row, endpoint, problem);
         END IF;
     END IF;
 
@@ -1184,7 +1220,7 @@ BEGIN
         (SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY g.latency)
          FROM (SELECT p.latency FROM intake._probe p WHERE p.endpoint = endpoint AND p.problem IS NULL
              ORDER BY p.probed_at DESC LIMIT 200) g),
-        left(problem, 1000), bad_in_a_row, stop, intake._now());
+        problem, bad_in_a_row, stop, intake._now());
     DELETE FROM intake._probe p WHERE (p.run_id, p.number) = (run, number - 1000) AND p.stop_reason IS NULL;
     stop := intake._guard_reason(run);
     RETURN (CASE WHEN stop IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval, stop);
@@ -1585,7 +1621,8 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
-        AS warnings
+        AS warnings,
+    r.pending
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 
@@ -1741,7 +1778,7 @@ BEGIN
         failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
         pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
         failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
-        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys
+        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since
     WHERE s.id = p.id;
     RETURN p;
 END
@@ -1852,6 +1889,16 @@ BEGIN
         p.pass_evidence := intake._add_evidence(coalesce(p.pass_evidence, '{}'), evidence);
         SELECT jsonb_object_agg(l.key, l.value -> 'records') INTO p.records_by_output
         FROM jsonb_each(p.pass_evidence #> '{reading,lists}') l;
+    END IF;
+    RETURN p;
+END
+$$;
+
+CREATE FUNCTION intake._with_writes(p intake._partition, has_written boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_written OR p.quiet_since IS NULL THEN
+        p.quiet_since := intake._now();
     END IF;
     RETURN p;
 END
@@ -2153,6 +2200,10 @@ $$;
 
 COMMENT ON FUNCTION intake.reopen IS 'Makes one partition, or all of a job''s, start again from the first page.';
 
+CREATE FUNCTION intake._link(url text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN length(url) <= 2000 AND url COLLATE "C" ~* '^https?://'
+    THEN regexp_replace(url, '^([^/]*//)[^/?#]*@', E'\\1') END;
+
 CREATE FUNCTION intake._describe_failures(run intake._run) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('partition "%s"%s failed: %s', f.partition,
@@ -2174,7 +2225,7 @@ CREATE FUNCTION intake._breaker_has_tripped(own intake._own_run) RETURNS boolean
 RETURN (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer;
 
 CREATE FUNCTION intake._record_failure(
-    claimed intake._partition, kind text, detail text, restart boolean, status integer
+    claimed intake._partition, kind text, detail text, restart boolean, status integer, url text
 ) RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     outages integer := 0;
@@ -2186,8 +2237,9 @@ BEGIN
     ELSIF intake._is_outage(kind, status) THEN
         outages := (own.run).outages_in_a_row + 1;
     END IF;
-    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at)
-    VALUES (claimed.job_id, claimed.name, claimed.claimed_by, kind, left(detail, 2000), intake._now());
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url)
+    VALUES (claimed.job_id, claimed.name, claimed.claimed_by, kind, left(detail, 2000), intake._now(),
+        intake._link(url));
     UPDATE intake._run r
     SET partitions_failed = r.partitions_failed + (claimed.failures = 0)::integer, outages_in_a_row = outages,
         seen_at = intake._now()
@@ -2198,7 +2250,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.record_failure(
-    token varchar, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL
+    token varchar, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
+    url text DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
@@ -2209,19 +2262,19 @@ BEGIN
     ELSIF intake._has_lost_its_place(claimed, kind, status) THEN
         PERFORM intake._start_over(claimed);
     ELSE
-        PERFORM intake._record_failure(claimed, kind, detail, restart IS TRUE, status);
+        PERFORM intake._record_failure(claimed, kind, detail, restart IS TRUE, status, url);
     END IF;
     RETURN true;
 END
 $$;
 
-COMMENT ON FUNCTION intake.record_failure(varchar, text, text, boolean, integer)
+COMMENT ON FUNCTION intake.record_failure(varchar, text, text, boolean, integer, text)
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
 
 CREATE OR REPLACE FUNCTION intake.record_failure(token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false)
 RETURNS boolean LANGUAGE sql RETURN intake.record_failure(token::varchar, kind, detail, restart, NULL);
 
-COMMENT ON FUNCTION intake.record_failure(text, text, text, boolean) IS 'The same, with no HTTP status.';
+COMMENT ON FUNCTION intake.record_failure(text, text, text, boolean) IS 'The same, with no HTTP status or URL.';
 
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
@@ -2314,7 +2367,8 @@ SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELS
     p.unsteady,
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
-    WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions
+    WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
+    p.quiet_since
 FROM (
     SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
         intake._now() AS now FROM intake._job
@@ -2405,7 +2459,7 @@ CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[], doubts jsonb, next_record bigint
+    written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint
 );
 
 CREATE FUNCTION intake._write_output(
@@ -2472,7 +2526,7 @@ BEGIN
         END
     WHERE r.id = run RETURNING r.pages INTO page_number;
     IF result.inserted + result.updated + result.deleted > 0 THEN
-        UPDATE intake._job j SET changes = j.changes + 1 WHERE j.id = (own.job).id;
+        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.id = (own.job).id;
     END IF;
     PERFORM intake._save_batch_sizes((own.job).id);
 
@@ -2845,7 +2899,7 @@ BEGIN
         'is_past', (claimed.pass_started_at >= claimed.final_after) IS TRUE,
         'is_read_once', rest IS NULL OR rest >= interval '100 years', 'weak_keys', claimed.weak_keys));
     IF verdict ->> 'step' = 'fail' THEN
-        RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL));
+        RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL, NULL));
     ELSIF verdict ->> 'step' = 'read_again' THEN
         RETURN intake._read_again(claimed, verdict -> 'pass');
     ELSIF verdict -> 'replacements' <> '[]' THEN
@@ -2919,7 +2973,7 @@ BEGIN
         notice := coalesce(notice, braked.notice);
     END LOOP;
     IF failure IS NOT NULL THEN
-        PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL))
+        PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL, NULL))
         WHERE case_key IS NULL;
         RETURN;
     END IF;
@@ -3224,6 +3278,15 @@ $$;
 CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
 RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
 
+CREATE FUNCTION intake._note_outside_change(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
+    WHERE j.id = job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
+        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? j.name));
+END
+$$;
+
 CREATE FUNCTION intake._awaited_job(job intake._job) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT min(f.name) FROM intake._job f
@@ -3354,7 +3417,15 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
     (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
         AS held_deletions,
-    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady
+    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
+    (SELECT pg_catalog.count(*) FROM intake._run f
+     WHERE f.job_id = j.id AND NOT f.is_repair
+       AND (f.outcome IN ('failed', 'abandoned') OR f.outcome = 'incomplete' AND f.partitions_failed > 0)
+       AND f.id > coalesce(
+           (SELECT pg_catalog.max(c.id) FROM intake._run c
+            WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
+    ) AS failed_in_a_row,
+    j.changed_at AS last_changed_at
 FROM intake._job j
 LEFT JOIN (
     SELECT job, pg_catalog.count(*) AS total,
@@ -3371,7 +3442,7 @@ LEFT JOIN LATERAL (
 ) r ON true;
 
 COMMENT ON VIEW intake.backlog
-IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred.';
+IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred or failed.';
 
 COMMENT ON TYPE intake.preview_result IS 'What an upsert would do, and what would feed each column.';
 
@@ -3544,8 +3615,11 @@ $$;
 
 COMMENT ON FUNCTION intake.diagnose_refresh IS 'What would keep the caller from refreshing a materialized view.';
 
+CREATE INDEX ON intake._case (job_id, case_group) WHERE is_listed;
+
 CREATE OR REPLACE VIEW intake.cases AS
-SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at
+SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at,
+    c.pending::text, c.is_listed AS listed
 FROM intake._case c JOIN intake._job j ON j.id = c.job_id;
 
 COMMENT ON VIEW intake.cases IS 'Each tracked case and its state.';
@@ -3564,10 +3638,9 @@ CREATE TYPE intake._tracking AS (
 CREATE FUNCTION intake._resolve_labels(labels jsonb) RETURNS jsonb
 LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_resolve_labels';
 
-CREATE FUNCTION intake._tracked(job text) RETURNS intake._tracking
+CREATE FUNCTION intake._tracking_of(owned intake._job) RETURNS intake._tracking
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    owned intake._job := intake._own_job(job);
     tracking intake._tracking;
 BEGIN
     SELECT owned.id, owned.name, o.target, t.case_key, t.status_column, t.due_column,
@@ -3578,13 +3651,16 @@ BEGIN
     INTO tracking FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
     WHERE t.job_id = owned.id;
     IF NOT FOUND THEN
-        PERFORM intake._fail('undefined_object', format('job "%s" tracks no cases', job),
+        PERFORM intake._fail('undefined_object', format('job "%s" tracks no cases', owned.name),
             'Call intake.track_cases first.');
     END IF;
     PERFORM intake._require_tracked_columns(tracking);
     RETURN tracking;
 END
 $$;
+
+CREATE FUNCTION intake._tracked(job text) RETURNS intake._tracking LANGUAGE sql
+RETURN intake._tracking_of(intake._own_job(job));
 
 CREATE FUNCTION intake._require_tracked_columns(tracking intake._tracking) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -3726,10 +3802,7 @@ $$;
 
 COMMENT ON FUNCTION intake.listed_labels IS 'The labels of rows that belong in a listing: an allow-list for readers.';
 
-COMMENT ON TYPE intake.case_result
-IS 'What evidence did to a case, or in note why it did nothing. state is NULL if the table has no such case.';
-
-CREATE TYPE intake._case_rows AS (key text[], case_group text, due date, labels text[]);
+CREATE TYPE intake._case_rows AS (key text[], case_group text, due date, labels text[], hidden_row intake._case_state);
 
 CREATE FUNCTION intake._rows_of_case(tracking intake._tracking, key text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -3756,7 +3829,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._read_cases(tracking intake._tracking, keys text[]) RETURNS intake._case_rows[]
+CREATE FUNCTION intake._read_cases(tracking intake._tracking, keys text[], condition text) RETURNS intake._case_rows[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' SET array_nulls = on AS $$
 BEGIN
     -- For the cast of a timestamptz to its day. The SET clause undoes it.
@@ -3764,14 +3837,233 @@ BEGIN
     RETURN intake._query_as_invoker(format(
         $q$SELECT ARRAY(
             SELECT (k::text[], coalesce(nullif(min(%s), ''), 'default'),
-                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text))::text
-            FROM unnest($1) k JOIN %s t ON %s GROUP BY k)$q$,
+                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text), NULL)::text
+            FROM unnest($1) k JOIN %s t ON %s AND %s GROUP BY k)$q$,
         CASE WHEN tracking.group_column IS NULL THEN ''''''
             ELSE format('to_jsonb(t.%I) #>> ''{}''', tracking.group_column) END,
-        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]')),
-        keys)::intake._case_rows[];
+        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]'),
+        condition), keys)::intake._case_rows[];
 END
 $$;
+
+CREATE FUNCTION intake._find_cases(tracking intake._tracking, condition text, argument text[]) RETURNS text[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._query_as_invoker(format('SELECT ARRAY(SELECT DISTINCT (%s)::text COLLATE "C" FROM %s t WHERE %s)',
+        intake._key_of_row(tracking), tracking.target, condition), argument)
+$$;
+
+CREATE FUNCTION intake._relabel(
+    tracking intake._tracking, key text[], condition text, old_labels text[], new_label text
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
+DECLARE
+    -- As long as the lock_timeout above.
+    waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
+BEGIN
+    condition := format(
+        '%s AND %s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
+        intake._rows_of_case(tracking, '$1'), condition, tracking.status_column);
+    PERFORM intake._execute_as_invoker(
+        format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting), key, old_labels);
+    RETURN intake._execute_as_invoker(
+        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, new_label, condition),
+        key, old_labels);
+END
+$$;
+
+CREATE FUNCTION intake._owe_followups(tracking intake._tracking) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._note_outside_change(writer.id) FROM (
+        SELECT DISTINCT j.id FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+        WHERE o.target = tracking.target AND intake._caller_acts_for(j.owner) ORDER BY 1) writer;
+END
+$$;
+
+CREATE TABLE intake._hidden_row (
+    job_id integer,
+    key text[] COLLATE "C",
+    -- Columns and their values, spelled as in JSON.
+    case_row jsonb,
+    state intake._case_state NOT NULL,
+    -- A later one announces the row again.
+    due date,
+    correction text NOT NULL,
+    corrected_on date NOT NULL,
+    hidden_at timestamptz NOT NULL,
+    CONSTRAINT _hidden_row_pkey PRIMARY KEY (job_id, key, case_row)
+);
+
+CREATE FUNCTION intake._is_row(tracking intake._tracking, case_row jsonb) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('(%s)', string_agg(CASE WHEN type IS NULL THEN 'false'
+        ELSE format('t.%I OPERATOR(pg_catalog.=) %L::%s', r.key, r.value, type) END, ' AND '))
+    FROM jsonb_each_text(case_row) r, intake._column_type(tracking.target, r.key) type
+$$;
+
+CREATE FUNCTION intake._is_no_hidden_row(tracking intake._tracking, key text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(string_agg(intake._is_row(tracking, h.case_row) || ' IS NOT TRUE', ' AND '), 'true')
+    FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, key);
+END
+$$;
+
+CREATE FUNCTION intake._canonical_row(tracking intake._tracking, case_row jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    by_row intake._tracking := tracking;
+    given text[];
+BEGIN
+    IF jsonb_typeof(case_row) <> 'object' OR case_row = '{}'
+        OR case_row @? 'strict $.* ? (@.type() != "string" && @.type() != "number")'
+    THEN
+        PERFORM intake._fail('invalid_parameter_value', 'case_row must be a JSON object of columns and their values',
+            'For example: {"lot_no": 3}');
+    END IF;
+    SELECT array_agg(r.key), array_agg(r.value) INTO by_row.case_key, given FROM jsonb_each_text(case_row) r;
+    PERFORM intake._fail('undefined_column',
+        format('column "%s", by which a correction names its row, is not in table %s', c, tracking.target),
+        'Check its spelling and case.')
+    FROM unnest(by_row.case_key) c WHERE intake._column_type(tracking.target, c) IS NULL;
+    BEGIN
+        RETURN jsonb_object(by_row.case_key, (intake._canonical_keys(by_row, ARRAY[given::text]))[1]::text[]);
+    EXCEPTION WHEN data_exception OR check_violation THEN
+        RETURN NULL;
+    END;
+END
+$$;
+
+CREATE FUNCTION intake._read_rows(tracking intake._tracking, key text[], condition text) RETURNS intake._case_rows
+LANGUAGE sql RETURN (intake._read_cases(tracking, ARRAY[key::text], condition))[1];
+
+CREATE FUNCTION intake._unsold_labels(tracking intake._tracking, rows intake._case_rows) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT l FROM unnest(rows.labels) l WHERE (l = tracking.settings #>> '{labels,sold}') IS NOT TRUE);
+
+CREATE FUNCTION intake._emit_row_transition(
+    tracking intake._tracking, hidden intake._hidden_row, from_state text, to_state text, evidence text
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+    SELECT intake.emit(topic, array_to_string(hidden.key, '/'), jsonb_build_object(
+        'table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key, 'case_row', hidden.case_row,
+        'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
+    FROM jsonb_extract_path_text(tracking.settings, 'emit_changes') topic
+    WHERE topic IS NOT NULL AND from_state <> to_state
+$$;
+
+CREATE FUNCTION intake._hide_row(tracking intake._tracking, hidden intake._hidden_row, unsold text[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    label text := tracking.settings -> 'labels' ->> hidden.state::text;
+    previous text;
+BEGIN
+    DELETE FROM intake._hidden_row h WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, hidden.key, hidden.case_row)
+    RETURNING h.state INTO previous;
+    INSERT INTO intake._hidden_row SELECT hidden.*;
+    PERFORM intake._emit_row_transition(
+        tracking, hidden, coalesce(previous, 'active'), hidden.state::text, 'correction');
+    RETURN intake._relabel(
+        tracking, hidden.key, intake._is_row(tracking, hidden.case_row), array_remove(unsold, label), label);
+END
+$$;
+
+CREATE FUNCTION intake._show_row(tracking intake._tracking, hidden intake._hidden_row, evidence text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM intake._hidden_row h WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, hidden.key, hidden.case_row);
+    PERFORM intake._emit_row_transition(tracking, hidden, hidden.state::text, 'active', evidence);
+    RETURN intake._relabel(tracking, hidden.key, intake._is_row(tracking, hidden.case_row),
+        ARRAY(SELECT jsonb_array_elements_text(tracking.settings -> 'hidden_labels')),
+        tracking.settings #>> '{labels,active}');
+END
+$$;
+
+CREATE FUNCTION intake._review_hidden_rows(tracking intake._tracking, key text[], evidence text, relabels boolean)
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    shows_all boolean := evidence = 'restored' OR evidence = 'present' AND intake._unsold_labels(
+        tracking, intake._read_rows(tracking, key, intake._is_no_hidden_row(tracking, key))) = '{}';
+    hidden intake._hidden_row;
+    stored intake._case_rows;
+    relabelled bigint := 0;
+BEGIN
+    FOR hidden IN SELECT * FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, key) LOOP
+        stored := intake._read_rows(tracking, key, intake._is_row(tracking, hidden.case_row));
+        IF relabels AND (shows_all OR stored.due > coalesce(hidden.due, hidden.corrected_on)) THEN
+            relabelled := relabelled
+                + intake._show_row(tracking, hidden, CASE WHEN shows_all THEN evidence ELSE 'announced' END);
+        ELSIF (tracking.settings -> 'hidden_labels' ?| stored.labels) IS NOT TRUE THEN
+            DELETE FROM intake._hidden_row h
+            WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, key, hidden.case_row);
+        END IF;
+    END LOOP;
+    RETURN relabelled;
+END
+$$;
+
+CREATE FUNCTION intake._without_hidden_rows(tracking intake._tracking, rows intake._case_rows)
+RETURNS intake._case_rows LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT h.state INTO rows.hidden_row FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, rows.key)
+    ORDER BY h.corrected_on DESC, h.hidden_at DESC LIMIT 1;
+    IF FOUND THEN
+        rows.labels := coalesce(
+            (intake._read_rows(tracking, rows.key, intake._is_no_hidden_row(tracking, rows.key))).labels, '{}');
+    END IF;
+    RETURN rows;
+END
+$$;
+
+CREATE INDEX ON intake._correction USING hash (key);
+
+CREATE OR REPLACE VIEW intake.corrections AS
+SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at, c.case_row
+FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
+
+COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
+
+CREATE FUNCTION intake._awaited_correction(hidden intake._case) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF hidden.is_by_row THEN
+        RETURN h.correction FROM intake._hidden_row h WHERE (h.job_id, h.key) = (hidden.job_id, hidden.key)
+        ORDER BY h.corrected_on DESC, h.hidden_at DESC LIMIT 1;
+    END IF;
+    RETURN c.correction FROM intake._correction c
+    WHERE (c.job_id, c.key, c.effect) = (hidden.job_id, hidden.key COLLATE "default", 'pending')
+    ORDER BY c.published_on DESC, c.recorded_at DESC LIMIT 1;
+END
+$$;
+
+CREATE FUNCTION intake._settle_pending_corrections(settled intake._case) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._correction c SET recorded_at = intake._now(), effect = CASE
+        WHEN settled.state NOT IN ('withdrawn', 'postponed', 'sold') THEN 'overruled'
+        WHEN c.published_on < settled.corrected_on THEN 'outdated' ELSE settled.state::text
+    END::intake._correction_effect
+    WHERE (c.job_id, c.key, c.effect) = (settled.job_id, settled.key COLLATE "default", 'pending');
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.hidden_cases AS
+SELECT j.name AS job, c.key COLLATE "default" AS case_key, NULL::jsonb AS case_row, c.state::text,
+    c.case_group COLLATE "default", e.evidence, e.detail, c.changed_at AS hidden_at
+FROM intake._case c JOIN intake._job j ON j.id = c.job_id
+LEFT JOIN LATERAL (
+    SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
+    ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
+WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
+UNION ALL
+SELECT j.name, h.key COLLATE "default", h.case_row, h.state::text, c.case_group COLLATE "default", 'correction',
+    h.correction, h.hidden_at
+FROM intake._hidden_row h JOIN intake._case c USING (job_id, key) JOIN intake._job j ON j.id = h.job_id;
+
+COMMENT ON VIEW intake.hidden_cases IS 'Each hidden case, and each row that is hidden by itself, with the reason.';
+
+COMMENT ON TYPE intake.case_result
+IS 'What evidence did to a case, or in note why it did nothing. state is NULL if the table has no such case.';
 
 CREATE FUNCTION intake._lock_cases(job text, keys text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -3783,6 +4075,10 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._states_of_absence(tracking intake._tracking) RETURNS intake._case_state[] LANGUAGE sql IMMUTABLE
+RETURN CASE tracking.settings ->> 'corrections_hide' WHEN 'absent'
+    THEN '{vanished,withdrawn,postponed}'::intake._case_state[] ELSE '{vanished}' END;
+
 CREATE FUNCTION intake._absence_is_implausible(tracking intake._tracking, case_group text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -3792,8 +4088,9 @@ DECLARE
     absent bigint := (
         SELECT count(*) FROM intake._case c
         WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'suspected'))
-        + (SELECT count(*) FROM intake._case c WHERE (c.job_id, c.case_group, c.state)
-            = (tracking.job_id, case_group, 'vanished') AND c.changed_at > since);
+        + (SELECT count(*) FROM intake._case c
+            WHERE (c.job_id, c.case_group) = (tracking.job_id, case_group) AND c.changed_at > since
+              AND c.state = ANY (intake._states_of_absence(tracking)));
     enough bigint := ceil(absent * (100 - percent) / percent::numeric);
 BEGIN
     RETURN absent >= (tracking.settings ->> 'absent_minimum')::integer AND enough > (
@@ -3810,7 +4107,7 @@ CREATE TYPE intake._decision AS (key text[], previous text, state text, note tex
 
 CREATE TYPE intake._decided_case AS (
     stored intake._case, is_new boolean, differs boolean, previous intake._case_state, cause text, note text,
-    labels text[], new_label text, old_labels text[]
+    labels text[], new_label text, old_labels text[], was_pending boolean
 );
 
 CREATE FUNCTION intake._apply_rules(
@@ -3821,7 +4118,8 @@ DECLARE
     epoch constant date := '1970-01-01';
     rules jsonb := tracking.settings || jsonb_build_object('now', extract(epoch FROM moment),
         'today', (moment AT TIME ZONE (tracking.settings ->> 'zone'))::date - epoch,
-        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval));
+        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval),
+        'reach_in_days', ceil(extract(epoch FROM (tracking.settings ->> 'corrections_reach')::interval) / 86400));
 BEGIN
     RETURN QUERY
     WITH given AS MATERIALIZED (
@@ -3830,23 +4128,27 @@ BEGIN
             SELECT c FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, r.key) OFFSET 0
         ) s(stored) ON true
     ), spelled(cases) AS (
-        SELECT json_agg(
-            json_build_array(g.labels, g.due - epoch, CASE WHEN (g.stored).state IS NOT NULL THEN json_build_array(
-                (g.stored).state, (g.stored).due - epoch, extract(epoch FROM (g.stored).suspected_at),
-                (g.stored).hold, (g.stored).announced_on - epoch, (g.stored).corrected_on - epoch,
-                (g.stored).revived_on - epoch) END)
-            ORDER BY g.ordinality)::text
-        FROM given g
+        SELECT json_agg(json_build_object('labels', g.labels, 'due', g.due - epoch, 'hidden_row', g.hidden_row,
+            'stored', CASE WHEN s.state IS NOT NULL THEN json_build_object(
+                'state', s.state, 'due', s.due - epoch, 'suspected_at', extract(epoch FROM s.suspected_at),
+                'hold', s.hold, 'announced_on', s.announced_on - epoch, 'corrected_on', s.corrected_on - epoch,
+                'revived_on', s.revived_on - epoch, 'pending', s.pending,
+                'pending_since', extract(epoch FROM s.pending_since), 'outdated_through', s.outdated_through - epoch,
+                'is_listed', s.is_listed, 'is_by_row', s.is_by_row) END) ORDER BY g.ordinality)::text
+        FROM given g, LATERAL (SELECT (g.stored).*) s
     )
     SELECT (tracking.job_id, g.key, g.case_group, d.state, epoch + d.due, to_timestamp(d.suspected_at), d.hold,
             epoch + d.announced_on, epoch + d.corrected_on, epoch + d.revived_on,
-            CASE WHEN d.state = (g.stored).state THEN (g.stored).changed_at ELSE moment END)::intake._case,
+            CASE WHEN d.state = (g.stored).state THEN (g.stored).changed_at ELSE moment END,
+            d.pending, to_timestamp(d.pending_since), epoch + d.outdated_through, d.is_listed, d.is_by_row
+        )::intake._case,
         (g.stored).state IS NULL, d.differs OR g.case_group <> (g.stored).case_group, d.previous, d.cause, d.note,
-        g.labels, d.new_label, d.old_labels
+        g.labels, d.new_label, d.old_labels, (g.stored).pending IS NOT NULL
     FROM ROWS FROM (json_to_recordset(intake._transitions(rules, evidence, (TABLE spelled))::json) AS (
         previous intake._case_state, state intake._case_state, due integer, suspected_at float8, hold intake._hold,
-        announced_on integer, corrected_on integer, revived_on integer, differs boolean, cause text, note text,
-        new_label text, old_labels text[])
+        announced_on integer, corrected_on integer, revived_on integer, pending intake._case_state,
+        pending_since float8, outdated_through integer, is_listed boolean, is_by_row boolean, differs boolean,
+        cause text, note text, new_label text, old_labels text[])
     ) WITH ORDINALITY d
     JOIN given g USING (ordinality);
 END
@@ -3864,16 +4166,17 @@ BEGIN
             'The transaction might succeed if retried.');
     END IF;
     UPDATE intake._case c
-    SET (case_group, state, due, suspected_at, hold, announced_on, corrected_on, revived_on, changed_at)
+    SET (case_group, state, due, suspected_at, hold, announced_on, corrected_on, revived_on, changed_at, pending,
+            pending_since, outdated_through, is_listed, is_by_row)
         = (n.case_group, n.state, n.due, n.suspected_at, n.hold, n.announced_on, n.corrected_on, n.revived_on,
-            n.changed_at)
+            n.changed_at, n.pending, n.pending_since, n.outdated_through, n.is_listed, n.is_by_row)
     FROM (SELECT (d.stored).* FROM unnest(decided) d WHERE NOT d.is_new AND d.differs) n
     WHERE (c.job_id, c.key) = (n.job_id, n.key);
 END
 $$;
 
 CREATE FUNCTION intake._record_transitions(
-    tracking intake._tracking, decided intake._decided_case[], correction text, moment timestamptz
+    tracking intake._tracking, decided intake._decided_case[], detail text, moment timestamptz
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     topic text := tracking.settings ->> 'emit_changes';
@@ -3884,7 +4187,8 @@ BEGIN
     END IF;
     INSERT INTO intake._case_event (job_id, key, from_state, to_state, evidence, detail, happened_at)
     SELECT tracking.job_id, (m.stored).key, m.previous, (m.stored).state, m.cause,
-        CASE WHEN m.cause = 'correction' THEN correction END, moment
+        CASE m.cause WHEN 'restored' THEN detail
+            WHEN 'correction' THEN coalesce(detail, intake._awaited_correction(m.stored)) END, moment
     FROM unnest(moved) m;
     PERFORM intake.emit(topic, array_to_string((m.stored).key, '/'), jsonb_build_object(
         'table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
@@ -3926,29 +4230,12 @@ BEGIN
     decided := ARRAY(SELECT d FROM intake._apply_rules(tracking, rows, evidence, moment) d);
     PERFORM intake._store_cases(decided);
     PERFORM intake._record_transitions(tracking, decided, evidence ->> 'text', moment);
+    PERFORM intake._settle_pending_corrections(d.stored) FROM unnest(decided) d
+    WHERE d.was_pending AND (d.stored).pending IS NULL;
     PERFORM intake._note_other_labels(tracking, decided);
     RETURN QUERY
     SELECT (d.stored).key COLLATE "default", d.previous::text, (d.stored).state::text, d.note, d.new_label, d.old_labels
     FROM unnest(decided) d;
-END
-$$;
-
-CREATE FUNCTION intake._relabel(tracking intake._tracking, decision intake._decision) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    condition text := format(
-        '%s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
-        intake._rows_of_case(tracking, '$1'), tracking.status_column);
-    -- As long as the lock_timeout of the function below.
-    waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
-BEGIN
-    PERFORM intake._execute_as_invoker(
-        format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting),
-        decision.key, decision.old_labels);
-    RETURN intake._execute_as_invoker(
-        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, decision.new_label,
-            condition),
-        decision.key, decision.old_labels);
 END
 $$;
 
@@ -3957,24 +4244,40 @@ RETURNS SETOF intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(job);
+    with_hidden_rows text[];
+    -- For each of those, how many rows came back.
+    shown jsonb;
+    rows intake._case_rows[];
     decision intake._decision;
+    relabelled bigint;
+    has_relabelled boolean := false;
 BEGIN
     keys := intake._canonical_keys(tracking, keys);
     PERFORM intake._lock_cases(job, keys);
-    FOREACH decision IN ARRAY ARRAY(
-        SELECT d FROM intake._decide_cases(job, keys, intake._read_cases(tracking, keys), evidence) d)
-    LOOP
-        RETURN NEXT (decision.key, decision.previous, decision.state,
-            CASE WHEN relabels AND decision.new_label IS NOT NULL THEN intake._relabel(tracking, decision) ELSE 0 END,
-            decision.note)::intake.case_result;
+    with_hidden_rows := ARRAY(
+        SELECT k FROM unnest(keys) k, LATERAL (
+            SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, k::text[]) LIMIT 1) h);
+    SELECT jsonb_object_agg(k, intake._review_hidden_rows(tracking, k::text[], evidence ->> 'kind', relabels))
+    INTO shown FROM unnest(with_hidden_rows) k;
+    rows := intake._read_cases(tracking, keys, 'true');
+    IF shown IS NOT NULL THEN
+        rows := ARRAY(
+            SELECT CASE WHEN shown ? r.key::text THEN intake._without_hidden_rows(tracking, r) ELSE r END
+            FROM unnest(rows) r);
+    END IF;
+    FOREACH decision IN ARRAY ARRAY(SELECT d FROM intake._decide_cases(job, keys, rows, evidence) d) LOOP
+        relabelled := coalesce((shown ->> decision.key::text)::bigint, 0);
+        IF relabels AND decision.new_label IS NOT NULL THEN
+            relabelled := relabelled + intake._relabel(tracking, decision.key,
+                intake._is_no_hidden_row(tracking, decision.key), decision.old_labels, decision.new_label);
+        END IF;
+        has_relabelled := has_relabelled OR relabelled > 0;
+        RETURN NEXT (decision.key, decision.previous, decision.state, relabelled, decision.note)::intake.case_result;
     END LOOP;
+    IF has_relabelled THEN
+        PERFORM intake._owe_followups(tracking);
+    END IF;
 END
-$$;
-
-CREATE FUNCTION intake._find_cases(tracking intake._tracking, condition text, argument text[]) RETURNS text[]
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._query_as_invoker(format('SELECT ARRAY(SELECT DISTINCT (%s)::text COLLATE "C" FROM %s t WHERE %s)',
-        intake._key_of_row(tracking), tracking.target, condition), argument)
 $$;
 
 CREATE FUNCTION intake._advance_all(job text, keys text[], evidence jsonb, relabels boolean)
@@ -4029,62 +4332,24 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.observe_case
 IS 'Records that a case answered (present), or that the source said in good form that there is none (absent).';
 
-CREATE OR REPLACE VIEW intake.corrections AS
-SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at
-FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
-
-COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
-
-CREATE FUNCTION intake._note_correction(job text, key text[], correction text, published_on date, effect text)
-RETURNS boolean
+CREATE FUNCTION intake._restore_case(job text, case_key text[], reason text) RETURNS intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 DECLARE
+    seen intake.case_result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
     owned integer := (intake._own_job(job)).id;
-    digest bytea := sha256(convert_to(jsonb_build_array(key, published_on, correction)::text, 'UTF8'));
-    known intake._correction_effect := (
-        SELECT c.effect FROM intake._correction c WHERE (c.job_id, c.digest) = (owned, digest));
 BEGIN
-    IF effect <> coalesce(known::text, '') THEN
-        INSERT INTO intake._correction
-        VALUES (owned, digest, key, correction, published_on, effect::intake._correction_effect, intake._now())
-        ON CONFLICT ON CONSTRAINT _correction_pkey DO UPDATE
-        SET effect = excluded.effect, recorded_at = excluded.recorded_at;
-    END IF;
-    RETURN coalesce(known IN ('withdrawn', 'postponed'), false);
+    RETURN intake._advance_one(job, case_key, jsonb_build_object('kind', 'restored', 'text', left(reason, 2000),
+        'row_corrected_on', (
+            SELECT max(h.corrected_on) - date '1970-01-01' FROM intake._hidden_row h
+            WHERE (h.job_id, h.key) = (owned, seen.case_key))), true);
 END
 $$;
 
-CREATE FUNCTION intake._apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    settings jsonb := (intake._tracked(job)).settings;
-    result intake.case_result;
-BEGIN
-    IF correction IS NULL OR NOT coalesce(isfinite(published_on), false) THEN
-        PERFORM intake._fail('invalid_parameter_value', 'a correction needs its text and its date',
-            'Give the day on which the source published it.');
-    END IF;
-    -- This also locks the case, so that two sessions cannot both find the correction new.
-    result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
-    IF intake._note_correction(job, result.case_key, correction, published_on, NULL) THEN
-        result.note := 'already applied';
-        RETURN result;
-    END IF;
-    result := intake._advance_one(job, case_key, jsonb_build_object(
-        'kind', 'correction', 'text', correction, 'on', published_on - date '1970-01-01',
-        'withdraws', normalize(correction) ~* (settings ->> 'withdrawn_pattern'),
-        'postpones', normalize(correction) ~* (settings ->> 'postponed_pattern')), true);
-    PERFORM intake._note_correction(job, result.case_key, correction, published_on,
-        coalesce(result.note, result.state));
-    RETURN result;
-END
-$$;
+CREATE OR REPLACE FUNCTION intake.restore_case(job text, case_key text[], reason text DEFAULT NULL) RETURNS intake.case_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 
-CREATE OR REPLACE FUNCTION intake.apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
-
-COMMENT ON FUNCTION intake.apply_correction IS 'Withdraws or postpones a case by the text of its own correction.';
+COMMENT ON FUNCTION intake.restore_case
+IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
 
 CREATE FUNCTION intake._retirement_day(job text) RETURNS date
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -4132,14 +4397,14 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             WHERE c.job = _release_cases.job AND c.state = 'suspected'
               AND c.case_group = coalesce(_release_cases.case_group, c.case_group)),
         '{"kind": "release"}', true) r
-    WHERE r.state = 'vanished'
+    WHERE r.previous = 'suspected' AND r.state IN ('vanished', 'withdrawn', 'postponed')
 $$;
 
 CREATE OR REPLACE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 
 COMMENT ON FUNCTION intake.release_cases
-IS 'Accepts that the suspected cases may really be gone. Returns how many held ones vanished.';
+IS 'Accepts that the suspected cases may really be gone. Returns how many held ones were hidden.';
 
 CREATE FUNCTION intake._rescan_cases(job text) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -4154,6 +4419,126 @@ CREATE OR REPLACE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE
 COMMENT ON FUNCTION intake.rescan_cases
 IS 'Reads every case from the table again, after something else has written it. Changes no row.';
 
+CREATE FUNCTION intake._correction_evidence(tracking intake._tracking, given intake._correction) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    readings text[] := ARRAY[normalize(given.correction)];
+BEGIN
+    -- For one row, what is said of the lot is said of its sale.
+    IF given.case_row IS NOT NULL THEN
+        readings := readings || regexp_replace(
+            regexp_replace(readings[1], E'\\mlot(\\s+(no[.]?\\s*)?\\d+)?\\M', 'sale', 'gi'),
+            E'(\\d+\\s*번\\s*)?물건\\s*(번호)?\\s*\\d*\\s*번?', '사건 ', 'g');
+    END IF;
+    RETURN jsonb_build_object('kind', 'correction', 'text', given.correction,
+        'on', given.published_on - date '1970-01-01',
+        'withdraws', bool_or(r ~* (tracking.settings ->> 'withdrawn_pattern')),
+        'postpones', bool_or(r ~* (tracking.settings ->> 'postponed_pattern')))
+    FROM unnest(readings) r;
+END
+$$;
+
+CREATE FUNCTION intake._correct_row(
+    tracking intake._tracking, given intake._correction, OUT result intake.case_result, OUT effect text
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    evidence jsonb := intake._correction_evidence(tracking, given);
+    is_row text := intake._is_row(tracking, given.case_row);
+    stored intake._case_rows := intake._read_rows(tracking, given.key, is_row);
+    unsold text[] := intake._unsold_labels(tracking, stored);
+    is_last boolean := intake._unsold_labels(tracking, intake._read_rows(tracking, given.key,
+        format('%s IS NOT TRUE AND %s', is_row, intake._is_no_hidden_row(tracking, given.key)))) = '{}';
+    relabelled bigint;
+BEGIN
+    result := intake._advance_one(tracking.job, given.key, evidence || '{"kind": "row_correction"}', true);
+    result.note := CASE WHEN stored.key IS NULL THEN 'unknown row' WHEN result.note IS NOT NULL THEN result.note
+        WHEN unsold = '{}' THEN 'sold'
+        WHEN given.published_on < (
+            SELECT h.corrected_on FROM intake._hidden_row h
+            WHERE (h.job_id, h.key, h.case_row) = (given.job_id, given.key COLLATE "C", given.case_row))
+        THEN 'outdated' END;
+    IF result.note IS NOT NULL THEN
+        effect := result.note;
+    ELSIF is_last AND tracking.settings ->> 'corrections_hide' = 'absent' THEN
+        -- To hide the last row is to hide the case.
+        result := intake._advance_one(tracking.job, given.key, evidence, true);
+        effect := coalesce(result.note, result.state);
+    ELSE
+        effect := CASE WHEN evidence -> 'postpones' = 'true' THEN 'postponed' ELSE 'withdrawn' END;
+        relabelled := intake._hide_row(tracking, (given.job_id, given.key, given.case_row, effect, stored.due,
+            given.correction, given.published_on, intake._now())::intake._hidden_row, unsold);
+        PERFORM intake._owe_followups(tracking) WHERE relabelled > 0;
+        result := intake._advance_one(tracking.job, given.key, '{"kind": "rows"}', true);
+        result.relabelled := result.relabelled + relabelled;
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake._apply_correction(
+    job varchar, case_key text[], correction text, published_on date, case_row jsonb
+) RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+    canonical_row jsonb;
+    given intake._correction;
+    known intake._correction_effect;
+    corrected record;
+    result intake.case_result;
+BEGIN
+    IF correction IS NULL OR NOT coalesce(isfinite(published_on), false) THEN
+        PERFORM intake._fail('invalid_parameter_value', 'a correction needs its text and its date',
+            'Give the day on which the source published it.');
+    ELSIF case_row <> 'null' THEN
+        canonical_row := intake._canonical_row(tracking, case_row);
+    END IF;
+    -- This also locks the case, so that two sessions cannot both find the correction new.
+    result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
+    given := (tracking.job_id, NULL, result.case_key, correction, published_on, NULL, intake._now(),
+        coalesce(canonical_row, nullif(case_row, 'null')));
+    given.digest := sha256(convert_to(
+        (jsonb_build_array(given.key, published_on, correction) || coalesce(given.case_row, '[]'))::text, 'UTF8'));
+    SELECT c.effect INTO known FROM intake._correction c WHERE (c.job_id, c.digest) = (given.job_id, given.digest);
+    IF known IN ('withdrawn', 'postponed', 'overruled')
+        OR known = 'pending' AND tracking.settings ->> 'corrections_hide' = 'absent'
+    THEN
+        result.note := 'already applied';
+        RETURN result;
+    END IF;
+
+    IF given.case_row IS NULL OR result.state IS NULL THEN
+        result := intake._advance_one(job, case_key, intake._correction_evidence(tracking, given), true);
+        given.effect := coalesce(result.note, result.state);
+    ELSIF canonical_row IS NULL THEN
+        result.note := 'unknown row';
+        given.effect := result.note;
+    ELSE
+        corrected := intake._correct_row(tracking, given);
+        result := corrected.result;
+        given.effect := corrected.effect;
+    END IF;
+    IF given.effect IS DISTINCT FROM known THEN
+        INSERT INTO intake._correction SELECT given.*
+        ON CONFLICT ON CONSTRAINT _correction_pkey DO UPDATE
+        SET effect = excluded.effect, recorded_at = excluded.recorded_at;
+    END IF;
+    RETURN result;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.apply_correction(
+    job varchar, case_key text[], correction text, published_on date, case_row jsonb DEFAULT NULL
+) RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+
+COMMENT ON FUNCTION intake.apply_correction(varchar, text[], text, date, jsonb)
+IS 'Withdraws or postpones a case, or one row of it, by the text of its own correction.';
+
+CREATE OR REPLACE FUNCTION intake.apply_correction(job text, case_key text[], correction text, published_on date)
+RETURNS intake.case_result LANGUAGE sql
+RETURN intake.apply_correction(job::varchar, case_key, correction, published_on, NULL);
+
+COMMENT ON FUNCTION intake.apply_correction(text, text[], text, date) IS 'The same, for the whole case.';
+
 CREATE FUNCTION intake._page_revives(job text, keys text[]) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -4162,6 +4547,22 @@ BEGIN
     END IF;
     RETURN count(*) > 0 FROM intake._advance_cases(job, keys, '{"kind": "rows"}', true) r
     WHERE r.state = 'active' AND r.relabelled > 0;
+END
+$$;
+
+CREATE FUNCTION intake._note_listed(tracking intake._tracking, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(cardinality(keys), 0) = 0 THEN
+        RETURN;
+    END IF;
+    keys := ARRAY(
+        SELECT k FROM unnest(intake._canonical_keys(tracking, keys)) k, LATERAL (
+            SELECT * FROM intake._case l WHERE (l.job_id, l.key) = (tracking.job_id, k::text[]) OFFSET 0) c
+        WHERE c.state = ANY (intake._states_of_absence(tracking)) AND NOT c.is_listed AND NOT c.is_by_row);
+    IF keys <> '{}' THEN
+        PERFORM intake._advance_cases(tracking.job, keys, '{"kind": "listed"}', true);
+    END IF;
 END
 $$;
 
@@ -4191,6 +4592,7 @@ DECLARE
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
         o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
 BEGIN
+    PERFORM intake._note_listed(tracking, write.hidden_cases);
     -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
     IF intake._page_revives(tracker, write.written_cases) THEN
         RETURN intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
@@ -4206,12 +4608,23 @@ FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
 
 COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
 
+CREATE FUNCTION intake._is_asked_about(tracked intake._case) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN tracked.state IN ('active', 'suspected') OR tracked.is_listed;
+
+CREATE FUNCTION intake._next_asking(hidden_at timestamptz, asked_at timestamptz, confirm_after interval)
+RETURNS timestamptz LANGUAGE sql STABLE
+RETURN (
+    SELECT hidden_at + h.hidden_for + least(
+        4 * confirm_after + h.hidden_for, greatest(interval '23 hours', h.hidden_for / 4), interval '168 hours')
+    FROM (SELECT greatest(extract(epoch FROM asked_at - hidden_at), 0) * interval '1 second') h(hidden_for));
+
 CREATE FUNCTION intake._owed(own intake._own_run, partition intake._partition, most integer) RETURNS SETOF intake._case
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
     started timestamptz := intake._round_start(own.run);
-    confirmable timestamptz := intake._now() - (tracking.settings ->> 'confirm_after')::interval;
+    moment timestamptz := intake._now();
+    confirm_after interval := tracking.settings ->> 'confirm_after';
     fresh timestamptz := greatest(partition.pass_started_at,
         started - nullif((own.settings ->> 'refresh_every')::interval, '0'));
 BEGIN
@@ -4219,10 +4632,11 @@ BEGIN
     SELECT c.* FROM intake._case c
     LEFT JOIN LATERAL (
         SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
-    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND c.state IN ('active', 'suspected') AND CASE
+    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND intake._is_asked_about(c) AND CASE
         WHEN r.asked_at >= started THEN false
-        WHEN c.state = 'suspected' THEN c.suspected_at <= confirmable
-        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < fresh END
+        WHEN c.is_listed THEN intake._next_asking(c.changed_at, r.asked_at, confirm_after) <= moment
+        WHEN c.state = 'suspected' THEN c.suspected_at <= moment - confirm_after
+        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < greatest(fresh, c.pending_since) END
     ORDER BY r.answer IS NOT DISTINCT FROM 'failed', r.asked_at NULLS FIRST, c.key LIMIT most;
 END
 $$;
@@ -4235,7 +4649,7 @@ DECLARE
     resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
-        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND c.state IN ('active', 'suspected')
+        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND intake._is_asked_about(c)
         ORDER BY 1)));
     FOR resting IN
         SELECT * FROM intake._partition p
@@ -4346,7 +4760,9 @@ DECLARE
     stored intake._answer := CASE answer WHEN 'error' THEN 'pending' WHEN 'alive' THEN 'failed' ELSE answer END;
 BEGIN
     SELECT * INTO asked FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, key);
-    IF answer = 'error' AND NOT coalesce(
+    IF answer = 'error' AND asked.is_listed THEN
+        RETURN ('verify'::text, NULL::interval, 'the case is hidden'::text);
+    ELSIF answer = 'error' AND NOT coalesce(
         abs((intake._now() AT TIME ZONE (tracking.settings ->> 'zone'))::date - asked.due)
             <= (own.settings ->> 'pending_days')::integer, false)
     THEN
@@ -4357,6 +4773,7 @@ BEGIN
         WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
     INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
     ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by AND stored = 'pending';
     IF asked.hold = 'held' THEN
         PERFORM intake._give_reason(claimed.claimed_by, format(
             'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));
@@ -4364,7 +4781,7 @@ BEGIN
 
     IF stored = 'failed' AND NOT has_failed THEN
         detail := concat_ws(': ', 'case ' || array_to_string(key, '/'), detail);
-        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL), true);
+        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL, NULL), true);
     ELSIF stored IN ('done', 'absent') AND claimed.failures_in_a_row > 0 THEN
         claimed := intake._count_answer(claimed, false);
     END IF;
@@ -4375,12 +4792,28 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    remark text := format('found all %s case(s) pending, so the source may be failing', (own.run).pending);
+BEGIN
+    IF (own.run).pending > 0 AND NOT EXISTS (
+        SELECT FROM intake._job t JOIN intake._case c ON c.job_id = t.id AND c.state = 'active'
+        JOIN intake._case_request r ON (r.job_id, r.key) = ((own.job).id, c.key)
+        WHERE t.name = own.settings ->> 'each_case' AND r.answer <> 'pending')
+    THEN
+        PERFORM intake._give_reason((own.run).id, remark);
+        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = (own.run).id;
+    END IF;
+END
+$$;
+
 CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text)
 RETURNS intake.verdict
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     admission record := intake._admit_answer(token, answer);
-    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'present' ELSE 'rows' END;
+    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'answered' ELSE 'rows' END;
 BEGIN
     IF admission.tracker IS NULL THEN
         RETURN admission.verdict;
@@ -4532,14 +4965,19 @@ CREATE FUNCTION intake._require_labels(job text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._fail('object_not_in_prerequisite_state',
         format('constraint "%s" of table %s does not allow the labels %s', n.name, t.target, n.refused),
-        format('Run: CALL intake.widen_status_check(%L);', job))
-    FROM intake._tracked(job) t, intake._narrow_constraints(t) n
+        format('Run%s: CALL intake.widen_status_check(%L);', CASE WHEN NOT pg_has_role(intake._caller(), c.relowner,
+            'USAGE') THEN format(' as role %s, which owns the table', c.relowner::regrole) END, job))
+    FROM intake._tracked(job) t JOIN pg_class c ON c.oid = t.target, intake._narrow_constraints(t) n
 $$;
 
 CREATE FUNCTION intake._widen_status_check_sql(job text) RETURNS SETOF text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tracking intake._tracking := intake._tracked(job);
+    -- Only the table's owner can run the statements, so it need not own the job too.
+    tracking intake._tracking := intake._tracking_of(coalesce((
+        SELECT j FROM intake._job j JOIN intake._output o ON (o.job_id, o.name) = (j.id, '')
+        JOIN pg_class c ON c.oid = o.target WHERE j.name = job AND pg_has_role(intake._caller(), c.relowner, 'USAGE')
+    ), intake._own_job(job)));
     narrow record;
     labels text[];
     wider name;
@@ -4596,10 +5034,14 @@ BEGIN
         PERFORM set_config('lock_timeout', greatest(date_part('epoch', lock_timeout) * 1000, 1)::integer::text, true);
         BEGIN
             EXECUTE statement;
-        EXCEPTION WHEN lock_not_available THEN
-            RAISE lock_not_available
-                USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
-                    HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+        EXCEPTION
+            WHEN lock_not_available THEN
+                RAISE lock_not_available
+                    USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
+                        HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+            WHEN insufficient_privilege THEN
+                RAISE insufficient_privilege USING MESSAGE = SQLERRM,
+                    HINT = 'Call it as the table''s owner, which needs the level operator but not the job.';
         END;
     END LOOP;
 END
@@ -4630,9 +5072,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
-RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION intake.report(
+    job varchar, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL, url text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     named intake._partition := intake._outside_partition(job, partition);
@@ -4644,26 +5086,37 @@ BEGIN
     IF failure IS NOT NULL THEN
         PERFORM intake._require_name('failure', failure);
         PERFORM intake._settle_outside(named.id, true);
-        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at)
-        VALUES (named.job_id, partition, failure, left(detail, 2000), moment);
+        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at, url)
+        VALUES (named.job_id, partition, failure, left(detail, 2000), moment, intake._link(url));
         RETURN;
     END IF;
     PERFORM intake._settle_outside(named.id, false);
     UPDATE intake._failure f SET resolved_at = moment
     WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
-    -- Otherwise the crawler's threads would queue for the job's row in vain.
-    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
-    WHERE j.id = named.job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
-        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? job));
+    PERFORM intake._note_outside_change(named.job_id);
 END
 $$;
 
-COMMENT ON FUNCTION intake.report
+COMMENT ON FUNCTION intake.report(varchar, text, text, text, text)
 IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';
+
+CREATE OR REPLACE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
+RETURNS void LANGUAGE sql RETURN intake.report(job::varchar, partition, failure, detail, NULL);
+
+COMMENT ON FUNCTION intake.report(text, text, text, text) IS 'The same, with no URL.';
+
+CREATE TABLE intake._audit_failure (
+    job_id integer,
+    partition text,
+    reason text NOT NULL,
+    url text,
+    failed_at timestamptz NOT NULL,
+    CONSTRAINT _audit_failure_pkey PRIMARY KEY (job_id, partition)
+);
 
 CREATE OR REPLACE VIEW intake.audits AS
 SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
-    a.is_newest AS newest, a.total, a.unlisted
+    a.is_newest AS newest, a.total, a.unlisted, a.doubt
 FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
 
 COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
@@ -4677,11 +5130,12 @@ WHERE a.is_newest;
 
 COMMENT ON VIEW intake.lost_keys IS 'The keys that each partition''s newest audit found missing or unpublished.';
 
-COMMENT ON TYPE intake.audit_result IS 'How many distinct keys an audit listed, and what it found of them.';
+COMMENT ON TYPE intake.audit_result
+IS 'How many distinct keys an audit listed and what it found of them, or the reason why it was no audit.';
 
 CREATE TYPE intake._comparison AS (
     listed bigint, missing bigint, unpublished bigint, unreadable bigint, missing_keys text, unpublished_keys text,
-    received bigint, total bigint
+    received bigint, total bigint, has_rows boolean
 );
 
 CREATE FUNCTION intake._compare_listed(
@@ -4735,15 +5189,12 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison)
-RETURNS intake.audit_result
+CREATE FUNCTION intake._begin_audit(job text, partition text) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
     audited intake._partition := (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
-    last intake._audit;
-    unlisted bigint := 0;
 BEGIN
     -- A new name would be crawled by the next run, unless the job's partitions are only those that were reported.
     IF audited.id IS NULL AND EXISTS (
@@ -4755,11 +5206,51 @@ BEGIN
     ELSIF audited.id IS NULL THEN
         audited := intake._outside_partition(job, partition);
     END IF;
+    PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
+    RETURN audited;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_audit_failure(job text, partition text, reason text, url text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+BEGIN
+    INSERT INTO intake._audit_failure
+    VALUES (audited.job_id, audited.name, coalesce(left(reason, 2000), 'no reason was given'), intake._link(url),
+        intake._now())
+    ON CONFLICT ON CONSTRAINT _audit_failure_pkey DO UPDATE
+    SET reason = excluded.reason, url = excluded.url, failed_at = excluded.failed_at;
+END
+$$;
+
+COMMENT ON FUNCTION intake.record_audit_failure
+IS 'Records that a partition could not be listed, which leaves it unknown until an audit succeeds.';
+
+CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison, doubt text)
+RETURNS intake.audit_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+    last intake._audit;
+    unlisted bigint := 0;
+    result intake.audit_result;
+BEGIN
     IF depth < 1 THEN
         PERFORM intake._fail('invalid_parameter_value', 'depth must be at least 1',
             'Give the number of pages that were listed, or NULL for the whole list.');
     END IF;
-    PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
+    -- A list that has changed its form looks just like one that is empty.
+    IF compared.received = 0 AND compared.total IS DISTINCT FROM 0 AND (compared.has_rows OR EXISTS (
+        SELECT FROM intake._audit a
+        WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest AND a.missing > 0))
+    THEN
+        result.reason := 'the listing is empty, the partition is not, and the source gives no total of 0';
+        PERFORM intake.record_audit_failure(job, partition, result.reason);
+        RETURN result;
+    END IF;
+    DELETE FROM intake._audit_failure f WHERE (f.job_id, f.partition) = (audited.job_id, partition);
     UPDATE intake._audit a SET is_newest = false, missing_keys = NULL, unpublished_keys = NULL
     WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest RETURNING * INTO last;
     -- A source that sends all that it counts, and the same number of keys again, counts its repeats.
@@ -4771,13 +5262,13 @@ BEGIN
     INSERT INTO intake._audit
     VALUES (DEFAULT, audited.job_id, partition, depth, compared.listed, compared.missing, compared.unpublished,
         compared.unreadable, intake._now(), true, compared.missing_keys::json, compared.unpublished_keys::json,
-        compared.total, unlisted);
-    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted);
+        compared.total, unlisted, left(doubt, 1000));
+    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted, NULL::text);
 END
 $$;
 
 CREATE FUNCTION intake._record_audit(
-    job varchar, partition text, records text, depth integer, variables jsonb, total bigint
+    job varchar, partition text, records text, depth integer, variables jsonb, total bigint, doubt text
 ) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
@@ -4789,16 +5280,16 @@ BEGIN
             'Give NULL if the source has not counted them.');
     END IF;
     compared.total := total;
-    RETURN intake._store_audit(job, partition, depth, compared);
+    RETURN intake._store_audit(job, partition, depth, compared, doubt);
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.record_audit(
     job varchar, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
-    total bigint DEFAULT NULL
+    total bigint DEFAULT NULL, doubt text DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 
-COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint)
+COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint, text)
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
 
 CREATE OR REPLACE FUNCTION intake.record_audit(
@@ -4815,12 +5306,14 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT p.name, p.variables
     FROM intake._own_job(job) j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
     LEFT JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest
-    ORDER BY p.state = 'failed' AND p.settled_at > coalesce(a.audited_at, '-infinity') DESC, a.audited_at NULLS FIRST,
-        p.place
+    LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+    -- Those that can never be listed must not use up each day's budget.
+    greatest(a.audited_at, f.failed_at, '-infinity') tried_at
+    ORDER BY p.state = 'failed' AND p.settled_at > tried_at DESC, tried_at, p.place
 $$;
 
 COMMENT ON FUNCTION intake.partitions_to_audit
-IS 'A job''s partitions: first those that failed since their last audit, then the longest unaudited.';
+IS 'A job''s partitions: first those that failed since the last attempt at an audit, then the longest untried.';
 
 CREATE FUNCTION intake._next_repair(run intake._run) RETURNS intake._partition
 LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = on AS $$
@@ -4836,12 +5329,48 @@ $$;
 CREATE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
 
+CREATE VIEW intake._verdict AS
+SELECT a.job_id, a.partition, a.missing, a.unpublished, a.unreadable, a.unlisted, a.doubt, a.audited_at,
+    f.failed_at IS NOT NULL AS has_failed_since,
+    -- What a final window lists no longer changes.
+    a.audited_at < j.oldest_trusted AND (p.is_final AND a.audited_at >= p.final_after) IS NOT TRUE AS has_lapsed
+FROM intake._audit a
+JOIN (
+    SELECT id, intake._now() - (intake._settings('job', settings) ->> 'audit_stale_after')::interval FROM intake._job
+) j(id, oldest_trusted) ON j.id = a.job_id
+LEFT JOIN intake._partition p ON (p.job_id, p.name) = (a.job_id, a.partition)
+LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (a.job_id, a.partition)
+WHERE a.is_newest;
+
+CREATE OR REPLACE VIEW intake.coverage AS
+SELECT j.name AS job, p.name AS partition, i.impact,
+    CASE WHEN i.impact <> 'unknown' THEN v.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN v.unpublished END AS unpublished,
+    v.audited_at, g.gap, coalesce(f.reason, v.doubt) AS detail, f.url
+FROM intake._job j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
+LEFT JOIN intake._verdict v ON (v.job_id, v.partition) = (p.job_id, p.name)
+LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+LATERAL (SELECT CASE
+    WHEN f.failed_at IS NOT NULL THEN 'audit failed'
+    WHEN v.audited_at IS NULL THEN 'never audited'
+    WHEN p.state = 'failed' AND p.settled_at > v.audited_at THEN 'crawl failed'
+    WHEN v.has_lapsed THEN 'lapsed'
+    WHEN v.unreadable + v.unlisted > 0 THEN 'partial' END) g(gap),
+LATERAL (SELECT intake._impact(v.missing + v.unpublished, 0, g.gap IS NULL)) i(impact)
+WHERE j.target_name IS NOT NULL AND j.settings ->> 'each_case' IS NULL;
+
+COMMENT ON VIEW intake.coverage
+IS 'Each partition that can be audited: what it is known to have lost, or the gap in what is known.';
+
 CREATE OR REPLACE VIEW intake.failures AS
-SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind, a.missing, a.unpublished, a.audited_at,
-    intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted, a.audited_at >= f.failed_at) AS impact,
-    f.detail, f.failed_at, f.resolved_at, f.run_id AS run
+SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind,
+    CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
+    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url
 FROM intake._failure f
-FULL JOIN (SELECT * FROM intake._audit n WHERE n.is_newest) a ON (a.job_id, a.partition) = (f.job_id, f.partition)
+FULL JOIN intake._verdict a ON (a.job_id, a.partition) = (f.job_id, f.partition)
+CROSS JOIN LATERAL (SELECT intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted,
+    a.audited_at >= f.failed_at AND NOT a.has_lapsed AND NOT a.has_failed_since)) i(impact)
 JOIN intake._job j ON j.id = coalesce(f.job_id, a.job_id)
 WHERE f.id IS NOT NULL OR a.missing + a.unpublished > 0;
 
@@ -4939,8 +5468,7 @@ FROM intake._check c, LATERAL (
     SELECT CASE WHEN bool_or(p.result = 'problem') THEN 'problem'
             WHEN count(*) FILTER (WHERE p.result = 'ok') = count(*) THEN 'reachable' ELSE 'unconfirmed' END AS status,
         jsonb_object_agg(r.route, coalesce(p.result::text, 'unfinished')) AS routes,
-        string_agg(r.route || ': ' || p.detail, '; ' ORDER BY r.route) AS detail, max(p.latency) AS latency,
-        coalesce(bool_or(p.result = 'timeout'), false) AS has_timeout
+        string_agg(r.route || ': ' || p.detail, '; ' ORDER BY r.route) AS detail, max(p.latency) AS latency
     FROM unnest(c.routes) r(route) LEFT JOIN LATERAL (
         SELECT * FROM intake._ping l WHERE (l.check_id, l.route) = (c.id, r.route) OFFSET 0) p ON true
 ) j;
@@ -4952,16 +5480,46 @@ JOIN intake._judged_check c ON c.id = latest.id;
 
 COMMENT ON VIEW intake.checks IS 'Each site in each round, as the round''s latest attempt found it.';
 
-CREATE OR REPLACE VIEW intake.site_status AS
-SELECT s.name AS site, CASE WHEN a.is_stale THEN 'unconfirmed' ELSE c.status END AS status, c.started_at AS checked_at,
-    c.routes,
-    CASE WHEN a.is_stale THEN 'the last check is too old to trust' ELSE c.detail END AS detail,
-    v.status AS last_confirmed, v.started_at AS last_confirmed_at
+CREATE VIEW intake._current_ping AS
+SELECT s.id AS site_id, s.owner, r.route, p.result, p.detail,
+    pg_catalog.bool_or(p.result = 'ok') OVER (PARTITION BY s.id) AS is_reached
 FROM intake._site s
+CROSS JOIN LATERAL (SELECT * FROM intake._check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
+CROSS JOIN pg_catalog.unnest(c.routes) r(route)
+LEFT JOIN intake._ping p ON (p.check_id, p.route) = (c.id, r.route)
+WHERE c.started_at >= intake._now() - s.stale_after;
+
+CREATE OR REPLACE VIEW intake.route_status AS
+SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS ok,
+    count(*) FILTER (WHERE result <> 'ok') AS failed,
+    count(*) FILTER (WHERE result = 'ok') = 0 AND 2 * count(result) > count(*)
+        AND (count(result) >= 3 OR count(result) FILTER (WHERE is_reached) >= 2) AS down,
+    mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok') AS detail
+FROM intake._current_ping GROUP BY route, owner;
+
+COMMENT ON VIEW intake.route_status IS 'Each route over the newest checks. One that is down says nothing about a site.';
+
+CREATE VIEW intake._cut_off_site AS
+SELECT p.site_id, min(p.route) FILTER (WHERE r.down) AS route,
+    coalesce(bool_or(p.result = 'problem') FILTER (WHERE NOT r.down), false) AS has_own_problem,
+    coalesce(bool_or(p.result IS DISTINCT FROM 'ok') FILTER (WHERE NOT r.down), false) AS has_own_trouble
+FROM intake._current_ping p JOIN intake.route_status r USING (route, owner)
+GROUP BY p.site_id HAVING bool_or(r.down);
+
+CREATE OR REPLACE VIEW intake.site_status AS
+SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' ELSE c.status END AS status,
+    c.started_at AS checked_at, c.routes,
+    CASE WHEN a.is_stale THEN 'the last check is too old to trust'
+        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
+        ELSE c.detail END AS detail,
+    v.status AS last_confirmed, v.started_at AS last_confirmed_at
+FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
-CROSS JOIN LATERAL (SELECT c.started_at < intake._now() - s.stale_after) a(is_stale)
+CROSS JOIN LATERAL (
+    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
 LEFT JOIN LATERAL (
-    SELECT * FROM intake._judged_check l WHERE l.site_id = s.id AND l.status <> 'unconfirmed'
+    SELECT * FROM intake._judged_check l
+    WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
     ORDER BY l.id DESC LIMIT 1) v ON true;
 
 COMMENT ON VIEW intake.site_status
@@ -4972,14 +5530,15 @@ COMMENT ON TYPE intake.figure IS 'A share, with the cases that are left out of i
 CREATE OR REPLACE FUNCTION intake.figures_between(since timestamptz, until timestamptz DEFAULT 'infinity')
 RETURNS SETOF intake.figure
 LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    WITH timeouts AS (
-        SELECT (SELECT v.status = 'problem' FROM intake._judged_check v
-            WHERE v.site_id = c.site_id AND v.id > c.id AND v.status <> 'unconfirmed' ORDER BY v.id LIMIT 1) AS holds
-        FROM intake._judged_check c
-        WHERE c.started_at >= since AND c.started_at < until AND c.status = 'unconfirmed' AND c.id IN (
-            SELECT DISTINCT ON (t.site_id, t.round) t.id
-            FROM intake._check t JOIN intake._ping p ON p.check_id = t.id AND p.result = 'timeout'
-            ORDER BY t.site_id, t.round, t.id DESC)
+    WITH checks AS (
+        SELECT c.*, min(c.id) FILTER (WHERE c.status <> 'unconfirmed') OVER later AS next_verdict,
+            min(c.id) FILTER (WHERE c.status = 'problem') OVER later AS next_problem
+        FROM intake._judged_check c WHERE c.started_at >= since
+        WINDOW later AS (PARTITION BY c.site_id ORDER BY c.id DESC)
+    ), timeouts AS (
+        -- A ping that never reported ran out of time too.
+        SELECT DISTINCT ON (site_id, round) next_verdict = coalesce(next_problem, 0) AS holds
+        FROM checks WHERE status = 'unconfirmed' AND started_at < until ORDER BY site_id, round, id DESC
     ), failures AS (
         -- The first audit after a failure, since a later one may follow the repair.
         SELECT f.kind,
@@ -5010,98 +5569,165 @@ FROM unnest('{1 day,7 days,30 days}'::interval[]) p(period), intake.figures_betw
 
 COMMENT ON VIEW intake.figures IS 'intake.figures_between for the last day, week and 30 days.';
 
-CREATE OR REPLACE VIEW intake.alerts AS
-WITH failures AS (
+CREATE VIEW intake._loss_alert(place, weight, severity, name, message) AS
+WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (
+    SELECT job, count(*) AS partitions, count(*) FILTER (WHERE impact <> 'unknown') AS known, count(audited_at) AS ever
+    FROM coverage GROUP BY job
+), failures AS (
     SELECT job, impact, count(*) AS partitions, min(partition) AS example, sum(missing) AS missing,
         sum(unpublished) AS unpublished
     FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
-), alerts(place, weight, severity, subject, name, message) AS (
-    SELECT 1, missing + unpublished, 'problem', 'job', job,
-        format('%s missing and %s unpublished in %s partition(s)', missing, unpublished, partitions)
-    FROM failures WHERE impact = 'loss'
-    UNION ALL
-    SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, 'job', job,
-        format('%s of %s rows of %s were not listed, and %s', sum(unlisted), sum(in_scope), target,
-            CASE WHEN released THEN 'the next whole pass will delete them'
-                ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
-    FROM intake.held_deletions GROUP BY job, target, released
-    UNION ALL
-    SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, 'job', j.name,
-        format('%s partition(s) were unsteady%s, such as %s', count(*),
-            CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END,
-            min(format('"%s": %s', p.name, p.unsteady)))
-    FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
-    WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
-    UNION ALL
-    SELECT 4, count(*), 'unknown', 'job', a.job,
-        format('the audit of %s partition(s), such as "%s", did not see %s key(s) that the source counts', count(*),
-            min(a.partition), sum(a.unlisted))
-    FROM intake.audits a JOIN intake.partitions p USING (job, partition)
-    WHERE a.newest AND a.unlisted > 0 GROUP BY a.job
-    UNION ALL
-    SELECT 6, 0, 'notice', 'job', j.name, format('run %s %s', r.id, r.notice)
-    FROM intake._job j, LATERAL (
-        SELECT * FROM intake._run l WHERE l.job_id = j.id AND l.notice IS NOT NULL ORDER BY l.id DESC LIMIT 1) r
-    WHERE r.seen_at > intake._now() - interval '3 days'
-    UNION ALL
-    SELECT 2, 0, 'problem', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
-    FROM intake.backlog WHERE last_outcome IN ('failed', 'abandoned')
-    UNION ALL
-    SELECT 3, deferred_in_a_row, CASE WHEN deferred_in_a_row >= 3 THEN 'problem' ELSE 'notice' END, 'job', job,
-        format('%s run(s) in a row were deferred: %s', deferred_in_a_row, last_reason)
-    FROM intake.backlog WHERE last_outcome = 'deferred'
-    UNION ALL
-    SELECT 4, count(*), 'problem', 'job', job, format('%s absent case(s) are held back as implausible', count(*))
-    FROM intake.cases WHERE held GROUP BY job
-    UNION ALL
-    SELECT 5, 0, CASE status WHEN 'problem' THEN 'problem' ELSE 'unknown' END, 'site', site,
-        coalesce(detail, 'its check has not finished')
-    FROM intake.site_status WHERE status <> 'reachable'
-    UNION ALL
-    SELECT 4, partitions, CASE impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, 'job', job,
-        format('%s partition(s) failed, such as "%s", %s', partitions, example,
-            CASE impact WHEN 'unknown' THEN 'with no audit since' ELSE 'and lost nothing' END)
-    FROM failures WHERE impact <> 'loss'
-    UNION ALL
-    SELECT 6, 0, 'notice', 'job', job, format('run %s is %s: %s', last_run, last_outcome, last_reason)
-    FROM intake.backlog WHERE last_outcome IN ('stopped', 'incomplete')
-    UNION ALL
-    SELECT 6, m.weight, 'notice', 'job', r.job, format('run %s %s', r.id, m.message)
-    -- A run that read nothing says nothing about these.
-    FROM intake._job j JOIN intake.runs r ON r.id = (
-        SELECT max(l.id) FROM intake._run l
-        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
+)
+SELECT 1, f.missing + f.unpublished, 'problem', job,
+    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions,
+        '; ' || nullif(c.known, c.partitions) || ' of ' || c.partitions || ' have a current audit')
+FROM failures f LEFT JOIN covered c USING (job) WHERE f.impact = 'loss'
+UNION ALL
+SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, job,
+    CASE WHEN j.settings ->> 'each_case' IS NOT NULL THEN
+        format('requests for cases failed in %s group(s), such as "%s"; the next run asks again', f.partitions,
+            f.example)
+    ELSE format('%s partition(s) failed, such as "%s"%s', f.partitions, f.example,
+        CASE WHEN f.impact = 'none' THEN ', and lost nothing'
+            WHEN j.target IS NOT NULL THEN ', with no audit since' END)
+    END
+FROM failures f JOIN intake.jobs j USING (job) WHERE f.impact <> 'loss'
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s) failed, such as %s', count(*), min(format('"%s": %s', partition, detail)))
+FROM coverage WHERE gap = 'audit failed' GROUP BY job
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s), such as "%s", is too old to trust', count(*), min(partition))
+FROM coverage WHERE gap = 'lapsed' GROUP BY job
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s), such as "%s", %s', count(*), min(partition), concat_ws(', and ',
+        'did not see ' || nullif(sum(a.unlisted), 0) || ' key(s) that the source counts',
+        'could not read ' || nullif(sum(a.unreadable), 0) || ' key(s)'))
+FROM coverage c JOIN intake.audits a USING (job, partition) WHERE c.gap = 'partial' AND a.newest GROUP BY job
+UNION ALL
+SELECT 6, count(*), 'notice', job,
+    format('the audit of %s partition(s) is in doubt, such as %s', count(*), min(format('"%s": %s', partition, detail)))
+FROM coverage WHERE detail IS NOT NULL AND gap IS DISTINCT FROM 'audit failed' GROUP BY job
+UNION ALL
+SELECT 6, count(*), 'notice', job,
+    format('%s of %s partitions were never audited, such as "%s"', count(*), a.partitions, min(c.partition))
+FROM coverage c JOIN covered a USING (job) JOIN intake.partitions p USING (job, partition)
+WHERE c.gap = 'never audited' AND a.ever > 0 AND p.state <> 'failed' GROUP BY job, a.partitions;
+
+CREATE VIEW intake._run_alert(place, weight, severity, name, message) AS
+SELECT m.place, m.weight, m.severity, b.job, m.message
+FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
+    LATERAL (SELECT intake._settings('job', j.settings), intake._now(),
+        format('run %s is %s: %s', b.last_run, b.last_outcome, b.last_reason)) s(settings, now, last_run),
     LATERAL (VALUES
-        (r.rejected, format('set aside %s of %s record(s); see intake.rejects', r.rejected, r.fetched)),
-        (r.masked, format('masked %s credential(s) in its records', r.masked)),
-        (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
-    ) m(weight, message) WHERE m.weight > 0
+        (b.failed_in_a_row >= 3, 2, b.failed_in_a_row, 'problem',
+            format('%s runs in a row failed; %s', b.failed_in_a_row, CASE WHEN b.last_outcome = 'running'
+                THEN 'another is going on' ELSE s.last_run END)),
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('failed', 'abandoned'), 2, 0, 'problem', s.last_run),
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('stopped', 'incomplete'), 6, 0, 'notice', s.last_run),
+        (b.last_outcome = 'deferred', 3, b.deferred_in_a_row,
+            CASE WHEN b.deferred_in_a_row >= 3 THEN 'problem' ELSE 'notice' END,
+            format('%s run(s) in a row were deferred: %s', b.deferred_in_a_row, b.last_reason)),
+        (coalesce(b.last_completed_at, j.defined_at) < s.now - (s.settings ->> 'expect_every')::interval,
+            2, 0, 'problem',
+            format('it should complete every %s, and %s', j.settings ->> 'expect_every',
+                coalesce('last did at ' || date_trunc('second', b.last_completed_at), 'never has'))),
+        (coalesce(j.changed_at, j.defined_at) < s.now - (s.settings ->> 'expect_changes_every')::interval,
+            3, 0, 'problem',
+            format('it should change a row every %s, and has not since %s', j.settings ->> 'expect_changes_every',
+                date_trunc('second', coalesce(j.changed_at, j.defined_at))))
+    ) m(holds, place, weight, severity, message)
+WHERE m.holds
+UNION ALL
+-- A window or an edition is not expected to change, and a job that is quiet as a whole has its alert above.
+SELECT 6, count(*), 'notice', j.name,
+    format('%s partition(s) have brought no change for %s, such as "%s"', count(*), j.expected, min(p.name))
+FROM (
+    SELECT id, name, changed_at, settings ->> 'expect_changes_every',
+        intake._now() - (intake._settings('job', settings) ->> 'expect_changes_every')::interval
+    FROM intake._job
+) j(id, name, changed_at, expected, since) JOIN intake._partition p ON p.job_id = j.id
+WHERE j.changed_at >= j.since AND p.quiet_since < j.since AND num_nonnulls(p.unlisted_at, p.during, p.version) = 0
+GROUP BY j.name, j.expected
+UNION ALL
+SELECT 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
+FROM intake._job j, LATERAL (
+    SELECT * FROM intake._run l WHERE l.job_id = j.id AND l.notice IS NOT NULL ORDER BY l.id DESC LIMIT 1) r
+WHERE r.seen_at > intake._now() - interval '3 days'
+UNION ALL
+SELECT 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
+-- A run that read nothing says nothing about these.
+FROM intake._job j JOIN intake.runs r ON r.id = (
+    SELECT max(l.id) FROM intake._run l
+    WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
+LATERAL (VALUES
+    (r.rejected, format('set aside %s of %s record(s); see intake.rejects', r.rejected, r.fetched)),
+    (r.masked, format('masked %s credential(s) in its records', r.masked)),
+    (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
+) m(weight, message) WHERE m.weight > 0;
+
+CREATE VIEW intake._hold_alert(place, weight, severity, name, message) AS
+SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, job,
+    format('%s of %s rows of %s were not listed, and %s', sum(unlisted), sum(in_scope), target,
+        CASE WHEN released THEN 'the next whole pass will delete them'
+            ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
+FROM intake.held_deletions GROUP BY job, target, released
+UNION ALL
+SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, j.name,
+    format('%s partition(s) were unsteady%s, such as %s', count(*),
+        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END, min(format('"%s": %s', p.name, p.unsteady)))
+FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
+WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
+UNION ALL
+SELECT 4, count(*), 'problem', job, format('%s absent case(s) are held back as implausible', count(*))
+FROM intake.cases WHERE held GROUP BY job;
+
+CREATE VIEW intake._sink_alert(place, weight, severity, name, message) AS
+SELECT 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
+FROM intake.outbox_status o LEFT JOIN LATERAL (
+    SELECT format('nothing is accepted: %s key(s) were refused, such as with "%s"; check the secret and the address',
+        count(*), o.last_error)
+    FROM intake._sink s JOIN intake._held_lane l ON l.sink_id = s.id
+    WHERE s.name = o.sink AND l.attempts > 0 AND l.failed_at > coalesce(o.last_delivered_at, '-infinity')
+    HAVING count(*) >= CASE WHEN o.delivered = 0 THEN 1 ELSE 3 END
+) r(refusals) ON true, LATERAL (VALUES
+    (o.dead > 0, 'problem', concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
+    (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'notice', r.refusals),
+    (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
+    (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down
+        AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',
+        format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
+    (o.sink IS NULL, 'notice',
+        format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
+) m(holds, severity, message) WHERE m.holds;
+
+CREATE OR REPLACE VIEW intake.alerts AS
+WITH alerts(subject, place, weight, severity, name, message) AS (
+    SELECT 'job', * FROM intake._loss_alert
     UNION ALL
-    SELECT 7, 0, 'notice', 'source', source,
+    SELECT 'job', * FROM intake._hold_alert
+    UNION ALL
+    SELECT 'job', * FROM intake._run_alert
+    UNION ALL
+    SELECT 'sink', * FROM intake._sink_alert
+    UNION ALL
+    SELECT 'route', 2, failed, 'problem', route,
+        format('it reaches none of its %s sites, so they are unconfirmed%s', sites, ': ' || detail)
+    FROM intake.route_status WHERE down
+    UNION ALL
+    SELECT 'site', 5, 0, CASE status WHEN 'problem' THEN 'problem' ELSE 'unknown' END, site,
+        coalesce(detail, 'its check has not finished')
+    FROM intake.site_status WHERE status <> 'reachable' AND site NOT IN (
+        SELECT s.name FROM intake._cut_off_site o JOIN intake._site s ON s.id = o.site_id WHERE NOT o.has_own_trouble)
+    UNION ALL
+    SELECT 'source', 7, 0, 'notice', source,
         format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
     FROM intake.sources WHERE blocked_until IS NOT NULL
-    UNION ALL
-    SELECT 2, o.backlog, m.severity, 'sink', coalesce(o.sink, '(none)'), m.message
-    FROM intake.outbox_status o LEFT JOIN LATERAL (
-        SELECT format(
-            'nothing is accepted: %s key(s) were refused, such as with "%s"; check the secret and the address',
-            count(*), o.last_error)
-        FROM intake._sink s JOIN intake._held_lane l ON l.sink_id = s.id
-        WHERE s.name = o.sink AND l.attempts > 0 AND l.failed_at > coalesce(o.last_delivered_at, '-infinity')
-        HAVING count(*) >= CASE WHEN o.delivered = 0 THEN 1 ELSE 3 END
-    ) r(refusals) ON true, LATERAL (VALUES
-        (o.dead > 0, 'problem', concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
-        (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'notice', r.refusals),
-        (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
-        (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down
-            AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',
-            format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
-        (o.sink IS NULL, 'notice',
-            format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
-    ) m(holds, severity, message) WHERE m.holds
 )
-SELECT row_number() OVER (ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name)
-        AS rank,
+SELECT row_number() OVER (
+        ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name, message) AS rank,
     severity, subject, name, message
 FROM alerts ORDER BY rank;
 
@@ -5114,6 +5740,8 @@ FROM intake.backlog b, LATERAL (VALUES
     ('partitions_unsteady', b.unsteady), ('last_run_deleted', b.last_deleted),
     ('deletions_held', b.held_deletions), ('deletions_pending', b.pending_deletions),
     ('followup_owed', b.followup_owed::integer), ('runs_deferred_in_a_row', b.deferred_in_a_row),
+    ('runs_failed_in_a_row', b.failed_in_a_row),
+    ('last_changed_timestamp_seconds', extract(epoch FROM b.last_changed_at)),
     ('last_completed_timestamp_seconds', extract(epoch FROM b.last_completed_at))) m(name, value)
 UNION ALL
 SELECT 'last_run_outcome', jsonb_build_object('job_name', b.job, 'outcome', o), (b.last_outcome = o::text)::integer
@@ -5127,16 +5755,17 @@ UNION ALL
 SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
 FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
 LEFT JOIN intake.open_failures f ON (f.job, f.impact) = (j.name, i) GROUP BY j.name, i
+HAVING i <> 'loss' OR count(f.job) > 0 OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
 UNION ALL
-SELECT m.name, jsonb_build_object('job_name', a.job, 'partition', a.partition), m.value
-FROM intake.audits a JOIN intake.partitions p USING (job, partition) LEFT JOIN intake.open_failures f
-    USING (job, partition), LATERAL (VALUES
-    ('audit_missing',
-        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.missing > 0) THEN a.missing END),
-    ('audit_unpublished',
-        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.unpublished > 0) THEN a.unpublished END),
-    ('audit_timestamp_seconds', extract(epoch FROM a.audited_at))) m(name, value)
-WHERE a.newest
+SELECT 'partitions_audited', jsonb_build_object('job_name', job), count(*) FILTER (WHERE impact <> 'unknown')
+FROM intake.coverage GROUP BY job
+UNION ALL
+SELECT m.name, jsonb_build_object('job_name', c.job, 'partition', c.partition), m.value
+FROM intake.coverage c, LATERAL (VALUES
+    ('audit_missing', c.missing), ('audit_unpublished', c.unpublished),
+    ('audit_timestamp_seconds', extract(epoch FROM c.audited_at))) m(name, value)
+UNION ALL
+SELECT 'route_down', jsonb_build_object('route', route), bool_or(down)::integer FROM intake.route_status GROUP BY route
 UNION ALL
 SELECT 'site_status', jsonb_build_object('site', s.site, 'status', v), (s.status = v)::integer
 FROM intake.site_status s, unnest('{reachable,problem,unconfirmed}'::text[]) v
@@ -5182,13 +5811,17 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),
         ('followup_owed', 'Whether the follow-up is owed.'),
         ('runs_deferred_in_a_row', 'Runs that were deferred since one last began.'),
+        ('runs_failed_in_a_row', 'Runs that failed, in whole or in part, since one last completed.'),
+        ('last_changed_timestamp_seconds', 'When a page last wrote or deleted a row.'),
         ('last_completed_timestamp_seconds', 'When all partitions were last complete.'),
         ('last_run_outcome', 'Whether the newest run, repairs aside, has this outcome.'),
         ('last_run_records', 'Records of the newest run, repairs aside.'),
         ('open_failures', 'Partitions that still fail or have loss.'),
+        ('partitions_audited', 'Partitions whose loss is known, which are all that the figures of loss cover.'),
         ('audit_missing', 'Listed keys that are not stored.'),
         ('audit_unpublished', 'Listed keys that are stored and not shown to users.'),
         ('audit_timestamp_seconds', 'When the partition was last audited.'),
+        ('route_down', 'Whether the route fails for every site.'),
         ('site_status', 'Whether the site has this status.'),
         ('site_checked_timestamp_seconds', 'When the site was last checked.'),
         ('cases', 'Tracked cases.'),
@@ -5242,14 +5875,16 @@ BEGIN
 
     -- One that a case still rests on is kept, so that it is known if it comes again.
     DELETE FROM intake._correction c WHERE c.job_id = ANY (jobs) AND c.recorded_at < cutoff AND NOT EXISTS (
-        SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on));
+        SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on))
+      AND NOT EXISTS (
+          SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key, h.corrected_on) = (c.job_id, c.key, c.published_on));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('corrections'::text, deleted);
 
     DELETE FROM intake._case_request q WHERE q.job_id = ANY (jobs) AND q.asked_at < cutoff AND NOT EXISTS (
         SELECT FROM intake._job j
         JOIN intake._job t ON t.name = j.settings ->> 'each_case' JOIN intake._case k ON k.job_id = t.id
-        WHERE j.id = q.job_id AND k.key = q.key AND k.state IN ('active', 'suspected'));
+        WHERE j.id = q.job_id AND k.key = q.key AND intake._is_asked_about(k));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('case requests'::text, deleted);
 
@@ -5259,13 +5894,17 @@ BEGIN
           WHERE (p.job_id, p.name) = (a.job_id, a.partition) AND p.unlisted_at IS NULL));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('audits'::text, deleted);
+    DELETE FROM intake._audit_failure f WHERE f.job_id = ANY (jobs) AND NOT EXISTS (
+        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (f.job_id, f.partition));
 
-    DELETE FROM intake._check c USING intake._site s
-    WHERE s.id = c.site_id AND intake._caller_acts_for(s.owner) AND c.started_at < cutoff
-      AND c.id < (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id)
-      AND c.id IS DISTINCT FROM (
-          SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed'
-          ORDER BY v.id DESC LIMIT 1);
+    WITH kept AS MATERIALIZED (
+        SELECT s.id AS site_id, (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id) AS newest, (
+            SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed'
+            ORDER BY v.id DESC LIMIT 1) AS verdict
+        FROM intake._site s WHERE intake._caller_acts_for(s.owner)
+    )
+    DELETE FROM intake._check c USING kept k
+    WHERE c.site_id = k.site_id AND c.started_at < cutoff AND c.id < k.newest AND c.id IS DISTINCT FROM k.verdict;
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('checks'::text, deleted);
 
@@ -5291,7 +5930,8 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._settings('job', settings);
     IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
-        INSERT INTO intake._job (name, owner, settings) VALUES (job, pg_get_userbyid(intake._caller()), settings)
+        INSERT INTO intake._job (name, owner, settings, defined_at)
+        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);
@@ -5466,6 +6106,7 @@ BEGIN
     END IF;
 
     PERFORM intake._release_claims(run);
+    PERFORM intake._note_if_all_pending(own);
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
         finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
@@ -5755,6 +6396,7 @@ BEGIN
         CONTINUE WHEN writes[i].rejected = 0;
         PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
     END LOOP;
+    claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated > 0);
     IF writes[1].next_record IS NOT NULL THEN
         -- Only the last part is evidence of anything, so a page that is read again counts once.
         claimed := intake._go_on(intake._with_page(claimed, NULL, NULL));
@@ -5813,7 +6455,7 @@ BEGIN
         has_locked_rows := has_locked_rows OR writes[i].updated > 0;
     END LOOP;
     IF case_key IS NOT NULL THEN
-        case_key := (intake._observe_case(admission.each_case, case_key, 'present')).case_key;
+        case_key := (intake._advance_one(admission.each_case, case_key, '{"kind": "answered"}', true)).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
@@ -5967,7 +6609,7 @@ $$;
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
-    'job_id', '_case_request', 'job_id');
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
@@ -5979,7 +6621,7 @@ CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TA
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('job_id',
-    '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id');
+    '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id', '_hidden_row', 'job_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._site REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_check', 'site_id');
@@ -6002,6 +6644,10 @@ SELECT pg_catalog.pg_extension_config_dump('intake._held_deletion', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._scope', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._reject_id_seq', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._hidden_row', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._audit_failure', '');
 
 CREATE TYPE intake._share AS ();
 
@@ -6107,6 +6753,12 @@ RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._compare_keys(regclass, text, text[], jsonb, jsonb, jsonb, text, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
+CREATE FUNCTION intake._read_cases(intake._tracking, text[])
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+
+CREATE FUNCTION intake._note_correction(text, text[], text, date, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+
 CREATE FUNCTION intake._privileges() RETURNS TABLE (privilege text, levels text[])
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'USAGE ON SCHEMA intake', '{reader,emitter,operator}'::text[]
@@ -6134,7 +6786,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
             replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
-            diagnose_refresh, lift_pause, followup_is_in_the_way}'),
+            diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe}'),
         -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
         ('{operator}', '{_constraint_columns, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)

@@ -16,6 +16,19 @@ groups:
         for: 15m
         annotations:
           summary: "The last run of {{ $labels.job_name }} is {{ $labels.outcome }}"
+      - alert: IntakeKeepsFailing
+        expr: intake_runs_failed_in_a_row >= 3
+        annotations:
+          summary: "{{ $value }} runs of {{ $labels.job_name }} in a row have failed"
+      - alert: IntakeAuditLapsed
+        expr: intake_audit_timestamp_seconds unless intake_audit_missing
+        for: 12h
+        annotations:
+          summary: "The loss of {{ $labels.job_name }} {{ $labels.partition }} is no longer known"
+      - alert: IntakeRouteDown
+        expr: intake_route_down == 1
+        annotations:
+          summary: "Route {{ $labels.route }} reaches no site"
       - alert: IntakeStarved
         expr: intake_runs_deferred_in_a_row >= 3
         annotations:

@@ -14,14 +14,26 @@ CREATE TABLE intake._audit (
     unpublished_keys json,
     total bigint,
     -- Keys that the source counts and did not list. Nothing is known of them.
-    unlisted bigint NOT NULL DEFAULT 0
+    unlisted bigint NOT NULL DEFAULT 0,
+    -- Why the listing may have ended early.
+    doubt text
 );
 CREATE INDEX ON intake._audit (job_id, partition, audited_at);
 CREATE UNIQUE INDEX ON intake._audit (job_id, partition) WHERE is_newest;
 
+-- The newest attempt, if it failed.
+CREATE TABLE intake._audit_failure (
+    job_id integer,
+    partition text,
+    reason text NOT NULL,
+    url text,
+    failed_at timestamptz NOT NULL,
+    CONSTRAINT _audit_failure_pkey PRIMARY KEY (job_id, partition)
+);
+
 CREATE VIEW intake.audits AS
 SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
-    a.is_newest AS newest, a.total, a.unlisted
+    a.is_newest AS newest, a.total, a.unlisted, a.doubt
 FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
 COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
 
@@ -34,13 +46,14 @@ WHERE a.is_newest;
 COMMENT ON VIEW intake.lost_keys IS 'The keys that each partition''s newest audit found missing or unpublished.';
 
 CREATE TYPE intake.audit_result AS (
-    listed bigint, missing bigint, unpublished bigint, unreadable bigint, unlisted bigint
+    listed bigint, missing bigint, unpublished bigint, unreadable bigint, unlisted bigint, reason text
 );
-COMMENT ON TYPE intake.audit_result IS 'How many distinct keys an audit listed, and what it found of them.';
+COMMENT ON TYPE intake.audit_result
+IS 'How many distinct keys an audit listed and what it found of them, or the reason why it was no audit.';
 
 CREATE TYPE intake._comparison AS (
     listed bigint, missing bigint, unpublished bigint, unreadable bigint, missing_keys text, unpublished_keys text,
-    received bigint, total bigint
+    received bigint, total bigint, has_rows boolean
 );
 
 CREATE FUNCTION intake._compare_listed(
@@ -95,15 +108,13 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison)
-RETURNS intake.audit_result
+-- Keeps other audits of the partition waiting until the transaction ends.
+CREATE FUNCTION intake._begin_audit(job text, partition text) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
     audited intake._partition := (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
-    last intake._audit;
-    unlisted bigint := 0;
 BEGIN
     -- A new name would be crawled by the next run, unless the job's partitions are only those that were reported.
     IF audited.id IS NULL AND EXISTS (
@@ -115,11 +126,50 @@ BEGIN
     ELSIF audited.id IS NULL THEN
         audited := intake._outside_partition(job, partition);
     END IF;
+    PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
+    RETURN audited;
+END
+$$;
+
+CREATE FUNCTION intake.record_audit_failure(job text, partition text, reason text, url text DEFAULT NULL) RETURNS void
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+BEGIN
+    INSERT INTO intake._audit_failure
+    VALUES (audited.job_id, audited.name, coalesce(left(reason, 2000), 'no reason was given'), intake._link(url),
+        intake._now())
+    ON CONFLICT ON CONSTRAINT _audit_failure_pkey DO UPDATE
+    SET reason = excluded.reason, url = excluded.url, failed_at = excluded.failed_at;
+END
+$$;
+COMMENT ON FUNCTION intake.record_audit_failure
+IS 'Records that a partition could not be listed, which leaves it unknown until an audit succeeds.';
+
+CREATE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison, doubt text)
+RETURNS intake.audit_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+    last intake._audit;
+    unlisted bigint := 0;
+    result intake.audit_result;
+BEGIN
     IF depth < 1 THEN
         PERFORM intake._fail('invalid_parameter_value', 'depth must be at least 1',
             'Give the number of pages that were listed, or NULL for the whole list.');
     END IF;
-    PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
+    -- A list that has changed its form looks just like one that is empty.
+    IF compared.received = 0 AND compared.total IS DISTINCT FROM 0 AND (compared.has_rows OR EXISTS (
+        SELECT FROM intake._audit a
+        WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest AND a.missing > 0))
+    THEN
+        result.reason := 'the listing is empty, the partition is not, and the source gives no total of 0';
+        PERFORM intake.record_audit_failure(job, partition, result.reason);
+        RETURN result;
+    END IF;
+    DELETE FROM intake._audit_failure f WHERE (f.job_id, f.partition) = (audited.job_id, partition);
     UPDATE intake._audit a SET is_newest = false, missing_keys = NULL, unpublished_keys = NULL
     WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest RETURNING * INTO last;
     -- A source that sends all that it counts, and the same number of keys again, counts its repeats.
@@ -131,13 +181,13 @@ BEGIN
     INSERT INTO intake._audit
     VALUES (DEFAULT, audited.job_id, partition, depth, compared.listed, compared.missing, compared.unpublished,
         compared.unreadable, intake._now(), true, compared.missing_keys::json, compared.unpublished_keys::json,
-        compared.total, unlisted);
-    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted);
+        compared.total, unlisted, left(doubt, 1000));
+    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted, NULL::text);
 END
 $$;
 
 CREATE FUNCTION intake._record_audit(
-    job varchar, partition text, records text, depth integer, variables jsonb, total bigint
+    job varchar, partition text, records text, depth integer, variables jsonb, total bigint, doubt text
 ) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
@@ -149,16 +199,16 @@ BEGIN
             'Give NULL if the source has not counted them.');
     END IF;
     compared.total := total;
-    RETURN intake._store_audit(job, partition, depth, compared);
+    RETURN intake._store_audit(job, partition, depth, compared, doubt);
 END
 $$;
 
 -- The varchar tells it from the function below; see installation/old_dumps.sql.
 CREATE FUNCTION intake.record_audit(
     job varchar, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
-    total bigint DEFAULT NULL
+    total bigint DEFAULT NULL, doubt text DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
-COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint)
+COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint, text)
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
 
 CREATE FUNCTION intake.record_audit(
@@ -175,11 +225,13 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     SELECT p.name, p.variables
     FROM intake._own_job(job) j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
     LEFT JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest
-    ORDER BY p.state = 'failed' AND p.settled_at > coalesce(a.audited_at, '-infinity') DESC, a.audited_at NULLS FIRST,
-        p.place
+    LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+    -- Those that can never be listed must not use up each day's budget.
+    greatest(a.audited_at, f.failed_at, '-infinity') tried_at
+    ORDER BY p.state = 'failed' AND p.settled_at > tried_at DESC, tried_at, p.place
 $$;
 COMMENT ON FUNCTION intake.partitions_to_audit
-IS 'A job''s partitions: first those that failed since their last audit, then the longest unaudited.';
+IS 'A job''s partitions: first those that failed since the last attempt at an audit, then the longest untried.';
 
 -- Locks the partition with the most loss. One that was read again since its audit comes after the others.
 CREATE FUNCTION intake._next_repair(run intake._run) RETURNS intake._partition

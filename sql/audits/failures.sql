@@ -1,13 +1,12 @@
--- NULL counts are no audit.
-CREATE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
-RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
-
 CREATE VIEW intake.failures AS
-SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind, a.missing, a.unpublished, a.audited_at,
-    intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted, a.audited_at >= f.failed_at) AS impact,
-    f.detail, f.failed_at, f.resolved_at, f.run_id AS run
+SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind,
+    CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
+    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url
 FROM intake._failure f
-FULL JOIN (SELECT * FROM intake._audit n WHERE n.is_newest) a ON (a.job_id, a.partition) = (f.job_id, f.partition)
+FULL JOIN intake._verdict a ON (a.job_id, a.partition) = (f.job_id, f.partition)
+CROSS JOIN LATERAL (SELECT intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted,
+    a.audited_at >= f.failed_at AND NOT a.has_lapsed AND NOT a.has_failed_since)) i(impact)
 JOIN intake._job j ON j.id = coalesce(f.job_id, a.job_id)
 WHERE f.id IS NOT NULL OR a.missing + a.unpublished > 0;
 COMMENT ON VIEW intake.failures

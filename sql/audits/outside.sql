@@ -23,9 +23,10 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
-RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+-- The varchar tells it from the function below; see installation/old_dumps.sql.
+CREATE FUNCTION intake.report(
+    job varchar, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL, url text DEFAULT NULL
+) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     named intake._partition := intake._outside_partition(job, partition);
@@ -37,18 +38,19 @@ BEGIN
     IF failure IS NOT NULL THEN
         PERFORM intake._require_name('failure', failure);
         PERFORM intake._settle_outside(named.id, true);
-        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at)
-        VALUES (named.job_id, partition, failure, left(detail, 2000), moment);
+        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at, url)
+        VALUES (named.job_id, partition, failure, left(detail, 2000), moment, intake._link(url));
         RETURN;
     END IF;
     PERFORM intake._settle_outside(named.id, false);
     UPDATE intake._failure f SET resolved_at = moment
     WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
-    -- Otherwise the crawler's threads would queue for the job's row in vain.
-    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
-    WHERE j.id = named.job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
-        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? job));
+    PERFORM intake._note_outside_change(named.job_id);
 END
 $$;
-COMMENT ON FUNCTION intake.report
+COMMENT ON FUNCTION intake.report(varchar, text, text, text, text)
 IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';
+
+CREATE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
+RETURNS void LANGUAGE sql RETURN intake.report(job::varchar, partition, failure, detail, NULL);
+COMMENT ON FUNCTION intake.report(text, text, text, text) IS 'The same, with no URL.';

@@ -33,77 +33,23 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.observe_case
 IS 'Records that a case answered (present), or that the source said in good form that there is none (absent).';
 
-CREATE TYPE intake._correction_effect AS ENUM (
-    'withdrawn', 'postponed', 'unmatched', 'outdated', 'sold', 'unknown case'
-);
-
-CREATE TABLE intake._correction (
-    job_id integer,
-    -- Of the key, the date and the text, which together may be too long for an index.
-    digest bytea,
-    key text[] NOT NULL,
-    correction text NOT NULL,
-    published_on date NOT NULL,
-    effect intake._correction_effect NOT NULL,
-    recorded_at timestamptz NOT NULL,
-    CONSTRAINT _correction_pkey PRIMARY KEY (job_id, digest)
-);
-
-CREATE VIEW intake.corrections AS
-SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at
-FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
-COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
-
--- Stores a correction's effect or, given none, says whether it has been applied.
-CREATE FUNCTION intake._note_correction(job text, key text[], correction text, published_on date, effect text)
-RETURNS boolean
+CREATE FUNCTION intake._restore_case(job text, case_key text[], reason text) RETURNS intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 DECLARE
+    seen intake.case_result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
     owned integer := (intake._own_job(job)).id;
-    digest bytea := sha256(convert_to(jsonb_build_array(key, published_on, correction)::text, 'UTF8'));
-    known intake._correction_effect := (
-        SELECT c.effect FROM intake._correction c WHERE (c.job_id, c.digest) = (owned, digest));
 BEGIN
-    IF effect <> coalesce(known::text, '') THEN
-        INSERT INTO intake._correction
-        VALUES (owned, digest, key, correction, published_on, effect::intake._correction_effect, intake._now())
-        ON CONFLICT ON CONSTRAINT _correction_pkey DO UPDATE
-        SET effect = excluded.effect, recorded_at = excluded.recorded_at;
-    END IF;
-    RETURN coalesce(known IN ('withdrawn', 'postponed'), false);
+    RETURN intake._advance_one(job, case_key, jsonb_build_object('kind', 'restored', 'text', left(reason, 2000),
+        'row_corrected_on', (
+            SELECT max(h.corrected_on) - date '1970-01-01' FROM intake._hidden_row h
+            WHERE (h.job_id, h.key) = (owned, seen.case_key))), true);
 END
 $$;
 
-CREATE FUNCTION intake._apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    settings jsonb := (intake._tracked(job)).settings;
-    result intake.case_result;
-BEGIN
-    IF correction IS NULL OR NOT coalesce(isfinite(published_on), false) THEN
-        PERFORM intake._fail('invalid_parameter_value', 'a correction needs its text and its date',
-            'Give the day on which the source published it.');
-    END IF;
-    -- This also locks the case, so that two sessions cannot both find the correction new.
-    result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
-    IF intake._note_correction(job, result.case_key, correction, published_on, NULL) THEN
-        result.note := 'already applied';
-        RETURN result;
-    END IF;
-    result := intake._advance_one(job, case_key, jsonb_build_object(
-        'kind', 'correction', 'text', correction, 'on', published_on - date '1970-01-01',
-        'withdraws', normalize(correction) ~* (settings ->> 'withdrawn_pattern'),
-        'postpones', normalize(correction) ~* (settings ->> 'postponed_pattern')), true);
-    PERFORM intake._note_correction(job, result.case_key, correction, published_on,
-        coalesce(result.note, result.state));
-    RETURN result;
-END
-$$;
-
-CREATE FUNCTION intake.apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
-COMMENT ON FUNCTION intake.apply_correction IS 'Withdraws or postpones a case by the text of its own correction.';
+CREATE FUNCTION intake.restore_case(job text, case_key text[], reason text DEFAULT NULL) RETURNS intake.case_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+COMMENT ON FUNCTION intake.restore_case
+IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
 
 -- The day before which a case must have had its last news to be retired; NULL unless the crawl is whole.
 CREATE FUNCTION intake._retirement_day(job text) RETURNS date
@@ -151,13 +97,13 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             WHERE c.job = _release_cases.job AND c.state = 'suspected'
               AND c.case_group = coalesce(_release_cases.case_group, c.case_group)),
         '{"kind": "release"}', true) r
-    WHERE r.state = 'vanished'
+    WHERE r.previous = 'suspected' AND r.state IN ('vanished', 'withdrawn', 'postponed')
 $$;
 
 CREATE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.release_cases
-IS 'Accepts that the suspected cases may really be gone. Returns how many held ones vanished.';
+IS 'Accepts that the suspected cases may really be gone. Returns how many held ones were hidden.';
 
 CREATE FUNCTION intake._rescan_cases(job text) RETURNS bigint
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

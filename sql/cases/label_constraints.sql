@@ -140,14 +140,19 @@ CREATE FUNCTION intake._require_labels(job text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._fail('object_not_in_prerequisite_state',
         format('constraint "%s" of table %s does not allow the labels %s', n.name, t.target, n.refused),
-        format('Run: CALL intake.widen_status_check(%L);', job))
-    FROM intake._tracked(job) t, intake._narrow_constraints(t) n
+        format('Run%s: CALL intake.widen_status_check(%L);', CASE WHEN NOT pg_has_role(intake._caller(), c.relowner,
+            'USAGE') THEN format(' as role %s, which owns the table', c.relowner::regrole) END, job))
+    FROM intake._tracked(job) t JOIN pg_class c ON c.oid = t.target, intake._narrow_constraints(t) n
 $$;
 
 CREATE FUNCTION intake._widen_status_check_sql(job text) RETURNS SETOF text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    tracking intake._tracking := intake._tracked(job);
+    -- Only the table's owner can run the statements, so it need not own the job too.
+    tracking intake._tracking := intake._tracking_of(coalesce((
+        SELECT j FROM intake._job j JOIN intake._output o ON (o.job_id, o.name) = (j.id, '')
+        JOIN pg_class c ON c.oid = o.target WHERE j.name = job AND pg_has_role(intake._caller(), c.relowner, 'USAGE')
+    ), intake._own_job(job)));
     narrow record;
     labels text[];
     wider name;
@@ -204,10 +209,14 @@ BEGIN
         PERFORM set_config('lock_timeout', greatest(date_part('epoch', lock_timeout) * 1000, 1)::integer::text, true);
         BEGIN
             EXECUTE statement;
-        EXCEPTION WHEN lock_not_available THEN
-            RAISE lock_not_available
-                USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
-                    HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+        EXCEPTION
+            WHEN lock_not_available THEN
+                RAISE lock_not_available
+                    USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
+                        HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+            WHEN insufficient_privilege THEN
+                RAISE insufficient_privilege USING MESSAGE = SQLERRM,
+                    HINT = 'Call it as the table''s owner, which needs the level operator but not the job.';
         END;
     END LOOP;
 END

@@ -12,6 +12,23 @@ BEGIN
 END
 $$;
 
+-- Notes the hidden cases that a page still lists, so that they are asked about again.
+CREATE FUNCTION intake._note_listed(tracking intake._tracking, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(cardinality(keys), 0) = 0 THEN
+        RETURN;
+    END IF;
+    keys := ARRAY(
+        SELECT k FROM unnest(intake._canonical_keys(tracking, keys)) k, LATERAL (
+            SELECT * FROM intake._case l WHERE (l.job_id, l.key) = (tracking.job_id, k::text[]) OFFSET 0) c
+        WHERE c.state = ANY (intake._states_of_absence(tracking)) AND NOT c.is_listed AND NOT c.is_by_row);
+    IF keys <> '{}' THEN
+        PERFORM intake._advance_cases(tracking.job, keys, '{"kind": "listed"}', true);
+    END IF;
+END
+$$;
+
 -- The counts of records that were written twice, each counted once.
 CREATE FUNCTION intake._add_rewrite(first intake._write, second intake._write) RETURNS intake._write
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -39,6 +56,7 @@ DECLARE
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
         o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
 BEGIN
+    PERFORM intake._note_listed(tracking, write.hidden_cases);
     -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
     IF intake._page_revives(tracker, write.written_cases) THEN
         RETURN intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,

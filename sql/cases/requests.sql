@@ -15,13 +15,26 @@ SELECT j.name AS job, r.key AS case_key, r.answer::text, r.asked_at
 FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
 COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
 
+CREATE FUNCTION intake._is_asked_about(tracked intake._case) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN tracked.state IN ('active', 'suspected') OR tracked.is_listed;
+
+-- When a hidden case that pages still list is asked about again. The intervals grow with the time that it has been
+-- hidden, but stay under a day for the first four days, in which most faults of a source pass.
+CREATE FUNCTION intake._next_asking(hidden_at timestamptz, asked_at timestamptz, confirm_after interval)
+RETURNS timestamptz LANGUAGE sql STABLE
+RETURN (
+    SELECT hidden_at + h.hidden_for + least(
+        4 * confirm_after + h.hidden_for, greatest(interval '23 hours', h.hidden_for / 4), interval '168 hours')
+    FROM (SELECT greatest(extract(epoch FROM asked_at - hidden_at), 0) * interval '1 second') h(hidden_for));
+
 -- Failed cases come last, so that they cannot trip the breaker before the others have had a turn.
 CREATE FUNCTION intake._owed(own intake._own_run, partition intake._partition, most integer) RETURNS SETOF intake._case
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
     started timestamptz := intake._round_start(own.run);
-    confirmable timestamptz := intake._now() - (tracking.settings ->> 'confirm_after')::interval;
+    moment timestamptz := intake._now();
+    confirm_after interval := tracking.settings ->> 'confirm_after';
     fresh timestamptz := greatest(partition.pass_started_at,
         started - nullif((own.settings ->> 'refresh_every')::interval, '0'));
 BEGIN
@@ -29,10 +42,11 @@ BEGIN
     SELECT c.* FROM intake._case c
     LEFT JOIN LATERAL (
         SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
-    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND c.state IN ('active', 'suspected') AND CASE
+    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND intake._is_asked_about(c) AND CASE
         WHEN r.asked_at >= started THEN false
-        WHEN c.state = 'suspected' THEN c.suspected_at <= confirmable
-        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < fresh END
+        WHEN c.is_listed THEN intake._next_asking(c.changed_at, r.asked_at, confirm_after) <= moment
+        WHEN c.state = 'suspected' THEN c.suspected_at <= moment - confirm_after
+        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < greatest(fresh, c.pending_since) END
     ORDER BY r.answer IS NOT DISTINCT FROM 'failed', r.asked_at NULLS FIRST, c.key LIMIT most;
 END
 $$;
@@ -46,7 +60,7 @@ DECLARE
     resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
-        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND c.state IN ('active', 'suspected')
+        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND intake._is_asked_about(c)
         ORDER BY 1)));
     FOR resting IN
         SELECT * FROM intake._partition p
@@ -158,7 +172,9 @@ DECLARE
     stored intake._answer := CASE answer WHEN 'error' THEN 'pending' WHEN 'alive' THEN 'failed' ELSE answer END;
 BEGIN
     SELECT * INTO asked FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, key);
-    IF answer = 'error' AND NOT coalesce(
+    IF answer = 'error' AND asked.is_listed THEN
+        RETURN ('verify'::text, NULL::interval, 'the case is hidden'::text);
+    ELSIF answer = 'error' AND NOT coalesce(
         abs((intake._now() AT TIME ZONE (tracking.settings ->> 'zone'))::date - asked.due)
             <= (own.settings ->> 'pending_days')::integer, false)
     THEN
@@ -169,6 +185,7 @@ BEGIN
         WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
     INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
     ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by AND stored = 'pending';
     IF asked.hold = 'held' THEN
         PERFORM intake._give_reason(claimed.claimed_by, format(
             'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));
@@ -176,7 +193,7 @@ BEGIN
 
     IF stored = 'failed' AND NOT has_failed THEN
         detail := concat_ws(': ', 'case ' || array_to_string(key, '/'), detail);
-        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL), true);
+        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL, NULL), true);
     ELSIF stored IN ('done', 'absent') AND claimed.failures_in_a_row > 0 THEN
         claimed := intake._count_answer(claimed, false);
     END IF;
@@ -187,12 +204,29 @@ BEGIN
 END
 $$;
 
+-- A case may be pending near its date. All of them at once is more likely an outage.
+CREATE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    remark text := format('found all %s case(s) pending, so the source may be failing', (own.run).pending);
+BEGIN
+    IF (own.run).pending > 0 AND NOT EXISTS (
+        SELECT FROM intake._job t JOIN intake._case c ON c.job_id = t.id AND c.state = 'active'
+        JOIN intake._case_request r ON (r.job_id, r.key) = ((own.job).id, c.key)
+        WHERE t.name = own.settings ->> 'each_case' AND r.answer <> 'pending')
+    THEN
+        PERFORM intake._give_reason((own.run).id, remark);
+        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = (own.run).id;
+    END IF;
+END
+$$;
+
 CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text)
 RETURNS intake.verdict
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     admission record := intake._admit_answer(token, answer);
-    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'present' ELSE 'rows' END;
+    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'answered' ELSE 'rows' END;
 BEGIN
     IF admission.tracker IS NULL THEN
         RETURN admission.verdict;

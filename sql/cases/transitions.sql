@@ -1,56 +1,9 @@
 -- Takes cases through a piece of evidence: locks them, reads their rows as the invoker, decides, and
--- writes the labels as the invoker. A list of keys is an array of the keys' array literals.
+-- writes the labels as the invoker.
 
 CREATE TYPE intake.case_result AS (case_key text[], previous text, state text, relabelled bigint, note text);
 COMMENT ON TYPE intake.case_result
 IS 'What evidence did to a case, or in note why it did nothing. state is NULL if the table has no such case.';
-
-CREATE TYPE intake._case_rows AS (key text[], case_group text, due date, labels text[]);
-
--- The condition that t is a row of the case whose key the expression gives.
-CREATE FUNCTION intake._rows_of_case(tracking intake._tracking, key text) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT string_agg(format('t.%I OPERATOR(pg_catalog.=) (%s)[%s]::%s', k.name, key, k.place,
-        intake._column_type(tracking.target, k.name)), ' AND ')
-    FROM unnest(tracking.case_key) WITH ORDINALITY k(name, place)
-$$;
-
--- The key of row t, spelled as in JSON.
-CREATE FUNCTION intake._key_of_row(tracking intake._tracking) RETURNS text
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('ARRAY[%s]', string_agg(format('pg_catalog.to_jsonb(t.%I) OPERATOR(pg_catalog.#>>) ''{}''', k), ', '))
-    FROM unnest(tracking.case_key) k
-$$;
-
--- Spells each key the one way, so that "007" and "7" are one case in an integer column.
-CREATE FUNCTION intake._canonical_keys(tracking intake._tracking, keys text[]) RETURNS text[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
-BEGIN
-    RETURN intake._query_as_invoker(format(
-        'SELECT array_agg(DISTINCT (%s)::text COLLATE "C") FROM (SELECT %s FROM unnest($1) k) t WHERE t IS NOT NULL',
-        intake._key_of_row(tracking),
-        (SELECT string_agg(format('(k::text[])[%s]::%s AS %I', c.place, intake._column_type(tracking.target, c.name),
-            c.name), ', ')
-         FROM unnest(tracking.case_key) WITH ORDINALITY c(name, place))), keys);
-END
-$$;
-
-CREATE FUNCTION intake._read_cases(tracking intake._tracking, keys text[]) RETURNS intake._case_rows[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' SET array_nulls = on AS $$
-BEGIN
-    -- For the cast of a timestamptz to its day. The SET clause undoes it.
-    PERFORM set_config('timezone', tracking.settings ->> 'zone', true);
-    RETURN intake._query_as_invoker(format(
-        $q$SELECT ARRAY(
-            SELECT (k::text[], coalesce(nullif(min(%s), ''), 'default'),
-                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text))::text
-            FROM unnest($1) k JOIN %s t ON %s GROUP BY k)$q$,
-        CASE WHEN tracking.group_column IS NULL THEN ''''''
-            ELSE format('to_jsonb(t.%I) #>> ''{}''', tracking.group_column) END,
-        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]')),
-        keys)::intake._case_rows[];
-END
-$$;
 
 CREATE FUNCTION intake._lock_cases(job text, keys text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -62,6 +15,11 @@ BEGIN
 END
 $$;
 
+-- The hidden states that an absence has led to.
+CREATE FUNCTION intake._states_of_absence(tracking intake._tracking) RETURNS intake._case_state[] LANGUAGE sql IMMUTABLE
+RETURN CASE tracking.settings ->> 'corrections_hide' WHEN 'absent'
+    THEN '{vanished,withdrawn,postponed}'::intake._case_state[] ELSE '{vanished}' END;
+
 -- Whether more of a case's group has lately turned absent than could really have gone.
 CREATE FUNCTION intake._absence_is_implausible(tracking intake._tracking, case_group text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -72,8 +30,9 @@ DECLARE
     absent bigint := (
         SELECT count(*) FROM intake._case c
         WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'suspected'))
-        + (SELECT count(*) FROM intake._case c WHERE (c.job_id, c.case_group, c.state)
-            = (tracking.job_id, case_group, 'vanished') AND c.changed_at > since);
+        + (SELECT count(*) FROM intake._case c
+            WHERE (c.job_id, c.case_group) = (tracking.job_id, case_group) AND c.changed_at > since
+              AND c.state = ANY (intake._states_of_absence(tracking)));
     enough bigint := ceil(absent * (100 - percent) / percent::numeric);
 BEGIN
     RETURN absent >= (tracking.settings ->> 'absent_minimum')::integer AND enough > (
@@ -92,7 +51,7 @@ CREATE TYPE intake._decision AS (key text[], previous text, state text, note tex
 -- A case as it is to be stored, with how it got there.
 CREATE TYPE intake._decided_case AS (
     stored intake._case, is_new boolean, differs boolean, previous intake._case_state, cause text, note text,
-    labels text[], new_label text, old_labels text[]
+    labels text[], new_label text, old_labels text[], was_pending boolean
 );
 
 CREATE FUNCTION intake._apply_rules(
@@ -103,7 +62,8 @@ DECLARE
     epoch constant date := '1970-01-01';
     rules jsonb := tracking.settings || jsonb_build_object('now', extract(epoch FROM moment),
         'today', (moment AT TIME ZONE (tracking.settings ->> 'zone'))::date - epoch,
-        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval));
+        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval),
+        'reach_in_days', ceil(extract(epoch FROM (tracking.settings ->> 'corrections_reach')::interval) / 86400));
 BEGIN
     RETURN QUERY
     WITH given AS MATERIALIZED (
@@ -112,23 +72,27 @@ BEGIN
             SELECT c FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, r.key) OFFSET 0
         ) s(stored) ON true
     ), spelled(cases) AS (
-        SELECT json_agg(
-            json_build_array(g.labels, g.due - epoch, CASE WHEN (g.stored).state IS NOT NULL THEN json_build_array(
-                (g.stored).state, (g.stored).due - epoch, extract(epoch FROM (g.stored).suspected_at),
-                (g.stored).hold, (g.stored).announced_on - epoch, (g.stored).corrected_on - epoch,
-                (g.stored).revived_on - epoch) END)
-            ORDER BY g.ordinality)::text
-        FROM given g
+        SELECT json_agg(json_build_object('labels', g.labels, 'due', g.due - epoch, 'hidden_row', g.hidden_row,
+            'stored', CASE WHEN s.state IS NOT NULL THEN json_build_object(
+                'state', s.state, 'due', s.due - epoch, 'suspected_at', extract(epoch FROM s.suspected_at),
+                'hold', s.hold, 'announced_on', s.announced_on - epoch, 'corrected_on', s.corrected_on - epoch,
+                'revived_on', s.revived_on - epoch, 'pending', s.pending,
+                'pending_since', extract(epoch FROM s.pending_since), 'outdated_through', s.outdated_through - epoch,
+                'is_listed', s.is_listed, 'is_by_row', s.is_by_row) END) ORDER BY g.ordinality)::text
+        FROM given g, LATERAL (SELECT (g.stored).*) s
     )
     SELECT (tracking.job_id, g.key, g.case_group, d.state, epoch + d.due, to_timestamp(d.suspected_at), d.hold,
             epoch + d.announced_on, epoch + d.corrected_on, epoch + d.revived_on,
-            CASE WHEN d.state = (g.stored).state THEN (g.stored).changed_at ELSE moment END)::intake._case,
+            CASE WHEN d.state = (g.stored).state THEN (g.stored).changed_at ELSE moment END,
+            d.pending, to_timestamp(d.pending_since), epoch + d.outdated_through, d.is_listed, d.is_by_row
+        )::intake._case,
         (g.stored).state IS NULL, d.differs OR g.case_group <> (g.stored).case_group, d.previous, d.cause, d.note,
-        g.labels, d.new_label, d.old_labels
+        g.labels, d.new_label, d.old_labels, (g.stored).pending IS NOT NULL
     FROM ROWS FROM (json_to_recordset(intake._transitions(rules, evidence, (TABLE spelled))::json) AS (
         previous intake._case_state, state intake._case_state, due integer, suspected_at float8, hold intake._hold,
-        announced_on integer, corrected_on integer, revived_on integer, differs boolean, cause text, note text,
-        new_label text, old_labels text[])
+        announced_on integer, corrected_on integer, revived_on integer, pending intake._case_state,
+        pending_since float8, outdated_through integer, is_listed boolean, is_by_row boolean, differs boolean,
+        cause text, note text, new_label text, old_labels text[])
     ) WITH ORDINALITY d
     JOIN given g USING (ordinality);
 END
@@ -146,16 +110,17 @@ BEGIN
             'The transaction might succeed if retried.');
     END IF;
     UPDATE intake._case c
-    SET (case_group, state, due, suspected_at, hold, announced_on, corrected_on, revived_on, changed_at)
+    SET (case_group, state, due, suspected_at, hold, announced_on, corrected_on, revived_on, changed_at, pending,
+            pending_since, outdated_through, is_listed, is_by_row)
         = (n.case_group, n.state, n.due, n.suspected_at, n.hold, n.announced_on, n.corrected_on, n.revived_on,
-            n.changed_at)
+            n.changed_at, n.pending, n.pending_since, n.outdated_through, n.is_listed, n.is_by_row)
     FROM (SELECT (d.stored).* FROM unnest(decided) d WHERE NOT d.is_new AND d.differs) n
     WHERE (c.job_id, c.key) = (n.job_id, n.key);
 END
 $$;
 
 CREATE FUNCTION intake._record_transitions(
-    tracking intake._tracking, decided intake._decided_case[], correction text, moment timestamptz
+    tracking intake._tracking, decided intake._decided_case[], detail text, moment timestamptz
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
 DECLARE
     topic text := tracking.settings ->> 'emit_changes';
@@ -166,7 +131,8 @@ BEGIN
     END IF;
     INSERT INTO intake._case_event (job_id, key, from_state, to_state, evidence, detail, happened_at)
     SELECT tracking.job_id, (m.stored).key, m.previous, (m.stored).state, m.cause,
-        CASE WHEN m.cause = 'correction' THEN correction END, moment
+        CASE m.cause WHEN 'restored' THEN detail
+            WHEN 'correction' THEN coalesce(detail, intake._awaited_correction(m.stored)) END, moment
     FROM unnest(moved) m;
     PERFORM intake.emit(topic, array_to_string((m.stored).key, '/'), jsonb_build_object(
         'table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
@@ -209,29 +175,12 @@ BEGIN
     decided := ARRAY(SELECT d FROM intake._apply_rules(tracking, rows, evidence, moment) d);
     PERFORM intake._store_cases(decided);
     PERFORM intake._record_transitions(tracking, decided, evidence ->> 'text', moment);
+    PERFORM intake._settle_pending_corrections(d.stored) FROM unnest(decided) d
+    WHERE d.was_pending AND (d.stored).pending IS NULL;
     PERFORM intake._note_other_labels(tracking, decided);
     RETURN QUERY
     SELECT (d.stored).key COLLATE "default", d.previous::text, (d.stored).state::text, d.note, d.new_label, d.old_labels
     FROM unnest(decided) d;
-END
-$$;
-
-CREATE FUNCTION intake._relabel(tracking intake._tracking, decision intake._decision) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    condition text := format(
-        '%s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
-        intake._rows_of_case(tracking, '$1'), tracking.status_column);
-    -- As long as the lock_timeout of the function below.
-    waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
-BEGIN
-    PERFORM intake._execute_as_invoker(
-        format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting),
-        decision.key, decision.old_labels);
-    RETURN intake._execute_as_invoker(
-        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, decision.new_label,
-            condition),
-        decision.key, decision.old_labels);
 END
 $$;
 
@@ -240,25 +189,40 @@ RETURNS SETOF intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
     tracking intake._tracking := intake._tracked(job);
+    with_hidden_rows text[];
+    -- For each of those, how many rows came back.
+    shown jsonb;
+    rows intake._case_rows[];
     decision intake._decision;
+    relabelled bigint;
+    has_relabelled boolean := false;
 BEGIN
     keys := intake._canonical_keys(tracking, keys);
     PERFORM intake._lock_cases(job, keys);
-    FOREACH decision IN ARRAY ARRAY(
-        SELECT d FROM intake._decide_cases(job, keys, intake._read_cases(tracking, keys), evidence) d)
-    LOOP
-        RETURN NEXT (decision.key, decision.previous, decision.state,
-            CASE WHEN relabels AND decision.new_label IS NOT NULL THEN intake._relabel(tracking, decision) ELSE 0 END,
-            decision.note)::intake.case_result;
+    with_hidden_rows := ARRAY(
+        SELECT k FROM unnest(keys) k, LATERAL (
+            SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, k::text[]) LIMIT 1) h);
+    SELECT jsonb_object_agg(k, intake._review_hidden_rows(tracking, k::text[], evidence ->> 'kind', relabels))
+    INTO shown FROM unnest(with_hidden_rows) k;
+    rows := intake._read_cases(tracking, keys, 'true');
+    IF shown IS NOT NULL THEN
+        rows := ARRAY(
+            SELECT CASE WHEN shown ? r.key::text THEN intake._without_hidden_rows(tracking, r) ELSE r END
+            FROM unnest(rows) r);
+    END IF;
+    FOREACH decision IN ARRAY ARRAY(SELECT d FROM intake._decide_cases(job, keys, rows, evidence) d) LOOP
+        relabelled := coalesce((shown ->> decision.key::text)::bigint, 0);
+        IF relabels AND decision.new_label IS NOT NULL THEN
+            relabelled := relabelled + intake._relabel(tracking, decision.key,
+                intake._is_no_hidden_row(tracking, decision.key), decision.old_labels, decision.new_label);
+        END IF;
+        has_relabelled := has_relabelled OR relabelled > 0;
+        RETURN NEXT (decision.key, decision.previous, decision.state, relabelled, decision.note)::intake.case_result;
     END LOOP;
+    IF has_relabelled THEN
+        PERFORM intake._owe_followups(tracking);
+    END IF;
 END
-$$;
-
--- The keys of the cases whose rows meet the condition, which may use $1.
-CREATE FUNCTION intake._find_cases(tracking intake._tracking, condition text, argument text[]) RETURNS text[]
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._query_as_invoker(format('SELECT ARRAY(SELECT DISTINCT (%s)::text COLLATE "C" FROM %s t WHERE %s)',
-        intake._key_of_row(tracking), tracking.target, condition), argument)
 $$;
 
 -- Advances any number of cases, a few thousand at a time.

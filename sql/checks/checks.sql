@@ -97,35 +97,3 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION intake.drop_site IS 'Forgets a site and its checks. Returns whether there was one.';
-
-CREATE VIEW intake._judged_check AS
-SELECT c.id, c.site_id, c.round, c.started_at, j.*
-FROM intake._check c, LATERAL (
-    SELECT CASE WHEN bool_or(p.result = 'problem') THEN 'problem'
-            WHEN count(*) FILTER (WHERE p.result = 'ok') = count(*) THEN 'reachable' ELSE 'unconfirmed' END AS status,
-        jsonb_object_agg(r.route, coalesce(p.result::text, 'unfinished')) AS routes,
-        string_agg(r.route || ': ' || p.detail, '; ' ORDER BY r.route) AS detail, max(p.latency) AS latency,
-        coalesce(bool_or(p.result = 'timeout'), false) AS has_timeout
-    FROM unnest(c.routes) r(route) LEFT JOIN LATERAL (
-        SELECT * FROM intake._ping l WHERE (l.check_id, l.route) = (c.id, r.route) OFFSET 0) p ON true
-) j;
-
-CREATE VIEW intake.checks AS
-SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes, c.detail, c.latency
-FROM intake._site s, LATERAL (SELECT max(a.id) FROM intake._check a WHERE a.site_id = s.id GROUP BY a.round) latest(id)
-JOIN intake._judged_check c ON c.id = latest.id;
-COMMENT ON VIEW intake.checks IS 'Each site in each round, as the round''s latest attempt found it.';
-
-CREATE VIEW intake.site_status AS
-SELECT s.name AS site, CASE WHEN a.is_stale THEN 'unconfirmed' ELSE c.status END AS status, c.started_at AS checked_at,
-    c.routes,
-    CASE WHEN a.is_stale THEN 'the last check is too old to trust' ELSE c.detail END AS detail,
-    v.status AS last_confirmed, v.started_at AS last_confirmed_at
-FROM intake._site s
-CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
-CROSS JOIN LATERAL (SELECT c.started_at < intake._now() - s.stale_after) a(is_stale)
-LEFT JOIN LATERAL (
-    SELECT * FROM intake._judged_check l WHERE l.site_id = s.id AND l.status <> 'unconfirmed'
-    ORDER BY l.id DESC LIMIT 1) v ON true;
-COMMENT ON VIEW intake.site_status
-IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';

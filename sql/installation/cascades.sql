@@ -17,7 +17,7 @@ $$;
 
 CREATE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
-    'job_id', '_case_request', 'job_id');
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
     '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',
@@ -26,7 +26,7 @@ CREATE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted
     '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('job_id',
-    '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id');
+    '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id', '_hidden_row', 'job_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._site REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_check', 'site_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._check REFERENCING OLD TABLE deleted

@@ -28,7 +28,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
             replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
-            diagnose_refresh, lift_pause, followup_is_in_the_way}'),
+            diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe}'),
         -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
         ('{operator}', '{_constraint_columns, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)

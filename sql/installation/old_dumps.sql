@@ -77,3 +77,7 @@ CREATE FUNCTION intake._find_relation(text, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._compare_keys(regclass, text, text[], jsonb, jsonb, jsonb, text, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._read_cases(intake._tracking, text[])
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._note_correction(text, text[], text, date, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';

@@ -14,7 +14,15 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
     (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
         AS held_deletions,
-    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady
+    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
+    (SELECT pg_catalog.count(*) FROM intake._run f
+     WHERE f.job_id = j.id AND NOT f.is_repair
+       AND (f.outcome IN ('failed', 'abandoned') OR f.outcome = 'incomplete' AND f.partitions_failed > 0)
+       AND f.id > coalesce(
+           (SELECT pg_catalog.max(c.id) FROM intake._run c
+            WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
+    ) AS failed_in_a_row,
+    j.changed_at AS last_changed_at
 FROM intake._job j
 LEFT JOIN (
     SELECT job, pg_catalog.count(*) AS total,
@@ -30,4 +38,4 @@ LEFT JOIN LATERAL (
         WHERE m.job_id = j.id AND NOT m.is_repair AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
 ) r ON true;
 COMMENT ON VIEW intake.backlog
-IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred.';
+IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred or failed.';

@@ -99,7 +99,8 @@ SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELS
     p.unsteady,
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
-    WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions
+    WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
+    p.quiet_since
 FROM (
     SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
         intake._now() AS now FROM intake._job

@@ -104,7 +104,7 @@ BEGIN
         'is_past', (claimed.pass_started_at >= claimed.final_after) IS TRUE,
         'is_read_once', rest IS NULL OR rest >= interval '100 years', 'weak_keys', claimed.weak_keys));
     IF verdict ->> 'step' = 'fail' THEN
-        RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL));
+        RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL, NULL));
     ELSIF verdict ->> 'step' = 'read_again' THEN
         RETURN intake._read_again(claimed, verdict -> 'pass');
     ELSIF verdict -> 'replacements' <> '[]' THEN

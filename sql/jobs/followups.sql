@@ -9,6 +9,16 @@ $$;
 CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
 RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
 
+-- The job's table was changed outside its runs. With no follow-up to owe, writers would queue for its row in vain.
+CREATE FUNCTION intake._note_outside_change(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
+    WHERE j.id = job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
+        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? j.name));
+END
+$$;
+
 -- A job that this one follows, and that is in the middle of a read. A partition that has failed may stay so for ever,
 -- and so may those of a job that has never run.
 CREATE FUNCTION intake._awaited_job(job intake._job) RETURNS text

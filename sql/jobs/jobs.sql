@@ -11,7 +11,10 @@ CREATE TABLE intake._job (
     followup_mark bigint NOT NULL DEFAULT 0,
     completed_at timestamptz,
     -- Since when the follow-up has waited for a job that it follows.
-    followup_waits_since timestamptz
+    followup_waits_since timestamptz,
+    defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    -- When a page of its own last wrote or deleted a row.
+    changed_at timestamptz
 );
 
 -- A table that a job writes. The job's own target has the name ''.

@@ -52,12 +52,12 @@ RETURN (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.
     o.batch_size, NULL, NULL)::intake._page_output;
 
 -- What writing it did, and what it listed. received is all of the page, even for a part of it.
--- Only a tracked table has written and written_cases.
+-- Only a tracked table has written, written_cases and hidden_cases.
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[], doubts jsonb, next_record bigint
+    written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint
 );
 
 CREATE FUNCTION intake._write_output(
@@ -127,7 +127,7 @@ BEGIN
         END
     WHERE r.id = run RETURNING r.pages INTO page_number;
     IF result.inserted + result.updated + result.deleted > 0 THEN
-        UPDATE intake._job j SET changes = j.changes + 1 WHERE j.id = (own.job).id;
+        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.id = (own.job).id;
     END IF;
     PERFORM intake._save_batch_sizes((own.job).id);
 

@@ -50,6 +50,9 @@ CREATE TABLE intake._partition (
     unsteady_runs integer NOT NULL DEFAULT 0,
     weak_keys bigint,
 
+    -- Its pages have written nothing since.
+    quiet_since timestamptz,
+
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),
     CONSTRAINT complete_means_no_failure CHECK (state <> 'complete' OR failures = 0)

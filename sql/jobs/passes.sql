@@ -13,7 +13,7 @@ BEGIN
         failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
         pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
         failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
-        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys
+        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since
     WHERE s.id = p.id;
     RETURN p;
 END
@@ -131,6 +131,17 @@ BEGIN
         p.pass_evidence := intake._add_evidence(coalesce(p.pass_evidence, '{}'), evidence);
         SELECT jsonb_object_agg(l.key, l.value -> 'records') INTO p.records_by_output
         FROM jsonb_each(p.pass_evidence #> '{reading,lists}') l;
+    END IF;
+    RETURN p;
+END
+$$;
+
+-- The caller stores the partition.
+CREATE FUNCTION intake._with_writes(p intake._partition, has_written boolean) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF has_written OR p.quiet_since IS NULL THEN
+        p.quiet_since := intake._now();
     END IF;
     RETURN p;
 END

@@ -69,7 +69,7 @@ BEGIN
         notice := coalesce(notice, braked.notice);
     END LOOP;
     IF failure IS NOT NULL THEN
-        PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL))
+        PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL, NULL))
         WHERE case_key IS NULL;
         RETURN;
     END IF;

@@ -36,13 +36,15 @@ CREATE TABLE intake._run (
     worked_at timestamptz,
     -- What the breaker counts.
     outages_in_a_row integer NOT NULL DEFAULT 0,
-    -- A deletion that was large, and had no brake.
+    -- Such as a deletion that was large, and had no brake.
     notice text,
     -- See doubts.sql.
     doubts jsonb NOT NULL DEFAULT '{}',
     masked bigint NOT NULL DEFAULT 0,
     -- Why it may not begin at all.
     deferral text,
+    -- Cases whose request failed near their due date.
+    pending bigint NOT NULL DEFAULT 0,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -72,7 +74,8 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
-        AS warnings
+        AS warnings,
+    r.pending
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';

@@ -4,14 +4,15 @@ COMMENT ON TYPE intake.figure IS 'A share, with the cases that are left out of i
 CREATE FUNCTION intake.figures_between(since timestamptz, until timestamptz DEFAULT 'infinity')
 RETURNS SETOF intake.figure
 LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-    WITH timeouts AS (
-        SELECT (SELECT v.status = 'problem' FROM intake._judged_check v
-            WHERE v.site_id = c.site_id AND v.id > c.id AND v.status <> 'unconfirmed' ORDER BY v.id LIMIT 1) AS holds
-        FROM intake._judged_check c
-        WHERE c.started_at >= since AND c.started_at < until AND c.status = 'unconfirmed' AND c.id IN (
-            SELECT DISTINCT ON (t.site_id, t.round) t.id
-            FROM intake._check t JOIN intake._ping p ON p.check_id = t.id AND p.result = 'timeout'
-            ORDER BY t.site_id, t.round, t.id DESC)
+    WITH checks AS (
+        SELECT c.*, min(c.id) FILTER (WHERE c.status <> 'unconfirmed') OVER later AS next_verdict,
+            min(c.id) FILTER (WHERE c.status = 'problem') OVER later AS next_problem
+        FROM intake._judged_check c WHERE c.started_at >= since
+        WINDOW later AS (PARTITION BY c.site_id ORDER BY c.id DESC)
+    ), timeouts AS (
+        -- A ping that never reported ran out of time too.
+        SELECT DISTINCT ON (site_id, round) next_verdict = coalesce(next_problem, 0) AS holds
+        FROM checks WHERE status = 'unconfirmed' AND started_at < until ORDER BY site_id, round, id DESC
     ), failures AS (
         -- The first audit after a failure, since a later one may follow the repair.
         SELECT f.kind,

@@ -6,6 +6,8 @@ FROM intake.backlog b, LATERAL (VALUES
     ('partitions_unsteady', b.unsteady), ('last_run_deleted', b.last_deleted),
     ('deletions_held', b.held_deletions), ('deletions_pending', b.pending_deletions),
     ('followup_owed', b.followup_owed::integer), ('runs_deferred_in_a_row', b.deferred_in_a_row),
+    ('runs_failed_in_a_row', b.failed_in_a_row),
+    ('last_changed_timestamp_seconds', extract(epoch FROM b.last_changed_at)),
     ('last_completed_timestamp_seconds', extract(epoch FROM b.last_completed_at))) m(name, value)
 UNION ALL
 SELECT 'last_run_outcome', jsonb_build_object('job_name', b.job, 'outcome', o), (b.last_outcome = o::text)::integer
@@ -19,16 +21,17 @@ UNION ALL
 SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
 FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
 LEFT JOIN intake.open_failures f ON (f.job, f.impact) = (j.name, i) GROUP BY j.name, i
+HAVING i <> 'loss' OR count(f.job) > 0 OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
 UNION ALL
-SELECT m.name, jsonb_build_object('job_name', a.job, 'partition', a.partition), m.value
-FROM intake.audits a JOIN intake.partitions p USING (job, partition) LEFT JOIN intake.open_failures f
-    USING (job, partition), LATERAL (VALUES
-    ('audit_missing',
-        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.missing > 0) THEN a.missing END),
-    ('audit_unpublished',
-        CASE WHEN f.impact IS DISTINCT FROM 'unknown' AND (a.unlisted = 0 OR a.unpublished > 0) THEN a.unpublished END),
-    ('audit_timestamp_seconds', extract(epoch FROM a.audited_at))) m(name, value)
-WHERE a.newest
+SELECT 'partitions_audited', jsonb_build_object('job_name', job), count(*) FILTER (WHERE impact <> 'unknown')
+FROM intake.coverage GROUP BY job
+UNION ALL
+SELECT m.name, jsonb_build_object('job_name', c.job, 'partition', c.partition), m.value
+FROM intake.coverage c, LATERAL (VALUES
+    ('audit_missing', c.missing), ('audit_unpublished', c.unpublished),
+    ('audit_timestamp_seconds', extract(epoch FROM c.audited_at))) m(name, value)
+UNION ALL
+SELECT 'route_down', jsonb_build_object('route', route), bool_or(down)::integer FROM intake.route_status GROUP BY route
 UNION ALL
 SELECT 'site_status', jsonb_build_object('site', s.site, 'status', v), (s.status = v)::integer
 FROM intake.site_status s, unnest('{reachable,problem,unconfirmed}'::text[]) v
@@ -74,13 +77,17 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),
         ('followup_owed', 'Whether the follow-up is owed.'),
         ('runs_deferred_in_a_row', 'Runs that were deferred since one last began.'),
+        ('runs_failed_in_a_row', 'Runs that failed, in whole or in part, since one last completed.'),
+        ('last_changed_timestamp_seconds', 'When a page last wrote or deleted a row.'),
         ('last_completed_timestamp_seconds', 'When all partitions were last complete.'),
         ('last_run_outcome', 'Whether the newest run, repairs aside, has this outcome.'),
         ('last_run_records', 'Records of the newest run, repairs aside.'),
         ('open_failures', 'Partitions that still fail or have loss.'),
+        ('partitions_audited', 'Partitions whose loss is known, which are all that the figures of loss cover.'),
         ('audit_missing', 'Listed keys that are not stored.'),
         ('audit_unpublished', 'Listed keys that are stored and not shown to users.'),
         ('audit_timestamp_seconds', 'When the partition was last audited.'),
+        ('route_down', 'Whether the route fails for every site.'),
         ('site_status', 'Whether the site has this status.'),
         ('site_checked_timestamp_seconds', 'When the site was last checked.'),
         ('cases', 'Tracked cases.'),

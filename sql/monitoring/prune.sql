@@ -32,14 +32,16 @@ BEGIN
 
     -- One that a case still rests on is kept, so that it is known if it comes again.
     DELETE FROM intake._correction c WHERE c.job_id = ANY (jobs) AND c.recorded_at < cutoff AND NOT EXISTS (
-        SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on));
+        SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on))
+      AND NOT EXISTS (
+          SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key, h.corrected_on) = (c.job_id, c.key, c.published_on));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('corrections'::text, deleted);
 
     DELETE FROM intake._case_request q WHERE q.job_id = ANY (jobs) AND q.asked_at < cutoff AND NOT EXISTS (
         SELECT FROM intake._job j
         JOIN intake._job t ON t.name = j.settings ->> 'each_case' JOIN intake._case k ON k.job_id = t.id
-        WHERE j.id = q.job_id AND k.key = q.key AND k.state IN ('active', 'suspected'));
+        WHERE j.id = q.job_id AND k.key = q.key AND intake._is_asked_about(k));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('case requests'::text, deleted);
 
@@ -49,13 +51,17 @@ BEGIN
           WHERE (p.job_id, p.name) = (a.job_id, a.partition) AND p.unlisted_at IS NULL));
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('audits'::text, deleted);
+    DELETE FROM intake._audit_failure f WHERE f.job_id = ANY (jobs) AND NOT EXISTS (
+        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (f.job_id, f.partition));
 
-    DELETE FROM intake._check c USING intake._site s
-    WHERE s.id = c.site_id AND intake._caller_acts_for(s.owner) AND c.started_at < cutoff
-      AND c.id < (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id)
-      AND c.id IS DISTINCT FROM (
-          SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed'
-          ORDER BY v.id DESC LIMIT 1);
+    WITH kept AS MATERIALIZED (
+        SELECT s.id AS site_id, (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id) AS newest, (
+            SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed'
+            ORDER BY v.id DESC LIMIT 1) AS verdict
+        FROM intake._site s WHERE intake._caller_acts_for(s.owner)
+    )
+    DELETE FROM intake._check c USING kept k
+    WHERE c.site_id = k.site_id AND c.started_at < cutoff AND c.id < k.newest AND c.id IS DISTINCT FROM k.verdict;
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('checks'::text, deleted);
 

@@ -38,7 +38,12 @@ BEGIN
 END
 $$;
 
-ALTER TABLE intake._job ADD COLUMN followup_waits_since timestamptz;
+ALTER TABLE intake._job
+    ADD COLUMN followup_waits_since timestamptz,
+    ADD COLUMN defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    ADD COLUMN changed_at timestamptz;
+
+ALTER TABLE intake._failure ADD COLUMN url text;
 
 -- A table cannot gain a column with a default while a body like this one holds its row type.
 DROP FUNCTION intake._old_token;
@@ -54,7 +59,8 @@ ALTER TABLE intake._partition
     ADD COLUMN is_due_again boolean NOT NULL DEFAULT false,
     ADD COLUMN unsteady text,
     ADD COLUMN unsteady_runs integer NOT NULL DEFAULT 0,
-    ADD COLUMN weak_keys bigint;
+    ADD COLUMN weak_keys bigint,
+    ADD COLUMN quiet_since timestamptz;
 
 ALTER TABLE intake._run
     ADD COLUMN round_started_at timestamptz,
@@ -64,7 +70,8 @@ ALTER TABLE intake._run
     ADD COLUMN notice text,
     ADD COLUMN doubts jsonb NOT NULL DEFAULT '{}',
     ADD COLUMN masked bigint NOT NULL DEFAULT 0,
-    ADD COLUMN deferral text;
+    ADD COLUMN deferral text,
+    ADD COLUMN pending bigint NOT NULL DEFAULT 0;
 
 CREATE TYPE intake._table_id;
 CREATE FUNCTION intake._read_table_id(cstring) RETURNS intake._table_id
@@ -95,11 +102,23 @@ ALTER TABLE intake._listing
     ADD COLUMN is_rereading boolean NOT NULL DEFAULT false,
     ADD PRIMARY KEY (partition_id, id);
 
-ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0;
+ALTER TABLE intake._case
+    ADD COLUMN pending intake._case_state,
+    ADD COLUMN pending_since timestamptz,
+    ADD COLUMN outdated_through date,
+    ADD COLUMN is_listed boolean NOT NULL DEFAULT false,
+    ADD COLUMN is_by_row boolean NOT NULL DEFAULT false;
+
+ALTER TYPE intake._correction_effect ADD VALUE 'pending';
+ALTER TYPE intake._correction_effect ADD VALUE 'overruled';
+ALTER TYPE intake._correction_effect ADD VALUE 'unknown row';
+ALTER TABLE intake._correction ADD COLUMN case_row jsonb;
+
+ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0, ADD COLUMN doubt text;
 
 ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb;
 ALTER TYPE intake.page_result ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE next_record bigint;
-ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint;
+ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint, ADD ATTRIBUTE reason text;
 ALTER TYPE intake.preview_result ADD ATTRIBUTE warnings text[];
 
 -- @definitions

@@ -9,7 +9,8 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._settings('job', settings);
     IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
-        INSERT INTO intake._job (name, owner, settings) VALUES (job, pg_get_userbyid(intake._caller()), settings)
+        INSERT INTO intake._job (name, owner, settings, defined_at)
+        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);

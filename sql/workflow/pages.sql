@@ -144,6 +144,7 @@ BEGIN
         CONTINUE WHEN writes[i].rejected = 0;
         PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
     END LOOP;
+    claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated > 0);
     IF writes[1].next_record IS NOT NULL THEN
         -- Only the last part is evidence of anything, so a page that is read again counts once.
         claimed := intake._go_on(intake._with_page(claimed, NULL, NULL));
@@ -202,7 +203,7 @@ BEGIN
         has_locked_rows := has_locked_rows OR writes[i].updated > 0;
     END LOOP;
     IF case_key IS NOT NULL THEN
-        case_key := (intake._observe_case(admission.each_case, case_key, 'present')).case_key;
+        case_key := (intake._advance_one(admission.each_case, case_key, '{"kind": "answered"}', true)).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.

@@ -148,6 +148,7 @@ BEGIN
     END IF;
 
     PERFORM intake._release_claims(run);
+    PERFORM intake._note_if_all_pending(own);
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
         finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),

@@ -4,6 +4,7 @@ use anyhow::{Result, bail};
 use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
+use super::guard::Prober;
 use crate::base::console::{Console, plain};
 use crate::base::exit::{BadConfig, Exit};
 use crate::base::stop::Stop;
@@ -23,16 +24,30 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
     } else if let Some(job) = jobs.iter().find(|job| job.table.is_none() || job.each_case.is_some()) {
         bail!(config.refused(job, "it has no list to audit"));
     }
+    config.prepare_guard()?;
     jobs.iter().try_for_each(|job| config.prepare_job(job))?;
-    let (database, signal) = (Database::connect(config).await?, Stop::default());
-    let work = async {
+    let (database, stop) = (Database::connect(config).await?, Stop::default());
+    let prober = Prober::new(&config.guard, &database, None, &stop)?;
+    let audit_all = async {
         let mut exit = Exit::Completed;
         for job in jobs {
             exit = exit.max(audit_job(config, job, &database, console).await?);
         }
         Ok(exit)
     };
-    signal.on_signal(async { signal.unless(work).await.unwrap_or(Ok(Exit::TryLater)) }).await
+    let guarded = async {
+        stop.unless(prober.preflight()).await.transpose()?;
+        let exit = tokio::select! {
+            exit = stop.unless(audit_all) => exit,
+            error = prober.watch() => return Err(error.into()),
+        };
+        exit.unwrap_or_else(|| {
+            let row = json!({"audited": false, "reason": stop.reason()});
+            console.show(&row, || format!("deferred: {}", plain(&row["reason"])));
+            Ok(Exit::TryLater)
+        })
+    };
+    stop.on_signal(guarded).await
 }
 
 async fn audit_job(config: &Config, job: &Job, database: &Database, console: Console) -> Result<Exit> {
@@ -49,7 +64,13 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, console: Con
         database.partitions_to_audit(&job.name).await?,
     );
     let audit = async |auditable: &Auditable| {
-        (auditable.partition.clone(), audit_partition(job, &fetcher, database, auditable).await)
+        let mut result = audit_partition(job, &fetcher, database, auditable).await;
+        if let Err(Halt::Failed(failure)) = &result
+            && let Err(error) = database.record_audit_failure(&job.name, &auditable.partition, failure).await
+        {
+            result = Err(Halt::Fatal(error.into()));
+        }
+        (auditable.partition.clone(), result)
     };
     let (mut audits, mut exit) =
         (stream::iter(&partitions).map(&audit).buffer_unordered(config.concurrency(job)), Exit::Completed);
@@ -86,7 +107,7 @@ async fn audit_partition(
     };
     let (first, depth) = list(job, fetcher, auditable, &[Step::More]).await?;
     let counts = record(&first, depth).await?;
-    if counts["unlisted"] == 0 {
+    if counts["unlisted"].as_u64().is_none_or(|unlisted| unlisted == 0) {
         return Ok(counts);
     }
     // Keys that one listing missed may be in another, or past the total.

@@ -15,17 +15,17 @@ use crate::base::stop::Stop;
 use crate::config::Config;
 use crate::config::checks::Checks;
 use crate::config::template::Place;
-use crate::database::{Database, Ping, PingResult};
+use crate::database::{Database, Ping, PingResult, Target};
 use crate::source::Kind;
 use crate::source::http::{Http, Outgoing};
+use crate::source::reply::charset;
 
 const LARGEST_PAGE: usize = 16 << 20;
 
 /// One `[checks.X]`, with its rows written.
 struct Round<'a> {
     checks: &'a Checks,
-    /// Each site's name and URL.
-    sites: IndexMap<String, String>,
+    sites: IndexMap<String, Target>,
     routes: Vec<(&'a str, Http)>,
     ids: Vec<i64>,
 }
@@ -68,12 +68,13 @@ impl<'a> Round<'a> {
     async fn plan(checks: &'a Checks, database: &Database) -> Result<Self> {
         let mut sites = IndexMap::new();
         if let Some(relation) = &checks.from {
-            sites.extend(
-                database.sites_from(relation).await?.into_iter().map(|(name, url)| (name, url.unwrap_or_default())),
-            );
+            sites.extend(database.sites_from(relation).await?);
         }
-        for (name, url) in &checks.sites {
-            sites.insert(name.clone(), url.expand(Place::Url)?);
+        for (name, site) in &checks.sites {
+            sites.insert(name.clone(), Target { url: site.url.expand(Place::Url)?, contains: site.contains.clone() });
+        }
+        for site in sites.values_mut().filter(|site| site.contains.is_none()) {
+            site.contains.clone_from(&checks.contains);
         }
         let mut routes = Vec::new();
         for (name, proxy) in &checks.routes {
@@ -101,11 +102,11 @@ impl<'a> Round<'a> {
         fastrand::shuffle(&mut pings);
         let recorded = stream::iter(pings).map(Ok).try_for_each_concurrent(
             self.checks.concurrency(),
-            |((&check, url), (route, http))| async move {
+            |((&check, site), (route, http))| async move {
                 match deadline.checked_duration_since(Instant::now()) {
                     Some(left) => {
                         database
-                            .record_ping(check, route, &ping(http, url, left.min(self.checks.timeout())).await)
+                            .record_ping(check, route, &ping(http, site, left.min(self.checks.timeout())).await)
                             .await
                     }
                     None => Ok(()),
@@ -116,9 +117,9 @@ impl<'a> Round<'a> {
     }
 }
 
-async fn ping(http: &Http, url: &str, timeout: Duration) -> Ping {
+async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
     let (started, timeout) = (Instant::now(), Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64));
-    let Some(url) = Url::parse(url).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
+    let Some(url) = Url::parse(&site.url).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
         return Ping {
             result: PingResult::Problem,
             detail: Some("its URL is not valid".into()),
@@ -130,7 +131,10 @@ async fn ping(http: &Http, url: &str, timeout: Duration) -> Ping {
     request.headers.insert(CONNECTION, HeaderValue::from_static("close"));
     let (result, detail) = match http.send(request, LARGEST_PAGE).await {
         Ok(response) => match response.status.as_u16() {
-            200..=299 => (PingResult::Ok, None),
+            200..=299 => match site.contains.as_ref().filter(|text| !charset::says(&response, text)) {
+                Some(text) => (PingResult::Problem, Some(format!("its page lacks \"{text}\""))),
+                None => (PingResult::Ok, None),
+            },
             // A proxy's word for a site that was too slow for it.
             status @ (408 | 504) => (PingResult::Timeout, Some(format!("HTTP {status}"))),
             status => (PingResult::Problem, Some(format!("HTTP {status}"))),

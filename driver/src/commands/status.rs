@@ -26,6 +26,14 @@ fn first_rows(rows: &[Value], columns: &[&str]) -> String {
     }
 }
 
+fn describe_loss(loss: &Value) -> String {
+    let (partitions, audited) = (&loss["partitions"], &loss["audited"]);
+    match loss["lost"].as_u64() {
+        Some(lost) => format!(" records lost: {lost} in {audited} of {partitions} partitions"),
+        None => format!(" records lost: unknown, as none of {partitions} partition(s) has a current audit"),
+    }
+}
+
 fn describe(status: &Value) -> String {
     let (alerts, mut jobs, sites) = (rows(&status["alerts"]), rows(&status["jobs"]).to_vec(), rows(&status["sites"]));
     let mut parts = Vec::new();
@@ -46,6 +54,9 @@ fn describe(status: &Value) -> String {
     });
     if let sinks @ [_, ..] = rows(&status["outbox"]) {
         parts.push(first_rows(sinks, &["sink", "backlog", "held", "dead", "delivered", "relay"]));
+    }
+    if status["loss"][0]["partitions"] != 0 {
+        parts.push(describe_loss(&status["loss"][0]));
     }
     if !sites.is_empty() {
         let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());

@@ -13,6 +13,7 @@ pub struct Audit {
     pub published: Option<Json>,
     /// `None` is the whole list.
     pub pages: Option<NonZero<u16>>,
+    pub stale_after: Option<Json>,
     pub only: bool,
 }
 

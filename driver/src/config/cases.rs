@@ -42,15 +42,19 @@ pub struct Corrections {
     pub records: Option<Places>,
     /// In the order of the case key.
     pub case: IndexMap<String, KeyPart>,
-    pub text: String,
+    /// The columns that tell a case's rows apart.
+    #[serde(default)]
+    pub row: IndexMap<String, KeyPart>,
+    /// The first of these fields that has a value.
+    pub text: Several<String>,
     pub date: String,
 }
 
-/// Where a correction has one column of its cases' key.
+/// Where a correction has one column of its cases' key, or of its rows.
 #[derive(Deserialize)]
 #[serde(try_from = "Json")]
 pub enum KeyPart {
-    /// Each match of the pattern is a case.
+    /// Each match of the pattern is a case, or a row.
     Field(String, Option<Regex>),
     Value(Template),
 }
@@ -73,6 +77,7 @@ impl TryFrom<Json> for KeyPart {
 
 impl Corrections {
     pub fn templates(&self) -> impl Iterator<Item = &Template> {
-        self.case.values().filter_map(|part| if let KeyPart::Value(template) = part { Some(template) } else { None })
+        let parts = self.case.values().chain(self.row.values());
+        parts.filter_map(|part| if let KeyPart::Value(template) = part { Some(template) } else { None })
     }
 }

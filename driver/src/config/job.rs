@@ -170,8 +170,10 @@ impl Job {
         if let Some(corrections) = &self.corrections {
             output.settings["corrects"] = corrections.of.clone().into();
         }
-        if let Some(Audit { scope, published, .. }) = &self.audit {
-            for (setting, value) in [("audit_scope", scope), ("audit_published", published)] {
+        if let Some(Audit { scope, published, stale_after, .. }) = &self.audit {
+            for (setting, value) in
+                [("audit_scope", scope), ("audit_published", published), ("audit_stale_after", stale_after)]
+            {
                 value.iter().for_each(|value| output.settings[setting] = value.0.clone());
             }
         }

@@ -76,6 +76,8 @@ pub enum Class {
 pub struct Rule {
     pub status: Option<Several<u16>>,
     pub contains: Option<Several<String>>,
+    /// Part of the path of the URL that answered.
+    pub path: Option<Several<String>>,
     pub at: Option<Places>,
     pub is: Option<Several<Json>>,
     pub exists: Option<bool>,

@@ -73,6 +73,17 @@ impl Secret {
     }
 }
 
+/// A link that the source gave may hold secrets that no configuration names, so a parameter's name is enough.
+pub fn masked_link(url: &url::Url) -> String {
+    let mask = |pair: &str| match pair.split_once('=') {
+        Some((name, _)) if Secrecy::of(name) >= Secrecy::Doubtful => format!("{name}=***"),
+        _ => pair.to_owned(),
+    };
+    let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));
+    let query = query.map_or(String::new(), |query| format!("?{query}"));
+    secrets::scrub(&format!("{}{}{query}", url.origin().ascii_serialization(), url.path()))
+}
+
 /// The secrets in the template of a parameter. A variable that is not set has none.
 pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"([\w-]+)["']?\s*[=:]\s*["']?$"#).unwrap());

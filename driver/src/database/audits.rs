@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use super::{Database, Result};
 use crate::config::job::Job;
 use crate::config::template::Variables;
+use crate::source::Failure;
 use crate::source::pages::Page;
 
 #[derive(Deserialize)]
@@ -20,7 +21,7 @@ impl Database {
     }
 
     pub async fn record_audit(&self, job: &str, partition: &str, listed: &Page, depth: i32) -> Result<Value> {
-        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5, $6) a";
+        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5, $6, $7) a";
         self.call(
             sql,
             &[
@@ -30,9 +31,15 @@ impl Database {
                 &depth,
                 &json!(listed.variables),
                 &listed.total.map(|total| total as i64),
+                &listed.doubts.repeat(),
             ],
         )
         .await
+    }
+
+    pub async fn record_audit_failure(&self, job: &str, partition: &str, failure: &Failure) -> Result<()> {
+        let sql = "SELECT intake.record_audit_failure($1, $2, $3, $4)";
+        self.call(sql, &[&job, &partition, &failure.detail, &failure.link]).await
     }
 
     /// Records an audit of nothing, so it belongs in a rehearsal.

@@ -45,8 +45,9 @@ impl Database {
     }
 
     pub async fn apply_correction(&self, job: &str, correction: &Correction) -> Result<()> {
-        let sql = "SELECT FROM intake.apply_correction($1, $2, $3, $4::text::date)";
-        self.call(sql, &[&job, &correction.case_key, &correction.text, &correction.date.to_string()]).await
+        let sql = "SELECT FROM intake.apply_correction($1, $2, $3, $4::text::date, $5)";
+        let Correction { case_key, row, text, date } = correction;
+        self.call(sql, &[&job, case_key, text, &date.to_string(), row]).await
     }
 
     pub async fn retire_overdue(&self, job: &str, stop: &Stop) -> Result<()> {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Database, Result, word};
@@ -16,6 +16,12 @@ pub enum PingResult {
     Timeout,
 }
 
+#[derive(Deserialize)]
+pub struct Target {
+    pub url: String,
+    pub contains: Option<String>,
+}
+
 pub struct Ping {
     pub result: PingResult,
     pub detail: Option<String>,
@@ -23,10 +29,12 @@ pub struct Ping {
 }
 
 impl Database {
-    /// Each name with its URL.
-    pub async fn sites_from(&self, relation: &str) -> Result<Vec<(String, Option<String>)>> {
-        let sql = "SELECT to_jsonb(ARRAY(SELECT jsonb_build_array(s ->> 'name', s #>> '{columns,url}')
-                   FROM jsonb_array_elements(intake.partitions_from($1::text::regclass, '{name}', NULL, '{url}')) s))";
+    pub async fn sites_from(&self, relation: &str) -> Result<Vec<(String, Target)>> {
+        let sql = "SELECT to_jsonb(ARRAY(
+            SELECT jsonb_build_array(s ->> 'name', jsonb_build_object(
+                'url', coalesce(s #>> '{columns,url}', ''), 'contains', s #>> '{columns,contains}'))
+            FROM jsonb_array_elements(intake.partitions_from($1::text::regclass, '{name}', NULL, '{url}'::text[] || ARRAY(
+                SELECT attname::text FROM pg_attribute WHERE attrelid = $1::text::regclass AND attname = 'contains'))) s))";
         self.call(sql, &[&relation]).await
     }
 

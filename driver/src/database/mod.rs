@@ -29,7 +29,7 @@ use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 use self::address::Address;
 pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
-pub use self::checks::{Ping, PingResult};
+pub use self::checks::{Ping, PingResult, Target};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::runs::{Applied, Claim, Outcome, Part};
 use self::tls::Tls;
@@ -227,13 +227,14 @@ impl Database {
             bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
         }
         // A dump of an earlier version cannot grant what is newer than it.
-        let restored = "SELECT quote_literal(quote_ident(current_user))
-            WHERE has_function_privilege('intake._begin_page'::regproc, 'EXECUTE')
-              AND NOT has_function_privilege('intake.delete_batch'::regproc, 'EXECUTE')";
-        if let Some(role) = self.text(restored).await? {
-            bail!(
-                "this role has the grants of an earlier version. Run: SELECT intake.grant_access({role}, 'operator');"
-            )
+        let restored = "SELECT format('%L, %L', quote_ident(current_user), level) FROM (VALUES
+                ('operator', has_function_privilege('intake._begin_page'::regproc, 'EXECUTE')
+                    AND NOT has_function_privilege('intake.delete_batch'::regproc, 'EXECUTE')),
+                ('reader', has_table_privilege('intake.alerts', 'SELECT')
+                    AND NOT has_table_privilege('intake.coverage', 'SELECT'))
+            ) l(level, is_old) WHERE is_old ORDER BY level LIMIT 1";
+        if let Some(arguments) = self.text(restored).await? {
+            bail!("this role has the grants of an earlier version. Run: SELECT intake.grant_access({arguments});")
         }
         Ok(())
     }

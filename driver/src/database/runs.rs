@@ -123,8 +123,9 @@ impl Database {
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
         // Resuming would only meet the same end again.
         let restart = failure.kind == Kind::Paging;
-        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5)";
-        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart, &failure.status.map(i32::from)]).await
+        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5, $6)";
+        let status = failure.status.map(i32::from);
+        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart, &status, &failure.link]).await
     }
 
     pub async fn followup_is_due(&self, run: i64) -> Result<bool> {
@@ -162,13 +163,18 @@ impl Database {
 
     pub async fn record_probe(
         &self,
-        run: i64,
+        run: Option<i64>,
         endpoint: &str,
         latency: Duration,
         problem: Option<&str>,
         settings: &Value,
     ) -> Result<Verdict> {
+        let (endpoint, seconds, problem) = (scrub(endpoint), latency.as_secs_f64(), problem.map(scrub));
+        let Some(run) = run else {
+            let sql = with_seconds!("intake.judge_probe($1, make_interval(secs => $2), $3, $4)");
+            return self.call(sql, &[&endpoint, &seconds, &problem, settings]).await;
+        };
         let sql = with_seconds!("intake.record_probe($1, $2, make_interval(secs => $3), $4, $5)");
-        self.call(sql, &[&run, &scrub(endpoint), &latency.as_secs_f64(), &problem.map(scrub), settings]).await
+        self.call(sql, &[&run, &endpoint, &seconds, &problem, settings]).await
     }
 }

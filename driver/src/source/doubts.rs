@@ -3,14 +3,18 @@
 
 use indexmap::IndexMap;
 use serde::Serialize;
+use serde_json::Value;
 
 use super::paging::Clues;
 use super::reply::survey::{Leaf, Role, has_records};
 use super::reply::{Records, Reply};
 use super::slips;
+use crate::base::console::plain;
 use crate::base::secrets::scrub;
 use crate::config::job::Job;
 use crate::config::reply::{Format, List, Places, Style};
+
+const REPEAT: &str = "paging.on_repeat";
 
 /// By subject: the warning, or `None` if the subject is cleared.
 #[derive(Default, Serialize)]
@@ -114,6 +118,18 @@ impl Doubts {
         let found = found.or(in_header.map(|(place, _)| ("a greater total", place)));
         let advise = |(sign, place)| format!("the last page that was read has {sign} at {place}; see paging");
         self.raise("paging", found.map(advise));
+    }
+
+    pub fn of_repeat(&mut self, partition: Option<&Value>, count: u64) {
+        let partition = partition.map_or("default".into(), plain);
+        let warning = format!(
+            "page 2 of \"{partition}\" repeats the {count} records of page 1, so the source may ignore the page number"
+        );
+        self.raise(REPEAT, Some(warning));
+    }
+
+    pub fn repeat(&self) -> Option<&str> {
+        self.0.get(REPEAT)?.as_deref()
     }
 
     /// What is the same on every page, and takes a search.

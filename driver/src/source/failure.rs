@@ -1,9 +1,11 @@
 //! Why a request brought no page.
 
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode};
 use serde::Serialize;
 
+use super::http::Outgoing;
 use crate::base::secrets;
+use crate::config::secrets::masked_link;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -24,15 +26,21 @@ pub struct Failure {
     pub detail: String,
     /// Of the reply, if there was one.
     pub status: Option<u16>,
+    /// The page that failed, if a browser could ask for it. It has no secrets.
+    pub link: Option<String>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
-        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None }
+        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None }
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status: Some(status.as_u16()), ..self }
+    }
+
+    pub fn of_page(self, request: &Outgoing) -> Self {
+        Self { link: (request.method == Method::GET).then(|| masked_link(&request.url)), ..self }
     }
 
     /// Whether any other page would have failed too. Many sources answer 500 for a page that is not there.

@@ -89,21 +89,36 @@ impl<'a> Pages<'a> {
     }
 
     pub async fn next(&mut self) -> Result<Page, Halt> {
-        let (class, mut reply) = self.fetch().await?;
-        Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
+        let outgoing = self.outgoing()?;
+        let page = async {
+            let (class, mut reply) = self.send(&outgoing).await?;
+            Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
+        };
+        page.await.map_err(|halt| match halt {
+            Halt::Failed(failure) => failure.of_page(&outgoing).into(),
+            other => other,
+        })
     }
 
     pub async fn fetch(&self) -> Result<(Class, Reply<'a>), Halt> {
-        let job = self.job;
-        let mut outgoing = Outgoing::new(&job.request, &self.variables()).map_err(Failure::from)?;
+        self.send(&self.outgoing()?).await
+    }
+
+    fn outgoing(&self) -> Result<Outgoing, Failure> {
+        let mut outgoing = Outgoing::new(&self.job.request, &self.variables())?;
         outgoing.room = self.room.clone();
         if let Some(link) = self.pager.link() {
             outgoing.url = link
                 .parse()
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
+        Ok(outgoing)
+    }
+
+    async fn send(&self, outgoing: &Outgoing) -> Result<(Class, Reply<'a>), Halt> {
+        let job = self.job;
         let classify = |reply: &Reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() };
-        self.fetcher.fetch(&job.request, &outgoing, &job.reply, classify).await
+        self.fetcher.fetch(&job.request, outgoing, &job.reply, classify).await
     }
 
     /// Makes a page of what `fetch` gave, and moves on to the next.
@@ -181,6 +196,9 @@ impl<'a> Pages<'a> {
         page.records.is_list |= job.reply.format() == Format::Html && !is_first;
         self.weigh_silence(page, reply, &clues)?;
         if self.pager.is_repeat(&clues) {
+            if self.pager.repeats_a_full_first_page(&clues) {
+                page.doubts.of_repeat(self.variables.get("partition"), clues.count);
+            }
             (page.records, page.masked) = (Records::none(), 0);
             return Ok(clues);
         }

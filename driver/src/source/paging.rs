@@ -9,6 +9,8 @@ use crate::base::secrets::Sealed;
 use crate::config::reply::{OnRepeat, Paging, Style};
 use crate::config::template::Variables;
 
+const USUAL_PAGE_SIZE: u64 = 10;
+
 /// What a reply says about its place in the list.
 #[derive(Debug, Default)]
 pub struct Clues {
@@ -143,6 +145,13 @@ impl<'a> Pager<'a> {
     /// Whether these records came before. They are then not to be written or counted.
     pub fn is_repeat(&self, clues: &Clues) -> bool {
         clues.count > 0 && self.pages_seen.contains(&clues.fingerprint)
+    }
+
+    /// For a repeat. A short list may well be sent again for any page, and so may one that has reached its total.
+    pub fn repeats_a_full_first_page(&self, clues: &Clues) -> bool {
+        let size = self.paging.size.map_or(USUAL_PAGE_SIZE, |size| size.get().into());
+        let ends = matches!(self.paging.on_repeat.unwrap_or_default(), OnRepeat::End);
+        ends && self.position.pages == 1 && self.position.total.is_none() && clues.count >= size
     }
 
     pub fn advance(&mut self, clues: Clues) -> Step {

@@ -5,11 +5,15 @@ mod conditions;
 use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::spi::Access;
 use crate::pg::{Value, roles};
 use crate::upsert::compare::duplicates;
 use crate::upsert::compare::stored::Stored;
+use crate::upsert::page::Page;
+use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::OnKeyClash;
+use crate::upsert::statements::{list, own_rows, quoted};
 use crate::upsert::target::Target;
 
 sql_function!("intake_compare_listed", compare_listed);
@@ -32,13 +36,33 @@ fn compare_listed(call: &Call) -> Answer<'_> {
     roles::as_invoker(|_| compare(call, conditions))
 }
 
+/// A key column that does not come from the records narrows the scope further.
+fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
+    let (Page { target, inputs, .. }, mut values, mut conditions) = (page, Vec::new(), vec![in_scope.to_owned()]);
+    for part in &target.key.parts {
+        let column = &target.columns[part.column];
+        if matches!(column.source, Source::Constant(_) | Source::Variable(_))
+            && let Some(given) = inputs.value(&inputs.gatherer(), part.column)?
+        {
+            let name = quoted(&column.attribute.name);
+            values.push((column.attribute.index, column.converter.convert(given)?));
+            conditions.push(part.is_same(&format!("t.{name}"), &format!("($1).{name}")));
+        }
+    }
+    let sql =
+        format!("SELECT FROM {} t WHERE {} LIMIT 1", own_rows(target.table), list(conditions.into_iter(), " AND "));
+    let fixed = target.table.shape.row(target.memory, values.into_iter());
+    page.watchdog
+        .watch(None, || Ok(page.spi.prepare(sql, &[target.table.shape.oid()], Access::Any).run(&[Some(fixed)]) > 0))
+}
+
 /// `conditions` gives those that the stored row `t` is in the audit's scope, and that it is published.
 pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 2]>) -> Answer<'_> {
     let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
     settings.upsert.on_key_clash = OnKeyClash::Last;
     let request = settings.request(call, call.required_text(1, "records")?)?;
     let surroundings = Surroundings { keys_only: true, ..Surroundings::new(variables.as_deref(), 0) };
-    let (received, listed, lost, unreadable) = request.convert(&surroundings, |page, mut rejects| {
+    let (received, listed, lost, unreadable, has_rows) = request.convert(&surroundings, |page, mut rejects| {
         let [in_scope, is_published] = conditions(page.target)?;
         let is_clear = page.target.marker.map_or("true".into(), |marker| marker.is_clear(page.target.table));
         let conditions = format!(", {in_scope}, ({is_published}) AND {is_clear}");
@@ -64,7 +88,9 @@ pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 
                 page.rows_as_json(page.keys(&page.spi.memory, &records), &page.inputs.fed[page.key_slots()]),
             )
         });
-        Ok((page.inputs.records.len(), records.len(), lost, rejects.len()))
+        let received = page.inputs.records.len();
+        let has_rows = received > 0 || partition_has_rows(page, &format!("{in_scope} AND {is_clear}"))?;
+        Ok((received, records.len(), lost, rejects.len(), has_rows))
     })?;
     let [(missing, missing_keys), (unpublished, unpublished_keys)] = lost;
     let values = [
@@ -73,6 +99,7 @@ pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 
         ("missing", missing.into()),
         ("unpublished", unpublished.into()),
         ("unreadable", unreadable.into()),
+        ("has_rows", has_rows.into()),
         ("missing_keys", call.memory.text(&missing_keys)),
         ("unpublished_keys", call.memory.text(&unpublished_keys)),
     ];

@@ -3,14 +3,17 @@
 mod labels;
 pub mod pages;
 mod transition;
+mod wordings;
 
 use std::time::Duration;
 
+use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use self::labels::Labels;
-use self::transition::{Case, Day, Rows, transition};
+use self::transition::{Case, Day, Rows, State, transition};
+use self::wordings::{POSTPONED, WITHDRAWN};
 use crate::base::error::{Error, Result};
 use crate::base::settings::{Reader, Resolved};
 use crate::pg::call::{Answer, Call, sql_function};
@@ -24,8 +27,10 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.count_or("absent_percent", 1..=100, 50)?;
     reader.count_or("absent_minimum", 1..=1_000_000_000, 10)?;
     reader.text("group")?;
-    reader.text_or("withdrawn_pattern", "취하|취소|기각|withdraw|cancel")?;
-    reader.text_or("postponed_pattern", r"변경|연기|추후\s*지정|postpone|adjourn")?;
+    reader.text_or("withdrawn_pattern", &WITHDRAWN)?;
+    reader.text_or("postponed_pattern", &POSTPONED)?;
+    reader.choice("corrections_hide", &[("any", ()), ("absent", ())])?;
+    reader.duration("corrections_reach", Duration::ZERO, Duration::from_hours(14 * 24))?;
     reader.finish()
 }
 
@@ -38,10 +43,21 @@ fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<T> {
     serde_json::from_str(json.unwrap_or("[]")).map_err(|error| Error::invalid(format!("invalid evidence: {error}")))
 }
 
+/// A case's rows, and what is stored of it. The schema of 0.1.0 gives the first three, by position.
+#[derive(Deserialize)]
+struct Given {
+    labels: Vec<Option<String>>,
+    due: Option<Day>,
+    stored: Option<Case>,
+    #[serde(default)]
+    hidden_row: Option<State>,
+}
+
 fn transitions(call: &Call) -> Answer<'_> {
-    type Given = (Vec<Option<String>>, Option<Day>, Option<Case>);
     let (rules, evidence) = (parse(call.json(0).as_deref())?, parse(call.json(1).as_deref())?);
-    let decide = |(labels, due, stored): Given| transition(stored, &Rows { labels, due }, evidence, &rules);
+    let decide = |Given { labels, due, stored, hidden_row }| {
+        transition(stored, &Rows { labels, due, hidden_row }, evidence, &rules)
+    };
     let decisions: Vec<_> = parse::<Vec<Given>>(call.json(2).as_deref())?.into_iter().map(decide).collect();
     Ok(Some(call.memory.text(&serde_json::to_string(&decisions).expect("plain data"))))
 }

@@ -1,5 +1,6 @@
 //! What tracking adds to the writing of a page: it keeps the labels that a page must not overwrite, and names the
-//! cases that it wrote. The stored row alone decides on a label, so a replay costs no look at the cases.
+//! cases that it wrote and the hidden ones that it lists. The stored row alone decides on all of that, so a replay of
+//! live rows costs no look at the cases.
 
 use serde::Deserialize;
 
@@ -10,7 +11,7 @@ use crate::pg::{Memory, Value, roles};
 use crate::upsert::Outcome;
 use crate::upsert::convert::Converter;
 use crate::upsert::convert::rows::Cell;
-use crate::upsert::page::{Keeper, Page};
+use crate::upsert::page::{Keeper, Lookout, Page};
 use crate::upsert::read::columns::Rule;
 use crate::upsert::read::json::Json;
 use crate::upsert::statements::{list, quoted};
@@ -31,19 +32,21 @@ pub struct Tracked {
     tracking: Option<(Tracking, String)>,
     records: Vec<usize>,
     cases: Vec<String>,
+    hidden_cases: Vec<String>,
 }
 
 impl Tracked {
     pub fn new(tracking: Option<(Tracking, String)>) -> Self {
-        Self { tracking, records: Vec::new(), cases: Vec::new() }
+        Self { tracking, records: Vec::new(), cases: Vec::new(), hidden_cases: Vec::new() }
     }
 
-    /// The positions of the records that were written, and their cases.
-    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 2] {
+    /// The positions of the records that were written, their cases, and those of the hidden rows.
+    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 3] {
         let positions = self.records.iter().map(|&record| (record as i32).into());
         [
             ("written", Some(memory.array(pgrx::pg_sys::INT4OID, positions))),
             ("written_cases", Some(memory.texts(&self.cases))),
+            ("hidden_cases", Some(memory.texts(&self.hidden_cases))),
         ]
     }
 }
@@ -60,24 +63,31 @@ fn write_tracked(call: &Call) -> Answer<'_> {
 impl Steps for Tracked {
     fn before(&mut self, page: &mut Page) -> Result<()> {
         let Some((tracking, _)) = &self.tracking else { return Ok(()) };
-        let Some(status) = page.slot_of(&tracking.status_column) else { return Ok(()) };
-        let converter =
-            Converter::new(page.target.memory, page.attribute(status), &Rule::default(), page.settings.time_zone)?;
+        let Some(column) = page.target.column(&tracking.status_column) else { return Ok(()) };
+        let attribute = page.target.columns[column].attribute;
+        let converter = Converter::new(page.target.memory, attribute, &Rule::default(), page.settings.time_zone)?;
         let convert = |label: &String| converter.convert(Json::well_formed(&serde_json::json!(label).to_string()));
-        page.keepers.push(Box::new(KeptLabels {
-            status,
-            due: page.slot_of(&tracking.due_column),
-            sold: tracking.sold.as_ref().map_or(Ok(None), convert)?,
-            hidden: tracking.hidden.iter().filter_map(|label| convert(label).transpose()).collect::<Result<_>>()?,
-        }));
+        let hidden: Vec<_> =
+            tracking.hidden.iter().filter_map(|label| convert(label).transpose()).collect::<Result<_>>()?;
+        page.lookout = Some(Lookout { attribute, values: hidden.clone(), found: Default::default() });
+        if let Some(status) = page.slot_of(&tracking.status_column) {
+            let sold = tracking.sold.as_ref().map_or(Ok(None), convert)?;
+            page.keepers.push(Box::new(KeptLabels { status, due: page.slot_of(&tracking.due_column), sold, hidden }));
+        }
         Ok(())
     }
 
     fn after(&mut self, page: &Page, outcome: &Outcome) {
-        if let Some((_, case_key)) = &self.tracking {
-            self.records = outcome.written().to_vec();
-            self.cases = page.stored_texts(&self.records, case_key);
-        }
+        let Some((tracking, case_key)) = &self.tracking else { return };
+        self.records = outcome.written().to_vec();
+        self.cases = page.stored_texts(&self.records, case_key);
+
+        let Some(lookout) = &page.lookout else { return };
+        let status = page.slot_of(&tracking.status_column);
+        // A record that itself says that its case is gone is no sign of life.
+        let agrees = |record| status.is_some_and(|slot| lookout.wants(page.rows.cells(record)[slot].value()));
+        let listed: Vec<_> = lookout.found.take().into_iter().filter(|&record| !agrees(record)).collect();
+        self.hidden_cases = page.stored_texts(&listed, case_key);
     }
 }
 

@@ -30,7 +30,9 @@ pub enum Hold {
     Released,
 }
 
+/// The schema of 0.1.0 gives the first seven, by position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Case {
     pub state: State,
     pub due: Option<Day>,
@@ -39,37 +41,75 @@ pub struct Case {
     pub announced_on: Option<Day>,
     pub corrected_on: Option<Day>,
     pub revived_on: Option<Day>,
+    /// The state that a correction gives it once it is absent.
+    pub pending: Option<State>,
+    pub pending_since: Option<f64>,
+    /// Corrections up to this day change nothing.
+    pub outdated_through: Option<Day>,
+    /// It is hidden, and a page has listed it since it was last absent.
+    pub is_listed: bool,
+    /// It is hidden only because it has no other rows than those that are hidden by themselves.
+    pub is_by_row: bool,
 }
 
-/// The case's rows as they are now: their distinct labels, and their latest due date.
+/// The case's rows as they are now.
 pub struct Rows {
+    /// Each distinct one, leaving out the rows that are hidden by themselves.
     pub labels: Vec<Option<String>>,
+    /// The latest.
     pub due: Option<Day>,
+    /// The state of the row that was last hidden by itself.
+    pub hidden_row: Option<State>,
 }
 
 #[derive(Clone, Copy, Debug, Deserialize)]
-#[serde(tag = "kind", rename_all = "lowercase")]
+pub struct Correction {
+    pub on: Day,
+    pub withdraws: bool,
+    pub postpones: bool,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Evidence {
     /// Nothing but the rows.
     Rows,
+    /// A page has one of its rows.
+    Listed,
+    /// A job's request about it was answered. That does not undo a correction which stands by itself.
+    Answered,
+    /// Somebody says that it is there.
     Present,
+    Restored {
+        /// The day of the newest correction to one of its rows.
+        row_corrected_on: Option<Day>,
+    },
     Absent {
         is_implausible: bool,
     },
-    Correction {
-        on: Day,
-        withdraws: bool,
-        postpones: bool,
-    },
+    Correction(Correction),
+    /// It is only judged here: with no note, it holds.
+    RowCorrection(Correction),
     Overdue {
         before: Day,
     },
     Release,
 }
 
+/// Which cases a correction hides.
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum CorrectionsHide {
+    Any,
+    Absent,
+}
+
 #[derive(Deserialize)]
 pub struct Rules {
     pub labels: Labels,
+    pub corrections_hide: CorrectionsHide,
+    /// How old a correction may be when its case is first seen as still to come.
+    pub reach_in_days: Option<Day>,
     /// In seconds, like `now`.
     pub confirm_after: f64,
     pub now: f64,
@@ -82,19 +122,21 @@ pub enum Cause {
     Label,
     Announced,
     Present,
+    Restored,
     Absent,
     Correction,
     Overdue,
     Released,
 }
 
-/// Why evidence changed nothing.
+/// Why evidence changed no state.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Note {
     Sold,
     Unmatched,
     Outdated,
+    Pending,
     Held,
     #[serde(rename = "too soon")]
     TooSoon,
@@ -113,89 +155,185 @@ pub struct Decision {
     pub old_labels: Vec<Option<String>>,
 }
 
+impl State {
+    pub fn is_hidden(self) -> bool {
+        !matches!(self, Self::Active | Self::Suspected | Self::Sold)
+    }
+
+    fn is_corrected(self) -> bool {
+        matches!(self, Self::Withdrawn | Self::Postponed)
+    }
+}
+
+impl Case {
+    fn first_seen(rows: &Rows, rules: &Rules) -> Self {
+        // The source offers it now, so what it said long ago was about an earlier date.
+        let reach = rules.reach_in_days.filter(|_| rows.due >= Some(rules.today));
+        Self { outdated_through: reach.map(|days| rules.today - days - 1), ..Self::default() }
+    }
+
+    /// Whether an absence is why it is hidden, so that an answer brings it back.
+    fn rests_on_absence(&self, rules: &Rules) -> bool {
+        let needed_absence = self.state.is_corrected() && rules.corrections_hide == CorrectionsHide::Absent;
+        !self.is_by_row && (self.state == State::Vanished || needed_absence)
+    }
+
+    fn follow_rows(&mut self, rows: &Rows, unsold: &[&Option<String>], rules: &Rules) -> Cause {
+        let hidden_as = |label: &Option<String>| rules.labels.hidden_as(label.as_deref()?);
+        let all_hidden_as = unsold.iter().map(|label| hidden_as(label)).reduce(|first, next| next.and(first)).flatten();
+        let is_announced = self.due.is_some() && rows.due > self.due;
+        self.due = self.due.max(rows.due);
+        if unsold.is_empty() && rows.hidden_row.is_none() {
+            self.state = State::Sold;
+        } else if let Some(state) = all_hidden_as.filter(|_| !self.state.is_hidden()) {
+            self.state = state;
+        } else if is_announced {
+            (self.state, self.announced_on, self.pending) = (State::Active, Some(rules.today), None);
+            return Cause::Announced;
+        } else if self.state == State::Sold || self.is_by_row && !unsold.is_empty() {
+            // It has gained a row.
+            self.state = State::Active;
+        }
+        Cause::Label
+    }
+
+    fn revive(&mut self, today: Day) {
+        if self.state.is_corrected() {
+            self.outdated_through = self.outdated_through.max(self.corrected_on);
+        }
+        (self.state, self.revived_on, self.pending) = (State::Active, Some(today), None);
+    }
+
+    fn meet_absence(&mut self, is_implausible: bool, rules: &Rules) -> Option<Note> {
+        self.is_listed = false;
+        let is_too_soon = self.suspected_at.is_none_or(|first| rules.now - first < rules.confirm_after);
+        let is_held = is_implausible && self.hold != Hold::Released;
+        match (self.state, self.pending) {
+            (State::Active | State::Suspected, Some(corrected)) if !is_held => self.state = corrected,
+            (State::Active, _) => (self.state, self.suspected_at) = (State::Suspected, Some(rules.now)),
+            (State::Suspected, _) if is_too_soon => return Some(Note::TooSoon),
+            (State::Suspected, _) if is_held => {
+                self.hold = Hold::Held;
+                return Some(Note::Held);
+            }
+            (State::Suspected, _) => self.state = State::Vanished,
+            _ => {}
+        }
+        None
+    }
+
+    /// Why a correction says nothing, whether of the case or of a row.
+    fn objection(&self, correction: Correction) -> Option<Note> {
+        if !correction.withdraws && !correction.postpones {
+            return Some(Note::Unmatched);
+        }
+        let on = Some(correction.on);
+        (on < self.announced_on || on <= self.outdated_through).then_some(Note::Outdated)
+    }
+
+    fn meet_correction(&mut self, correction: Correction, rules: &Rules) -> Option<Note> {
+        let is_superseded = Some(correction.on) < self.corrected_on;
+        if let Some(note) = self.objection(correction).or(is_superseded.then_some(Note::Outdated)) {
+            return Some(note);
+        }
+        let corrected = if correction.postpones { State::Postponed } else { State::Withdrawn };
+        let is_absent = self.rests_on_absence(rules) || self.state == State::Suspected && self.hold != Hold::Held;
+        self.corrected_on = Some(correction.on);
+        if is_absent || rules.corrections_hide == CorrectionsHide::Any {
+            (self.state, self.is_by_row) = (corrected, false);
+            return None;
+        }
+        (self.pending, self.pending_since) = (Some(corrected), Some(rules.now));
+        Some(Note::Pending)
+    }
+
+    fn has_no_news_since(&self, day: Day) -> bool {
+        let news = [self.due, self.announced_on, self.corrected_on, self.revived_on];
+        self.due.is_some() && news.into_iter().flatten().all(|news| news < day)
+    }
+
+    fn meet(&mut self, evidence: Evidence, rules: &Rules) -> Option<Note> {
+        match (evidence, self.state) {
+            (Evidence::Rows, _) => {}
+            (Evidence::Listed, _) => self.is_listed = true,
+            (_, State::Sold) => return Some(Note::Sold),
+            (Evidence::Answered | Evidence::Present, State::Suspected) => self.state = State::Active,
+            (Evidence::Answered, _) if self.rests_on_absence(rules) => self.revive(rules.today),
+            (Evidence::Present, state) if state.is_hidden() => self.revive(rules.today),
+            (Evidence::Restored { row_corrected_on }, _) => {
+                let newest = Some(rules.today - 1).max(self.corrected_on).max(row_corrected_on);
+                self.outdated_through = self.outdated_through.max(newest);
+                self.revive(rules.today);
+            }
+            (Evidence::Absent { is_implausible }, _) => return self.meet_absence(is_implausible, rules),
+            (Evidence::Release, State::Suspected) if self.hold == Hold::Held => {
+                self.state = self.pending.unwrap_or(State::Vanished);
+            }
+            (Evidence::Release, State::Suspected) => self.hold = Hold::Released,
+            (Evidence::Correction(correction), _) => return self.meet_correction(correction, rules),
+            (Evidence::RowCorrection(correction), _) => return self.objection(correction),
+            (Evidence::Overdue { before }, state) if state != State::Withdrawn && self.has_no_news_since(before) => {
+                self.state = State::Retired;
+            }
+            (Evidence::Answered | Evidence::Present | Evidence::Release | Evidence::Overdue { .. }, _) => {}
+        }
+        None
+    }
+
+    /// Drops what its state has no use for.
+    fn tidy(&mut self, rules: &Rules) {
+        if self.state != State::Suspected {
+            (self.suspected_at, self.hold) = (None, Hold::None);
+        }
+        self.is_by_row &= self.state.is_hidden();
+        if self.state == State::Sold || self.state.is_corrected() && !self.is_by_row {
+            self.pending = None;
+        }
+        self.pending_since = self.pending.and(self.pending_since);
+        self.is_listed &= self.rests_on_absence(rules);
+    }
+}
+
+impl Evidence {
+    fn cause(self, state: State) -> Cause {
+        match self {
+            Self::Rows | Self::Listed => Cause::Label,
+            Self::Answered | Self::Present => Cause::Present,
+            Self::Restored { .. } => Cause::Restored,
+            Self::Absent { .. } | Self::Release if state.is_corrected() => Cause::Correction,
+            Self::Absent { .. } => Cause::Absent,
+            Self::Release => Cause::Released,
+            Self::Correction(_) | Self::RowCorrection(_) => Cause::Correction,
+            Self::Overdue { .. } => Cause::Overdue,
+        }
+    }
+}
+
 pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: &Rules) -> Decision {
     let labels = &rules.labels;
     let unsold: Vec<_> = rows.labels.iter().filter(|label| label.is_none() || **label != labels.sold).collect();
-    let hidden_as = |label: &Option<String>| labels.hidden_as(label.as_deref()?);
-    let mut case = stored.unwrap_or_default();
-    let was_hidden = labels.of(case.state).is_some();
+    let mut case = stored.unwrap_or_else(|| Case::first_seen(rows, rules));
+    let was_hidden = case.state.is_hidden();
 
-    // First what the rows say.
-    let mut cause = Cause::Label;
-    let is_announced = case.due.is_some() && rows.due > case.due;
-    case.due = case.due.max(rows.due);
-    if unsold.is_empty() {
-        case.state = State::Sold;
-    } else if is_announced && was_hidden {
-        (case.state, case.announced_on, cause) = (State::Active, Some(rules.today), Cause::Announced);
-    } else if !was_hidden && unsold.iter().all(|label| hidden_as(label).is_some()) {
-        case.state = hidden_as(unsold[0]).expect("all are hidden");
-    } else if is_announced {
-        (case.state, case.announced_on, cause) = (State::Active, Some(rules.today), Cause::Announced);
-    } else if case.state == State::Sold {
-        // It has gained a row.
-        case.state = State::Active;
-    }
+    let mut cause = case.follow_rows(rows, &unsold, rules);
+    case.tidy(rules);
     let by_rows = case.state;
-
-    let mut note = None;
-    match (evidence, case.state) {
-        (Evidence::Rows, _) => {}
-        (_, State::Sold) => note = Some(Note::Sold),
-        (Evidence::Present, State::Suspected) => case.state = State::Active,
-        (Evidence::Present, State::Vanished) => (case.state, case.revived_on) = (State::Active, Some(rules.today)),
-        (Evidence::Absent { .. }, State::Active) => {
-            (case.state, case.suspected_at, case.hold) = (State::Suspected, Some(rules.now), Hold::None);
-        }
-        (Evidence::Absent { .. }, State::Suspected)
-            if case.suspected_at.is_none_or(|first| rules.now - first < rules.confirm_after) =>
-        {
-            note = Some(Note::TooSoon);
-        }
-        (Evidence::Absent { is_implausible: true }, State::Suspected) if case.hold != Hold::Released => {
-            (case.hold, note) = (Hold::Held, Some(Note::Held));
-        }
-        (Evidence::Absent { .. }, State::Suspected) => case.state = State::Vanished,
-        (Evidence::Release, State::Suspected) if case.hold == Hold::Held => case.state = State::Vanished,
-        (Evidence::Release, State::Suspected) => case.hold = Hold::Released,
-        (Evidence::Correction { withdraws: false, postpones: false, .. }, _) => note = Some(Note::Unmatched),
-        (Evidence::Correction { on, .. }, _) if Some(on) < case.corrected_on.max(case.announced_on) => {
-            note = Some(Note::Outdated)
-        }
-        (Evidence::Correction { on, postpones, .. }, _) => {
-            (case.state, case.corrected_on) = (if postpones { State::Postponed } else { State::Withdrawn }, Some(on));
-        }
-        (Evidence::Overdue { before }, state) if state != State::Withdrawn && case.due.is_some() => {
-            if [case.due, case.announced_on, case.corrected_on, case.revived_on]
-                .into_iter()
-                .flatten()
-                .all(|day| day < before)
-            {
-                case.state = State::Retired;
-            }
-        }
-        (Evidence::Present | Evidence::Absent { .. } | Evidence::Release | Evidence::Overdue { .. }, _) => {}
-    }
-    if case.state != State::Suspected {
-        (case.suspected_at, case.hold) = (None, Hold::None);
-    }
+    let note = case.meet(evidence, rules);
     if case.state != by_rows {
-        cause = match evidence {
-            Evidence::Rows => cause,
-            Evidence::Present => Cause::Present,
-            Evidence::Absent { .. } => Cause::Absent,
-            Evidence::Correction { .. } => Cause::Correction,
-            Evidence::Overdue { .. } => Cause::Overdue,
-            Evidence::Release => Cause::Released,
-        };
+        cause = evidence.cause(case.state);
     }
+    if let Some(state) = rows.hidden_row.filter(|_| unsold.is_empty() && !case.state.is_hidden()) {
+        (case.state, case.is_by_row, cause) = (state, true, Cause::Correction);
+    }
+    case.tidy(rules);
 
     // A hidden case keeps all of its rows hidden, and one that comes back shows them again.
-    let is_revived = was_hidden || labels.of(by_rows).is_some();
+    let is_revived = was_hidden || by_rows.is_hidden();
+    let is_hidden = |label: &Option<String>| label.as_deref().and_then(|label| labels.hidden_as(label)).is_some();
     let new_label = labels.of(case.state).or(is_revived.then_some(&labels.active));
     let is_stale = |label: &&Option<String>| match labels.of(case.state) {
-        Some(hidden) => label.as_ref() != Some(hidden) && (case.state != by_rows || hidden_as(label).is_none()),
-        None => is_revived && hidden_as(label).is_some(),
+        Some(hidden) => label.as_ref() != Some(hidden) && (case.state != by_rows || !is_hidden(label)),
+        None => is_revived && is_hidden(label),
     };
     let old_labels: Vec<_> = unsold.into_iter().filter(is_stale).cloned().collect();
     Decision {
@@ -210,77 +348,4 @@ pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: 
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn apply(case: &mut Option<Case>, rows: &mut Rows, evidence: Evidence, rules: &Rules) -> Decision {
-        let decision = transition(*case, rows, evidence, rules);
-        for label in rows.labels.iter_mut().filter(|label| decision.old_labels.contains(label)) {
-            label.clone_from(&decision.new_label);
-        }
-        *case = Some(decision.case);
-        decision
-    }
-
-    #[test]
-    fn random_evidence_keeps_the_promises() {
-        let mut random = fastrand::Rng::with_seed(16);
-        let labels =
-            Labels::read(Some(r#"{"active": "a", "vanished": "gone", "postponed": "later", "sold": "sold"}"#)).unwrap();
-        let mut vanishings = 0;
-        for _ in 0..2000 {
-            let mut rules = Rules { labels: labels.clone(), confirm_after: 10.0, now: 0.0, today: 0 };
-            let mut rows = Rows { labels: vec![Some("a".into()), Some("other".into()), None], due: Some(5) };
-            let (mut case, mut absences) = (None, Vec::new());
-            for _ in 0..40 {
-                rules.now += f64::from(random.u8(..8));
-                rules.today += random.i32(0..2);
-                let evidence = match random.u8(..16) {
-                    0 => {
-                        rows.labels[random.usize(..3)] = Some("sold".into());
-                        Evidence::Rows
-                    }
-                    1 | 2 => {
-                        rows.due = Some(random.i32(0..30));
-                        Evidence::Rows
-                    }
-                    3 | 4 => Evidence::Present,
-                    5 => Evidence::Correction {
-                        on: random.i32(0..20),
-                        withdraws: random.bool(),
-                        postpones: random.bool(),
-                    },
-                    6 => Evidence::Overdue { before: rules.today - 5 },
-                    7 => Evidence::Release,
-                    _ => Evidence::Absent { is_implausible: random.bool() },
-                };
-                let sold =
-                    |rows: &Rows| rows.labels.iter().map(|label| label.as_deref() == Some("sold")).collect::<Vec<_>>();
-                let sold_before = sold(&rows);
-                let decision = apply(&mut case, &mut rows, evidence, &rules);
-                let state = decision.case.state;
-                assert_eq!(sold(&rows), sold_before);
-                assert_eq!(state == State::Sold, sold_before == [true; 3]);
-                for label in rows.labels.iter().filter(|label| label.as_deref() != Some("sold")) {
-                    assert_eq!(label.as_ref().filter(|label| labels.hidden_as(label).is_some()), labels.of(state));
-                }
-
-                absences.extend(matches!(evidence, Evidence::Absent { .. }).then_some(rules.now));
-                if state == State::Vanished && decision.previous != State::Vanished {
-                    assert!(absences.len() >= 2 && absences[absences.len() - 1] - absences[0] >= 10.0);
-                    vanishings += 1;
-                } else if state != State::Suspected {
-                    absences.clear();
-                }
-                if !matches!(evidence, Evidence::Absent { .. }) {
-                    let repeated = apply(&mut case, &mut rows, evidence, &rules);
-                    assert!(
-                        !repeated.differs && repeated.new_label.is_none(),
-                        "{evidence:?}: {decision:?} then {repeated:?}"
-                    );
-                }
-            }
-        }
-        assert!(vanishings > 1000);
-    }
-}
+mod tests;

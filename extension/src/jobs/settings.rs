@@ -61,6 +61,9 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.text("corrects")?;
     reader.values_or_name("audit_scope")?;
     reader.values_or_name("audit_published")?;
+    reader.duration("audit_stale_after", Duration::from_millis(1), Duration::from_hours(8 * 24))?;
+    reader.optional_duration("expect_every", Duration::from_millis(1))?;
+    reader.optional_duration("expect_changes_every", Duration::from_millis(1))?;
     reader.count_or("pending_days", 0..=10_000, 4)?;
     reader.count_or("breaker", 1..=1_000_000_000, 10)?;
     page_time(&mut reader)?;

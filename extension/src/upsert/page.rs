@@ -1,6 +1,7 @@
 //! The converted records of one call, with all that is needed to write them.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
+use std::collections::BTreeSet;
 
 use super::settings::Settings;
 use super::target::Target;
@@ -21,7 +22,27 @@ pub struct Page<'a> {
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
     pub keepers: Vec<Box<dyn Keeper + 'a>>,
+    pub lookout: Option<Lookout<'a>>,
     pub returning: Returning,
+}
+
+/// Notes the records whose stored row has one of some values in a column, which the records need not feed.
+pub struct Lookout<'a> {
+    pub attribute: &'a Attribute,
+    pub values: Vec<Value<'a>>,
+    pub found: RefCell<BTreeSet<usize>>,
+}
+
+impl Lookout<'_> {
+    pub fn wants(&self, value: Option<Value>) -> bool {
+        value.is_some_and(|value| self.values.iter().any(|&wanted| value.is_identical(wanted)))
+    }
+
+    pub fn see(&self, record: usize, stored: Option<Value>) {
+        if self.wants(stored) {
+            self.found.borrow_mut().insert(record);
+        }
+    }
 }
 
 /// Keeps a stored value that a record would change.

@@ -97,6 +97,7 @@ impl<'a> Request<'a> {
                     rows: &rows,
                     reached_insert: false.into(),
                     keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
+                    lookout: None,
                     returning: Default::default(),
                 },
                 rejects,

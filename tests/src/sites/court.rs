@@ -12,6 +12,10 @@ pub enum Health {
     Alive,
     /// Removed at the source: unlisted, and its service records answer 500.
     Dead,
+    /// It answers as a dead one does, and is still listed.
+    Disowned,
+    /// Its service records answer as the question whether a dead one exists.
+    WithoutRecords,
     /// Its service records answer 500, though it exists.
     Outage,
     /// The same, and the question whether it exists gets this status and body.
@@ -29,8 +33,23 @@ pub struct Case {
 pub struct World {
     /// By court and case number.
     pub cases: BTreeMap<(String, String), Case>,
-    /// Court, `csNo`, text and date.
-    pub corrections: Vec<[String; 4]>,
+    /// The two lists of the first court's notice.
+    pub corrections: Vec<Entry>,
+    pub cancellations: Vec<Entry>,
+}
+
+pub struct Entry {
+    /// It may name several.
+    pub cases: String,
+    /// Empty for all of them.
+    pub lot: &'static str,
+    pub text: &'static str,
+    pub date: &'static str,
+}
+
+fn entries(list: &[Entry], text_field: &str) -> Value {
+    let row = |entry: &Entry| json!({"csNo": entry.cases, "dspslSeq": entry.lot, text_field: entry.text, "crrctPbancYmd": entry.date});
+    list.iter().map(row).collect()
 }
 
 pub fn court_code(court: usize) -> String {
@@ -93,29 +112,35 @@ impl World {
         let asked = body.as_object().unwrap().values().next().unwrap();
         let text = |name: &str| asked[name].as_str().unwrap().to_owned();
         let case = || &self.cases[&(text("cortOfcCd"), text("csNo"))];
-        let corrections = || self.corrections.iter().filter(|[court, ..]| *court == text("cortOfcCd"));
+        let count = |list: &[Entry]| if text("cortOfcCd") == court_code(0) { list.len() } else { 0 }.to_string();
         match request.path().rsplit('/').next().unwrap() {
             "searchControllerMain.on" => self.search(&body),
             "selectRletDspslPbanc.on" => {
                 let notice = json!({"dspslRealId": format!("N-{}", text("cortOfcCd")), "cortOfcCd": text("cortOfcCd"), "jdbnCd": "1002",
-                    "bidDvsCd": "000331", "dspslDxdyYmd": "20260427", "corCnt": "0", "canCnt": corrections().count().to_string()});
+                    "bidDvsCd": "000331", "dspslDxdyYmd": "20260427", "corCnt": count(&self.corrections), "canCnt": count(&self.cancellations)});
                 data(200, json!({"dlt_rletDspslPbancLst": [notice]}))
             }
             "selectRletDspslPbancDtl.on" => {
-                let row = |[_, cases, text, date]: &[String; 4]| json!({"csNo": cases, "dspslSeq": "1", "crrctCtt": text, "crrctPbancYmd": date});
-                data(200, json!({"result": {"crrctPbancLst": corrections().map(row).collect::<Value>()}}))
+                let (corrections, cancellations) =
+                    (entries(&self.corrections, "crrctCtt"), entries(&self.cancellations, "crrctPbancCtt"));
+                data(200, json!({"result": {"crrctPbancLst": corrections, "rtrcnPbancLst": cancellations}}))
             }
             "selectDlvrOfdocDtsDtl.on" if case().health == Health::Alive => {
                 let records = vec![json!({"dlvrDts": "채무자 개시결정정본 발송"}); case().service_records];
                 data(200, json!({"dlt_dlvrDtsLst": records, "dlt_ofdocDtsLst": [{"rcptDts": "등기필증 제출"}]}))
             }
+            "selectDlvrOfdocDtsDtl.on" if case().health == Health::WithoutRecords => data(204, json!({})),
             "selectDlvrOfdocDtsDtl.on" => {
                 Reply::new(500, r#"{"errors": {"errorMessage": "잠시 후 다시 이용해 주십시오."}}"#)
             }
             "selectAuctnCsSrchRslt.on" => match case().health {
-                Health::Dead => data(204, json!({"dma_csBasInf": null, "dlt_rletCsIntrpsLst": null})),
+                Health::Dead | Health::Disowned => {
+                    data(204, json!({"dma_csBasInf": null, "dlt_rletCsIntrpsLst": null}))
+                }
                 Health::Unreadable(status, body) => Reply::new(status, body),
-                Health::Alive | Health::Outage => data(200, json!({"dma_csBasInf": {"csNo": text("csNo")}})),
+                Health::Alive | Health::Outage | Health::WithoutRecords => {
+                    data(200, json!({"dma_csBasInf": {"csNo": text("csNo")}}))
+                }
             },
             _ => Reply::new(404, ""),
         }

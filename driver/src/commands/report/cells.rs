@@ -3,32 +3,44 @@
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::base::console::{minute, plain};
+use crate::base::console::{minute, plain, rows};
 
-/// Nothing if there are no rows. A heading that begins with `#` stands over numbers.
-pub fn section(id: &str, title: &str, headings: &[&str], rows: &[Value], row: impl Fn(&Value) -> Markup) -> Markup {
-    html! {
-        @if !rows.is_empty() {
-            section #(id) {
-                h2 { (title) }
-                div.scroll { table {
-                    thead { tr { @for heading in headings { th.number[heading.starts_with('#')] { (heading.trim_start_matches('#')) } } } }
-                    tbody { @for each in rows { (row(each)) } }
-                } }
-            }
-        }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// What the row is about.
+    Title,
+    Short,
+    Number,
+    /// It takes the room that is left.
+    Text,
+    /// It has a line of its own under the row.
+    Below,
+}
+
+pub struct Cell {
+    pub kind: Kind,
+    pub content: Markup,
+}
+
+impl Kind {
+    pub fn of(self, content: Markup) -> Cell {
+        Cell { kind: self, content }
     }
 }
 
-pub fn badge(word: &Value) -> Markup {
-    let class = match word.as_str().unwrap_or_default() {
+pub fn badge(word: &str) -> Markup {
+    let class = match word {
         "" => return html! {},
         "problem" | "loss" | "failed" | "incomplete" | "abandoned" | "down" | "held" => "problem",
         "unknown" | "unconfirmed" | "timeout" | "unfinished" => "unknown",
         "reachable" | "ok" | "none" | "completed" | "done" => "good",
         _ => "notice",
     };
-    html! { span.badge.(class) { (plain(word).replace('_', " ")) } }
+    html! { span.badge.(class) { (word.replace('_', " ")) } }
+}
+
+pub fn state(word: &Value) -> Cell {
+    Kind::Short.of(badge(&plain(word)))
 }
 
 pub fn grouped(number: u64) -> String {
@@ -36,19 +48,41 @@ pub fn grouped(number: u64) -> String {
 }
 
 /// NULL is never shown as a number, or as nothing.
-pub fn number(value: &Value) -> Markup {
+pub fn number(value: &Value) -> Cell {
+    Kind::Number
+        .of(value.as_u64().map_or(badge("unknown"), |number| html! { span.zero[number == 0] { (grouped(number)) } }))
+}
+
+pub fn time(value: &Value, otherwise: &str) -> Cell {
+    let shown = minute(value).unwrap_or(otherwise.into());
+    Kind::Short.of(html! { @if !shown.is_empty() { span.time { (shown) } } })
+}
+
+/// Lines break between its words, and not at a hyphen or a syllable within one.
+pub fn name(name: &str) -> Markup {
+    html! { @for word in name.split_inclusive(' ') { span.name { (word.trim_end()) } @if word.ends_with(' ') { " " } } }
+}
+
+/// With the job that it belongs to in front.
+pub fn title(row: &Value, own: &str) -> Cell {
+    Kind::Title.of(html! { small { (name(&plain(&row["job"]))) } " " (name(own)) })
+}
+
+pub fn text(value: &Value) -> Cell {
+    Kind::Text.of(html! { (plain(value)) })
+}
+
+/// A row's `detail`, and a link to its `url`. Any role that may report a failure can have written that.
+pub fn detail_with_link(row: &Value) -> Markup {
+    let is_page = |url: &&str| ["http://", "https://"].iter().any(|start| url.to_lowercase().starts_with(start));
     html! {
-        @match value.as_u64() {
-            Some(number) => td.number.zero[number == 0] { (grouped(number)) },
-            None => td.number { (badge(&"unknown".into())) },
-        }
+        (plain(&row["detail"]))
+        @if let Some(url) = row["url"].as_str().filter(is_page) { " " a.name href=(url) rel="noreferrer" { "open the page" } }
     }
 }
 
-pub fn time(value: &Value, otherwise: &str) -> Markup {
-    html! { td.time { (minute(value).unwrap_or(otherwise.into())) } }
-}
-
-pub fn text(value: &Value) -> Markup {
-    html! { td.text { (plain(value)) } }
+/// The values of an array, or the members of an object.
+pub fn key(key: &Value) -> String {
+    let members = key.as_object().into_iter().flatten().map(|(column, value)| format!("{column}={}", plain(value)));
+    rows(key).iter().map(plain).chain(members).collect::<Vec<_>>().join(" ")
 }

@@ -2,7 +2,6 @@
 
 mod cases;
 mod followup;
-mod guard;
 mod part_size;
 mod partition;
 mod progress;
@@ -16,9 +15,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
-use self::guard::Prober;
 use self::part_size::PartSize;
 use self::progress::Progress;
+use super::guard::Prober;
 use crate::base::console::{Console, plain};
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
@@ -85,8 +84,18 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
 
 fn conclude(row: &Value, console: Console) -> Result<Exit> {
     console.show(row, || {
-        let counts =
-            ["pages", "fetched", "inserted", "updated", "unchanged", "duplicates", "rejected", "deleted", "masked"];
+        let counts = [
+            "pages",
+            "fetched",
+            "inserted",
+            "updated",
+            "unchanged",
+            "duplicates",
+            "rejected",
+            "deleted",
+            "masked",
+            "pending",
+        ];
         let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
         let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
         let mut text =
@@ -203,7 +212,7 @@ impl<'a> Run<'a> {
             return Ok(false);
         }
         self.main.end_turn(self.id).await?;
-        let prober = Prober::new(self)?;
+        let prober = Prober::new(&self.config.guard, self.side, Some(self.id), &self.stop)?;
         self.stop.unless(prober.preflight()).await.transpose()?;
         let mut collect = std::pin::pin!(async {
             let workers = (0..self.config.concurrency(self.job)).map(|_| self.collect_partitions());

@@ -57,6 +57,11 @@ fn choose(config: &config::Reply, response: &Response) -> &'static Encoding {
     labelled.filter(|labelled| !labelled.is_ascii_compatible() || str::from_utf8(body).is_err()).unwrap_or(UTF_8)
 }
 
+/// For a page that no job describes.
+pub fn says(response: &Response, text: &str) -> bool {
+    decode(&config::Reply::default(), response).text.contains(text)
+}
+
 pub fn decode(config: &config::Reply, response: &Response) -> Decoded {
     let given = config.charset.as_deref().and_then(charsets::named);
     let (text, charset, is_damaged) = given.unwrap_or_else(|| choose(config, response)).decode(&response.body);

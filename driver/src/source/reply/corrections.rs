@@ -1,6 +1,7 @@
-//! The corrections in a reply: for each, its cases, its text and its date.
+//! The corrections in a reply: for each, its cases and rows, its text and its date.
 
 use anyhow::{Context, Result};
+use indexmap::IndexMap;
 use serde_json::Value;
 
 use crate::base::console::{excerpt, plain};
@@ -9,13 +10,18 @@ use crate::config::template::{Place, Variables};
 
 pub struct Correction {
     pub case_key: Vec<String>,
+    /// `None` for the whole case.
+    pub row: Option<Value>,
     pub text: String,
     pub date: jiff::civil::Date,
 }
 
+fn member<'a>(record: &'a Value, name: &str) -> Option<&'a Value> {
+    if name.starts_with('/') { record.pointer(name) } else { record.get(name) }
+}
+
 fn field(record: &Value, name: &str) -> String {
-    let value = if name.starts_with('/') { record.pointer(name) } else { record.get(name) };
-    value.map(plain).unwrap_or_default().replace('\0', "\u{FFFD}").trim().into()
+    member(record, name).map(plain).unwrap_or_default().replace('\0', "\u{FFFD}").trim().into()
 }
 
 fn date(text: &str) -> Option<jiff::civil::Date> {
@@ -27,7 +33,7 @@ fn date(text: &str) -> Option<jiff::civil::Date> {
 fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<String>> {
     Ok(match part {
         KeyPart::Value(template) => {
-            vec![template.render(variables, Place::Value)?.context("a variable of corrections.case has no value")?]
+            vec![template.render(variables, Place::Value)?.context("a variable of corrections has no value")?]
         }
         KeyPart::Field(name, pattern) => {
             let text = field(record, name);
@@ -40,28 +46,60 @@ fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<S
 }
 
 /// Each field that the corrections are read from, and whether any of the records has it.
-pub fn fields_found<'a>(config: &'a Corrections, records: &[Value]) -> Vec<(&'a str, bool)> {
-    let parts =
-        config.case.values().filter_map(|part| if let KeyPart::Field(name, _) = part { Some(name) } else { None });
-    let is_found = |name: &str| records.iter().any(|record| !field(record, name).is_empty());
-    parts.chain([&config.text]).filter(|_| !records.is_empty()).map(|name| (&**name, is_found(name))).collect()
+pub fn fields_found(config: &Corrections, records: &[Value]) -> Vec<(String, bool)> {
+    let is_filled = |name: &String| records.iter().any(|record| !field(record, name).is_empty());
+    // A row's field is empty in a correction to the whole case.
+    let is_there = |name: &String| records.iter().any(|record| member(record, name).is_some());
+    let name_of = |part: &KeyPart| if let KeyPart::Field(name, _) = part { Some(name.clone()) } else { None };
+    let of_case = config.case.values().filter_map(name_of).map(|name| (name.clone(), is_filled(&name)));
+    let of_row = config.row.values().filter_map(name_of).map(|name| (name.clone(), is_there(&name)));
+    let text = (config.text.0.join(" or "), config.text.0.iter().any(is_filled));
+    of_case.chain(of_row).chain([text]).filter(|_| !records.is_empty()).collect()
+}
+
+/// The values of the columns, for each case or row that the record names.
+fn keys(columns: &IndexMap<String, KeyPart>, record: &Value, variables: &Variables) -> Result<Vec<Vec<String>>> {
+    let parts = columns.values().map(|part| values(part, record, variables)).collect::<Result<Vec<_>>>()?;
+    let count = parts.iter().map(Vec::len).max().unwrap_or(0);
+    anyhow::ensure!(
+        parts.iter().all(|part| [1, count].contains(&part.len())),
+        "the parts of a correction's cases do not pair up"
+    );
+    Ok((0..count).map(|index| parts.iter().map(|part| part[index % part.len()].clone()).collect()).collect())
+}
+
+fn rows(config: &Corrections, record: &Value, variables: &Variables) -> Result<Vec<Option<Value>>> {
+    let named = |values: Vec<String>| {
+        let members = config.row.keys().zip(values).filter(|(_, value)| !value.is_empty());
+        let members: serde_json::Map<_, _> = members.map(|(column, value)| (column.clone(), value.into())).collect();
+        (!members.is_empty()).then(|| members.into())
+    };
+    Ok(if config.row.is_empty() {
+        vec![None]
+    } else {
+        keys(&config.row, record, variables)?.into_iter().map(named).collect()
+    })
 }
 
 pub fn read(config: &Corrections, records: &[Value], variables: &Variables) -> Result<Vec<Correction>> {
     let mut corrections = Vec::new();
     for record in records {
-        let (text, spelled) = (field(record, &config.text), field(record, &config.date));
+        let text =
+            config.text.0.iter().map(|name| field(record, name)).find(|text| !text.is_empty()).unwrap_or_default();
+        let spelled = field(record, &config.date);
         let date = date(&spelled).with_context(|| {
             format!("a correction's {} is not a year-first date: \"{}\"", config.date, excerpt(&spelled, 40))
         })?;
-        let parts = config.case.values().map(|part| values(part, record, variables)).collect::<Result<Vec<_>>>()?;
-        let count = parts.iter().map(Vec::len).max().unwrap_or(0);
-        anyhow::ensure!(
-            parts.iter().all(|part| [1, count].contains(&part.len())),
-            "the parts of a correction's cases do not pair up"
-        );
-        let key = |index: usize| parts.iter().map(|part| part[index % part.len()].clone()).collect();
-        corrections.extend((0..count).map(|index| Correction { case_key: key(index), text: text.clone(), date }));
+        let rows = rows(config, record, variables)?;
+        for case_key in keys(&config.case, record, variables)? {
+            let of_row = |row: &Option<Value>| Correction {
+                case_key: case_key.clone(),
+                row: row.clone(),
+                text: text.clone(),
+                date,
+            };
+            corrections.extend(rows.iter().map(of_row));
+        }
     }
     Ok(corrections)
 }

@@ -17,6 +17,7 @@ impl Reply<'_> {
         };
         rule.status.as_ref().is_none_or(|statuses| statuses.0.contains(&self.response.status.as_u16()))
             && rule.contains.as_ref().is_none_or(|texts| texts.0.iter().any(|text| self.text.contains(text)))
+            && rule.path.as_ref().is_none_or(|parts| parts.0.iter().any(|part| self.response.url.path().contains(part)))
             && (rule.at.is_none() || value_fits())
             && rule.and.as_ref().is_none_or(|further| self.matches(further))
     }

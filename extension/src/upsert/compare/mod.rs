@@ -32,6 +32,9 @@ impl Page<'_> {
         let was_looked_up = !self.target.table.hides_rows
             && self.look_up(records, |record, row| {
                 let Some(row) = row else { return comparison.new.push(record) };
+                if let Some(lookout) = &self.lookout {
+                    lookout.see(record, row.value(lookout.attribute.index));
+                }
                 let changed = self.differences(record, |slot| row.value(attributes[slot]));
                 let (address, holder) = (row.address(), self.target.table.oid);
                 comparison.changes.extend(changed.map(|changed| Change { record, address, holder, changed }));
@@ -51,10 +54,14 @@ impl Page<'_> {
 
     fn compare_by_statement(&self, records: &[usize]) -> Comparison {
         let (key_width, mut changes, mut new) = (self.target.key.parts.len(), Vec::new(), BTreeSet::from_iter(records));
-        let columns =
-            list(self.slots().skip(key_width).map(|slot| format!(", t.{}", quoted(&self.attribute(slot).name))), "");
+        let fed = self.slots().skip(key_width).map(|slot| self.attribute(slot));
+        let read = fed.chain(self.lookout.as_ref().map(|lookout| lookout.attribute));
+        let columns = list(read.map(|attribute| format!(", t.{}", quoted(&attribute.name))), "");
         self.read_stored(records, &columns, |Stored { record, address, holder, values }| {
             new.remove(&record);
+            if let Some(lookout) = &self.lookout {
+                lookout.see(record, values[values.len() - 1]);
+            }
             let changed = self.differences(record, |slot| values[slot - key_width]);
             changes.extend(changed.map(|changed| Change { record, address, holder, changed }));
         });

@@ -1,6 +1,7 @@
 //! Audits, and the failures of other crawlers.
 
 mod boards;
+mod lapses;
 
 use intake_tests::database::{Database, literal};
 use intake_tests::driver::Driver;
@@ -36,11 +37,11 @@ fn no_audit_is_unknown_and_so_is_a_clean_one_older_than_the_failure() {
     audit(&mut db, "silent", [9]);
     assert_eq!(
         db.run(FAILURES),
-        "clean|timeout|0|0|none|f\nearly|timeout|0|0|unknown|f\nearly loss|timeout|1|0|loss|f\nlost|timeout|3|0|loss|f\nnever|timeout|||unknown|f\nsilent||1|0|loss|f"
+        "clean|timeout|0|0|none|f\nearly|timeout|||unknown|f\nearly loss|timeout|1|0|loss|f\nlost|timeout|3|0|loss|f\nnever|timeout|||unknown|f\nsilent||1|0|loss|f"
     );
     assert_eq!(
         db.run("SELECT severity, message FROM intake.alerts LIMIT 1"),
-        "problem|5 missing and 0 unpublished in 3 partition(s)"
+        "problem|5 missing and 0 unpublished in 3 partition(s); 5 of 7 have a current audit"
     );
     assert_eq!(db.run("SELECT severity FROM intake.alerts"), "problem\nunknown\nnotice");
     assert_eq!(db.run("SELECT partitions, failed FROM intake.backlog"), "7|5");

@@ -6,7 +6,7 @@ use intake_tests::database::Database;
 use intake_tests::driver::{Driver, Finished};
 use intake_tests::examples;
 use intake_tests::http::Site;
-use intake_tests::sites::court::{Health, World, case_number, court_code};
+use intake_tests::sites::court::{Entry, Health, World, case_number, court_code};
 
 struct Crawl {
     db: Database,
@@ -138,29 +138,77 @@ fn a_court_that_turns_absent_at_once_is_held_back() {
 }
 
 #[test]
-fn a_notices_corrections_speak_for_their_own_cases_and_the_crawl_retires_the_rest() {
-    let mut crawl = Crawl::new(8, |_| {});
-    let correction = |cases: String, text: &str, date: &str| [court_code(0), cases, text.into(), date.into()];
-    crawl.world.lock().unwrap().corrections = vec![
-        correction(case_number(0), "부동산임차권 기일 취하/취소", "20260501"),
-        correction(
+fn a_notices_cancellations_say_why_its_cases_have_gone_and_the_crawl_retires_the_rest() {
+    let mut crawl = Crawl::new(8, |world| world.case(0, 7).lots = 19);
+    crawl.ask(0);
+    let entry = |cases: String, lot, text, date| Entry { cases, lot, text, date };
+    let mut world = crawl.world.lock().unwrap();
+    world.corrections = vec![entry(case_number(6), "1", "변경", "20260501")];
+    world.cancellations = vec![
+        entry(case_number(0), "1", "부동산임차권 기일 취하/취소", "20260501"),
+        entry(
             format!("<b>{}</b><br/>(중복)", (1..=5).map(case_number).collect::<Vec<_>>().join("<br/>")),
+            "",
             "변경 후 추후지정",
             "2026.5.1(10:00)",
         ),
-        correction(case_number(6), "면적 정정", "2026-05-01"),
-        correction("별지 참조".into(), "취하", "20260501"),
+        entry(case_number(6), "1", "최저매각가격 변경", "2026-05-01"),
+        entry(case_number(7), "3", "취하", "2026-05-01"),
+        entry("별지 참조".into(), "1", "취하", "20260501"),
     ];
-    crawl.driver.run(&["run"]).exits(0);
-    assert_eq!(crawl.states(), "withdrawn postponed postponed postponed postponed postponed active active");
+    drop(world);
+    crawl.driver.run(&["run", "notices", "corrections"]).exits(0);
+    assert_eq!(crawl.db.run("SELECT lot_no FROM lots WHERE status <> '진행'"), "3");
+    assert_eq!(crawl.db.run("SELECT crrct_ctt FROM notice_corrections"), "변경");
+    crawl.set(0..5, Health::Dead);
+    assert_eq!(crawl.ask(0).0, "0? 1? 2? 3? 4? 5");
+    assert_eq!(crawl.states(), "withdrawn postponed postponed postponed postponed active active active");
     assert_eq!(
         crawl.db.run("SELECT effect FROM intake.corrections WHERE effect NOT IN ('withdrawn', 'postponed') ORDER BY 1"),
-        "unknown case\nunmatched"
+        "pending\nunknown case\nunmatched"
     );
-    assert_eq!(crawl.db.number("SELECT count(DISTINCT case_no) FROM service_records WHERE court = 'B000210'"), 2);
+    assert_eq!(crawl.ask(0).0, "");
 
+    crawl.set([1], Health::Alive);
     crawl.world.lock().unwrap().case(0, 1).sale_day = "20260801".into();
     crawl.db.advance_clock("60 days");
     crawl.driver.run(&["run", "--full"]).exits(0);
     assert_eq!(crawl.states(), "withdrawn active retired retired retired retired retired retired");
+}
+
+#[test]
+fn cases_that_a_passing_fault_hid_come_back_by_themselves() {
+    let mut crawl = Crawl::new(40, |_| {});
+    let hidden = "SELECT count(*) FROM lots WHERE status <> '진행'";
+    crawl.set(0..19, Health::Disowned);
+    crawl.ask(0);
+    crawl.ask(0);
+    assert_eq!(crawl.db.number(hidden), 19);
+    crawl.set(1..19, Health::Alive);
+    crawl.set([2], Health::Outage);
+    crawl.db.advance_clock("16 hours");
+    crawl.driver.run(&["run", "lots"]).exits(0);
+    crawl.ask(1);
+    assert_eq!(crawl.db.number(hidden), 1);
+    assert_eq!(crawl.db.number("SELECT count(DISTINCT case_no) FROM service_records WHERE court = 'B000210'"), 38);
+}
+
+#[test]
+fn only_the_endpoint_that_knows_can_say_that_a_case_is_absent() {
+    let mut crawl = Crawl::new(2, |_| {});
+    crawl.set([1], Health::WithoutRecords);
+    assert_eq!([crawl.ask(1).0, crawl.ask(1).0, crawl.states()], ["0 1?", "1?", "active active"]);
+    let alerts = crawl.db.run("SELECT message FROM intake.alerts WHERE severity = 'unknown'");
+    assert_eq!(alerts, r#"requests for cases failed in 1 group(s), such as "B000210"; the next run asks again"#);
+}
+
+#[test]
+fn a_run_counts_its_pending_cases_and_says_so_when_that_is_all_of_them() {
+    let mut crawl = Crawl::new(20, |world| world.cases.values_mut().for_each(|case| case.sale_day = "20260502".into()));
+    crawl.world.lock().unwrap().cases.values_mut().for_each(|case| case.health = Health::Outage);
+    crawl.ask(0).1.says("40 pending").says("all 40 case(s) pending");
+    crawl.driver.run(&["status"]).says("all 40 case(s) pending");
+    crawl.set([0], Health::Alive);
+    crawl.ask(0).1.says("39 pending");
+    assert_eq!(crawl.db.run("SELECT pending, reason FROM intake.runs ORDER BY id DESC LIMIT 1"), "39|");
 }

@@ -1,9 +1,13 @@
 //! Cases: telling a vanished record from a failed request.
 
+mod corrections;
 mod crawl;
 mod pages;
+mod returns;
+mod rows;
 mod status_check;
 mod transitions;
+mod wordings;
 
 use intake_tests::database::{Database, Session};
 

@@ -81,3 +81,16 @@ fn what_cannot_be_widened_comes_with_what_to_run() {
     }
     assert_can_hide(&mut with_status("", "text CHECK (status <> '매각' OR due IS NOT NULL)", ""));
 }
+
+#[test]
+fn the_tables_owner_can_widen_the_check_for_another_roles_job() {
+    let mut db = with_status("", "text CHECK (status = '진행')", "");
+    let [(crawler, mut crawling), (owner, mut owning), (_, mut stranger)] =
+        ["crawler", "owner", "stranger"].map(|name| crate::jobs::access::with_level(&mut db, name, "operator"));
+    db.run(&format!("ALTER TABLE lots OWNER TO {owner}; GRANT ALL ON lots TO {crawler}; SELECT intake.transfer_job('j', '{crawler}')"));
+    crawling.refuses("SELECT intake.start_run('j')", "55000", &format!("as role {owner}"));
+    crawling.refuses(WIDEN, "42501", "as the table's owner");
+    stranger.refuses(WIDEN, "42501", "belongs to role");
+    owning.run(WIDEN);
+    start(&mut crawling);
+}

@@ -80,10 +80,7 @@ fn a_cases_own_correction_withdraws_or_postpones_it() {
     assert_eq!(correct(&mut db, 2, "취하", "03-01"), "postponed outdated");
     assert_eq!(correct(&mut db, 2, "취하", "03-02"), "withdrawn");
     assert_eq!(correct(&mut db, 2, "기일 취소, 변경 후 추후지정", "03-02"), "withdrawn already applied");
-    assert_eq!(
-        [observe(&mut db, 2, "present"), observe(&mut db, 2, "absent"), correct(&mut db, 9, "취하", "03-02")],
-        ["withdrawn", "withdrawn", "unknown case"]
-    );
+    assert_eq!([observe(&mut db, 2, "absent"), correct(&mut db, 9, "취하", "03-02")], ["withdrawn", "unknown case"]);
     assert_eq!(db.run("SELECT correction FROM intake.corrections WHERE effect = 'unmatched'"), "면적 정정");
     assert_eq!(
         db.run("SELECT evidence, detail FROM intake.case_events ORDER BY id LIMIT 1"),

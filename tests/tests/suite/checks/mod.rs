@@ -1,5 +1,7 @@
 //! Checks of sites.
 
+mod routes;
+
 use std::net::TcpStream;
 use std::process::{Child, Command, Stdio};
 

@@ -1,43 +1,12 @@
 //! The report, as Chromium shows it.
 
-use std::os::unix::fs::MetadataExt;
-use std::process::Command;
+use serde_json::json;
 
-use intake_tests::cluster::succeed;
-use serde_json::{Value, json};
-
+use super::browser::in_chromium;
 use super::*;
 use crate::jobs::access::with_level;
 
 const MARKUP: &str = "</td><img src=/x onerror=alert(1)><script>alert(1)</script> &amp; 학교";
-
-/// What `expression` gives with the page as `page`, where `all(selector)` lists its elements.
-fn in_chromium(page: String, expression: &str) -> Value {
-    let harness = format!(
-        "<iframe src=/page width=1280 onload='look()'></iframe><script>function look() {{
-            const page = frames[0].document, all = selector => [...page.querySelectorAll(selector)];
-            document.body.textContent = 'found=' + encodeURIComponent(JSON.stringify({expression})) + ' ';
-         }}</script>"
-    );
-    let site = Site::new(move |request| {
-        Reply::new(200, if request.path() == "/page" { &*page } else { &*harness }).header("Content-Type", "text/html")
-    });
-    let profile = tempfile::tempdir().unwrap();
-    let mut chromium = Command::new(std::env::var("CHROMIUM").unwrap_or("chromium".into()));
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-    ]);
-    chromium.args(["--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--dump-dom"]);
-    chromium.args((profile.path().metadata().unwrap().uid() == 0).then_some("--no-sandbox"));
-    let dom = succeed(chromium.arg(format!("--user-data-dir={}", profile.path().display())).arg(&site.url));
-    assert!(site.requests().iter().all(|request| ["/", "/page", "/favicon.ico"].contains(&request.path())));
-    let found = dom.rsplit("found=").next().unwrap().split(' ').next().unwrap();
-    serde_json::from_str(&form_urlencoded::parse(found.as_bytes()).next().unwrap().0).expect(&dom)
-}
 
 #[test]
 fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
@@ -66,11 +35,13 @@ fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
 
     let cells = |section: &str, columns: &str| {
         format!(
-            "all('#{section} tbody tr:not(.plots)').map(row => {columns}.map(at => row.cells[at].innerText).join('|'))"
+            "all('#{section} tbody tr:first-child').map(row => {columns}.map(at => row.cells[at].textContent).join('|'))"
         )
     };
     let seen = in_chromium(
-        std::fs::read_to_string(&file).unwrap(),
+        &std::fs::read_to_string(&file).unwrap(),
+        1280,
+        &[],
         &format!(
             "{{failures: {}, sites: {}, runs: {}, details: {}, injected: all('img, script, link').length,
               overflows: page.documentElement.scrollWidth > 1280,
@@ -103,4 +74,13 @@ fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
 fn with_no_audit_at_all_the_loss_is_unknown() {
     let db = defined("{}");
     Driver::new(&db, "").run(&["report"]).exits(0).says("<b>unknown</b>records lost");
+}
+
+#[test]
+fn only_a_web_page_is_linked() {
+    let mut db = defined("{}");
+    db.run(r#"SELECT intake.report('j', u, 'timeout', url => u) FROM unnest(ARRAY['javascript:alert(1)', 'https://me:pw@a.example/?q="><b>']) u"#);
+    let page = Driver::new(&db, "").run(&["report"]).exits(0).output();
+    let links = in_chromium(&page, 1280, &[], "all('td a').map(link => link.getAttribute('href'))");
+    assert_eq!(links, json!(["https://a.example/?q=\"><b>"]));
 }

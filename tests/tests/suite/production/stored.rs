@@ -64,6 +64,14 @@ pub fn fill_newer(session: &mut Session) {
         apply(session, &token, records, more);
     }
     finish(session, run);
+    session.run(
+        r#"CREATE TABLE parcels (no int, lot int, due date, status text, PRIMARY KEY (no, lot));
+        INSERT INTO parcels VALUES (1, 1, '2026-03-10', 'open'), (1, 2, '2026-03-10', 'open');
+        SELECT intake.define_job('parcels', 'parcels');
+        SELECT intake.track_cases('parcels', '{no}', 'status', 'due', '{"active": "open", "vanished": "gone"}');
+        SELECT intake.apply_correction('parcels', '{1}', 'withdrawn', current_date, '{"lot": 2}');
+        SELECT intake.record_audit_failure('parcels', 'default', 'a login page')"#,
+    );
 }
 
 pub fn resume_newer(session: &mut Session) {
@@ -76,7 +84,8 @@ pub fn resume_newer(session: &mut Session) {
         apply(session, &token, "[]", ", last => true");
     }
     assert_eq!((finish(session, run), session.run("TABLE stock")), ("completed".into(), "pending|s\nreading|l".into()));
-    session.run("SELECT intake.drop_job('stock')");
+    assert_eq!(session.run("SELECT relabelled FROM intake.restore_case('parcels', '{1}')"), "1");
+    session.run("SELECT intake.drop_job('stock'), intake.drop_job('parcels')");
 }
 
 pub fn layout(session: &mut Session) -> Layout {

@@ -6,10 +6,11 @@ use futures_util::future::try_join_all;
 use serde_json::json;
 use tokio::sync::{mpsc, oneshot};
 
-use super::Run;
+use crate::base::stop::Stop;
+use crate::config::guard::Guard;
 use crate::config::reply;
 use crate::config::template::Variables;
-use crate::database::{Action, Error, Result};
+use crate::database::{Action, Database, Error, Result};
 use crate::source::Failure;
 use crate::source::http::{Http, Outgoing, Response};
 use crate::source::reply::charset;
@@ -44,17 +45,21 @@ impl Stopwatch {
 }
 
 pub struct Prober<'a> {
-    run: &'a Run<'a>,
+    guard: &'a Guard,
+    database: &'a Database,
+    /// An audit has none.
+    run: Option<i64>,
+    stop: &'a Stop,
     /// With its own connections and cookies for each of the guard's probes.
     targets: Vec<Stopwatch>,
 }
 
 impl<'a> Prober<'a> {
-    pub(super) fn new(run: &'a Run<'a>) -> anyhow::Result<Self> {
-        let probes = run.config.guard.probes.iter();
+    pub fn new(guard: &'a Guard, database: &'a Database, run: Option<i64>, stop: &'a Stop) -> anyhow::Result<Self> {
+        let probes = guard.probes.iter();
         let targets =
             probes.map(|probe| Stopwatch::start(Http::new(None)?, Outgoing::new(&probe.request(), &Variables::new())?));
-        Ok(Self { run, targets: targets.collect::<anyhow::Result<_>>()? })
+        Ok(Self { guard, database, run, stop, targets: targets.collect::<anyhow::Result<_>>()? })
     }
 
     pub async fn preflight(&self) -> Result<()> {
@@ -65,7 +70,7 @@ impl<'a> Prober<'a> {
     pub async fn watch(&self) -> Error {
         let repeat = async |index| -> Result<()> {
             loop {
-                tokio::time::sleep(self.run.config.guard.every()).await;
+                tokio::time::sleep(self.guard.every()).await;
                 self.probe(index).await?;
             }
         };
@@ -76,7 +81,7 @@ impl<'a> Prober<'a> {
     }
 
     async fn probe(&self, index: usize) -> Result<()> {
-        let (guard, anything) = (&self.run.config.guard, reply::Reply::default());
+        let guard = self.guard;
         let (probe, (response, latency)) = (&guard.probes[index], self.targets[index].time().await);
         // The body is not quoted: behind a login, it is the service's data.
         let problem = match response {
@@ -87,18 +92,17 @@ impl<'a> Prober<'a> {
             Ok(response) => probe
                 .contains
                 .as_ref()
-                .filter(|text| !charset::decode(&anything, &response).text.contains(*text))
+                .filter(|text| !charset::says(&response, text))
                 .map(|text| format!("its reply lacks \"{text}\"")),
         };
         let settings =
             json!({"limit": humantime::format_duration(probe.limit()).to_string(), "failures": guard.failures});
         let verdict = self
-            .run
-            .side
-            .record_probe(self.run.id, &guard.endpoint(index), latency, problem.as_deref(), &settings)
+            .database
+            .record_probe(self.run, &guard.endpoint(index), latency, problem.as_deref(), &settings)
             .await?;
         if verdict.action == Action::Stop {
-            self.run.stop.request(verdict.reason());
+            self.stop.request(verdict.reason());
         }
         Ok(())
     }

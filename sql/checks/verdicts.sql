@@ -1,0 +1,64 @@
+-- What the pings say about sites and routes.
+
+CREATE VIEW intake._judged_check AS
+SELECT c.id, c.site_id, c.round, c.started_at, j.*
+FROM intake._check c, LATERAL (
+    SELECT CASE WHEN bool_or(p.result = 'problem') THEN 'problem'
+            WHEN count(*) FILTER (WHERE p.result = 'ok') = count(*) THEN 'reachable' ELSE 'unconfirmed' END AS status,
+        jsonb_object_agg(r.route, coalesce(p.result::text, 'unfinished')) AS routes,
+        string_agg(r.route || ': ' || p.detail, '; ' ORDER BY r.route) AS detail, max(p.latency) AS latency
+    FROM unnest(c.routes) r(route) LEFT JOIN LATERAL (
+        SELECT * FROM intake._ping l WHERE (l.check_id, l.route) = (c.id, r.route) OFFSET 0) p ON true
+) j;
+
+CREATE VIEW intake.checks AS
+SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes, c.detail, c.latency
+FROM intake._site s, LATERAL (SELECT max(a.id) FROM intake._check a WHERE a.site_id = s.id GROUP BY a.round) latest(id)
+JOIN intake._judged_check c ON c.id = latest.id;
+COMMENT ON VIEW intake.checks IS 'Each site in each round, as the round''s latest attempt found it.';
+
+-- Each route of each site's newest check, if that can still be trusted. result is NULL for a ping that is unfinished.
+CREATE VIEW intake._current_ping AS
+SELECT s.id AS site_id, s.owner, r.route, p.result, p.detail,
+    pg_catalog.bool_or(p.result = 'ok') OVER (PARTITION BY s.id) AS is_reached
+FROM intake._site s
+CROSS JOIN LATERAL (SELECT * FROM intake._check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
+CROSS JOIN pg_catalog.unnest(c.routes) r(route)
+LEFT JOIN intake._ping p ON (p.check_id, p.route) = (c.id, r.route)
+WHERE c.started_at >= intake._now() - s.stale_after;
+
+-- Sites do not all fail at once. Two may, unless another route reaches them.
+CREATE VIEW intake.route_status AS
+SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS ok,
+    count(*) FILTER (WHERE result <> 'ok') AS failed,
+    count(*) FILTER (WHERE result = 'ok') = 0 AND 2 * count(result) > count(*)
+        AND (count(result) >= 3 OR count(result) FILTER (WHERE is_reached) >= 2) AS down,
+    mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok') AS detail
+FROM intake._current_ping GROUP BY route, owner;
+COMMENT ON VIEW intake.route_status IS 'Each route over the newest checks. One that is down says nothing about a site.';
+
+-- The sites that are checked over a route that is down, and what their other routes found.
+CREATE VIEW intake._cut_off_site AS
+SELECT p.site_id, min(p.route) FILTER (WHERE r.down) AS route,
+    coalesce(bool_or(p.result = 'problem') FILTER (WHERE NOT r.down), false) AS has_own_problem,
+    coalesce(bool_or(p.result IS DISTINCT FROM 'ok') FILTER (WHERE NOT r.down), false) AS has_own_trouble
+FROM intake._current_ping p JOIN intake.route_status r USING (route, owner)
+GROUP BY p.site_id HAVING bool_or(r.down);
+
+CREATE VIEW intake.site_status AS
+SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' ELSE c.status END AS status,
+    c.started_at AS checked_at, c.routes,
+    CASE WHEN a.is_stale THEN 'the last check is too old to trust'
+        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
+        ELSE c.detail END AS detail,
+    v.status AS last_confirmed, v.started_at AS last_confirmed_at
+FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
+CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
+CROSS JOIN LATERAL (
+    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
+LEFT JOIN LATERAL (
+    SELECT * FROM intake._judged_check l
+    WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
+    ORDER BY l.id DESC LIMIT 1) v ON true;
+COMMENT ON VIEW intake.site_status
+IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
