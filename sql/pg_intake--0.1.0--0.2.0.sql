@@ -40,15 +40,18 @@ BEGIN
 END
 $$;
 
+-- A table cannot gain a column with a default while a body like these holds its row type.
+DROP FUNCTION intake._old_token, intake._old_case_variables;
+
+-- A public view rests on such a body for this table, so the default comes afterwards.
 ALTER TABLE intake._job
     ADD COLUMN followup_waits_since timestamptz,
-    ADD COLUMN defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    ADD COLUMN defined_at timestamptz,
     ADD COLUMN changed_at timestamptz;
+UPDATE intake._job SET defined_at = pg_catalog.now();
+ALTER TABLE intake._job ALTER COLUMN defined_at SET DEFAULT pg_catalog.now(), ALTER COLUMN defined_at SET NOT NULL;
 
 ALTER TABLE intake._failure ADD COLUMN url text;
-
--- A table cannot gain a column with a default while a body like this one holds its row type.
-DROP FUNCTION intake._old_token;
 
 CREATE TYPE intake._pass_stage AS ENUM ('reading', 'rereading', 'asking', 'weighing', 'deleting');
 ALTER TABLE intake._partition
@@ -1177,8 +1180,9 @@ BEGIN
         PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero to a year',
             'Give the time to the last byte, or to the failure.');
     END IF;
-    RETURN CASE WHEN latency < allowed THEN left(problem, 1000)
-        ELSE format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed))) END;
+    RETURN CASE WHEN latency >= allowed
+        THEN format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed)))
+        ELSE left(problem, 1000) END;
 END
 $$;
 
@@ -4592,12 +4596,12 @@ DECLARE
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
         o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
 BEGIN
-    PERFORM intake._note_listed(tracking, write.hidden_cases);
     -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
     IF intake._page_revives(tracker, write.written_cases) THEN
-        RETURN intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
+        write := intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
             o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record));
     END IF;
+    PERFORM intake._note_listed(tracking, write.hidden_cases);
     RETURN write;
 END
 $$;
@@ -5512,15 +5516,16 @@ SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' E
     CASE WHEN a.is_stale THEN 'the last check is too old to trust'
         WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
         ELSE c.detail END AS detail,
-    v.status AS last_confirmed, v.started_at AS last_confirmed_at
+    (v.confirmed).status AS last_confirmed, (v.confirmed).started_at AS last_confirmed_at
 FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
 CROSS JOIN LATERAL (
     SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
-LEFT JOIN LATERAL (
-    SELECT * FROM intake._judged_check l
+-- As an expression, it costs nothing where its columns are not read.
+CROSS JOIN LATERAL (SELECT (
+    SELECT l FROM intake._judged_check l
     WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
-    ORDER BY l.id DESC LIMIT 1) v ON true;
+    ORDER BY l.id DESC LIMIT 1)) v(confirmed);
 
 COMMENT ON VIEW intake.site_status
 IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
@@ -6757,6 +6762,9 @@ CREATE FUNCTION intake._read_cases(intake._tracking, text[])
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._note_correction(text, text[], text, date, text)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+
+CREATE FUNCTION intake._store_audit(text, text, integer, intake._comparison)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 
 CREATE FUNCTION intake._privileges() RETURNS TABLE (privilege text, levels text[])

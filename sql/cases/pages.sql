@@ -56,12 +56,12 @@ DECLARE
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
         o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
 BEGIN
-    PERFORM intake._note_listed(tracking, write.hidden_cases);
     -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
     IF intake._page_revives(tracker, write.written_cases) THEN
-        RETURN intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
+        write := intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
             o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record));
     END IF;
+    PERFORM intake._note_listed(tracking, write.hidden_cases);
     RETURN write;
 END
 $$;

@@ -51,14 +51,15 @@ SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' E
     CASE WHEN a.is_stale THEN 'the last check is too old to trust'
         WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
         ELSE c.detail END AS detail,
-    v.status AS last_confirmed, v.started_at AS last_confirmed_at
+    (v.confirmed).status AS last_confirmed, (v.confirmed).started_at AS last_confirmed_at
 FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
 CROSS JOIN LATERAL (
     SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
-LEFT JOIN LATERAL (
-    SELECT * FROM intake._judged_check l
+-- As an expression, it costs nothing where its columns are not read.
+CROSS JOIN LATERAL (SELECT (
+    SELECT l FROM intake._judged_check l
     WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
-    ORDER BY l.id DESC LIMIT 1) v ON true;
+    ORDER BY l.id DESC LIMIT 1)) v(confirmed);
 COMMENT ON VIEW intake.site_status
 IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';

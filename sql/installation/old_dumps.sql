@@ -81,3 +81,5 @@ CREATE FUNCTION intake._read_cases(intake._tracking, text[])
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
 CREATE FUNCTION intake._note_correction(text, text[], text, date, text)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';
+CREATE FUNCTION intake._store_audit(text, text, integer, intake._comparison)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS '';

@@ -163,3 +163,7 @@ SELECT row_number() OVER (
     severity, subject, name, message
 FROM alerts ORDER BY rank;
 COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
+
+-- The planner takes a table that was never analyzed for hundreds of rows, and autovacuum passes over one with a few.
+-- It would then spend ten seconds on compiling the view above.
+ANALYZE intake._sink;

@@ -49,8 +49,9 @@ BEGIN
         PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero to a year',
             'Give the time to the last byte, or to the failure.');
     END IF;
-    RETURN CASE WHEN latency < allowed THEN left(problem, 1000)
-        ELSE format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed))) END;
+    RETURN CASE WHEN latency >= allowed
+        THEN format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed)))
+        ELSE left(problem, 1000) END;
 END
 $$;
 

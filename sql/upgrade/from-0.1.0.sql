@@ -38,15 +38,18 @@ BEGIN
 END
 $$;
 
+-- A table cannot gain a column with a default while a body like these holds its row type.
+DROP FUNCTION intake._old_token, intake._old_case_variables;
+
+-- A public view rests on such a body for this table, so the default comes afterwards.
 ALTER TABLE intake._job
     ADD COLUMN followup_waits_since timestamptz,
-    ADD COLUMN defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
+    ADD COLUMN defined_at timestamptz,
     ADD COLUMN changed_at timestamptz;
+UPDATE intake._job SET defined_at = pg_catalog.now();
+ALTER TABLE intake._job ALTER COLUMN defined_at SET DEFAULT pg_catalog.now(), ALTER COLUMN defined_at SET NOT NULL;
 
 ALTER TABLE intake._failure ADD COLUMN url text;
-
--- A table cannot gain a column with a default while a body like this one holds its row type.
-DROP FUNCTION intake._old_token;
 
 CREATE TYPE intake._pass_stage AS ENUM ('reading', 'rereading', 'asking', 'weighing', 'deleting');
 ALTER TABLE intake._partition

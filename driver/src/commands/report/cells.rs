@@ -33,6 +33,7 @@ pub fn badge(word: &str) -> Markup {
         "" => return html! {},
         "problem" | "loss" | "failed" | "incomplete" | "abandoned" | "down" | "held" => "problem",
         "unknown" | "unconfirmed" | "timeout" | "unfinished" => "unknown",
+        "audit failed" | "crawl failed" | "lapsed" | "partial" => "unknown",
         "reachable" | "ok" | "none" | "completed" | "done" => "good",
         _ => "notice",
     };

@@ -24,7 +24,7 @@ fn lost_keys(failure: &Value) -> Markup {
 
 pub fn failures(failures: &[Value]) -> Markup {
     let layout = |row: &Value| {
-        let kind = html! { (row["kind"].as_str().unwrap_or("no failure")) @if !row["resolved_at"].is_null() { " " small { "resolved" } } };
+        let kind = html! { (name(row["kind"].as_str().unwrap_or("none"))) @if !row["resolved_at"].is_null() { " " small { "resolved" } } };
         vec![
             ("", state(&row["impact"])),
             ("Partition", title(row, &plain(&row["partition"]))),

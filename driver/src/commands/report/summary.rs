@@ -1,18 +1,18 @@
 //! The first screen: how much is covered, and what needs action.
 
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 use serde_json::Value;
 
 use super::cells::{Kind, grouped, name, state, text};
 use super::table;
 use crate::base::console::{plain, rows};
 
-fn tile(class: &str, target: &str, figure: &str, label: &str) -> Markup {
+fn tile(class: &str, target: &str, figure: impl Render, label: &str) -> Markup {
     html! { a.tile.(class) href={ "#" (target) } { b { (figure) } (label) } }
 }
 
 fn count_tile(class: &str, target: &str, count: u64, label: &str) -> Markup {
-    tile(if count == 0 { "" } else { class }, target, &grouped(count), label)
+    tile(if count == 0 { "" } else { class }, target, grouped(count), label)
 }
 
 /// Loss is known only of the partitions that have a current audit.
@@ -26,7 +26,7 @@ fn loss_tile(loss: &Value) -> Markup {
         Some(_) => ("problem", "failures"),
     };
     let lost = grouped(loss["lost"].as_u64().unwrap_or(0));
-    tile(class, target, &format!("{lost} {cover}"), "records lost, in partitions audited")
+    tile(class, target, html! { (lost) " " small { (cover) } }, "records lost, in the partitions audited")
 }
 
 pub fn tiles(report: &Value) -> Markup {
@@ -36,7 +36,7 @@ pub fn tiles(report: &Value) -> Markup {
     let share = |list: &str, column: &str, value: &str, target: &str, label: &str| {
         let (part, whole) = (count(list, column, value), rows(&report[list]).len() as u64);
         let figure = format!("{} of {}", grouped(part), grouped(whole));
-        html! { @if whole > 0 { (tile(if part == whole { "good" } else { "" }, target, &figure, label)) } }
+        html! { @if whole > 0 { (tile(if part == whole { "good" } else { "" }, target, figure, label)) } }
     };
     let unknown_failures = report["unknown"][0]["failures"].as_u64().unwrap_or(0);
     html! {

@@ -66,7 +66,7 @@ fn keys_are_compared_once_each_in_their_own_type_whatever_else_is_wrong() {
     let mut db = stored(r#"{"on_key_clash": "reject"}"#, "7,1000");
     db.run("ALTER TABLE t ADD due date");
     let records = r#"[{"id": "007", "due": "soon"}, {"id": 7, "v": "x"}, {"ID": "1,000"}, {"id": 9007199254740993}, {"id": "9007199254740993"}]"#;
-    assert_eq!(db.run(&format!("SELECT * FROM intake.record_audit('j', 'a', '{records}', 2)")), "3|1|0|0|0");
+    assert_eq!(db.run(&format!("SELECT * FROM intake.record_audit('j', 'a', '{records}', 2)")), "3|1|0|0|0|");
     assert_eq!(db.run("SELECT loss, key FROM intake.lost_keys"), r#"missing|{"id": 9007199254740993}"#);
     db.refuses(r#"SELECT intake.record_audit('j', 'b', '[{"id": "pinned"}]')"#, "22P02", "pinned");
     db.refuses("SELECT intake.record_audit('j', 'b', '<html>')", "22P02", "JSON array");

@@ -58,3 +58,11 @@ fn three_failed_runs_in_a_row_are_a_problem() {
     read(&mut db, &["[]"]);
     assert_eq!(db.run("TABLE intake.alerts"), "");
 }
+
+#[test]
+fn the_alerts_of_a_new_installation_are_too_cheap_to_be_compiled() {
+    let mut db = defined("{}");
+    let plan = db.run("SELECT intake.define_sink('s'); EXPLAIN (FORMAT JSON) TABLE intake.alerts");
+    let plan: serde_json::Value = serde_json::from_str(&plan).unwrap();
+    assert!(plan[0]["Plan"]["Total Cost"].as_f64().unwrap() < 100_000.0, "{}", plan[0]["Plan"]["Total Cost"]);
+}

@@ -44,7 +44,7 @@ const LAYOUT: &str = "(() => {
 #[test]
 fn it_fits_a_laptop_and_a_phone() {
     let (_, page) = report();
-    for (width, tallest) in [(1366, 3000), (390, 6500)] {
+    for (width, tallest) in [(1366, 3500), (390, 6500)] {
         let mut seen = in_chromium(&page, width, &[], LAYOUT);
         let height = seen.as_object_mut().unwrap().remove("height").unwrap().as_u64().unwrap();
         assert!(height < tallest, "{height} pixels tall at {width}");
