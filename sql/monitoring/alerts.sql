@@ -166,4 +166,4 @@ COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, 
 
 -- The planner takes a table that was never analyzed for hundreds of rows, and autovacuum passes over one with a few.
 -- It would then spend ten seconds on compiling the view above.
-ANALYZE intake._sink;
+ANALYZE intake._sink, intake._site;

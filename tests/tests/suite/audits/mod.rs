@@ -73,7 +73,7 @@ fn keys_are_compared_once_each_in_their_own_type_whatever_else_is_wrong() {
     assert_eq!(db.run("SELECT partition, depth FROM intake.audits"), "a|2");
 
     db.run(r#"SELECT intake.define_job('j', 't', settings => '{"on_bad_record": "reject"}'), intake.report('j', 'b', 'x')"#);
-    assert_eq!(db.run(r#"SELECT * FROM intake.record_audit('j', 'b', '[{"id": 7}, {"id": "pinned"}]')"#), "1|0|0|1|0");
+    assert_eq!(db.run(r#"SELECT * FROM intake.record_audit('j', 'b', '[{"id": 7}, {"id": "pinned"}]')"#), "1|0|0|1|0|");
     assert_eq!(db.run("SELECT impact FROM intake.failures WHERE partition = 'b'"), "unknown");
 }
 

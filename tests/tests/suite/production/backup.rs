@@ -110,7 +110,8 @@ fn what_is_dropped_takes_its_rows_with_it() {
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
     db.run(
-        "SELECT intake.drop_job('stock'), intake.drop_job('documents'), intake.drop_job('j'), intake.drop_site('school'), intake.drop_sink('s')",
+        "SELECT intake.drop_job(j) FROM unnest('{parcels,stock,documents,j}'::text[]) j;
+         SELECT intake.drop_site('school'), intake.drop_sink('s')",
     );
     let mut left: Vec<_> = stored::layout(&mut db)
         .into_iter()
