@@ -5,6 +5,7 @@ fn main() {
         ("INTAKE_SAMPLES", "has_samples"),
         ("INTAKE_TEST_ICU", "has_icu"),
         ("INTAKE_TEST_EXTENSIONS", "has_debian_extensions"),
+        ("INTAKE_TEST_TIME_SLICES", "has_time_slices"),
     ] {
         println!("cargo::rerun-if-env-changed={variable}");
         println!("cargo::rustc-check-cfg=cfg({condition})");

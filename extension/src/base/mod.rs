@@ -7,8 +7,7 @@ mod table_ids;
 pub mod zones;
 
 use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::watchdog;
-use crate::pg::{self, Value};
+use crate::pg::{self, Value, give_way, watchdog};
 
 sql_function!("intake_version", version);
 sql_function!("intake_watch_connection", watch_connection);
@@ -27,6 +26,7 @@ fn watch_connection(_: &Call) -> Answer<'_> {
         (c"client_connection_check_interval", "1000"),
     ];
     limits.into_iter().for_each(|(name, value)| pg::settings::set_for_good(name, value));
+    give_way::note_collector();
     Ok(Some(Value::void()))
 }
 

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 
 use super::clock::now;
+use super::time_slice;
 
 // Times are in microseconds.
 const OFFER_EVERY: i64 = 200;
@@ -16,12 +17,19 @@ const SHORTEST_TURN: i64 = 20;
 thread_local! {
     /// The setting of the session's latest write, which also stands for the steps before the next one.
     static IS_WANTED: Cell<bool> = const { Cell::new(false) };
+    static IS_COLLECTOR: Cell<bool> = const { Cell::new(false) };
     static CREDIT: Cell<i64> = const { Cell::new(MOST_CREDIT) };
     static OFFERED_AT: Cell<i64> = const { Cell::new(0) };
 }
 
 pub fn set(is_wanted: bool) {
     IS_WANTED.set(is_wanted);
+    time_slice::set_long(is_wanted && IS_COLLECTOR.get());
+}
+
+/// Such a session gives way between its calls too. One that only upserts may serve users in between.
+pub fn note_collector() {
+    IS_COLLECTOR.set(true);
 }
 
 /// Only where the backend holds no buffer lock or spinlock.

@@ -22,6 +22,7 @@ pub mod sleep;
 pub mod spelling;
 pub mod spi;
 pub mod table;
+mod time_slice;
 pub mod types;
 pub mod value;
 pub mod watchdog;

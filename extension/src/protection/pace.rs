@@ -14,7 +14,7 @@ sql_function!("intake_pause", pause_function);
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
-const BUSY_PAUSE_PER_WRITE: f64 = 1.5;
+const BUSY_PAUSE_PER_WRITE: f64 = 1.0;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
 /// In seconds. The pause holds up other owners' jobs too. `intake._permit_pause` has the same figure.
 const LONGEST_PAUSE: f64 = 600.0;

@@ -1,7 +1,5 @@
 //! Each of these once ended every session of the server.
 
-use std::process::Command;
-
 use super::*;
 use crate::production::upgrade::{FIRST_RELEASE, released};
 
@@ -132,18 +130,8 @@ const STALL: &str = r#"
 #[test]
 fn a_spinlock_that_another_backend_holds_for_seconds_is_waited_for() {
     let cluster = Cluster::start();
-    cluster.write("stall.c", STALL.as_bytes());
-    let headers = ["--includedir-server", "--includedir"]
-        .map(|part| format!("-I{}", succeed(Command::new("pg_config").arg(part)).trim()));
-    succeed(
-        cluster.command("cc").args(["-shared", "-fPIC", "-D_GNU_SOURCE", "-o", "stall.so", "stall.c"]).args(headers),
-    );
-    let mut db = cluster.database(&format!(
-        "{} CREATE FUNCTION stall() RETURNS void LANGUAGE c AS '{}/stall.so'; {}",
-        items::TABLE,
-        cluster.path().display(),
-        before_each_row("t", "PERFORM stall()")
-    ));
+    let schema = [items::TABLE, &c_function(&cluster, "stall", STALL), &before_each_row("t", "PERFORM stall()")];
+    let mut db = cluster.database(&schema.concat());
     for (id, gives_way) in [(1, true), (2, false)] {
         let arguments = format!(r#"'[{{"id": {id}}}]', settings => '{{"give_way": {gives_way}}}'"#);
         assert_eq!(db.run(&format!("SELECT inserted FROM intake.upsert('t', {arguments})")), "1");

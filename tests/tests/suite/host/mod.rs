@@ -7,8 +7,11 @@ mod operators;
 mod parts;
 mod replication;
 mod rights;
+mod scheduling;
 mod settings;
 mod waste;
+
+use std::process::Command;
 
 use intake_tests::cluster::{Cluster, succeed};
 use intake_tests::database::{Database, Session, literal};
@@ -33,4 +36,14 @@ fn before_each_row(table: &str, body: &str) -> String {
         "CREATE FUNCTION before_row_of_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NEW; END $$;
          CREATE TRIGGER before_row BEFORE INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION before_row_of_{table}();"
     )
+}
+
+/// Compiles `source`, and gives the SQL that creates its function `name()`.
+fn c_function(cluster: &Cluster, name: &str, source: &str) -> String {
+    let (file, library) = (format!("{name}.c"), format!("{name}.so"));
+    cluster.write(&file, source.as_bytes());
+    let headers = ["--includedir-server", "--includedir"]
+        .map(|part| format!("-I{}", succeed(Command::new("pg_config").arg(part)).trim()));
+    succeed(cluster.command("cc").args(["-shared", "-fPIC", "-D_GNU_SOURCE", "-o", &library, &file]).args(headers));
+    format!("CREATE FUNCTION {name}() RETURNS void LANGUAGE c AS '{}/{library}';", cluster.path().display())
 }
