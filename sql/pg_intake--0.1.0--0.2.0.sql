@@ -5299,7 +5299,7 @@ IS 'Compares the keys of the records that a source lists with the job''s table, 
 CREATE OR REPLACE FUNCTION intake.record_audit(
     job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE sql
-RETURN intake.record_audit(job::varchar, partition, records, depth, variables, NULL);
+RETURN (SELECT intake.record_audit(job::varchar, partition, records, depth, variables, NULL));
 
 COMMENT ON FUNCTION intake.record_audit(text, text, text, integer, jsonb) IS 'The same, with no total.';
 
@@ -6501,7 +6501,7 @@ CREATE OR REPLACE FUNCTION intake.apply_page(
     token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
     also text DEFAULT NULL, case_key text[] DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE sql
-RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL);
+RETURN (SELECT intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL));
 
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';
 

@@ -211,10 +211,11 @@ CREATE FUNCTION intake.record_audit(
 COMMENT ON FUNCTION intake.record_audit(varchar, text, text, integer, jsonb, bigint, text)
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
 
+-- The subquery keeps the planner from inlining it, which would copy the records several times.
 CREATE FUNCTION intake.record_audit(
     job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE sql
-RETURN intake.record_audit(job::varchar, partition, records, depth, variables, NULL);
+RETURN (SELECT intake.record_audit(job::varchar, partition, records, depth, variables, NULL));
 COMMENT ON FUNCTION intake.record_audit(text, text, text, integer, jsonb) IS 'The same, with no total.';
 
 CREATE TYPE intake.auditable AS (partition text, variables jsonb);

@@ -240,9 +240,10 @@ COMMENT ON FUNCTION intake.apply_page(
     varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint, bigint, bigint)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
 
+-- The subquery keeps the planner from inlining it, which would copy the records several times.
 CREATE FUNCTION intake.apply_page(
     token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false, variables jsonb DEFAULT NULL,
     also text DEFAULT NULL, case_key text[] DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE sql
-RETURN intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL);
+RETURN (SELECT intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL));
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';
