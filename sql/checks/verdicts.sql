@@ -56,10 +56,10 @@ FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
 CROSS JOIN LATERAL (
     SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
--- As an expression, it costs nothing where its columns are not read.
+-- As an expression, it costs nothing where its columns are not read. The OFFSET keeps it from running once for each.
 CROSS JOIN LATERAL (SELECT (
     SELECT l FROM intake._judged_check l
     WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
-    ORDER BY l.id DESC LIMIT 1)) v(confirmed);
+    ORDER BY l.id DESC LIMIT 1) OFFSET 0) v(confirmed);
 COMMENT ON VIEW intake.site_status
 IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
