@@ -10,10 +10,7 @@ fn time_slice(session: &mut Session) -> u64 {
 
 fn collect(session: &mut Session, settings: &str) {
     session.run(&format!("SELECT intake.define_job('j', 't', settings => '{settings}')"));
-    let run = session.number("SELECT intake.start_run('j')");
-    let token = claim(session, run);
-    apply(session, &token, r#"[{"id": 1}]"#, ", last => true");
-    finish(session, run);
+    read_page(session, r#"[{"id": 1}]"#, "");
 }
 
 #[test]
