@@ -81,8 +81,8 @@ add_test_extensions() {
   [[ $PG_CONFIG = "$SANDBOX/pg$PG_MAJOR/usr/lib/postgresql/"* ]] || return 0
   local package
   for package in repack postgis-3 postgis-3-scripts; do add_to_sandbox "postgresql-$PG_MAJOR-$package"; done
-  # The package makes this one as a link when it is installed.
-  cp "/usr/share/postgresql/$PG_MAJOR/extension/postgis.control" "$("$PG_CONFIG" --sharedir)/extension"
+  # The package makes this one as a link when it is installed, and a later copy of the server has that link.
+  cp --remove-destination "/usr/share/postgresql/$PG_MAJOR/extension/postgis.control" "$("$PG_CONFIG" --sharedir)/extension"
   export INTAKE_TEST_EXTENSIONS=1
 }
 
