@@ -16,7 +16,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::base::console::Console;
 use crate::base::exit::{self, Exit};
-use crate::commands::{audit, check, preview, relay, report, run, status, validate};
+use crate::commands::{audit, check, preview, relay, report, retry, run, status, validate};
 use crate::config::Config;
 
 #[cfg(feature = "kafka")]
@@ -34,6 +34,9 @@ struct Arguments {
     /// Print results as JSON, one object a line
     #[arg(long, global = true)]
     json: bool,
+    /// Log each request to standard error; twice, also its headers and the start of each body
+    #[arg(long, short, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
     #[command(subcommand)]
     command: Command,
 }
@@ -42,8 +45,14 @@ struct Arguments {
 enum Command {
     /// Collect what is due
     Run(run::Options),
-    /// Show what a job would write, or propose its table and its missing keys; writes nothing
+    /// Show what jobs would write, or propose their tables and their missing keys; writes no row
     Preview(preview::Options),
+    /// Write rejected records again
+    Retry {
+        /// The jobs whose rejects to try [default: all]
+        #[arg(value_name = "JOB")]
+        jobs: Vec<String>,
+    },
     /// Check the configuration, the connection, the tables and the grants
     Validate,
     /// Show what needs a look, worst first, and the state of every job
@@ -85,6 +94,7 @@ enum Command {
 
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let console = Console { json: arguments.json };
+    source::http::trace::set_verbosity(arguments.verbose);
     let config = || Config::load(arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref()));
     let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
@@ -92,6 +102,7 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
         Command::Run(options) => run::command(&config()?, &options, console).await,
         Command::Preview(options) if options.is_url() => preview::command(&optional_config()?, &options, console).await,
         Command::Preview(options) => preview::command(&config()?, &options, console).await,
+        Command::Retry { jobs } => retry::command(&config()?, &jobs, console).await,
         Command::Validate => validate::command(&config()?, console).await,
         Command::Status { check } => status::command(&optional_config()?, check, console).await,
         Command::Report { output: path } => report::command(&optional_config()?, path.as_deref()).await,
@@ -111,5 +122,9 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
-    dispatch(Arguments::parse()).await.unwrap_or_else(|error| Exit::of_error(&error)).into()
+    let tasks = tokio::task::LocalSet::new();
+    let exit = tasks.run_until(dispatch(Arguments::parse())).await.unwrap_or_else(|error| Exit::of_error(&error));
+    // A token that is being renewed must be stored, however the command has ended.
+    tasks.await;
+    exit.into()
 }

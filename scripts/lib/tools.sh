@@ -124,8 +124,23 @@ need_python_tool() {
   "$CACHE/$name/bin/python" -m pip install --quiet --disable-pip-version-check "$requirement"
 }
 
+# Installs the API servers that the tests collect from, and names their Python.
+need_test_servers() {
+  local root
+  root=$CACHE/servers-$(cksum <tests/servers/requirements.txt | cut -d ' ' -f 1)
+  if [ ! -e "$root/complete" ]; then
+    need_packages python3-venv
+    say "installing tests/servers/requirements.txt into $root"
+    python3 -m venv "$root"
+    "$root/bin/python" -m pip install --quiet --disable-pip-version-check -r tests/servers/requirements.txt
+    touch "$root/complete"
+  fi
+  export INTAKE_TEST_PYTHON=$root/bin/python
+}
+
 need_test_tools() {
-  need_packages bsdutils kcat locales openssl pgbouncer tinyproxy-bin zlib1g-dev
+  need_packages bsdutils curl kcat locales openssl pgbouncer tinyproxy-bin zlib1g-dev
+  need_test_servers
   need_unpacked promtool prometheus
   CHROMIUM=${CHROMIUM:-$(command -v chromium chromium-browser google-chrome | head -n 1 || true)}
   [ -n "$CHROMIUM" ] || need_packages chromium

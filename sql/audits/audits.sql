@@ -223,7 +223,7 @@ COMMENT ON TYPE intake.auditable IS 'A partition to audit, with the variables of
 
 CREATE FUNCTION intake.partitions_to_audit(job text) RETURNS SETOF intake.auditable
 LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT p.name, p.variables
+    SELECT p.name, p.variables || intake._full_since_variable(intake._settings('job', j.settings))
     FROM intake._own_job(job) j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
     LEFT JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest
     LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),

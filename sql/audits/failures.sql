@@ -2,7 +2,7 @@ CREATE VIEW intake.failures AS
 SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind,
     CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
     CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
-    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url
+    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url, f.request
 FROM intake._failure f
 FULL JOIN intake._verdict a ON (a.job_id, a.partition) = (f.job_id, f.partition)
 CROSS JOIN LATERAL (SELECT intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted,

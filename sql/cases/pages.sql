@@ -44,7 +44,7 @@ $$;
 
 CREATE FUNCTION intake._write_tracked(
     target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer, labels jsonb, case_key text[], from_record bigint, part_size bigint
+    batch_size integer, labels jsonb, case_key text[], from_record bigint, part_size bigint, families text
 ) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_tracked';
 
 CREATE FUNCTION intake._write_cases(tracker text, o intake._page_output, records text) RETURNS intake._write
@@ -54,12 +54,13 @@ DECLARE
     labels jsonb := jsonb_build_object('status_column', tracking.status_column, 'due_column', tracking.due_column,
         'sold', tracking.settings #> '{labels,sold}', 'hidden', tracking.settings -> 'hidden_labels');
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
-        o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size);
+        o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size, o.families);
 BEGIN
     -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
     IF intake._page_revives(tracker, write.written_cases) THEN
         write := intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
-            o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record));
+            o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record,
+            o.families));
     END IF;
     PERFORM intake._note_listed(tracking, write.hidden_cases);
     RETURN write;

@@ -56,7 +56,7 @@ CREATE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
-    rest interval := coalesce((own.settings ->> 'refresh_every')::interval, '0');
+    cutoff timestamptz := intake._due_cutoff(own.settings, intake._round_start(own.run));
     resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
@@ -65,7 +65,7 @@ BEGIN
     FOR resting IN
         SELECT * FROM intake._partition p
         WHERE p.job_id = (own.job).id AND p.state = 'complete' AND p.unlisted_at IS NULL AND p.claimed_by IS NULL
-          AND CASE WHEN p.job_id = (own.job).id AND p.settled_at >= intake._round_start(own.run) - rest
+          AND CASE WHEN p.job_id = (own.job).id AND coalesce(p.rested_from, p.settled_at) >= cutoff
               THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END
         FOR NO KEY UPDATE
     LOOP

@@ -19,6 +19,8 @@ SELECT pg_catalog.pg_extension_config_dump('intake._held_deletion', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._scope', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._reject', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._reject_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._tally', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._sealed_token', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._permit', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._probe', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._source', '');

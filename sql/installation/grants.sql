@@ -17,7 +17,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
         -- What the views call.
         ('{reader,operator}',
             '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _owes_followup, _followup_mark,
-            _permit_stamps, _permit_line, _impact}'),
+            _permit_stamps, _permit_line, _impact, _due_cutoff, _next_due_at, _spell_mark, _drift}'),
         ('{operator}', '{upsert, preview, define_job, define_also, define_partitions, partitions_from, drop_job,
             reopen, prune, transfer_job, reassign_owned, start_run, heartbeat, claim_partition, apply_page,
             delete_batch, release_deletions, record_failure, complete_partition, finish_run, followup_is_due,
@@ -28,9 +28,11 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             widen_status_check, widen_status_check_sql, start_check, record_ping, drop_site, report, record_audit,
             partitions_to_audit, define_sink, drop_sink, acquire_sink, release_sink, claim_events, settle_events,
             replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
-            diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe}'),
+            diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe,
+            define_child, drop_child, accept_drift, retry_rejects, discard_rejects, complete_unchanged, suggest_tables,
+            take_token, store_token, diagnose_child, preview_partitions}'),
         -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
-        ('{operator}', '{_constraint_columns, _as_json, _describe_holder, _commit_and_sleep}')
+        ('{operator}', '{_constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)
     WHERE p.pronamespace = 'intake'::regnamespace AND (g.levels IS NOT NULL OR left(p.proname, 1) = '_')
 $$;

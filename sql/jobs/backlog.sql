@@ -1,5 +1,5 @@
 -- A repair reads only some partitions, so it must not stand in for the job's last run. Nor must a run that only
--- found another at work.
+-- found another at work, or came before its time.
 CREATE VIEW intake.backlog AS
 SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
     coalesce(p.failed, 0) AS failed,
@@ -22,7 +22,8 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
            (SELECT pg_catalog.max(c.id) FROM intake._run c
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
     ) AS failed_in_a_row,
-    j.changed_at AS last_changed_at
+    j.changed_at AS last_changed_at, intake._next_due_at(j.id) AS next_due_at,
+    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id = j.id AND x.is_open) AS open_rejects
 FROM intake._job j
 LEFT JOIN (
     SELECT job, pg_catalog.count(*) AS total,
@@ -35,7 +36,8 @@ LEFT JOIN (
 LEFT JOIN LATERAL (
     SELECT * FROM intake.runs l WHERE l.id = (
         SELECT pg_catalog.max(m.id) FROM intake._run m
-        WHERE m.job_id = j.id AND NOT m.is_repair AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
+        WHERE m.job_id = j.id AND NOT m.is_repair AND NOT m.is_early
+          AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
 ) r ON true;
 COMMENT ON VIEW intake.backlog
 IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred or failed.';

@@ -1,7 +1,9 @@
 -- While deleting there is no checkpoint, so that a collector that only reads begins at the first page. last_checkpoint
--- is then the last page's, by which a collector can tell that its request has changed.
+-- is then the last page's, by which a collector can tell that its request has changed. edition is that of the
+-- file whose rows are stored, if it need not be read again.
 CREATE TYPE intake.claim AS (
-    partition text, token text, checkpoint jsonb, variables jsonb, deleting boolean, last_checkpoint jsonb
+    partition text, token text, checkpoint jsonb, variables jsonb, deleting boolean, last_checkpoint jsonb,
+    edition text
 );
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
@@ -12,10 +14,6 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         WHERE p.job_id = _all_complete.job_id AND p.unlisted_at IS NULL
           AND (p.state <> 'complete' OR p.claimed_by IS NOT NULL))
 $$;
-
--- When a complete partition is read again. One with a version waits for that to change, unless told otherwise.
-CREATE FUNCTION intake._refresh_interval(version text, refresh_every interval) RETURNS interval LANGUAGE sql IMMUTABLE
-RETURN coalesce(refresh_every, CASE WHEN version IS NULL THEN interval '0' END);
 
 -- A token names its partition, so that the nonce needs no index and a page's update stays on its heap page.
 CREATE FUNCTION intake._token(claimed intake._partition) RETURNS text LANGUAGE sql STABLE
@@ -51,6 +49,7 @@ DECLARE
     job integer := (own.job).id;
     round_start timestamptz := intake._round_start(own.run);
     refresh_every interval := own.settings ->> 'refresh_every';
+    cutoff timestamptz := intake._due_cutoff(own.settings, round_start);
     failed intake._partition;
     due intake._partition;
 BEGIN
@@ -74,7 +73,7 @@ BEGIN
     IF NOT FOUND THEN
         SELECT * INTO due FROM intake._partition p
         WHERE p.job_id = job AND p.unlisted_at IS NULL AND p.state = 'complete' AND NOT p.is_final
-          AND p.claimed_by IS NULL AND p.settled_at < round_start - coalesce(refresh_every, '0')
+          AND p.claimed_by IS NULL AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
           AND p.completed_at < round_start AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL
         ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
     END IF;
@@ -94,16 +93,17 @@ SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELS
     END AS last_failure,
     p.completed_at,
     p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
-        AND coalesce(p.settled_at + intake._refresh_interval(p.version, j.refresh_every) <= j.now, false) AS due,
+        AND intake._refresh_interval(p.version, j.refresh_every) IS NOT NULL
+        AND coalesce(coalesce(p.rested_from, p.settled_at) <= j.cutoff, false) AS due,
     pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end, p.version,
     p.unsteady,
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
     WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
-    p.quiet_since
+    p.quiet_since, intake._spell_mark(p.mark) AS mark, p.full_pass_at
 FROM (
     SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
-        intake._now() AS now FROM intake._job
+        intake._due_cutoff(intake._settings('job', settings), intake._now()) AS cutoff FROM intake._job
 ) j JOIN intake._partition p ON p.job_id = j.id
 WHERE p.unlisted_at IS NULL;
 COMMENT ON VIEW intake.partitions IS 'Each piece of a job''s work: its state, its checkpoint and who holds it.';

@@ -87,7 +87,7 @@ BEGIN
     PERFORM intake._unsettle_windows(ARRAY(
         SELECT c.id FROM unnest(changes) c WHERE c.id IS NOT NULL AND c.during IS NOT NULL));
     PERFORM intake._reset_partitions(owned.id, ARRAY(
-        SELECT c.id FROM unnest(changes) c WHERE c.id IS NOT NULL AND c.name IS NOT NULL AND c.is_outdated));
+        SELECT c.id FROM unnest(changes) c WHERE c.id IS NOT NULL AND c.name IS NOT NULL AND c.is_outdated), false);
     RETURN total;
 END
 $$;

@@ -31,6 +31,7 @@ CREATE FUNCTION intake._diagnose(target regclass, key text[], columns jsonb, set
 RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     invoker regrole := intake._invoker();
+    is_child boolean := settings #> '{context,parent}' IS NOT NULL;
     missing text;
     hint text;
 BEGIN
@@ -49,7 +50,7 @@ BEGIN
     END IF;
 
     BEGIN
-        PERFORM intake._settings('job', settings);
+        PERFORM intake._settings('job', CASE WHEN is_child THEN settings - 'context' ELSE settings END);
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, '[]', key, columns, settings);
             RETURN QUERY SELECT * FROM intake._diagnose_fields(target, NULL, key, columns, settings);
@@ -60,8 +61,9 @@ BEGIN
     END;
     SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
     WHERE NOT CASE p
-        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR intake._scope_of(settings) IS NULL
-            OR settings #>> '{replace,soft_delete}' IS NOT NULL
+        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p)
+            OR intake._scope_of(settings) IS NULL AND settings ->> 'delete_when' IS NULL AND NOT is_child
+            OR intake._soft_deletes(settings)
         WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
         ELSE has_any_column_privilege(invoker, target, p) END;
     IF missing IS NOT NULL THEN
@@ -107,6 +109,17 @@ CREATE FUNCTION intake.diagnose(
 ) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
+
+CREATE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
+        || jsonb_build_object('context', jsonb_build_object('parent', parent)))
+$$;
+
+CREATE FUNCTION intake.diagnose_child(
+    target regclass, parent jsonb, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+COMMENT ON FUNCTION intake.diagnose_child IS 'What would keep the caller from writing such a child table.';
 
 CREATE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -10,7 +10,8 @@ BEGIN
             'records', writes[i].received, 'unreadable', writes[i].received - length(writes[i].digests) / 8,
             'is_weak', NOT writes[i].has_list, 'shape', writes[i].shape));
     END LOOP;
-    RETURN jsonb_build_object('total', total, 'lists', lists);
+    RETURN jsonb_build_object('total', total, 'lists', lists, 'levels', writes[1].levels,
+        'began', outputs[1].settings #> '{context,bounds,began}');
 END
 $$;
 
@@ -21,9 +22,9 @@ CREATE FUNCTION intake._store_listings(
 BEGIN
     FOR i IN 1 .. cardinality(outputs) LOOP
         CONTINUE WHEN writes[i].shape IS NULL AND NOT (i = 1 AND watches_repeats AND writes[i].digests <> '');
-        INSERT INTO intake._listing (partition_id, output, scopes, digests, scope_digests, is_rereading)
+        INSERT INTO intake._listing (partition_id, output, scopes, digests, scope_digests, is_rereading, old_digests)
         VALUES (claimed.id, outputs[i].name, writes[i].scopes::json, writes[i].digests, writes[i].scope_digests,
-            (claimed.pass_evidence ? 'earlier') IS TRUE);
+            (claimed.pass_evidence ? 'earlier') IS TRUE, writes[i].old_digests);
     END LOOP;
 END
 $$;
@@ -54,13 +55,23 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._replaced_outputs(job_id integer) RETURNS jsonb
+CREATE FUNCTION intake._replaced_outputs(claimed intake._partition) RETURNS jsonb
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 BEGIN
     RETURN to_jsonb(ARRAY(
-        SELECT o.name FROM intake._output o WHERE o.job_id = job_id AND intake._scope_of(o.settings) IS NOT NULL));
+        SELECT o.name FROM intake._output o
+        WHERE o.job_id = claimed.job_id AND intake._scope_of(o.settings) IS NOT NULL
+          AND NOT intake._is_partial(claimed)));
 END
+$$;
+
+-- The keys of a second reading that the first lacked, although they had not changed since it began.
+CREATE FUNCTION intake._missed_keys(claimed intake._partition) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._count_keys(first || old, NULL, NULL) - intake._count_keys(first, NULL, NULL)
+    FROM intake._listed_digests(claimed.id, '', false) first, (
+        SELECT coalesce(string_agg(l.old_digests, ''), '') FROM intake._listing l WHERE l.partition_id = claimed.id
+    ) o(old)
 $$;
 
 -- Records that a pass has done all that it had to.
@@ -72,15 +83,19 @@ BEGIN
     UPDATE intake._failure f SET resolved_at = moment
     WHERE (f.job_id, f.partition) = (claimed.job_id, claimed.name) AND f.resolved_at IS NULL;
     -- Rows stay held until a pass has weighed them, or has found that it replaces nothing.
-    IF verdict ->> 'unsteady' IS NULL THEN
+    IF verdict ->> 'unsteady' IS NULL AND NOT intake._is_partial(claimed) THEN
         DELETE FROM intake._held_deletion h WHERE h.partition_id = claimed.id;
+    END IF;
+    IF verdict -> 'replacements' <> '[]' THEN
+        PERFORM intake._close_unlisted_rejects(claimed, r ->> 'name')
+        FROM jsonb_array_elements(verdict -> 'replacements') r WHERE r -> 'is_weak' = 'false';
     END IF;
     UPDATE intake._run r
     SET partitions_completed = r.partitions_completed + 1, seen_at = moment,
         reason = coalesce(r.reason, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'))
     WHERE r.id = claimed.claimed_by;
     UPDATE intake._job j SET completions = j.completions + 1 WHERE j.id = claimed.job_id;
-    RETURN intake._complete_pass(claimed, verdict, own.settings ->> 'each_case' IS NOT NULL);
+    RETURN intake._complete_pass(own, claimed, verdict);
 END
 $$;
 
@@ -91,15 +106,18 @@ DECLARE
     evidence jsonb := coalesce(claimed.pass_evidence, '{}');
     rest interval := intake._refresh_interval(claimed.version, (own.settings ->> 'refresh_every')::interval);
     pooled_keys bigint := keys;
+    missed_keys bigint := 0;
     verdict jsonb;
 BEGIN
     IF evidence ? 'earlier' THEN
         -- Records with no known key may be the same ones twice.
         pooled_keys := intake._count_keys(intake._listed_digests(claimed.id, '', NULL), NULL, NULL)
             + greatest(intake._unwatched(evidence -> 'reading'), intake._unwatched(evidence #> '{earlier,reading}'));
+        missed_keys := CASE WHEN claimed.pass_since IS NULL THEN 0 ELSE intake._missed_keys(claimed) END;
     END IF;
     verdict := intake._judge_pass(evidence, jsonb_build_object(
-        'keys', keys, 'pooled_keys', pooled_keys, 'replaced', intake._replaced_outputs(claimed.job_id),
+        'keys', keys, 'pooled_keys', pooled_keys, 'replaced', intake._replaced_outputs(claimed),
+        'missed_keys', missed_keys, 'mark', claimed.mark, 'is_partial', intake._is_partial(claimed),
         -- Pages read before the window had settled may be out of date, so the whole pass must come after.
         'is_past', (claimed.pass_started_at >= claimed.final_after) IS TRUE,
         'is_read_once', rest IS NULL OR rest >= interval '100 years', 'weak_keys', claimed.weak_keys));

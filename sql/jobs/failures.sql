@@ -7,7 +7,9 @@ CREATE TABLE intake._failure (
     detail text,
     failed_at timestamptz NOT NULL,
     resolved_at timestamptz,
-    url text
+    url text,
+    -- As a command that repeats it, with its secrets masked.
+    request text
 );
 CREATE INDEX ON intake._failure (job_id, partition, id);
 CREATE INDEX ON intake._failure (job_id, partition) WHERE resolved_at IS NULL;
@@ -42,7 +44,8 @@ CREATE FUNCTION intake._breaker_has_tripped(own intake._own_run) RETURNS boolean
 RETURN (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer;
 
 CREATE FUNCTION intake._record_failure(
-    claimed intake._partition, kind text, detail text, restart boolean, status integer, url text
+    claimed intake._partition, kind text, detail text, restart boolean, status integer, url text,
+    request text DEFAULT NULL
 ) RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     outages integer := 0;
@@ -54,9 +57,9 @@ BEGIN
     ELSIF intake._is_outage(kind, status) THEN
         outages := (own.run).outages_in_a_row + 1;
     END IF;
-    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url)
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
     VALUES (claimed.job_id, claimed.name, claimed.claimed_by, kind, left(detail, 2000), intake._now(),
-        intake._link(url));
+        intake._link(url), left(request, 20000));
     UPDATE intake._run r
     SET partitions_failed = r.partitions_failed + (claimed.failures = 0)::integer, outages_in_a_row = outages,
         seen_at = intake._now()
@@ -69,7 +72,7 @@ $$;
 -- The varchar tells it from the function below; see installation/old_dumps.sql.
 CREATE FUNCTION intake.record_failure(
     token varchar, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
-    url text DEFAULT NULL
+    url text DEFAULT NULL, request text DEFAULT NULL
 ) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
@@ -80,14 +83,14 @@ BEGIN
     ELSIF intake._has_lost_its_place(claimed, kind, status) THEN
         PERFORM intake._start_over(claimed);
     ELSE
-        PERFORM intake._record_failure(claimed, kind, detail, restart IS TRUE, status, url);
+        PERFORM intake._record_failure(claimed, kind, detail, restart IS TRUE, status, url, request);
     END IF;
     RETURN true;
 END
 $$;
-COMMENT ON FUNCTION intake.record_failure(varchar, text, text, boolean, integer, text)
+COMMENT ON FUNCTION intake.record_failure(varchar, text, text, boolean, integer, text, text)
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
 
 CREATE FUNCTION intake.record_failure(token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false)
 RETURNS boolean LANGUAGE sql RETURN intake.record_failure(token::varchar, kind, detail, restart, NULL);
-COMMENT ON FUNCTION intake.record_failure(text, text, text, boolean) IS 'The same, with no HTTP status or URL.';
+COMMENT ON FUNCTION intake.record_failure(text, text, text, boolean) IS 'The same, with nothing about the request.';

@@ -40,7 +40,7 @@ DECLARE
     awaited text;
 BEGIN
     PERFORM intake._reap_runs((own.job).id);
-    IF NOT (intake._owes_followup(own.job) AND intake._all_complete((own.job).id)) THEN
+    IF (own.run).is_early OR NOT (intake._owes_followup(own.job) AND intake._all_complete((own.job).id)) THEN
         RETURN false;
     END IF;
     awaited := intake._awaited_job(own.job);

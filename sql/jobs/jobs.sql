@@ -14,7 +14,9 @@ CREATE TABLE intake._job (
     followup_waits_since timestamptz,
     defined_at timestamptz NOT NULL DEFAULT pg_catalog.now(),
     -- When a page of its own last wrote or deleted a row.
-    changed_at timestamptz
+    changed_at timestamptz,
+    -- When the last round began that completed. Its schedule is met up to then.
+    schedule_met_at timestamptz
 );
 
 -- A table that a job writes. The job's own target has the name ''.
@@ -27,6 +29,13 @@ CREATE TABLE intake._output (
     settings jsonb NOT NULL,
     batch_size integer,
     target intake._table_id NOT NULL,
+    -- For a child: its parent's name, the place of its list, and each of its columns with the parent's that feeds it.
+    parent text,
+    records text,
+    link jsonb,
+    -- See drift.sql.
+    fields jsonb,
+    fields_since timestamptz,
     CONSTRAINT _output_pkey PRIMARY KEY (job_id, name)
 );
 
@@ -77,3 +86,6 @@ RETURN CASE jsonb_typeof(settings -> 'replace')
     WHEN 'array' THEN settings -> 'replace'
     WHEN 'object' THEN jsonb_path_query_array(settings, 'lax $.replace.scope[*] ? (@ != null)')
     WHEN 'boolean' THEN CASE WHEN settings -> 'replace' = 'true' THEN '[]'::jsonb END END;
+
+CREATE FUNCTION intake._soft_deletes(settings jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN coalesce(settings #>> '{replace,soft_delete}', settings ->> 'soft_delete') IS NOT NULL;

@@ -12,6 +12,8 @@ CREATE TABLE intake._listing (
     digests bytea,
     scope_digests bigint[],
     is_rereading boolean NOT NULL DEFAULT false,
+    -- In a second reading under since: the digests of the records that the first should have had too.
+    old_digests bytea,
     PRIMARY KEY (partition_id, id)
 );
 

@@ -21,6 +21,10 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN
+        PERFORM intake._forget_marks(job_id);
+        PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
+    END IF;
     -- What was read for another table, key or scope says nothing about this one.
     IF (before.target, before.key, intake._scope_of(before.settings))
         IS DISTINCT FROM (target, key, intake._scope_of(settings))
@@ -36,17 +40,30 @@ BEGIN
     END IF;
     INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
     VALUES (job_id, name, (
-        SELECT count(*) FROM intake._output e WHERE e.job_id = job_id), target, key, columns, settings)
+        SELECT coalesce(max(e.place) + 1, 0) FROM intake._output e WHERE e.job_id = job_id),
+        target, key, columns, settings)
     ON CONFLICT ON CONSTRAINT _output_pkey DO UPDATE
-    SET (target, key, columns, settings, batch_size)
-        = (target, key, columns, settings, CASE WHEN o.target = target THEN o.batch_size END);
+    SET (target, key, columns, settings) = (target, key, columns, settings),
+        (batch_size, fields, fields_since) = (SELECT o.batch_size, o.fields, o.fields_since WHERE o.target = target);
 END
+$$;
+
+-- The tables of also and the children share their names.
+CREATE FUNCTION intake._require_free_name(job intake._job, name text, is_child boolean) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_name('name', name);
+    SELECT intake._fail('duplicate_object',
+        format('job "%s" has a %s named "%s"', job.name, CASE WHEN is_child THEN 'table of also' ELSE 'child' END,
+            o.name),
+        'Choose another name.')
+    FROM intake._output o
+    WHERE (o.job_id, o.name) = (job.id, _require_free_name.name) AND (o.parent IS NULL) = is_child;
 $$;
 
 CREATE FUNCTION intake._define_also(job text, name text, target regclass, key text[], columns jsonb, settings jsonb)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._validate_output(target, '[]', key, columns, settings);
-    SELECT intake._require_name('name', name), intake._settings('also', settings);
+    SELECT intake._require_free_name(intake._own_job(job), name, false), intake._settings('also', settings);
     SELECT intake._store_output((intake._own_job(job)).id, name, target, key, columns,
         coalesce(nullif(settings, 'null'), '{}'));
 $$;
@@ -56,3 +73,23 @@ CREATE FUNCTION intake.define_also(
     settings jsonb DEFAULT NULL
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
 COMMENT ON FUNCTION intake.define_also IS 'Gives a job one more table, which apply_page writes in the same commit.';
+
+-- The settings of a job that are about its own table, and that its other tables do not inherit.
+CREATE FUNCTION intake._own_settings() RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN '{replace,since,skip_when,delete_when,soft_delete}'::text[];
+
+-- The settings that one table is written with. context is for the extension's jobs/context.rs.
+CREATE FUNCTION intake._output_settings(job intake._job, o intake._output, context jsonb) RETURNS jsonb
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    children jsonb;
+BEGIN
+    SELECT coalesce(jsonb_agg(jsonb_build_object('name', c.name, 'target', c.target::oid::bigint, 'records', c.records,
+        'parent', c.link, 'key', c.key, 'columns', c.columns, 'settings', intake._output_settings(job, c, '{}'))
+        ORDER BY c.place), '[]')
+    INTO children FROM intake._output c WHERE (c.job_id, c.parent) = (o.job_id, o.name);
+    RETURN job.settings - intake._own_settings() || o.settings
+        || jsonb_build_object('context',
+            context || jsonb_build_object('children', children, 'parent', coalesce(o.link, '{}')));
+END
+$$;

@@ -15,7 +15,8 @@ CREATE TYPE intake.page_result AS (
     timeouts bigint,
     unknown_fields text[],
     deleting boolean,
-    next_record bigint
+    next_record bigint,
+    skipped bigint
 );
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 
@@ -43,27 +44,41 @@ COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each rece
 -- One table's part of a page.
 CREATE TYPE intake._page_output AS (
     name text, target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer, from_record bigint, part_size bigint
+    batch_size integer, from_record bigint, part_size bigint, families text
 );
 
-CREATE FUNCTION intake._page_output_of(own intake._own_run, o intake._output, variables jsonb, records_before bigint)
-RETURNS intake._page_output LANGUAGE sql STABLE
-RETURN (o.name, o.target, o.key, o.columns, (own.job).settings - 'replace' || o.settings, variables, records_before,
-    o.batch_size, NULL, NULL)::intake._page_output;
+CREATE FUNCTION intake._page_output_of(
+    job intake._job, o intake._output, variables jsonb, records_before bigint, context jsonb DEFAULT '{}'
+) RETURNS intake._page_output LANGUAGE sql STABLE
+RETURN (o.name, o.target, o.key, o.columns, intake._output_settings(job, o, context), variables, records_before,
+    o.batch_size, NULL, NULL, NULL)::intake._page_output;
 
 -- What writing it did, and what it listed. received is all of the page, even for a part of it.
--- Only a tracked table has written, written_cases and hidden_cases.
+-- Only a tracked table has written, written_cases and hidden_cases. Of the rows that it removed, deleted had
+-- tombstones, unlisted had left their parent's list, and cascaded were in the tables below, each counted by its name.
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
-    written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint
+    written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint,
+    skipped bigint, deleted bigint, unlisted bigint, cascaded jsonb, fields jsonb, levels jsonb, old_digests bytea,
+    relisted bigint[], key_shape text, child_records text[], child_families text[]
 );
 
 CREATE FUNCTION intake._write_output(
     target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, records_before bigint,
-    batch_size integer, from_record bigint, part_size bigint
+    batch_size integer, from_record bigint, part_size bigint, families text
 ) RETURNS intake._write LANGUAGE c AS 'MODULE_PATHNAME', 'intake_write_output';
+
+CREATE FUNCTION intake._sum_of(counts jsonb) RETURNS bigint
+LANGUAGE plpgsql IMMUTABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (SELECT coalesce(sum(c.value::bigint), 0) FROM jsonb_each(counts) c);
+END
+$$;
+
+CREATE FUNCTION intake._removed_by(w intake._write) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN w.deleted + w.unlisted + coalesce(intake._sum_of(w.cascaded), 0);
 
 -- The names, then the values, of a JSON object. json_each would refuse a \u0000 anywhere in it.
 CREATE FUNCTION intake._members(object text, OUT names text[], OUT lists text[])
@@ -104,22 +119,27 @@ DECLARE
     own intake._own_run := intake._running(run);
     is_page boolean;
     page_number bigint;
+    tombstones bigint;
     pace intake.verdict;
 BEGIN
-    SELECT true, coalesce(sum(w.inserted + w.updated + w.unchanged + w.duplicates + w.rejected), 0),
+    SELECT true,
+        coalesce(sum(w.inserted + w.updated + w.unchanged + w.duplicates + w.rejected + w.skipped + w.deleted), 0),
         coalesce(sum(w.inserted), 0), coalesce(sum(w.updated), 0),
         coalesce(sum(w.unchanged), 0), coalesce(sum(w.duplicates), 0), coalesce(sum(w.rejected), 0),
-        coalesce(result.deleted, 0), coalesce(sum(w.batches), 0) + coalesce(result.batches, 0),
+        coalesce(result.deleted, 0) + coalesce(sum(intake._removed_by(w)), 0),
+        coalesce(sum(w.batches), 0) + coalesce(result.batches, 0),
         coalesce(sum(w.timeouts), 0) + coalesce(result.timeouts, 0), coalesce(result.unknown_fields, '{}'),
-        result.deleting IS TRUE
+        result.deleting IS TRUE, coalesce(sum(w.skipped), 0), coalesce(sum(w.deleted), 0)
     INTO result.applied, result.received, result.inserted, result.updated, result.unchanged, result.duplicates,
-        result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting
+        result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting,
+        result.skipped, tombstones
     FROM unnest(writes) w;
     is_page := result.received > 0 AND result.next_record IS NULL;
     UPDATE intake._run r
     SET pages = r.pages + is_page::integer, inserted = r.inserted + result.inserted,
         updated = r.updated + result.updated, unchanged = r.unchanged + result.unchanged,
         duplicates = r.duplicates + result.duplicates, rejected = r.rejected + result.rejected,
+        skipped = r.skipped + result.skipped, tombstones = r.tombstones + tombstones,
         deleted = r.deleted + result.deleted, seen_at = intake._now(), worked_at = intake._now(),
         outages_in_a_row = CASE WHEN intake._breaker_has_tripped(own) THEN r.outages_in_a_row ELSE 0 END,
         unknown_fields = CASE WHEN r.unknown_fields @> result.unknown_fields THEN r.unknown_fields ELSE ARRAY(

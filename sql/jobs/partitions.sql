@@ -52,6 +52,17 @@ CREATE TABLE intake._partition (
 
     -- Its pages have written nothing since.
     quiet_since timestamptz,
+    -- When the run was started that last completed it.
+    rested_from timestamptz,
+
+    -- See since.sql. With no full_pass_at, the next pass is a full one.
+    mark jsonb,
+    full_pass_at timestamptz,
+    pass_since jsonb,
+
+    -- See editions.sql.
+    edition jsonb,
+    pass_edition jsonb,
 
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),

@@ -13,7 +13,9 @@ BEGIN
         failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
         pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
         failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
-        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since
+        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
+        rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
+        edition = p.edition, pass_edition = p.pass_edition
     WHERE s.id = p.id;
     RETURN p;
 END
@@ -32,13 +34,15 @@ BEGIN
     p.pass_variables := NULL;
     p.pass_evidence := NULL;
     p.pass_verdict := NULL;
+    p.pass_since := NULL;
+    p.pass_edition := NULL;
     p.resumed_at := NULL;
     RETURN p;
 END
 $$;
 
 -- The caller stores the partition.
-CREATE FUNCTION intake._with_new_pass(p intake._partition) RETURNS intake._partition
+CREATE FUNCTION intake._with_new_pass(own intake._own_run, p intake._partition) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p := intake._without_pass(p);
@@ -46,6 +50,7 @@ BEGIN
     p.pass_started_at := intake._now();
     p.pass_version := p.version;
     p.pass_variables := p.variables;
+    p.pass_since := intake._since_for_pass(own, p);
     RETURN p;
 END
 $$;
@@ -64,18 +69,19 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Resumes the partition's pass, or begins one. afresh forgets even that the partition was complete.
-CREATE FUNCTION intake._claim(p intake._partition, run bigint, afresh boolean) RETURNS intake._partition
+CREATE FUNCTION intake._claim(own intake._own_run, p intake._partition, afresh boolean) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF afresh THEN
         p.state := 'new';
         p.is_final := false;
+        p.edition := NULL;
     END IF;
     -- Page 3 of another query is another place.
     IF afresh OR p.pass_variables <> p.variables
         OR p.checkpoint IS NULL AND coalesce(p.pass_stage, 'reading') = 'reading'
     THEN
-        p := intake._with_new_pass(p);
+        p := intake._with_new_pass(own, p);
     ELSIF p.pass_stage IS NULL THEN
         p.pass_stage := 'reading';
         p.pass_variables := p.variables;
@@ -84,7 +90,7 @@ BEGIN
     IF p.checkpoint IS NOT NULL AND p.pass_stage NOT IN ('weighing', 'deleting') THEN
         p.resumed_at := coalesce(p.resumed_at, intake._now());
     END IF;
-    p.claimed_by := run;
+    p.claimed_by := (own.run).id;
     p.nonce := gen_random_uuid();
     p.failures := 0;
     p.failures_in_a_row := 0;
@@ -107,8 +113,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 -- Begins a pass under the claim that there is.
-CREATE FUNCTION intake._begin_again(p intake._partition) RETURNS intake._partition LANGUAGE sql
-RETURN intake._save_pass(intake._with_new_pass(p));
+CREATE FUNCTION intake._begin_again(own intake._own_run, p intake._partition) RETURNS intake._partition LANGUAGE sql
+RETURN intake._save_pass(intake._with_new_pass(own, p));
 
 CREATE FUNCTION intake._add_evidence(pass jsonb, page jsonb) RETURNS jsonb
 LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_add_evidence';
@@ -119,6 +125,8 @@ CREATE FUNCTION intake._with_page(p intake._partition, checkpoint jsonb, evidenc
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p.nonce := gen_random_uuid();
+    -- The rows are no longer just those of the edition that was last read whole.
+    p.edition := NULL;
     -- After a failure nothing moves, so that the next run reads what was missed.
     IF p.failures > 0 THEN
         RETURN p;
@@ -143,6 +151,15 @@ BEGIN
     IF has_written OR p.quiet_since IS NULL THEN
         p.quiet_since := intake._now();
     END IF;
+    RETURN p;
+END
+$$;
+
+-- The caller stores the partition. A pass whose pages are of several editions has none.
+CREATE FUNCTION intake._with_edition(p intake._partition, edition jsonb) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    p.pass_edition := CASE WHEN p.pass_edition <> edition THEN 'null' ELSE edition END;
     RETURN p;
 END
 $$;
@@ -212,18 +229,26 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._complete_pass(p intake._partition, verdict jsonb, is_by_case boolean) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._complete_pass(own intake._own_run, p intake._partition, verdict jsonb)
+RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := intake._now();
     is_current boolean := p.version IS NOT DISTINCT FROM p.pass_version;
+    is_by_case boolean := own.settings ->> 'each_case' IS NOT NULL;
+    is_whole boolean := (verdict -> 'is_whole' = 'true') IS TRUE;
 BEGIN
+    p.mark := coalesce(verdict -> 'mark', p.mark);
+    IF is_whole AND p.pass_since IS NOT NULL AND NOT intake._is_partial(p) THEN
+        p.full_pass_at := p.pass_started_at;
+    END IF;
+    p.edition := CASE WHEN is_whole AND is_current THEN p.pass_edition END;
     p := intake._without_pass(p);
     p.state := CASE WHEN is_current THEN 'complete' ELSE 'new' END;
     -- Its lookback may have grown while rows were being deleted.
     p.is_final := is_current AND verdict -> 'is_final' = 'true' AND (p.pass_started_at >= p.final_after) IS TRUE;
     -- Going back for a few cases must not put off the next whole pass.
     p.settled_at := CASE WHEN is_by_case THEN p.pass_started_at ELSE moment END;
+    p.rested_from := least(p.settled_at, (own.run).tick_at);
     p.completed_at := moment;
     p.failed_runs := 0;
     p.is_due_again := verdict -> 'is_due_again' = 'true';
@@ -253,8 +278,8 @@ BEGIN
 END
 $$;
 
--- Makes partitions start over. Returns how many of them are listed.
-CREATE FUNCTION intake._reset_partitions(job_id integer, ids bigint[]) RETURNS bigint
+-- Makes partitions start over and, if is_full, be read in full by the next run. Returns how many of them are listed.
+CREATE FUNCTION intake._reset_partitions(job_id integer, ids bigint[], is_full boolean DEFAULT true) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -264,14 +289,23 @@ BEGIN
         UPDATE intake._partition p
         SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
             records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
-            pass_verdict = NULL, resumed_at = NULL
+            pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
+            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END
         WHERE p.job_id = job_id AND p.id = ANY (ids)
         RETURNING p.unlisted_at
     )
     SELECT count(*) INTO listed FROM reset WHERE unlisted_at IS NULL;
     PERFORM intake._forget_listings(ids);
+    IF is_full AND listed > 0 THEN
+        UPDATE intake._job j SET schedule_met_at = NULL WHERE j.id = job_id AND j.schedule_met_at IS NOT NULL;
+    END IF;
     RETURN listed;
 END
+$$;
+
+CREATE FUNCTION intake._forget_marks(job_id integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET mark = NULL WHERE p.job_id = _forget_marks.job_id AND p.mark IS NOT NULL
 $$;
 
 -- A window stays final only if its pass began after what is now its end plus lookback.
@@ -296,6 +330,7 @@ BEGIN
         p.state := 'complete';
         p.settled_at := intake._now();
         p.completed_at := p.settled_at;
+        p.rested_from := p.settled_at;
         p.failures := 0;
         p.failed_runs := 0;
         PERFORM intake._save_pass(p);

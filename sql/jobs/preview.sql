@@ -8,7 +8,9 @@ CREATE TYPE intake.preview_result AS (
     unknown_fields text[],
     rejects jsonb,
     columns jsonb,
-    warnings text[]
+    warnings text[],
+    skipped bigint,
+    deleted bigint
 );
 COMMENT ON TYPE intake.preview_result IS 'What an upsert would do, and what would feed each column.';
 
@@ -18,12 +20,20 @@ CREATE FUNCTION intake.preview(
 ) RETURNS intake.preview_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_preview';
 COMMENT ON FUNCTION intake.preview IS 'Converts and compares records as upsert would, and writes nothing.';
 
-CREATE FUNCTION intake.preview_partition(partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL) RETURNS jsonb
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT l.variables || w.variables
+CREATE FUNCTION intake.preview_partitions(
+    partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL, at_most integer DEFAULT 10
+) RETURNS SETOF jsonb LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT l.variables || w.variables || intake._full_since_variable(intake._settings('job', settings))
     FROM intake._listed_partitions(partitions) l,
         intake._windows(windows, intake._settings('job', settings) ->> 'zone') w
-    ORDER BY w.place, l.place LIMIT 1
+    ORDER BY w.place, l.place LIMIT at_most
+$$;
+COMMENT ON FUNCTION intake.preview_partitions
+IS 'The variables of the first partitions that define_partitions would make.';
+
+CREATE FUNCTION intake.preview_partition(partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL) RETURNS jsonb
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake.preview_partitions(partitions, windows, settings, 1)
 $$;
 COMMENT ON FUNCTION intake.preview_partition
 IS 'The variables of the first partition that define_partitions would make.';

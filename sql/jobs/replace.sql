@@ -11,7 +11,7 @@ CREATE FUNCTION intake._replacements(own intake._own_run, claimed intake._partit
 RETURNS intake._replacement[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN ARRAY(
-        SELECT (intake._page_output_of(own, o, NULL, 0), r.shape, r.is_weak,
+        SELECT (intake._page_output_of(own.job, o, NULL, 0), r.shape, r.is_weak,
             intake._listed_digests(claimed.id, o.name, NULL),
             (SELECT json_agg(l.scopes) FROM intake._listing l WHERE (l.partition_id, l.output) = (claimed.id, o.name))
         )::intake._replacement
@@ -100,13 +100,13 @@ BEGIN
     END IF;
     SELECT * INTO o FROM intake._output a WHERE (a.job_id, a.name) = (claimed.job_id, head.output);
     -- Rows that refer to each other can only go together.
-    at_once := at_once OR o.settings #>> '{replace,soft_delete}' IS NULL AND EXISTS (
+    at_once := at_once OR NOT intake._soft_deletes(o.settings) AND EXISTS (
         SELECT FROM pg_constraint c
         WHERE c.conrelid = o.target AND c.confrelid = o.target AND c.confdeltype IN ('a', 'r'));
     SELECT string_agg(array_to_string(d.rows[d.done + 1:], ','), ',') INTO rows FROM intake._pending_deletion d
     WHERE (d.partition_id, d.output) = (claimed.id, head.output)
       AND d.id <= CASE WHEN at_once THEN 9223372036854775807 ELSE head.id END;
-    RETURN (intake._page_output_of(intake._running(claimed.claimed_by), o, NULL, 0), head.shape,
+    RETURN (intake._page_output_of((intake._running(claimed.claimed_by)).job, o, NULL, 0), head.shape,
         '[' || rows || ']', at_once);
 END
 $$;
@@ -133,8 +133,8 @@ END
 $$;
 
 CREATE FUNCTION intake._delete_rows(
-    target regclass, rows text, key text[], columns jsonb, settings jsonb, shape text, now jsonb, at_once boolean,
-    batch_size integer, OUT taken bigint, OUT deleted bigint, OUT timeouts bigint
+    target regclass, rows text, key text[], columns jsonb, settings jsonb, shape text, now timestamptz,
+    at_once boolean, batch_size integer, OUT taken bigint, OUT deleted bigint, OUT timeouts bigint, OUT cascaded jsonb
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_rows';
 
 -- Completes a pass that has nothing left to delete. Returns whether it still has.
@@ -159,16 +159,19 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     next intake._deletions;
     done record;
+    deleted jsonb;
     result intake.page_result;
 BEGIN
     LOOP
         next := intake._next_deletions(token, at_once);
         EXIT WHEN next.rows IS NULL;
         done := intake._delete_rows((next.output).target, next.rows, (next.output).key, (next.output).columns,
-            (next.output).settings, next.shape, to_jsonb(intake._now()), next.at_once,
+            (next.output).settings, next.shape, intake._now(), next.at_once,
             (next.output).batch_size);
         PERFORM intake._forget_deletions(token, done.taken);
-        result.deleted := coalesce(result.deleted, 0) + done.deleted;
+        deleted := done.cascaded || jsonb_build_object((next.output).name, done.deleted);
+        PERFORM intake._add_deleted((intake._claimed(token)).claimed_by, deleted);
+        result.deleted := coalesce(result.deleted, 0) + intake._sum_of(deleted);
         result.timeouts := done.timeouts;
         EXIT WHEN NOT at_once;
     END LOOP;

@@ -45,6 +45,13 @@ CREATE TABLE intake._run (
     deferral text,
     -- Cases whose request failed near their due date.
     pending bigint NOT NULL DEFAULT 0,
+    skipped bigint NOT NULL DEFAULT 0,
+    -- The part of deleted that delete_when asked for.
+    tombstones bigint NOT NULL DEFAULT 0,
+    -- When its collector was started, which may have had other jobs to run first. NULL for a run of 0.1.0.
+    tick_at timestamptz,
+    -- Its job's schedule had not come round.
+    is_early boolean NOT NULL DEFAULT false,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -69,13 +76,13 @@ RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
 CREATE VIEW intake.runs AS
 SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
     CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
-    r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected AS fetched,
+    r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
         AS warnings,
-    r.pending
+    r.pending, r.skipped
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
@@ -160,6 +167,10 @@ DECLARE
     unknown text := (
         SELECT min(f) FROM jsonb_array_elements_text(nullif(job.settings -> 'follows', 'null')) f
         WHERE NOT EXISTS (SELECT FROM intake._job j WHERE j.name = f));
+    lost_child text := (
+        SELECT min(o.name) FROM intake._output o
+        WHERE o.job_id = job.id AND o.parent IS NOT NULL
+          AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = o.target));
 BEGIN
     IF job.target_name IS NOT NULL
         AND NOT EXISTS (
@@ -168,6 +179,10 @@ BEGIN
         PERFORM intake._fail('undefined_table',
             format('table %s, the target of job "%s", no longer exists', job.target_name, job.name),
             'Create it and call intake.define_job again, or call intake.drop_job.');
+    ELSIF lost_child IS NOT NULL THEN
+        PERFORM intake._fail('undefined_table',
+            format('the table of child "%s" of job "%s" no longer exists', lost_child, job.name),
+            'Create it and call intake.define_child again, or call intake.drop_child.');
     ELSIF unknown IS NOT NULL THEN
         PERFORM intake._fail('undefined_object',
             format('job "%s" follows "%s", which does not exist', job.name, unknown),

@@ -61,6 +61,12 @@ BEGIN
     FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
         deciding := intake._scope_variables(o);
         CONTINUE WHEN deciding IS NULL;
+        IF o.name <> '' AND job.settings #>> '{since,start}' IS NOT NULL THEN
+            PERFORM intake._fail('invalid_parameter_value',
+                format('job "%s" lists nothing from before its start, and would delete that from %s', job.name,
+                    o.target),
+                'Make the table a child, or give replace a scope that comes from the records.');
+        END IF;
         names := ARRAY(SELECT v.name FROM unnest(deciding) v);
         IF shared_by_cases IS NOT NULL THEN
             SELECT 'case' INTO sharing

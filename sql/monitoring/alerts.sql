@@ -1,5 +1,9 @@
 -- Alerts are ordered by severity, then by place, then by falling weight.
 
+-- The planner takes each table for hundreds of drifting fields, and would compile all of intake.alerts for that.
+CREATE FUNCTION intake._drift() RETURNS SETOF intake.drift
+LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
+
 CREATE VIEW intake._loss_alert(place, weight, severity, name, message) AS
 WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (
     SELECT job, count(*) AS partitions, count(*) FILTER (WHERE impact <> 'unknown') AS known, count(audited_at) AS ever
@@ -94,10 +98,22 @@ FROM intake._job j JOIN intake.runs r ON r.id = (
     SELECT max(l.id) FROM intake._run l
     WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
 LATERAL (VALUES
-    (r.rejected, format('set aside %s of %s record(s); see intake.rejects', r.rejected, r.fetched)),
     (r.masked, format('masked %s credential(s) in its records', r.masked)),
     (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
 ) m(weight, message) WHERE m.weight > 0;
+
+-- What a source sends, and its tables do not take.
+CREATE VIEW intake._record_alert(place, weight, severity, name, message) AS
+SELECT 6, count(*), 'notice', j.name,
+    format('%s record(s) were set aside%s; see intake.rejects and intake.retry_rejects', count(*),
+        ', such as for column "' || min(x.column_name) || '"')
+FROM intake._reject x JOIN intake._job j ON j.id = x.job_id WHERE x.is_open GROUP BY j.name
+UNION ALL
+SELECT 6, count(*), 'notice', d.job,
+    format(CASE d.kind WHEN 'new' THEN '%s new field(s) have no column in %s: %s; see intake.drift'
+        ELSE '%s column(s) of %s are no longer fed: %s; see intake.drift' END,
+        count(*), d.target, array_to_string((array_agg(d.name ORDER BY d.name))[1:10], ', '))
+FROM intake._drift() d GROUP BY d.job, d.target, d.kind;
 
 -- What is held back until somebody looks, or the source steadies.
 CREATE VIEW intake._hold_alert(place, weight, severity, name, message) AS
@@ -142,6 +158,8 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._hold_alert
     UNION ALL
     SELECT 'job', * FROM intake._run_alert
+    UNION ALL
+    SELECT 'job', * FROM intake._record_alert
     UNION ALL
     SELECT 'sink', * FROM intake._sink_alert
     UNION ALL

@@ -6,7 +6,7 @@ FROM intake.backlog b, LATERAL (VALUES
     ('partitions_unsteady', b.unsteady), ('last_run_deleted', b.last_deleted),
     ('deletions_held', b.held_deletions), ('deletions_pending', b.pending_deletions),
     ('followup_owed', b.followup_owed::integer), ('runs_deferred_in_a_row', b.deferred_in_a_row),
-    ('runs_failed_in_a_row', b.failed_in_a_row),
+    ('runs_failed_in_a_row', b.failed_in_a_row), ('rejects_open', b.open_rejects),
     ('last_changed_timestamp_seconds', extract(epoch FROM b.last_changed_at)),
     ('last_completed_timestamp_seconds', extract(epoch FROM b.last_completed_at))) m(name, value)
 UNION ALL
@@ -16,7 +16,7 @@ UNION ALL
 SELECT 'last_run_records', jsonb_build_object('job_name', b.job, 'result', m.name), m.value
 FROM intake.backlog b JOIN intake._run r ON r.id = b.last_run, LATERAL (VALUES
     ('inserted', r.inserted), ('updated', r.updated), ('unchanged', r.unchanged), ('duplicate', r.duplicates),
-    ('rejected', r.rejected)) m(name, value)
+    ('rejected', r.rejected), ('skipped', r.skipped)) m(name, value)
 UNION ALL
 SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
 FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
@@ -78,6 +78,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('followup_owed', 'Whether the follow-up is owed.'),
         ('runs_deferred_in_a_row', 'Runs that were deferred since one last began.'),
         ('runs_failed_in_a_row', 'Runs that failed, in whole or in part, since one last completed.'),
+        ('rejects_open', 'Rejected records that have not been written, replaced or discarded.'),
         ('last_changed_timestamp_seconds', 'When a page last wrote or deleted a row.'),
         ('last_completed_timestamp_seconds', 'When all partitions were last complete.'),
         ('last_run_outcome', 'Whether the newest run, repairs aside, has this outcome.'),

@@ -10,9 +10,11 @@ DECLARE
 BEGIN
     PERFORM intake._reap_runs(job) FROM unnest(jobs) job;
 
-    -- The newest run, open failure, audit, check and verdict are the present, however old.
+    -- The newest run, open failure, audit, check and verdict are the present, however old. So is an open reject.
     DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff AND EXISTS (
-        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair));
+        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair)
+          AND NOT n.is_early)
+      AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('runs'::text, deleted);
 
@@ -73,4 +75,4 @@ BEGIN
 END
 $$;
 COMMENT ON FUNCTION intake.prune
-IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and rejects with it.';
+IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and closed rejects with it.';

@@ -8,10 +8,12 @@ CREATE TYPE intake.upsert_result AS (
     batches bigint,
     timeouts bigint,
     unknown_fields text[],
-    rejects jsonb
+    rejects jsonb,
+    skipped bigint,
+    deleted bigint
 );
 COMMENT ON TYPE intake.upsert_result
-IS 'What an upsert did: received = inserted + updated + unchanged + duplicates + rejected.';
+IS 'What an upsert did: received = inserted + updated + unchanged + duplicates + rejected + skipped + deleted.';
 
 CREATE FUNCTION intake.upsert(
     target regclass, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL

@@ -8,7 +8,7 @@ CREATE FUNCTION intake._judge_case_page(
 DECLARE
     verdict jsonb := intake._judge_pass(
         intake._add_evidence('{}', intake._page_evidence(outputs, writes, total)),
-        jsonb_build_object('replaced', intake._replaced_outputs(claimed.job_id), 'keys',
+        jsonb_build_object('replaced', intake._replaced_outputs(claimed), 'keys',
             intake._count_keys(writes[1].digests, NULL, NULL) + writes[1].received - length(writes[1].digests) / 8));
     noted intake._noted_page;
     note text := CASE verdict ->> 'step' WHEN 'read_again'

@@ -20,14 +20,16 @@ BEGIN
         RETURN;
     ELSIF (own.run).is_repair THEN
         -- What is lost may lie on a page that was read before the audit.
-        SELECT claimed.state = 'complete' OR (claimed.pass_started_at < a.audited_at) IS TRUE INTO afresh
+        SELECT claimed.state = 'complete' OR (claimed.pass_started_at < a.audited_at) IS TRUE
+            OR intake._is_partial(claimed) OR claimed.edition IS NOT NULL INTO afresh
         FROM intake._audit a WHERE (a.job_id, a.partition) = (claimed.job_id, claimed.name) AND a.is_newest;
     END IF;
-    claimed := intake._claim(claimed, run, afresh);
+    claimed := intake._claim(own, claimed, afresh);
     UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
     is_deleting := claimed.pass_stage IN ('weighing', 'deleting');
     RETURN NEXT (claimed.name, intake._token(claimed), CASE WHEN NOT is_deleting THEN claimed.checkpoint END,
-        claimed.variables, is_deleting, claimed.checkpoint)::intake.claim;
+        claimed.variables || intake._since_variable(claimed.pass_since), is_deleting, claimed.checkpoint,
+        intake._stored_edition(claimed))::intake.claim;
 END
 $$;
 COMMENT ON FUNCTION intake.claim_partition IS 'Claims the next partition that is due; no row when there is none.';
@@ -57,7 +59,7 @@ BEGIN
         RETURN 'stale';
     ELSIF claimed.failures = 0 AND claimed.pass_evidence IS NOT NULL THEN
         IF claimed.pass_evidence #> '{reading,lists}'
-            ?| ARRAY(SELECT jsonb_array_elements_text(intake._replaced_outputs(claimed.job_id)))
+            ?| ARRAY(SELECT jsonb_array_elements_text(intake._replaced_outputs(claimed)))
         THEN
             PERFORM intake._fail('object_not_in_prerequisite_state',
                 format('partition "%s" has rows to replace', claimed.name),

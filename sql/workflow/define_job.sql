@@ -8,6 +8,10 @@ BEGIN
     PERFORM intake._require_name('job', job);
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._settings('job', settings);
+    IF settings ->> 'since' IS NOT NULL AND settings ->> 'each_case' IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value', format('job "%s" has both since and each_case', job),
+            'Give since to the job that lists the cases.');
+    END IF;
     IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
         INSERT INTO intake._job (name, owner, settings, defined_at)
         VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())

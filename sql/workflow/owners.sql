@@ -17,6 +17,8 @@ BEGIN
     UPDATE intake._source s SET owner = heir
     WHERE (s.name, s.owner) = (transferred.settings ->> 'source', transferred.owner)
       AND NOT EXISTS (SELECT FROM intake._job j WHERE (j.settings ->> 'source', j.owner) = (s.name, s.owner));
+    UPDATE intake._sealed_token t SET owner = heir
+    WHERE FOUND AND (t.source, t.owner) = (transferred.settings ->> 'source', transferred.owner);
 END
 $$;
 COMMENT ON FUNCTION intake.transfer_job
@@ -36,6 +38,7 @@ BEGIN
         GET DIAGNOSTICS moved = ROW_COUNT;
         total := total + moved;
     END LOOP;
+    UPDATE intake._sealed_token t SET owner = heir WHERE t.owner = old_role;
     RETURN total;
 END
 $$;

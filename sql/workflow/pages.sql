@@ -1,7 +1,7 @@
--- refusal has no action if the work may go ahead. trackers has the job, if any, that tracks each output's cases.
+-- refusal has no action if the work may go ahead.
 CREATE TYPE intake._admission AS (
     refusal intake.page_result, run bigint, partition text, each_case text, outputs intake._page_output[],
-    trackers text[], replacements intake._replacement[]
+    children intake._page_output[], replacements intake._replacement[]
 );
 
 -- Takes the permit for the rest of the transaction.
@@ -28,34 +28,42 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._admit_page(token text, variables jsonb, also text[], is_case boolean, total bigint)
-RETURNS intake._admission LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._admit_page(
+    token text, variables jsonb, also text[], is_case boolean, total bigint, source_time timestamptz
+) RETURNS intake._admission LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
     admission intake._admission;
     outputs intake._page_output[];
-    trackers text[];
+    children intake._page_output[];
 BEGIN
     PERFORM intake._require_variables(variables);
     IF total NOT BETWEEN 0 AND 1e15 THEN
         PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
             'Give NULL if the source has not counted them.');
+    ELSIF NOT isfinite(source_time) THEN
+        PERFORM intake._fail('invalid_parameter_value', 'source_time is not finite', 'Give NULL if it is not known.');
     ELSIF claimed.id IS NULL THEN
         RETURN intake._admit(NULL, claimed);
     END IF;
     own := CASE WHEN is_case THEN intake._asking_run(claimed) ELSE intake._running(claimed.claimed_by) END;
     IF claimed.pass_stage IN ('weighing', 'deleting') THEN
-        claimed := intake._begin_again(claimed);
+        claimed := intake._begin_again(own, claimed);
     END IF;
     variables := coalesce(claimed.pass_variables, claimed.variables) || coalesce(variables, '{}');
-    SELECT array_agg(intake._page_output_of(own, o, variables,
-            CASE WHEN is_case THEN 0 ELSE coalesce((claimed.records_by_output ->> o.name)::bigint, 0) END)
-            ORDER BY o.name <> '', o.place),
-        array_agg(intake._tracker_of(o.target) ORDER BY o.name <> '', o.place)
-    INTO outputs, trackers
-    FROM intake._output o WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also));
+    SELECT array_agg(l.output ORDER BY l.name <> '', l.place) FILTER (WHERE l.parent IS NULL),
+        array_agg(l.output) FILTER (WHERE l.parent IS NOT NULL)
+    INTO outputs, children FROM (
+        SELECT o.name, o.place, o.parent, intake._page_output_of(own.job, o, variables,
+            CASE WHEN is_case THEN 0 ELSE coalesce((claimed.records_by_output ->> o.name)::bigint, 0) END,
+            jsonb_build_object('drift', intake._drift_watch(own.job, o), 'is_partial', intake._is_partial(claimed),
+                'has_open_rejects', intake._has_open_rejects(o), 'bounds', intake._since_bounds(claimed, source_time))
+        ) AS output
+        FROM intake._output o
+        WHERE o.job_id = claimed.job_id AND (o.name = '' OR o.name = ANY (also) OR o.parent IS NOT NULL)
+    ) l;
     IF cardinality(outputs) IS DISTINCT FROM cardinality(also) + 1 THEN
         PERFORM intake._fail('undefined_object',
             format('also must name tables of job "%s", each once, and names: %s', (own.job).name,
@@ -64,7 +72,7 @@ BEGIN
     END IF;
     admission := intake._admit(own, claimed);
     admission.outputs := outputs;
-    admission.trackers := trackers;
+    admission.children := children;
     RETURN admission;
 END
 $$;
@@ -99,7 +107,7 @@ CREATE FUNCTION intake._turn_page(
 DECLARE
     token text := intake._token(claimed);
     records bigint;
-    has_total boolean;
+    watches_repeats boolean;
     keys bigint;
     has_grown boolean;
 BEGIN
@@ -108,9 +116,9 @@ BEGIN
         RETURN CASE WHEN last OR at_total THEN intake._release_claim(claimed) ELSE intake._go_on(claimed) END;
     END IF;
     records := claimed.records_by_output ->> '';
-    has_total := claimed.pass_evidence #> '{reading,totals}' <> 'null';
+    watches_repeats := claimed.pass_evidence #> '{reading,totals}' <> 'null' OR claimed.pass_since IS NOT NULL;
     keys := records;
-    IF has_total AND (last OR at_total) THEN
+    IF watches_repeats AND (last OR at_total) THEN
         SELECT * INTO keys, has_grown FROM intake._distinct_keys(claimed, token, writes[1].digests, NOT last);
     END IF;
     -- Repeats push records past the total, so there the list goes on until a page brings nothing new.
@@ -120,31 +128,34 @@ BEGIN
         PERFORM intake._count_keys('', intake._token(claimed), NULL);
     END IF;
     -- A list of one page that reaches its total needs no memory.
-    PERFORM intake._store_listings(claimed, outputs, writes, has_total AND NOT (
-        last AND records = writes[1].received AND keys >= total AND NOT claimed.pass_evidence ? 'earlier'));
+    PERFORM intake._store_listings(claimed, outputs, writes, watches_repeats AND NOT (last
+        AND records = writes[1].received AND keys >= coalesce(total, 0) AND NOT claimed.pass_evidence ? 'earlier'));
     RETURN CASE WHEN last THEN intake._end_reading(own, claimed, keys) ELSE intake._go_on(claimed) END;
 END
 $$;
 
+-- listed has the tables that the collector gave lists for, and written has their children too.
 CREATE FUNCTION intake._note_page(
     token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
-    outputs intake._page_output[], writes intake._write[], finds_later boolean, doubts jsonb, masked bigint
+    listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint, edition text
 ) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run := intake._running(claimed.claimed_by);
+    outputs intake._page_output[] := listed.outputs;
+    writes intake._write[] := listed.writes;
     noted intake._noted_page;
 BEGIN
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
-        own.run, coalesce(doubts, '{}') || intake._column_doubts(outputs, writes),
+        own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         CASE WHEN writes[1].next_record IS NULL THEN coalesce(masked, 0) ELSE 0 END);
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
-    FOR i IN 1 .. cardinality(writes) LOOP
-        CONTINUE WHEN writes[i].rejected = 0;
-        PERFORM intake._keep_rejects(claimed, outputs[i], writes[i].rejects);
-    END LOOP;
-    claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated > 0);
+    PERFORM intake._note_writes(claimed, written);
+    claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated + writes[1].deleted > 0);
+    IF edition IS NOT NULL THEN
+        claimed := intake._with_edition(claimed, intake._stamp_edition(claimed.job_id, edition));
+    END IF;
     IF writes[1].next_record IS NOT NULL THEN
         -- Only the last part is evidence of anything, so a page that is read again counts once.
         claimed := intake._go_on(intake._with_page(claimed, NULL, NULL));
@@ -160,9 +171,9 @@ BEGIN
     END IF;
     noted.token := intake._token(claimed);
     noted.unknown_fields := writes[1].unknown_fields;
-    FOR i IN 2 .. cardinality(writes) LOOP
+    FOR i IN 2 .. cardinality(written.writes) LOOP
         noted.unknown_fields := noted.unknown_fields
-            || ARRAY(SELECT outputs[i].name || '.' || f FROM unnest(writes[i].unknown_fields) f);
+            || ARRAY(SELECT written.outputs[i].name || '.' || f FROM unnest(written.writes[i].unknown_fields) f);
     END LOOP;
     RETURN noted;
 END
@@ -171,16 +182,19 @@ $$;
 CREATE FUNCTION intake._apply_page(
     token varchar, records text, checkpoint jsonb, last boolean, variables jsonb, also text, case_key text[],
     total bigint, at_total boolean, delete_later boolean, doubts jsonb, masked bigint, from_record bigint,
-    part_size bigint
+    part_size bigint, source_time timestamptz, edition text
 ) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     members record := intake._members(also);
-    admission intake._admission := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total);
+    admission intake._admission
+        := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total, source_time);
     started timestamptz := clock_timestamp();
     o intake._page_output;
     list text := records;
-    writes intake._write[];
-    has_locked_rows boolean := false;
+    tree intake._written;
+    listed intake._written;
+    written intake._written;
+    has_locked_rows boolean;
     noted intake._noted_page;
     result intake.page_result;
 BEGIN
@@ -196,19 +210,18 @@ BEGIN
         IF i > 1 THEN
             list := members.lists[array_position(members.names, o.name)];
         END IF;
-        writes[i] := CASE WHEN admission.trackers[i] IS NULL
-            THEN intake._write_output(o.target, list, o.key, o.columns, o.settings, o.variables, o.records_before,
-                o.batch_size, o.from_record, o.part_size)
-            ELSE intake._write_cases(admission.trackers[i], o, list) END;
-        has_locked_rows := has_locked_rows OR writes[i].updated > 0;
+        tree := intake._write_tree(o, list, admission.children);
+        listed := (admission.outputs, listed.writes || tree.writes[1]);
+        written := (written.outputs || tree.outputs, written.writes || tree.writes);
     END LOOP;
+    has_locked_rows := EXISTS (SELECT FROM unnest(written.writes) w WHERE w.updated + w.deleted + w.unlisted > 0);
     IF case_key IS NOT NULL THEN
         case_key := (intake._advance_one(admission.each_case, case_key, '{"kind": "answered"}', true)).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
-    noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, admission.outputs,
-        writes, delete_later IS TRUE AND has_locked_rows, doubts, masked);
+    noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, listed, written,
+        delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -223,9 +236,9 @@ BEGIN
         result.token := noted.token;
     END IF;
     result.unknown_fields := noted.unknown_fields;
-    result.next_record := writes[1].next_record;
-    RETURN intake._account_for(admission.run, admission.partition, writes, result, clock_timestamp() - started,
-        intake._strain(started));
+    result.next_record := listed.writes[1].next_record;
+    RETURN intake._account_for(admission.run, admission.partition, written.writes, result,
+        clock_timestamp() - started, intake._strain(started));
 END
 $$;
 
@@ -234,10 +247,11 @@ CREATE FUNCTION intake.apply_page(
     token varchar, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
     variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
     total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
-    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL
+    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
+    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
-COMMENT ON FUNCTION intake.apply_page(
-    varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean, jsonb, bigint, bigint, bigint)
+COMMENT ON FUNCTION intake.apply_page(varchar, text, jsonb, boolean, jsonb, text, text[], bigint, boolean, boolean,
+    jsonb, bigint, bigint, bigint, timestamptz, text)
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
 
 -- The subquery keeps the planner from inlining it, which would copy the records several times.

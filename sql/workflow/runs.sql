@@ -41,11 +41,19 @@ DECLARE
     owned intake._job := intake._own_job(job);
     moment timestamptz := intake._now();
     is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
+    late_by interval := intake._settings('run', settings) ->> 'late_by';
+    resolved jsonb := intake._settings('job', owned.settings);
+    is_early boolean := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE
+        AND NOT is_repair;
     round record;
     run bigint;
 BEGIN
     PERFORM intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
+    -- A timer that ticks each minute would fill the history with these.
+    DELETE FROM intake._run r
+    WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
+      AND r.outcome <> 'running' AND is_early;
     PERFORM intake._forget_old_details(owned.id);
     PERFORM intake._watch_connection();
     -- Runs that overlap share one round.
@@ -54,12 +62,16 @@ BEGIN
     INTO round FROM intake._run r
     WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r, owned);
     INSERT INTO intake._run (
-        job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral)
+        job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
+        is_early)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
-        moment, moment, round.started_at, round.is_getting_on, intake._crowding(owned))
+        moment, moment, round.started_at, round.is_getting_on,
+        CASE WHEN is_early THEN intake._not_due_until(resolved, intake._next_due_at(owned.id))
+            ELSE intake._crowding(owned) END,
+        moment - late_by, is_early)
     RETURNING id INTO run;
-    IF owned.settings ->> 'each_case' IS NOT NULL THEN
+    IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
         PERFORM intake._open_case_groups(intake._running(run));
     END IF;
     PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
@@ -85,7 +97,7 @@ DECLARE
     untaken text := (intake._next_partition(own)).name;
 BEGIN
     IF run.deferral IS NOT NULL THEN
-        outcome := 'deferred';
+        outcome := CASE WHEN run.is_early THEN 'completed' ELSE 'deferred' END;
         reason := run.deferral;
     ELSIF run.followup = 'failed' THEN
         outcome := 'failed';
@@ -114,6 +126,8 @@ BEGIN
         reason := 'a partition failed in another run';
     ELSE
         outcome := 'completed';
+        SELECT intake._not_due_until(own.settings, due) INTO reason FROM intake._next_due_at(run.job_id) due
+        WHERE NOT run.has_begun AND NOT run.is_repair AND due > intake._now();
     END IF;
 END
 $$;
@@ -133,6 +147,9 @@ BEGIN
         PERFORM intake._fail('object_not_in_prerequisite_state',
             format('run %s is not completed: %s', run, coalesce(judged.reason, (own.run).reason)),
             'Finish its partitions first, or pass NULL as the outcome.');
+    ELSIF (own.run).is_early AND outcome IS DISTINCT FROM 'failed' THEN
+        outcome := judged.outcome;
+        reason := judged.reason;
     ELSIF outcome IS NULL AND guard IS NOT NULL
         AND (judged.outcome <> 'completed' OR (own.run).followup = 'not_reached')
     THEN
@@ -156,8 +173,10 @@ BEGIN
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
     PERFORM intake._save_batch_sizes((own.job).id);
-    IF outcome = 'completed' AND NOT (own.run).is_repair AND intake._all_complete((own.job).id) THEN
-        UPDATE intake._job j SET completed_at = intake._now() WHERE j.id = (own.job).id;
+    IF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early) AND intake._all_complete((own.job).id)
+    THEN
+        UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
+        WHERE j.id = (own.job).id;
     END IF;
 
     IF (own.run).pid = pg_backend_pid() THEN

@@ -36,7 +36,13 @@ impl Driver {
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
-        std::fs::write(self.directory.path().join(name), contents).unwrap();
+        std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    /// Of a file beside its configuration.
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.directory.path().join(name)
     }
 
     /// Starts the driver by way of `launcher`, a program and its arguments, which may be empty.

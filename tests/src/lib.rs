@@ -8,6 +8,7 @@ pub mod examples;
 pub mod http;
 pub mod mutate;
 pub mod odd_settings;
+pub mod servers;
 pub mod sites;
 pub mod sql_source;
 pub mod upgrade_script;

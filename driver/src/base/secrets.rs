@@ -1,7 +1,8 @@
 //! The values that must reach no output and no table, found however a server spells them back.
 
 use std::borrow::Cow;
-use std::sync::RwLock;
+use std::collections::VecDeque;
+use std::sync::{Mutex, RwLock};
 
 use percent_encoding::percent_decode_str;
 use regex::{NoExpand, Regex, RegexBuilder};
@@ -12,6 +13,7 @@ use crate::base::urls::escape_url;
 
 /// Anything shorter would be found in every message by chance.
 const SHORTEST: usize = 4;
+const MOST_TOKENS: usize = 64;
 
 struct Secret {
     label: String,
@@ -58,6 +60,18 @@ pub fn register(label: &str, value: &str, is_credential: bool) {
         secrets.push(Secret { label: label.into(), value: value.into(), pattern: spellings(value), is_credential });
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.value.len()));
     }
+}
+
+/// Like `register`, for a token that is replaced now and then. Only the latest are kept, since the others are spent.
+pub fn register_token(label: &str, value: &str) {
+    static TOKENS: Mutex<VecDeque<String>> = Mutex::new(VecDeque::new());
+    let mut tokens = TOKENS.lock().unwrap();
+    if !SECRETS.read().unwrap().iter().any(|known| known.value == value) {
+        tokens.push_back(value.into());
+    }
+    register(label, value, true);
+    let spent = (tokens.len() > MOST_TOKENS).then(|| tokens.pop_front()).flatten();
+    SECRETS.write().unwrap().retain(|known| Some(&known.value) != spent.as_ref());
 }
 
 pub fn scrub(text: &str) -> String {
@@ -111,6 +125,17 @@ impl Sealed {
         }
         pieces.push(Piece::Text(rest.into()));
         Self(pieces)
+    }
+
+    /// As one word for a shell. A secret from the environment is read from there, and any other is left as its label.
+    pub fn for_shell(&self) -> String {
+        let quoted = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+        let spell = |piece: &Piece| match piece {
+            Piece::Text(text) if text.is_empty() && self.0.len() > 1 => String::new(),
+            Piece::Gap { secret, .. } if secret.starts_with('$') => format!("\"{secret}\""),
+            Piece::Text(text) | Piece::Gap { secret: text, .. } => quoted(text),
+        };
+        self.0.iter().map(spell).collect()
     }
 
     /// `None` if a secret is no longer known.

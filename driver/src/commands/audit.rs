@@ -5,6 +5,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::guard::Prober;
+use super::preparation::Ready;
 use crate::base::console::{Console, plain};
 use crate::base::exit::{BadConfig, Exit};
 use crate::base::stop::Stop;
@@ -25,13 +26,16 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
         bail!(config.refused(job, "it has no list to audit"));
     }
     config.prepare_guard()?;
-    jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    let Ready { jobs, mut exit } = Ready::in_environment(config, jobs);
+    if jobs.is_empty() {
+        return Ok(exit);
+    }
     let (database, stop) = (Database::connect(config).await?, Stop::default());
     let prober = Prober::new(&config.guard, &database, None, &stop)?;
     let audit_all = async {
-        let mut exit = Exit::Completed;
         for job in jobs {
-            exit = exit.max(audit_job(config, job, &database, console).await?);
+            exit = exit
+                .max(audit_job(config, job, &database, console).await.unwrap_or_else(|error| Exit::of_error(&error)));
         }
         Ok(exit)
     };

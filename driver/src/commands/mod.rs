@@ -1,11 +1,13 @@
-//! One module for each subcommand, and the guard that two of them share.
+//! One module for each subcommand, and what several of them share.
 
 pub mod audit;
 pub mod check;
 mod guard;
+mod preparation;
 pub mod preview;
 pub mod relay;
 pub mod report;
+pub mod retry;
 pub mod run;
 pub mod status;
 pub mod validate;

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::config::job::{Job, Output};
 use crate::config::reply::Fields;
 use crate::database::{Database, Finding, Severity};
+use crate::source::Fetcher;
 
 struct Findings {
     console: Console,
@@ -62,7 +63,9 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
     }
     findings.attempt(None, config.prepare_guard());
     for job in config.jobs() {
-        findings.attempt(Some(job), config.prepare_job(job));
+        if findings.attempt(Some(job), config.prepare_job(job)).is_some() && config.source(job).has_certificates() {
+            findings.attempt(Some(job), Fetcher::client(config, job));
+        }
     }
     for (name, relay) in &config.relay {
         findings.attempt(None, super::relay::Sink::new(config, name, relay));
@@ -90,7 +93,10 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
 async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {
     let mut is_sound = true;
     let lists = std::iter::once(job.list()).chain(job.also.iter().map(|also| also.list()));
-    for (output, list) in job.outputs().zip(lists) {
+    let children = job.children.iter().map(|child| (child.output(), None, Some(child)));
+    for (output, fields, child) in
+        job.outputs().zip(lists).map(|(output, list)| (output, list.fields, None)).chain(children)
+    {
         let diagnosed = async {
             match output.table {
                 Some(table) if !database.has_table(table).await? => {
@@ -104,7 +110,8 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                 }
                 // It needs no right to write, and the audit below tries the rest.
                 _ if job.is_only_audited() => Ok(Vec::new()),
-                _ => diagnose_output(database, &output, list.fields).await,
+                _ if let Some(child) = child => Ok(database.diagnose_child(child).await?),
+                _ => diagnose_output(database, &output, fields).await,
             }
         };
         let diagnosed = diagnosed.await;

@@ -61,7 +61,7 @@ impl File {
 
 /// Keys of other tools, and ours in the wrong section: the names, a key of the section that they were found in, and
 /// what to write.
-const STRAYS: [(&[&str], &str, &str); 14] = [
+const STRAYS: [(&[&str], &str, &str); 17] = [
     (&["path", "endpoint", "uri", "base_url"], "decode_first", "write the whole address in `url`"),
     (&["params", "parameters"], "decode_first", "did you mean `query`?"),
     (&["json", "data", "payload"], "decode_first", "did you mean `body`?"),
@@ -70,6 +70,9 @@ const STRAYS: [(&[&str], &str, &str); 14] = [
     (&["format", "records", "total", "envelope", "fields", "rules"], "also", "it goes under `reply`"),
     (&["rate", "budget", "proxy", "auth"], "also", "it goes in a [sources.NAME], which the job names in `source`"),
     (&["time_zone", "on_bad_record", "refresh_every"], "also", "it goes under `settings`"),
+    (&["incremental", "cursor_path"], "also", "did you mean `since`?"),
+    (&["flatten", "null_if", "skip_when", "delete_when", "on_new_field"], "also", "it goes under `settings`"),
+    (&["request", "reply", "paging", "settings"], "warm_up", "it goes under `defaults`"),
     (&["primary_key"], "also", "did you mean `key`?"),
     (&["paginator", "pagination"], "also", "did you mean `paging`?"),
     (&["response"], "also", "did you mean `reply`?"),

@@ -8,9 +8,11 @@ use serde_json::{Map, Value};
 
 use super::audit::Audit;
 use super::cases::{Cases, Corrections, EachCase, Verify};
+use super::children::Child;
 use super::columns::Columns;
-use super::reply::{Fields, List, Paging, Places, Reply};
+use super::reply::{Fields, Format, List, Paging, Places, Reply, Style};
 use super::request::Request;
+use super::source::Source;
 use super::values::{Json, Several};
 use crate::config::template::Template;
 
@@ -34,7 +36,10 @@ pub struct Job {
     pub windows: Option<Json>,
     pub concurrency: Option<NonZero<u8>>,
     pub replace: Option<Json>,
+    pub since: Option<Json>,
+    pub schedule: Option<Json>,
     pub also: Vec<Also>,
+    pub children: Vec<Child>,
     pub follows: Option<Several<String>>,
     pub after: Option<Several<String>>,
     pub cases: Option<Cases>,
@@ -91,7 +96,7 @@ impl Also {
     }
 
     pub fn list(&self) -> List<'_> {
-        List { places: &self.records.0, fields: self.fields.as_ref(), wants_key: self.columns.takes_key() }
+        List { places: &self.records.0, fields: self.fields.as_ref(), wants_key: self.columns.takes_key(), names: None }
     }
 
     pub fn output(&self) -> Output<'_> {
@@ -108,7 +113,7 @@ pub struct Output<'a> {
 }
 
 impl<'a> Output<'a> {
-    fn new(
+    pub(super) fn new(
         table: Option<&'a str>,
         key: &'a Option<Several<String>>,
         columns: &'a Columns,
@@ -158,6 +163,9 @@ impl Job {
         if self.table.is_some() {
             output.settings["source"] = self.source_name().into();
         }
+        for (setting, value) in [("since", &self.since), ("schedule", &self.schedule)] {
+            value.iter().for_each(|value| output.settings[setting] = value.0.clone());
+        }
         if self.after.is_some() {
             output.settings["followup"] = true.into();
         }
@@ -189,13 +197,60 @@ impl Job {
         std::iter::once(self.output()).chain(self.also.iter().map(Also::output))
     }
 
+    pub fn has_since(&self) -> bool {
+        self.since.is_some() || self.settings.contains_key("since")
+    }
+
+    /// Takes what it does not say itself from its source.
+    pub(super) fn inherit(&mut self, source: &Source) {
+        let defaults = &source.defaults;
+        for (setting, value) in &defaults.settings {
+            self.settings.entry(setting.clone()).or_insert_with(|| value.clone());
+        }
+        if self.table.is_none() {
+            return;
+        }
+        self.request.fill(&defaults.request);
+        // An export beside an API has nothing of the API's replies.
+        let is_export = self.reply.format.is_some_and(|own| own != defaults.reply.format() && own.has_rows());
+        if !is_export && self.request.file.is_none() {
+            self.paging.fill(&defaults.paging);
+        }
+        if !is_export {
+            self.reply.fill(&defaults.reply);
+        }
+    }
+
+    /// Whether its reply is a run of rows, which is cut into pages as it is read.
+    pub fn is_streamed(&self) -> bool {
+        let reply = &self.reply;
+        let looks_inside = [&reply.envelope, &reply.total, &reply.records].iter().any(|places| places.is_some())
+            || reply.format() == Format::Jsonl
+                && (reply.names.is_some() || reply.rules.iter().any(|rule| rule.at.is_some()));
+        let has_more_lists = !self.also.is_empty() || self.corrections.is_some();
+        reply.format().has_rows() && self.has_one_reply() && !looks_inside && !has_more_lists
+    }
+
+    fn has_one_reply(&self) -> bool {
+        self.paging.style() == Style::None && self.each_case.is_none()
+    }
+
+    /// Whether each partition is one file, which may be packed and need not be read again until it changes.
+    pub fn reads_files(&self) -> bool {
+        let path = self.request.url.as_ref().and_then(|url| url.source.split('?').next()).unwrap_or_default();
+        let is_packed =
+            self.reply.member.is_some() || [".gz", ".zip"].iter().any(|end| path.to_lowercase().ends_with(end));
+        self.request.file.is_some() || self.is_streamed() || self.has_one_reply() && is_packed
+    }
+
     /// Whether another crawler fills its table.
     pub fn is_only_audited(&self) -> bool {
         self.audit.as_ref().is_some_and(|audit| audit.only)
     }
 
     pub fn column_templates(&self) -> impl Iterator<Item = &Template> {
-        self.columns.templates.iter().chain(self.also.iter().flat_map(|also| &also.columns.templates))
+        let others = self.also.iter().map(|also| &also.columns).chain(self.children.iter().map(|child| &child.columns));
+        others.chain([&self.columns]).flat_map(|columns| &columns.templates)
     }
 
     pub fn variables(&self) -> impl Iterator<Item = &str> {

@@ -2,9 +2,10 @@
 
 use serde_json::Value;
 
+use super::children::Child;
 use super::job::{Job, Partitions};
 use super::mistake::{At, Checked, Mistake};
-use super::reply::Class;
+use super::reply::{Class, Style};
 
 impl Job {
     pub(super) fn validate(&self) -> Checked {
@@ -27,6 +28,7 @@ impl Job {
             self.reply.validate_lists(corrections.records.as_ref()).at("corrections.records")?;
         }
         self.validate_listed_columns().at("partitions")?;
+        (0..self.children.len()).try_for_each(|index| self.validate_child(index).at(&format!("children.{index}")))?;
         (0..self.also.len()).try_for_each(|index| self.validate_also(index).at(&format!("also.{index}")))
     }
 
@@ -46,13 +48,26 @@ impl Job {
                 "a job with each_case has its groups for partitions, and no windows",
             ));
         }
+        let has_files = self.request.file.is_some();
+        let is_divided = each_case || self.windows.is_some() || self.partitions.is_some() || self.has_since();
+        if has_files && (is_divided || self.paging.style() != Style::None) {
+            let problem =
+                "each file is a partition, so the job takes no partitions, windows, since, each_case or paging";
+            return Err(Mistake::new("request.file", problem));
+        } else if self.has_since() != self.requests("since") {
+            return Err(match self.has_since() {
+                true => Mistake::new("since", "the job has since, and its request has no {since}"),
+                false => "{since} needs \"since\", the column that it follows".into(),
+            });
+        }
         for (prefix, key, is_given) in [
             ("window", "windows", self.windows.is_some()),
             ("partition", "partitions", self.partitions.is_some()),
             ("case", "each_case", each_case),
         ] {
-            let is_unfilled =
-                |name: &&str| !(is_given || each_case && *name == "partition") && name.starts_with(prefix);
+            let is_unfilled = |name: &&str| {
+                !(is_given || (each_case || has_files) && *name == "partition") && name.starts_with(prefix)
+            };
             if is_given && !self.requests(prefix) {
                 let problem = format!("the job has {key}, and its request has no {{{prefix}...}} to tell them apart");
                 return Err(Mistake::new(key, problem));
@@ -94,14 +109,30 @@ impl Job {
     /// The key that a message of the database speaks of. It is empty if that cannot be told.
     pub(super) fn key_named_in(&self, message: &str) -> Vec<String> {
         let names = |kind: &str, name: &str| message.contains(&format!("{kind} \"{name}\""));
-        let places = std::iter::once(Vec::new()).chain((0..).map(|index| vec!["also".to_owned(), index.to_string()]));
-        for (place, output) in places.zip(self.outputs()) {
+        let numbered =
+            |key: &'static str, count| (0..count).map(move |index: usize| vec![key.to_owned(), index.to_string()]);
+        let places = std::iter::once(Vec::new()).chain(numbered("also", self.also.len()));
+        let places = places.chain(numbered("children", self.children.len()));
+        if message.contains("in since") {
+            return vec!["since".into()];
+        }
+        let is_linked = |child: &Child| {
+            let mut columns = child.parent.iter().flat_map(|(own, of_parent)| [own, of_parent]);
+            names("child", child.name())
+                || message.contains("in parent") && columns.any(|column| names("column", column))
+        };
+        if let Some(index) = self.children.iter().position(is_linked) {
+            return vec!["children".into(), index.to_string(), "parent".into()];
+        }
+        for (place, output) in places.zip(self.outputs().chain(self.children.iter().map(Child::output))) {
             let within = |key: &[&str]| place.iter().cloned().chain(key.iter().map(|&step| step.into())).collect();
             let mut columns = output.columns.and_then(Value::as_object).into_iter().flat_map(|rules| rules.keys());
             let mut settings = output.settings.as_object().into_iter().flat_map(|settings| settings.keys());
             let table = output.table.unwrap_or_default();
             if let Some(setting) = settings.find(|setting| names("setting", setting)) {
-                return if setting == "replace" { within(&["replace"]) } else { within(&["settings", setting]) };
+                let is_own_key =
+                    ["replace", "since", "schedule"].contains(&&**setting) && !self.settings.contains_key(setting);
+                return if is_own_key { within(&[setting]) } else { within(&["settings", setting]) };
             } else if let Some(column) = columns.find(|column| names("column", column)) {
                 return within(&["columns", column]);
             } else if output.key.is_some() && message.contains("unique index") && message.contains(table) {
@@ -111,6 +142,7 @@ impl Job {
             }
         }
         let key: &[&str] = match message {
+            _ if message.starts_with("request.file") => &["request", "file"],
             _ if message.contains("time zone") => &["settings", "time_zone"],
             _ if message.starts_with("\"after\"") => &["after"],
             _ if self

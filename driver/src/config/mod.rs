@@ -2,8 +2,10 @@
 
 pub mod amendment;
 pub mod audit;
+pub mod auth;
 pub mod cases;
 pub mod checks;
+pub mod children;
 pub mod columns;
 mod file;
 pub mod guard;
@@ -69,6 +71,12 @@ impl Config {
 
     fn of(file: File) -> Result<Self, BadConfig> {
         let mut config: Self = file.parse()?;
+        for (name, source) in &mut config.sources {
+            source.settle().map_err(|Mistake { key, problem }| {
+                let key = [vec!["sources".into(), name.get_ref().clone()], key].concat();
+                file.error_at(&key, &format!("source \"{name}\": {problem}"))
+            })?;
+        }
         for (name, job) in &mut config.jobs {
             job.name.clone_from(name.get_ref());
             let invalid = |mistake| in_job(&file, name.get_ref(), mistake);
@@ -76,10 +84,11 @@ impl Config {
                 return Err(invalid(Mistake::new("source", format!("there is no [sources.{source}]"))));
             }
             let source = config.sources.entry(Spanned::new(name.span(), job.source_name())).or_default();
+            job.expects_total = job.reply.total.is_some();
+            job.inherit(source);
             if let Some(verify) = &mut job.verify {
                 verify.request.fill(&job.request.manners());
             }
-            job.expects_total = job.reply.total.is_some();
             if let Some(preset) = &job.preset {
                 let preset = Preset::load(preset, &file, &job.name)?;
                 source.fill(&preset.source);
@@ -90,6 +99,10 @@ impl Config {
                     verify.request.fill(&preset.request);
                     verify.reply.fill(&preset.reply);
                 }
+            }
+            if let Some(base) = source.url.as_ref().filter(|_| job.table.is_some()) {
+                job.request.go_under(base);
+                job.verify.iter_mut().for_each(|verify| verify.request.go_under(base));
             }
             job.expects_total |= job.reply.total.is_some() && job.paging.style() != Style::None;
             job.validate().map_err(invalid)?;
@@ -155,6 +168,11 @@ impl Config {
         let place = if url.source.starts_with("postgres") { Place::Url } else { Place::Value };
         url.expand(place)
             .map_err(|error| self.file.error(self.file.text.find("[database]").unwrap_or(0), &error.to_string()))
+    }
+
+    /// Where the paths in the file begin.
+    pub fn directory(&self) -> &Path {
+        self.file.path.parent().unwrap_or(Path::new(""))
     }
 
     pub fn source(&self, job: &Job) -> &Source {

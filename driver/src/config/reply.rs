@@ -19,10 +19,18 @@ pub enum Format {
     Json,
     #[serde(alias = "ndjson")]
     Jsonl,
+    Csv,
     Xml,
     Html,
     /// JSON or XML, whichever comes.
     Auto,
+}
+
+impl Format {
+    /// Whether it is one record after another, with nothing around them.
+    pub fn has_rows(self) -> bool {
+        matches!(self, Self::Csv | Self::Jsonl)
+    }
 }
 
 /// JSON Pointers, CSS selectors for HTML, or headers. The first that finds something counts.
@@ -47,6 +55,36 @@ pub struct Reply {
     pub rules: Vec<Rule>,
     pub max_size: Option<Size>,
     pub max_depth: Option<u16>,
+    pub names: Option<Names>,
+    pub delimiter: Option<String>,
+    /// A line's number.
+    pub header_row: Option<NonZero<u16>>,
+    /// A pattern for a name in a zip.
+    pub member: Option<String>,
+    pub max_expansion: Option<NonZero<u32>>,
+}
+
+/// The names of the values in rows that are arrays.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(try_from = "Json")]
+pub enum Names {
+    FirstRow,
+    At(String),
+    Given(Vec<String>),
+}
+
+impl TryFrom<Json> for Names {
+    type Error = &'static str;
+
+    fn try_from(Json(given): Json) -> Result<Self, Self::Error> {
+        match given.as_str() {
+            Some("first") => Ok(Self::FirstRow),
+            Some(place) if place.starts_with('/') => Ok(Self::At(place.into())),
+            _ => serde_json::from_value(given)
+                .map(Self::Given)
+                .map_err(|_| r#"expected "first", a JSON Pointer such as "/columns", or an array of the names"#),
+        }
+    }
 }
 
 /// Where one table's records are.
@@ -56,6 +94,7 @@ pub struct List<'a> {
     pub fields: Option<&'a Fields>,
     /// A column takes `$key`.
     pub wants_key: bool,
+    pub names: Option<&'a Names>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -109,13 +148,14 @@ impl Rule {
 impl Reply {
     pub fn fill(&mut self, defaults: &Self) {
         fill!(self, defaults; format, charset, envelope, records, fields, total, max_size, max_depth);
+        fill!(self, defaults; names, delimiter, header_row, member, max_expansion);
         self.rules.extend(defaults.rules.iter().cloned());
     }
 
     pub fn list(&self) -> List<'_> {
         static WHOLE: [String; 1] = [String::new()];
         let places = self.records.as_ref().map_or(&WHOLE[..], |places| &places.0);
-        List { places, fields: self.fields.as_ref(), wants_key: false }
+        List { places, fields: self.fields.as_ref(), wants_key: false, names: self.names.as_ref() }
     }
 
     pub fn format(&self) -> Format {
@@ -124,6 +164,11 @@ impl Reply {
 
     pub fn max_size(&self) -> usize {
         self.max_size.map_or(DEFAULT_MAX_SIZE, |size| size.0)
+    }
+
+    /// How many times its size a file may unpack to. Deflate reaches about 1,030.
+    pub fn max_expansion(&self) -> u64 {
+        self.max_expansion.map_or(300, |times| times.get().into())
     }
 
     pub fn max_depth(&self) -> usize {
@@ -160,6 +205,31 @@ impl Reply {
         fields.iter().flatten().try_for_each(|(name, selector)| Pick::parse(selector).map(drop).at(name))
     }
 
+    fn validate_table(&self) -> Checked {
+        let is_csv = self.format() == Format::Csv;
+        for (key, is_given, is_for_csv) in [
+            ("delimiter", self.delimiter.is_some(), true),
+            ("header_row", self.header_row.is_some(), true),
+            ("records", self.records.as_ref().is_some_and(|places| places.0 != [""]), false),
+            ("envelope", self.envelope.is_some(), false),
+            ("names", matches!(self.names, Some(Names::At(_))), false),
+        ] {
+            if is_given && is_for_csv != is_csv {
+                let problem = if is_csv { "has no place in a CSV reply" } else { "needs reply.format = \"csv\"" };
+                return Err(Mistake::new(key, format!("reply.{key} {problem}")));
+            }
+        }
+        if self
+            .delimiter
+            .as_ref()
+            .is_some_and(|delimiter| delimiter.len() != 1 || delimiter.contains(['"', '\r', '\n']))
+        {
+            return Err(Mistake::new("delimiter", r#"reply.delimiter is one ASCII character, such as ";" or "\t""#));
+        }
+        let member = self.member.as_deref().map(glob::Pattern::new).transpose();
+        member.map(drop).map_err(|error| Mistake::new("member", format!("reply.member is no pattern: {error}")))
+    }
+
     pub fn validate(&self) -> Checked {
         if self.format() == Format::Html && (self.envelope.is_none() || self.records.is_none()) {
             return Err(
@@ -173,6 +243,7 @@ impl Reply {
         if self.max_depth() > 1000 {
             return Err(Mistake::new("max_depth", "reply.max_depth is at most 1000"));
         }
+        self.validate_table()?;
         self.validate_fields(&self.fields).at("fields")?;
         self.validate_lists(self.envelope.as_ref()).at("envelope")?;
         self.validate_lists(self.records.as_ref()).at("records")?;
@@ -200,13 +271,20 @@ pub enum OnRepeat {
     End,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a number from 0, or a string for a cursor")]
+pub enum First {
+    /// Of the first page, or the offset of the first record.
+    Number(u32),
+    Cursor(String),
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Paging {
     pub style: Option<Style>,
     pub size: Option<NonZero<u32>>,
-    /// The number of the first page, or the offset of the first record.
-    pub first: Option<u32>,
+    pub first: Option<First>,
     pub next: Option<Places>,
     pub has_more: Option<Places>,
     pub on_repeat: Option<OnRepeat>,
@@ -249,6 +327,10 @@ impl Paging {
             .into());
         } else if uses("size") && self.size.is_none() {
             return Err("the request has {size}, and paging.size is missing".into());
+        } else if uses("offset_last") && self.size.is_none() {
+            return Err("the request has {offset_last}, and paging.size is missing".into());
+        } else if matches!(self.first, Some(First::Cursor(_))) && self.style() != Style::Cursor {
+            return Err(Mistake::new("first", "paging.first is a number with no quotes, unless paging is by cursor"));
         } else if self.style() == Style::Cursor && self.next.is_none() {
             return Err("paging by cursor needs paging.next, the place of the next cursor".into());
         }

@@ -5,8 +5,8 @@ use std::time::Duration;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::mistake::{Checked, Mistake};
-use super::source::Auth;
+use super::auth::Auth;
+use super::mistake::{At, Checked, Mistake};
 use super::values::{Scalar, Several, Span, Tree, fill};
 use crate::config::template::Template;
 
@@ -26,6 +26,8 @@ pub type Parameters = IndexMap<String, Several<Scalar>>;
 #[serde(default, deny_unknown_fields)]
 pub struct Request {
     pub url: Option<Template>,
+    /// A pattern, in place of a URL.
+    pub file: Option<Template>,
     pub method: Option<Method>,
     pub query: Parameters,
     pub headers: Parameters,
@@ -41,7 +43,10 @@ pub struct Request {
 
 impl Request {
     pub fn fill(&mut self, defaults: &Self) {
-        fill!(self, defaults; url, method, decode_first, auth, timeout, retries, backoff);
+        if self.url.is_none() && self.file.is_none() {
+            fill!(self, defaults; url, file);
+        }
+        fill!(self, defaults; method, decode_first, auth, timeout, retries, backoff);
         if self.body.is_none() && self.form.is_none() {
             fill!(self, defaults; body, form);
         }
@@ -52,6 +57,14 @@ impl Request {
                 }
             }
         }
+    }
+
+    /// Puts a source's URL before those that are not whole.
+    pub fn go_under(&mut self, base: &Template) {
+        if self.file.is_none() {
+            self.url = Some(self.url.as_ref().map_or(base.clone(), |url| url.under(base)));
+        }
+        self.auth.iter_mut().for_each(|auth| auth.go_under(base));
     }
 
     pub fn retries(&self) -> u16 {
@@ -79,17 +92,26 @@ impl Request {
         let mut templates: Vec<_> =
             parameters.flat_map(|(name, values)| values.0.iter().map(move |value| (&**name, &value.0))).collect();
         templates.extend(self.url.iter().map(|url| ("url", url)));
+        templates.extend(self.file.iter().map(|file| ("file", file)));
         templates.extend(self.body.iter().flat_map(|body| body.templates("body")));
         templates.extend(self.auth.iter().flat_map(Auth::templates));
         templates
     }
 
     pub fn validate(&self) -> Checked {
-        let url = self.url.as_ref().ok_or("request.url is missing")?;
-        let start = url.source.trim_start().to_lowercase();
-        if !["http://", "https://", "$", "{"].iter().any(|prefix| start.starts_with(prefix)) {
-            return Err(Mistake::new("url", "request.url must begin with http:// or https://"));
+        match (&self.url, &self.file) {
+            (None, None) => return Err("request.url is missing".into()),
+            (Some(_), Some(_)) => return Err(Mistake::new("file", "a request has a url or a file, not both")),
+            (Some(url), _) if !url.is_absolute() => {
+                let problem = "request.url must begin with http:// or https://, unless the job's source has a url";
+                return Err(Mistake::new("url", problem));
+            }
+            (_, Some(file)) if file.variables().next().is_some() || file.source.contains("://") => {
+                return Err(Mistake::new("file", "request.file is a path with * or ?, and takes no URL or {variable}"));
+            }
+            _ => {}
         }
+        self.auth.iter().try_for_each(Auth::validate).at("auth")?;
         if self.body.is_some() && self.form.is_some() {
             return Err(Mistake::new("form", "a request has a body or a form, not both"));
         }

@@ -84,6 +84,12 @@ pub fn masked_link(url: &url::Url) -> String {
     secrets::scrub(&format!("{}{}{query}", url.origin().ascii_serialization(), url.path()))
 }
 
+/// Whether a value under this name is best not shown, although no configuration has it. A cursor is no secret.
+pub fn is_sensitive(name: &str) -> bool {
+    let pages = ["page", "cursor", "continuation", "next", "sort"].iter().any(|word| loosely(name).contains(word));
+    Secrecy::of(name) >= if pages { Secrecy::Credential } else { Secrecy::Doubtful }
+}
+
 /// The secrets in the template of a parameter. A variable that is not set has none.
 pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
     static ASSIGNED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"([\w-]+)["']?\s*[=:]\s*["']?$"#).unwrap());

@@ -1,10 +1,14 @@
 //! `[sources.X]`: a remote site that jobs share.
 
-use indexmap::IndexMap;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 
+use super::auth::Auth;
+use super::job::Settings;
+use super::mistake::{At, Checked, Mistake};
+use super::reply::{Paging, Reply};
+use super::request::Request;
 use super::values::{Json, fill};
 use crate::config::template::Template;
 
@@ -14,6 +18,11 @@ pub const PROXY: &str = "the proxy";
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
+    /// The base of its jobs' URLs.
+    pub url: Option<Template>,
+    pub defaults: Defaults,
+    pub ca: Option<Template>,
+    pub client_certificate: Option<ClientCertificate>,
     #[serde(deserialize_with = "rate")]
     rate: Option<String>,
     budget: Option<Budget>,
@@ -50,50 +59,30 @@ struct Budget {
     resets: Option<String>,
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(rename_all = "snake_case", deny_unknown_fields)]
-pub enum Auth {
-    Bearer(Template),
-    Basic { user: Template, password: Template },
-    ApiKey(ApiKey),
-    Oauth2(Box<Oauth2>),
+/// What a source's jobs have unless they say otherwise.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Defaults {
+    pub request: Request,
+    pub reply: Reply,
+    pub paging: Paging,
+    pub settings: Settings,
 }
 
+/// PEM files: one with both, or one for each.
 #[derive(Clone, Debug, Deserialize)]
-#[serde(untagged, deny_unknown_fields, expecting = "expected \"value\", and \"header\" or \"query\" with its name")]
-pub enum ApiKey {
-    Header { header: String, value: Template },
-    Query { query: String, value: Template },
+#[serde(untagged, deny_unknown_fields, expecting = "expected a file, or { certificate = ..., key = ... }")]
+pub enum ClientCertificate {
+    Together(Template),
+    Apart { certificate: Template, key: Template },
 }
 
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub struct Oauth2 {
-    pub token_url: Template,
-    pub client_id: Template,
-    pub client_secret: Template,
-    pub scope: Option<Template>,
-    /// Further fields of the token request, which take the place of ours.
-    #[serde(default)]
-    pub form: IndexMap<String, Template>,
-    /// For servers that do not take the client's credentials as basic authentication.
-    #[serde(default)]
-    pub credentials_in_form: bool,
-}
-
-impl Auth {
-    /// Each template, with a name that says whether it is a credential.
-    pub fn templates(&self) -> Vec<(&str, &Template)> {
+impl ClientCertificate {
+    /// That of the certificate, and that of its key.
+    pub fn files(&self) -> [&Template; 2] {
         match self {
-            Self::Bearer(value) | Self::ApiKey(ApiKey::Header { value, .. } | ApiKey::Query { value, .. }) => {
-                vec![("secret", value)]
-            }
-            Self::Basic { user, password } => vec![("user", user), ("secret", password)],
-            Self::Oauth2(oauth) => {
-                let own = [("url", &oauth.token_url), ("user", &oauth.client_id), ("secret", &oauth.client_secret)];
-                let form = oauth.form.iter().map(|(name, value)| (&**name, value));
-                own.into_iter().chain(oauth.scope.iter().map(|scope| ("scope", scope))).chain(form).collect()
-            }
+            Self::Together(file) => [file, file],
+            Self::Apart { certificate, key } => [certificate, key],
         }
     }
 }
@@ -103,13 +92,30 @@ impl Source {
         fill!(self, defaults; rate, budget, blocked_for, longest_wait, proxy, warm_up, auth);
     }
 
+    /// Checks it, and puts its URL before those of its own that are not whole.
+    pub fn settle(&mut self) -> Checked {
+        if let Some(base) = &self.url {
+            if !base.is_absolute() || base.source.contains(['?', '#']) {
+                let problem = "url must begin with http:// or https://; its parameters go in defaults.request.query";
+                return Err(Mistake::new("url", problem));
+            }
+            self.auth.iter_mut().for_each(|auth| auth.go_under(base));
+        }
+        self.auth.iter().try_for_each(Auth::validate).at("auth")
+    }
+
+    pub fn has_certificates(&self) -> bool {
+        self.ca.is_some() || self.client_certificate.is_some()
+    }
+
     pub fn has_rate(&self) -> bool {
         self.rate.is_some()
     }
 
     pub fn templates(&self) -> Vec<(&str, &Template)> {
         let urls = self.proxy.iter().map(|url| (PROXY, url)).chain(self.warm_up.iter().map(|url| ("url", url)));
-        urls.chain(self.auth.iter().flat_map(Auth::templates)).collect()
+        let files = self.ca.iter().chain(self.client_certificate.iter().flat_map(ClientCertificate::files));
+        urls.chain(files.map(|file| ("file", file))).chain(self.auth.iter().flat_map(Auth::templates)).collect()
     }
 
     /// The part that the database keeps.

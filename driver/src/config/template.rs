@@ -15,14 +15,30 @@ use crate::base::urls::escape_url;
 
 pub type Variables = Map<String, Value>;
 
-const NAMES: [&str; 8] = ["page", "offset", "size", "cursor", "partition", "window.start", "window.end", "window.last"];
+const NAMES: [&str; 10] = [
+    "page",
+    "offset",
+    "offset_last",
+    "size",
+    "cursor",
+    "since",
+    "partition",
+    "window.start",
+    "window.end",
+    "window.last",
+];
 const FAMILIES: [&str; 2] = ["partition.", "case."];
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
     Text(String),
-    Variable { name: String, format: Option<String> },
+    Variable {
+        name: String,
+        format: Option<String>,
+    },
     Environment(String),
+    /// Between a base URL and the rest, unless the base ends with one.
+    Slash,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -81,16 +97,19 @@ fn variable(name: String, format: Option<String>) -> Result<Part, String> {
         ));
     }
     if let Some(format) = &format {
-        format_time("2000-01-01", format)
+        format_time("2000-01-01", format, false)
             .map_err(|error| format!("invalid format in {{{name}:{format}}}: {error:#}"))?;
     }
     Ok(Part::Variable { name, format })
 }
 
-fn format_time(text: &str, format: &str) -> Result<String> {
+/// With `heeds_z`, a format that ends in a plain Z gives UTC, as that claims.
+fn format_time(text: &str, format: &str, heeds_z: bool) -> Result<String> {
     let pieces = Pieces::parse(text).with_context(|| format!("\"{text}\" is not a date or time"))?;
     let zone = TimeZone::fixed(pieces.to_numeric_offset().unwrap_or(Offset::UTC));
-    Ok(strtime::format(format, &pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned_datetime(zone)?)?)
+    let time = pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned_datetime(zone)?;
+    let is_utc = heeds_z && format.ends_with('Z') && !format.ends_with("%Z");
+    Ok(strtime::format(format, &if is_utc { time.with_time_zone(TimeZone::UTC) } else { time })?)
 }
 
 impl Template {
@@ -100,6 +119,24 @@ impl Template {
 
     pub fn environment_names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| if let Part::Environment(name) = part { Some(&**name) } else { None })
+    }
+
+    /// Whether it is a whole URL, or may be one once it is filled in.
+    pub fn is_absolute(&self) -> bool {
+        let start = self.source.trim_start().to_lowercase();
+        ["http://", "https://", "$", "{"].iter().any(|prefix| start.starts_with(prefix))
+    }
+
+    /// This URL after `base`, unless it is whole.
+    pub fn under(&self, base: &Self) -> Self {
+        if self.is_absolute() {
+            return self.clone();
+        }
+        let rest = Self::try_from(self.source.trim_start_matches('/').to_owned()).expect("parsed with the slash");
+        let has_path = !self.source.is_empty() && !self.source.starts_with('?');
+        let slash = if has_path && !base.source.ends_with('/') { "/" } else { "" };
+        let parts = base.parts.iter().cloned().chain(has_path.then_some(Part::Slash)).chain(rest.parts).collect();
+        Self { source: format!("{}{slash}{}", base.source, rest.source), parts }
     }
 
     /// For a place that has no variables.
@@ -116,12 +153,16 @@ impl Template {
                     text += literal;
                     continue;
                 }
+                Part::Slash => {
+                    text += if text.ends_with('/') { "" } else { "/" };
+                    continue;
+                }
                 Part::Environment(name) => environment(name)?,
                 Part::Variable { name, format } => match (variables.get(name).filter(|value| !value.is_null()), format)
                 {
                     (None, _) => return Ok(None),
                     (Some(value), None) => plain(value),
-                    (Some(value), Some(format)) => format_time(&plain(value), format)?,
+                    (Some(value), Some(format)) => format_time(&plain(value), format, name == "since")?,
                 },
             };
             // What begins a URL is its base. Before the query, the environment may also give a port or a path.

@@ -1,12 +1,27 @@
 //! Telling the database what the configuration says.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Database, Result};
 use crate::config::Config;
-use crate::config::job::{Job, Partitions};
+use crate::config::children::Child;
+use crate::config::job::{Job, Output, Partitions};
 use crate::config::reply::Format;
+use crate::source::files::folder;
 use crate::source::reply::Shapes;
+
+/// Those that the configuration lists, or the files that it matches.
+pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Option<Value>> {
+    let Some(pattern) = &job.request.file else {
+        return Ok(if let Some(Partitions::List(list)) = &job.partitions { Some(list.clone()) } else { None });
+    };
+    let names =
+        folder::list(config.directory(), pattern).map_err(|error| config.refused(job, &format!("{error:#}")))?;
+    if names.is_empty() {
+        crate::base::console::warn(&format!("warning: job \"{}\" finds no file at {}", job.name, pattern.source));
+    }
+    Ok(Some(names.into()))
+}
 
 impl Database {
     pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
@@ -25,6 +40,12 @@ impl Database {
         let output = job.output();
         let sql = "SELECT intake.define_job($1, $2::text::regclass, $3, $4, $5)";
         self.call::<()>(sql, &[&job.name, &output.table, &output.key, &output.columns, &output.settings]).await?;
+        let children: Vec<_> = job.children.iter().map(Child::name).collect();
+        // Dropping one drops those below it.
+        let sql = "SELECT to_jsonb(name) FROM intake.children WHERE job = $1 AND name <> ALL ($2) LIMIT 1";
+        while let Some(gone) = self.call::<Option<String>>(sql, &[&job.name, &children]).await? {
+            self.call::<()>("SELECT intake.drop_child($1, $2)", &[&job.name, &gone]).await?;
+        }
         for also in &job.also {
             let (sql, output) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.output());
             self.call::<()>(
@@ -32,6 +53,12 @@ impl Database {
                 &[&job.name, &also.name(), &output.table, &output.key, &output.columns, &output.settings],
             )
             .await?;
+        }
+        for child in &job.children {
+            let sql = "SELECT intake.define_child($1, $2, $3::text::regclass, $4, $5, $6, $7, $8, $9)";
+            let (Output { table, key, columns, settings }, parent) = (child.output(), json!(child.parent));
+            let (name, records, of) = (child.name(), &child.records, &child.of);
+            self.call::<()>(sql, &[&job.name, &name, &table, records, &parent, &key, &columns, &settings, of]).await?;
         }
         if let Some(cases) = &job.cases
             && let Some(index) = self.track_cases(&job.name, cases).await?
@@ -47,6 +74,7 @@ impl Database {
     /// Done just before each run, since time and earlier jobs add partitions.
     pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
         let windows = job.windows.as_ref().map(|windows| &windows.0);
+        let listed = listed_partitions(config, job)?;
         let defined: Result<()> = match &job.partitions {
             _ if job.table.is_none() || job.each_case.is_some() => Ok(()),
             Some(Partitions::Relation(relation)) => {
@@ -65,27 +93,30 @@ impl Database {
                 )
                 .await
             }
-            listed => {
-                let list: Option<&Value> = if let Some(Partitions::List(list)) = listed { Some(list) } else { None };
-                self.call("SELECT intake.define_partitions($1, $2, $3)", &[&job.name, &list, &windows]).await
-            }
+            _ => self.call("SELECT intake.define_partitions($1, $2, $3)", &[&job.name, &listed, &windows]).await,
         };
         defined.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
 
     pub async fn shapes(&self, job: &Job) -> Result<Shapes> {
         let sql = "
-            WITH RECURSIVE typed(name, type) AS (
-                SELECT attname, atttypid FROM pg_attribute
+            WITH RECURSIVE typed(name, number, type) AS (
+                SELECT attname, attnum, atttypid FROM pg_attribute
                 WHERE attrelid = to_regclass($1) AND attnum > 0 AND NOT attisdropped
-                UNION ALL SELECT c.name, t.typbasetype FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype = 'd'
+                UNION ALL SELECT c.name, c.number, t.typbasetype
+                FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype = 'd'
             )
             SELECT to_jsonb(ARRAY(
                 SELECT jsonb_build_object('name', c.name,
-                    'is_nested', t.typcategory IN ('A', 'C') OR t.typname IN ('json', 'jsonb'))
+                    'is_nested', t.typcategory IN ('A', 'C') OR t.typname IN ('json', 'jsonb'),
+                    'is_in_primary_key', EXISTS (
+                        SELECT FROM pg_constraint k
+                        WHERE k.conrelid = to_regclass($1) AND k.contype = 'p' AND c.number = ANY (k.conkey)))
                 FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype <> 'd'))";
         let mut tables = Vec::new();
-        for output in job.outputs().filter(|_| matches!(job.reply.format(), Format::Xml | Format::Auto)) {
+        let needs_columns =
+            matches!(job.reply.format(), Format::Xml | Format::Auto | Format::Csv) || job.reply.names.is_some();
+        for output in job.outputs().filter(|_| needs_columns) {
             tables.push(self.call(sql, &[&output.table]).await?);
         }
         Ok(Shapes::of(job, &tables))

@@ -8,6 +8,7 @@ mod definitions;
 mod outbox;
 mod overview;
 mod previews;
+mod rejects;
 mod runs;
 mod sources;
 mod tls;
@@ -16,6 +17,7 @@ mod validation;
 use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::fmt;
+use std::rc::Rc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -31,8 +33,9 @@ pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult, Target};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
+pub use self::previews::Suggestion;
+pub use self::rejects::Retried;
 pub use self::runs::{Applied, Claim, Outcome, Part};
-use self::tls::Tls;
 pub use self::validation::{Finding, Severity};
 use crate::base::exit::BadConfig;
 use crate::base::stop::Stop;
@@ -149,17 +152,17 @@ type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
 
 pub struct Database {
     client: Client,
-    tls: Tls,
+    address: Rc<Address>,
     statements: RefCell<HashMap<&'static str, Statement>>,
     has_cancelled: Cell<bool>,
 }
 
 impl Database {
-    fn address(config: &Config) -> anyhow::Result<Address> {
-        Ok(Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?)
+    fn address(config: &Config) -> anyhow::Result<Rc<Address>> {
+        Ok(Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?.into())
     }
 
-    async fn open(address: &Address) -> anyhow::Result<Self> {
+    async fn open(address: &Rc<Address>) -> anyhow::Result<Self> {
         // The library's own timeout does not cover a server that accepts and then says nothing.
         let patience = *address.config.get_connect_timeout().expect("set by Address")
             * address.config.get_hosts().len().max(1) as u32;
@@ -174,7 +177,7 @@ impl Database {
                 )
             })?;
         tokio::spawn(connection);
-        Ok(Self { client, tls: address.tls.clone(), statements: RefCell::default(), has_cancelled: false.into() })
+        Ok(Self { client, address: address.clone(), statements: RefCell::default(), has_cancelled: false.into() })
     }
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
@@ -281,7 +284,7 @@ impl Database {
                 // Most pages are about to commit. And a cancel that comes too early is lost, so it is repeated.
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 self.has_cancelled.set(true);
-                let _ = self.client.cancel_token().cancel_query(self.tls.clone()).await;
+                let _ = self.client.cancel_token().cancel_query(self.address.tls.clone()).await;
             }
         };
         tokio::select! {

@@ -2,12 +2,23 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::definitions::listed_partitions;
 use super::{Database, Result};
-use crate::config::job::{Job, Output, Partitions};
+use crate::config::Config;
+use crate::config::job::{Job, Output, Partitions, Relation};
 use crate::config::source::Source;
 use crate::config::template::Variables;
+
+#[derive(Serialize, Deserialize)]
+pub struct Suggestion {
+    pub target: String,
+    pub present: bool,
+    pub records: u64,
+    pub sql: String,
+}
 
 impl Database {
     pub async fn has_table(&self, table: &str) -> Result<bool> {
@@ -20,29 +31,21 @@ impl Database {
         self.call(sql, &[&source]).await
     }
 
-    /// The variables of the partition that a new job would take first; `None` if it has none.
-    pub async fn first_partition(&self, job: &Job) -> Result<Option<Variables>> {
+    /// The variables of the first few partitions that a new job would take.
+    pub async fn first_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<Vec<Variables>> {
         let (windows, settings) = (job.windows.as_ref().map(|windows| &windows.0), job.output().settings);
-        if let Some(each_case) = &job.each_case {
-            return self.call("SELECT intake.preview_case($1)", &[&each_case.of]).await;
-        } else if let Some(Partitions::Relation(relation)) = &job.partitions {
-            let sql = "SELECT intake.preview_partition(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)";
-            return self
-                .call(
-                    sql,
-                    &[
-                        &relation.from,
-                        &relation.key.0,
-                        &relation.version,
-                        &job.partition_columns(),
-                        &windows,
-                        &settings,
-                    ],
-                )
-                .await;
-        }
-        let list = if let Some(Partitions::List(list)) = &job.partitions { Some(list) } else { None };
-        self.call("SELECT intake.preview_partition($1, $2, $3)", &[&list, &windows, &settings]).await
+        let found = if let Some(each_case) = &job.each_case {
+            let case: Result<Option<_>> = self.call("SELECT intake.preview_case($1)", &[&each_case.of]).await;
+            case.map(Vec::from_iter)
+        } else if let Some(Partitions::Relation(Relation { from, key, version })) = &job.partitions {
+            let sql = "SELECT to_jsonb(ARRAY(
+                SELECT intake.preview_partitions(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)))";
+            self.call(sql, &[from, &key.0, version, &job.partition_columns(), &windows, &settings]).await
+        } else {
+            let sql = "SELECT to_jsonb(ARRAY(SELECT intake.preview_partitions($1, $2, $3)))";
+            self.call(sql, &[&listed_partitions(config, job)?, &windows, &settings]).await
+        };
+        Ok(found.map_err(|error| config.refused(job, &error.to_string()))?)
     }
 
     pub async fn preview(&self, output: &Output<'_>, records: &str, variables: &Variables) -> Result<Value> {
@@ -51,10 +54,17 @@ impl Database {
             .await
     }
 
-    pub async fn suggest_table(&self, output: &Output<'_>, records: &str, variables: &Variables) -> Result<String> {
-        let sql = "SELECT to_jsonb(intake.suggest_table($1, $2, $3, $4, $5, $6))";
-        self.call(sql, &[&output.table, &records, &output.key, &output.columns, &output.settings, &json!(variables)])
-            .await
+    /// For the table, and then for each of `children`.
+    pub async fn suggest_tables(
+        &self,
+        output: &Output<'_>,
+        children: &Value,
+        records: &str,
+        variables: &Variables,
+    ) -> Result<Vec<Suggestion>> {
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.suggest_tables($1, $2, $3, $4, $5, $6, $7)))";
+        let Output { table, key, columns, settings } = output;
+        self.call(sql, &[table, &records, key, columns, settings, &json!(variables), children]).await
     }
 
     /// The time between two requests.

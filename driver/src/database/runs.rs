@@ -32,6 +32,7 @@ pub struct Claim {
     pub last_checkpoint: Option<Value>,
     pub variables: Variables,
     pub deleting: bool,
+    pub edition: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -52,8 +53,9 @@ pub struct Part {
 }
 
 impl Database {
-    pub async fn start_run(&self, job: &str, repair: bool) -> Result<i64> {
-        self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &json!({"repair": repair})]).await
+    pub async fn start_run(&self, job: &str, repair: bool, late_by: Duration) -> Result<i64> {
+        let settings = json!({"repair": repair, "late_by": format!("{}ms", late_by.as_millis())});
+        self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &settings]).await
     }
 
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
@@ -92,7 +94,7 @@ impl Database {
         let (from, size) = (part.from as i64, part.size.map(|size| size as i64));
         let sql = with_seconds!(
             "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
-                from_record => $12, part_size => $13)"
+                from_record => $12, part_size => $13, source_time => $14, edition => $15)"
         );
         let arguments: Arguments = &[
             &token,
@@ -108,6 +110,8 @@ impl Database {
             &masked,
             &from,
             &size,
+            &page.source_time,
+            &page.edition,
         ];
         self.cancellable(stop, self.call_once(sql, arguments)).await
     }
@@ -120,12 +124,20 @@ impl Database {
         self.call("SELECT intake.complete_partition($1)", &[&token]).await
     }
 
+    pub async fn complete_unchanged(&self, token: &str, edition: Option<&str>) -> Result<()> {
+        self.call("SELECT intake.complete_unchanged($1, $2)", &[&token, &edition]).await
+    }
+
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
         // Resuming would only meet the same end again.
         let restart = failure.kind == Kind::Paging;
-        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5, $6)";
+        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5, $6, $7)";
         let status = failure.status.map(i32::from);
-        self.call(sql, &[&token, &word(failure.kind), &failure.detail, &restart, &status, &failure.link]).await
+        self.call(
+            sql,
+            &[&token, &word(failure.kind), &failure.detail, &restart, &status, &failure.link, &failure.request],
+        )
+        .await
     }
 
     pub async fn followup_is_due(&self, run: i64) -> Result<bool> {
@@ -159,6 +171,11 @@ impl Database {
     pub async fn finish_run(&self, run: i64, ending: Option<(Outcome, &str)>) -> Result<Value> {
         let (outcome, reason) = ending.map(|(outcome, reason)| (word(outcome), scrub(reason))).unzip();
         self.call("SELECT to_json(r) FROM intake.finish_run($1, $2, $3) r", &[&run, &outcome, &reason]).await
+    }
+
+    pub async fn run_tables(&self, run: i64) -> Result<Vec<Value>> {
+        let sql = "SELECT to_json(ARRAY(SELECT t FROM intake.run_tables t WHERE run = $1 ORDER BY name NULLS FIRST))";
+        self.call(sql, &[&run]).await
     }
 
     pub async fn record_probe(

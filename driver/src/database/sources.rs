@@ -1,12 +1,18 @@
 //! The calls that keep a source's account.
 
+use std::time::Duration;
+
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
 
 use super::{Action, Arguments, Database, Error, Verdict, with_seconds, word};
+use crate::base::stop::backoff;
 use crate::source::Halt;
-use crate::source::ledger::{Ledger, Permission, Refusal};
+use crate::source::ledger::{Ledger, Permission, Refusal, TakenToken};
+
+/// Together about half a minute, which outlasts a restart of the server.
+const STORING_RETRIES: u32 = 7;
 
 impl From<Error> for Halt {
     fn from(error: Error) -> Self {
@@ -36,5 +42,53 @@ impl Ledger for Database {
         let (class, seconds) = (word(refusal.class), refusal.retry_after.map(|wait| wait.as_secs_f64()));
         async move { self.permission(sql, &[&source, &class, &refusal.path, &seconds, &refusal.detail]).await }
             .boxed_local()
+    }
+
+    fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>> {
+        let take = async move {
+            // It has a session of its own, which gives the token up by ending.
+            let session = Self::open(&self.address).await?;
+            session.text("SET default_transaction_isolation = 'read committed'").await?;
+            loop {
+                let rows = session.query("SELECT * FROM intake.take_token($1, $2)", &[&source, &key_id]).await?;
+                if rows[0].get(0) {
+                    let (source, key_id, sealed) = (source.into(), key_id.into(), rows[0].get(1));
+                    return Ok(Box::new(Renewer { session, source, key_id, sealed }) as Box<dyn TakenToken>);
+                }
+                tokio::time::sleep(Duration::from_millis(50)).await;
+            }
+        };
+        take.boxed_local()
+    }
+}
+
+struct Renewer {
+    session: Database,
+    source: String,
+    key_id: String,
+    sealed: Option<Vec<u8>>,
+}
+
+impl TakenToken for Renewer {
+    fn sealed(&self) -> Option<&[u8]> {
+        self.sealed.as_deref()
+    }
+
+    /// It is the only copy, so a lost connection is made anew.
+    fn store<'a>(&'a self, sealed: &'a [u8]) -> LocalBoxFuture<'a, Result<()>> {
+        let store = async move |session: &Database| {
+            Ok(session.call("SELECT intake.store_token($1, $2, $3)", &[&self.source, &self.key_id, &sealed]).await?)
+        };
+        let persist = async move {
+            let mut result = store(&self.session).await;
+            for attempt in 0..STORING_RETRIES {
+                if result.is_err() {
+                    tokio::time::sleep(backoff(Duration::from_millis(250), attempt)).await;
+                    result = async { store(&Database::open(&self.session.address).await?).await }.await;
+                }
+            }
+            result
+        };
+        persist.boxed_local()
     }
 }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
 use super::{Database, Result};
+use crate::config::children::Child;
 use crate::config::job::Output;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -40,6 +41,12 @@ impl Database {
         };
         let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose($1::text::regclass, $2, $3, $4)))";
         self.call(sql, &[&output.table, &output.key, &output.columns, &output.settings]).await
+    }
+
+    pub async fn diagnose_child(&self, child: &Child) -> Result<Vec<Finding>> {
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.diagnose_child($1::text::regclass, $2, $3, $4, $5)))";
+        let Output { table, key, columns, settings } = child.output();
+        self.call(sql, &[&table, &serde_json::json!(child.parent), &key, &columns, &settings]).await
     }
 
     pub async fn diagnose_fields(&self, output: &Output<'_>, fields: &[&str]) -> Result<Vec<Finding>> {

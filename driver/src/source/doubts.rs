@@ -12,7 +12,7 @@ use super::slips;
 use crate::base::console::plain;
 use crate::base::secrets::scrub;
 use crate::config::job::Job;
-use crate::config::reply::{Format, List, Places, Style};
+use crate::config::reply::{List, Places, Style};
 
 const REPEAT: &str = "paging.on_repeat";
 
@@ -134,7 +134,7 @@ impl Doubts {
 
     /// What is the same on every page, and takes a search.
     pub fn of_first_page(&mut self, job: &Job, reply: &Reply, clues: &Clues) {
-        let Some(json) = reply.json().filter(|_| job.reply.format() != Format::Jsonl) else { return };
+        let Some(json) = reply.json().filter(|_| !job.reply.format().has_rows()) else { return };
         if job.reply.records.is_none() {
             let list = json.likely_records().filter(|place| json.find(place).into_iter().any(has_records));
             let advise = |place| {

@@ -28,11 +28,13 @@ pub struct Failure {
     pub status: Option<u16>,
     /// The page that failed, if a browser could ask for it. It has no secrets.
     pub link: Option<String>,
+    /// A command that repeats the request. It has no secrets.
+    pub request: Option<String>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
-        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None }
+        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None, request: None }
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {

@@ -1,12 +1,12 @@
 //! Asks a source for one reply: within its limits, with its credentials, and again if that may help.
 
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use reqwest::StatusCode;
 use tokio::sync::OnceCell;
 
-use super::auth::{Credentials, Renewals, Serial};
+use super::auth::{Asker, Credentials, Renewals, Serial, Session};
 use super::ledger::{Ledger, Permission, Refusal};
 use super::mask::Mask;
 use super::{Failure, Halt, Kind};
@@ -18,16 +18,17 @@ use crate::config::reply::{self, Class};
 use crate::config::request::Request;
 use crate::config::source::Source;
 use crate::config::template::Place;
-use crate::source::http::{Http, Outgoing, Response, describe};
+use crate::source::http::{Http, Outgoing, Response, Trust, describe};
 use crate::source::reply::{Reply, Shapes};
 
 pub struct Fetcher<'a> {
     ledger: &'a dyn Ledger,
     name: String,
     source: &'a Source,
-    http: Http,
     credentials: Credentials<'a>,
-    shapes: Shapes,
+    pub shapes: Shapes,
+    /// Where the paths of the configuration begin.
+    pub directory: &'a Path,
     warmed_up: OnceCell<()>,
     refusal: std::cell::OnceCell<String>,
 }
@@ -35,19 +36,38 @@ pub struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub fn new(config: &'a Config, job: &'a Job, ledger: &'a dyn Ledger, shapes: Shapes) -> Result<Self> {
         let source = config.source(job);
-        let http = source.proxy.as_ref().map(|proxy| proxy.expand(Place::Url)).transpose().and_then(Http::new);
+        let auth = job.request.auth.as_ref().or(source.auth.as_ref());
+        let session = Session::of(&job.source_name(), auth, || Self::client(config, job))?;
         let mask = Mask::default();
         config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
         Ok(Self {
             ledger,
             name: job.source_name(),
             source,
-            http: http.map_err(|error| config.refused_source(job, &format!("{error:#}")))?,
-            credentials: Credentials::new(job.request.auth.as_ref().or(source.auth.as_ref()), mask),
+            credentials: Credentials::new(auth, mask, session),
+            directory: config.directory(),
             shapes,
             warmed_up: OnceCell::new(),
             refusal: Default::default(),
         })
+    }
+
+    pub fn client(config: &Config, job: &Job) -> Result<Http> {
+        let source = config.source(job);
+        let proxy = source.proxy.as_ref().map(|proxy| proxy.expand(Place::Url)).transpose();
+        let http = proxy.and_then(|proxy| Http::trusting(Trust::of(source, config.directory())?, proxy));
+        Ok(http.map_err(|error| config.refused_source(job, &format!("{error:#}")))?)
+    }
+
+    /// Adds the request, as it was sent, to a failure.
+    pub fn blame(&self, halt: Halt, request: &Outgoing) -> Halt {
+        match halt {
+            Halt::Failed(failure) => {
+                Failure { request: Some(self.credentials.as_sent(request).as_command()), ..failure.of_page(request) }
+                    .into()
+            }
+            other => other,
+        }
     }
 
     pub fn mask(&self) -> &Mask {
@@ -84,32 +104,15 @@ impl<'a> Fetcher<'a> {
         mut outgoing: Outgoing,
         config: &'r reply::Reply,
     ) -> Result<(Reply<'r>, Option<Serial>), Halt> {
-        let ask = async |for_token| self.ask_for_token(request, for_token).await;
+        let ask = Patience { fetcher: self, request };
         // Before the wait, so that no slot is spent without a token, and after it, since that may have been replaced.
         self.credentials.add(&mut outgoing, &ask).await?;
         self.take_slot(&secrets::scrub(outgoing.url.path())).await?;
         let serial = self.credentials.add(&mut outgoing, &ask).await?;
-        Ok((Reply::new(config, &self.shapes, self.http.send(outgoing, config.max_size()).await?), serial))
-    }
-
-    /// Every request of the job waits for this one, so the token's server is asked by one at a time.
-    async fn ask_for_token(&self, request: &Request, outgoing: Outgoing) -> Result<Response, Halt> {
-        let mut retries = 0;
-        loop {
-            self.require_no_refusal()?;
-            let response = self.http.send(outgoing.clone(), 1 << 20).await?;
-            let status = response.status.as_u16();
-            if status != 429 && !(matches!(status, 403 | 503) && response.asked_wait().is_some()) {
-                return Ok(response);
-            }
-            let detail = format!("{} gave no access token (HTTP {status})", describe(&response.url));
-            let wait = self.note_refusal(Class::Retry, &response, &detail).await?;
-            if retries >= request.retries() {
-                return Err(self.refuse(secrets::scrub(&detail)));
-            }
-            tokio::time::sleep(wait.max(backoff(request.backoff(), retries.into()))).await;
-            retries += 1;
-        }
+        Ok((
+            Reply::new(config, &self.shapes, self.credentials.session.http.send(outgoing, config.max_size()).await?),
+            serial,
+        ))
     }
 
     /// Gets the cookies that a site hands out on its first page.
@@ -151,16 +154,17 @@ impl<'a> Fetcher<'a> {
         config: &'r reply::Reply,
         classify: impl Fn(&Reply) -> Class,
     ) -> Result<(Class, Reply<'r>), Halt> {
-        let (mut retries, mut renewals) = (0, Renewals::default());
+        let (mut retries, mut attempts, mut renewals) = (0, 0, Renewals::default());
         loop {
+            attempts += 1;
             let attempt = async {
                 self.warmed_up.get_or_try_init(|| self.warm_up(request, outgoing, config)).await?;
-                self.exchange(request, outgoing.clone(), config).await
+                self.exchange(request, Outgoing { attempt: attempts, ..outgoing.clone() }, config).await
             };
             let mut wait = backoff(request.backoff(), retries.into());
             let failure = match attempt.await {
                 Ok((reply, Some(serial)))
-                    if reply.response.status == StatusCode::UNAUTHORIZED
+                    if self.credentials.is_refused(&reply.response)
                         && self.credentials.renew(serial, &mut renewals).await =>
                 {
                     continue;
@@ -187,5 +191,35 @@ impl<'a> Fetcher<'a> {
             retries += 1;
             tokio::time::sleep(wait).await;
         }
+    }
+}
+
+struct Patience<'a> {
+    fetcher: &'a Fetcher<'a>,
+    request: &'a Request,
+}
+
+impl Asker for Patience<'_> {
+    fn ledger(&self) -> (&dyn Ledger, &str) {
+        (self.fetcher.ledger, &self.fetcher.name)
+    }
+
+    /// Every request of the job waits for this one, so the token's server is asked by one at a time.
+    async fn is_worth_asking_again(&self, response: &Response, retries: u16) -> Result<bool, Halt> {
+        let status = response.status.as_u16();
+        if status != 429 && !(matches!(status, 403 | 503) && response.asked_wait().is_some()) {
+            return Ok(false);
+        }
+        let detail = format!("{} gave no access token (HTTP {status})", describe(&response.url));
+        let wait = self.fetcher.note_refusal(Class::Retry, response, &detail).await?;
+        if retries >= self.request.retries() {
+            return Err(self.fetcher.refuse(secrets::scrub(&detail)));
+        }
+        tokio::time::sleep(wait.max(backoff(self.request.backoff(), retries.into()))).await;
+        Ok(true)
+    }
+
+    fn may_ask(&self) -> Result<(), Halt> {
+        self.fetcher.require_no_refusal()
     }
 }

@@ -26,4 +26,14 @@ pub trait Ledger {
     fn request_slot<'a>(&'a self, source: &'a str, path: &'a str) -> LocalBoxFuture<'a, Result<Permission>>;
 
     fn record_refusal<'a>(&'a self, source: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>>;
+
+    /// Waits until nobody else is renewing that token.
+    fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>>;
+}
+
+/// The right to renew a token. It ends when this is dropped, and borrows nothing, so it can outlast a request.
+pub trait TakenToken {
+    fn sealed(&self) -> Option<&[u8]>;
+
+    fn store<'a>(&'a self, sealed: &'a [u8]) -> LocalBoxFuture<'a, Result<()>>;
 }

@@ -1,6 +1,7 @@
 //! Takes a job's own credentials out of its records. Nothing else in a record is ever changed.
 
 use std::cell::RefCell;
+use std::collections::VecDeque;
 use std::sync::LazyLock;
 
 use regex::{Captures, NoExpand, Regex};
@@ -10,6 +11,7 @@ use crate::base::secrets;
 
 /// Anything shorter would be found in records by chance.
 const SHORTEST: usize = 8;
+const MOST_TOKENS: usize = 8;
 
 #[derive(Clone)]
 struct Credential {
@@ -20,7 +22,7 @@ struct Credential {
 
 /// Longest first, so that one credential inside another does not break it up.
 #[derive(Clone, Default)]
-pub struct Mask(RefCell<Vec<Credential>>);
+pub struct Mask(RefCell<Vec<Credential>>, RefCell<VecDeque<String>>);
 
 impl Mask {
     pub fn add(&self, label: &str, value: &str) {
@@ -28,6 +30,17 @@ impl Mask {
         if value.len() >= SHORTEST && known.iter().all(|credential| credential.value != value) {
             known.push(Credential { label: label.into(), value: value.into(), spellings: secrets::spellings(value) });
             known.sort_by_key(|credential| std::cmp::Reverse(credential.value.len()));
+        }
+    }
+
+    /// Like `add`, for a token that is replaced now and then. A reply could only echo one of the last few.
+    pub fn add_token(&self, label: &str, value: &str) {
+        let mut tokens = self.1.borrow_mut();
+        if !tokens.iter().any(|known| known == value) {
+            self.add(label, value);
+            tokens.push_back(value.into());
+            let spent = (tokens.len() > MOST_TOKENS).then(|| tokens.pop_front()).flatten();
+            self.0.borrow_mut().retain(|credential| Some(&credential.value) != spent.as_ref());
         }
     }
 

@@ -4,6 +4,7 @@ mod auth;
 pub mod doubts;
 mod failure;
 mod fetcher;
+pub mod files;
 pub mod graphql;
 pub mod http;
 pub mod ledger;

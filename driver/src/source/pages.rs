@@ -1,9 +1,12 @@
 //! Reads one partition of a job, page after page.
 
+use std::time::SystemTime;
+
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::doubts::Doubts;
+use super::files::{Contents, Cut, OpenFile, Opener, Opening};
 use super::graphql::{self, Errors};
 use super::{Failure, Fetcher, Halt, Kind, slips};
 use crate::base::console::excerpt;
@@ -33,6 +36,10 @@ pub struct Page {
     pub doubts: Doubts,
     /// How many credentials were taken out of its records.
     pub masked: u64,
+    /// When it was asked for, on the source's clock.
+    pub source_time: Option<SystemTime>,
+    /// Of the file that it is a part of.
+    pub edition: Option<String>,
     /// Last, so that the next large reply comes only once this page is freed.
     _turn: Option<Turn>,
 }
@@ -63,6 +70,16 @@ pub struct Pages<'a> {
     pub pager: Pager<'a>,
     /// With one, a large page must be dropped before the next can come.
     pub room: Option<Room>,
+    file: Option<Box<OpenFile<'a>>>,
+}
+
+/// Where a claim stands with its partition.
+pub enum Standing {
+    Ready,
+    /// The file is the one that was last loaded, perhaps with a new name for its edition.
+    Unchanged(Option<String>),
+    /// The checkpoint belongs to another request, or another edition.
+    Outdated,
 }
 
 /// Changes with whatever changes the meaning of a page number or a cursor. Secrets count by name only.
@@ -73,35 +90,86 @@ fn digest(job: &Job) -> String {
         request.templates().iter().map(|(name, template)| format!("{name}={}", template.source)).collect();
     parts.sort();
     parts.extend(request.body.iter().flat_map(|body| body.constants()).map(Value::to_string));
-    let paging = (job.paging.style() as u8, job.paging.size, job.paging.first);
+    let paging = (job.paging.style() as u8, job.paging.size, &job.paging.first);
     let digest = Sha256::digest(serde_json::to_vec(&(parts, paging)).expect("plain data"));
     digest[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 impl<'a> Pages<'a> {
     pub fn start(job: &'a Job, fetcher: &'a Fetcher<'a>, variables: Variables) -> Self {
-        Self { job, fetcher, variables, pager: Pager::start(&job.paging, &digest(job)), room: None }
+        Self { job, fetcher, variables, pager: Pager::start(&job.paging, &digest(job)), room: None, file: None }
     }
 
-    /// False if the checkpoint belongs to another request.
-    pub fn resume(&mut self, checkpoint: &Value) -> bool {
-        Pager::resume(&self.job.paging, &digest(self.job), checkpoint).map(|pager| self.pager = pager).is_some()
-    }
-
-    pub async fn next(&mut self) -> Result<Page, Halt> {
-        let outgoing = self.outgoing()?;
-        let page = async {
-            let (class, mut reply) = self.send(&outgoing).await?;
-            Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
+    /// Goes to the checkpoint. A file is opened for that, and compared with the `stored` edition.
+    pub async fn resume(&mut self, checkpoint: Option<&Value>, stored: Option<&str>) -> Result<Standing, Halt> {
+        let job = self.job;
+        if !job.reads_files() {
+            let Some(checkpoint) = checkpoint else { return Ok(Standing::Ready) };
+            let pager = Pager::resume(&job.paging, &digest(job), checkpoint);
+            return Ok(pager.map(|pager| self.pager = pager).map_or(Standing::Outdated, |()| Standing::Ready));
+        }
+        let reading = Sha256::digest(format!("{} {} {:?}", digest(job), json!(self.variables), job.reply));
+        let reading = reading[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let opener = Opener { job, fetcher: self.fetcher, reading, stored, checkpoint };
+        let opening = match &job.request.file {
+            Some(pattern) => opener.open_path(pattern, &self.variables).await?,
+            None => opener.open_url(self.outgoing()?).await.map_err(|halt| self.blame(halt))?,
         };
-        page.await.map_err(|halt| match halt {
-            Halt::Failed(failure) => failure.of_page(&outgoing).into(),
-            other => other,
+        Ok(match opening {
+            Opening::Unchanged(edition) => Standing::Unchanged(edition.map(|edition| edition.to_text())),
+            Opening::Outdated => Standing::Outdated,
+            Opening::Open(file) => {
+                self.file = Some(file);
+                Standing::Ready
+            }
         })
     }
 
-    pub async fn fetch(&self) -> Result<(Class, Reply<'a>), Halt> {
-        self.send(&self.outgoing()?).await
+    /// Adds the request for the present page to a failure.
+    fn blame(&self, halt: Halt) -> Halt {
+        match self.outgoing() {
+            Ok(outgoing) => self.fetcher.blame(halt, &outgoing),
+            Err(_) => halt,
+        }
+    }
+
+    /// The records read, and the total if the source gives one.
+    pub fn progress(&self) -> (u64, Option<u64>) {
+        match self.file.as_ref().map(|file| &file.contents) {
+            Some(Contents::Stream(stream)) => (stream.records(), None),
+            _ => self.pager.progress(),
+        }
+    }
+
+    pub async fn next(&mut self) -> Result<Page, Halt> {
+        if self.job.reads_files() && self.file.is_none() {
+            self.resume(None, None).await?;
+        }
+        let edition = self.file.as_ref().and_then(|file| Some(file.edition.as_ref()?.to_text()));
+        let page = async {
+            if let Some(Contents::Stream(stream)) = self.file.as_mut().map(|file| &mut file.contents) {
+                let ((Cut { mut records, is_last }, checkpoint), source_time) =
+                    (stream.next().await?, stream.source_time);
+                let (masked, step) =
+                    (self.fetcher.mask().apply(&mut records.text), if is_last { Step::End } else { Step::More });
+                return Ok(Page { records, masked, step, checkpoint, source_time, ..self.empty_page(Class::Ok)? });
+            }
+            let (class, mut reply) = self.fetch().await?.expect("it is no stream");
+            Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
+        };
+        page.await.map(|page| Page { edition, ..page }).map_err(|halt| self.blame(halt))
+    }
+
+    /// `None` for a file that comes in cuts, which only `next` gives.
+    pub async fn fetch(&mut self) -> Result<Option<(Class, Reply<'a>)>, Halt> {
+        if self.job.reads_files() && self.file.is_none() {
+            self.resume(None, None).await?;
+        }
+        match self.file.take_if(|file| matches!(file.contents, Contents::Whole(..))).map(|file| file.contents) {
+            Some(Contents::Whole(class, reply)) => Ok(Some((class, *reply))),
+            _ if self.file.is_some() => Ok(None),
+            _ => self.send(&self.outgoing()?).await.map(Some),
+        }
     }
 
     fn outgoing(&self) -> Result<Outgoing, Failure> {
@@ -143,7 +211,7 @@ impl<'a> Pages<'a> {
                 self.weigh_silence(&mut page, reply, &clues)?;
             }
         }
-        page.total = clues.total;
+        (page.total, page.source_time) = (clues.total, reply.response.source_time());
         let has_records = clues.count > 0;
         page.step = self.pager.advance(clues);
         if matches!(page.step, Step::End | Step::AtTotal) {
@@ -170,6 +238,8 @@ impl<'a> Pages<'a> {
             step: Step::End,
             doubts: Doubts::default(),
             masked: 0,
+            source_time: None,
+            edition: None,
             _turn: None,
         })
     }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::base::secrets::Sealed;
-use crate::config::reply::{OnRepeat, Paging, Style};
+use crate::config::reply::{First, OnRepeat, Paging, Style};
 use crate::config::template::Variables;
 
 const USUAL_PAGE_SIZE: u64 = 10;
@@ -128,13 +128,21 @@ impl<'a> Pager<'a> {
     }
 
     pub fn variables(&self) -> Variables {
-        let first =
-            |style, default| u64::from(self.paging.first.filter(|_| self.paging.style() == style).unwrap_or(default));
+        let first = |style, default| match self.paging.first {
+            Some(First::Number(first)) if self.paging.style() == style => u64::from(first),
+            _ => default,
+        };
+        let cursor = match &self.paging.first {
+            Some(First::Cursor(first)) if self.is_first() => Some(first.as_str().into()),
+            _ => self.next.clone().filter(|_| self.paging.style() == Style::Cursor),
+        };
+        let (offset, size) = (first(Style::Offset, 0) + self.position.records, self.paging.size.map(|size| size.get()));
         Variables::from_iter([
             ("page".into(), (first(Style::Page, 1) + self.position.pages).into()),
-            ("offset".into(), (first(Style::Offset, 0) + self.position.records).into()),
-            ("size".into(), self.paging.size.map(|size| size.get()).into()),
-            ("cursor".into(), self.next.clone().filter(|_| self.paging.style() == Style::Cursor).into()),
+            ("offset".into(), offset.into()),
+            ("offset_last".into(), size.map(|size| offset + u64::from(size) - 1).into()),
+            ("size".into(), size.into()),
+            ("cursor".into(), cursor.into()),
         ])
     }
 

@@ -9,6 +9,7 @@ use crate::pg::spi::Access;
 use crate::pg::{Value, roles};
 use crate::upsert::compare::duplicates;
 use crate::upsert::compare::stored::Stored;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
@@ -64,9 +65,12 @@ pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 
     let surroundings = Surroundings { keys_only: true, ..Surroundings::new(variables.as_deref(), 0) };
     let (received, listed, lost, unreadable, has_rows) = request.convert(&surroundings, |page, mut rejects| {
         let [in_scope, is_published] = conditions(page.target)?;
-        let is_clear = page.target.marker.map_or("true".into(), |marker| marker.is_clear(page.target.table));
+        let is_clear = page.target.is_present();
         let conditions = format!(", {in_scope}, ({is_published}) AND {is_clear}");
-        let records = duplicates::resolve(page, &mut rejects)?.records;
+        let mut records = duplicates::resolve(page, &mut rejects)?.records;
+        // What is skipped or deleted is listed, and not meant to be stored.
+        let listed = records.len() + page.rows.skipped().count();
+        records.retain(|&record| page.rows.fates[record] == Fate::Write);
         let mut presence = vec![Presence::Missing; page.inputs.records.len()];
         for chunk in records.chunks(KEYS_AT_ONCE) {
             let note = |Stored { record, values, .. }: Stored| {
@@ -90,7 +94,7 @@ pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 
         });
         let received = page.inputs.records.len();
         let has_rows = received > 0 || partition_has_rows(page, &format!("{in_scope} AND {is_clear}"))?;
-        Ok((received, records.len(), lost, rejects.len(), has_rows))
+        Ok((received, listed, lost, rejects.len(), has_rows))
     })?;
     let [(missing, missing_keys), (unpublished, unpublished_keys)] = lost;
     let values = [

@@ -9,6 +9,7 @@ pub struct SqlState(pub [u8; 5]);
 
 impl SqlState {
     pub const FEATURE_NOT_SUPPORTED: Self = Self(*b"0A000");
+    pub const DATA_EXCEPTION: Self = Self(*b"22000");
     pub const NULL_NOT_ALLOWED: Self = Self(*b"22004");
     pub const INVALID_DATETIME: Self = Self(*b"22007");
     pub const INVALID_PARAMETER: Self = Self(*b"22023");
@@ -16,6 +17,7 @@ impl SqlState {
     pub const NOT_NULL_VIOLATION: Self = Self(*b"23502");
     pub const UNIQUE_VIOLATION: Self = Self(*b"23505");
     pub const ACTIVE_TRANSACTION: Self = Self(*b"25001");
+    pub const ROUTINE_EXCEPTION: Self = Self(*b"38000");
     pub const SERIALIZATION_FAILURE: Self = Self(*b"40001");
     pub const INSUFFICIENT_PRIVILEGE: Self = Self(*b"42501");
     pub const AMBIGUOUS_COLUMN: Self = Self(*b"42702");

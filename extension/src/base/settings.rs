@@ -38,6 +38,13 @@ impl Reader {
         Ok(result)
     }
 
+    /// Reads the members of a setting that is an object.
+    pub fn within<T>(key: &str, object: &Value, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut reader = Self { given: object.as_object().cloned().unwrap_or_default(), resolved: Map::new() };
+        let result = read(&mut reader).and_then(|result| reader.finish().map(|_| result));
+        result.map_err(|error| Error { message: format!("in setting \"{key}\": {}", error.message), ..error })
+    }
+
     pub fn count(&mut self, key: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
         let expected = format!("a whole number from {} to {}", range.start(), range.end());
         self.take(key, &expected, |value| usize::try_from(value.as_u64()?).ok().filter(|n| range.contains(n)))
@@ -120,8 +127,12 @@ impl Reader {
 
     /// Refuses any key that nobody took, and returns the resolved settings.
     pub fn finish(self) -> Result<Resolved> {
+        self.require_no_other().map(|()| self.resolved)
+    }
+
+    pub fn require_no_other(&self) -> Result<()> {
         match self.given.keys().next() {
-            None => Ok(self.resolved),
+            None => Ok(()),
             Some(key) => Err(Error::invalid(format!("unknown setting \"{}\"", excerpt(key)))
                 .suggest(key, self.resolved.keys().map(String::as_str))),
         }

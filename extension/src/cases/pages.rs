@@ -5,7 +5,7 @@
 use serde::Deserialize;
 
 use crate::base::error::Result;
-use crate::jobs::pages::{self, Steps};
+use crate::jobs::pages::{self, Portion, Steps};
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::{Memory, Value, roles};
 use crate::upsert::Outcome;
@@ -55,7 +55,7 @@ fn write_tracked(call: &Call) -> Answer<'_> {
     let names = call.required(9, "case_key")?.as_texts().into_iter().flatten();
     let parts = names.map(|name| format!("pg_catalog.to_jsonb(t.{}) OPERATOR(pg_catalog.#>>) '{{}}'", quoted(&name)));
     let mut tracked = Tracked::new(Some((call.parsed(8)?, format!("ARRAY[{}]", list(parts, ", ")))));
-    let mut values = roles::as_invoker(|_| pages::write(call, pages::part(call, 10)?, &mut tracked))?;
+    let mut values = roles::as_invoker(|_| pages::write(call, Portion::of(call, 10)?, &mut tracked))?;
     values.extend(tracked.values(&call.memory));
     Ok(Some(call.row(&values)))
 }

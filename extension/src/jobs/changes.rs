@@ -2,6 +2,7 @@
 
 use pgrx::pg_sys;
 
+use crate::upsert::page::Returning;
 use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
@@ -50,4 +51,10 @@ pub fn returning(target: &Target, topic: Option<&str>, change: Change, speller: 
         literal(&target.table.name),
         to_json((0..target.columns.len()).all(is_plain)),
     )
+}
+
+pub fn all(target: &Target, topic: Option<&str>, speller: Speller) -> Returning {
+    let [insert, update, delete] =
+        [Change::Insert, Change::Update, Change::Delete].map(|change| returning(target, topic, change, speller));
+    Returning { insert, update, delete }
 }

@@ -14,7 +14,7 @@ use crate::upsert::target::Target;
 
 sql_function!("intake_count_keys", count_keys);
 
-pub const SIZE: usize = size_of::<u64>();
+const SIZE: usize = size_of::<u64>();
 const MOST_SETS_KEPT: usize = 16;
 
 /// Digests are stored, so what it makes of a value must never change.
@@ -42,6 +42,15 @@ impl<'m> Digester<'m> {
         }
         xxhash_rust::xxh3::xxh3_64(&self.bytes)
     }
+}
+
+/// For what has no key.
+pub fn of_text(text: &str) -> u64 {
+    xxhash_rust::xxh3::xxh3_64(text.as_bytes())
+}
+
+pub fn to_stored(digests: impl Iterator<Item = u64>) -> Vec<u8> {
+    digests.flat_map(u64::to_le_bytes).collect()
 }
 
 /// A digest is a hash already.

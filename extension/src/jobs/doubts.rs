@@ -7,7 +7,10 @@ use crate::upsert::convert::rows::Cell;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 
-/// By subject: the warning, or `None` if the page clears the subject. One that the page says nothing of is left out.
+/// A subject and its warning, or `None` if the page clears the subject.
+pub type Doubt = (String, Option<String>);
+
+/// A subject that the page says nothing of is left out.
 pub struct Doubts(BTreeMap<String, Option<String>>);
 
 impl Doubts {
@@ -18,7 +21,12 @@ impl Doubts {
             let warning = (!finds_anything(page, index)?).then(|| column.source.found_nothing(name));
             Some((format!("columns.{name}"), warning))
         });
-        Self(doubts.collect())
+        let conditions = page.target.shaping.conditions().flat_map(|condition| condition.doubts(page.inputs.records));
+        Self(doubts.chain(conditions).collect())
+    }
+
+    pub fn add(&mut self, others: impl IntoIterator<Item = Doubt>) {
+        self.0.extend(others);
     }
 
     pub fn warnings(&self) -> Vec<&str> {
@@ -32,12 +40,12 @@ impl Doubts {
 
 fn finds_anything(page: &Page, column: usize) -> Option<bool> {
     let Some(slot) = page.inputs.slot(column) else {
-        return (!page.rows.good.is_empty()).then_some(false);
+        return page.rows.whole().next().map(|_| false);
     };
     // Below a null every path is null, however it is spelled.
     let is_nested = matches!(&page.target.columns[column].source, Source::Field(_, path) if !path.is_empty());
     let mut verdict = None;
-    for &record in &page.rows.good {
+    for record in page.rows.whole() {
         match page.rows.cells(record)[slot] {
             Cell::Absent => verdict = Some(false),
             Cell::Null if is_nested => {}

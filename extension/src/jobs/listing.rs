@@ -8,14 +8,17 @@ use super::digests::{self, Digester};
 use super::replace::{Compared, Replace, Spelled};
 use crate::base::error::Result;
 use crate::pg::{self, Memory, Value};
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, quoted};
 
 #[derive(Default)]
 pub struct Listing {
-    /// One for each record whose key could be read.
-    digests: Vec<u8>,
+    /// One for each of `Rows::keyed`.
+    pub keys: Vec<u64>,
+    /// A skipped record counts as listed, even with no key.
+    keyless: Vec<u64>,
     /// By their digests.
     scopes: HashMap<u64, Spelled>,
     shape: Option<String>,
@@ -24,19 +27,21 @@ pub struct Listing {
 impl Listing {
     /// Call it once the page is written.
     pub fn of(page: &Page, replace: Option<&Replace>) -> Result<Self> {
+        let keyless = page.rows.skipped().filter(|record| page.rows.keyed.binary_search(record).is_err());
+        let keyless = keyless.map(|record| digests::of_text(page.inputs.records.source(record).source())).collect();
         let Some(replace) = replace else {
-            return Ok(Self { digests: key_digests(page, false)?, ..Self::default() });
+            return Ok(Self { keys: key_digests(page, false)?, keyless, ..Self::default() });
         };
         let compared = Compared::new(page.target, replace)?;
-        let digests = key_digests(page, !has_one_spelling(page))?;
-        Ok(Self { digests, scopes: scopes(page, &compared)?, shape: Some(compared.shape()) })
+        let keys = key_digests(page, true)?;
+        Ok(Self { keys, keyless, scopes: scopes(page, &compared)?, shape: Some(compared.shape()) })
     }
 
     pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 4] {
         let scopes = serde_json::to_string(&self.scopes.values().collect::<Vec<_>>()).expect("plain data");
         let scope_digests = self.scopes.keys().map(|&digest| (digest as i64).into());
         [
-            ("digests", Some(memory.bytea(&self.digests))),
+            ("digests", Some(memory.bytea(&digests::to_stored(self.keys.iter().chain(&self.keyless).copied())))),
             ("scopes", Some(memory.text(&scopes))),
             ("scope_digests", Some(memory.array(pg_sys::INT8OID, scope_digests))),
             ("shape", self.shape.as_deref().map(|shape| memory.text(shape))),
@@ -44,15 +49,10 @@ impl Listing {
     }
 }
 
-/// Whether keys that the index holds equal are always the same bytes, as 1.0 and 1.00 are not.
-fn has_one_spelling(page: &Page) -> bool {
-    let base = |column: usize| page.target.columns[column].attribute.base.oid();
-    page.target.key.parts.iter().all(|part| part.comparison.is_none() || base(part.column) == pg_sys::UUIDOID)
-}
-
 /// `as_stored` takes each key as the row that the index finds for it has it. Deleting compares digests with those of
 /// stored rows, and so follows the index's equality whatever that is.
-fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u8>> {
+pub fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u64>> {
+    let as_stored = as_stored && !page.target.key.has_one_spelling(page.target.table);
     let (keyed, columns) = (&page.rows.keyed, &page.inputs.fed[page.key_slots()]);
     let mut digester = Digester::new(page.target, columns);
     let mut stored = vec![None; if as_stored { page.inputs.records.len() } else { 0 }];
@@ -67,11 +67,11 @@ fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u8>> {
             })?;
         }
     }
-    let mut digests = Vec::with_capacity(keyed.len() * digests::SIZE);
+    let mut digests = Vec::with_capacity(keyed.len());
     for &record in keyed {
         pg::safe_point();
         let given = || digester.digest(page.rows.cells(record).iter().map(|cell| cell.value()));
-        digests.extend(stored.get(record).copied().flatten().unwrap_or_else(given).to_le_bytes());
+        digests.push(stored.get(record).copied().flatten().unwrap_or_else(given));
     }
     Ok(digests)
 }
@@ -92,7 +92,7 @@ fn scopes(page: &Page, compared: &Compared) -> Result<HashMap<u64, Spelled>> {
         add(&scope.iter().map(fixed).collect::<Result<Vec<_>>>()?);
     } else {
         let slots: Vec<_> = scope.iter().map(|column| inputs.fed.iter().position(|fed| fed == column)).collect();
-        for &record in &rows.keyed {
+        for &record in rows.keyed.iter().filter(|&&record| rows.fates[record] == Fate::Write) {
             pg::safe_point();
             add(&slots.iter().map(|&slot| rows.cells(record)[slot?].value()).collect::<Vec<_>>());
         }

@@ -2,14 +2,21 @@
 
 mod batch_sizes;
 pub mod changes;
+mod children;
+mod context;
 mod digests;
 mod doubts;
+mod drift;
 mod listing;
 pub mod pages;
 mod passes;
 mod preview;
+mod rejects;
 pub mod replace;
+mod schedule;
 pub mod settings;
+mod since;
+mod suggestions;
 mod validation;
 pub mod windows;
 

@@ -9,6 +9,7 @@ use crate::pg::Value;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::compare::duplicates;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
@@ -24,6 +25,15 @@ fn preview(call: &Call) -> Answer<'_> {
     let (counts, unknown_fields, rejects, columns, doubts) =
         request.convert(&Surroundings::new(variables.as_deref(), 0), |page, mut rejects| {
             let distinct = duplicates::resolve(page, &mut rejects)?.records;
+            let (tombstones, distinct): (Vec<_>, Vec<_>) =
+                distinct.into_iter().partition(|&record| page.rows.fates[record] == Fate::Delete);
+            let (mut deleted, is_present) = (0, format!(", {}", page.target.is_present()));
+            page.watchdog.watch(None, || {
+                page.read_stored(&tombstones, &is_present, |row| {
+                    deleted += usize::from(row.values[0].is_some_and(Value::as_bool))
+                });
+                Ok(())
+            })?;
             let (mut inserted, mut updated, mut changes) = (0, 0, vec![0; page.target.columns.len()]);
             for batch in distinct.chunks(settings.upsert.batching.max) {
                 let comparison = page.watchdog.watch(None, || Ok(page.compare(batch)))?;
@@ -34,16 +44,17 @@ fn preview(call: &Call) -> Answer<'_> {
                 }
             }
             let (received, rejected) = (page.inputs.records.len(), rejects.len());
-            let (unchanged, duplicates) = (distinct.len() - inserted - updated, received - distinct.len() - rejected);
+            let (keys, skipped) = (distinct.len() + tombstones.len(), page.rows.skipped().count());
+            let (unchanged, duplicates) = (keys - inserted - updated - deleted, received - keys - rejected - skipped);
             Ok((
-                [received, inserted, updated, unchanged, duplicates, rejected],
+                [received, inserted, updated, unchanged, duplicates, rejected, skipped, deleted],
                 page.rows.unknown_fields.clone(),
                 BadRecord::describe_all(rejects, page.inputs.records),
                 describe_columns(page, &changes),
                 Doubts::of(page),
             ))
         })?;
-    let counts = ["received", "inserted", "updated", "unchanged", "duplicates", "rejected"]
+    let counts = ["received", "inserted", "updated", "unchanged", "duplicates", "rejected", "skipped", "deleted"]
         .into_iter()
         .zip(counts.map(Value::from));
     let lists = [
@@ -66,7 +77,7 @@ fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
             Source::Namesake | Source::Field(..) => inputs.field_of(column).map(str::to_owned),
             Source::Record => Some("$record".into()),
             Source::Ordinal => Some("$ordinal".into()),
-            Source::Constant(_) | Source::Variable(_) | Source::Nothing => Some("$value".into()),
+            Source::Constant(_) | Source::Variable(_) | Source::Parent(_) | Source::Nothing => Some("$value".into()),
         };
         let (example, stored) = example(page, column).unzip();
         json!({
@@ -84,7 +95,7 @@ fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
 /// A value as it came and as it would be stored, if possible one that is not NULL.
 fn example(page: &Page, column: usize) -> Option<(String, Option<String>)> {
     let slot = page.inputs.slot(column)?;
-    let cells = || page.rows.good.iter().map(|&record| (record, page.rows.cells(record)[slot]));
+    let cells = || page.rows.whole().map(|record| (record, page.rows.cells(record)[slot]));
     let (record, cell) =
         cells().find(|(_, cell)| cell.value().is_some()).or_else(|| cells().find(|(_, cell)| !cell.is_absent()))?;
     let stored = cell.value().map(|value| page.target.columns[column].converter.show(value));

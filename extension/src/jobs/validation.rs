@@ -20,7 +20,12 @@ fn validate_as_invoker(call: &Call) -> Answer<'_> {
 pub fn validate_output(call: &Call) -> Answer<'_> {
     let settings = OutputSettings::of(call)?;
     settings.request(call, "[]")?.describe(|_, _, target| {
-        settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose().map(drop)
+        settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
+        if let Some(since) = &settings.since {
+            since.scale(target)?;
+            since.above_start(target, settings.upsert.time_zone)?;
+        }
+        settings.context.children.0.iter().try_for_each(|child| child.link(target).map(drop))
     })?;
     Ok(None)
 }

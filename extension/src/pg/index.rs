@@ -90,6 +90,29 @@ impl UniqueIndex {
 }
 
 impl Table<'_> {
+    /// The B-tree over all rows that begins with the most of these attributes, if any begins with one.
+    pub fn index_on(&self, attributes: &[usize]) -> Option<Oid> {
+        // SAFETY: the table is open, and the wrapper does not close it.
+        let table = unsafe { PgRelation::from_pg(self.relation) };
+        // SAFETY: it is an open index, whose key has `indnkeyatts` columns, each with a collation.
+        let leading = |index: PgRelation| unsafe {
+            let definition = &*index.rd_index;
+            let numbers = definition.indkey.values.as_slice(definition.indnkeyatts as usize);
+            let is_wanted = |&(part, &number): &(usize, &i16)| {
+                let attribute = self.shape.attributes.iter().find(|attribute| attribute.index as i16 + 1 == number);
+                attribute.is_some_and(|it| {
+                    attributes.contains(&it.index) && it.collation == *index.rd_indcollation.add(part)
+                })
+            };
+            let serves = definition.indisvalid
+                && (*index.rd_rel).relam == pg_sys::BTREE_AM_OID
+                && pg_sys::RelationGetIndexPredicate(index.as_ptr()).is_null();
+            let count = numbers.iter().enumerate().take_while(is_wanted).count();
+            (serves && count > 0).then(|| (count, index.oid()))
+        };
+        Some(table.indices(pg_sys::AccessShareLock as c_int).filter_map(leading).max_by_key(|(count, _)| *count)?.1)
+    }
+
     /// In the order of their OIDs. They stay locked to the end of the transaction.
     pub fn unique_indexes(&self) -> Vec<UniqueIndex> {
         const LOCK: c_int = pg_sys::AccessShareLock as c_int;

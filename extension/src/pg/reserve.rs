@@ -53,7 +53,7 @@ pub(super) fn spend() {
     FOR_THIS_CALL.resize(0);
 }
 
-pub(super) fn check() {
+pub fn check() {
     if IS_SPENT.load(Relaxed) {
         raise(Error::out_of_memory());
     }

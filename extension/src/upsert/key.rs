@@ -104,6 +104,16 @@ impl Key {
         Ok(Self { parts, index, index_serves_statements })
     }
 
+    pub fn columns(&self) -> Vec<usize> {
+        self.parts.iter().map(|part| part.column).collect()
+    }
+
+    /// Whether keys that the index holds equal are always the same bytes, as 1.0 and 1.00 are not.
+    pub fn has_one_spelling(&self, table: &Table) -> bool {
+        let is_uuid = |column: usize| table.shape.attributes[column].base.oid() == pgrx::pg_sys::UUIDOID;
+        self.parts.iter().all(|part| part.comparison.is_none() || is_uuid(part.column))
+    }
+
     pub fn has(&self, column: usize) -> bool {
         self.parts.iter().any(|part| part.column == column)
     }

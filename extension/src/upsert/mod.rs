@@ -10,16 +10,21 @@ pub mod proposal;
 pub mod read;
 mod request;
 pub mod settings;
+pub mod shaping;
 pub mod statements;
 pub mod target;
 pub mod write;
 
+use std::collections::HashSet;
+
 use self::bad_record::BadRecord;
 use self::compare::duplicates;
+use self::convert::rows::Fate;
 use self::page::Page;
 use self::read::inputs::Surroundings;
 pub use self::request::Request;
 use self::settings::Settings;
+use self::shaping::Shaping;
 use self::write::batch_size::BatchSize;
 use self::write::{Part, Tally, Writer};
 use crate::base::error::Result;
@@ -42,9 +47,9 @@ fn upsert_jsonb(call: &Call) -> Answer<'_> {
 
 fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
     let mut reader = Reader::new(call.json(4).as_deref())?;
-    let settings = Settings::read(&mut reader)?;
+    let (settings, shaping) = (Settings::read(&mut reader)?, Shaping::read(&mut reader)?);
     reader.finish()?;
-    let request = Request::new(call, records, settings)?;
+    let request = Request::new(call, records, settings, &shaping)?;
     let mut size = BatchSize::new(settings.batching, None);
     let outcome =
         request.convert(&Surroundings::default(), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
@@ -56,30 +61,43 @@ pub struct Outcome {
     /// Where the next part begins, if records are left.
     pub next: Option<usize>,
     duplicates: usize,
-    tally: Tally,
+    skipped: usize,
+    pub tally: Tally,
+    /// The records of this part whose rows are now as they say.
+    pub stored: Vec<usize>,
+    pub clashing: Vec<usize>,
     timeouts: usize,
     unknown_fields: Vec<String>,
-    rejects: Vec<serde_json::Value>,
+    pub rejects: Vec<serde_json::Value>,
 }
 
 /// The last part also accounts for the records that were never to be written.
 pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut BatchSize) -> Result<Outcome> {
-    let (received, distinct) = (page.inputs.records.len(), duplicates::resolve(page, &mut rejects)?);
-    let count = distinct.records.len();
+    let (received, mut distinct) = (page.inputs.records.len(), duplicates::resolve(page, &mut rejects)?);
+    let (count, clashing) = (distinct.records.len(), std::mem::take(&mut distinct.clashing));
     let mut writer = Writer::new(page, distinct, part, size);
     writer.write()?;
     let next = Some(writer.progress.next).filter(|&next| next < count);
+    let skipped = if next.is_some() { 0 } else { page.rows.skipped().count() };
     if next.is_some() {
         rejects.clear();
     }
+    let failed: HashSet<_> = writer.progress.rejects.iter().map(|reject| reject.record).collect();
+    let is_stored = |record: &usize| page.rows.fates[*record] == Fate::Write && !failed.contains(record);
+    let taken = if page.settings.only_inserts { &writer.progress.tally.written } else { writer.taken() };
+    let stored = taken.iter().copied().filter(is_stored).collect();
     rejects.append(&mut writer.progress.rejects);
     let tally = std::mem::take(&mut writer.progress.tally);
-    let settled = part.from + tally.inserted + tally.updated + tally.unchanged + rejects.len();
+    let settled =
+        part.from + tally.inserted + tally.updated + tally.unchanged + tally.removed.own + rejects.len() + skipped;
     Ok(Outcome {
         received,
         next,
         duplicates: next.unwrap_or(received).saturating_sub(settled),
+        skipped,
         tally,
+        stored,
+        clashing,
         timeouts: writer.timeouts,
         unknown_fields: page.rows.unknown_fields.clone(),
         rejects: BadRecord::describe_all(rejects, page.inputs.records),
@@ -103,6 +121,8 @@ impl Outcome {
             ("unchanged", unchanged),
             ("duplicates", self.duplicates),
             ("rejected", rejected),
+            ("skipped", self.skipped),
+            ("deleted", self.tally.removed.own),
             ("batches", batches),
             ("timeouts", self.timeouts),
         ];

@@ -2,9 +2,11 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use super::settings::Settings;
 use super::target::Target;
+use super::write::removal::Dependants;
 use crate::pg::spi::Spi;
 use crate::pg::table::Attribute;
 use crate::pg::watchdog::Watchdog;
@@ -24,6 +26,7 @@ pub struct Page<'a> {
     pub keepers: Vec<Box<dyn Keeper + 'a>>,
     pub lookout: Option<Lookout<'a>>,
     pub returning: Returning,
+    pub dependants: Option<Rc<dyn Dependants>>,
 }
 
 /// Notes the records whose stored row has one of some values in a column, which the records need not feed.
@@ -58,6 +61,7 @@ pub trait Keeper {
 pub struct Returning {
     pub insert: String,
     pub update: String,
+    pub delete: String,
 }
 
 impl Page<'_> {

@@ -3,12 +3,15 @@
 use super::bad_record::BadRecord;
 use super::convert::rows::Rows;
 use super::key::Key;
-use super::marker::{Marker, NullFlag};
+use super::marker::NullFlag;
 use super::page::{Keeper, Page};
 use super::read::columns;
+use super::read::families;
+use super::read::flatten::flatten;
 use super::read::inputs::{Inputs, Surroundings};
 use super::read::records::Records;
 use super::settings::Settings;
+use super::shaping::Shaping;
 use super::target::{Column, Target};
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::call::{Call, JSON_GROWTH};
@@ -21,16 +24,18 @@ const BYTES_A_RECORD: usize = 128;
 
 /// The arguments that every function with an upsert at its heart begins with.
 pub struct Request<'a> {
-    target: Oid,
-    records: &'a str,
-    key: Option<Vec<String>>,
-    columns: Option<String>,
-    settings: Settings,
-    marker: Option<&'a str>,
+    pub target: Oid,
+    pub records: &'a str,
+    pub key: Option<Vec<String>>,
+    pub columns: Option<String>,
+    pub settings: Settings,
+    pub shaping: &'a Shaping,
+    /// For a child table, the columns that its parent feeds.
+    pub link: Vec<&'a str>,
 }
 
 impl<'a> Request<'a> {
-    pub fn new(call: &Call, records: &'a str, settings: Settings) -> Result<Self> {
+    pub fn new(call: &Call, records: &'a str, settings: Settings, shaping: &'a Shaping) -> Result<Self> {
         let or_null = |name: Option<String>| name.unwrap_or("NULL".into());
         Ok(Self {
             target: call.required(0, "target")?.as_oid(),
@@ -38,37 +43,39 @@ impl<'a> Request<'a> {
             key: call.value(2).map(|names| names.as_texts().into_iter().map(or_null).collect()),
             columns: call.json(3),
             settings,
-            marker: None,
+            shaping,
+            link: Vec::new(),
         })
-    }
-
-    pub fn with_marker(self, marker: Option<&'a str>) -> Self {
-        Self { marker, ..self }
     }
 
     /// Opens the table and checks the key and the column rules against it.
     pub fn describe<T>(&self, work: impl FnOnce(&Spi, &Watchdog, &Target) -> Result<T>) -> Result<T> {
-        let mut rules = columns::parse(self.columns.as_deref())?;
         let watchdog = Watchdog::start(self.settings.lock_timeout, self.settings.gives_way);
-        spi::connect(|spi| {
-            watchdog.watch(None, || {
-                table::lock(self.target);
-                Ok(())
-            })?;
-            let described = table::open(&spi.memory, self.target, |table| {
-                let key = watchdog.watch(None, || Key::of(&spi.memory, table, self.key.as_deref()))?;
-                let marker = self.marker.map(|name| Marker::add(table, name, &mut rules)).transpose()?;
-                work(
-                    spi,
-                    &watchdog,
-                    &Target::describe(&spi.memory, table, key, rules, marker, self.settings.time_zone)?,
-                )
-            });
-            described.ok_or_else(|| {
-                Error::new(SqlState::UNDEFINED_TABLE, "the target table no longer exists")
-                    .hint("Create it, and define its job again.")
-            })?
-        })
+        spi::connect(|spi| self.describe_within(spi, &watchdog, |target| work(spi, &watchdog, target)))
+    }
+
+    /// Like `describe`, in the middle of the work on another table.
+    pub fn describe_within<T>(
+        &self,
+        spi: &Spi,
+        watchdog: &Watchdog,
+        work: impl FnOnce(&Target) -> Result<T>,
+    ) -> Result<T> {
+        let mut rules = columns::parse(self.columns.as_deref())?;
+        watchdog.watch(None, || {
+            table::lock(self.target);
+            Ok(())
+        })?;
+        let described = table::open(&spi.memory, self.target, |table| {
+            let key = watchdog.watch(None, || Key::of(&spi.memory, table, self.key.as_deref()))?;
+            let has_column = |name: &str| table.shape.attributes.iter().any(|attribute| attribute.name == name);
+            families::add_rules(&self.link, has_column, &mut rules)?;
+            work(&Target::describe(spi, table, key, rules, self.shaping, self.settings.time_zone)?)
+        });
+        described.ok_or_else(|| {
+            Error::new(SqlState::UNDEFINED_TABLE, "the target table no longer exists")
+                .hint("Create it, and define its job again.")
+        })?
     }
 
     /// Converts the records, and hands them to `work` with those that were set aside.
@@ -78,10 +85,17 @@ impl<'a> Request<'a> {
         work: impl FnOnce(&mut Page, Vec<BadRecord>) -> Result<T>,
     ) -> Result<T> {
         self.describe(|spi, watchdog, target| {
-            let records = Records::parse(self.records, pg::safe_point)?;
+            let mut records = Records::parse(self.records, pg::safe_point)?;
             reserve::add((records.len() + records.fields.len()) * BYTES_A_RECORD);
-            if target.columns.iter().any(Column::takes_values_apart) {
+            let mut places = surroundings.taken.iter().chain(self.shaping.places());
+            if self.shaping.flatten
+                || target.columns.iter().any(Column::takes_values_apart)
+                || places.any(|place| !place.path.is_empty())
+            {
                 reserve::add(records.longest_nested * JSON_GROWTH);
+            }
+            if self.shaping.flatten {
+                flatten(&mut records, &target.namesakes())?;
             }
             let (inputs, settings, mut rejects) =
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
@@ -99,6 +113,7 @@ impl<'a> Request<'a> {
                     keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
                     lookout: None,
                     returning: Default::default(),
+                    dependants: None,
                 },
                 rejects,
             )

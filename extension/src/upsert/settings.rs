@@ -38,6 +38,8 @@ pub struct Settings {
     pub lock_timeout: Duration,
     /// A row that another session has locked is queued for. A job has nobody who would try again at a better moment.
     pub waits_for_rows: bool,
+    /// A stored row may be newer than the records, and so stays as it is.
+    pub only_inserts: bool,
     pub gives_way: bool,
     pub on_bad_record: OnBadRecord,
     pub on_key_clash: OnKeyClash,
@@ -50,6 +52,7 @@ impl Settings {
             batching: read_batching(reader)?,
             lock_timeout: reader.duration("lock_timeout", SHORTEST, Duration::from_millis(250))?,
             waits_for_rows: false,
+            only_inserts: false,
             gives_way: reader.flag("give_way", true)?,
             on_bad_record: reader
                 .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,

@@ -55,8 +55,12 @@ impl Target<'_> {
 
     /// Like `each_row`, by the key's index. Where that cannot serve, the table is read once for all of the rows.
     pub fn by_key(&self, stored: &str, condition: &str, locking: &str) -> (String, Access) {
-        if self.key.index_serves_statements {
-            return (self.each_row(&[], stored, condition, locking), Access::ByIndex(self.key.index.oid()));
+        self.by_index(self.key.index_serves_statements.then(|| self.key.index.oid()), stored, condition, locking)
+    }
+
+    pub fn by_index(&self, index: Option<Oid>, stored: &str, condition: &str, locking: &str) -> (String, Access) {
+        if let Some(index) = index {
+            return (self.each_row(&[], stored, condition, locking), Access::ByIndex(index));
         }
         let (source, table) = (self.source(&[]), own_rows(self.table));
         let sql =
@@ -77,6 +81,14 @@ impl<'a> Page<'a> {
 
     fn same_key_part(&self, slot: usize) -> String {
         self.target.key.parts[slot].equality.equals(&format!("t.{}", self.column(slot)), &self.given(slot))
+    }
+
+    /// The condition that the row `t` has the key of `s`, which is NULL in just the parts that `nulls` marks.
+    pub fn same_key(&self, nulls: &[bool]) -> String {
+        let condition = |slot: usize| {
+            if nulls[slot] { is_null(&format!("t.{}", self.column(slot))) } else { self.same_key_part(slot) }
+        };
+        list(self.key_slots().map(condition), " AND ")
     }
 
     /// In a partitioned table the key narrows the search to one partition.
@@ -100,10 +112,7 @@ impl<'a> Page<'a> {
     /// Gives each stored row's number, address and holding table, and the expressions in `stored`, each after a comma.
     /// All of the keys must be NULL in just the parts that `nulls` marks.
     pub fn select(&self, nulls: &[bool], stored: &str) -> Statement<'a> {
-        let condition = |slot: usize| {
-            if nulls[slot] { is_null(&format!("t.{}", self.column(slot))) } else { self.same_key_part(slot) }
-        };
-        let (rows, access) = self.target.by_key(stored, &list(self.key_slots().map(condition), " AND "), "");
+        let (rows, access) = self.target.by_key(stored, &self.same_key(nulls), "");
         self.prepare(rows, &[], access)
     }
 

@@ -3,12 +3,18 @@
 use std::cmp::Ordering;
 
 use super::convert::Converter;
-use super::key::{Key, KeyPart};
+use super::convert::call::Callee;
+use super::key::{Equality, Key, KeyPart};
 use super::marker::Marker;
+use super::read::flatten::Namesake;
+use super::shaping::Shaping;
+use super::statements::{list, quoted};
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
 use crate::pg::function::Function;
+use crate::pg::spi::Spi;
 use crate::pg::table::{Attribute, Table};
+use crate::pg::types::Type;
 use crate::pg::{Memory, Oid, Value};
 use crate::upsert::read::columns::{Rule, Source};
 
@@ -37,26 +43,33 @@ pub struct Target<'a> {
     pub columns: Vec<Column<'a>>,
     pub key: Key,
     pub marker: Option<Marker>,
+    pub shaping: &'a Shaping,
+    /// It is a child table with a column for `$record`, so a record need not be an object.
+    pub takes_plain_values: bool,
     /// The `comparison` of each part of the key, ready to call.
     comparisons: Vec<Option<(Function<'a, 2>, Oid)>>,
 }
 
 impl<'a> Target<'a> {
     pub fn describe(
-        memory: &'a Memory,
+        spi: &'a Spi,
         table: &'a Table,
         key: Key,
         mut rules: Vec<(String, Rule<'a>)>,
-        marker: Option<Marker>,
+        shaping: &'a Shaping,
         zone: Zone,
     ) -> Result<Self> {
-        let attributes = &table.shape.attributes;
+        let marker = shaping.soft_delete.as_ref().map(|name| Marker::add(table, name, &mut rules)).transpose()?;
+        let (memory, attributes) = (&spi.memory, &table.shape.attributes);
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
             let given = rules.iter().position(|(name, _)| *name == attribute.name).map(|at| rules.swap_remove(at).1);
             let has_field_rule =
                 given.as_ref().is_some_and(|rule| matches!(rule.source, Source::Namesake | Source::Field(..)));
-            let rule = given.unwrap_or_default();
+            let mut rule = given.unwrap_or_default();
+            if matches!(rule.source, Source::Namesake | Source::Field(..)) {
+                rule.null_if.get_or_insert_with(|| shaping.null_if.clone());
+            }
             let is_fed = !matches!(rule.source, Source::Namesake | Source::Nothing) || key.has(column);
             if attribute.is_generated && is_fed {
                 return Err(Error::new(
@@ -65,7 +78,8 @@ impl<'a> Target<'a> {
                 )
                 .hint("Give key the columns that identify a record at the source, with a unique index on them."));
             }
-            let converter = Converter::new(memory, attribute, &rule, zone)?;
+            let callee = rule.call.as_ref().map(|name| Callee::find(spi, name, table.oid, zone)).transpose()?;
+            let converter = Converter::new(memory, attribute, &rule, zone)?.calling(callee);
             columns.push(Column { attribute, converter, source: rule.source, has_field_rule });
         }
         if let Some((name, _)) = rules.first() {
@@ -79,15 +93,60 @@ impl<'a> Target<'a> {
             let (function, collation) = part.comparison?;
             Some((Function::new(memory, function, [attributes[part.column].base; 2]), collation))
         };
-        Ok(Self { memory, table, columns, comparisons: key.parts.iter().map(callable).collect(), key, marker })
+        let has_source = |is_it: fn(&Source) -> bool| columns.iter().any(|column| is_it(&column.source));
+        let takes_plain_values =
+            has_source(|source| matches!(source, Source::Parent(_))) && has_source(|source| *source == Source::Record);
+        let comparisons = key.parts.iter().map(callable).collect();
+        Ok(Self { memory, table, columns, comparisons, key, marker, shaping, takes_plain_values })
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| column.attribute.name == name)
     }
 
+    /// Like `column`, for one that `setting` names.
+    pub fn named_in(&self, setting: &str, name: &str) -> Result<usize> {
+        self.column(name).ok_or_else(|| {
+            let message = format!("column \"{}\" in {setting} is not in table {}", excerpt(name), self.table.name);
+            Error::new(SqlState::UNDEFINED_COLUMN, message)
+                .suggest(name, (0..self.columns.len()).map(|at| self.name(at)))
+        })
+    }
+
+    /// How the key's index compares a column or, outside the key, how an ordinary index would.
+    pub fn equality(&self, setting: &str, column: usize) -> Result<Equality> {
+        let of_key = self.key.parts.iter().find(|part| part.column == column).map(|part| part.equality.clone());
+        of_key
+            .or_else(|| Equality::of_type(&Type::new(self.memory, self.columns[column].attribute.oid, -1)))
+            .ok_or_else(|| {
+                let message = format!("column \"{}\" in {setting} has a type with no equality", self.name(column));
+                Error::new(SqlState::UNDEFINED_FUNCTION, message).hint("Give columns that an index could be made on.")
+            })
+    }
+
+    /// The names and types of some columns.
+    pub fn shape_of(&self, columns: &[usize]) -> String {
+        let describe = |&column: &usize| {
+            let attribute = self.columns[column].attribute;
+            format!("{} {}", quoted(&attribute.name), Type::new(self.memory, attribute.oid, attribute.modifier).name())
+        };
+        list(columns.iter().map(describe), ", ")
+    }
+
+    pub fn namesakes(&self) -> Vec<Namesake<'_>> {
+        let columns = self.columns.iter().filter(|column| column.source == Source::Namesake);
+        columns
+            .map(|column| Namesake { name: &column.attribute.name, holds_objects: column.converter.holds_objects() })
+            .collect()
+    }
+
     pub fn name(&self, column: usize) -> &str {
         &self.columns[column].attribute.name
+    }
+
+    /// The condition that the row `t` is not marked as deleted, which is as good as gone.
+    pub fn is_present(&self) -> String {
+        self.marker.map_or("true".into(), |marker| marker.is_clear(self.table))
     }
 
     /// A total order in which exactly the values that the index holds equal tie.

@@ -5,7 +5,7 @@ use pgrx::pg_sys;
 use crate::base::error::Result;
 use crate::cases::pages::Tracked;
 use crate::jobs::changes::{self, Change, Speller};
-use crate::jobs::pages::{self, Steps};
+use crate::jobs::pages::{self, Portion, Steps};
 use crate::jobs::replace::scope_columns;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::Value;
@@ -14,11 +14,10 @@ use crate::pg::clock::Zone;
 use crate::pg::spi::{Access, Spi};
 use crate::upsert::Outcome;
 use crate::upsert::page::Page;
-use crate::upsert::proposal::{Proposal, Sample};
+use crate::upsert::proposal::{self, Proposal, Sample};
 use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, own_rows, quoted};
 use crate::upsert::target::Target;
-use crate::upsert::write::Part;
 
 sql_function!("intake_check_output", crate::jobs::validate_output);
 sql_function!("intake_write_share", write_share);
@@ -34,7 +33,8 @@ fn compare_keys(call: &Call) -> Answer<'_> {
 fn guess_columns(call: &Call) -> Answer<'_> {
     let (records, columns) = (call.required_text(0, "records")?, call.json(2));
     let (key, columns, zone) = (call.parsed(1)?, columns.as_deref(), Zone::of_session());
-    let proposal = Proposal::new(Sample { table: "", records, key, columns, variables: None, zone })?;
+    let (records, shaping) = (&proposal::records(records)?, &Default::default());
+    let proposal = Proposal::new(Sample { key, columns, ..Sample::new("", records, shaping, zone) })?;
     let describe = |(name, kind, place)| serde_json::json!({"name": name, "type": kind, "key_place": place});
     Ok(Some(call.memory.jsonb(&proposal.columns().map(describe).collect())))
 }
@@ -62,7 +62,7 @@ fn write_share(call: &Call) -> Answer<'_> {
     let scope = OutputSettings::of(call)?.replace.map(|replace| replace.scope);
     let case_key = call.parsed::<serde_json::Value>(8)?["case_key"].as_str().map(String::from);
     let mut steps = Listed { tracked: Tracked::new(call.parsed::<Option<_>>(8)?.zip(case_key)), scope, listing: None };
-    let mut values = pages::write(call, Part::default(), &mut steps)?;
+    let mut values = pages::write(call, Portion::default(), &mut steps)?;
     values.extend(steps.tracked.values(&call.memory));
     if let Some(Listing { keys, scopes }) = steps.listing {
         values.extend([

@@ -16,6 +16,7 @@ fn settings(call: &Call) -> Answer<'_> {
     let resolved = match call.text(0).unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
         "also" => jobs::settings::resolve_also(reader),
+        "child" => jobs::settings::resolve_child(reader),
         "replace" => jobs::replace::resolve(reader),
         "windows" => windows::resolve(reader),
         "source" => sources::resolve(reader),

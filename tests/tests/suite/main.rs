@@ -4,6 +4,7 @@ mod audits;
 mod cases;
 mod checks;
 mod driver;
+mod everyday;
 mod examples;
 mod host;
 mod jobs;

@@ -48,6 +48,13 @@ fn changes(result: &Value) -> String {
         "\nwould insert {}, update {} and leave {} unchanged; {} duplicates, {} bad records",
         result["inserted"], result["updated"], result["unchanged"], result["duplicates"], result["rejected"]
     );
+    for name in ["skipped", "deleted"].into_iter().filter(|name| result[name] != 0) {
+        text += &format!(", {} {name}", result[name]);
+    }
+    for child in console::rows(&result["children"]) {
+        let needs = if child["sql"] == "" { String::new() } else { format!(", and needs:\n{}", plain(&child["sql"])) };
+        text += &format!("\nchild {} has {} records{needs}", plain(&child["target"]), child["records"]);
+    }
     let replace = &result["replace"];
     if !replace.is_null() && *replace != false {
         let scope = if replace.is_array() { replace } else { &replace["scope"] };

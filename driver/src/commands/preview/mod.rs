@@ -5,69 +5,96 @@ mod paging;
 mod relay;
 mod sample;
 mod suggest;
+mod tables;
 
+use std::cell::RefCell;
 use std::num::NonZero;
 
-use anyhow::{Context, Result, bail};
-use serde_json::{Value, json};
+use anyhow::{Result, bail};
+use serde_json::json;
 
 use self::sample::{Sample, Sampler};
 use self::suggest::Suggestions;
+use self::tables::Printed;
+use super::preparation::Ready;
 use crate::base::console::{self, Console};
-use crate::base::exit::Exit;
+use crate::base::exit::{BadConfig, Exit};
 use crate::base::secrets::scrub;
+use crate::base::stop::Stop;
 use crate::config::Config;
 use crate::config::amendment::Amendment;
-use crate::config::job::{Job, Output};
-use crate::config::template::Variables;
-use crate::database::Database;
+use crate::config::children::Child;
+use crate::config::job::Job;
+use crate::database::{self, Database};
 use crate::source::Halt;
-use crate::source::reply::Records;
 
 /// One page says too little of types and keys.
 const PAGES_TO_PROPOSE: u16 = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// A job, or a URL to propose one for
-    job: String,
+    /// The jobs [default: all], or one URL to propose a job for
+    #[arg(value_name = "JOB")]
+    jobs: Vec<String>,
     /// How many pages to read [default: 3 to propose a table, and else 1]
     #[arg(long, value_name = "N")]
     pages: Option<NonZero<u16>>,
+    /// Print only the CREATE TABLE and ALTER TABLE ... ADD COLUMN that the tables need
+    #[arg(long)]
+    sql: bool,
 }
 
 impl Options {
     pub fn is_url(&self) -> bool {
-        ["http://", "https://"].iter().any(|scheme| self.job.starts_with(scheme))
+        matches!(&self.jobs[..], [only] if ["http://", "https://"].iter().any(|scheme| only.starts_with(scheme)))
     }
 }
 
 pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
-    let (name, new_job) = match options.is_url() {
-        true => suggest::job_for(config, &options.job)?,
-        false => (options.job.clone(), Amendment::default()),
+    let (names, new_job) = match options.is_url() {
+        true => suggest::job_for(config, &options.jobs[0]).map(|(name, keys)| (vec![name], keys))?,
+        false => (options.jobs.clone(), Amendment::default()),
     };
-    let amended = options.is_url().then(|| config.amended(&name, &new_job)).transpose()?;
+    let amended = options.is_url().then(|| config.amended(&names[0], &new_job)).transpose()?;
     let config = amended.as_ref().unwrap_or(config);
-    let job = config.job(&name)?;
-    if job.table.is_none() {
+    let mut jobs = config.select(&names)?;
+    if let Some(job) = jobs.iter().find(|job| job.table.is_none() && !names.is_empty()) {
         bail!(config.refused(job, "it only follows other jobs, and has no page to preview"));
     }
-    config.prepare_job(job)?;
-    let database = Database::connect(config).await?;
-    let variables = database.first_partition(job).await.map_err(|error| config.refused(job, &error.to_string()))?;
-    let sampler = Sampler::new(config, job, &database, variables.context("the job has no partition yet")?).await?;
-    let preview = Preview { config, job, database: &database, sampler, new_job, console };
-    match preview.show(options.pages).await {
-        Ok(exit) => Ok(exit),
-        Err(Halt::Failed(failure)) => bail!(failure.detail),
-        Err(Halt::Fatal(error)) => Err(error),
-        Err(Halt::Stopped) => Ok(Exit::TryLater),
-        Err(Halt::Refused(reason)) => {
-            console::warn(&format!("error: {reason}"));
-            Ok(Exit::TryLater)
-        }
+    jobs.retain(|job| job.table.is_some());
+    let Ready { jobs, mut exit } = Ready::in_environment(config, jobs);
+    if jobs.is_empty() {
+        return Ok(exit);
     }
+    let (database, stop, printed) = (Database::connect(config).await?, Stop::default(), RefCell::default());
+    let all = async {
+        for &job in &jobs {
+            let result = async {
+                let partitions = database.first_partitions(config, job).await?;
+                anyhow::ensure!(!partitions.is_empty(), "the job has no partition yet");
+                let (sampler, new_job) = (Sampler::new(config, job, &database, partitions).await?, &new_job);
+                let mut preview =
+                    Preview { config, job, database: &database, sampler, new_job, options, console, printed: &printed };
+                match preview.show().await {
+                    Ok(exit) => Ok(exit),
+                    Err(Halt::Failed(failure)) => bail!(failure.detail),
+                    Err(Halt::Fatal(error)) => Err(error),
+                    Err(Halt::Stopped) => Ok(Exit::TryLater),
+                    Err(Halt::Refused(reason)) => {
+                        console::warn(&format!("error: {reason}"));
+                        Ok(Exit::TryLater)
+                    }
+                }
+            };
+            let named = |error: anyhow::Error| match jobs.len() > 1 && !error.is::<BadConfig>() {
+                true => error.context(format!("job \"{}\"", job.name)),
+                false => error,
+            };
+            exit = exit.max(result.await.unwrap_or_else(|error| Exit::of_error(&named(error))));
+        }
+        exit
+    };
+    stop.on_signal(async { Ok(stop.unless(all).await.unwrap_or(Exit::TryLater)) }).await
 }
 
 struct Preview<'a> {
@@ -76,21 +103,29 @@ struct Preview<'a> {
     database: &'a Database,
     sampler: Sampler<'a>,
     /// The keys of a job that was made from a URL.
-    new_job: Amendment,
+    new_job: &'a Amendment,
+    options: &'a Options,
     console: Console,
+    printed: &'a RefCell<Printed>,
 }
 
 impl Preview<'_> {
-    async fn show(&self, pages: Option<NonZero<u16>>) -> Result<Exit, Halt> {
+    async fn show(&mut self) -> Result<Exit, Halt> {
         if let Some(reason) = self.database.block_on(&self.job.source_name()).await? {
             return Err(Halt::Refused(reason));
         }
-        let mut has_tables = true;
-        for output in self.job.outputs() {
-            has_tables &= self.database.has_table(output.table.unwrap_or_default()).await?;
+        let mut proposes = self.options.sql;
+        for output in self.job.outputs().chain(self.job.children.iter().map(Child::output)) {
+            proposes |= !self.database.has_table(output.table.unwrap_or_default()).await?;
         }
-        let pages = pages.map_or(if has_tables { 1 } else { PAGES_TO_PROPOSE }, NonZero::get);
-        let (own, suggestions) = self.sampler.read(self.config, self.job, pages, Suggestions::of).await?;
+        let pages = self.options.pages.map_or(if proposes { PAGES_TO_PROPOSE } else { 1 }, NonZero::get);
+        let (own, suggestions) = loop {
+            let (own, suggestions) = self.sampler.read(self.config, self.job, pages, Suggestions::of).await?;
+            let is_empty = own.as_ref().is_ok_and(|sample| sample.page.records.count == 0);
+            if !(proposes && is_empty && self.sampler.pass_over_partition()) {
+                break (own, suggestions);
+            }
+        };
         let Some((amendment, sample)) = self.try_out(&suggestions, pages).await? else {
             return self.print(&own?, &Amendment::default()).await.map(|()| Exit::Completed);
         };
@@ -125,39 +160,43 @@ impl Preview<'_> {
     async fn print(&self, sample: &Sample, amendment: &Amendment) -> Result<(), Halt> {
         let amended = self.config.amended(&self.job.name, amendment).map_err(|error| Halt::Fatal(error.into()))?;
         let job = amended.job(&self.job.name).expect("just amended");
-        let lists = std::iter::once(&sample.page.records).chain(&sample.page.also);
+        let refused = |error: database::Error| Halt::Fatal(self.config.refused(self.job, &error.to_string()).into());
+        let heading = (!self.new_job.is_empty()).then(|| format!("[jobs.{}]", job.name));
+        let lines = self.new_job.clone().and(amendment).lines();
+        let suggested: Vec<_> = heading.iter().chain(&lines).map(|line| scrub(line)).collect();
+        let hide = |text: &str| sample.mask.hide(text).0;
+        let (lists, mut all) = (std::iter::once(&sample.page.records).chain(&sample.page.also), Vec::new());
         for (place, (output, records)) in job.outputs().zip(lists).enumerate() {
-            let result = self.preview_or_propose(&output, records, &sample.variables).await;
-            let mut result =
-                result.map_err(|error| Halt::Fatal(self.config.refused(self.job, &error.to_string()).into()))?;
-            (result["table"], result["pages"]) = (output.table.into(), sample.pages.into());
-            result["total"] = sample.total.filter(|_| place == 0).into();
-            result["replace"] = output.settings["replace"].clone();
-            let lines = self.new_job.clone().and(amendment).lines();
-            let heading = (!self.new_job.is_empty()).then(|| format!("[jobs.{}]", job.name));
-            result["suggested"] = heading.iter().chain(&lines).filter(|_| place == 0).map(|line| scrub(line)).collect();
-            self.console.show_hiding(&|text| sample.mask.hide(text).0, &result, || describe::describe(&result));
-            console::rows(&result["warnings"]).iter().for_each(|warning| warn(&console::plain(warning)));
+            let children = job.children_below(place.checked_sub(1).map(|also| job.also[also].name()));
+            let tables =
+                tables::suggest(self.database, job, &output, &children, records, sample).await.map_err(refused)?;
+            if !self.options.sql {
+                let mut result = match tables[0].present {
+                    true => self.database.preview(&output, &records.text, &sample.variables).await.map_err(refused)?,
+                    false => json!({"received": records.count, "create_table": tables::creation(&tables)}),
+                };
+                (result["table"], result["pages"]) = (output.table.into(), sample.pages.into());
+                result["total"] = sample.total.filter(|_| place == 0).into();
+                result["replace"] = output.settings["replace"].clone();
+                result["suggested"] = if place == 0 { json!(suggested) } else { json!([]) };
+                result["children"] = json!(tables[1..]);
+                tables::leave_out_lists(&mut result["unknown_fields"], &children);
+                self.console.show_hiding(&hide, &result, || describe::describe(&result));
+                console::rows(&result["warnings"]).iter().for_each(|warning| warn(&console::plain(warning)));
+            }
+            all.extend(tables);
+        }
+        if self.options.sql {
+            if !suggested.is_empty() {
+                warn(&format!("job \"{}\" was read with keys that it needs:\n  {}", job.name, suggested.join("\n  ")));
+            }
+            tables::warn_of_unseen_fields(self.database, job, &all).await?;
+            for table in all.into_iter().filter_map(|table| self.printed.borrow_mut().without_repeats(table)) {
+                self.console.show_hiding(&hide, &json!(table), || table.sql.clone());
+            }
         }
         sample.warnings().for_each(|warning| warn(&warning));
         Ok(())
-    }
-
-    async fn preview_or_propose(
-        &self,
-        output: &Output<'_>,
-        records: &Records,
-        variables: &Variables,
-    ) -> crate::database::Result<Value> {
-        if self.database.has_table(output.table.unwrap_or_default()).await? {
-            return self.database.preview(output, &records.text, variables).await;
-        }
-        let proposal = if records.count > 0 {
-            Some(self.database.suggest_table(output, &records.text, variables).await?)
-        } else {
-            None
-        };
-        Ok(json!({"received": records.count, "create_table": proposal}))
     }
 }
 

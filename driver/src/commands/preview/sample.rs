@@ -13,7 +13,7 @@ use crate::config::job::Job;
 use crate::config::reply::Class;
 use crate::config::template::Variables;
 use crate::database::Database;
-use crate::source::ledger::{Ledger, Permission, Refusal};
+use crate::source::ledger::{Ledger, Permission, Refusal, TakenToken};
 use crate::source::mask::Mask;
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
@@ -52,7 +52,8 @@ impl Sample {
 /// Keeps to the source's rate by itself, since a preview writes nothing, not even to the source's account.
 pub struct Sampler<'a> {
     database: &'a Database,
-    variables: Variables,
+    /// The variables of the first few partitions.
+    partitions: Vec<Variables>,
     spacing: Duration,
     next_request_at: Cell<Instant>,
 }
@@ -70,13 +71,23 @@ impl Ledger for Sampler<'_> {
     fn record_refusal<'a>(&'a self, _: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>> {
         async { Ok(Permission::Denied(refusal.detail)) }.boxed_local()
     }
+
+    /// The one thing that a preview writes, since the token before it is spent.
+    fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>> {
+        self.database.take_token(source, key_id)
+    }
 }
 
 impl<'a> Sampler<'a> {
-    pub async fn new(config: &Config, job: &Job, database: &'a Database, variables: Variables) -> Result<Self> {
+    pub async fn new(config: &Config, job: &Job, database: &'a Database, partitions: Vec<Variables>) -> Result<Self> {
         let spacing = database.spacing(config.source(job)).await;
         let spacing = spacing.map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
-        Ok(Self { database, variables, spacing, next_request_at: Instant::now().into() })
+        Ok(Self { database, partitions, spacing, next_request_at: Instant::now().into() })
+    }
+
+    /// Leaves a partition that has no records for the next. False if there is none.
+    pub fn pass_over_partition(&mut self) -> bool {
+        self.partitions.drain(..usize::from(self.partitions.len() > 1)).count() > 0
     }
 
     /// `inspect` sees the first reply, even one that the job cannot make a page of.
@@ -88,13 +99,16 @@ impl<'a> Sampler<'a> {
         inspect: impl FnOnce(&Job, &Reply) -> T,
     ) -> Result<(Result<Sample, Failure>, T), Halt> {
         let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
-        let mut pages = Pages::start(job, &fetcher, self.variables.clone());
-        let (class, reply) = pages.fetch().await?;
-        if class == Class::Verify {
-            return Err(Failure::new(Kind::Reply, reply.describe()).into());
-        }
-        let seen = if class == Class::Ok { inspect(job, &reply) } else { T::default() };
-        let mut page = match pages.read(class, &reply) {
+        let mut pages = Pages::start(job, &fetcher, self.partitions[0].clone());
+        let (page, seen) = match pages.fetch().await? {
+            Some((Class::Verify, reply)) => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
+            Some((class, reply)) => {
+                let seen = if class == Class::Ok { inspect(job, &reply) } else { T::default() };
+                (pages.read(class, &reply), seen)
+            }
+            None => (Ok(pages.next().await?), T::default()),
+        };
+        let mut page = match page {
             Ok(page) => page,
             Err(failure) => return Ok((Err(failure), seen)),
         };
@@ -106,7 +120,7 @@ impl<'a> Sampler<'a> {
                 Err(halt) => return Err(halt),
             }
         }
-        let used = self.variables.clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
+        let used = self.partitions[0].clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
         let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.pager.progress().1);
         Ok((Ok(Sample { page, pages: count, first, total, variables, mask: fetcher.mask().clone(), failure }), seen))
     }

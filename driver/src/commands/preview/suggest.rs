@@ -11,7 +11,7 @@ use crate::config::Config;
 use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
-use crate::config::reply::{Format, List};
+use crate::config::reply::List;
 use crate::source::reply::survey::{Leaf, Role, has_records};
 use crate::source::reply::{Json, Reply};
 use crate::source::slips;
@@ -50,10 +50,12 @@ impl Suggestions {
             return Self { reply: preset, paging: Vec::new() };
         }
         let mut keys = Amendment::default();
-        if let Some(format) = reply.other_format() {
+        if job.reply.format.is_none() && reply.is_labelled_csv() {
+            return Self { reply: keys.with("reply.format", "csv"), paging: Vec::new() };
+        } else if let Some(format) = reply.other_format() {
             keys = keys.with("reply.format", plain(&serde_json::json!(format)));
         }
-        let json = reply.json().filter(|_| job.reply.format() != Format::Jsonl);
+        let json = reply.json().filter(|_| !job.reply.format().has_rows());
         let records = json.and_then(|json| records(job, reply, json));
         let places = records.clone().map_or(job.list().places.to_vec(), |place| vec![place]);
         if let Some(place) = records {

@@ -8,6 +8,7 @@ mod progress;
 mod turns;
 
 use std::cell::Cell;
+use std::time::Instant;
 
 use anyhow::{Result, bail};
 use futures_util::future::try_join_all;
@@ -18,6 +19,7 @@ use tokio::sync::Mutex;
 use self::part_size::PartSize;
 use self::progress::Progress;
 use super::guard::Prober;
+use super::preparation::Ready;
 use crate::base::console::{Console, plain};
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
@@ -50,18 +52,18 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     }
     jobs.retain(can_run);
     config.prepare_guard()?;
-    jobs.iter().try_for_each(|job| config.prepare_job(job))?;
+    let (mut ready, started) = (Ready::in_environment(config, jobs), Instant::now());
+    if ready.jobs.is_empty() {
+        return Ok(ready.exit);
+    }
     crate::source::http::prepare_tls();
     let signal = Stop::default();
     let work = async {
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
         let (main, side) = connected?;
-        let is_followed = |other: &&Job| jobs.iter().any(|job| job.needs(other));
-        for job in jobs.iter().copied().chain(config.jobs().filter(is_followed)) {
-            main.define_job(config, job).await?;
-        }
-        let mut exit = Exit::Completed;
-        for job in &jobs {
+        ready.define(config, &main).await;
+        let mut exit = ready.exit;
+        for job in &ready.jobs {
             if signal.reason().is_some() {
                 return Ok(exit.max(Exit::TryLater));
             }
@@ -70,7 +72,7 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
                 if options.full {
                     main.reopen(&job.name, None).await?;
                 }
-                Run::start(config, job, options.repair, &main, &side).await?.complete(&signal).await
+                Run::start(config, job, options.repair, started, &main, &side).await?.complete(&signal).await
             };
             exit = exit.max(match row.await {
                 Ok(row) => conclude(&row, console)?,
@@ -92,6 +94,7 @@ fn conclude(row: &Value, console: Console) -> Result<Exit> {
             "unchanged",
             "duplicates",
             "rejected",
+            "skipped",
             "deleted",
             "masked",
             "pending",
@@ -110,6 +113,12 @@ fn conclude(row: &Value, console: Console) -> Result<Exit> {
             if !note.is_empty() {
                 text += &format!("\n  {label}: {note}");
             }
+        }
+        for table in crate::base::console::rows(&row["tables"]) {
+            let counts = ["inserted", "updated", "unchanged", "rejected", "skipped", "deleted"].into_iter().enumerate();
+            let shown = counts.filter(|(place, name)| *place < 3 || table[name] != 0);
+            let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", table[name])).collect();
+            text += &format!("\n  {}: {}", plain(&table["target"]), counts.join(", "));
         }
         for warning in crate::base::console::rows(&row["warnings"]) {
             text += &format!("\n  warning: {}", plain(warning));
@@ -147,12 +156,13 @@ impl<'a> Run<'a> {
         config: &'a Config,
         job: &'a Job,
         repair: bool,
+        driver_started: Instant,
         main: &'a Database,
         side: &'a Database,
     ) -> Result<Self> {
         let fetcher = Fetcher::new(config, job, side, main.shapes(job).await?)?;
         let id = main
-            .start_run(&job.name, repair)
+            .start_run(&job.name, repair, driver_started.elapsed())
             .await
             .map_err(|error| error.blame(|message| config.refused(job, message)))?;
         Ok(Self {
@@ -190,7 +200,12 @@ impl<'a> Run<'a> {
             .map(|reason| (Outcome::Failed, reason))
             .or(stop.map(|reason| (Outcome::Stopped, reason)));
         match self.main.finish_run(self.id, ending).await {
-            Ok(row) => Ok(row),
+            Ok(mut row) => {
+                let tables =
+                    if self.job.children.is_empty() { Vec::new() } else { self.main.run_tables(self.id).await? };
+                row["tables"] = tables.into();
+                Ok(row)
+            }
             Err(error) => Err(result.err().unwrap_or(error.into())),
         }
     }

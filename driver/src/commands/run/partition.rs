@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Run;
 use super::turns::Taker;
 use crate::database::{self, Action, Applied, Claim, Part};
-use crate::source::pages::{Page, Pages};
+use crate::source::pages::{Page, Pages, Standing};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
 
@@ -51,8 +51,13 @@ impl Run<'_> {
             return self.collect_cases(claim).await;
         }
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
-        if claim.last_checkpoint.as_ref().is_some_and(|checkpoint| !pages.resume(checkpoint)) {
-            return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?);
+        let resumed = pages.resume(claim.last_checkpoint.as_ref(), claim.edition.as_deref());
+        match self.stop.unless(resumed).await.ok_or(Halt::Stopped)?? {
+            Standing::Ready => {}
+            Standing::Outdated => return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?),
+            Standing::Unchanged(edition) => {
+                return Ok(self.main.complete_unchanged(&claim.token, edition.as_deref()).await?);
+            }
         }
         if !claim.deleting {
             self.read(claim, pages).await?;
@@ -68,7 +73,7 @@ impl Run<'_> {
         pages.room = Some(self.room.clone());
         let mut page = self.fetch(&mut pages).await?;
         loop {
-            self.progress.show(&claim.partition, pages.pager.progress());
+            self.progress.show(&claim.partition, pages.progress());
             let step = page.step.clone();
             if step == Step::More {
                 // A failed fetch must not interrupt the write, so it is kept for afterwards.

@@ -6,13 +6,28 @@ use std::io::{self, Read};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
 
 pub const ACCEPTED: &str = "gzip, deflate, br, zstd";
-const MOST_CODINGS: usize = 4;
+pub const MOST_CODINGS: usize = 4;
 
 /// The codings of a reply, outermost first.
 pub fn named(headers: &HeaderMap) -> Vec<String> {
     let lists = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
     let names = lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
     names.filter(|name| !["", "identity"].contains(&&**name)).rev().collect()
+}
+
+pub fn is_known(coding: &str) -> bool {
+    coding == "x-gzip" || ACCEPTED.split(", ").any(|known| known == coding)
+}
+
+/// Leaves what is in an unknown coding as it is.
+pub fn decoder<'a>(coding: &str, encoded: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
+    Ok(match coding {
+        "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(encoded)),
+        "deflate" => Box::new(flate2::read::ZlibDecoder::new(encoded)),
+        "br" => Box::new(brotli_decompressor::Decompressor::new(encoded, 1 << 16)),
+        "zstd" => Box::new(zstd::Decoder::new(encoded)?),
+        _ => encoded,
+    })
 }
 
 /// `None` if it is larger than `max_size`. The header is left with any coding that is not known.
@@ -22,14 +37,11 @@ pub fn decode<'a>(headers: &mut HeaderMap, body: &'a [u8], max_size: usize) -> i
         return Err(io::Error::other(format!("it has more than {MOST_CODINGS}")));
     }
     for coding in codings {
-        let decoder: Box<dyn Read> = match &*coding {
-            "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(&body[..])),
-            "deflate" => Box::new(flate2::read::ZlibDecoder::new(&body[..])),
-            "br" => Box::new(brotli_decompressor::Decompressor::new(&body[..], 1 << 16)),
-            "zstd" => Box::new(zstd::Decoder::new(&body[..])?),
-            // Some servers put their charset here. A body that is really encoded fails as text.
-            _ => return Ok(Some(body)),
-        };
+        // Some servers put their charset here. A body that is really encoded fails as text.
+        if !is_known(&coding) {
+            return Ok(Some(body));
+        }
+        let decoder = decoder(&coding, Box::new(&body[..]))?;
         let (mut decoded, mut decoder) = (Vec::new(), decoder.take(max_size as u64));
         // Growing by doubling would pass the limit. What is not filled costs only addresses.
         let _ = decoded.try_reserve_exact(max_size);

@@ -5,9 +5,10 @@ mod links;
 mod outgoing;
 mod patience;
 mod room;
+pub mod trace;
+mod trust;
 
 use std::borrow::Cow;
-use std::sync::LazyLock;
 use std::time::Duration;
 
 use anyhow::Context;
@@ -22,20 +23,14 @@ use url::Url;
 pub use self::outgoing::Outgoing;
 use self::room::LARGE;
 pub use self::room::{Room, Turn};
+pub use self::trust::{Trust, prepare_tls};
 use crate::base::secrets;
 use crate::base::urls::check_proxy;
+use crate::source::files::spool::{Download, Spool};
+use crate::source::files::unpack::Limits;
 use crate::source::{Failure, Kind};
 
 const MOST_REDIRECTS: usize = 10;
-
-/// Reading the system's certificates takes a tenth of a second or more, so the clients share them.
-static TLS: LazyLock<native_tls::Result<TlsConnector>> =
-    LazyLock::new(|| TlsConnector::builder().request_alpns(&["h2", "http/1.1"]).build());
-
-/// Reads the certificates while the caller waits for something else.
-pub fn prepare_tls() {
-    tokio::task::spawn_blocking(|| LazyLock::force(&TLS));
-}
 
 pub struct Response {
     pub url: Url,
@@ -46,18 +41,33 @@ pub struct Response {
     pub has_lost_body: bool,
     /// Of a large reply.
     pub turn: Option<Turn>,
+    /// If the request spools. `body` is then only its start.
+    pub download: Option<Download>,
+    /// From sending the request to the head of its reply.
+    waited: Duration,
 }
 
 impl Response {
     fn new(request: &Outgoing, mut head: reqwest::Response, body: Vec<u8>) -> Self {
         let (url, headers) = (request.url.clone(), std::mem::take(head.headers_mut()));
-        Self { url, status: head.status(), headers, body, has_lost_body: false, turn: None }
+        Self { url, status: head.status(), headers, ..Self::ok(body) }
     }
 
-    #[cfg(test)]
     pub fn ok(body: Vec<u8>) -> Self {
         let url = "http://127.0.0.1".parse().unwrap();
-        Self { url, status: StatusCode::OK, headers: HeaderMap::new(), body, has_lost_body: false, turn: None }
+        let (headers, has_lost_body, turn, download, waited) = Default::default();
+        Self { url, status: StatusCode::OK, headers, body, has_lost_body, turn, download, waited }
+    }
+
+    fn size(&self) -> u64 {
+        self.download.as_ref().map_or(self.body.len() as u64, |download| download.size)
+    }
+
+    /// When the request was sent, on the source's clock.
+    pub fn source_time(&self) -> Option<std::time::SystemTime> {
+        let age =
+            Duration::from_secs(self.header(header::AGE).and_then(|age| age.parse::<u32>().ok()).unwrap_or(0).into());
+        httpdate::parse_http_date(self.header(header::DATE)?).ok()?.checked_sub(self.waited + age)
     }
 
     pub fn header(&self, name: impl AsHeaderName) -> Option<&str> {
@@ -67,6 +77,9 @@ impl Response {
 
 /// A URL for a message, without its query or user.
 pub fn describe(url: &Url) -> String {
+    if url.scheme() == "file" {
+        return percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into();
+    }
     format!("{}{}", url.origin().ascii_serialization(), url.path())
 }
 
@@ -75,12 +88,13 @@ pub struct Http {
     /// Cookies are kept by host, not by origin, so other origins get a client with none.
     foreign: std::cell::OnceCell<Client>,
     proxy: Option<String>,
+    trust: Trust,
 }
 
 /// `proxy`: `None` follows the environment, and an empty one goes direct.
-fn client(proxy: Option<&str>, has_cookies: bool) -> anyhow::Result<Client> {
+fn client(proxy: Option<&str>, tls: TlsConnector, has_cookies: bool) -> anyhow::Result<Client> {
     let builder = Client::builder()
-        .tls_backend_preconfigured(TLS.as_ref()?.clone())
+        .tls_backend_preconfigured(tls)
         .user_agent(concat!("pg-intake/", env!("CARGO_PKG_VERSION")))
         .redirect(redirect::Policy::none())
         .retry(reqwest::retry::never())
@@ -133,9 +147,33 @@ async fn in_time<T>(
     })
 }
 
+/// A file may be of any size, so the timeout is for each wait.
+async fn download(request: &Outgoing, mut response: reqwest::Response, limits: &Limits) -> Result<Response, Failure> {
+    let failure = |error| Failure::new(Kind::Reply, format!("{}: {error}", describe(&request.url)));
+    let mut spool = Spool::new(codings::named(response.headers()), limits.clone()).map_err(failure)?;
+    let mut next = async || {
+        let chunk = response.chunk().map_err(|error| broken(request, error));
+        in_time(request, Instant::now() + request.timeout, chunk).await
+    };
+    while let Some(chunk) = next().await? {
+        spool.write(&chunk).map_err(failure)?;
+    }
+    let (download, start) = spool.finish().map_err(failure)?;
+    Ok(Response { download: Some(download), ..Response::new(request, response, start) })
+}
+
 impl Http {
     pub fn new(proxy: Option<String>) -> anyhow::Result<Self> {
-        Ok(Self { own: client(proxy.as_deref(), true)?, foreign: Default::default(), proxy })
+        Self::trusting(Trust::default(), proxy)
+    }
+
+    pub fn trusting(trust: Trust, proxy: Option<String>) -> anyhow::Result<Self> {
+        Ok(Self {
+            own: client(proxy.as_deref(), trust.connector(true)?, true)?,
+            foreign: Default::default(),
+            proxy,
+            trust,
+        })
     }
 
     /// Follows no redirect, which would drop the body. The status is the answer, so the reply's body is
@@ -158,7 +196,9 @@ impl Http {
         request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(codings::ACCEPTED));
         let (mut has_lost_body, mut deadline) = (false, Instant::now() + request.timeout);
         for _ in 0..=MOST_REDIRECTS {
-            let response = self.exchange(&request, max_size, &mut deadline).await?;
+            let (started, response) = (Instant::now(), self.exchange(&request, max_size, &mut deadline).await);
+            trace::exchange(&request, &response, started.elapsed());
+            let response = response?;
             let status = response.status.as_u16();
             let location = response.headers.get(header::LOCATION).filter(|_| matches!(status, 300..=303 | 307 | 308));
             let Some(location) = location else { return Ok(Response { has_lost_body, ..response }) };
@@ -199,8 +239,8 @@ impl Http {
                 header::USER_AGENT,
             ];
             headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
-            client =
-                self.foreign.get_or_init(|| self::client(self.proxy.as_deref(), false).expect("built once already"));
+            let foreign = || self::client(self.proxy.as_deref(), self.trust.connector(false)?, false);
+            client = self.foreign.get_or_init(|| foreign().expect("built once already"));
         }
         let mut builder = client.request(request.method.clone(), request.url.clone()).headers(headers);
         if let Some(body) = &request.body {
@@ -214,7 +254,12 @@ impl Http {
             let (place, limit) = (describe(&request.url), bytesize::ByteSize(max_size as u64));
             Failure::new(Kind::Reply, format!("the reply of {place} is larger than reply.max_size ({limit})"))
         };
+        let started = Instant::now();
         let (mut response, mut turn) = (in_time(request, *deadline, self.begin(request)).await?, None);
+        let waited = started.elapsed();
+        if let Some(limits) = request.spools.as_ref().filter(|_| response.status() == StatusCode::OK) {
+            return Ok(Response { waited, ..download(request, response, limits).await? });
+        }
         let mut body = Vec::with_capacity(response.content_length().map_or(0, |length| max_size.min(length as usize)));
         while let Some(chunk) =
             in_time(request, *deadline, response.chunk().map_err(|error| broken(request, error))).await?
@@ -247,6 +292,6 @@ impl Http {
         if let Cow::Owned(decoded) = decoded.ok_or_else(too_large)? {
             body = decoded;
         }
-        Ok(Response { turn, ..Response::new(request, response, body) })
+        Ok(Response { turn, waited, ..Response::new(request, response, body) })
     }
 }

@@ -12,6 +12,7 @@ use crate::base::urls::escape_url;
 use crate::config::request::{self, Parameters, Request};
 use crate::config::template::{Place, Variables};
 use crate::config::values::Tree;
+use crate::source::files::unpack::Limits;
 
 #[derive(Clone)]
 pub struct Outgoing {
@@ -24,6 +25,11 @@ pub struct Outgoing {
     pub timeout: Duration,
     /// Where a large reply waits its turn.
     pub room: Option<super::Room>,
+    /// A reply of 200 goes to a temporary file, whatever its size.
+    pub spools: Option<Limits>,
+    /// Counted from 1.
+    pub attempt: u32,
+    pub is_for_token: bool,
 }
 
 fn render<'a>(parameters: &'a Parameters, variables: &Variables) -> Result<Vec<(&'a str, String)>> {
@@ -50,6 +56,9 @@ impl Outgoing {
             body: None,
             timeout,
             room: None,
+            spools: None,
+            attempt: 1,
+            is_for_token: false,
         }
     }
 

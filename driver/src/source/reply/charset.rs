@@ -48,7 +48,7 @@ fn in_markup(format: Format, body: &[u8]) -> Option<&'static Encoding> {
 }
 
 /// A byte-order mark overrules all of these.
-fn choose(config: &config::Reply, response: &Response) -> &'static Encoding {
+pub fn choose(config: &config::Reply, response: &Response) -> &'static Encoding {
     let (body, labelled) = (&response.body[..], in_header(response));
     if config.format() == Format::Html || body.trim_ascii_start().starts_with(b"<") || body.starts_with(b"\0<") {
         return labelled.or_else(|| in_markup(config.format(), body)).unwrap_or(UTF_8);

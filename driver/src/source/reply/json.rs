@@ -39,7 +39,7 @@ pub fn array<S: AsRef<str>>(values: &[S]) -> String {
     array + "]"
 }
 
-fn nests_deeper(text: &str, max_depth: usize) -> bool {
+pub fn nests_deeper(text: &str, max_depth: usize) -> bool {
     let (mut depth, mut bytes) = (0usize, text.as_bytes().iter());
     while let Some(byte) = bytes.next() {
         match byte {

@@ -2,8 +2,11 @@
 
 pub mod charset;
 pub mod corrections;
+pub mod csv;
 mod html;
-mod json;
+pub mod json;
+pub mod lines;
+pub mod names;
 mod records;
 mod rules;
 pub mod shapes;
@@ -65,6 +68,10 @@ impl<'a> Reply<'a> {
         let depth = self.config.max_depth();
         let parse = || match self.config.format() {
             Format::Html => Html::parse(&self.text, depth, self.config.max_size()).map(Document::Html),
+            Format::Csv if !self.is_markup() => {
+                Json::parse(csv::to_json(&self.text, &csv::Layout::new(self.config, &self.shapes.expected))?, 2)
+                    .map(Document::Json)
+            }
             _ if self.is_markup() => {
                 Json::parse(xml::to_json(&self.text, depth, self.shapes)?, usize::MAX).map(Document::Json)
             }

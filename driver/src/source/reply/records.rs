@@ -2,11 +2,13 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 
 use super::json::{Json, array, is_hollow};
 use super::{Document, Html, Reply};
-use crate::config::reply::{Fields, Format, List};
+use crate::base::console::plain;
+use crate::config::reply::{Fields, Format, List, Names};
 use crate::source::Failure;
 
 /// A JSON array.
@@ -20,7 +22,7 @@ pub struct Records {
 }
 
 impl Records {
-    fn new<S: AsRef<str>>(records: &[S]) -> Self {
+    pub fn new<S: AsRef<str>>(records: &[S]) -> Self {
         Self { text: array(records), count: records.len() as u64, is_list: true, unfilled: Vec::new() }
     }
 
@@ -120,6 +122,12 @@ impl Reply<'_> {
                 _ => return Err(self.failure("its records are neither a list nor an object")),
             }
         }
+        if let Some(names) = list.names.filter(|_| self.config.format() != Format::Csv) {
+            let rows: Vec<_> = records.into_iter().map(|(row, _)| row).collect();
+            let is_list = says_none || !rows.is_empty();
+            let records = self.named_rows(json, &rows, names).map_err(|problem| self.failure(&problem))?;
+            return Ok(Some(Records { is_list, ..Records::new(&records) }));
+        }
         records.retain(|&(record, key)| {
             !matches!(record, "null" | "\"\"") && (key.is_some() || !record.starts_with('{') || !is_hollow(record))
         });
@@ -129,6 +137,50 @@ impl Reply<'_> {
             false => Records::new(&records.into_iter().map(|(record, _)| record).collect::<Vec<_>>()),
         };
         Ok(Some(Records { is_list, ..records }))
+    }
+
+    /// Rows that are arrays, as objects. Spreadsheets leave out the empty cells at the end of a row.
+    fn named_rows(&self, json: &Json, mut rows: &[&str], names: &Names) -> Result<Vec<String>, String> {
+        let cells = |row| json_scanner::elements(row).ok_or("a row is not an array (see reply.names)");
+        let text = |source: &str| {
+            let name: Value = serde_json::from_str(source).unwrap_or_default();
+            (!name.is_object())
+                .then(|| plain(&name))
+                .ok_or("the names are objects; point inside them, as in /columns/*/name")
+        };
+        let headings: Vec<String> = match names {
+            _ if rows.is_empty() => return Ok(Vec::new()),
+            Names::Given(names) => names.clone(),
+            Names::FirstRow => {
+                cells(rows.split_off_first().expect("not empty"))?.into_iter().map(text).collect::<Result<_, _>>()?
+            }
+            Names::At(place) => {
+                let found = json.find(place).into_iter().flat_map(|it| json_scanner::elements(it).unwrap_or(vec![it]));
+                found.map(text).collect::<Result<_, _>>()?
+            }
+        };
+        let (members, mut records, mut size) = (self.shapes.expected.members(&headings)?, Vec::new(), 0);
+        for (place, row) in rows.iter().enumerate() {
+            let values = cells(row)?;
+            if values.len() > members.len() {
+                return Err(format!(
+                    "row {} has {} values, and reply.names has {}",
+                    place + 1,
+                    values.len(),
+                    members.len()
+                ));
+            } else if values.iter().all(|value| matches!(*value, "null" | "\"\"")) {
+                continue;
+            }
+            let values = values.into_iter().chain(std::iter::repeat("null"));
+            let members: Vec<_> = members.iter().zip(values).map(|(member, value)| [member, value].concat()).collect();
+            records.push(format!("{{{}}}", members.join(",")));
+            size += records[records.len() - 1].len();
+            if size > self.config.max_size().saturating_mul(4) {
+                return Err("its rows are far larger with their names than reply.max_size".into());
+            }
+        }
+        Ok(records)
     }
 
     /// The format that it has, if that is not the job's.
@@ -144,13 +196,23 @@ impl Reply<'_> {
         }
     }
 
+    pub fn is_labelled_csv(&self) -> bool {
+        let (path, label) =
+            (self.response.url.path().to_lowercase(), self.response.header(CONTENT_TYPE).unwrap_or_default());
+        let has_name =
+            [".csv", ".tsv"].iter().any(|end| path.trim_end_matches(".gz").trim_end_matches(".zip").ends_with(end));
+        (has_name || label.contains("/csv")) && !self.is_markup() && self.document().is_err()
+    }
+
     fn require_format(&self, list: &List, is_paged: bool) -> Result<(), Failure> {
         let start = self.text.trim_start();
         let is_one_record = start.starts_with('{') && !is_paged;
         let problem = match (self.config.format(), &self.damage) {
+            (Format::Json, _) if self.is_labelled_csv() => "it is CSV; set reply.format = \"csv\"",
             (_, Some(damage)) => damage,
             _ if self.other_format() == Some(Format::Jsonl) => "it is JSON Lines; set reply.format = \"jsonl\"",
             (Format::Json | Format::Jsonl, _) if self.is_markup() => "it is markup, not JSON (see reply.format)",
+            (Format::Csv, _) if self.is_markup() => "it is markup, not CSV (see reply.format)",
             (Format::Xml, _) if !self.is_markup() => "it is not XML (see reply.format)",
             (Format::Json, _)
                 if list.places == [""] && self.document().is_ok() && !start.starts_with('[') && !is_one_record =>

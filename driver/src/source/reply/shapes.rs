@@ -5,7 +5,9 @@ use std::collections::{HashMap, HashSet};
 
 use json_scanner::pointer;
 use serde::Deserialize;
+use serde_json::Value;
 
+use super::names::Expected;
 use crate::base::names::loosely;
 use crate::config::columns::Columns;
 use crate::config::job::Job;
@@ -15,6 +17,7 @@ pub struct Column {
     pub name: String,
     /// Its type is JSON, an array or a composite.
     pub is_nested: bool,
+    pub is_in_primary_key: bool,
 }
 
 /// Where a job wants two things of one element, the later of these counts.
@@ -38,6 +41,26 @@ pub struct Shapes {
     prefixed: HashSet<String>,
     /// A table is yet to be proposed.
     pub is_open: bool,
+    /// For rows, which have no elements.
+    pub expected: Expected,
+}
+
+fn expected(job: &Job, columns: &[Column]) -> Expected {
+    let primary = columns.iter().filter(|column| column.is_in_primary_key).map(|column| column.name.clone());
+    let key = job.key.as_ref().map_or_else(|| primary.collect(), |key| key.0.clone());
+    let field = |column: &String| {
+        let rule = job.columns.rules.as_ref().map_or(&Value::Null, |rules| &rules[column]);
+        let is_given = rule.get("value").or(rule.get("variable")).is_some();
+        let place = job.columns.place(column).unwrap_or(column);
+        (!is_given && !place.starts_with('$') && !place.is_empty()).then(|| place.trim_start_matches('/').to_owned())
+    };
+    let conditions =
+        ["skip_when", "delete_when"].into_iter().filter_map(|setting| job.settings.get(setting)?.0.as_object());
+    let names = (job.columns.places().chain(columns.iter().map(|column| &*column.name)))
+        .chain(conditions.flat_map(|fields| fields.keys()).map(String::as_str))
+        .chain(job.children.iter().map(|child| &*child.records));
+    let names = names.filter(|name| !name.starts_with('$')).map(|name| name.trim_start_matches('/').to_owned());
+    Expected { key: key.iter().filter_map(field).collect(), names: names.collect() }
 }
 
 impl Shapes {
@@ -51,6 +74,8 @@ impl Shapes {
                 shapes.add_columns(&record, rules, columns);
             }
         }
+        shapes.add_children(job);
+        shapes.expected = expected(job, tables.first().map_or(&[], Vec::as_slice));
         let conditions = job.reply.rules.iter().flat_map(|rule| rule.conditions());
         let values = [&job.reply.total, &job.paging.has_more].into_iter().chain(conditions.map(|rule| &rule.at));
         let objects = job.corrections.iter().map(|corrections| &corrections.records).chain([&job.reply.envelope]);
@@ -65,8 +90,15 @@ impl Shapes {
         shapes
     }
 
+    fn add_children(&mut self, job: &Job) {
+        for child in &job.children {
+            let record = self.add(ANY, &child.records, Shape::Record);
+            self.add_columns(&record, &child.columns, &[]);
+        }
+    }
+
     fn add_columns(&mut self, record: &str, rules: &Columns, columns: &[Column]) {
-        for Column { name, is_nested } in columns {
+        for Column { name, is_nested, .. } in columns {
             self.add(record, rules.place(name).unwrap_or(name), if *is_nested { Shape::Object } else { Shape::Text });
         }
         for place in rules.places().filter(|_| columns.is_empty()) {

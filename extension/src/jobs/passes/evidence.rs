@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use crate::jobs::since::levels::Levels;
+
 /// The name of the job's own table among its outputs.
 pub const OWN: &str = "";
 
@@ -14,6 +16,9 @@ pub struct Pass {
     /// An unsteady reading just before it, whose keys it pools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Earlier>,
+    /// For a job with `since`: when the first page was asked for, as a level on the source's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began: Option<i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -31,6 +36,10 @@ pub struct Reading {
     /// Its latest page had neither a list nor a total, so the list may go on.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub ends_in_silence: bool,
+    /// The pages that had records.
+    pub pages: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub levels: Option<Levels>,
     /// By the output's name.
     pub lists: BTreeMap<String, List>,
 }
@@ -63,9 +72,13 @@ pub struct List {
     pub shape: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Page {
     pub total: Option<u64>,
+    /// Only a job with `since` has these two.
+    pub began: Option<i64>,
+    pub levels: Option<Levels>,
     pub lists: BTreeMap<String, List>,
 }
 
@@ -79,6 +92,8 @@ impl Reading {
         let keyed = page.lists.get(OWN).map_or(0, |own| own.records.saturating_sub(own.unreadable));
         let is_replaced = page.lists.get(OWN).is_some_and(|own| own.shape.is_some());
         self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.is_weak);
+        self.pages += u64::from(has_records);
+        self.levels = self.levels.into_iter().chain(page.levels).reduce(Levels::then);
         for (name, given) in page.lists {
             // On a page with no records, the other lists have nothing to hang on.
             let is_weak = given.is_weak && (has_records || name == OWN);
@@ -94,7 +109,7 @@ impl Reading {
             totals.risen = totals.risen.saturating_add(total.saturating_sub(totals.latest));
             (totals.latest, totals.smallest) = (total, totals.smallest.min(total));
         }
-        if is_replaced || self.totals.is_some() {
+        if is_replaced || self.totals.is_some() || page.began.is_some() {
             self.watched += keyed;
         }
     }

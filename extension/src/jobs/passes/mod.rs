@@ -6,15 +6,16 @@ mod verdict;
 
 use serde_json::json;
 
-use self::evidence::Pass;
+use self::evidence::{Page, Pass};
 use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_add_evidence", add_evidence);
 sql_function!("intake_judge_pass", judge_pass);
 
 fn add_evidence(call: &Call) -> Answer<'_> {
-    let mut pass: Pass = call.parsed(0)?;
-    pass.reading.add(call.parsed(1)?);
+    let (mut pass, page): (Pass, Page) = (call.parsed(0)?, call.parsed(1)?);
+    pass.began = pass.began.or(page.began);
+    pass.reading.add(page);
     Ok(Some(call.memory.jsonb(&json!(pass))))
 }
 

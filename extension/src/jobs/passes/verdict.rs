@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::evidence::{Earlier, OWN, Pass, Reading};
+use crate::jobs::since::mark::{self, Mark, Seen};
 
 /// Fewer records than this may all be bad by chance.
 const FEWEST_TO_FAIL: u64 = 10;
@@ -23,6 +24,11 @@ pub struct Ending {
     pub is_read_once: bool,
     /// The keys of the pass before, if that ended on weak evidence.
     pub weak_keys: Option<u64>,
+    pub mark: Option<Mark>,
+    /// It asked only for what had changed since the mark.
+    pub is_partial: bool,
+    /// The keys of a second reading that the first lacked, and that had not changed since it began.
+    pub missed_keys: u64,
 }
 
 #[derive(Debug, PartialEq, Serialize)]
@@ -47,6 +53,10 @@ pub struct Completion {
     pub unsteady: Option<String>,
     pub weak_keys: Option<u64>,
     pub replacements: Vec<Replacement>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mark: Option<Mark>,
+    /// It has seen all that the source has, so that a file of the same edition need not be read again.
+    pub is_whole: bool,
     /// Why it did less than it might have, for the run's reason.
     pub note: Option<String>,
 }
@@ -59,7 +69,7 @@ pub struct Replacement {
 }
 
 pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
-    let Pass { reading, earlier } = &pass;
+    let Pass { reading, earlier, began } = &pass;
     if let Some(reason) = without_keys(reading) {
         return Verdict::Fail { reason };
     }
@@ -80,14 +90,17 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
     // A second reading with no total cannot clear the doubt about the first.
     let uncleared = earlier.as_ref().filter(|_| reading.totals.is_none());
     let (judged, keys) = uncleared.map_or((reading, ending.keys), |earlier| (&earlier.reading, earlier.keys));
-    if let Some(unsteady) = unsteadiness(judged, keys) {
-        let would_act = ending.is_past || ending.is_read_once || !replaced.is_empty();
+    let unsteady = unsteadiness(judged, keys);
+    let is_steady = unsteady.is_none();
+    if let Some(unsteady) = unsteady.or_else(|| began.and(shifting(reading, ending.keys))) {
+        let would_act = ending.is_past || ending.is_read_once || !replaced.is_empty() || began.is_some();
         match earlier {
             None if would_act => {
                 let earlier = Some(Earlier { reading: pass.reading, keys: ending.keys });
-                return Verdict::ReadAgain { pass: Pass { earlier, ..Pass::default() } };
+                return Verdict::ReadAgain { pass: Pass { earlier, began: pass.began, ..Pass::default() } };
             }
             Some(earlier) if are_whole_together(earlier, reading, ending) => {}
+            Some(_) if is_steady && has_missed_nothing(reading, ending) => {}
             _ => {
                 let pooled = earlier.as_ref().map(|_| format!(", and two readings together {}", ending.pooled_keys));
                 let unsteady = unsteady + &pooled.unwrap_or_default();
@@ -113,6 +126,11 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
         let why = if is_weak { "a reply had no list" } else { "no record had a readable key" };
         let note = Some(format!("is read again {when}, because {why}"));
         completion = Completion { is_due_again: true, weak_keys: Some(ending.keys), note, ..Completion::default() };
+    }
+    completion.is_whole = !completion.is_due_again && !has_no_key;
+    if let Some(began) = *began {
+        let (levels, pages, is_partial) = (reading.levels, reading.pages, ending.is_partial);
+        completion.mark = mark::advance(ending.mark, Seen { levels, began, pages, is_weak, is_partial });
     }
     for name in replaced {
         let readings = earlier.iter().map(|earlier| &earlier.reading).chain([reading]);
@@ -151,6 +169,22 @@ fn unsteadiness(reading: &Reading, keys: u64) -> Option<String> {
     (keys < totals.smallest).then(|| format!("its total is {}, and it listed {keys} distinct keys", totals.smallest))
 }
 
+/// A record that changes can move to a later page and pull another onto one that was already read, while an arrival
+/// makes up the count. That one's level would stay below the mark for good. Its trace is a key that comes twice.
+fn shifting(reading: &Reading, keys: u64) -> Option<String> {
+    let repeats = reading.records().saturating_sub(keys);
+    let old_keys = reading.levels.filter(|levels| levels.is_time).map(|levels| keys.saturating_sub(levels.late));
+    let is_counted = reading.totals.is_some_and(|totals| keys >= totals.latest || old_keys >= Some(totals.first));
+    (reading.pages > 1 && repeats > 0 && !is_counted).then(|| {
+        format!("its list moved between pages, and it listed {keys} distinct keys in {} records", reading.records())
+    })
+}
+
+/// For a second reading of a list that keeps moving.
+fn has_missed_nothing(later: &Reading, ending: &Ending) -> bool {
+    ending.missed_keys == 0 && later.totals.is_none_or(|totals| ending.pooled_keys >= totals.first)
+}
+
 /// For two readings that are each unsteady.
 fn are_whole_together(earlier: &Earlier, later: &Reading, ending: &Ending) -> bool {
     let (Some(first), Some(second)) = (earlier.reading.totals, later.totals) else { return false };
@@ -184,7 +218,11 @@ mod tests {
         for start in (0..).step_by(PAGE) {
             let keys: Vec<_> = source.iter().copied().skip(start).take(PAGE).collect();
             let list = List { records: keys.len() as u64, shape: Some("id".into()), ..List::default() };
-            pass.reading.add(Page { total: Some(source.len() as u64), lists: [(OWN.into(), list)].into() });
+            pass.reading.add(Page {
+                total: Some(source.len() as u64),
+                lists: [(OWN.into(), list)].into(),
+                ..Page::default()
+            });
             seen.extend(keys);
             if start + PAGE >= source.len() {
                 break;

@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::Replace;
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::base::error::{Error, Result};
 use crate::jobs::digests::Digester;
 use crate::pg::Value;
 use crate::pg::spelling::Spelling;
-use crate::pg::types::Type;
 use crate::upsert::key::{Equality, is_null};
 use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
@@ -38,21 +37,12 @@ pub struct Alike<'a> {
 }
 
 pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
-    let find = |name: &String| {
-        target.column(name).ok_or_else(|| {
-            Error::new(
-                SqlState::UNDEFINED_COLUMN,
-                format!("column \"{}\" in replace is not in table {}", excerpt(name), target.table.name),
-            )
-            .suggest(name, (0..target.columns.len()).map(|column| target.name(column)))
-        })
-    };
-    scope.iter().map(find).collect()
+    scope.iter().map(|name| target.named_in("replace", name)).collect()
 }
 
 impl<'a> Compared<'a> {
     pub fn new(target: &'a Target<'a>, replace: &Replace) -> Result<Self> {
-        let key: Vec<_> = target.key.parts.iter().map(|part| part.column).collect();
+        let key = target.key.columns();
         let (scope, mut columns) = (scope_columns(target, &replace.scope)?, BTreeMap::new());
         for &column in key.iter().chain(&scope) {
             let (oid, name) = (target.columns[column].attribute.oid, target.name(column));
@@ -63,16 +53,7 @@ impl<'a> Compared<'a> {
                 .hint("Give soft_delete a column of its own."));
             }
             let part = target.key.parts.iter().find(|part| part.column == column);
-            let equality = part
-                .map(|part| part.equality.clone())
-                .or_else(|| Equality::of_type(&Type::new(target.memory, oid, -1)));
-            let equality = equality.ok_or_else(|| {
-                Error::new(
-                    SqlState::UNDEFINED_FUNCTION,
-                    format!("column \"{name}\" in replace has a type with no equality"),
-                )
-                .hint("Give columns that an index could be made on.")
-            })?;
+            let equality = target.equality("replace", column)?;
             let null_matches = part.is_some_and(|part| part.may_be_null);
             columns.insert(column, Column { spelling: Spelling::new(target.memory, oid), equality, null_matches });
         }
@@ -81,15 +62,7 @@ impl<'a> Compared<'a> {
 
     /// Changes with whatever would make a listing mean something else.
     pub fn shape(&self) -> String {
-        let describe = |&column: &usize| {
-            let attribute = self.target.columns[column].attribute;
-            format!(
-                "{} {}",
-                quoted(&attribute.name),
-                Type::new(self.target.memory, attribute.oid, attribute.modifier).name()
-            )
-        };
-        list([&self.key, &self.scope].into_iter().map(|columns| list(columns.iter().map(describe), ", ")), "; ")
+        format!("{}; {}", self.target.shape_of(&self.key), self.target.shape_of(&self.scope))
     }
 
     /// The key, then the scope, in which a column may stand again.
@@ -134,13 +107,8 @@ impl<'a> Compared<'a> {
         };
         let alike = |(nulls, rows): (Vec<bool>, Vec<Value>)| Alike {
             rows: self.target.memory.array(shape.oid(), rows),
-            condition: list(columns.iter().zip(nulls).map(matches).chain([self.is_present()]), " AND "),
+            condition: list(columns.iter().zip(nulls).map(matches).chain([self.target.is_present()]), " AND "),
         };
         patterns.into_iter().map(alike).collect()
-    }
-
-    /// A row that is marked as deleted is as good as gone.
-    fn is_present(&self) -> String {
-        self.target.marker.map_or("true".into(), |marker| marker.is_clear(self.target.table))
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use self::brake::Limit;
 pub use self::compared::{Compared, Spelled, scope_columns};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
 
 #[derive(Default)]
@@ -26,21 +26,13 @@ impl Replace {
         const FORMS: &str = r#"true for the whole table, or an object such as {"scope": ["shop"], "at_most": "20%"}"#;
         let read = |given: &Value| match given {
             Value::Bool(false) => Some(Ok(None)),
-            Value::Bool(true) => Some(Self::from_object("{}").map(Some)),
-            Value::Object(_) => Some(Self::from_object(&given.to_string()).map(Some)),
+            Value::Bool(true) | Value::Object(_) => {
+                Some(Reader::within("replace", given, Self::from_members).map(Some))
+            }
             Value::Array(_) => Some(Ok(Some(Self { scope: names(given)?, ..Self::default() }))),
             _ => None,
         };
         settings.take("replace", FORMS, read)?.unwrap_or(Ok(None))
-    }
-
-    fn from_object(object: &str) -> Result<Self> {
-        let read = || {
-            let mut reader = Reader::new(Some(object))?;
-            let replace = Self::from_members(&mut reader)?;
-            reader.finish().map(|_| replace)
-        };
-        read().map_err(|error: Error| Error { message: format!("in setting \"replace\": {}", error.message), ..error })
     }
 
     fn from_members(reader: &mut Reader) -> Result<Self> {

@@ -42,10 +42,12 @@ fn scan(call: &Call, finder: &mut impl Finder) -> Result<usize> {
             return Ok(0);
         }
         let mut digester = Digester::new(target, &compared.key);
+        let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.time_zone));
+        let above_start = start.transpose()?.flatten().unwrap_or("true".into());
         watchdog.watch(None, || {
             for alike in compared.read(&compared.scope, scopes.into_iter()) {
                 let sql = format!(
-                    "SELECT {} FROM {} t WHERE EXISTS (SELECT FROM {} WHERE {})",
+                    "SELECT {} FROM {} t WHERE EXISTS (SELECT FROM {} WHERE {}) AND {above_start}",
                     compared.select_list(&compared.key_and_scope()),
                     own_rows(target.table),
                     target.source(&[]),

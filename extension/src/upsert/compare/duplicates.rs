@@ -5,7 +5,7 @@ use std::collections::HashMap;
 
 use crate::base::error::{Error, Result, SqlState};
 use crate::upsert::bad_record::BadRecord;
-use crate::upsert::convert::rows::Cell;
+use crate::upsert::convert::rows::{Cell, Fate};
 use crate::upsert::page::Page;
 use crate::upsert::settings::OnKeyClash;
 
@@ -14,6 +14,8 @@ pub struct Distinct {
     pub records: Vec<usize>,
     /// The record that each one overrides, which takes its place if it proves bad.
     pub overridden: HashMap<usize, usize>,
+    /// The records that were set aside for differing from another with their key.
+    pub clashing: Vec<usize>,
 }
 
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
@@ -26,10 +28,13 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     let mut sorted = rows.good.clone();
     sorted.sort_by(by_key);
 
-    let mut distinct = Distinct { records: Vec::with_capacity(sorted.len()), overridden: HashMap::new() };
+    let mut distinct =
+        Distinct { records: Vec::with_capacity(sorted.len()), overridden: HashMap::new(), clashing: Vec::new() };
     let mut clashes = Vec::new();
     for repeats in sorted.chunk_by(|left, right| by_key(left, right).is_eq()) {
-        if settings.on_key_clash == OnKeyClash::Reject {
+        // A tombstone is a later word on its key, and no sign that the key is too weak.
+        let has_tombstone = || repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
+        if settings.on_key_clash == OnKeyClash::Reject && !has_tombstone() {
             distinct.records.push(repeats[0]);
             clashes.extend(
                 repeats[1..]
@@ -45,6 +50,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     clashes.sort_unstable();
     for (record, first, column) in clashes {
         crate::pg::safe_point();
+        distinct.clashing.push(record);
         let cause = Error::new(
             SqlState::UNIQUE_VIOLATION,
             format!("it has the key of the record at position {} but differs from it", first + 1),

@@ -72,10 +72,14 @@ impl Page<'_> {
     }
 
     /// No operator that matches NULLs can use an index, so each pattern of them has its own statement.
-    fn read_by_key(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
+    pub fn by_null_key_parts(&self, records: &[usize]) -> BTreeMap<Vec<bool>, Vec<usize>> {
         let mut patterns = BTreeMap::<_, Vec<_>>::new();
         records.iter().for_each(|&record| patterns.entry(self.null_key_parts(record)).or_default().push(record));
-        for (nulls, alike) in patterns {
+        patterns
+    }
+
+    fn read_by_key(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
+        for (nulls, alike) in self.by_null_key_parts(records) {
             let read = |row: &[Option<Value>]| each(Stored::new(row, |place| alike[place]));
             scratch(|memory| self.select(&nulls, expressions).query(&[Some(self.keys(memory, &alike))], read));
         }

@@ -1,6 +1,7 @@
 //! A JSON value to a value of a column's type. Bad input is an `Err`, or an error raised by the
 //! type's own input function.
 
+pub mod call;
 mod date;
 mod date_format;
 mod date_text;
@@ -12,6 +13,7 @@ use std::borrow::Cow;
 
 use pgrx::pg_sys;
 
+use self::call::Callee;
 use self::date::{Dates, Precision};
 use self::date_format::Format;
 use self::money::Money;
@@ -48,6 +50,8 @@ pub struct Converter<'m> {
     zone: Zone,
     extract: Option<(Function<'m, 2>, Value<'m>)>,
     format: Option<Format>,
+    null_if: Vec<String>,
+    callee: Option<Box<Callee<'m>>>,
 }
 
 impl<'m> Converter<'m> {
@@ -74,7 +78,17 @@ impl<'m> Converter<'m> {
                 .hint("A format is for date and timestamp columns; use extract to take part of a value."));
         }
         self.format = rule.format.as_deref().map(|format| Format::new(column, format)).transpose()?;
+        self.null_if = rule.null_if.clone().unwrap_or_default();
         Ok(self)
+    }
+
+    /// `extract` comes before the function, and `format` after it.
+    pub fn calling(mut self, callee: Option<Callee<'m>>) -> Self {
+        self.callee = callee.map(Box::new);
+        if let Some(callee) = &mut self.callee {
+            callee.argument.extract = self.extract.take();
+        }
+        self
     }
 
     pub fn of_type(memory: &'m Memory, oid: Oid, modifier: i32, zone: Zone) -> Self {
@@ -109,7 +123,7 @@ impl<'m> Converter<'m> {
                 _ => Kind::Other,
             },
         };
-        Self { column, kind, zone, extract: None, format: None }
+        Self { column, kind, zone, extract: None, format: None, null_if: Vec::new(), callee: None }
     }
 
     pub fn is_domain(&self) -> bool {
@@ -118,6 +132,10 @@ impl<'m> Converter<'m> {
 
     pub fn has_parts(&self) -> bool {
         matches!(self.kind, Kind::Array(..) | Kind::Composite(..))
+    }
+
+    pub fn holds_objects(&self) -> bool {
+        matches!(self.kind, Kind::Json | Kind::Composite(..))
     }
 
     /// A converted value as psql would show it, in the zone that it was read in.
@@ -129,7 +147,8 @@ impl<'m> Converter<'m> {
     pub fn convert(&self, json: Json) -> Result<Option<Value<'m>>> {
         let memory = self.column.memory;
         let value = match (&self.kind, &self.extract) {
-            _ if json.is_null() => None,
+            _ if json.is_null() || json.is_any_of(&self.null_if) => None,
+            _ if let Some(callee) = &self.callee => self.call(callee, json)?,
             (_, Some((substring, pattern))) => {
                 let text = json.text();
                 match substring.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(&text), *pattern]) {
@@ -157,6 +176,15 @@ impl<'m> Converter<'m> {
         };
         self.column.check_domain(value);
         Ok(value)
+    }
+
+    fn call(&self, callee: &Callee<'m>, json: Json) -> Result<Option<Value<'m>>> {
+        let result = callee.argument.convert(json)?.map_or(Ok(None), |argument| callee.apply(argument))?;
+        match result {
+            None => Ok(None),
+            Some(result) if result.base() == self.column.base() && self.column.modifier() < 0 => Ok(Some(result)),
+            Some(result) => self.read(&self.show(result)),
+        }
     }
 
     fn read(&self, text: &str) -> Result<Option<Value<'m>>> {

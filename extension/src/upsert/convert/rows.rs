@@ -5,7 +5,9 @@ use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::{self, Value};
 use crate::upsert::bad_record::{BadRecord, is_conversion_error};
 use crate::upsert::read::inputs::{Gathered, Inputs};
+use crate::upsert::read::records::Records;
 use crate::upsert::settings::OnBadRecord;
+use crate::upsert::shaping::Shaping;
 use crate::upsert::target::Target;
 
 /// A gigabyte of them. One wide record among many empty ones could ask for all the memory there is.
@@ -40,11 +42,31 @@ impl<'m> Cell<'m> {
     }
 }
 
+/// What is to become of a record. Unless it is written, only its key is converted.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fate {
+    Write,
+    Delete,
+    Skip,
+}
+
+/// A record that is both to be skipped and to be deleted is deleted, since its row may have been stored before.
+fn fates(shaping: &Shaping, records: &Records) -> Vec<Fate> {
+    let mut fates = vec![Fate::Write; records.len()];
+    for (condition, fate) in [(&shaping.skip_when, Fate::Skip), (&shaping.delete_when, Fate::Delete)] {
+        let meets = condition.iter().flat_map(|condition| condition.test(records));
+        fates.iter_mut().zip(meets).filter(|(_, meets)| *meets).for_each(|(own, _)| *own = fate);
+    }
+    fates
+}
+
 /// One cell for each record and each of `Inputs::fed`; a cell's place in that list is its slot.
 pub struct Rows<'m> {
     cells: Vec<Cell<'m>>,
     width: usize,
-    /// The records that converted whole.
+    pub fates: Vec<Fate>,
+    watched_slot: Option<usize>,
+    /// The records that converted as far as they had to, and are not skipped.
     pub good: Vec<usize>,
     /// The records whose key converted, whatever became of the rest.
     pub keyed: Vec<usize>,
@@ -69,7 +91,15 @@ impl<'m> Rows<'m> {
         let mut cells = Vec::new();
         cells.try_reserve_exact(count * width).map_err(|_| Error::out_of_memory())?;
         cells.resize(count * width, Cell::Absent);
-        let mut rows = Self { cells, width, good: Vec::new(), keyed: Vec::new(), unknown_fields: Vec::new() };
+        let mut rows = Self {
+            cells,
+            width,
+            fates: fates(target.shaping, inputs.records),
+            watched_slot: inputs.watched_slot(),
+            good: Vec::new(),
+            keyed: Vec::new(),
+            unknown_fields: Vec::new(),
+        };
         let mut gathered = inputs.gatherer();
         let mut record = 0;
         while record < count {
@@ -84,6 +114,7 @@ impl<'m> Rows<'m> {
                 Ok(())
             });
             match outcome {
+                Err(cause) if is_conversion_error(&cause) && rows.fates[record] == Fate::Skip => record += 1,
                 Err(cause) if is_conversion_error(&cause) => {
                     let value = column
                         .and_then(|column| inputs.value(&gathered, column).ok()?)
@@ -109,7 +140,11 @@ impl<'m> Rows<'m> {
     ) -> Result<()> {
         *current = None;
         inputs.gather(record, gathered)?;
+        let fate = self.fates[record];
         for (slot, &column) in inputs.fed.iter().enumerate() {
+            if fate != Fate::Write && slot >= target.key.parts.len() && Some(slot) != self.watched_slot {
+                continue;
+            }
             *current = Some(column);
             let described = &target.columns[column];
             let mut cell = match inputs.value(gathered, column)? {
@@ -134,8 +169,17 @@ impl<'m> Rows<'m> {
             }
             self.cells[record * self.width + slot] = cell;
         }
-        self.good.push(record);
+        self.good.extend((fate != Fate::Skip).then_some(record));
         Ok(())
+    }
+
+    pub fn skipped(&self) -> impl Iterator<Item = usize> {
+        (0..self.fates.len()).filter(|&record| self.fates[record] == Fate::Skip)
+    }
+
+    /// The good records that are to be written, and so have all of their cells.
+    pub fn whole(&self) -> impl Iterator<Item = usize> + Clone {
+        self.good.iter().copied().filter(|&record| self.fates[record] == Fate::Write)
     }
 
     pub fn cells(&self, record: usize) -> &[Cell<'m>] {

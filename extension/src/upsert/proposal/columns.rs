@@ -1,8 +1,10 @@
 //! The columns that the fields and the rules call for, each with its values.
 
 use std::borrow::Cow;
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::HashSet;
 
+use super::Sample;
+use super::fields::{self, Field, Values};
 use super::kinds::{Guess, Kind};
 use super::names::column_names;
 use crate::base::error::{Error, Result};
@@ -12,40 +14,45 @@ use crate::pg::{self, Memory};
 use crate::upsert::bad_record::is_conversion_error;
 use crate::upsert::convert::Converter;
 use crate::upsert::read::columns::{Rule, Source};
+use crate::upsert::read::flatten::JOINT;
 use crate::upsert::read::json::Json;
-use crate::upsert::read::matching::position;
+use crate::upsert::read::matching::{flattened, loosely, position, truncated};
 
 const MOST_COLUMNS: usize = 1600;
 
 pub type Variables<'a> = [(Cow<'a, str>, Json<'a>)];
-/// By record, for those that have the field.
-type Values<'a> = BTreeMap<usize, Json<'a>>;
 
 pub struct Column<'a> {
     pub name: String,
     pub kind: Kind,
     pub rule: Rule<'a>,
     pub values: Values<'a>,
+    /// Its field has a use even without it, since a rule takes a part of that.
+    pub is_spare: bool,
+    /// The narrower type is needed, whatever it does to the spelling.
+    pub is_ordered: bool,
     /// The field that cannot find it by name.
     unmatched: Option<String>,
 }
 
-fn fields<'a>(records: &[Json<'a>]) -> Result<Vec<(Cow<'a, str>, Values<'a>)>> {
-    let (mut fields, mut places) = (Vec::new(), HashMap::new());
-    for (record, object) in records.iter().enumerate() {
-        pg::safe_point();
-        for (field, value) in object.members().unwrap_or_default().into_iter().filter(|(field, _)| !field.is_empty()) {
-            let place = *places.entry(field).or_insert_with_key(|field: &Cow<'a, str>| {
-                fields.push((field.clone(), Values::new()));
-                fields.len() - 1
-            });
-            fields[place].1.insert(record, value);
-        }
-    }
-    if fields.is_empty() && !records.is_empty() {
+fn sampled_fields<'a>(sample: &Sample<'a>, rules: &[(String, Rule)]) -> Result<Vec<Field<'a>>> {
+    let mut fields = fields::of(sample.records.iter().copied().enumerate());
+    let is_child = !sample.link.is_empty();
+    if fields.is_empty() && !sample.records.is_empty() && !is_child {
         return Err(Error::invalid("no record is a JSON object with fields")
-            .hint("Rows that are arrays have no names for their columns; ask the source for objects."));
-    } else if !(1..=MOST_COLUMNS).contains(&fields.len()) {
+            .hint("Rows that are arrays need names for their columns; the driver takes them from reply.names."));
+    }
+    if sample.shaping.flatten {
+        let whole = rules.iter().filter_map(|(name, rule)| match &rule.source {
+            Source::Field(field, path) => Some(flattened(field, path)),
+            Source::Namesake | Source::Nothing => Some(loosely(name)),
+            _ => None,
+        });
+        let whole: HashSet<_> =
+            whole.chain(sample.kept_whole.iter().chain(&sample.left_out).map(|it| loosely(it))).collect();
+        fields = fields::flattened(fields, &|name| whole.contains(&loosely(name)), 0);
+    }
+    if fields.len() > MOST_COLUMNS || fields.is_empty() && !is_child {
         return Err(Error::invalid(format!("the records have {} fields", fields.len()))
             .hint(format!("A table needs from 1 to {MOST_COLUMNS}.")));
     }
@@ -54,39 +61,53 @@ fn fields<'a>(records: &[Json<'a>]) -> Result<Vec<(Cow<'a, str>, Values<'a>)>> {
 
 /// A rule that takes a whole field stands in that field's place, and any other is added.
 pub fn survey<'a>(
-    records: &[Json<'a>],
+    sample: &Sample<'a>,
     rules: Vec<(String, Rule<'a>)>,
     variables: &Variables<'a>,
 ) -> Result<Vec<Column<'a>>> {
-    let fields = fields(records)?;
-    let field = |name: &str| position(fields.iter().map(|(field, _)| &**field), name);
-    let (mut columns, mut taken) = (Vec::new(), HashSet::new());
+    let (records, fields) = (sample.records, sampled_fields(sample, &rules)?);
+    let field = |name: &str| position(fields.iter().map(|field| &*field.name), name);
+    let (mut columns, mut used) = (Vec::new(), HashSet::new());
+    let mut taken: HashSet<_> = sample.left_out.iter().filter_map(|name| field(name)).collect();
     for (name, rule) in rules {
         let each = |value: Option<Json<'a>>| (0..records.len()).filter_map(|record| Some((record, value?))).collect();
         let (place, values) = match &rule.source {
-            Source::Namesake => (field(&name), field(&name).map(|at| fields[at].1.clone()).unwrap_or_default()),
+            Source::Namesake => (field(&name), field(&name).map(|at| fields[at].values.clone()).unwrap_or_default()),
             Source::Field(outer, path) => {
-                let outers = field(outer).into_iter().flat_map(|at| &fields[at].1);
+                used.extend(field(outer));
+                let outers = field(outer).into_iter().flat_map(|at| &fields[at].values);
                 let values = outers.filter_map(|(&record, value)| Some((record, value.descend(path)?)));
-                (field(outer).filter(|_| path.is_empty()), values.collect())
+                let nested = field(&flattened(outer, path)).filter(|&at| fields[at].is_nested);
+                (field(outer).filter(|_| path.is_empty()).or(nested), values.collect())
             }
             Source::Record => (None, records.iter().copied().enumerate().collect()),
             Source::Constant(value) => (None, each(Some(*value))),
             Source::Variable(wanted) => (None, each(variables.iter().find(|(name, _)| name == wanted).map(|it| it.1))),
-            Source::Ordinal | Source::Nothing => (None, Values::new()),
+            Source::Ordinal | Source::Parent(_) | Source::Nothing => (None, Values::new()),
         };
         taken.extend(place.into_iter().chain(field(&name)));
+        // A child's link comes first.
+        let place = (!matches!(rule.source, Source::Parent(_))).then(|| place.or(field(&name)).unwrap_or(usize::MAX));
         if rule.source != Source::Nothing {
-            columns.push((place.or(field(&name)).unwrap_or(usize::MAX), Column { rule, values, ..Column::new(name) }));
+            columns.push((place, Column { rule, values, ..Column::new(name) }));
         }
     }
-    let names = column_names(&fields.iter().map(|(field, _)| &**field).collect::<Vec<_>>());
-    for (place, ((field, values), name)) in fields.into_iter().zip(names).enumerate() {
-        if !taken.contains(&place) {
-            let unmatched = name.is_none().then(|| field.into_owned());
-            let name = name.unwrap_or_else(|| format!("unnamed_field_{}", place + 1));
-            columns.push((place, Column { values, unmatched, ..Column::new(name) }));
+    let names = column_names(&fields.iter().map(|field| &*field.name).collect::<Vec<_>>());
+    let has_twin = |name: &str| fields.iter().filter(|field| loosely(&field.name) == loosely(name)).count() > 1;
+    for (place, (field, name)) in fields.iter().zip(names).enumerate() {
+        if !taken.contains(&place) && !field.is_opened {
+            let unmatched = name.is_none().then(|| field.name.clone());
+            let mut name = name.unwrap_or_else(|| format!("unnamed_field_{}", place + 1));
+            if field.is_nested && truncated(&field.name) == field.name && !has_twin(&field.name) {
+                name = name.replace(JOINT, "_");
+            }
+            let (values, is_spare) = (field.values.clone(), used.contains(&place));
+            columns.push((Some(place), Column { values, unmatched, is_spare, ..Column::new(name) }));
         }
+    }
+    for (_, Column { rule, values, .. }) in &mut columns {
+        let null_if = rule.null_if.get_or_insert_with(|| sample.shaping.null_if.clone());
+        values.values_mut().filter(|value| value.is_any_of(null_if)).for_each(|value| *value = Json::NULL);
     }
     columns.sort_by_key(|(place, _)| *place);
     Ok(columns.into_iter().map(|(_, column)| column).collect())
@@ -94,7 +115,8 @@ pub fn survey<'a>(
 
 impl Column<'_> {
     pub fn new(name: String) -> Self {
-        Self { name, kind: Kind::Text, rule: Rule::default(), values: Values::new(), unmatched: None }
+        let (rule, values) = (Rule::default(), Values::new());
+        Self { name, kind: Kind::Text, rule, values, is_spare: false, is_ordered: false, unmatched: None }
     }
 
     fn guess(&self) -> Option<Guess> {
@@ -107,13 +129,17 @@ impl Column<'_> {
                 Some(Guess::exactly(if has_time { Kind::Timestamptz } else { Kind::Date }))
             }
             Rule { extract: Some(_), .. } => None,
-            _ => self.values.values().filter_map(|&value| Guess::of(value)).reduce(Guess::join),
+            _ => (self.values.values().filter_map(|&value| Guess::of(value)).reduce(Guess::join))
+                .map(|guess| if self.is_ordered { Guess::exactly(guess.narrow) } else { guess }),
         }
     }
 
     /// Why a column of this kind could not take all of the values.
     fn fault(&self, memory: &Memory, kind: Kind, zone: Zone) -> Result<Option<String>> {
-        let converter = Converter::of_type(memory, kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
+        self.fault_under(&Converter::of_type(memory, kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?)
+    }
+
+    pub fn fault_under(&self, converter: &Converter) -> Result<Option<String>> {
         let mut current = Json::NULL;
         let converted = subtransaction(Ending::Keep, || {
             self.values.values().try_for_each(|&value| {
@@ -132,6 +158,10 @@ impl Column<'_> {
 
     /// Chooses the type by converting every value, and says what the choice rests on.
     pub fn settle(&mut self, memory: &Memory, zone: Zone) -> Result<String> {
+        // A proposal runs none of the user's code.
+        if let Some(function) = &self.rule.call {
+            return Ok(format!("what {function} gives, so the type is a guess"));
+        }
         let guess = self.guess().unwrap_or(Guess::exactly(Kind::Text));
         let fault = self.fault(memory, guess.safe, zone)?;
         let is_ruled = self.rule.format.is_some() || self.rule.extract.is_some();

@@ -180,11 +180,32 @@ impl Key {
             place
         };
         let key: Vec<_> = names.into_iter().map(place).collect();
-        let note = match Survey::new(columns, records).tells_apart(&key) {
+        let has_link = key.iter().any(|&column| matches!(columns[column].rule.source, Source::Parent(_)));
+        let note = match has_link || Survey::new(columns, records).tells_apart(&key) {
             true => "The key is the one that was given.",
             false => "The key that was given is missing or repeats in these records, so some would be lost.",
         };
         Self { columns: key, notes: vec![note.into()] }
+    }
+
+    /// A child's key is its link and its own id, which may well count only within the parent. `None` if it has no id.
+    pub fn of_child(table: &str, columns: &[Column], records: &[Json], parents: &[usize]) -> Option<Self> {
+        let survey = Survey { columns, records: (0..records.len()).collect() };
+        let link: Vec<_> =
+            (0..columns.len()).filter(|&at| matches!(columns[at].rule.source, Source::Parent(_))).collect();
+        let is_own_id = |&column: &usize| {
+            let (stem, last) = split(&columns[column].name);
+            let mut seen = HashSet::new();
+            let is_new =
+                |record| survey.value(column, record).is_some_and(|value| seen.insert((parents[record], value)));
+            IDENTITIES.contains(&&*last)
+                && (stem.is_empty() || loosely(table).trim_end_matches('s').ends_with(&loosely(&stem)))
+                && !columns[column].values.is_empty()
+                && (0..records.len()).all(is_new)
+        };
+        let own = (0..columns.len()).find(is_own_id)?;
+        let note = format!("The key rests on the name of {}, which never repeats within a parent.", columns[own].name);
+        Some(Self { columns: [link, vec![own]].concat(), notes: vec![note] })
     }
 
     pub fn propose(table: &str, columns: &[Column], records: &[Json], variables: &Variables) -> Self {

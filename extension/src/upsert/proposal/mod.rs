@@ -1,6 +1,8 @@
 //! `intake.suggest_table`: a table that stores sample records as they are, and says what each guess rests on.
 
+mod changes;
 mod columns;
+mod fields;
 mod key;
 mod kinds;
 mod names;
@@ -9,9 +11,14 @@ use serde_json::value::RawValue;
 
 use self::columns::Column;
 use self::key::Key;
+use self::kinds::Kind;
+use super::read::columns::{Rule, Source};
+use super::read::families::{self, POSITION_COLUMN, VALUE_COLUMN};
 use super::read::inputs::Surroundings;
 use super::read::json::Json;
+use super::read::matching::position;
 use super::settings::Settings;
+use super::shaping::Shaping;
 use crate::base::error::{Error, Result, SqlState};
 use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, JSON_GROWTH, sql_function};
@@ -24,11 +31,49 @@ sql_function!("intake_propose_table", propose_table);
 pub struct Sample<'a> {
     /// The table's own name, without its schema.
     pub table: &'a str,
-    pub records: &'a str,
+    pub records: &'a [Json<'a>],
     pub key: Option<Vec<String>>,
     pub columns: Option<&'a str>,
     pub variables: Option<&'a str>,
+    pub shaping: &'a Shaping,
     pub zone: Zone,
+    /// A column that must be a time or a number.
+    pub ordered: Option<&'a str>,
+    /// Fields that are not to be flattened, and those that are to have no column.
+    pub kept_whole: Vec<String>,
+    pub left_out: Vec<String>,
+    /// For a child table: the name and type of each column that its parent feeds, and a number for each record's parent.
+    pub link: Vec<(&'a str, String)>,
+    pub parents: &'a [usize],
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(table: &'a str, records: &'a [Json<'a>], shaping: &'a Shaping, zone: Zone) -> Self {
+        let (kept_whole, left_out, link) = Default::default();
+        let (key, columns, variables, ordered) = Default::default();
+        Self {
+            table,
+            records,
+            key,
+            columns,
+            variables,
+            shaping,
+            zone,
+            ordered,
+            kept_whole,
+            left_out,
+            link,
+            parents: &[],
+        }
+    }
+}
+
+pub fn records(text: &str) -> Result<Vec<Json<'_>>> {
+    reserve::add(text.len() * JSON_GROWTH);
+    let records: Vec<&RawValue> = serde_json::from_str(text).map_err(|_| {
+        Error::new(SqlState::INVALID_TEXT, "records is not a valid JSON array").hint("Pass an array of objects.")
+    })?;
+    Ok(records.into_iter().map(Json::from).collect())
 }
 
 pub struct Proposal<'a> {
@@ -36,42 +81,78 @@ pub struct Proposal<'a> {
     key: Key,
     /// What each column's guess rests on.
     notes: Vec<String>,
+    link: Vec<(&'a str, String)>,
+    zone: Zone,
+    /// Further sets of columns that are unique.
+    pub unique: Vec<Vec<String>>,
 }
 
 impl<'a> Proposal<'a> {
     pub fn new(sample: Sample<'a>) -> Result<Self> {
-        reserve::add(sample.records.len() * JSON_GROWTH);
-        let records: Vec<&RawValue> = serde_json::from_str(sample.records).map_err(|_| {
-            Error::new(SqlState::INVALID_TEXT, "records is not a valid JSON array").hint("Pass an array of objects.")
-        })?;
-        let records: Vec<_> = records.into_iter().map(Json::from).collect();
-        let variables = Surroundings::new(sample.variables, 0).variables;
-        let mut columns = columns::survey(&records, super::read::columns::parse(sample.columns)?, &variables)?;
+        let (records, variables) = (sample.records, Surroundings::new(sample.variables, 0).variables);
+        let mut rules = super::read::columns::parse(sample.columns)?;
+        let has_plain_values = records.iter().any(|record| !record.source().starts_with(['{', 'n']));
+        let is_named = |name: &str| sample.key.iter().flatten().any(|part| part == name);
+        let needs_value = has_plain_values && rules.iter().all(|(_, rule)| rule.source != Source::Record);
+        let is_needed = |name: &str| is_named(name) || name == VALUE_COLUMN && needs_value;
+        families::add_rules(&sample.link.iter().map(|(name, _)| *name).collect::<Vec<_>>(), is_needed, &mut rules)?;
+        let mut columns = columns::survey(&sample, rules, &variables)?;
         let key = match sample.key {
-            Some(names) => Key::given(names, &mut columns, &records),
-            None => Key::propose(sample.table, &columns, &records, &variables),
+            Some(names) => Key::given(names, &mut columns, records),
+            None if sample.link.is_empty() => Key::propose(sample.table, &columns, records, &variables),
+            None => Key::of_child(sample.table, &columns, records, sample.parents)
+                .unwrap_or_else(|| by_position(&mut columns, sample.link.len())),
         };
-        let notes = columns
-            .iter_mut()
-            .map(|column| memory::scratch(|memory| column.settle(memory, sample.zone)))
-            .collect::<Result<_>>()?;
-        Ok(Self { columns, key, notes })
+        let mut notes = Vec::new();
+        for column in &mut columns {
+            column.is_ordered = sample.ordered == Some(&column.name);
+            notes.push(match column.rule.source {
+                Source::Parent(_) => "from the parent".into(),
+                _ => memory::scratch(|memory| column.settle(memory, sample.zone))?,
+            });
+        }
+        let mut proposal = Self { columns, key, notes, link: sample.link, zone: sample.zone, unique: Vec::new() };
+        sample.shaping.soft_delete.iter().for_each(|name| proposal.add_marker(name));
+        Ok(proposal)
+    }
+
+    fn add_marker(&mut self, name: &str) {
+        let at = position(self.columns.iter().map(|column| &*column.name), name).unwrap_or_else(|| {
+            self.columns.push(Column::new(String::new()));
+            self.notes.push(String::new());
+            self.columns.len() - 1
+        });
+        let kind = if self.columns[at].kind == Kind::Boolean { Kind::Boolean } else { Kind::Timestamptz };
+        self.columns[at] = Column::new(name.to_owned());
+        (self.columns[at].kind, self.notes[at]) = (kind, "soft_delete".into());
     }
 
     /// Each column's name, its type and its place in the key.
     pub fn columns(&self) -> impl Iterator<Item = (&str, &str, Option<usize>)> {
-        let place = |column| self.key.columns.iter().position(|&part| part == column);
-        self.columns.iter().enumerate().map(move |(at, column)| (&*column.name, column.kind.name(), place(at)))
+        self.columns.iter().enumerate().map(|(at, column)| {
+            let kind = match column.rule.source {
+                Source::Parent(place) => &self.link[place].1,
+                _ => column.kind.name(),
+            };
+            (&*column.name, kind, self.key.columns.iter().position(|&part| part == at))
+        })
     }
 
-    fn to_sql(&self, table: &str) -> String {
-        let name = |column: usize| pg::names::identifier(&self.columns[column].name);
-        let has_key = !self.key.columns.is_empty();
-        let define = |(at, column): (usize, &Column)| {
-            let comma = if has_key || at + 1 < self.columns.len() { "," } else { "" };
-            format!("{} {}{comma}", name(at), column.kind.name())
+    pub fn key(&self) -> Vec<String> {
+        self.key.columns.iter().map(|&column| self.columns[column].name.clone()).collect()
+    }
+
+    pub fn create_table(&self, table: &str) -> String {
+        let names =
+            |names: &[String]| names.iter().map(|name| pg::names::identifier(name)).collect::<Vec<_>>().join(", ");
+        let key = Some(self.key()).filter(|key| !key.is_empty()).map(|key| format!("PRIMARY KEY ({})", names(&key)));
+        let constraints: Vec<_> =
+            key.into_iter().chain(self.unique.iter().map(|it| format!("UNIQUE ({})", names(it)))).collect();
+        let define = |(at, (name, kind, _))| {
+            let comma = if !constraints.is_empty() || at + 1 < self.columns.len() { "," } else { "" };
+            format!("{} {kind}{comma}", pg::names::identifier(name))
         };
-        let definitions: Vec<_> = self.columns.iter().enumerate().map(define).collect();
+        let definitions: Vec<_> = self.columns().enumerate().map(define).collect();
         let width = definitions.iter().map(|line| line.chars().count()).max().unwrap_or(0).min(40);
         let mut lines: Vec<_> = definitions
             .iter()
@@ -79,30 +160,42 @@ impl<'a> Proposal<'a> {
             .map(|(line, note)| format!("{line:width$} {}", comment(note)))
             .collect();
         lines.extend(self.key.notes.iter().map(|note| comment(note)));
-        if has_key {
-            let names: Vec<_> = self.key.columns.iter().map(|&column| name(column)).collect();
-            lines.push(format!("PRIMARY KEY ({})", names.join(", ")));
+        lines.extend((!constraints.is_empty()).then(|| constraints.join(",\n    ")));
+        let mut sql = format!("CREATE TABLE {table} (\n    {}\n);", lines.join("\n    "));
+        if !self.link.is_empty()
+            && !self.link.iter().any(|(name, _)| self.key().first().is_some_and(|first| first == name))
+        {
+            let link: Vec<_> = self.link.iter().map(|(name, _)| name.to_string()).collect();
+            sql += &format!("\nCREATE INDEX ON {table} ({});", names(&link));
         }
-        format!("CREATE TABLE {table} (\n    {}\n);", lines.join("\n    "))
+        sql
     }
 }
 
+/// The key of a child whose records have no id: the link, which comes first, and the place in the list.
+fn by_position(columns: &mut Vec<Column>, link: usize) -> Key {
+    let position = columns.iter().position(|column| column.rule.source == Source::Ordinal).unwrap_or_else(|| {
+        columns.insert(link, Column::new(POSITION_COLUMN.into()));
+        columns[link].rule = Rule { source: Source::Ordinal, ..Rule::default() };
+        link
+    });
+    let notes = vec!["No field looks like an id, so the key is the place in the parent's list.".into()];
+    Key { columns: (0..link).chain([position]).collect(), notes }
+}
+
 /// A source's words must not end it.
-fn comment(text: &str) -> String {
+pub fn comment(text: &str) -> String {
     format!("-- {}", text.replace(char::is_control, " "))
 }
 
 fn propose_table(call: &Call) -> Answer<'_> {
     call.required(0, "name")?;
     let (name, columns, variables): (Vec<String>, _, _) = (call.parsed(0)?, call.json(3), call.json(5));
-    let proposal = Proposal::new(Sample {
-        table: name.last().map_or("", String::as_str),
-        records: call.required_text(1, "records")?,
-        key: call.parsed(2)?,
-        columns: columns.as_deref(),
-        variables: variables.as_deref(),
-        zone: Settings::read(&mut Reader::new(call.json(4).as_deref())?)?.time_zone,
-    })?;
+    let (records, reader) = (records(call.required_text(1, "records")?)?, &mut Reader::new(call.json(4).as_deref())?);
+    let (zone, shaping) = (Settings::read(reader)?.time_zone, Shaping::read(reader)?);
+    let sample = Sample::new(name.last().map_or("", String::as_str), &records, &shaping, zone);
+    let (key, columns, variables) = (call.parsed(2)?, columns.as_deref(), variables.as_deref());
+    let proposal = Proposal::new(Sample { key, columns, variables, ..sample })?;
     let table: Vec<_> = name.iter().map(|part| pg::names::identifier(part)).collect();
-    Ok(Some(call.memory.text(&proposal.to_sql(&table.join(".")))))
+    Ok(Some(call.memory.text(&proposal.create_table(&table.join(".")))))
 }

@@ -5,7 +5,10 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::json::Json;
+use super::matching::loosely;
+use super::records::Records;
 use crate::base::error::{Error, Result, excerpt};
+use crate::upsert::shaping::spellings;
 
 const FORMS: &str = r#"Give a field name, a JSON Pointer, "$record", "$ordinal", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
 
@@ -21,6 +24,8 @@ pub enum Source<'a> {
     Constant(Json<'a>),
     /// A value that comes with each page.
     Variable(String),
+    /// A value that comes with each family, by its place in the link.
+    Parent(usize),
     Nothing,
 }
 
@@ -29,6 +34,37 @@ pub struct Rule<'a> {
     pub source: Source<'a>,
     pub extract: Option<String>,
     pub format: Option<String>,
+    /// In place of the job's.
+    pub null_if: Option<Vec<String>>,
+    pub call: Option<String>,
+}
+
+/// A field's name or a JSON Pointer, for what is not a column.
+#[derive(Clone)]
+pub struct Place {
+    pub field: String,
+    pub path: Vec<String>,
+}
+
+impl Place {
+    pub fn parse(text: &str) -> Self {
+        let mut path = if text.starts_with('/') { pointer::steps(text) } else { vec![text.to_owned()] };
+        Self { field: path.remove(0), path }
+    }
+
+    /// The fields that it may begin with, the one with its exact name first.
+    pub fn fields_in(&self, records: &Records) -> Vec<usize> {
+        let name = loosely(&self.field);
+        let mut fields: Vec<_> = (0..records.fields.len()).filter(|&at| loosely(&records.fields[at]) == name).collect();
+        fields.sort_by_key(|&at| records.fields[at] != self.field);
+        fields
+    }
+
+    pub fn find<'a>(&self, records: &Records<'a>, fields: &[usize], record: usize) -> Option<Json<'a>> {
+        let members = records.members(record)?;
+        let (_, value) = fields.iter().find_map(|&wanted| members.iter().rfind(|(field, _)| *field == wanted))?;
+        value.descend(&self.path)
+    }
 }
 
 /// Each rule with its column's name.
@@ -62,12 +98,17 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
             "variable" => rule.source = Source::Variable(string(value)?),
             "extract" => rule.extract = Some(string(value)?),
             "format" => rule.format = Some(string(value)?),
+            "call" => rule.call = Some(string(value)?),
+            "null_if" => {
+                let given = serde_json::from_str(value.source()).map_err(|_| invalid())?;
+                rule.null_if = Some(spellings(&given).ok_or_else(invalid)?);
+            }
             _ => {
                 return Err(Error::invalid(format!(
                     "unknown key \"{}\" in the rule for column \"{column}\"",
                     excerpt(&key)
                 ))
-                .suggest(&key, ["from", "value", "variable", "extract", "format"]));
+                .suggest(&key, ["from", "value", "variable", "extract", "format", "call", "null_if"]));
             }
         }
     }
@@ -75,14 +116,10 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
 }
 
 fn parse_source(text: &str) -> Source<'static> {
-    match (text, text.strip_prefix('/')) {
+    match (text, Place::parse(text)) {
         ("$record" | "", _) => Source::Record,
         ("$ordinal", _) => Source::Ordinal,
-        (name, None) => Source::Field(name.to_owned(), Vec::new()),
-        (_, Some(_)) => {
-            let mut steps = pointer::steps(text);
-            Source::Field(steps.remove(0), steps)
-        }
+        (_, Place { field, path }) => Source::Field(field, path),
     }
 }
 
@@ -101,7 +138,9 @@ impl Source<'_> {
         let place = self.place().unwrap_or_else(|| column.to_owned());
         let advice = match &*place {
             "$key" => "; only a list that is read with ~* has one".into(),
-            _ if place.contains("../") => "; a rule sees only its own record".into(),
+            _ if place.contains("../") => {
+                "; a rule sees only its own record, and a child gets more through parent".into()
+            }
             _ if !place.starts_with('/') && place.contains(['.', '/', '[']) => {
                 format!("; for a nested value write \"{}\"", excerpt(&pointer::respell(&place)))
             }

@@ -1,10 +1,13 @@
 //! Finds each column's JSON value in a record.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
 
 use serde_json::value::RawValue;
 
-use super::columns::Source;
+use super::columns::{Place, Source};
+use super::families::{Families, Family};
+use super::flatten::Origin;
 use super::json::Json;
 use super::matching::{self, Feed, Seeker};
 use super::records::Records;
@@ -19,13 +22,18 @@ pub struct Surroundings<'a> {
     pub records_before: usize,
     /// No other column is looked for or converted.
     pub keys_only: bool,
+    /// A column that is converted even in a record that is not to be written.
+    pub watched_column: Option<&'a str>,
+    pub families: Option<Families<'a>>,
+    /// Places that are read for something other than a column, so that their fields are not unknown.
+    pub taken: Vec<Place>,
 }
 
 impl<'a> Surroundings<'a> {
     /// `variables` is the text of a `jsonb` argument.
     pub fn new(variables: Option<&'a str>, records_before: usize) -> Self {
         let variables = variables.and_then(|text| Json::well_formed(text).members()).unwrap_or_default();
-        Self { variables, records_before, keys_only: false }
+        Self { variables, records_before, ..Self::default() }
     }
 }
 
@@ -44,6 +52,9 @@ pub struct Inputs<'a> {
     feeds: Vec<Vec<Feed>>,
     constants: Vec<Option<Json<'a>>>,
     ordinals: Vec<Box<RawValue>>,
+    /// Each record's, if there are any.
+    families: Vec<&'a Family<'a>>,
+    surroundings: &'a Surroundings<'a>,
     /// The columns that some record may give a value, key columns first.
     pub fed: Vec<usize>,
 }
@@ -57,7 +68,7 @@ pub struct Gathered<'a> {
 }
 
 impl<'a> Inputs<'a> {
-    pub fn new(target: &'a Target<'a>, records: &'a Records<'a>, surroundings: &Surroundings<'a>) -> Result<Self> {
+    pub fn new(target: &'a Target<'a>, records: &'a Records<'a>, surroundings: &'a Surroundings<'a>) -> Result<Self> {
         let (mut seekers, mut constants) = (Vec::new(), vec![None; target.columns.len()]);
         for (column, described) in target.columns.iter().enumerate() {
             match &described.source {
@@ -73,7 +84,7 @@ impl<'a> Inputs<'a> {
                         })?;
                     constants[column] = Some(*value);
                 }
-                Source::Record | Source::Ordinal | Source::Nothing => {}
+                Source::Record | Source::Ordinal | Source::Parent(_) | Source::Nothing => {}
             }
         }
         let feeds = matching::feeds(&records.fields, &seekers)?;
@@ -88,11 +99,16 @@ impl<'a> Inputs<'a> {
             .filter(|&column| !(target.key.has(column) || surroundings.keys_only))
             .filter(is_fed);
         let fed = target.key.parts.iter().map(|part| part.column).chain(others).collect();
-        let counted =
-            if target.columns.iter().any(|column| column.source == Source::Ordinal) { records.len() } else { 0 };
-        let ordinal =
-            |record| serde_json::value::to_raw_value(&(surroundings.records_before + record)).expect("a number");
-        Ok(Self { target, records, feeds, constants, ordinals: (1..=counted).map(ordinal).collect(), fed })
+        let given = surroundings.families.iter().flat_map(|given| &given.families);
+        let families: Vec<_> = given.clone().flat_map(|family| std::iter::repeat_n(family, family.count)).collect();
+        let mut ordinals = Vec::new();
+        if target.columns.iter().any(|column| column.source == Source::Ordinal) {
+            let page = surroundings.families.is_none().then_some((surroundings.records_before, records.len()));
+            let runs = page.into_iter().chain(given.map(|family| (family.before, family.count)));
+            let spell = |ordinal| serde_json::value::to_raw_value(&ordinal).expect("a number");
+            ordinals.extend(runs.flat_map(|(before, count)| before + 1..=before + count).map(spell));
+        }
+        Ok(Self { target, records, feeds, constants, ordinals, families, surroundings, fed })
     }
 
     /// A column's place in `fed`.
@@ -105,9 +121,8 @@ impl<'a> Inputs<'a> {
     }
 
     pub fn gather(&self, record: usize, into: &mut Gathered<'a>) -> Result<()> {
-        let members = self
-            .records
-            .members(record)
+        let members = (self.records.members(record))
+            .or_else(|| self.target.takes_plain_values.then_some(&[]))
             .ok_or_else(|| Error::new(SqlState::INVALID_TEXT, "it is not a JSON object"))?;
         into.record = record;
         into.found.fill(None);
@@ -116,6 +131,8 @@ impl<'a> Inputs<'a> {
                 let slot = &mut into.found[column];
                 let mut rival = None;
                 match *slot {
+                    Some(earlier) if self.records.origin(earlier.field) < self.records.origin(field) => continue,
+                    Some(earlier) if self.records.origin(earlier.field) > self.records.origin(field) => {}
                     Some(earlier) if earlier.is_exact && !is_exact => {
                         into.displaced[field] = true;
                         continue;
@@ -147,6 +164,7 @@ impl<'a> Inputs<'a> {
             Source::Field(_, path) => found.and_then(|found| found.value.descend(path)),
             Source::Record => Some(self.records.source(gathered.record)),
             Source::Ordinal => Some(Json::from(&*self.ordinals[gathered.record])),
+            Source::Parent(place) => self.families.get(gathered.record).map(|family| family.link[*place].into()),
             Source::Constant(_) | Source::Variable(_) | Source::Nothing => self.constants[column],
         })
     }
@@ -164,19 +182,45 @@ impl<'a> Inputs<'a> {
         feeding(true).or_else(|| feeding(false)).map(|field| &*self.records.fields[field])
     }
 
+    /// Whether a column's value lies inside another, below whose null it is null too.
+    pub fn is_nested(&self, column: usize) -> bool {
+        let feeds_it = |field: usize| self.feeds[field].iter().any(|feed| feed.column == column);
+        matches!(&self.target.columns[column].source, Source::Field(_, path) if !path.is_empty())
+            || (0..self.feeds.len()).any(|field| self.records.origin(field) != Origin::Record && feeds_it(field))
+    }
+
+    /// The loose names of the fields that have a use although they feed no column.
+    pub fn spoken_for(&self) -> HashSet<String> {
+        let columns = self.target.columns.iter();
+        let unfed = columns.filter(|column| matches!(column.source, Source::Nothing | Source::Parent(_)));
+        let places = self.surroundings.taken.iter().chain(self.target.shaping.places());
+        let ruled = self.target.columns.iter().filter_map(|column| match &column.source {
+            Source::Field(field, path) if !path.is_empty() => Some(matching::flattened(field, path)),
+            _ => None,
+        });
+        (unfed.map(|column| matching::loosely(&column.attribute.name)))
+            .chain(
+                places.flat_map(|place| {
+                    [matching::loosely(&place.field), matching::flattened(&place.field, &place.path)]
+                }),
+            )
+            .chain(ruled)
+            .collect()
+    }
+
     /// The fields that fed no column, once every record has been gathered.
     pub fn unknown_fields(&self, gathered: &Gathered) -> Vec<String> {
-        let is_ignored = |name: &str| {
-            let ignores = |column: &&crate::upsert::target::Column| column.source == Source::Nothing;
-            self.target
-                .columns
-                .iter()
-                .filter(ignores)
-                .any(|column| matching::loosely(&column.attribute.name) == matching::loosely(name))
+        let spoken_for = self.spoken_for();
+        let is_unknown = |&(field, name): &(usize, &Cow<str>)| {
+            let has_use = || self.records.is_opened(field) || spoken_for.contains(&matching::loosely(name));
+            self.records.origin(field) != Origin::Cleared
+                && (self.feeds[field].is_empty() && !has_use() || gathered.displaced[field])
         };
-        let fields = self.records.fields.iter().enumerate();
-        let unknown = fields
-            .filter(|(field, name)| self.feeds[*field].is_empty() && !is_ignored(name) || gathered.displaced[*field]);
-        unknown.map(|(_, name)| name.to_string()).collect()
+        self.records.fields.iter().enumerate().filter(is_unknown).map(|(_, name)| name.to_string()).collect()
+    }
+
+    /// The slot of the column that is converted in every record.
+    pub fn watched_slot(&self) -> Option<usize> {
+        self.slot(self.target.column(self.surroundings.watched_column?)?)
     }
 }

@@ -33,6 +33,13 @@ impl<'a> Json<'a> {
         self.0 == "null"
     }
 
+    pub fn is_any_of(self, spellings: &[String]) -> bool {
+        !spellings.is_empty() && {
+            let text = self.text();
+            spellings.iter().any(|spelling| spelling == text.trim())
+        }
+    }
+
     /// A string's contents, or any other value's source.
     pub fn text(self) -> Cow<'a, str> {
         if !self.0.starts_with('"') {
@@ -80,11 +87,15 @@ impl<'a> Json<'a> {
     }
 
     /// Follows the steps of a JSON Pointer. Below a null everything is null, not absent: the source
-    /// has cleared it.
+    /// has cleared it. In an array, -1 is the last element.
     pub fn descend(self, path: &[String]) -> Option<Self> {
         path.iter().try_fold(self, |value, step| match value.0.as_bytes()[0] {
             b'n' => Some(value),
-            b'[' => value.elements()?.get(step.parse::<usize>().ok()?).copied(),
+            b'[' => {
+                let (elements, place) = (value.elements()?, step.parse::<isize>().ok()?);
+                let from_end = || elements.len().checked_add_signed(place);
+                elements.get(usize::try_from(place).ok().or_else(from_end)?).copied()
+            }
             _ => Some(value.members()?.into_iter().rfind(|(name, _)| name == step)?.1),
         })
     }
@@ -116,7 +127,7 @@ mod tests {
         let value = Json(r#"{"a": {"b": [1, 2.50]}, "gone": null}"#);
         let at = |path: &str| value.descend(&path.split('/').map(String::from).collect::<Vec<_>>()).map(Json::source);
         assert_eq!(at("a/b/1"), Some("2.50"));
-        assert_eq!(at("a/b/2"), None);
+        assert_eq!(["a/b/2", "a/b/-1", "a/b/-3"].map(at), [None, Some("2.50"), None]);
         assert_eq!(at("a/c"), None);
         assert_eq!(at("gone/b"), Some("null"));
     }

@@ -22,6 +22,11 @@ pub fn loosely(name: &str) -> String {
     name.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
 }
 
+/// The loose name that `flatten` gives the value at the end of a path.
+pub fn flattened(field: &str, path: &[String]) -> String {
+    loosely(&(field.to_owned() + &path.concat()))
+}
+
 /// The place of the exact name, or else of the first that matches loosely.
 pub fn position<'a>(mut names: impl Iterator<Item = &'a str> + Clone, wanted: &str) -> Option<usize> {
     let exact = names.clone().position(|name| name == wanted);

@@ -1,6 +1,9 @@
 //! Finds the records in JSON text, and each column's value in a record.
 
 pub mod columns;
+pub mod conditions;
+pub mod families;
+pub mod flatten;
 pub mod inputs;
 pub mod json;
 pub mod matching;

@@ -5,6 +5,7 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, TryReserveError};
 use std::ops::Range;
 
+use super::flatten::Origin;
 use super::json::Json;
 use crate::base::error::{Error, Result, SqlState};
 use json_scanner::{self as scanner, Scanner};
@@ -16,9 +17,12 @@ pub struct Records<'a> {
     text: &'a str,
     /// Each distinct field name, in order of first appearance.
     pub fields: Vec<Cow<'a, str>>,
-    members: Vec<(usize, Json<'a>)>,
+    /// For each field, where it comes from and whether its members have become fields. Empty unless flattened.
+    pub(super) origins: Vec<Origin>,
+    pub(super) is_opened: Vec<bool>,
+    pub(super) members: Vec<(usize, Json<'a>)>,
     /// Each record's part of `members`; `None` where the element is not an object.
-    spans: Vec<Option<Range<usize>>>,
+    pub(super) spans: Vec<Option<Range<usize>>>,
     sources: OnceCell<Vec<Range<usize>>>,
     /// The length of the longest value that is an array or an object.
     pub longest_nested: usize,
@@ -60,6 +64,14 @@ impl<'a> Records<'a> {
     /// The record's values, each with its index in `fields`.
     pub fn members(&self, record: usize) -> Option<&[(usize, Json<'a>)]> {
         self.spans[record].clone().map(|span| &self.members[span])
+    }
+
+    pub fn origin(&self, field: usize) -> Origin {
+        self.origins.get(field).copied().unwrap_or(Origin::Record)
+    }
+
+    pub fn is_opened(&self, field: usize) -> bool {
+        self.is_opened.get(field) == Some(&true)
     }
 
     /// The whole record. Few calls need one, so they are found by a second pass.

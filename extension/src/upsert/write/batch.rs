@@ -4,10 +4,12 @@ use std::collections::HashSet;
 
 use pgrx::pg_sys;
 
+use super::removal::Removed;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::memory::scratch;
 use crate::pg::{Memory, Value};
 use crate::upsert::compare::Change;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::statements::locking;
 
@@ -15,6 +17,7 @@ pub struct Written {
     pub records: Vec<usize>,
     pub inserted: usize,
     pub updated: usize,
+    pub removed: Removed,
     /// It locked or tried to write a row, which takes a transaction id.
     pub touched: bool,
 }
@@ -22,9 +25,14 @@ pub struct Written {
 impl Page<'_> {
     pub fn write_batch(&self, records: &[usize]) -> Result<Written> {
         self.reached_insert.set(false);
+        let (tombstones, records): (Vec<_>, Vec<_>) =
+            records.iter().partition(|&&record| self.rows.fates[record] == Fate::Delete);
+        let mut removed = self.remove_rows(if self.settings.only_inserts { &[] } else { &tombstones })?;
+        removed.own = removed.own.min(tombstones.len());
         let mut unlockable = HashSet::new();
         let comparison = loop {
-            let comparison = self.compare(records);
+            let mut comparison = self.compare(&records);
+            comparison.changes.retain(|_| !self.settings.only_inserts);
             let missed = self.lock_changes(&comparison.changes);
             if missed.is_empty() {
                 break comparison;
@@ -51,7 +59,9 @@ impl Page<'_> {
                 .collect(),
             updated,
             inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
-            touched: !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
+            touched: removed.own > 0
+                || !(comparison.changes.is_empty() && comparison.new.is_empty() && unlockable.is_empty()),
+            removed,
         })
     }
 

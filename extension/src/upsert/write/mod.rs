@@ -7,11 +7,13 @@
 mod batch;
 pub mod batch_size;
 mod blame;
+pub mod removal;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use self::removal::Removed;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
 use crate::upsert::bad_record::{BadRecord, is_data_error};
@@ -29,6 +31,7 @@ pub struct Tally {
     pub inserted: usize,
     pub updated: usize,
     pub unchanged: usize,
+    pub removed: Removed,
     pub batches: usize,
     touched: bool,
 }
@@ -38,6 +41,7 @@ impl Tally {
         self.inserted += other.inserted;
         self.updated += other.updated;
         self.unchanged += other.unchanged;
+        self.removed.add(other.removed);
         self.batches += other.batches;
         self.touched |= other.touched;
         self.written.extend(other.written);
@@ -106,6 +110,11 @@ impl<'a> Writer<'a> {
             last_reject: None,
             deadline: part.time.map(|time| Instant::now() + time),
         }
+    }
+
+    /// The records that have had their turn, whatever came of it.
+    pub fn taken(&self) -> &[usize] {
+        &self.progress.records[self.first..self.progress.next]
     }
 
     fn remaining(&self) -> usize {
@@ -193,12 +202,14 @@ impl<'a> Writer<'a> {
                 .watchdog
                 .watch(Some(self.page.settings.batching.timeout), || self.page.write_batch(records))?;
             let (inserted, updated) = (written.inserted, written.updated);
+            let changed = inserted + updated + written.removed.own;
             self.last_batch_took = started.elapsed();
-            self.size.observe(records.len(), inserted + updated, self.last_batch_took);
+            self.size.observe(records.len(), changed, self.last_batch_took);
             tally.add(Tally {
                 inserted,
                 updated,
-                unchanged: records.len() - inserted - updated,
+                unchanged: records.len() - changed,
+                removed: written.removed,
                 batches: 1,
                 touched: written.touched,
                 written: written.records,

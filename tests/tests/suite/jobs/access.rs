@@ -42,7 +42,7 @@ fn an_operator_runs_its_own_job_and_cannot_touch_anothers() {
     assert_eq!(other.run("SELECT position, value, reason, record FROM intake.rejects"), "3|||");
     assert_eq!(
         other.run("SELECT severity, message FROM intake.alerts"),
-        "notice|run 1 set aside 1 of 3 record(s); see intake.rejects"
+        "notice|1 record(s) were set aside, such as for column \"id\"; see intake.rejects and intake.retry_rejects"
     );
     db.run(other.error("SELECT intake.drop_job('j')").hint().unwrap().split_once("run: ").unwrap().1);
     other.run("SELECT intake.drop_job('j')");

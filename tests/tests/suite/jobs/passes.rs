@@ -289,7 +289,7 @@ fn a_pass_with_no_readable_key_fails_and_an_idle_run_does_not_erase_rejects() {
     );
     assert_eq!(read_page(&mut db, renamed(9), ""), "completed");
     assert_eq!(run_through(&mut db), "");
-    assert!(alerts(&mut db).contains("run 2 set aside 9 of 9"));
+    assert!(alerts(&mut db).contains("10 record(s) were set aside"));
 }
 
 #[test]

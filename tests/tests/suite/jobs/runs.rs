@@ -69,6 +69,8 @@ fn history_is_bounded() {
     run_through(&mut db);
     assert_eq!(db.run("SELECT sum(deleted) FROM intake.prune()"), "0");
     db.advance_clock("91 days");
-    assert_eq!(db.run("SELECT history, deleted FROM intake.prune() WHERE deleted > 0"), "runs|101\nfailures|1");
+    assert_eq!(db.run("SELECT history, deleted FROM intake.prune() WHERE deleted > 0"), "runs|100\nfailures|1");
+    assert_eq!(db.run(details), "0|0|1005");
+    assert_eq!(db.run("SELECT intake.discard_rejects('j'); SELECT sum(deleted) FROM intake.prune()"), "1005\n1");
     assert_eq!(db.run(details), "0|0|0");
 }

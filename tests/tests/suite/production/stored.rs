@@ -72,6 +72,22 @@ pub fn fill_newer(session: &mut Session) {
         SELECT intake.apply_correction('parcels', '{1}', 'withdrawn', current_date, '{"lot": 2}');
         SELECT intake.record_audit_failure('parcels', 'default', 'a login page')"#,
     );
+    session.run(
+        r#"CREATE TABLE carts (id int PRIMARY KEY, at timestamptz);
+        CREATE TABLE cart_lines (cart int, no int, count int, PRIMARY KEY (cart, no));
+        SELECT intake.define_job('carts', 'carts', settings => '{"since": "at", "on_bad_record": "reject"}');
+        SELECT intake.define_child('carts', 'lines', 'cart_lines', '/lines', '{"cart": "id"}');
+        SELECT intake.store_token('shop', 'key', 'sealed')"#,
+    );
+    let run = session.number("SELECT intake.start_run('carts')");
+    let token = claim(session, run);
+    apply(
+        session,
+        &token,
+        r#"[{"id": 1, "at": "2020-01-01 00:05Z", "lines": [{"no": 1, "count": "two"}]}]"#,
+        ", last => true",
+    );
+    finish(session, run);
 }
 
 pub fn resume_newer(session: &mut Session) {
@@ -85,7 +101,13 @@ pub fn resume_newer(session: &mut Session) {
     }
     assert_eq!((finish(session, run), session.run("TABLE stock")), ("completed".into(), "pending|s\nreading|l".into()));
     assert_eq!(session.run("SELECT relabelled FROM intake.restore_case('parcels', '{1}')"), "1");
-    session.run("SELECT intake.drop_job('stock'), intake.drop_job('parcels')");
+    assert_eq!(session.run("SELECT convert_from(sealed, 'UTF8') FROM intake.take_token('shop', 'key')"), "sealed");
+    session.run("ALTER TABLE cart_lines ALTER count TYPE text");
+    assert_eq!(session.run("SELECT written FROM intake.retry_rejects('carts'); TABLE cart_lines"), "1\n1|1|two");
+    let run = session.number("SELECT intake.start_run('carts')");
+    let since = session.run(&format!("SELECT variables ->> 'since' FROM intake.claim_partition({run})"));
+    assert_eq!((&*since, &*finish(session, run)), ("2020-01-01T00:00:00+00:00", "incomplete"));
+    session.run("SELECT intake.drop_job('stock'), intake.drop_job('parcels'), intake.drop_job('carts')");
 }
 
 pub fn layout(session: &mut Session) -> Layout {

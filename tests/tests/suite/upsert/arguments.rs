@@ -6,11 +6,14 @@ use super::*;
 fn records_may_be_text_json_or_jsonb() {
     let mut db = Database::new("CREATE TABLE t (id int PRIMARY KEY, v numeric)");
     let records = r#"'[{"id": 1, "v": 12345678901234567890.123456789}]'"#;
-    assert_eq!(db.run(&format!("SELECT * FROM intake.upsert('t', {records})")), "1|1|0|0|0|0|1|0|{}|[]");
+    assert_eq!(db.run(&format!("SELECT * FROM intake.upsert('t', {records})")), "1|1|0|0|0|0|1|0|{}|[]|0|0");
     for cast in ["text", "json", "jsonb"] {
-        assert_eq!(db.run(&format!("SELECT * FROM intake.upsert('t', {records}::{cast})")), "1|0|0|1|0|0|1|0|{}|[]");
+        assert_eq!(
+            db.run(&format!("SELECT * FROM intake.upsert('t', {records}::{cast})")),
+            "1|0|0|1|0|0|1|0|{}|[]|0|0"
+        );
     }
-    assert_eq!(db.run("SELECT * FROM intake.upsert('t', '[]')"), "0|0|0|0|0|0|0|0|{}|[]");
+    assert_eq!(db.run("SELECT * FROM intake.upsert('t', '[]')"), "0|0|0|0|0|0|0|0|{}|[]|0|0");
 }
 
 #[test]

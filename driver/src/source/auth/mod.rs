@@ -1,0 +1,170 @@
+//! Adds a source's credentials to a request.
+
+mod grants;
+mod rotation;
+mod session;
+
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use anyhow::Result;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use reqwest::StatusCode;
+
+use self::grants::{Access, Grant};
+pub use self::session::{Serial, Session};
+use super::http::{Outgoing, Response};
+use super::ledger::Ledger;
+use super::mask::Mask;
+use crate::base::secrets;
+use crate::config::auth::{ApiKey, Auth};
+use crate::config::template::Place;
+use crate::source::{Failure, Halt, Kind};
+
+/// A source that revokes tokens faster than they can be used must not keep a request going for ever.
+const MOST_SHARED_RENEWALS: u32 = 5;
+const TOKEN: &str = "<access token>";
+
+pub struct Credentials<'a> {
+    auth: Option<&'a Auth>,
+    /// It learns those that are made here.
+    pub mask: Mask,
+    pub session: Rc<Session>,
+}
+
+/// Those that one request has waited for.
+#[derive(Default)]
+pub struct Renewals {
+    own: u32,
+    shared: u32,
+}
+
+/// What getting a token needs of the fetcher.
+pub trait Asker {
+    fn ledger(&self) -> (&dyn Ledger, &str);
+
+    fn may_ask(&self) -> Result<(), Halt>;
+
+    /// After a reply with no token: waits if it asked for that, and says whether to ask again.
+    async fn is_worth_asking_again(&self, response: &Response, retries: u16) -> Result<bool, Halt>;
+}
+
+impl<'a> Credentials<'a> {
+    pub fn new(auth: Option<&'a Auth>, mask: Mask, session: Rc<Session>) -> Self {
+        Self { auth, mask, session }
+    }
+
+    fn basic(&self, user: &str, password: &str) -> String {
+        let (label, encoded) = ("<basic credentials>", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        secrets::register(label, &encoded, true);
+        self.mask.add(label, &encoded);
+        format!("Basic {encoded}")
+    }
+
+    /// Gives the serial of the token or the session that the request has, if it has one.
+    pub async fn add(&self, request: &mut Outgoing, asker: &impl Asker) -> Result<Option<Serial>, Halt> {
+        let auth = self.auth.filter(|_| request.url.origin() == request.origin);
+        let Some(auth @ (Auth::Oauth2(_) | Auth::Login(_))) = auth else {
+            return Ok(self.add_with(request, None).map(|()| None).map_err(Failure::from)?);
+        };
+        let mut state = self.session.state.lock().await;
+        // Asking again with a wrong password may lock the account.
+        if let Some(refusal) = &state.refusal {
+            return Err(Failure::new(Kind::Auth, refusal).into());
+        } else if state.access.as_ref().is_none_or(|access| SystemTime::now() >= access.stale_at) {
+            let refused = state.refused.clone();
+            match self.obtain(auth, request, asker, refused).await {
+                Ok(access) => state.replace(access),
+                Err(Halt::Failed(failure)) if failure.kind == Kind::Auth && Session::is_shared(auth) => {
+                    state.refusal = Some(failure.detail.clone());
+                    return Err(failure.into());
+                }
+                Err(halt) => return Err(halt),
+            }
+        }
+        let token = state.access.as_ref().and_then(|access| access.token.as_deref());
+        token.inspect(|token| self.mask.add_token(TOKEN, token));
+        self.add_with(request, token).map_err(Failure::from)?;
+        Ok(Some(state.serial))
+    }
+
+    async fn obtain(
+        &self,
+        auth: &Auth,
+        page: &Outgoing,
+        asker: &impl Asker,
+        refused: Option<String>,
+    ) -> Result<Access, Halt> {
+        let mut retries = 0;
+        loop {
+            asker.may_ask()?;
+            let grant =
+                Grant::new(auth, page.timeout, |user, password| self.basic(user, password)).map_err(Failure::from)?;
+            let outcome = match rotation::Key::of(auth).map_err(Failure::from)? {
+                Some(key) => rotation::renew(key, grant, self.session.clone(), asker.ledger(), refused.clone()).await?,
+                None => grant.ask(&self.session.http).await?,
+            };
+            match outcome {
+                Ok(access) => return Ok(access),
+                Err(denial) if asker.is_worth_asking_again(&denial.response, retries).await? => retries += 1,
+                Err(denial) => return Err(denial.failure.into()),
+            }
+        }
+    }
+
+    /// The request as it was sent, with a label for any token.
+    pub fn as_sent(&self, request: &Outgoing) -> Outgoing {
+        let (mut request, state) = (request.clone(), self.session.state.try_lock().ok());
+        let token = state.and_then(|state| state.access.as_ref().map_or(state.refused.clone(), |it| it.token.clone()));
+        // What cannot be added is the very failure that is being described.
+        let _ = self.add_with(&mut request, token.as_deref());
+        request
+    }
+
+    fn add_with(&self, request: &mut Outgoing, token: Option<&str>) -> Result<()> {
+        let (header, value) = match (self.auth.filter(|_| request.url.origin() == request.origin), token) {
+            (None, _) | (Some(Auth::Oauth2(_) | Auth::Login(_)), None) => return Ok(()),
+            (Some(Auth::Oauth2(_)), Some(token)) => ("Authorization", format!("Bearer {token}")),
+            (Some(Auth::Login(login)), Some(token)) => login.header(token),
+            (Some(Auth::Bearer(token)), _) => ("Authorization", format!("Bearer {}", token.expand(Place::Value)?)),
+            (Some(Auth::Basic { user, password }), _) => {
+                ("Authorization", self.basic(&user.expand(Place::Value)?, &password.expand(Place::Value)?))
+            }
+            (Some(Auth::ApiKey(ApiKey::Header { header, value })), _) => (&**header, value.expand(Place::Value)?),
+            (Some(Auth::ApiKey(ApiKey::Query { query, value })), _) => {
+                // A next link may have it already.
+                if !request.url.query_pairs().any(|(name, _)| name == *query) {
+                    request.add_query(query, &value.expand(Place::Value)?);
+                }
+                return Ok(());
+            }
+        };
+        request.set_header(header, &value)
+    }
+
+    /// Whether a reply says that the token or the session is no longer good. A site with sessions says so with a 403,
+    /// or by leading to its login page.
+    pub fn is_refused(&self, response: &Response) -> bool {
+        let is_logged_out = || match self.auth {
+            Some(Auth::Login(login)) if login.token.is_none() => {
+                let is_login_page = |login: Outgoing| login.url.path() == response.url.path();
+                response.status == StatusCode::FORBIDDEN && response.asked_wait().is_none()
+                    || Outgoing::new(&login.request(), &Default::default()).is_ok_and(is_login_page)
+            }
+            _ => false,
+        };
+        response.status == StatusCode::UNAUTHORIZED || is_logged_out()
+    }
+
+    /// After a refusal, says whether to try again. If another request has replaced the token already, this one shares
+    /// that: a second renewal might revoke the first.
+    pub async fn renew(&self, refused: Serial, renewals: &mut Renewals) -> bool {
+        let mut state = self.session.state.lock().await;
+        let is_own = state.serial == refused && state.drop_access();
+        *(if is_own { &mut renewals.own } else { &mut renewals.shared }) += 1;
+        // One that was taken from the database may have been revoked there, so a second is tried.
+        let most_own =
+            if matches!(self.auth, Some(Auth::Oauth2(oauth)) if oauth.refresh_token.is_some()) { 2 } else { 1 };
+        renewals.own <= most_own && renewals.shared <= MOST_SHARED_RENEWALS
+    }
+}

@@ -1,0 +1,103 @@
+//! A refresh token that the source replaces each time it is used. The latest is kept in the database, sealed under a
+//! key that only the configuration can give.
+
+use std::rc::Rc;
+use std::time::SystemTime;
+
+use anyhow::{Context, Result};
+use chacha20poly1305::aead::{Aead, Generate, KeyInit};
+use chacha20poly1305::{XChaCha20Poly1305, XNonce};
+use hkdf::Hkdf;
+use sha2::Sha256;
+
+use super::Session;
+use super::grants::{Access, Grant, Outcome};
+use crate::config::auth::Auth;
+use crate::config::template::{Place, Template};
+use crate::source::Halt;
+use crate::source::ledger::Ledger;
+
+const NONCE_SIZE: usize = 24;
+
+pub struct Key {
+    cipher: XChaCha20Poly1305,
+    /// Names the key, and tells nothing of it.
+    id: String,
+}
+
+impl Key {
+    /// `None` unless `auth` has a refresh token.
+    pub fn of(auth: &Auth) -> Result<Option<Self>> {
+        let Auth::Oauth2(oauth) = auth else { return Ok(None) };
+        let Some(first) = &oauth.refresh_token else { return Ok(None) };
+        let secrets = [first, &oauth.client_id].into_iter().chain(&oauth.client_secret);
+        let secrets: Vec<_> = secrets.map(|secret: &Template| secret.expand(Place::Value)).collect::<Result<_>>()?;
+        Ok(Some(Self::from_secrets(&secrets)))
+    }
+
+    /// Stored tokens rest on it, so it must never change.
+    fn from_secrets(secrets: &[String]) -> Self {
+        let material = serde_json::to_vec(&secrets.iter().map(|it| it.trim()).collect::<Vec<_>>()).expect("plain data");
+        let (source, mut key, mut id) = (Hkdf::<Sha256>::new(Some(b"pg_intake token"), &material), [0; 32], [0; 16]);
+        source.expand(b"key", &mut key).and(source.expand(b"id", &mut id)).expect("both are short");
+        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: id.iter().map(|byte| format!("{byte:02x}")).collect() }
+    }
+
+    fn seal(&self, access: &Access) -> Vec<u8> {
+        let (nonce, text) = (XNonce::generate(), serde_json::to_vec(access).expect("plain data"));
+        [nonce.to_vec(), self.cipher.encrypt(&nonce, &text[..]).expect("it is short")].concat()
+    }
+
+    fn unseal(&self, sealed: &[u8]) -> Option<Access> {
+        let (nonce, rest) = sealed.split_first_chunk::<NONCE_SIZE>()?;
+        serde_json::from_slice(&self.cipher.decrypt(&(*nonce).into(), rest).ok()?).ok()
+    }
+}
+
+/// Gives the access token that another driver has stored, unless it is stale or `refused`, or else a new one.
+pub async fn renew(
+    key: Key,
+    mut grant: Grant,
+    session: Rc<Session>,
+    (ledger, source): (&dyn Ledger, &str),
+    refused: Option<String>,
+) -> Result<Outcome, Halt> {
+    let taken = ledger.take_token(source, &key.id).await.map_err(Halt::Fatal)?;
+    if let Some(stored) = taken.sealed().and_then(|sealed| key.unseal(sealed)) {
+        stored.register();
+        if SystemTime::now() < stored.stale_at && stored.token != refused {
+            return Ok(Ok(stored));
+        }
+        stored.refresh_token.into_iter().for_each(|token| grant.use_refresh_token(token));
+    }
+    // Once it is sent, the old token is spent. So this goes on even if the request that needed it is given up.
+    let exchange = tokio::task::spawn_local(async move {
+        let outcome = grant.ask(&session.http).await?;
+        if let Ok(access) = &outcome {
+            let lost = "the source's new refresh token could not be stored, so the configuration needs a new one";
+            taken.store(&key.seal(access)).await.context(lost).map_err(Halt::Fatal)?;
+        }
+        Ok(outcome)
+    });
+    exchange.await.map_err(|error| Halt::Fatal(error.into()))?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_same_secrets_open_a_token_and_only_as_it_was_sealed() {
+        let key = |secrets: [&str; 2]| Key::from_secrets(&secrets.map(String::from));
+        let access = Access { token: None, stale_at: SystemTime::UNIX_EPOCH, refresh_token: Some("next".into()) };
+        let (own, other) = (key(["ab", "c"]), key(["a", "bc"]));
+        let sealed = own.seal(&access);
+        assert_eq!(key(["ab\n", "c"]).unseal(&sealed).unwrap().refresh_token, access.refresh_token);
+        assert!(other.unseal(&sealed).is_none() && other.id != own.id && own.seal(&access) != sealed);
+        for place in 0..sealed.len() {
+            let mut damaged = sealed.clone();
+            damaged[place] ^= 1;
+            assert!(own.unseal(&damaged).is_none() && own.unseal(&sealed[..place]).is_none());
+        }
+    }
+}

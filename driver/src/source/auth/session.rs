@@ -1,0 +1,64 @@
+//! A client with its cookies and its token.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use anyhow::Result;
+use tokio::sync::Mutex;
+
+use super::grants::Access;
+use crate::config::auth::Auth;
+use crate::source::http::Http;
+
+pub struct Session {
+    pub http: Http,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    pub access: Option<Access>,
+    pub serial: Serial,
+    /// The last token that the source did not take.
+    pub refused: Option<String>,
+    /// Why the source gave none, where it would say the same again.
+    pub refusal: Option<String>,
+}
+
+/// Which of a session's tokens a request had.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct Serial(u64);
+
+impl State {
+    pub fn replace(&mut self, access: Access) {
+        (self.access, self.serial) = (Some(access), Serial(self.serial.0 + 1));
+    }
+
+    /// False if there was none.
+    pub fn drop_access(&mut self) -> bool {
+        self.access.take().map(|access| self.refused = access.token).is_some()
+    }
+}
+
+thread_local! {
+    /// By the source's name and the way of logging in.
+    static SHARED: RefCell<HashMap<(String, String), Rc<Session>>> = RefCell::default();
+}
+
+impl Session {
+    /// A source may allow few logins, or one session at a time, so its jobs share one.
+    pub fn is_shared(auth: &Auth) -> bool {
+        matches!(auth, Auth::Login(_)) || matches!(auth, Auth::Oauth2(oauth) if oauth.refresh_token.is_some())
+    }
+
+    pub fn of(source: &str, auth: Option<&Auth>, client: impl FnOnce() -> Result<Http>) -> Result<Rc<Self>> {
+        let name = auth.filter(|auth| Self::is_shared(auth)).map(|auth| (source.to_owned(), format!("{auth:?}")));
+        if let Some(known) = SHARED.with_borrow(|shared| shared.get(name.as_ref()?).cloned()) {
+            return Ok(known);
+        }
+        let session = Rc::new(Self { http: client()?, state: Mutex::default() });
+        SHARED.with_borrow_mut(|shared| shared.extend(name.map(|name| (name, session.clone()))));
+        Ok(session)
+    }
+}

@@ -1,0 +1,117 @@
+//! A file's contents, out of its gzip or zip. A name in a zip is only compared, and never opened as a path.
+
+use std::cell::Cell;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Seek};
+
+use zip::ZipArchive;
+
+use crate::base::console::excerpt;
+use crate::config::reply as config;
+use crate::source::http::codings;
+
+/// Up to here, any ratio is harmless.
+const FREE_BYTES: u64 = 8 << 20;
+
+#[derive(Clone)]
+pub struct Limits {
+    member: Option<String>,
+    max_expansion: u64,
+    pub max_size: usize,
+}
+
+impl Limits {
+    pub fn of(config: &config::Reply) -> Self {
+        Self { member: config.member.clone(), max_expansion: config.max_expansion(), max_size: config.max_size() }
+    }
+
+    fn check(&self, packed: u64, unpacked: u64) -> io::Result<()> {
+        if unpacked <= FREE_BYTES.max(packed.saturating_mul(self.max_expansion)) {
+            return Ok(());
+        }
+        let problem = format!("it unpacks to over {} times its size (see reply.max_expansion)", self.max_expansion);
+        Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem))
+    }
+}
+
+/// A file, with the codings that it was sent in.
+pub struct Packed {
+    pub file: File,
+    pub codings: Vec<String>,
+}
+
+/// Tells how many bytes it has passed on in all, after each read.
+struct Counted<R, F>(R, u64, F);
+
+impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Counted<R, F> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1 += count as u64;
+        self.2(self.1).map(|()| count)
+    }
+}
+
+impl Packed {
+    /// Hands the contents to `read`. The first bytes say how they are packed, since names and labels are often wrong.
+    pub fn unpack<T>(&self, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+        (&self.file).rewind()?;
+        let packed = Cell::new(0);
+        let note = |count| {
+            packed.set(count);
+            Ok(())
+        };
+        let mut text: Box<dyn Read> = Box::new(Counted(&self.file, 0, note));
+        if self.codings.len() > codings::MOST_CODINGS {
+            return Err(io::Error::other(format!("it has more than {} codings", codings::MOST_CODINGS)));
+        }
+        for coding in &self.codings {
+            text = codings::decoder(coding, text)?;
+        }
+        let mut text = BufReader::new(text);
+        let start = text.fill_buf()?;
+        let (is_gzip, is_zip) =
+            (start.starts_with(b"\x1f\x8b"), start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"));
+        let text = codings::decoder(if is_gzip { "gzip" } else { "" }, Box::new(text))?;
+        let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
+        if !is_zip {
+            return read(&mut text);
+        } else if self.codings.is_empty() {
+            return unzip(&self.file, limits, read);
+        }
+        let mut archive = tempfile::tempfile()?;
+        io::copy(&mut text, &mut archive)?;
+        unzip(&archive, limits, read)
+    }
+}
+
+fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
+    let unreadable = |error| io::Error::other(format!("the zip cannot be read: {error}"));
+    let mut archive = ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
+    let names: Vec<_> = archive.file_names().map(|name| name.unwrap_or_default().replace('\\', "/")).collect();
+    let place = choose_member(&names, limits.member.as_deref()).map_err(io::Error::other)?;
+    let member = archive.by_index(place).map_err(unreadable)?;
+    // What a zip says of its sizes may be false.
+    let packed = member.compressed_size().min(file.metadata()?.len());
+    limits.check(packed, member.size())?;
+    read(&mut Counted(member, 0, |unpacked| limits.check(packed, unpacked)))
+}
+
+fn choose_member(names: &[String], wanted: Option<&str>) -> Result<usize, String> {
+    let last = |name: &'_ str| name.rsplit('/').next().unwrap_or_default().to_owned();
+    // Folders, and what macOS adds.
+    let files: Vec<_> =
+        (0..names.len()).filter(|&at| !last(&names[at]).is_empty() && !last(&names[at]).starts_with('.')).collect();
+    let pattern = glob::Pattern::new(wanted.unwrap_or("*")).expect("checked with the configuration");
+    let options = glob::MatchOptions { case_sensitive: false, ..Default::default() };
+    let fits = |&at: &usize| [&names[at], &last(&names[at])].iter().any(|name| pattern.matches_with(name, options));
+    match files.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
+        _ if wanted.is_none() && names.iter().any(|name| name == "[Content_Types].xml") => {
+            Err("it is a workbook or a document of Office; save it as CSV".into())
+        }
+        [only] => Ok(only),
+        ref found => {
+            let all = excerpt(&files.iter().take(50).map(|&at| &*names[at]).collect::<Vec<_>>().join(", "), 300);
+            Err(format!("reply.member must choose one file of the zip, and finds {}; it has: {all}", found.len()))
+        }
+    }
+}

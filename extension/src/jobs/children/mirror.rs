@@ -1,0 +1,70 @@
+//! Deletes the children that their parents no longer list. It comes before the writing, so that a new line can take the
+//! place of an old one under a unique constraint.
+
+use super::rows::Linked;
+use crate::base::error::Result;
+use crate::jobs::digests::{self, Digester};
+use crate::jobs::doubts::Doubt;
+use crate::jobs::listing::key_digests;
+use crate::pg::{Value, names};
+use crate::upsert::convert::rows::Fate;
+use crate::upsert::page::Page;
+use crate::upsert::read::families::Families;
+use crate::upsert::read::json::Json;
+use crate::upsert::statements::{list, quoted};
+use crate::upsert::write::removal::{Places, Removed};
+
+pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
+    let Page { target, rows, watchdog, .. } = page;
+    let (linked, key) = (Linked::new(target, &families.identity)?, target.key.columns());
+    // One set for the page, so that a line which moves between two of its parents is only updated.
+    let listed: digests::Set = key_digests(page, true)?.into_iter().collect();
+    // Any row may be the one that a record with no readable key meant.
+    let is_readable = |record| rows.fates[record] == Fate::Skip || rows.keyed.binary_search(&record).is_ok();
+    let are_all_keyed = rows.keyed.len() == rows.fates.len();
+    let whole = families.spans().filter(|(_, records)| are_all_keyed || records.clone().all(is_readable));
+    let whole: Vec<_> = whole.map(|(family, _)| family).collect();
+
+    let columns = [&key[..], &linked.columns].concat();
+    let stored = list(columns.iter().map(|&column| format!(", t.{}", quoted(target.name(column)))), "");
+    let (mut digester, mut unlisted) = (Digester::new(target, &key), Vec::new());
+    for parents in whole.chunks(page.settings.batching.max) {
+        let identities =
+            parents.iter().map(|parent| families.identity.iter().map(|&place| Json::from(parent.link[place])));
+        let parents = linked.rows(identities)?;
+        let note = |row: &[Option<Value>]| {
+            if !listed.contains(&digester.digest(row[2..].iter().copied())) {
+                let attributes = columns.iter().map(|&column| target.columns[column].attribute.index);
+                unlisted.push(target.table.shape.row(target.memory, attributes.zip(row[2..].iter().copied())));
+            }
+        };
+        watchdog.watch(None, || {
+            linked.search(page.spi, parents, &stored, "", note);
+            Ok(())
+        })?;
+    }
+
+    let same =
+        target.key.parts.iter().map(|part| {
+            part.is_same(&format!("t.{}", quoted(target.name(part.column))), &format!("s.c{}", part.column))
+        });
+    let condition = list(same.chain([linked.condition.clone()]), " AND ");
+    let (remover, mut removed) = (page.remover(), Removed::default());
+    for batch in unlisted.chunks(page.settings.batching.max) {
+        removed.add(watchdog.watch(Some(page.settings.batching.timeout), || {
+            let mut places = Places::default();
+            remover.lock(&condition, page.row_array(target.memory, batch.iter().copied()), &mut places);
+            remover.remove(&places)
+        })?);
+    }
+    Ok(removed)
+}
+
+/// With no index, each page reads the whole table.
+pub fn doubt(page: &Page, families: &Families) -> Result<Doubt> {
+    let linked = Linked::new(page.target, &families.identity)?;
+    let columns = list(linked.columns.iter().map(|&column| names::identifier(page.target.name(column))), ", ");
+    let warning =
+        format!("no index finds a parent's rows; run: CREATE INDEX ON {} ({columns});", page.target.table.name);
+    Ok(("index".into(), linked.index.is_none().then_some(warning)))
+}

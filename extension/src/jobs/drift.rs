@@ -1,0 +1,218 @@
+//! Drift: a field that is new, and a column that was fed before and no longer is.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::base::settings::Reader;
+use crate::upsert::convert::rows::Cell;
+use crate::upsert::page::Page;
+use crate::upsert::read::columns::Source;
+use crate::upsert::read::matching::loosely;
+
+/// Some sources use data for names, and never run out of new ones.
+const MOST_NAMES: usize = 1000;
+const LONGEST_NAME: usize = 200;
+/// A field that only some records have is missing after this many without it, or ten times its longest gap.
+const SHORTEST_GAP: u64 = 1000;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Policy {
+    Notice,
+    Ignore,
+    Fail,
+}
+
+#[derive(Clone, Copy)]
+pub struct Policies {
+    new: Policy,
+    missing: Policy,
+}
+
+impl Policies {
+    pub fn read(reader: &mut Reader) -> Result<Self> {
+        let choices = [("notice", Policy::Notice), ("ignore", Policy::Ignore), ("fail", Policy::Fail)];
+        Ok(Self {
+            new: reader.choice("on_new_field", &choices)?,
+            missing: reader.choice("on_missing_field", &choices)?,
+        })
+    }
+}
+
+/// What is known of a table's fields. It is stored, so a new member needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Fields {
+    /// Those that feed no column, and were there from the start or have been accepted.
+    known: BTreeSet<String>,
+    /// The columns that every record has fed.
+    always: BTreeSet<String>,
+    sometimes: BTreeMap<String, Gaps>,
+    /// These two are the drift, each name with the time at which it was noticed.
+    new: BTreeMap<String, String>,
+    missing: BTreeMap<String, String>,
+}
+
+/// Counted in records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Gaps {
+    present: u64,
+    longest: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Watch {
+    fields: Option<Fields>,
+    /// Until the job has once completed, whatever comes is the baseline.
+    is_learning: bool,
+    now: String,
+}
+
+/// How many of a page's records feed a column, and how many do not.
+struct Presence<'a> {
+    column: &'a str,
+    with: u64,
+    without: u64,
+}
+
+impl Watch {
+    /// Gives the fields as they are after the page, if that changes them.
+    pub fn observe(&self, page: &Page, policies: Policies) -> Result<Option<Fields>> {
+        let mut fields = self.fields.clone().unwrap_or_default();
+        let presences: Vec<_> = (0..page.target.columns.len()).filter_map(|column| presence(page, column)).collect();
+        if !fields.new.is_empty() {
+            let is_taken = taken_fields(page);
+            fields.new.retain(|field, _| !is_taken(field));
+        }
+        self.note_unknown(&mut fields, &page.rows.unknown_fields);
+        self.note_presences(&mut fields, &presences);
+        let table = &page.target.table.name;
+        apply(policies.new, &mut fields.new, |field| {
+            format!("field \"{field}\" is new, and table {table} has no column for it")
+        })?;
+        apply(policies.missing, &mut fields.missing, |column| {
+            format!("no field feeds column \"{column}\" of table {table} any more")
+        })?;
+        let has_changed = self.fields.as_ref().map_or(page.inputs.records.len() > 0, |before| *before != fields);
+        Ok(has_changed.then_some(fields))
+    }
+
+    fn note_unknown(&self, fields: &mut Fields, unknown: &[String]) {
+        for field in unknown.iter().filter(|field| field.len() <= LONGEST_NAME) {
+            if self.is_learning && fields.known.len() < MOST_NAMES {
+                fields.known.insert(field.clone());
+            } else if !self.is_learning && !fields.known.contains(field) && fields.new.len() < MOST_NAMES {
+                fields.new.entry(field.clone()).or_insert_with(|| self.now.clone());
+            }
+        }
+    }
+
+    /// `presences` has each column that a field could feed.
+    fn note_presences(&self, fields: &mut Fields, presences: &[Presence]) {
+        let columns: BTreeSet<_> = presences.iter().map(|presence| presence.column).collect();
+        fields.always.retain(|column| columns.contains(&**column));
+        fields.sometimes.retain(|column, _| columns.contains(&**column));
+        fields.missing.retain(|column, _| columns.contains(&**column));
+        for &Presence { column, with, without } in presences {
+            let was_missing = with > 0 && fields.missing.remove(column).is_some();
+            let is_always = fields.always.contains(column);
+            let is_missing = match fields.sometimes.get_mut(column) {
+                Some(gaps) if with > 0 => {
+                    *gaps = Gaps { present: 0, longest: gaps.longest.max(gaps.present) };
+                    false
+                }
+                Some(_) if fields.missing.contains_key(column) => true,
+                Some(gaps) => {
+                    gaps.present += without;
+                    gaps.present > SHORTEST_GAP.max(gaps.longest * 10)
+                }
+                None if with > 0 && without == 0 && !was_missing => {
+                    fields.always.insert(column.to_owned());
+                    false
+                }
+                None if with > 0 || is_always && without > 0 && self.is_learning => {
+                    fields.always.remove(column);
+                    fields.sometimes.insert(column.to_owned(), Gaps::default());
+                    false
+                }
+                None => is_always && without > 0,
+            };
+            if is_missing && !self.is_learning {
+                fields.missing.entry(column.to_owned()).or_insert_with(|| self.now.clone());
+            }
+        }
+    }
+}
+
+fn apply(policy: Policy, drift: &mut BTreeMap<String, String>, say: impl Fn(&str) -> String) -> Result<()> {
+    match (policy, drift.keys().next()) {
+        (Policy::Ignore, _) => drift.clear(),
+        (Policy::Fail, Some(name)) => {
+            return Err(Error::new(SqlState::UNDEFINED_COLUMN, say(&excerpt(name)))
+                .hint("Change the table as pg-intake preview --sql suggests, or call intake.accept_drift."));
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+fn presence<'a>(page: &'a Page, column: usize) -> Option<Presence<'a>> {
+    matches!(page.target.columns[column].source, Source::Namesake | Source::Field(..)).then_some(())?;
+    let mut presence = Presence { column: page.target.name(column), with: 0, without: 0 };
+    let Some(slot) = page.inputs.slot(column) else {
+        return Some(Presence { without: page.rows.whole().count() as u64, ..presence });
+    };
+    let is_nested = page.inputs.is_nested(column);
+    for record in page.rows.whole() {
+        match page.rows.cells(record)[slot] {
+            Cell::Absent => presence.without += 1,
+            // Below a null every name is null, whether the source still uses it or not.
+            Cell::Null if is_nested => {}
+            Cell::Null | Cell::Value(_) => presence.with += 1,
+        }
+    }
+    Some(presence)
+}
+
+/// Whether a field, which the page need not have, would now have a use.
+fn taken_fields(page: &Page) -> impl Fn(&str) -> bool {
+    let mut taken = page.inputs.spoken_for();
+    for column in &page.target.columns {
+        let name = &column.attribute.name;
+        match &column.source {
+            Source::Field(field, _) => taken.extend([loosely(field)]),
+            Source::Namesake => {
+                let starts =
+                    name.match_indices('_').filter(|_| page.target.shaping.flatten).map(|(end, _)| &name[..end]);
+                taken.extend(starts.chain([&**name]).map(loosely));
+            }
+            _ => {}
+        }
+    }
+    move |field| taken.contains(&loosely(field))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_some_records_lack_is_missing_only_once_it_has_stopped() {
+        let mut random = fastrand::Rng::with_seed(18);
+        for _ in 0..300 {
+            let (share, mut fields) = ([1.0, 0.9, 0.3, 0.05][random.usize(..4)], Fields::default());
+            let mut page = |fields: &mut Fields, share: f64, is_learning| {
+                let records = random.u64(1..50);
+                let with = (0..records).filter(|_| random.f64() < share).count() as u64;
+                let watch = Watch { fields: None, is_learning, now: String::new() };
+                watch.note_presences(fields, &[Presence { column: "note", with, without: records - with }]);
+                !fields.missing.is_empty()
+            };
+            assert!((0..200).all(|number| !page(&mut fields, share, number < 20)));
+            let noticed = (1..500).find(|_| page(&mut fields, 0.0, false));
+            assert!(if share == 1.0 { noticed == Some(1) } else { noticed > Some(1) }, "{share} {noticed:?}");
+            assert!(page(&mut fields, 0.0, false) && !page(&mut fields, 1.0, false));
+        }
+    }
+}

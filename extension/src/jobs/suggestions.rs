@@ -1,0 +1,159 @@
+//! `intake.suggest_tables`: the SQL that brings a job's table and its children up to date with a sample.
+
+use std::collections::BTreeMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::children::lists::as_array;
+use super::settings::OutputSettings;
+use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::table::{self, Table};
+use crate::pg::{self, memory, names, roles};
+use crate::upsert::proposal::{self, Proposal, Sample, comment};
+use crate::upsert::read::columns::Place;
+use crate::upsert::read::json::Json;
+use crate::upsert::read::matching::{flattened, position};
+
+sql_function!("intake_suggest_tables", suggest_tables);
+
+/// A job's table, or one of its children.
+#[derive(Deserialize)]
+struct Definition {
+    /// The parts of the table's name.
+    table: Vec<String>,
+    key: Option<Vec<String>>,
+    columns: Option<Box<RawValue>>,
+    settings: Option<Map<String, Value>>,
+    /// The rest is only a child's. `of` is the name of another, or empty.
+    #[serde(default)]
+    name: String,
+    #[serde(default)]
+    records: String,
+    #[serde(default)]
+    parent: BTreeMap<String, String>,
+    of: Option<String>,
+}
+
+struct Suggester<'a> {
+    children: &'a [Definition],
+    variables: Option<&'a str>,
+    suggestions: Vec<Value>,
+}
+
+/// What a child has from its parent.
+#[derive(Default)]
+struct Heritage<'a> {
+    link: Vec<(&'a str, String)>,
+    parents: Vec<usize>,
+}
+
+fn suggest_tables(call: &Call) -> Answer<'_> {
+    let (records, variables) = (proposal::records(call.required_text(1, "records")?)?, call.json(3));
+    let (own, children): (Definition, Vec<Definition>) = (call.parsed(0)?, call.parsed(2)?);
+    let mut suggester = Suggester { children: &children, variables: variables.as_deref(), suggestions: Vec::new() };
+    roles::as_invoker(|_| suggester.suggest(&own, &records, Heritage::default()))?;
+    Ok(Some(call.memory.jsonb(&suggester.suggestions.into())))
+}
+
+impl<'a> Suggester<'a> {
+    fn children_of(&self, own: &Definition) -> impl Iterator<Item = &'a Definition> + Clone {
+        self.children.iter().filter(move |child| child.of.as_deref().unwrap_or("") == own.name)
+    }
+
+    fn suggest(&mut self, own: &Definition, records: &[Json], heritage: Heritage) -> Result<()> {
+        pg::check_stack_depth();
+        let name = own.table.iter().map(|part| names::identifier(part)).collect::<Vec<_>>().join(".");
+        let describe = |table: Option<&Table>| self.describe(own, &name, table, records, &heritage);
+        let existing = names::find_relation(&name)
+            .and_then(|oid| memory::scratch(|memory| table::open(memory, oid, |table| describe(Some(table)))));
+        let exists = existing.is_some();
+        let (sql, types) = existing.unwrap_or_else(|| describe(None))?;
+        self.suggestions.push(json!({"target": name, "present": exists, "records": records.len(), "sql": sql}));
+        for child in self.children_of(own).filter(|_| !types.is_empty()).collect::<Vec<_>>() {
+            let link = |(column, of_parent): (&'a String, &String)| {
+                let kind = types.get(of_parent).ok_or_else(|| {
+                    let message = format!("column \"{}\" in parent is not in table {name}", excerpt(of_parent));
+                    Error::new(SqlState::UNDEFINED_COLUMN, message).suggest(of_parent, types.keys().map(String::as_str))
+                })?;
+                Ok((&**column, kind.clone()))
+            };
+            let (link, place) = (child.parent.iter().map(link).collect::<Result<_>>()?, Place::parse(&child.records));
+            let arrays: Vec<_> = records.iter().map(|&record| list_at(record, &place).and_then(as_array)).collect();
+            let (mut parents, mut elements) = (Vec::new(), Vec::new());
+            for (parent, array) in arrays.iter().enumerate() {
+                elements.extend(array.iter().flat_map(|array| Json::well_formed(array).elements()).flatten());
+                parents.resize(elements.len(), parent);
+            }
+            self.suggest(child, &elements, Heritage { link, parents })?;
+        }
+        Ok(())
+    }
+
+    /// Gives the SQL, and the type of each column that the table will then have.
+    fn describe(
+        &self,
+        own: &Definition,
+        name: &str,
+        table: Option<&Table>,
+        records: &[Json],
+        heritage: &Heritage,
+    ) -> Result<(String, BTreeMap<String, String>)> {
+        let attributes = table.into_iter().flat_map(|table| &table.shape.attributes);
+        let stored = attributes.clone().map(|it| (it.name.clone(), names::of_type(it.oid, it.modifier)));
+        if records.is_empty() && heritage.link.is_empty() {
+            let sql = table
+                .map_or(comment(&format!("No record was seen, so nothing is known of table {name}.")), |_| "".into());
+            return Ok((sql, stored.collect()));
+        }
+        let settings = OutputSettings::parse(Some(&json!(own.settings).to_string()))?;
+        let (children, columns) = (self.children_of(own), own.columns.as_deref().map(RawValue::get));
+        let places = children.clone().map(|child| Place::parse(&child.records));
+        let sample = |key| Sample {
+            key,
+            columns,
+            variables: self.variables,
+            ordered: settings.since.as_ref().map(|since| &*since.column),
+            kept_whole: attributes.clone().map(|attribute| attribute.name.clone()).collect(),
+            left_out: places.clone().map(|place| flattened(&place.field, &place.path)).collect(),
+            link: heritage.link.clone(),
+            parents: &heritage.parents,
+            ..Sample::new(
+                own.table.last().map_or("", String::as_str),
+                records,
+                &settings.shaping,
+                settings.upsert.time_zone,
+            )
+        };
+        let mut proposal = Proposal::new(sample(own.key.clone()))?;
+        let sql = match table {
+            Some(table) => {
+                let rules = columns.and_then(|columns| Json::well_formed(columns).members()).unwrap_or_default();
+                proposal.alter_table(name, table, |column| rules.iter().any(|(ruled, _)| ruled == column))?
+            }
+            None => {
+                // Whoever links a child by some columns has said that these identify a row.
+                for link in children.map(|child| child.parent.values().cloned().collect::<Vec<_>>()) {
+                    let is_covered = |key: &Vec<String>| !key.is_empty() && key.iter().all(|part| link.contains(part));
+                    let are_known = link.iter().all(|part| proposal.columns().any(|(name, ..)| name == part));
+                    if is_covered(&proposal.key()) || proposal.unique.iter().any(is_covered) || !are_known {
+                        continue;
+                    } else if own.key.is_none() && (proposal.key().is_empty() || !heritage.link.is_empty()) {
+                        proposal = Proposal::new(sample(Some(link)))?;
+                    } else {
+                        proposal.unique.push(link);
+                    }
+                }
+                proposal.create_table(name)
+            }
+        };
+        Ok((sql, proposal.columns().map(|(name, kind, _)| (name.to_owned(), kind.to_owned())).chain(stored).collect()))
+    }
+}
+
+fn list_at<'j>(record: Json<'j>, place: &Place) -> Option<Json<'j>> {
+    let members = record.members()?;
+    members[position(members.iter().map(|(name, _)| &**name), &place.field)?].1.descend(&place.path)
+}

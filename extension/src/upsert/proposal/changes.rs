@@ -1,0 +1,64 @@
+//! What a table that exists lacks for a sample. Only adding a column is safe to do unread, so the rest is comments.
+
+use super::{Proposal, comment};
+use crate::base::error::Result;
+use crate::pg::table::Table;
+use crate::pg::{self, memory};
+use crate::upsert::convert::Converter;
+use crate::upsert::read::columns::Source;
+use crate::upsert::read::families::{POSITION_COLUMN, VALUE_COLUMN};
+use crate::upsert::read::matching::{loosely, position};
+
+impl Proposal<'_> {
+    /// `name` is the table's, as it is to be shown. `has_rule` says whether the user has one for a column.
+    pub fn alter_table(&self, name: &str, table: &Table, has_rule: impl Fn(&str) -> bool) -> Result<String> {
+        let (attributes, quoted) = (&table.shape.attributes, pg::names::identifier);
+        let (mut lines, mut is_fed, mut added) = (Vec::new(), vec![false; attributes.len()], Vec::new());
+        for ((column, (_, kind, _)), note) in self.columns.iter().zip(self.columns()).zip(&self.notes) {
+            let Some(at) = position(attributes.iter().map(|attribute| &*attribute.name), &column.name) else {
+                // An object that is null so far, above the columns that flatten has made of it.
+                let is_above = |other: &str| {
+                    other.match_indices('_').any(|(end, _)| loosely(&other[..end]) == loosely(&column.name))
+                };
+                let is_empty = column.values.values().all(|value| value.is_null() || value.source() == "{}");
+                let is_opened = column.rule.source == Source::Namesake
+                    && is_empty
+                    && attributes.iter().any(|it| is_above(&it.name));
+                if !column.is_spare && !is_opened && (column.name != POSITION_COLUMN || has_rule(POSITION_COLUMN)) {
+                    lines.push(format!(
+                        "ALTER TABLE {name} ADD COLUMN {} {kind}; {}",
+                        quoted(&column.name),
+                        comment(note)
+                    ));
+                    added.push(&column.name);
+                }
+                continue;
+            };
+            is_fed[at] = true;
+            if column.rule.call.is_none()
+                && let Some(fault) = memory::scratch(|memory| {
+                    column.fault_under(&Converter::new(memory, &attributes[at], &column.rule, self.zone)?)
+                })?
+            {
+                let own = quoted(&attributes[at].name);
+                lines.push(comment(&format!("In column {own}, {fault}. To take such values:")));
+                let value = if kind == "jsonb" { format!("to_jsonb({own})") } else { format!("{own}::{kind}") };
+                lines.push(comment(&format!("ALTER TABLE {name} ALTER COLUMN {own} TYPE {kind} USING {value};")));
+            }
+        }
+        let unfed = attributes.iter().zip(is_fed).filter(|(attribute, is_fed)| {
+            let is_own = [POSITION_COLUMN, VALUE_COLUMN].contains(&&*attribute.name);
+            !(*is_fed || is_own || attribute.has_default || has_rule(&attribute.name))
+        });
+        for (old, _) in unfed.take(if added.is_empty() { 0 } else { 8 }) {
+            let likeness = |new: &&&String| (strsim::jaro_winkler(&old.name, new) * 1000.0) as u32;
+            let (old, new) =
+                (quoted(&old.name), added.iter().max_by_key(likeness).map_or(String::new(), |new| quoted(new)));
+            lines.push(comment(&format!(
+                "No record feeds column {old}. If its field was renamed, do this in place of adding:"
+            )));
+            lines.push(comment(&format!("ALTER TABLE {name} RENAME COLUMN {old} TO {new};")));
+        }
+        Ok(lines.join("\n"))
+    }
+}

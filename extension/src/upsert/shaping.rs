@@ -1,0 +1,49 @@
+//! The settings that change a record, or decide its fate, before it is compared.
+
+use serde_json::Value;
+
+use super::read::columns::Place;
+use super::read::conditions::Condition;
+use crate::base::error::Result;
+use crate::base::settings::Reader;
+
+#[derive(Default)]
+pub struct Shaping {
+    pub flatten: bool,
+    pub null_if: Vec<String>,
+    pub skip_when: Option<Condition>,
+    pub delete_when: Option<Condition>,
+    pub soft_delete: Option<String>,
+}
+
+impl Shaping {
+    pub fn read(reader: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            flatten: reader.flag("flatten", false)?,
+            null_if: reader
+                .take("null_if", r#"the values that mean NULL, such as ["n/a", -1]"#, spellings)?
+                .unwrap_or_default(),
+            skip_when: Condition::read(reader, "skip_when")?,
+            delete_when: Condition::read(reader, "delete_when")?,
+            soft_delete: reader.text("soft_delete")?,
+        })
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.skip_when.iter().chain(&self.delete_when)
+    }
+
+    pub fn places(&self) -> impl Iterator<Item = &Place> {
+        self.conditions().flat_map(Condition::places)
+    }
+}
+
+/// Reads a `null_if`, which is one plain value or an array of them.
+pub fn spellings(given: &Value) -> Option<Vec<String>> {
+    let spell = |value: &Value| match value {
+        Value::String(text) => Some(text.trim().to_owned()),
+        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    };
+    given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().map(spell).collect()
+}

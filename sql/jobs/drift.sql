@@ -1,0 +1,51 @@
+-- A table's fields are watched by the extension's jobs/drift.rs, which has their form.
+
+-- What comes until the job has once completed is the baseline. A job that never completes has a week.
+CREATE FUNCTION intake._drift_watch(job intake._job, o intake._output) RETURNS jsonb LANGUAGE sql
+RETURN jsonb_build_object('fields', o.fields, 'now', intake._now(), 'is_learning',
+    (job.completed_at > o.fields_since OR intake._now() > o.fields_since + interval '7 days') IS NOT TRUE);
+
+CREATE FUNCTION intake._save_fields(job_id integer, output text, fields jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._output o SET fields = fields, fields_since = coalesce(o.fields_since, intake._now())
+    WHERE (o.job_id, o.name) = (job_id, output);
+END
+$$;
+
+-- A change to the table settles drift at once, though the next page is the first to take it out of fields.
+CREATE VIEW intake.drift AS
+SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
+FROM intake._job j JOIN intake._output o ON o.job_id = j.id, (VALUES ('new'), ('missing')) k(kind),
+    pg_catalog.jsonb_each_text(o.fields -> k.kind) d
+WHERE (k.kind = 'missing') = (pg_catalog.lower(pg_catalog.replace(d.key, '_', '')) = ANY (ARRAY(
+    SELECT pg_catalog.lower(pg_catalog.replace(a.attname::text COLLATE "default", '_', ''))
+    FROM pg_catalog.pg_attribute a WHERE a.attrelid = o.target AND a.attnum > 0)));
+COMMENT ON VIEW intake.drift IS 'Each field that is new and has no column, and each column that is no longer fed.';
+
+CREATE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL) RETURNS bigint
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    accepted bigint := (SELECT count(*) FROM intake.drift d WHERE d.job = job AND d.name = coalesce(name, d.name));
+BEGIN
+    IF name IS NULL THEN
+        -- A page that failed on drift has recorded none, so the baseline is taken anew.
+        UPDATE intake._output o
+        SET fields_since = NULL, fields = jsonb_build_object('known',
+            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb)
+        WHERE o.job_id = owned AND o.fields IS NOT NULL;
+    ELSE
+        UPDATE intake._output o
+        SET fields = o.fields #- ARRAY['new', name] #- ARRAY['missing', name] #- ARRAY['sometimes', name]
+            || jsonb_build_object('known', (o.fields -> 'known') - name || to_jsonb(name),
+                'always', coalesce((o.fields -> 'always') - name, '[]'))
+        WHERE o.job_id = owned AND o.fields IS NOT NULL;
+    END IF;
+    RETURN accepted;
+END
+$$;
+COMMENT ON FUNCTION intake.accept_drift
+IS 'Settles the drift of one field or column, or all of a job''s, with no change to a table. Returns how many.';

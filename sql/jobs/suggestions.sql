@@ -1,0 +1,33 @@
+CREATE TYPE intake.suggestion AS (target text, present boolean, records bigint, sql text);
+COMMENT ON TYPE intake.suggestion
+IS 'A table, whether it exists, how many sample records it has, and the SQL that it needs for them, if any.';
+
+CREATE FUNCTION intake._propose_tables(own jsonb, records text, children jsonb, variables jsonb) RETURNS jsonb
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
+
+CREATE FUNCTION intake._suggest_tables(
+    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb
+) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_name('name', name), intake._settings('job', settings);
+    IF jsonb_typeof(children) <> 'array' OR children @? '$[*] ? (!exists(@.table) || !exists(@.records))' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'children must be an array of objects with table and records',
+            'For example: [{"table": "order_lines", "records": "/lines", "parent": {"order_id": "id"}}]');
+    END IF;
+    RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
+        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings), records, (
+            SELECT coalesce(jsonb_agg(c || jsonb_build_object(
+                'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'),
+                'settings', coalesce(nullif(settings, 'null'), '{}') - intake._own_settings()
+                    || coalesce(nullif(c -> 'settings', 'null'), '{}'))), '[]')
+            FROM jsonb_array_elements(children) c),
+        variables));
+END
+$$;
+
+CREATE FUNCTION intake.suggest_tables(
+    name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL
+) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+COMMENT ON FUNCTION intake.suggest_tables
+IS 'The CREATE TABLE or ALTER TABLE ... ADD COLUMN that a job''s table and each child need for these records.';

@@ -1,0 +1,55 @@
+-- A run's counts by table. The job's own table has what is left of the run's totals, so most jobs store nothing here.
+
+CREATE TABLE intake._tally (
+    run_id bigint,
+    output text,
+    inserted bigint NOT NULL DEFAULT 0,
+    updated bigint NOT NULL DEFAULT 0,
+    unchanged bigint NOT NULL DEFAULT 0,
+    duplicates bigint NOT NULL DEFAULT 0,
+    rejected bigint NOT NULL DEFAULT 0,
+    skipped bigint NOT NULL DEFAULT 0,
+    deleted bigint NOT NULL DEFAULT 0,
+    CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
+) WITH (fillfactor = 50);
+
+CREATE FUNCTION intake._add_tally(run bigint, name text, w intake._write) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO intake._tally AS t
+    SELECT run, name, w.inserted, w.updated, w.unchanged, w.duplicates, w.rejected, w.skipped, w.deleted + w.unlisted
+    ON CONFLICT ON CONSTRAINT _tally_pkey DO UPDATE
+    SET inserted = t.inserted + excluded.inserted, updated = t.updated + excluded.updated,
+        unchanged = t.unchanged + excluded.unchanged, duplicates = t.duplicates + excluded.duplicates,
+        rejected = t.rejected + excluded.rejected, skipped = t.skipped + excluded.skipped,
+        deleted = t.deleted + excluded.deleted;
+END
+$$;
+
+-- deleted has a count for each output's name.
+CREATE FUNCTION intake._add_deleted(run bigint, deleted jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO intake._tally AS t (run_id, output, deleted)
+    SELECT run, d.key, d.value::bigint FROM jsonb_each(_add_deleted.deleted) d WHERE d.key <> ''
+    ON CONFLICT ON CONSTRAINT _tally_pkey DO UPDATE SET deleted = t.deleted + excluded.deleted;
+END
+$$;
+
+CREATE VIEW intake.run_tables AS
+SELECT r.id AS run, j.name AS job, nullif(t.output, '') AS name, o.target::regclass, t.inserted::bigint,
+    t.updated::bigint, t.unchanged::bigint, t.duplicates::bigint, t.rejected::bigint, t.skipped::bigint,
+    t.deleted::bigint
+FROM intake._run r JOIN intake._job j ON j.id = r.job_id CROSS JOIN LATERAL (
+    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted
+    FROM intake._tally l WHERE l.run_id = r.id
+    UNION ALL
+    SELECT '', r.inserted - coalesce(sum(l.inserted), 0), r.updated - coalesce(sum(l.updated), 0),
+        r.unchanged - coalesce(sum(l.unchanged), 0), r.duplicates - coalesce(sum(l.duplicates), 0),
+        r.rejected - coalesce(sum(l.rejected), 0), r.skipped - coalesce(sum(l.skipped), 0),
+        r.deleted - coalesce(sum(l.deleted), 0)
+    FROM intake._tally l WHERE l.run_id = r.id
+) t LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, t.output)
+-- 0.1.0 did not count by table.
+WHERE r.tick_at IS NOT NULL;
+COMMENT ON VIEW intake.run_tables IS 'What each run did to each of its job''s tables.';

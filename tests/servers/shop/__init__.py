@@ -1,0 +1,1 @@
+"""A shop's API, made of Django REST framework and Strawberry as their manuals have it."""
