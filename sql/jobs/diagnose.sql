@@ -111,9 +111,11 @@ COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
 
 CREATE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
-RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
-        || jsonb_build_object('context', jsonb_build_object('parent', parent)))
+RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
+        || jsonb_build_object('context', jsonb_build_object('parent', parent)));
+END
 $$;
 
 CREATE FUNCTION intake.diagnose_child(

@@ -159,6 +159,7 @@ impl Call {
     }
 
     /// Hands the call to the function that has this one's name after an underscore, which runs as their owner.
+    /// If that gives a set, it must not be in plain SQL, which keeps its rows in this call's memory.
     pub fn forward_as_owner(&self) -> Option<Value<'_>> {
         // SAFETY: the other function is checked to take and give the same types, so the same call suits it.
         unsafe {

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use regex::{Captures, Regex};
 use reqwest::Method;
-use reqwest::header::{ACCEPT_ENCODING, HeaderMap};
+use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
 
 use super::{Outgoing, Response};
 use crate::base::console::{excerpt, warn};
@@ -45,6 +45,14 @@ fn header_lines(headers: &HeaderMap) -> impl Iterator<Item = String> {
     })
 }
 
+fn only_names(headers: &HeaderMap) -> HeaderMap {
+    let mut headers = headers.clone();
+    for (_, value) in headers.iter_mut().filter(|(name, _)| !name.as_str().starts_with("content-")) {
+        *value = HeaderValue::from_static("***");
+    }
+    headers
+}
+
 impl Outgoing {
     pub fn as_command(&self) -> String {
         let word = |text: &str| Sealed::new(text).for_shell();
@@ -74,9 +82,10 @@ pub fn exchange(request: &Outgoing, result: &Result<Response, Failure>, took: Du
     let mut lines =
         vec![format!("{} {url} -> {ending}, {milliseconds} ms, attempt {}", request.method, request.attempt)];
     if verbosity > 1 {
-        let mut show = |arrow: &str, headers, body: &[u8]| {
-            lines.extend(header_lines(headers).map(|line| format!("  {arrow} {line}")));
+        let mut show = |arrow: &str, headers: &HeaderMap, body: &[u8]| {
             // What is sent for a token, and what comes back, may have secrets under any name.
+            let headers = if request.is_for_token { &only_names(headers) } else { headers };
+            lines.extend(header_lines(headers).map(|line| format!("  {arrow} {line}")));
             if !body.is_empty() && !request.is_for_token {
                 let start = masked(&String::from_utf8_lossy(&body[..body.len().min(1 << 16)]));
                 lines.push(format!("  {arrow} {}", excerpt(&start, LONGEST_BODY)));

@@ -72,6 +72,10 @@ impl<'a, 'c> Opener<'a, 'c> {
                 let inner = self.fields[field].nested.get(&name).copied().unwrap_or_else(|| {
                     let inner =
                         self.add_field(records, format!("{}{JOINT}{name}", records.fields[field]), Origin::Nested);
+                    // A name with no letters comes no nearer to a column, so opening it would have no end.
+                    if loosely(&name).is_empty() {
+                        self.fields[inner] = Field::default();
+                    }
                     self.fields[field].nested.insert(name, inner);
                     inner
                 });

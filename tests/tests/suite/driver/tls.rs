@@ -57,3 +57,42 @@ fn both_sides_are_reached_over_verified_tls() {
     run(&db, "sslmode=disable", "site.crt").exits(0);
     assert_eq!(db.run("TABLE seen"), "t\nt\nf");
 }
+
+#[test]
+fn a_source_may_have_its_own_authority_and_want_a_certificate() {
+    let ((site_certificate, site_key), (own_certificate, own_key)) =
+        (certificate("IP:127.0.0.1"), certificate("DNS:collector"));
+    let db = intake_tests::database::Database::new(items::TABLE);
+    let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let driver = Driver::new(&db, "");
+    driver.write("site.crt", &site_certificate);
+    driver.write("site.key", site_key);
+    driver.write("own.crt", &own_certificate);
+    driver.write("own.key", &own_key);
+    driver.write("own.pem", [own_certificate, own_key].concat());
+    driver.write("list", "[{\"id\": 1}]");
+    let arguments = format!(
+        "60 openssl s_server -quiet -accept 127.0.0.1:{port} -cert site.crt -key site.key -WWW -Verify 1 -CAfile own.crt"
+    );
+    let mut server = Command::new("timeout")
+        .args(arguments.split(' '))
+        .current_dir(driver.path(""))
+        .stderr(std::process::Stdio::null())
+        .spawn()
+        .unwrap();
+    intake_tests::eventually("it listens", || std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    for (keys, code, words) in [
+        ("ca = 'site.crt'\nclient_certificate = 'own.pem'", 0, "1 fetched"),
+        ("ca = 'site.crt'\nclient_certificate = { certificate = 'own.crt', key = 'own.key' }", 0, "1 fetched"),
+        ("ca = 'site.crt'", 1, "certificate required"),
+        ("client_certificate = 'own.pem'", 1, "certificate verify failed"),
+        ("ca = 'own.key'", 2, "no certificate"),
+        ("client_certificate = 'own.crt'", 2, "needs a key"),
+    ] {
+        let job = "[jobs.t]\nsource = 's'\ntable = 't'\nrequest = { url = 'list', retries = 0 }";
+        driver.write("intake.toml", format!("[sources.s]\nurl = 'https://127.0.0.1:{port}'\n{keys}\n{job}"));
+        driver.run(&["run"]).exits(code).says(words);
+    }
+    succeed(Command::new("sh").args(["-c", &format!("kill {}", server.id())]));
+    server.wait().unwrap();
+}

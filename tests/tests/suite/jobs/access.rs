@@ -119,3 +119,12 @@ fn everything_stored_is_marked_for_dumps_and_everything_public_is_described_and_
     );
     assert_eq!(db.run(&withheld), "grant_access\nrevoke_access");
 }
+
+/// A function in plain SQL keeps its rows in memory that `forward_as_owner` gives up when it returns.
+#[test]
+fn no_rows_are_forwarded_from_a_function_in_plain_sql() {
+    let languages = "SELECT DISTINCT l.lanname FROM pg_proc p
+        JOIN pg_proc twin ON (twin.proname, twin.proargtypes) = ('_' || p.proname, p.proargtypes)
+        JOIN pg_language l ON l.oid = twin.prolang WHERE p.prosrc = 'intake_as_owner' AND p.proretset";
+    assert_eq!(Database::new("").run(languages), "plpgsql");
+}

@@ -3,17 +3,23 @@
 pub mod access;
 mod brake;
 mod breaker;
+mod children;
 mod claims;
 mod deleting;
+mod drift;
 mod keys;
 mod model;
 mod partitions;
 mod passes;
+mod rejects;
 mod replace;
 mod rounds;
 mod runs;
+mod schedules;
 mod scopes;
 mod silence;
+mod since;
+mod since_model;
 
 use intake_tests::database::{Database, Session, literal};
 use intake_tests::driver::Driver;

@@ -1,6 +1,8 @@
 //! Describing real sources with configuration alone.
 
 mod auth;
+mod defaults;
+mod files;
 mod graphql;
 mod limits;
 mod links;
@@ -12,9 +14,12 @@ mod presets;
 mod preview;
 mod replies;
 mod requests;
+mod rows;
 mod slips;
 mod statuses;
 mod suggestions;
+mod tokens;
+mod tracing;
 
 use intake_tests::database::Database;
 use intake_tests::driver::{Driver, Finished};

@@ -12,6 +12,7 @@ mod odd_input;
 mod privileges;
 mod proposals;
 mod races;
+mod shaping;
 mod tables;
 mod unchanged;
 mod values;
@@ -23,7 +24,7 @@ use serde_json::Value;
 
 const PLAIN: &str = "CREATE TABLE t (id bigint PRIMARY KEY, v text);";
 const REJECT: &str = r#"settings => '{"on_bad_record": "reject"}'"#;
-const COUNTS: [&str; 5] = ["inserted", "updated", "unchanged", "duplicates", "rejected"];
+const COUNTS: [&str; 7] = ["inserted", "updated", "unchanged", "duplicates", "rejected", "skipped", "deleted"];
 
 /// A query for the result as JSON. `arguments` are those after the records, in SQL.
 fn call(records: &str, arguments: &str) -> String {
