@@ -4297,9 +4297,11 @@ COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
 
 CREATE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
-RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
-        || jsonb_build_object('context', jsonb_build_object('parent', parent)))
+RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
+        || jsonb_build_object('context', jsonb_build_object('parent', parent)));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.diagnose_child(
@@ -7405,7 +7407,7 @@ CREATE TYPE intake.retry_result AS (retried bigint, written bigint, outdated big
 COMMENT ON TYPE intake.retry_result
 IS 'What became of the rejects that were tried: retried = written + outdated + rejected. last_id is the last one''s.';
 
-CREATE FUNCTION intake._has_parent(child intake._output, link jsonb) RETURNS boolean
+CREATE FUNCTION intake._has_parent(child intake._output, parents_values jsonb) RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT cardinality(intake._query_as_invoker(
         format('SELECT ARRAY(SELECT 1::text FROM %s t WHERE %s LIMIT 1)', parent.target::regclass, (
@@ -7414,7 +7416,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             FROM (
                 SELECT c.value, row_number() OVER (ORDER BY c.key COLLATE "C") FROM jsonb_each_text(child.link) c
             ) l(name, place))),
-        ARRAY(SELECT jsonb_array_elements_text(link)))) > 0
+        ARRAY(SELECT jsonb_array_elements_text(parents_values)))) > 0
     FROM intake._output parent WHERE (parent.job_id, parent.name) = (child.job_id, child.parent)
 $$;
 
@@ -7507,6 +7509,8 @@ CREATE FUNCTION intake._retry_rejects(job text, after_id bigint, at_most integer
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     at_once constant integer := 1000;
+    -- Long enough for a page or the pause after it. The caller's snapshot is held meanwhile.
+    gives_up_at constant timestamptz := clock_timestamp() + interval '2 seconds';
     owned intake._job := intake._own_job(job);
     permit text := intake._settings('job', owned.settings) ->> 'permit';
     -- The children of a reject can be rejected in their turn.
@@ -7523,11 +7527,14 @@ BEGIN
     END IF;
     PERFORM intake._check_job(job);
     -- Without the permit, a page could bring a newer record in the middle of this.
-    IF (intake._ask_permit(permit, 'turn')).waited IS NOT NULL THEN
-        PERFORM intake._give_up_permit(permit, 'turn');
-        PERFORM intake._fail('lock_not_available', intake._describe_holder(permit),
-            'Try again later, or wait with CALL intake.await_permit first.');
-    END IF;
+    WHILE (intake._ask_permit(permit, 'turn')).waited IS NOT NULL LOOP
+        IF clock_timestamp() > gives_up_at THEN
+            PERFORM intake._give_up_permit(permit, 'turn');
+            PERFORM intake._fail('lock_not_available', intake._describe_holder(permit),
+                'Try again later, or wait with CALL intake.await_permit first.');
+        END IF;
+        PERFORM pg_sleep(0.02);
+    END LOOP;
     PERFORM intake._hold_for_transaction(jsonb_build_object('permit', permit, 'exclusive', false));
     PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     LOOP

@@ -20,6 +20,8 @@ fn a_reply_gives_a_json_array_or_a_failure() {
         ),
         ("records = '/*/b/*/c'", r#"[{"b": [{"c": [{"id": 1}]}, {"c": {"id": 2}}]}, {"b": null}]"#),
         ("format = 'jsonl'", "{\"id\": 1}\r\n\n{\"id\": \"x\"}\n"),
+        ("format = 'csv'", "\u{feff}Title\r\nid;v\r\n1;\"a\"\"\n가\"\r\n;\r\n2;b\r\n"),
+        ("records = '/rows'\nnames = '/names'", r#"{"names": ["id", "v"], "rows": [[1, "a"], [2, [null]]]}"#),
         (
             "format = 'xml'\nrecords = '/a/item'",
             r#"<?xml version="1.0" encoding="utf-8"?><a x:y="1"><item n="&lt;"><id>&#49;</id><v><![CDATA[가]]></v></item><item/></a>"#,

@@ -116,12 +116,13 @@ need_unpacked() {
 
 # Installs a Python package into $CACHE/NAME, whose program has that name too.
 need_python_tool() {
-  local name=$1 requirement=$2
+  local name=$1
+  shift
   [ ! -x "$CACHE/$name/bin/$name" ] || return 0
   need_packages python3-venv
-  say "installing $requirement into $CACHE/$name"
+  say "installing $* into $CACHE/$name"
   python3 -m venv "$CACHE/$name"
-  "$CACHE/$name/bin/python" -m pip install --quiet --disable-pip-version-check "$requirement"
+  "$CACHE/$name/bin/python" -m pip install --quiet --disable-pip-version-check "$@"
 }
 
 # Installs the API servers that the tests collect from, and names their Python.

@@ -88,7 +88,7 @@ impl Layout {
             let (line, row) = &rows[place];
             let agreeing = rows[place..].iter().filter(|(_, other)| other.len() == row.len()).count();
             let is_table = row.len() > 1 && agreeing * 2 > rows.len() - place;
-            Some(((is_table, std::cmp::Reverse(*line), row.len()), Header { delimiter, line: *line }))
+            Some(((is_table, std::cmp::Reverse(*line), agreeing, row.len()), Header { delimiter, line: *line }))
         };
         let delimiters = self.delimiter.map_or(DELIMITERS.to_vec(), |given| vec![given]);
         let best = delimiters.into_iter().rev().filter_map(candidate).max_by_key(|(rank, _)| *rank);

@@ -1,21 +1,18 @@
 //! The driver against dlt's REST source, each as a whole process from its start to its exit.
 
-use std::process::Command;
-
 use intake_tests::cluster::Cluster;
-use intake_tests::driver::{Driver, project_path};
+use intake_tests::driver::Driver;
 use intake_tests::http::{Reply, Site};
 use serde_json::Value;
 
 use crate::measure::{alternate, cost, require};
 use crate::notices::{self, notice};
+use crate::peers::{dlt_url, run_dlt, run_driver};
 
 const PAGES: usize = 100;
 const ROUNDS: usize = 5;
-const PEAK_MEMORY: [&str; 3] = ["/usr/bin/time", "-f", "%M"];
 
 pub fn run() -> bool {
-    let python = std::env::var("INTAKE_DLT_PYTHON").expect("run the benchmarks with scripts/bench");
     let page =
         |page: usize| Value::from_iter((page * 1000..(page + 1) * 1000).map(|number| notice(number, 0))).to_string();
     let pages: Vec<_> = (0..PAGES).map(page).collect();
@@ -30,23 +27,13 @@ pub fn run() -> bool {
         let costs: [_; 2] = alternate(ROUNDS, |contender, round| {
             let (db, state) = &mut databases[round];
             let driver = Driver::new(db, &notices::job("t", &site, PAGES));
-            let mut dlt = Command::new(PEAK_MEMORY[0]);
-            dlt.args(&PEAK_MEMORY[1..])
-                .arg(&python)
-                .arg(project_path("tests/peers/dlt_pipeline.py"))
-                .current_dir(&state);
-            dlt.args([&site.url, &format!("postgresql://postgres:unused@{}:{}/{}", db.host, db.port, db.name)]);
-            dlt.env("RUNTIME__DLTHUB_TELEMETRY", "false")
-                .env("NO_PROXY", "127.0.0.1")
-                .env("DLT_DATA_DIR", state.path());
+            let url = dlt_url(db);
             let measured = cost(db, |_| {
-                let stderr = match contender {
-                    0 => driver.start_under(&PEAK_MEMORY, &["run"]).wait().exits(0).stderr,
-                    _ => String::from_utf8(dlt.output().unwrap().stderr).unwrap(),
+                let peak = match contender {
+                    0 => run_driver(&driver, &["run"]),
+                    _ => run_dlt("dlt_pipeline.py", &[&site.url, &url], state.path()),
                 };
-                assert!(!stderr.contains("non-zero status"), "{stderr}");
-                peaks[contender] =
-                    f64::max(peaks[contender], stderr.lines().last().unwrap().parse::<f64>().unwrap() * 1024.0 / 1e6);
+                peaks[contender] = f64::max(peaks[contender], peak);
             });
             assert_eq!(db.number(&format!("SELECT count(*) FROM {}", ["t", "peer.notices"][contender])), 100_000);
             measured

@@ -2,13 +2,16 @@
 //! `scripts/bench` provides the environment.
 
 mod audit;
+mod children;
 mod dead_cases;
 mod dlt;
+mod files;
 mod growth;
 mod measure;
 mod memory;
 mod notices;
 mod outbox;
+mod peers;
 mod replace;
 mod service;
 mod shapes;
@@ -24,6 +27,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
     ("replace", replace::run),
     ("dlt", dlt::run),
+    ("files", files::run),
+    ("children", children::run),
     ("growth", growth::run),
     ("memory", memory::run),
     ("service", service::run),
