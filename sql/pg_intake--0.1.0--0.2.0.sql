@@ -72,7 +72,10 @@ ALTER TABLE intake._partition
     ADD COLUMN full_pass_at timestamptz,
     ADD COLUMN pass_since jsonb,
     ADD COLUMN edition jsonb,
-    ADD COLUMN pass_edition jsonb;
+    ADD COLUMN pass_edition jsonb,
+    ADD COLUMN revision integer NOT NULL DEFAULT 0,
+    SET (fillfactor = 40);
+DROP INDEX intake._partition_job_id_state_place_idx, intake._partition_job_id_state_settled_at_idx;
 
 ALTER TABLE intake._run
     ADD COLUMN round_started_at timestamptz,
@@ -191,7 +194,8 @@ COMMENT ON FUNCTION intake.version IS 'The version of the loaded library.';
 CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
-    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9 END;
+    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
+    WHEN 'lot' THEN 10 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -200,6 +204,11 @@ SELECT l.pid, l.objsubid = 2 AS is_pair, l.classid::bigint AS high, l.objid::big
 FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
+
+CREATE FUNCTION intake._lock_holders(
+    is_pair boolean, bits bigint, mask bigint,
+    OUT pids integer[], OUT keys bigint[], OUT are_here boolean[], OUT waiters integer[]
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_lock_holders';
 
 CREATE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
 
@@ -1071,6 +1080,14 @@ SELECT p.name, p.paused_until - n.now AS rest,
     CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
 FROM intake._permit p, intake._now() n(now);
 
+CREATE FUNCTION intake._present_pause(permit text) RETURNS intake._permit_pause
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT p FROM intake._permit_pause p WHERE p.name BETWEEN permit AND permit ORDER BY p.name DESC LIMIT 1);
+END
+$$;
+
 CREATE FUNCTION intake._stamp_kinds() RETURNS text[] LANGUAGE sql IMMUTABLE
 RETURN '{arrived,asked,call,turn,page}'::text[];
 
@@ -1089,10 +1106,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
 BEGIN
     RETURN QUERY
-    SELECT l.pid, (intake._stamp_kinds())[(s.key >> 42) & 7], to_timestamp((s.key & 4398046511103) / 1000::float8),
-        s.key
-    FROM intake._advisory_lock l, LATERAL (SELECT (l.high << 32) | l.low) s(key)
-    WHERE NOT l.is_pair AND s.key >> 45 = intake._permit_key(permit) & 262143;
+    SELECT l.pid, (intake._stamp_kinds())[(l.key >> 42) & 7], to_timestamp((l.key & 4398046511103) / 1000::float8),
+        l.key
+    FROM intake._lock_holders(false, (intake._permit_key(permit) & 262143)::bigint << 45, -1::bigint << 45) h,
+        unnest(h.pids, h.keys, h.are_here) l(pid, key, is_here)
+    WHERE l.is_here;
 END
 $$;
 
@@ -1131,8 +1149,8 @@ BEGIN
         has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
     END IF;
     -- Read after the lock is taken, since its last holder may have only just committed a pause.
-    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle INTO pause, cycle FROM intake._permit_pause p
-    WHERE p.name = permit;
+    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle INTO pause, cycle FROM intake._present_pause(permit) p
+    WHERE p.name IS NOT NULL;
     -- The row only gives the permit a name in the view, and is not worth waiting for.
     IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), intake._permit_key(permit))
@@ -1299,16 +1317,13 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = for
 DECLARE
     invoker regrole := intake._invoker();
     sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
-    collectors integer[];
+    locks record := intake._lock_holders(true, intake._lock_class('run')::bigint << 32, -1::bigint << 32);
     blocked bigint;
     busy bigint;
     replica_lag numeric := 0;
     has_replicas boolean;
 BEGIN
-    SELECT array_agg(l.pid) FILTER (WHERE l.granted),
-        count(*) FILTER (WHERE NOT l.granted AND pg_backend_pid() = ANY (pg_blocking_pids(l.pid)))
-    INTO collectors, blocked FROM pg_lock_status() l
-    WHERE NOT l.granted OR l.locktype = 'advisory' AND l.classid = intake._lock_class('run')::oid;
+    SELECT count(*) INTO blocked FROM unnest(locks.waiters) pid WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid));
 
     PERFORM pg_stat_clear_snapshot();
     SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
@@ -1317,7 +1332,7 @@ BEGIN
             FILTER (WHERE a.backend_type = 'client backend' AND (a.state = 'active' OR a.state_change >= since)) END,
         bool_or(a.backend_type = 'walsender')
     INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
-    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (coalesce(collectors, '{}'))
+    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (locks.pids)
       AND a.application_name <> 'pg-intake';
 
     IF has_replicas THEN
@@ -1334,21 +1349,28 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_pause';
 
 CREATE FUNCTION intake._set_pace(run bigint, permit text, settings jsonb, took interval, timeouts bigint, strain jsonb)
 RETURNS intake.verdict
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     pause record := intake._pause(
         strain || jsonb_build_object('took', extract(epoch FROM took), 'timeouts', timeouts, 'probes',
             intake._probe_latencies(run)),
         settings);
     wait interval := pause.microseconds * interval '1 microsecond';
+    newest tid;
 BEGIN
     IF pause.reason IS NULL THEN
         RETURN ('continue'::text, NULL::interval, NULL::text);
     END IF;
-    INSERT INTO intake._permit VALUES (permit, intake._now() + wait, pause.reason, took + wait, run)
-    ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE
-    SET (paused_until, pause_reason, cycle, paused_by)
-        = (excluded.paused_until, excluded.pause_reason, excluded.cycle, excluded.paused_by);
+    LOOP
+        SELECT p.ctid INTO newest FROM intake._permit p WHERE p.name BETWEEN permit AND permit
+        ORDER BY p.name DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._permit p
+    SET (paused_until, pause_reason, cycle, paused_by) = (intake._now() + wait, pause.reason, took + wait, run)
+    WHERE p.ctid = newest;
     RETURN ('wait'::text, wait, pause.reason);
 END
 $$;
@@ -1371,11 +1393,13 @@ WHERE b.resets_at > intake._now();
 COMMENT ON VIEW intake.budgets IS 'The requests that each source, or path, has used and has left today.';
 
 CREATE FUNCTION intake._existing_source(source text) RETURNS intake._source
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     stored intake._source;
 BEGIN
-    SELECT * INTO stored FROM intake._source s WHERE s.name = source;
+    -- See jobs/newest.sql.
+    SELECT * INTO stored FROM intake._source s WHERE s.name BETWEEN source AND source ORDER BY s.name DESC LIMIT 1;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('source "%s" does not exist', source),
             'Define it with intake.define_source.');
@@ -1451,40 +1475,70 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE TYPE intake.slots AS (action text, wait interval, reason text, slots integer, spacing interval, lasts interval);
+
+COMMENT ON TYPE intake.slots
+IS 'With continue: how many requests may begin, how far apart at least, and within what time from now.';
+
+CREATE OR REPLACE FUNCTION intake.request_slots(
+    source text, path text DEFAULT NULL, waiting integer DEFAULT 1, expected integer DEFAULT 0
+) RETURNS intake.slots LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
+    -- So long may a caller go without hearing of a block, or keep others from the source.
+    horizon constant interval := '100 milliseconds';
     stored intake._source := intake._existing_source(source);
     settings jsonb := intake._settings('source', stored.settings);
+    spacing interval := coalesce(settings ->> 'spacing', '0');
+    slots bigint := greatest(waiting, expected, 1);
+    newest tid;
     budget intake._budget;
     moment timestamptz;
 BEGIN
     -- A source with no limit costs no write.
     IF stored.settings ?| '{rate,budget}' AND coalesce(stored.next_request_at <= intake._now(), true) THEN
-        SELECT * INTO stored FROM intake._source s WHERE s.name = source FOR NO KEY UPDATE;
+        SELECT s.ctid INTO newest FROM intake._source s WHERE s.name BETWEEN source AND source
+        ORDER BY s.name DESC LIMIT 1 FOR NO KEY UPDATE;
+        SELECT * INTO stored FROM intake._source s WHERE s.ctid = newest;
     END IF;
     moment := intake._now();
     IF stored.blocked_until > moment THEN
-        RETURN ('stop'::text, NULL::interval, intake._block_reason(source));
-    ELSIF stored.next_request_at > moment THEN
+        RETURN ('stop', NULL, intake._block_reason(source), 0, NULL, NULL)::intake.slots;
+    ELSIF stored.next_request_at > moment OR newest IS NULL AND stored.settings ?| '{rate,budget}' THEN
         -- No slot is reserved, so a caller that dies while it waits wastes none.
-        RETURN ('wait'::text, stored.next_request_at - moment, 'the source''s rate'::text);
+        RETURN ('wait', greatest(stored.next_request_at - moment, '0'), 'the source''s rate', 0, NULL, NULL
+            )::intake.slots;
+    END IF;
+    IF spacing > '0' THEN
+        slots := least(slots, ceil(extract(epoch FROM horizon) / extract(epoch FROM spacing)));
     END IF;
     IF stored.settings ? 'budget' THEN
         budget := intake._todays_budget(source, path, settings);
         IF budget.is_exhausted OR budget.used >= (settings ->> 'budget')::integer THEN
-            RETURN ('stop'::text, NULL::interval, format('the %s of source "%s" is used up%s until %s',
+            RETURN ('stop', NULL, format('the %s of source "%s" is used up%s until %s',
                 CASE WHEN budget.is_exhausted THEN 'quota' ELSE 'budget' END, source,
-                    ' for ' || nullif(budget.path, ''), budget.resets_at));
+                    ' for ' || nullif(budget.path, ''), budget.resets_at), 0, NULL, NULL)::intake.slots;
         END IF;
-        UPDATE intake._budget b SET used = b.used + 1 WHERE (b.source, b.path) = (budget.source, budget.path);
+        -- A budget is spent only on requests that are ready to go, and the others may be for other paths.
+        slots := least(slots, CASE WHEN budget.path = '' THEN greatest(waiting, 1) ELSE 1 END,
+            (settings ->> 'budget')::integer - budget.used);
+        UPDATE intake._budget b SET used = b.used + slots WHERE (b.source, b.path) = (budget.source, budget.path);
     END IF;
     IF stored.settings ? 'rate' THEN
-        UPDATE intake._source s SET next_request_at = moment + (settings ->> 'spacing')::interval WHERE s.name = source;
+        UPDATE intake._source s SET next_request_at = moment + spacing * slots WHERE s.ctid = newest;
     END IF;
-    RETURN ('continue'::text, NULL::interval, NULL::text);
+    RETURN ('continue', NULL, NULL, slots, spacing, CASE WHEN spacing > '0' THEN spacing * (slots - 1) ELSE horizon END
+        )::intake.slots;
 END
+$$;
+
+COMMENT ON FUNCTION intake.request_slots
+IS 'Asks for the requests that are waiting, and those expected in the next tenth of a second, and counts them.';
+
+CREATE OR REPLACE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT s.action, s.wait, s.reason FROM intake.request_slots(source, path) s
 $$;
 
 COMMENT ON FUNCTION intake.request_slot IS 'Asks whether one request may go to a source now, and counts it if so.';
@@ -1613,11 +1667,13 @@ END
 $$;
 
 CREATE FUNCTION intake._own_job(job text) RETURNS intake._job
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     stored intake._job;
 BEGIN
-    SELECT * INTO stored FROM intake._job j WHERE j.name = job;
+    -- See newest.sql.
+    SELECT * INTO stored FROM intake._job j WHERE j.name BETWEEN job AND job ORDER BY j.name DESC LIMIT 1;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" does not exist', job),
             'Run it once with the driver, or call intake.define_job; the view intake.jobs lists those that exist.');
@@ -1651,8 +1707,6 @@ RETURN CASE jsonb_typeof(settings -> 'replace')
 
 CREATE FUNCTION intake._soft_deletes(settings jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN coalesce(settings #>> '{replace,soft_delete}', settings ->> 'soft_delete') IS NOT NULL;
-
-CREATE INDEX ON intake._partition (job_id, completed_at) WHERE is_due_again;
 
 CREATE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -1820,16 +1874,14 @@ CREATE TYPE intake._own_run AS (run intake._run, job intake._job, settings jsonb
 CREATE FUNCTION intake._running(run bigint) RETURNS intake._own_run
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    stored intake._run;
+    stored intake._run := intake._stored_run(run);
     job intake._job;
 BEGIN
-    SELECT * INTO stored FROM intake._run r WHERE r.id = run;
-    IF NOT FOUND THEN
+    IF stored.id IS NULL THEN
         PERFORM intake._fail('undefined_object', format('run %s does not exist', coalesce(run::text, 'NULL')),
             'Start one with intake.start_run.');
     END IF;
-    SELECT * INTO job FROM intake._job j WHERE j.id = stored.job_id;
-    PERFORM intake._require_owner(job);
+    job := intake._require_owner(intake._stored_job(stored.job_id));
     IF stored.outcome <> 'running' OR stored.pid <> pg_backend_pid() AND NOT intake._is_live(run) THEN
         PERFORM intake._fail('object_not_in_prerequisite_state',
             format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
@@ -1882,6 +1934,93 @@ $$;
 
 COMMENT ON FUNCTION intake.heartbeat
 IS 'Has the server end this session if it is silent for the job''s lease. Returns when to call again.';
+
+CREATE FUNCTION intake._lock_job(wanted integer) RETURNS tid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT j.ctid FROM intake._job j WHERE j.id BETWEEN wanted AND wanted
+        ORDER BY j.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE FUNCTION intake._lock_run(wanted bigint) RETURNS tid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT r.ctid FROM intake._run r WHERE r.id BETWEEN wanted AND wanted
+        ORDER BY r.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE FUNCTION intake._lock_partition(wanted bigint) RETURNS tid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT p.ctid FROM intake._partition p WHERE p.id BETWEEN wanted AND wanted
+        ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT j FROM intake._job j WHERE j.id BETWEEN wanted AND wanted ORDER BY j.id DESC LIMIT 1);
+END
+$$;
+
+CREATE FUNCTION intake._stored_run(wanted bigint) RETURNS intake._run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT r FROM intake._run r WHERE r.id BETWEEN wanted AND wanted ORDER BY r.id DESC LIMIT 1);
+END
+$$;
+
+CREATE TABLE intake._lot (
+    nonce uuid PRIMARY KEY,
+    job_id integer NOT NULL,
+    run_id bigint NOT NULL,
+    reserved_at timestamptz NOT NULL,
+    partitions bigint[] NOT NULL,
+    revisions integer[] NOT NULL
+);
+
+CREATE INDEX ON intake._lot (job_id);
+
+CREATE VIEW intake._reservation AS
+SELECT l.nonce, l.job_id, l.run_id, l.reserved_at, r.partition_id, r.revision
+FROM intake._lot l, ROWS FROM (pg_catalog.unnest(l.partitions), pg_catalog.unnest(l.revisions))
+    r(partition_id, revision);
+
+CREATE VIEW intake._holding AS
+SELECT p.job_id, p.claimed_by AS run_id, p.name, p.state FROM intake._partition p WHERE p.claimed_by IS NOT NULL
+UNION ALL
+SELECT r.job_id, r.run_id, p.name, p.state FROM intake._reservation r, LATERAL (
+    SELECT s.name, s.state FROM intake._partition s WHERE (s.id, s.revision) = (r.partition_id, r.revision) OFFSET 0) p;
+
+CREATE FUNCTION intake._is_at_its_start(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN p.checkpoint IS NULL AND p.pass_evidence IS NULL AND p.records_by_output = '{}'
+    AND coalesce(p.pass_stage = 'reading', true);
+
+CREATE FUNCTION intake._drop_used_lots(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM intake._lot l WHERE (l.job_id, l.run_id) = ((own.job).id, (own.run).id) AND NOT EXISTS (
+        SELECT FROM unnest(l.partitions, l.revisions) r(id, revision), LATERAL (
+            SELECT FROM intake._partition p WHERE (p.id, p.revision) = (r.id, r.revision) OFFSET 0) holds);
+END
+$$;
+
+CREATE FUNCTION intake._queue_first(run bigint, partitions bigint[]) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_queue_first';
+
+CREATE FUNCTION intake._dequeue(run bigint, at_most integer) RETURNS bigint[]
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_dequeue';
 
 CREATE FUNCTION intake._scheduled_wall_time(schedule text, wall timestamp, is_next boolean) RETURNS timestamp
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_scheduled_wall_time';
@@ -2033,8 +2172,13 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN revision % 1000000000 + 1;
+
 CREATE FUNCTION intake._save_pass(p intake._partition) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    newest tid := intake._lock_partition(p.id);
 BEGIN
     UPDATE intake._partition s
     SET state = p.state, settled_at = p.settled_at, completed_at = p.completed_at, is_final = p.is_final,
@@ -2045,8 +2189,8 @@ BEGIN
         failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
         unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
         rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
-        edition = p.edition, pass_edition = p.pass_edition
-    WHERE s.id = p.id;
+        edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
+    WHERE s.ctid = newest;
     RETURN p;
 END
 $$;
@@ -2095,8 +2239,8 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
             WHERE p.checkpoint ?& '{request,pages,records}' AND total::text ~ '^[1-9][0-9]{0,14}$')))
 $$;
 
-CREATE FUNCTION intake._claim(own intake._own_run, p intake._partition, afresh boolean) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._claim(own intake._own_run, p intake._partition, afresh boolean, lot intake._lot DEFAULT NULL)
+RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF afresh THEN
         p.state := 'new';
@@ -2108,6 +2252,7 @@ BEGIN
         OR p.checkpoint IS NULL AND coalesce(p.pass_stage, 'reading') = 'reading'
     THEN
         p := intake._with_new_pass(own, p);
+        p.pass_started_at := coalesce(lot.reserved_at, p.pass_started_at);
     ELSIF p.pass_stage IS NULL THEN
         p.pass_stage := 'reading';
         p.pass_variables := p.variables;
@@ -2117,7 +2262,7 @@ BEGIN
         p.resumed_at := coalesce(p.resumed_at, intake._now());
     END IF;
     p.claimed_by := (own.run).id;
-    p.nonce := gen_random_uuid();
+    p.nonce := coalesce(lot.nonce, gen_random_uuid());
     p.failures := 0;
     p.failures_in_a_row := 0;
     RETURN intake._save_pass(p);
@@ -2135,7 +2280,8 @@ $$;
 
 CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    DELETE FROM intake._lot l WHERE l.run_id = run;
 $$;
 
 CREATE FUNCTION intake._begin_again(own intake._own_run, p intake._partition) RETURNS intake._partition LANGUAGE sql
@@ -2206,6 +2352,7 @@ CREATE FUNCTION intake._start_over(p intake._partition) RETURNS intake._partitio
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p.state := 'new';
+    PERFORM intake._queue_first(p.claimed_by, ARRAY[p.id]);
     RETURN intake._release_claim(intake._without_pass(p));
 END
 $$;
@@ -2224,6 +2371,7 @@ BEGIN
     p.pass_evidence := evidence;
     p.checkpoint := NULL;
     p.records_by_output := '{}';
+    PERFORM intake._queue_first(p.claimed_by, ARRAY[p.id]);
     RETURN intake._release_claim(p);
 END
 $$;
@@ -2276,6 +2424,25 @@ BEGIN
 END
 $$;
 
+CREATE TYPE intake._plain_pass AS (id bigint, started_at timestamptz, is_final boolean, has_written boolean);
+
+CREATE FUNCTION intake._complete_plain_passes(own intake._own_run, passes intake._plain_pass[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    UPDATE intake._partition p
+    SET state = 'complete', is_final = s.is_final, pass_started_at = s.started_at, pass_version = p.version,
+        settled_at = moment, completed_at = moment, rested_from = least(moment, (own.run).tick_at),
+        quiet_since = CASE WHEN s.has_written THEN moment ELSE coalesce(p.quiet_since, moment) END,
+        claimed_by = NULL, nonce = NULL, pass_stage = NULL, pass_variables = NULL, resumed_at = NULL, edition = NULL,
+        pass_edition = NULL, failures = 0, failures_in_a_row = 0, failed_runs = 0, is_due_again = false,
+        unsteady = NULL, unsteady_runs = 0, weak_keys = NULL, revision = intake._next_revision(p.revision)
+    FROM unnest(passes) s WHERE p.id = s.id;
+END
+$$;
+
 CREATE FUNCTION intake._keep_asking(p intake._partition) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -2305,7 +2472,7 @@ BEGIN
         SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
             records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
             pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
-            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END
+            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END, revision = intake._next_revision(p.revision)
         WHERE p.job_id = job_id AND p.id = ANY (ids)
         RETURNING p.unlisted_at
     )
@@ -2388,73 +2555,13 @@ BEGIN
 END
 $$;
 
-CREATE TYPE intake._redefinition AS (
-    id bigint, name text, place bigint, variables jsonb, version text, during tstzrange, final_after timestamptz,
-    is_outdated boolean
-);
-
-CREATE OR REPLACE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
-RETURNS bigint LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
-DECLARE
-    owned intake._job := intake._own_job(job);
-    total bigint;
-    changes intake._redefinition[];
-BEGIN
-    -- Two drivers that start together would otherwise insert the same rows in different orders.
-    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
-    WITH wanted AS MATERIALIZED (
-        SELECT coalesce(l.name || '/' || w.name, l.name, w.name, 'default') AS name,
-            w.place * 4294967296 + l.place AS place, l.variables || w.variables AS variables, l.version, w.during,
-            w.final_after
-        FROM intake._listed_partitions(partitions) l,
-            intake._windows(windows, intake._settings('job', owned.settings) ->> 'zone') w
-    )
-    SELECT count(w.name),
-        array_agg((p.id, w.name, w.place, w.variables, w.version, w.during, w.final_after,
-            p.during IS DISTINCT FROM w.during OR p.state = 'complete' AND p.version IS DISTINCT FROM w.version
-                -- A pass that 0.1.0 began has not kept its variables.
-                OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
-        )::intake._redefinition) FILTER (WHERE CASE WHEN w.name IS NULL THEN p.unlisted_at IS NULL
-            ELSE (p.place, p.variables, p.version, p.during, p.final_after, p.unlisted_at)
-                IS DISTINCT FROM (w.place, w.variables, w.version, w.during, w.final_after, NULL) END)
-    INTO total, changes
-    FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name;
-    IF changes IS NULL THEN
-        RETURN total;
-    END IF;
-
-    INSERT INTO intake._partition (job_id, name, place, variables, version, during, final_after)
-    SELECT owned.id, c.name, c.place, c.variables, c.version, c.during, c.final_after
-    FROM unnest(changes) c WHERE c.id IS NULL ORDER BY c.place;
-    UPDATE intake._partition p
-    SET (place, variables, version, during, final_after, unlisted_at)
-        = (c.place, c.variables, c.version, c.during, c.final_after, NULL)
-    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
-    UPDATE intake._partition p SET unlisted_at = intake._now()
-    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
-    PERFORM intake._unsettle_windows(ARRAY(
-        SELECT c.id FROM unnest(changes) c WHERE c.id IS NOT NULL AND c.during IS NOT NULL));
-    PERFORM intake._reset_partitions(owned.id, ARRAY(
-        SELECT c.id FROM unnest(changes) c WHERE c.id IS NOT NULL AND c.name IS NOT NULL AND c.is_outdated), false);
-    RETURN total;
-END
-$$;
-
-COMMENT ON FUNCTION intake.define_partitions
-IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
-
-CREATE OR REPLACE FUNCTION intake.partitions_from(
-    relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
-)
-RETURNS jsonb LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET timezone = 'UTC'
-SET datestyle = iso SET intervalstyle = postgres SET extra_float_digits = 1 SET bytea_output = hex AS $$
+CREATE FUNCTION intake._partitions_query(relation regclass, key text[], version text, columns text[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing text := (
         SELECT min(c) FROM unnest(key || columns || version) c
         WHERE NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = relation AND a.attname = c AND a.attnum > 0));
     key_list text := (SELECT string_agg(format('r.%I', k), ', ') FROM unnest(key) k);
-    partitions jsonb;
 BEGIN
     IF relation IS NULL OR key_list IS NULL THEN
         RAISE invalid_parameter_value USING MESSAGE = 'partitions_from needs a relation and a key',
@@ -2464,11 +2571,10 @@ BEGIN
             HINT = 'Check its spelling and case.';
     END IF;
     -- Escaping keeps ("a/b", "c") apart from ("a", "b/c").
-    EXECUTE format(
-        $q$SELECT coalesce(jsonb_agg(item), '[]') FROM (
-            SELECT DISTINCT ON (%1$s) jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version',
-                %4$s) AS item
-            FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' ORDER BY %1$s %6$s) listed$q$,
+    RETURN format(
+        $q$SELECT DISTINCT ON (%1$s)
+            ARRAY[jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version', %4$s)::text]
+        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' ORDER BY %1$s %6$s$q$,
         key_list,
         (SELECT string_agg(format(CASE WHEN cardinality(key) = 1 THEN $e$to_jsonb(r.%I) #>> '{}'$e$
             ELSE $e$replace(replace(to_jsonb(r.%I) #>> '{}', '%%', '%%25'), '/', '%%2F')$e$ END, k), ', ')
@@ -2477,14 +2583,148 @@ BEGIN
             FROM unnest(key || columns) c),
         CASE WHEN version IS NULL THEN 'NULL' ELSE format($e$coalesce(to_jsonb(r.%I) #>> '{}', '')$e$, version) END,
         relation,
-        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END)
-    INTO partitions;
-    RETURN partitions;
+        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END);
 END
 $$;
 
+CREATE FUNCTION intake._queried_items(query text) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+    SELECT ('[' || array_to_string(intake._query_as_invoker(query), ',') || ']')::jsonb
+$$;
+
+CREATE FUNCTION intake._queried_partitions(query text)
+RETURNS TABLE (name text, place bigint, variables jsonb, version text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp ROWS 100000 AS $$
+DECLARE
+    before bigint := 0;
+    items jsonb;
+BEGIN
+    PERFORM intake._queried_items('DECLARE intake_partitions NO SCROLL CURSOR FOR ' || query);
+    LOOP
+        items := intake._queried_items('FETCH 2000 FROM intake_partitions');
+        EXIT WHEN items = '[]';
+        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version FROM intake._listed_partitions(items) l;
+        before := before + jsonb_array_length(items);
+    END LOOP;
+    PERFORM intake._queried_items('CLOSE intake_partitions');
+END
+$$;
+
+CREATE FUNCTION intake._partitions_from(relation regclass, key text[], version text, columns text[]) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns))
+$$;
+
+CREATE OR REPLACE FUNCTION intake.partitions_from(
+    relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_as_owner';
+
 COMMENT ON FUNCTION intake.partitions_from
 IS 'The rows of a table or view, as the partitions argument of define_partitions.';
+
+CREATE FUNCTION intake._first_partitions_from(relation regclass, key text[], version text, columns text[])
+RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns) || ' LIMIT 10')
+$$;
+
+CREATE OR REPLACE FUNCTION intake.first_partitions_from(
+    relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_as_owner';
+
+COMMENT ON FUNCTION intake.first_partitions_from IS 'The first ten of partitions_from, for a preview.';
+
+CREATE TYPE intake._redefinition AS (
+    id bigint, name text, place bigint, variables jsonb, version text, during tstzrange, final_after timestamptz,
+    is_outdated boolean
+);
+
+CREATE FUNCTION intake._redefine(job_id integer, changes intake._redefinition[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO intake._partition (job_id, name, place, variables, version, during, final_after)
+    SELECT job_id, c.name, c.place, c.variables, c.version, c.during, c.final_after
+    FROM unnest(changes) c WHERE c.id IS NULL;
+    changes := ARRAY(SELECT c FROM unnest(changes) c WHERE c.id IS NOT NULL);
+    IF cardinality(changes) = 0 THEN
+        RETURN;
+    END IF;
+    UPDATE intake._partition p
+    SET (place, variables, version, during, final_after, unlisted_at, revision)
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
+    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
+    UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
+    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
+    PERFORM intake._unsettle_windows(ARRAY(SELECT c.id FROM unnest(changes) c WHERE c.during IS NOT NULL));
+    PERFORM intake._reset_partitions(job_id, ARRAY(
+        SELECT c.id FROM unnest(changes) c WHERE c.name IS NOT NULL AND c.is_outdated), false);
+END
+$$;
+
+CREATE FUNCTION intake._set_partitions(job text, partitions jsonb, query text, windows jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan SET cursor_tuple_fraction = 1 SET jit = off AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    change intake._redefinition;
+    changes intake._redefinition[] := '{}';
+BEGIN
+    -- Two drivers that start together would otherwise insert the same rows in different orders.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
+    FOR change IN
+        WITH listed AS (
+            SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
+            UNION ALL
+            SELECT * FROM intake._queried_partitions(query) WHERE query IS NOT NULL
+        ), wanted AS (
+            SELECT coalesce(l.name || '/' || w.name, l.name, w.name, 'default') AS name,
+                w.place * 4294967296 + l.place AS place, l.variables || w.variables AS variables, l.version, w.during,
+                w.final_after
+            FROM listed l, intake._windows(windows, intake._settings('job', owned.settings) ->> 'zone') w
+        )
+        SELECT p.id, w.name, w.place, w.variables, w.version, w.during, w.final_after,
+            p.during IS DISTINCT FROM w.during OR p.state = 'complete' AND p.version IS DISTINCT FROM w.version
+                -- A pass that 0.1.0 began has not kept its variables.
+                OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
+        FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
+        WHERE CASE WHEN w.name IS NULL THEN p.unlisted_at IS NULL
+            ELSE (p.variables, p.version, p.during, p.final_after, p.unlisted_at)
+                    IS DISTINCT FROM (w.variables, w.version, w.during, w.final_after, NULL)
+                OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
+        ORDER BY w.place
+    LOOP
+        changes := changes || change;
+        IF cardinality(changes) = 5000 THEN
+            PERFORM intake._redefine(owned.id, changes);
+            changes := '{}';
+        END IF;
+    END LOOP;
+    PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
+    RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
+RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._set_partitions(job, partitions, NULL, windows)
+$$;
+
+COMMENT ON FUNCTION intake.define_partitions
+IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
+
+CREATE FUNCTION intake._define_partitions_from(
+    job text, relation regclass, key text[], version text, columns text[], windows jsonb
+) RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_partitions_from(
+    job text, relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL,
+    windows jsonb DEFAULT NULL
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+
+COMMENT ON FUNCTION intake.define_partitions_from
+IS 'Sets a job''s partitions to the rows of a table or view, however many those are.';
 
 CREATE OR REPLACE FUNCTION intake.reopen(job text, partition text DEFAULT NULL) RETURNS bigint
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
@@ -2523,13 +2763,22 @@ RETURN claimed.failures = 0 AND claimed.resumed_at IS NOT NULL AND coalesce(
 CREATE FUNCTION intake._breaker_has_tripped(own intake._own_run) RETURNS boolean LANGUAGE sql STABLE
 RETURN (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer;
 
+CREATE OR REPLACE FUNCTION intake.breaker_has_tripped(run bigint) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._breaker_has_tripped(intake._running(run))
+$$;
+
+COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the partitions that it has not begun.';
+
 CREATE FUNCTION intake._record_failure(
     claimed intake._partition, kind text, detail text, restart boolean, status integer, url text,
     request text DEFAULT NULL
-) RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake._partition LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     outages integer := 0;
     own intake._own_run := intake._running(claimed.claimed_by);
+    newest tid := intake._lock_run(claimed.claimed_by);
 BEGIN
     -- One that failed before may always fail, and must not stop the others.
     IF claimed.state = 'failed' OR claimed.failed_runs > 0 OR intake._breaker_has_tripped(own) THEN
@@ -2543,7 +2792,7 @@ BEGIN
     UPDATE intake._run r
     SET partitions_failed = r.partitions_failed + (claimed.failures = 0)::integer, outages_in_a_row = outages,
         seen_at = intake._now()
-    WHERE r.id = claimed.claimed_by;
+    WHERE r.ctid = newest;
     PERFORM intake._save_batch_sizes(claimed.job_id);
     RETURN intake._fail_pass(claimed, restart);
 END
@@ -2584,75 +2833,118 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         SELECT FROM intake._partition p
         WHERE p.job_id = _all_complete.job_id AND p.unlisted_at IS NULL
           AND (p.state <> 'complete' OR p.claimed_by IS NOT NULL))
+    AND NOT EXISTS (SELECT FROM intake._holding h WHERE h.job_id = _all_complete.job_id)
 $$;
 
 CREATE FUNCTION intake._token(claimed intake._partition) RETURNS text LANGUAGE sql STABLE
 RETURN claimed.id::text || ':' || claimed.nonce::text;
 
-CREATE FUNCTION intake._claimed(token text) RETURNS intake._partition
+CREATE FUNCTION intake._require_token(token text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    claimed intake._partition;
-    run intake._run;
 BEGIN
-    IF token IS NULL OR token !~ '^[0-9]{1,18}:[-0-9a-f]{36}$' THEN
+    IF token IS NULL OR token COLLATE "C" !~ '^[0-9]{1,18}:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN
         PERFORM intake._fail('invalid_parameter_value', format('%s is not a token', quote_nullable(left(token, 100))),
             'Pass the token from intake.claim_partition, or from the last page that was applied.');
     END IF;
-    SELECT * INTO claimed FROM intake._partition p
-    WHERE p.id = split_part(token, ':', 1)::bigint AND p.nonce::text = split_part(token, ':', 2) FOR NO KEY UPDATE;
-    SELECT * INTO run FROM intake._run r WHERE r.id = claimed.claimed_by;
-    IF NOT FOUND OR run.pid <> pg_backend_pid() AND NOT intake._is_live(run.id) THEN
-        RETURN NULL;
-    END IF;
-    PERFORM intake._require_owner(j) FROM intake._job j WHERE j.id = claimed.job_id;
-    RETURN claimed;
 END
 $$;
 
-CREATE FUNCTION intake._next_due(own intake._own_run) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
+CREATE FUNCTION intake._claimed(token text) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    id bigint;
+    nonce uuid;
+    claimed intake._partition;
+    lot intake._lot;
+    run intake._run;
+BEGIN
+    PERFORM intake._require_token(token);
+    id := split_part(token, ':', 1);
+    nonce := split_part(token, ':', 2);
+    SELECT * INTO claimed FROM intake._partition p WHERE p.id BETWEEN id AND id AND coalesce(p.nonce, nonce) = nonce
+    ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE;
+    IF claimed.claimed_by IS NULL THEN
+        SELECT * INTO lot FROM intake._lot l
+        WHERE l.nonce = nonce AND l.revisions[array_position(l.partitions, id)] = claimed.revision;
+    END IF;
+    run := intake._stored_run(coalesce(claimed.claimed_by, lot.run_id));
+    IF run.id IS NULL OR run.pid <> pg_backend_pid() AND NOT intake._is_live(run.id) THEN
+        RETURN NULL;
+    END IF;
+    PERFORM intake._require_owner(intake._stored_job(claimed.job_id));
+    RETURN CASE WHEN lot.nonce IS NULL THEN claimed ELSE intake._claim(intake._running(run.id), claimed, false, lot) END;
+END
+$$;
+
+CREATE FUNCTION intake._urgency(
+    p intake._partition, round_start timestamptz, cutoff timestamptz, refresh_every interval
+) RETURNS integer LANGUAGE sql STABLE
+RETURN CASE WHEN p.unlisted_at IS NOT NULL OR p.claimed_by IS NOT NULL THEN NULL
+    WHEN p.state = 'open' THEN 1
+    WHEN p.state = 'new' THEN 2
+    WHEN p.state = 'failed' THEN
+        CASE WHEN NOT p.is_final AND p.settled_at < round_start THEN CASE WHEN p.failed_runs < 2 THEN 3 ELSE 5 END END
+    WHEN p.completed_at >= round_start THEN NULL
+    WHEN p.is_due_again THEN 4
+    WHEN NOT p.is_final AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
+        AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL THEN 5 END;
+
+CREATE FUNCTION intake._due(own intake._own_run, candidates bigint[]) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
     job integer := (own.job).id;
     round_start timestamptz := intake._round_start(own.run);
     refresh_every interval := own.settings ->> 'refresh_every';
     cutoff timestamptz := intake._due_cutoff(own.settings, round_start);
-    failed intake._partition;
-    due intake._partition;
 BEGIN
-    SELECT * INTO due FROM intake._partition p
-    WHERE p.job_id = job AND p.unlisted_at IS NULL AND p.state IN ('open', 'new') AND p.claimed_by IS NULL
-    ORDER BY p.state, p.place LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
-    IF FOUND THEN
-        RETURN due;
+    IF candidates IS NOT NULL THEN
+        RETURN ARRAY(
+            SELECT p.id FROM unnest(candidates) WITH ORDINALITY c(id, place), LATERAL (
+                SELECT s.id, s.revision FROM intake._partition s
+                WHERE s.id = c.id AND s.job_id = job
+                  AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0) p
+            WHERE (p.id, p.revision) NOT IN (
+                SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job)
+            ORDER BY c.place);
     END IF;
-    SELECT * INTO failed FROM intake._partition p
-    WHERE p.job_id = job AND p.unlisted_at IS NULL AND p.state = 'failed' AND NOT p.is_final AND p.claimed_by IS NULL
-      AND p.settled_at < round_start
-    ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
-    IF failed.failed_runs < 2 THEN
-        RETURN failed;
-    END IF;
-    SELECT * INTO due FROM intake._partition p
-    WHERE p.job_id = job AND p.is_due_again AND p.unlisted_at IS NULL AND p.state = 'complete' AND p.claimed_by IS NULL
-      AND p.completed_at < round_start
-    ORDER BY p.completed_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
-    IF NOT FOUND THEN
-        SELECT * INTO due FROM intake._partition p
-        WHERE p.job_id = job AND p.unlisted_at IS NULL AND p.state = 'complete' AND NOT p.is_final
-          AND p.claimed_by IS NULL AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
-          AND p.completed_at < round_start AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL
-        ORDER BY p.settled_at LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED;
-    END IF;
-    -- One that keeps failing waits its turn, or such partitions could use up every run.
-    RETURN CASE WHEN failed.id IS NULL OR due.settled_at < failed.settled_at THEN due ELSE failed END;
+    RETURN ARRAY(
+        SELECT p.id FROM intake._partition p, LATERAL (
+            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
+        WHERE p.job_id = job AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job)
+        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
 END
 $$;
+
+CREATE FUNCTION intake._lock_first_due(own intake._own_run, ids bigint[]) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    wanted bigint;
+    due intake._partition;
+BEGIN
+    FOREACH wanted IN ARRAY ids LOOP
+        SELECT * INTO due FROM intake._partition p WHERE p.id = wanted FOR NO KEY UPDATE SKIP LOCKED;
+        IF intake._urgency(due, intake._round_start(own.run),
+            intake._due_cutoff(own.settings, intake._round_start(own.run)),
+            (own.settings ->> 'refresh_every')::interval) IS NOT NULL
+        THEN
+            RETURN due;
+        END IF;
+    END LOOP;
+    RETURN NULL;
+END
+$$;
+
+CREATE FUNCTION intake._next_due(own intake._own_run) RETURNS intake._partition LANGUAGE sql
+RETURN intake._lock_first_due(own, intake._due(own, NULL));
 
 CREATE OR REPLACE VIEW intake.partitions AS
 SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
     p.checkpoint,
-    CASE WHEN p.claimed_by IN (SELECT l.id FROM intake._live_run l) THEN p.claimed_by END AS claimed_by,
+    CASE WHEN coalesce(p.claimed_by, r.run_id) IN (SELECT l.id FROM intake._live_run l)
+        THEN coalesce(p.claimed_by, r.run_id) END AS claimed_by,
     p.failures,
     CASE WHEN p.state = 'failed' THEN
         (SELECT coalesce(f.detail, f.kind) FROM intake._failure f WHERE (f.job_id, f.partition) = (p.job_id, p.name)
@@ -2672,6 +2964,9 @@ FROM (
     SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
         intake._due_cutoff(intake._settings('job', settings), intake._now()) AS cutoff FROM intake._job
 ) j JOIN intake._partition p ON p.job_id = j.id
+LEFT JOIN (
+    SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2
+) r ON (r.partition_id, r.revision) = (p.id, p.revision)
 WHERE p.unlisted_at IS NULL;
 
 COMMENT ON VIEW intake.partitions IS 'Each piece of a job''s work: its state, its checkpoint and who holds it.';
@@ -2795,7 +3090,7 @@ CREATE TYPE intake._write AS (
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
     written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint,
     skipped bigint, deleted bigint, unlisted bigint, cascaded jsonb, fields jsonb, levels jsonb, old_digests bytea,
-    relisted bigint[], key_shape text, child_records text[], child_families text[]
+    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[]
 );
 
 CREATE FUNCTION intake._write_output(
@@ -2842,12 +3137,14 @@ END
 $$;
 
 CREATE FUNCTION intake._account_for(
-    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb
-) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb,
+    pages bigint DEFAULT 1
+) RETURNS intake.page_result LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
     own intake._own_run := intake._running(run);
-    is_page boolean;
+    newest tid := intake._lock_run(run);
     page_number bigint;
     tombstones bigint;
     pace intake.verdict;
@@ -2864,9 +3161,9 @@ BEGIN
         result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting,
         result.skipped, tombstones
     FROM unnest(writes) w;
-    is_page := result.received > 0 AND result.next_record IS NULL;
+    pages := CASE WHEN result.received > 0 AND result.next_record IS NULL THEN pages ELSE 0 END;
     UPDATE intake._run r
-    SET pages = r.pages + is_page::integer, inserted = r.inserted + result.inserted,
+    SET pages = r.pages + pages, inserted = r.inserted + result.inserted,
         updated = r.updated + result.updated, unchanged = r.unchanged + result.unchanged,
         duplicates = r.duplicates + result.duplicates, rejected = r.rejected + result.rejected,
         skipped = r.skipped + result.skipped, tombstones = r.tombstones + tombstones,
@@ -2875,18 +3172,20 @@ BEGIN
         unknown_fields = CASE WHEN r.unknown_fields @> result.unknown_fields THEN r.unknown_fields ELSE ARRAY(
             SELECT DISTINCT left(f, 200) FROM unnest(r.unknown_fields || result.unknown_fields) f ORDER BY 1 LIMIT 1000)
         END
-    WHERE r.id = run RETURNING r.pages INTO page_number;
+    WHERE r.ctid = newest RETURNING r.pages INTO page_number;
     IF result.inserted + result.updated + result.deleted > 0 THEN
-        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.id = (own.job).id;
+        newest := intake._lock_job((own.job).id);
+        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.ctid = newest;
     END IF;
     PERFORM intake._save_batch_sizes((own.job).id);
 
     pace := intake._set_pace(run, own.settings ->> 'permit', (own.job).settings, took, result.timeouts, strain);
-    IF is_page THEN
+    IF pages > 0 THEN
         INSERT INTO intake._page
         VALUES (run, page_number, partition, result.received, result.inserted + result.updated + result.deleted,
             writes[1].batch_size, result.timeouts, took, coalesce(pace.wait, '0'), pace.reason, intake._now());
-        DELETE FROM intake._page p WHERE (p.run_id, p.number) = (run, page_number - 1000);
+        DELETE FROM intake._page p
+        WHERE p.run_id = run AND p.number BETWEEN page_number - pages - 999 AND page_number - 1000;
     END IF;
     result.reason := intake._guard_reason(run);
     IF result.reason IS NOT NULL THEN
@@ -2914,15 +3213,23 @@ CREATE TABLE intake._tally (
 ) WITH (fillfactor = 50);
 
 CREATE FUNCTION intake._add_tally(run bigint, name text, w intake._write) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    newest tid;
 BEGIN
-    INSERT INTO intake._tally AS t
-    SELECT run, name, w.inserted, w.updated, w.unchanged, w.duplicates, w.rejected, w.skipped, w.deleted + w.unlisted
-    ON CONFLICT ON CONSTRAINT _tally_pkey DO UPDATE
-    SET inserted = t.inserted + excluded.inserted, updated = t.updated + excluded.updated,
-        unchanged = t.unchanged + excluded.unchanged, duplicates = t.duplicates + excluded.duplicates,
-        rejected = t.rejected + excluded.rejected, skipped = t.skipped + excluded.skipped,
-        deleted = t.deleted + excluded.deleted;
+    -- See newest.sql.
+    LOOP
+        SELECT t.ctid INTO newest FROM intake._tally t WHERE t.run_id = run AND t.output BETWEEN name AND name
+        ORDER BY t.output DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._tally (run_id, output) VALUES (run, name) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._tally t
+    SET inserted = t.inserted + w.inserted, updated = t.updated + w.updated, unchanged = t.unchanged + w.unchanged,
+        duplicates = t.duplicates + w.duplicates, rejected = t.rejected + w.rejected, skipped = t.skipped + w.skipped,
+        deleted = t.deleted + w.deleted + w.unlisted
+    WHERE t.ctid = newest;
 END
 $$;
 
@@ -3197,8 +3504,10 @@ END
 $$;
 
 CREATE FUNCTION intake._note_remarks(run intake._run, given jsonb, masked bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
+DECLARE
+    newest tid;
 BEGIN
     IF masked = 0 AND run.doubts @> given THEN
         RETURN;
@@ -3208,7 +3517,8 @@ BEGIN
     WHERE CASE WHEN run.doubts ? left(d.key, 200) THEN d.value IS NULL AND run.doubts ->> left(d.key, 200) IS NOT NULL
         ELSE pg_column_size(run.doubts) < 1e6 END;
     IF masked > 0 OR given <> '{}' THEN
-        UPDATE intake._run r SET doubts = r.doubts || given, masked = r.masked + masked WHERE r.id = run.id;
+        newest := intake._lock_run(run.id);
+        UPDATE intake._run r SET doubts = r.doubts || given, masked = r.masked + masked WHERE r.ctid = newest;
     END IF;
 END
 $$;
@@ -3496,12 +3806,25 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     ) o(old)
 $$;
 
+CREATE FUNCTION intake._count_completions(own intake._own_run, completed bigint, reason text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    newest tid := intake._lock_run((own.run).id);
+BEGIN
+    UPDATE intake._run r
+    SET partitions_completed = r.partitions_completed + completed, seen_at = intake._now(),
+        reason = coalesce(r.reason, reason)
+    WHERE r.ctid = newest;
+    newest := intake._lock_job((own.job).id);
+    UPDATE intake._job j SET completions = j.completions + completed WHERE j.ctid = newest;
+END
+$$;
+
 CREATE FUNCTION intake._settle(own intake._own_run, claimed intake._partition, verdict jsonb) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    moment timestamptz := intake._now();
 BEGIN
-    UPDATE intake._failure f SET resolved_at = moment
+    UPDATE intake._failure f SET resolved_at = intake._now()
     WHERE (f.job_id, f.partition) = (claimed.job_id, claimed.name) AND f.resolved_at IS NULL;
     -- Rows stay held until a pass has weighed them, or has found that it replaces nothing.
     IF verdict ->> 'unsteady' IS NULL AND NOT intake._is_partial(claimed) THEN
@@ -3511,20 +3834,19 @@ BEGIN
         PERFORM intake._close_unlisted_rejects(claimed, r ->> 'name')
         FROM jsonb_array_elements(verdict -> 'replacements') r WHERE r -> 'is_weak' = 'false';
     END IF;
-    UPDATE intake._run r
-    SET partitions_completed = r.partitions_completed + 1, seen_at = moment,
-        reason = coalesce(r.reason, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'))
-    WHERE r.id = claimed.claimed_by;
-    UPDATE intake._job j SET completions = j.completions + 1 WHERE j.id = claimed.job_id;
+    PERFORM intake._count_completions(own, 1, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'));
     RETURN intake._complete_pass(own, claimed, verdict);
 END
 $$;
+
+CREATE FUNCTION intake._is_read_once(version text, settings jsonb) RETURNS boolean LANGUAGE sql STABLE
+RETURN coalesce(
+    intake._refresh_interval(version, (settings ->> 'refresh_every')::interval) >= interval '100 years', true);
 
 CREATE FUNCTION intake._end_pass(own intake._own_run, claimed intake._partition, keys bigint) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     evidence jsonb := coalesce(claimed.pass_evidence, '{}');
-    rest interval := intake._refresh_interval(claimed.version, (own.settings ->> 'refresh_every')::interval);
     pooled_keys bigint := keys;
     missed_keys bigint := 0;
     verdict jsonb;
@@ -3540,7 +3862,7 @@ BEGIN
         'missed_keys', missed_keys, 'mark', claimed.mark, 'is_partial', intake._is_partial(claimed),
         -- Pages read before the window had settled may be out of date, so the whole pass must come after.
         'is_past', (claimed.pass_started_at >= claimed.final_after) IS TRUE,
-        'is_read_once', rest IS NULL OR rest >= interval '100 years', 'weak_keys', claimed.weak_keys));
+        'is_read_once', intake._is_read_once(claimed.version, own.settings), 'weak_keys', claimed.weak_keys));
     IF verdict ->> 'step' = 'fail' THEN
         RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL, NULL));
     ELSIF verdict ->> 'step' = 'read_again' THEN
@@ -3961,8 +4283,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             SELECT FROM intake._partition p
             WHERE p.job_id = f.id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new'))
         OR EXISTS (
-            SELECT FROM intake._live_run l JOIN intake._partition p ON p.claimed_by = l.id
-            WHERE l.job_id = f.id AND p.state <> 'failed'))
+            SELECT FROM intake._live_run l JOIN intake._holding h ON h.run_id = l.id
+            WHERE l.job_id = f.id AND h.state <> 'failed'))
 $$;
 
 CREATE OR REPLACE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
@@ -5503,7 +5825,9 @@ BEGIN
         WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
     INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
     ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
-    UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by AND stored = 'pending';
+    IF stored = 'pending' THEN
+        UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by;
+    END IF;
     IF asked.hold = 'held' THEN
         PERFORM intake._give_reason(claimed.claimed_by, format(
             'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));
@@ -6739,7 +7063,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
         RETURN false;
-    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._partition p WHERE p.claimed_by = run.id) THEN
+    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
         RETURN true;
     END IF;
     RETURN (intake._next_due((run, job, intake._settings('job', job.settings))::intake._own_run)).id IS NOT NULL;
@@ -6800,9 +7124,8 @@ CREATE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outco
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
-    open_claim text := (SELECT min(p.name) FROM intake._partition p WHERE p.claimed_by = run.id);
-    rival bigint := (
-        SELECT min(p.claimed_by) FROM intake._partition p WHERE p.job_id = run.job_id AND p.claimed_by <> run.id);
+    open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
+    rival bigint := (SELECT min(h.run_id) FROM intake._holding h WHERE h.job_id = run.job_id AND h.run_id <> run.id);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
@@ -6832,7 +7155,7 @@ BEGIN
         reason := format('run %s is doing this round''s follow-up', follower);
     ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
-          AND p.claimed_by IS NULL)
+          AND p.name NOT IN (SELECT h.name FROM intake._holding h WHERE h.job_id = run.job_id))
     THEN
         outcome := 'incomplete';
         reason := 'a partition failed in another run';
@@ -6910,39 +7233,131 @@ COMMENT ON FUNCTION intake.finish_run IS 'Ends a run and frees its claims. It ca
 CREATE FUNCTION intake._next_partition(own intake._own_run) RETURNS intake._partition LANGUAGE sql
 RETURN CASE WHEN (own.run).is_repair THEN intake._next_repair(own.run) ELSE intake._next_due(own) END;
 
-CREATE OR REPLACE FUNCTION intake.claim_partition(run bigint) RETURNS SETOF intake.claim
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
+CREATE FUNCTION intake._as_claim(p intake._partition) RETURNS intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    own intake._own_run := intake._running(run);
-    claimed intake._partition;
-    afresh boolean := false;
-    is_deleting boolean;
+    is_deleting boolean := p.pass_stage IN ('weighing', 'deleting');
 BEGIN
-    IF coalesce((own.run).deferral, intake._guard_reason(run)) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
-        RETURN;
+    RETURN (p.name, intake._token(p), CASE WHEN NOT is_deleting THEN p.checkpoint END,
+        p.variables || intake._since_variable(p.pass_since), is_deleting, p.checkpoint, intake._stored_edition(p)
+        )::intake.claim;
+END
+$$;
+
+CREATE FUNCTION intake._claim_for_repair(own intake._own_run) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lossy intake._partition := intake._next_repair(own.run);
+BEGIN
+    -- What is lost may lie on a page that was read before the audit.
+    RETURN QUERY
+    SELECT c.* FROM intake._audit a, intake._as_claim(intake._claim(own, lossy,
+        lossy.state = 'complete' OR (lossy.pass_started_at < a.audited_at) IS TRUE OR intake._is_partial(lossy)
+            OR lossy.edition IS NOT NULL)) c
+    WHERE (a.job_id, a.partition) = (lossy.job_id, lossy.name) AND a.is_newest;
+END
+$$;
+
+CREATE FUNCTION intake._take_partitions(own intake._own_run, ids bigint[]) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    lot intake._lot := (gen_random_uuid(), (own.job).id, (own.run).id, intake._now(), '{}', '{}')::intake._lot;
+    reserved intake._partition[] := '{}';
+    other bigint;
+    due intake._partition;
+BEGIN
+    IF cardinality(ids) > 1 AND coalesce(own.settings ->> 'since', own.settings ->> 'each_case') IS NULL THEN
+        reserved := ARRAY(
+            SELECT p FROM unnest(ids) i, LATERAL (SELECT s FROM intake._partition s WHERE s.id = i OFFSET 0) l(p)
+            WHERE intake._is_at_its_start(p) AND (p).claimed_by IS NULL AND (p).edition IS NULL);
     END IF;
-    IF EXISTS (SELECT FROM intake._run r WHERE r.job_id = (own.job).id AND r.outcome = 'running' AND r.id <> run) THEN
-        PERFORM intake._reap_runs((own.job).id);
+    FOR other IN
+        SELECT i FROM unnest(ids) i WHERE i NOT IN (SELECT r.id FROM unnest(reserved) r)
+    LOOP
+        due := intake._lock_first_due(own, ARRAY[other]);
+        CONTINUE WHEN due.id IS NULL;
+        RETURN NEXT intake._as_claim(intake._claim(own, due, false));
+    END LOOP;
+    IF cardinality(reserved) > 0 THEN
+        SELECT array_agg(r.id), array_agg(r.revision) INTO lot.partitions, lot.revisions FROM unnest(reserved) r;
+        PERFORM intake._drop_used_lots(own);
+        INSERT INTO intake._lot SELECT lot.*;
+        RETURN QUERY
+        SELECT r.name, r.id || ':' || lot.nonce, NULL::jsonb, r.variables, false, NULL::jsonb, NULL::text
+        FROM unnest(reserved) r;
     END IF;
-    claimed := intake._next_partition(own);
-    IF claimed.id IS NULL THEN
+END
+$$;
+
+CREATE FUNCTION intake._claim_due(own intake._own_run, at_most integer) RETURNS intake.claim[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run bigint := (own.run).id;
+    has_looked boolean := false;
+    candidates bigint[];
+    claims intake.claim[] := '{}';
+BEGIN
+    WHILE cardinality(claims) = 0 LOOP
+        candidates := intake._dequeue(run, at_most);
+        IF cardinality(candidates) > 0 THEN
+            claims := ARRAY(SELECT c FROM intake._take_partitions(own, intake._due(own, candidates)) c);
+            CONTINUE;
+        END IF;
+        EXIT WHEN has_looked;
+        PERFORM intake._reap_runs((own.job).id) WHERE EXISTS (
+            SELECT FROM intake._run r WHERE r.job_id = (own.job).id AND r.outcome = 'running' AND r.id <> run);
+        PERFORM intake._queue_first(run, intake._due(own, NULL));
+        has_looked := true;
+    END LOOP;
+    RETURN claims;
+END
+$$;
+
+CREATE FUNCTION intake._claim_some(own intake._own_run, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce((own.run).deferral, intake._guard_reason((own.run).id)) IS NOT NULL
+        OR intake._breaker_has_tripped(own)
+    THEN
         RETURN;
     ELSIF (own.run).is_repair THEN
-        -- What is lost may lie on a page that was read before the audit.
-        SELECT claimed.state = 'complete' OR (claimed.pass_started_at < a.audited_at) IS TRUE
-            OR intake._is_partial(claimed) OR claimed.edition IS NOT NULL INTO afresh
-        FROM intake._audit a WHERE (a.job_id, a.partition) = (claimed.job_id, claimed.name) AND a.is_newest;
+        PERFORM intake._reap_runs((own.job).id);
+        RETURN QUERY SELECT * FROM intake._claim_for_repair(own);
+    ELSE
+        RETURN QUERY SELECT * FROM unnest(intake._claim_due(own, at_most));
     END IF;
-    claimed := intake._claim(own, claimed, afresh);
-    UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
-    is_deleting := claimed.pass_stage IN ('weighing', 'deleting');
-    RETURN NEXT (claimed.name, intake._token(claimed), CASE WHEN NOT is_deleting THEN claimed.checkpoint END,
-        claimed.variables || intake._since_variable(claimed.pass_since), is_deleting, claimed.checkpoint,
-        intake._stored_edition(claimed))::intake.claim;
+    IF FOUND AND NOT (own.run).has_begun THEN
+        UPDATE intake._run r SET has_begun = true WHERE r.id = (own.run).id;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.claim_partition(run bigint) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM intake._claim_some(intake._running(run), 1);
 END
 $$;
 
 COMMENT ON FUNCTION intake.claim_partition IS 'Claims the next partition that is due; no row when there is none.';
+
+CREATE OR REPLACE FUNCTION intake.claim_partitions(run bigint, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 100 AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF (at_most BETWEEN 1 AND 1000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 1000',
+            'Take what you can read in a second, so that other runs get their share.');
+    END IF;
+    -- A reservation locks no row, so two runs would make the same.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('lot'), (own.job).id);
+    RETURN QUERY SELECT * FROM intake._claim_some(own, at_most);
+END
+$$;
+
+COMMENT ON FUNCTION intake.claim_partitions
+IS 'Claims up to so many partitions that are due, at little more than the cost of one; no row when there is none.';
 
 CREATE FUNCTION intake._end_reading(own intake._own_run, claimed intake._partition, keys bigint)
 RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -6951,6 +7366,7 @@ BEGIN
         RETURN intake._release_claim(claimed);
     ELSIF own.settings ->> 'each_case' IS NOT NULL THEN
         IF EXISTS (SELECT FROM intake._owed(own, claimed, 1)) THEN
+            PERFORM intake._queue_first(claimed.claimed_by, ARRAY[claimed.id]);
             RETURN intake._release_claim(intake._keep_asking(claimed));
         END IF;
     END IF;
@@ -7069,7 +7485,20 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._note_writes(claimed intake._partition, written intake._written) RETURNS void
+CREATE FUNCTION intake._unknown_fields(written intake._written) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fields text[] := written.writes[1].unknown_fields;
+BEGIN
+    FOR i IN 2 .. cardinality(written.writes) LOOP
+        fields := fields
+            || ARRAY(SELECT written.outputs[i].name || '.' || f FROM unnest(written.writes[i].unknown_fields) f);
+    END LOOP;
+    RETURN fields;
+END
+$$;
+
+CREATE FUNCTION intake._note_writes(job_id integer, run bigint, partition text, written intake._written) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     o intake._page_output;
@@ -7079,16 +7508,16 @@ BEGIN
         o := written.outputs[i];
         write := written.writes[i];
         IF write.rejected > 0 OR write.relisted IS NOT NULL THEN
-            PERFORM intake._note_rejects(claimed.job_id, claimed.claimed_by, claimed.name, o, write);
+            PERFORM intake._note_rejects(job_id, run, partition, o, write);
         END IF;
         IF write.fields IS NOT NULL THEN
-            PERFORM intake._save_fields(claimed.job_id, o.name, write.fields);
+            PERFORM intake._save_fields(job_id, o.name, write.fields);
         END IF;
         IF o.name <> '' THEN
-            PERFORM intake._add_tally(claimed.claimed_by, o.name, write);
+            PERFORM intake._add_tally(run, o.name, write);
         END IF;
         IF write.cascaded IS NOT NULL THEN
-            PERFORM intake._add_deleted(claimed.claimed_by, write.cascaded);
+            PERFORM intake._add_deleted(run, write.cascaded);
         END IF;
     END LOOP;
 END
@@ -7242,7 +7671,7 @@ BEGIN
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         CASE WHEN writes[1].next_record IS NULL THEN coalesce(masked, 0) ELSE 0 END);
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
-    PERFORM intake._note_writes(claimed, written);
+    PERFORM intake._note_writes(claimed.job_id, claimed.claimed_by, claimed.name, written);
     claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated + writes[1].deleted > 0);
     IF edition IS NOT NULL THEN
         claimed := intake._with_edition(claimed, intake._stamp_edition(claimed.job_id, edition));
@@ -7261,11 +7690,7 @@ BEGIN
         noted.is_deleting := claimed.pass_stage = 'weighing';
     END IF;
     noted.token := intake._token(claimed);
-    noted.unknown_fields := writes[1].unknown_fields;
-    FOR i IN 2 .. cardinality(written.writes) LOOP
-        noted.unknown_fields := noted.unknown_fields
-            || ARRAY(SELECT written.outputs[i].name || '.' || f FROM unnest(written.writes[i].unknown_fields) f);
-    END LOOP;
+    noted.unknown_fields := intake._unknown_fields(written);
     RETURN noted;
 END
 $$;
@@ -7352,6 +7777,248 @@ CREATE OR REPLACE FUNCTION intake.apply_page(
 RETURN (SELECT intake.apply_page(token::varchar, records, checkpoint, last, variables, also, case_key, total => NULL));
 
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';
+
+CREATE TYPE intake.pages_result AS (
+    action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
+    unchanged bigint, skipped bigint, deleted bigint
+);
+
+COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
+
+CREATE TYPE intake._small_page AS (
+    place integer, partition_id bigint, partition text, case_key text[], elements text, count integer,
+    variables jsonb, masked bigint, started_at timestamptz, is_final boolean
+);
+
+CREATE FUNCTION intake._open_list(records text, OUT elements text, OUT count integer, OUT has_list boolean)
+LANGUAGE c IMMUTABLE STRICT ROWS 1 AS 'MODULE_PATHNAME', 'intake_open_list';
+
+CREATE FUNCTION intake._ends_plainly(count integer, has_list boolean, total bigint, is_past boolean, is_read_once boolean)
+RETURNS boolean LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT verdict ->> 'step' = 'complete' AND verdict ->> 'note' IS NULL FROM intake._judge_pass(
+        intake._add_evidence('{}', jsonb_build_object('total', total,
+            'lists', jsonb_build_object('', jsonb_build_object('records', count, 'is_weak', NOT has_list)))),
+        jsonb_build_object('keys', count, 'is_past', is_past, 'is_read_once', is_read_once)) verdict
+$$;
+
+CREATE FUNCTION intake._shares_pages(own intake._own_run) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN own.settings ->> 'since' IS NULL AND NOT EXISTS (
+        SELECT FROM intake._output o WHERE o.job_id = (own.job).id
+          AND (intake._scope_of(o.settings) IS NOT NULL OR o.parent IS NOT NULL AND o.columns @? '$.*.variable'));
+END
+$$;
+
+CREATE FUNCTION intake._require_pages(records text[], pages jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF CASE WHEN jsonb_typeof(pages) = 'array' THEN jsonb_array_length(pages) = cardinality(records)
+        AND cardinality(records) BETWEEN 1 AND 1000 AND array_dims(records) = format('[1:%s]', cardinality(records))
+        AND NOT EXISTS (
+            SELECT FROM jsonb_array_elements(pages) p
+            WHERE CASE WHEN jsonb_typeof(p -> 'token') = 'string'
+                THEN p - '{token,variables,total,case_key,masked}'::text[] <> '{}' ELSE true END) END IS NOT TRUE
+    THEN
+        PERFORM intake._fail('invalid_parameter_value', 'pages must have an object for each of 1 to 1000 records',
+            'Give each its "token", and optionally "variables", "total", "case_key" and "masked".');
+    END IF;
+    PERFORM intake._require_token(p ->> 'token') FROM jsonb_array_elements(pages) p;
+END
+$$;
+
+CREATE FUNCTION intake._plain_pages(own intake._own_run, records text[], pages jsonb) RETURNS intake._small_page[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    run bigint := (own.run).id;
+    tracker integer := CASE WHEN own.settings ->> 'each_case' IS NOT NULL
+        THEN (intake._own_job(own.settings ->> 'each_case')).id END;
+BEGIN
+    RETURN ARRAY(
+        WITH given AS MATERIALIZED (
+            SELECT g.*, split_part(g.token, ':', 1)::bigint AS id, split_part(g.token, ':', 2)::uuid AS nonce
+            FROM ROWS FROM (
+                jsonb_to_recordset(pages) AS (token text, variables jsonb, total bigint, case_key text[], masked bigint),
+                unnest(records)
+            ) WITH ORDINALITY g(token, variables, total, case_key, masked, records, place)
+        ), locked AS MATERIALIZED (
+            SELECT p.* FROM (SELECT DISTINCT g.id FROM given g) g, LATERAL (
+                SELECT s.id, s.name, s.variables, s.version, s.final_after, s.revision, s.claimed_by, s.nonce,
+                    s.pass_started_at, s.pass_stage, intake._is_at_its_start(s) AS is_at_its_start,
+                    s.claimed_by IS NULL OR s.failures = 0 AND s.pass_variables = s.variables
+                        AND s.pass_version IS NOT DISTINCT FROM s.version AS is_sound
+                FROM intake._partition s WHERE s.id = g.id AND s.job_id = (own.job).id
+                FOR NO KEY UPDATE SKIP LOCKED) p
+        ), held AS MATERIALIZED (
+            SELECT g.place, p.id, p.name, g.case_key, l.elements, l.count, l.has_list, g.total, g.masked,
+                p.variables || coalesce(g.variables, '{}') AS variables, s.started_at,
+                (s.started_at >= p.final_after) IS TRUE AS is_past,
+                tracker IS NULL AND intake._is_read_once(p.version, own.settings) AS is_read_once,
+                count(*) OVER (PARTITION BY p.id, g.case_key) AS repeats
+            FROM given g JOIN locked p ON p.id = g.id
+            LEFT JOIN (SELECT * FROM intake._reservation v WHERE v.job_id = (own.job).id AND v.run_id = run OFFSET 0) r
+                ON (r.nonce, r.partition_id, r.revision) = (g.nonce, p.id, p.revision)
+            CROSS JOIN LATERAL (SELECT coalesce(r.reserved_at, p.pass_started_at)) s(started_at)
+            CROSS JOIN LATERAL intake._open_list(g.records) l
+            WHERE (r.nonce IS NOT NULL OR (p.claimed_by, p.nonce) = (run, g.nonce)) AND l.count IS NOT NULL
+              AND coalesce(g.total BETWEEN 0 AND l.count, true) AND coalesce(g.masked BETWEEN 0 AND 1e9, true)
+              AND coalesce(jsonb_typeof(g.variables) = 'object', true)
+              AND CASE WHEN tracker IS NULL THEN g.case_key IS NULL AND p.is_at_its_start AND p.is_sound
+                  ELSE p.pass_stage = 'asking' AND (
+                      SELECT c.hold <> 'held' FROM intake._case c WHERE (c.job_id, c.key) = (tracker, g.case_key)) END
+        ), kinds AS MATERIALIZED (
+            SELECT DISTINCT h.count, h.has_list, coalesce(h.total, -1) AS total, h.is_past, h.is_read_once FROM held h
+        )
+        SELECT (h.place, h.id, h.name, h.case_key, h.elements, h.count, h.variables, h.masked, h.started_at, h.is_past
+            )::intake._small_page
+        FROM held h
+        WHERE h.repeats = 1 AND (h.count, h.has_list, coalesce(h.total, -1), h.is_past, h.is_read_once) NOT IN (
+            SELECT * FROM kinds k
+            WHERE NOT intake._ends_plainly(k.count, k.has_list, nullif(k.total, -1), k.is_past, k.is_read_once))
+        ORDER BY h.place);
+END
+$$;
+
+CREATE FUNCTION intake._pages_with(pages intake._small_page[], records integer[]) RETURNS integer[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    starts integer[];
+    places integer[];
+BEGIN
+    SELECT array_agg(s.start::integer), array_agg(s.place) INTO starts, places FROM (
+        SELECT p.place, sum(p.count) OVER (ORDER BY p.place) - p.count AS start FROM unnest(pages) p WHERE p.count > 0
+    ) s;
+    RETURN ARRAY(SELECT DISTINCT places[width_bucket(r, starts)] FROM unnest(records) r);
+END
+$$;
+
+CREATE FUNCTION intake._write_together(
+    own intake._own_run, pages intake._small_page[], OUT written intake._written, OUT left_out integer[]
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    outputs intake._page_output[];
+    own_table intake._page_output;
+    list text;
+    first intake._write;
+BEGIN
+    SELECT array_agg(intake._page_output_of(own.job, o, pages[1].variables, 0, jsonb_build_object(
+        'drift', intake._drift_watch(own.job, o), 'has_open_rejects', intake._has_open_rejects(o), 'is_shared', true))
+        ORDER BY o.name <> '')
+    INTO outputs FROM intake._output o WHERE o.job_id = (own.job).id AND (o.name = '' OR o.parent IS NOT NULL);
+    own_table := outputs[1];
+    SELECT '[' || coalesce(string_agg(p.elements, ','), '') || ']',
+        json_build_object('families', coalesce(json_agg(json_build_object('count', p.count, 'variables',
+            CASE WHEN own_table.columns @? '$.*.variable' THEN p.variables END)), '[]'))
+    INTO list, own_table.families FROM unnest(pages) p WHERE p.count > 0;
+    own_table.settings := own_table.settings || '{"on_bad_record": "reject"}';
+    BEGIN
+        written := intake._write_tree(own_table, list, outputs[2:]);
+        first := written.writes[1];
+        IF first.repeated <> '{}' OR EXISTS (SELECT FROM unnest(written.writes) w WHERE w.rejected + w.duplicates > 0)
+        THEN
+            left_out := intake._pages_with(pages, first.repeated || ARRAY(
+                SELECT (r ->> 'position')::integer - 1 FROM jsonb_array_elements(first.rejects) r));
+            RAISE transaction_rollback;
+        END IF;
+    EXCEPTION WHEN transaction_rollback THEN
+        IF left_out IS NULL THEN
+            RAISE;
+        END IF;
+        written := NULL;
+    END;
+END
+$$;
+
+CREATE FUNCTION intake._settle_partitions(own intake._own_run, pages intake._small_page[], changed integer[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    PERFORM intake._complete_plain_passes(own, ARRAY(
+        SELECT (p.partition_id, p.started_at, p.is_final, p.place IN (SELECT unnest(changed)))::intake._plain_pass
+        FROM unnest(pages) p));
+    UPDATE intake._failure f SET resolved_at = intake._now()
+    WHERE f.job_id = (own.job).id AND f.resolved_at IS NULL
+      AND f.partition = ANY (ARRAY(SELECT p.partition FROM unnest(pages) p));
+    DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (ARRAY(SELECT p.partition_id FROM unnest(pages) p));
+    PERFORM intake._count_completions(own, cardinality(pages), NULL);
+END
+$$;
+
+CREATE FUNCTION intake._settle_cases(own intake._own_run, pages intake._small_page[], changed integer[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._advance_cases(
+        own.settings ->> 'each_case', ARRAY(SELECT p.case_key::text FROM unnest(pages) p), '{"kind": "answered"}', true);
+    INSERT INTO intake._case_request SELECT (own.job).id, p.case_key, 'done', intake._now() FROM unnest(pages) p
+    ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    PERFORM intake._count_answer(intake._with_writes(s.stored, g.has_written), false) FROM (
+        SELECT p.partition_id, bool_or(p.place IN (SELECT unnest(changed))) FROM unnest(pages) p GROUP BY 1
+    ) g(id, has_written), LATERAL (SELECT l FROM intake._partition l WHERE l.id = g.id OFFSET 0) s(stored);
+END
+$$;
+
+CREATE FUNCTION intake._apply_pages(run bigint, records text[], pages jsonb, doubts jsonb) RETURNS intake.pages_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+    result intake.pages_result := ('continue', NULL, NULL, NULL, 0, 0, 0, 0, 0, 0)::intake.pages_result;
+    turn intake.verdict;
+    started timestamptz;
+    plain intake._small_page[];
+    attempt record;
+    written intake._written;
+    changed integer[];
+    summary intake.page_result;
+BEGIN
+    PERFORM intake._require_pages(records, pages), intake._require_remarks(doubts, 0);
+    result.applied := array_fill(false, ARRAY[cardinality(records)]);
+    IF NOT intake._shares_pages(own) THEN
+        RETURN result;
+    END IF;
+    turn := intake._take_turn(own);
+    IF turn.action <> 'continue' THEN
+        RETURN (turn.action, turn.wait, turn.reason, NULL, 0, 0, 0, 0, 0, 0)::intake.pages_result;
+    END IF;
+    PERFORM intake._hold_for_transaction(own.settings), intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
+    started := clock_timestamp();
+    plain := intake._plain_pages(own, records, pages);
+    FOR tries IN 1 .. 2 LOOP
+        EXIT WHEN cardinality(plain) = 0;
+        attempt := intake._write_together(own, plain);
+        written := attempt.written;
+        EXIT WHEN attempt.left_out IS NULL OR attempt.left_out = '{}';
+        plain := ARRAY(SELECT p FROM unnest(plain) p WHERE p.place <> ALL (attempt.left_out));
+    END LOOP;
+    IF written.writes IS NULL THEN
+        RETURN result;
+    END IF;
+
+    -- Nothing tells whose tombstone it was.
+    changed := CASE WHEN written.writes[1].deleted > 0 THEN ARRAY(SELECT p.place FROM unnest(plain) p)
+        ELSE intake._pages_with(plain, written.writes[1].written) END;
+    PERFORM intake._note_remarks(own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
+        (SELECT coalesce(sum(p.masked), 0)::bigint FROM unnest(plain) p));
+    PERFORM intake._note_writes((own.job).id, run, plain[1].partition, written);
+    IF own.settings ->> 'each_case' IS NULL THEN
+        PERFORM intake._settle_partitions(own, plain, changed);
+    ELSE
+        PERFORM intake._settle_cases(own, plain, changed);
+    END IF;
+    summary.unknown_fields := intake._unknown_fields(written);
+    summary := intake._account_for(run, plain[1].partition, written.writes, summary, clock_timestamp() - started,
+        intake._strain(started), (SELECT count(*) FROM unnest(plain) p WHERE p.count > 0));
+    RETURN (summary.action, summary.wait, summary.reason,
+        ARRAY(SELECT n IN (SELECT p.place FROM unnest(plain) p) FROM generate_series(1, cardinality(records)) n),
+        summary.received, summary.inserted, summary.updated, summary.unchanged, summary.skipped, summary.deleted
+        )::intake.pages_result;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.apply_pages(run bigint, records text[], pages jsonb, doubts jsonb DEFAULT NULL)
+RETURNS intake.pages_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+
+COMMENT ON FUNCTION intake.apply_pages
+IS 'Writes many pages, each the whole of a partition or a case, in one transaction. Give the rest to apply_page.';
 
 CREATE FUNCTION intake._admit_deletion(token text) RETURNS intake._admission
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -7639,7 +8306,7 @@ EXECUTE FUNCTION intake._cascade('id',
     '_scope', 'partition_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
-    '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id');
+    '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id', '_lot', 'run_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('job_id',
@@ -7654,6 +8321,8 @@ EXECUTE FUNCTION intake._cascade('id',
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._sink REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._lot', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._listing_id_seq', '');
 
@@ -7817,7 +8486,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
             diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe,
             define_child, drop_child, accept_drift, retry_rejects, discard_rejects, complete_unchanged, suggest_tables,
-            take_token, store_token, diagnose_child, preview_partitions}'),
+            take_token, store_token, diagnose_child, preview_partitions, claim_partitions, apply_pages, request_slots,
+            breaker_has_tripped, define_partitions_from, first_partitions_from}'),
         -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
         ('{operator}', '{_constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)

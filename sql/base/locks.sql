@@ -4,7 +4,8 @@
 CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
-    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9 END;
+    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
+    WHEN 'lot' THEN 10 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -13,6 +14,13 @@ SELECT l.pid, l.objsubid = 2 AS is_pair, l.classid::bigint AS high, l.objid::big
 FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
+
+-- The sessions that hold an advisory lock whose key has these bits, in any database, and those that wait for any lock.
+-- A page asks this, and pg_locks would make it pay for each lock of each other session.
+CREATE FUNCTION intake._lock_holders(
+    is_pair boolean, bits bigint, mask bigint,
+    OUT pids integer[], OUT keys bigint[], OUT are_here boolean[], OUT waiters integer[]
+) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_lock_holders';
 
 -- Left alone, the server keeps a vanished host's locks for two hours, and a killed client's until
 -- its statement ends. Like those locks, the settings outlast a rollback.

@@ -185,7 +185,9 @@ BEGIN
         WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
     INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
     ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
-    UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by AND stored = 'pending';
+    IF stored = 'pending' THEN
+        UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by;
+    END IF;
     IF asked.hold = 'held' THEN
         PERFORM intake._give_reason(claimed.claimed_by, format(
             'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));

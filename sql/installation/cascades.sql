@@ -23,7 +23,7 @@ EXECUTE FUNCTION intake._cascade('id',
     '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',
     '_scope', 'partition_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
-    '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id');
+    '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id', '_lot', 'run_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('job_id',
     '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id', '_hidden_row', 'job_id');

@@ -6,6 +6,7 @@ SELECT pg_catalog.pg_extension_config_dump('intake._job_id_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._output', 'WHERE target IN (SELECT oid FROM pg_catalog.pg_class)');
 SELECT pg_catalog.pg_extension_config_dump('intake._partition', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._partition_id_seq', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._lot', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._run', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._run_id_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._failure', '');

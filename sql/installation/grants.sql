@@ -30,7 +30,8 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
             replay_dead_letters, discard_dead_letters, preview_source, diagnose_time_zone, diagnose_fields,
             diagnose_refresh, lift_pause, followup_is_in_the_way, restore_case, record_audit_failure, judge_probe,
             define_child, drop_child, accept_drift, retry_rejects, discard_rejects, complete_unchanged, suggest_tables,
-            take_token, store_token, diagnose_child, preview_partitions}'),
+            take_token, store_token, diagnose_child, preview_partitions, claim_partitions, apply_pages, request_slots,
+            breaker_has_tripped, define_partitions_from, first_partitions_from}'),
         -- What upsert, emit_changes and await_permit call as the operator. None of them writes.
         ('{operator}', '{_constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}')
     ) g(levels, names) ON p.proname = ANY (g.names)

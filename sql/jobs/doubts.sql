@@ -32,8 +32,10 @@ $$;
 
 -- Most pages bring nothing new, and then write nothing.
 CREATE FUNCTION intake._note_remarks(run intake._run, given jsonb, masked bigint) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
+DECLARE
+    newest tid;
 BEGIN
     IF masked = 0 AND run.doubts @> given THEN
         RETURN;
@@ -43,7 +45,8 @@ BEGIN
     WHERE CASE WHEN run.doubts ? left(d.key, 200) THEN d.value IS NULL AND run.doubts ->> left(d.key, 200) IS NOT NULL
         ELSE pg_column_size(run.doubts) < 1e6 END;
     IF masked > 0 OR given <> '{}' THEN
-        UPDATE intake._run r SET doubts = r.doubts || given, masked = r.masked + masked WHERE r.id = run.id;
+        newest := intake._lock_run(run.id);
+        UPDATE intake._run r SET doubts = r.doubts || given, masked = r.masked + masked WHERE r.ctid = newest;
     END IF;
 END
 $$;

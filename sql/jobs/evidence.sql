@@ -74,13 +74,26 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     ) o(old)
 $$;
 
+CREATE FUNCTION intake._count_completions(own intake._own_run, completed bigint, reason text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    newest tid := intake._lock_run((own.run).id);
+BEGIN
+    UPDATE intake._run r
+    SET partitions_completed = r.partitions_completed + completed, seen_at = intake._now(),
+        reason = coalesce(r.reason, reason)
+    WHERE r.ctid = newest;
+    newest := intake._lock_job((own.job).id);
+    UPDATE intake._job j SET completions = j.completions + completed WHERE j.ctid = newest;
+END
+$$;
+
 -- Records that a pass has done all that it had to.
 CREATE FUNCTION intake._settle(own intake._own_run, claimed intake._partition, verdict jsonb) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    moment timestamptz := intake._now();
 BEGIN
-    UPDATE intake._failure f SET resolved_at = moment
+    UPDATE intake._failure f SET resolved_at = intake._now()
     WHERE (f.job_id, f.partition) = (claimed.job_id, claimed.name) AND f.resolved_at IS NULL;
     -- Rows stay held until a pass has weighed them, or has found that it replaces nothing.
     IF verdict ->> 'unsteady' IS NULL AND NOT intake._is_partial(claimed) THEN
@@ -90,21 +103,21 @@ BEGIN
         PERFORM intake._close_unlisted_rejects(claimed, r ->> 'name')
         FROM jsonb_array_elements(verdict -> 'replacements') r WHERE r -> 'is_weak' = 'false';
     END IF;
-    UPDATE intake._run r
-    SET partitions_completed = r.partitions_completed + 1, seen_at = moment,
-        reason = coalesce(r.reason, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'))
-    WHERE r.id = claimed.claimed_by;
-    UPDATE intake._job j SET completions = j.completions + 1 WHERE j.id = claimed.job_id;
+    PERFORM intake._count_completions(own, 1, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'));
     RETURN intake._complete_pass(own, claimed, verdict);
 END
 $$;
+
+-- Whether a complete partition is not read again in the ordinary way.
+CREATE FUNCTION intake._is_read_once(version text, settings jsonb) RETURNS boolean LANGUAGE sql STABLE
+RETURN coalesce(
+    intake._refresh_interval(version, (settings ->> 'refresh_every')::interval) >= interval '100 years', true);
 
 -- Judges a pass that has had its last page and no failure. The claim ends, unless there are rows to replace.
 CREATE FUNCTION intake._end_pass(own intake._own_run, claimed intake._partition, keys bigint) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     evidence jsonb := coalesce(claimed.pass_evidence, '{}');
-    rest interval := intake._refresh_interval(claimed.version, (own.settings ->> 'refresh_every')::interval);
     pooled_keys bigint := keys;
     missed_keys bigint := 0;
     verdict jsonb;
@@ -120,7 +133,7 @@ BEGIN
         'missed_keys', missed_keys, 'mark', claimed.mark, 'is_partial', intake._is_partial(claimed),
         -- Pages read before the window had settled may be out of date, so the whole pass must come after.
         'is_past', (claimed.pass_started_at >= claimed.final_after) IS TRUE,
-        'is_read_once', rest IS NULL OR rest >= interval '100 years', 'weak_keys', claimed.weak_keys));
+        'is_read_once', intake._is_read_once(claimed.version, own.settings), 'weak_keys', claimed.weak_keys));
     IF verdict ->> 'step' = 'fail' THEN
         RETURN intake._release_claim(intake._record_failure(claimed, 'key', verdict ->> 'reason', true, NULL, NULL));
     ELSIF verdict ->> 'step' = 'read_again' THEN

@@ -43,13 +43,21 @@ RETURN claimed.failures = 0 AND claimed.resumed_at IS NOT NULL AND coalesce(
 CREATE FUNCTION intake._breaker_has_tripped(own intake._own_run) RETURNS boolean LANGUAGE sql STABLE
 RETURN (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer;
 
+CREATE FUNCTION intake.breaker_has_tripped(run bigint) RETURNS boolean
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._breaker_has_tripped(intake._running(run))
+$$;
+COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the partitions that it has not begun.';
+
 CREATE FUNCTION intake._record_failure(
     claimed intake._partition, kind text, detail text, restart boolean, status integer, url text,
     request text DEFAULT NULL
-) RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake._partition LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     outages integer := 0;
     own intake._own_run := intake._running(claimed.claimed_by);
+    newest tid := intake._lock_run(claimed.claimed_by);
 BEGIN
     -- One that failed before may always fail, and must not stop the others.
     IF claimed.state = 'failed' OR claimed.failed_runs > 0 OR intake._breaker_has_tripped(own) THEN
@@ -63,7 +71,7 @@ BEGIN
     UPDATE intake._run r
     SET partitions_failed = r.partitions_failed + (claimed.failures = 0)::integer, outages_in_a_row = outages,
         seen_at = intake._now()
-    WHERE r.id = claimed.claimed_by;
+    WHERE r.ctid = newest;
     PERFORM intake._save_batch_sizes(claimed.job_id);
     RETURN intake._fail_pass(claimed, restart);
 END

@@ -29,8 +29,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             SELECT FROM intake._partition p
             WHERE p.job_id = f.id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new'))
         OR EXISTS (
-            SELECT FROM intake._live_run l JOIN intake._partition p ON p.claimed_by = l.id
-            WHERE l.job_id = f.id AND p.state <> 'failed'))
+            SELECT FROM intake._live_run l JOIN intake._holding h ON h.run_id = l.id
+            WHERE l.job_id = f.id AND h.state <> 'failed'))
 $$;
 
 CREATE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean

@@ -52,11 +52,13 @@ END
 $$;
 
 CREATE FUNCTION intake._own_job(job text) RETURNS intake._job
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     stored intake._job;
 BEGIN
-    SELECT * INTO stored FROM intake._job j WHERE j.name = job;
+    -- See newest.sql.
+    SELECT * INTO stored FROM intake._job j WHERE j.name BETWEEN job AND job ORDER BY j.name DESC LIMIT 1;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" does not exist', job),
             'Run it once with the driver, or call intake.define_job; the view intake.jobs lists those that exist.');

@@ -54,7 +54,8 @@ RETURN (o.name, o.target, o.key, o.columns, intake._output_settings(job, o, cont
     o.batch_size, NULL, NULL, NULL)::intake._page_output;
 
 -- What writing it did, and what it listed. received is all of the page, even for a part of it.
--- Only a tracked table has written, written_cases and hidden_cases. Of the rows that it removed, deleted had
+-- Only a tracked table has written_cases and hidden_cases. That, or a list of several pages, has the places of the
+-- records that were written; the latter also of those whose key is repeated. Of the rows that it removed, deleted had
 -- tombstones, unlisted had left their parent's list, and cascaded were in the tables below, each counted by its name.
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
@@ -62,7 +63,7 @@ CREATE TYPE intake._write AS (
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
     written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint,
     skipped bigint, deleted bigint, unlisted bigint, cascaded jsonb, fields jsonb, levels jsonb, old_digests bytea,
-    relisted bigint[], key_shape text, child_records text[], child_families text[]
+    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[]
 );
 
 CREATE FUNCTION intake._write_output(
@@ -111,13 +112,16 @@ END
 $$;
 
 -- Adds a page, or a batch of deletions, to its run's record, and sets the pace. result has the rest of the answer.
+-- pages is how many the writes stand for, if they have any record.
 CREATE FUNCTION intake._account_for(
-    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb
-) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb,
+    pages bigint DEFAULT 1
+) RETURNS intake.page_result LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
     own intake._own_run := intake._running(run);
-    is_page boolean;
+    newest tid := intake._lock_run(run);
     page_number bigint;
     tombstones bigint;
     pace intake.verdict;
@@ -134,9 +138,9 @@ BEGIN
         result.rejected, result.deleted, result.batches, result.timeouts, result.unknown_fields, result.deleting,
         result.skipped, tombstones
     FROM unnest(writes) w;
-    is_page := result.received > 0 AND result.next_record IS NULL;
+    pages := CASE WHEN result.received > 0 AND result.next_record IS NULL THEN pages ELSE 0 END;
     UPDATE intake._run r
-    SET pages = r.pages + is_page::integer, inserted = r.inserted + result.inserted,
+    SET pages = r.pages + pages, inserted = r.inserted + result.inserted,
         updated = r.updated + result.updated, unchanged = r.unchanged + result.unchanged,
         duplicates = r.duplicates + result.duplicates, rejected = r.rejected + result.rejected,
         skipped = r.skipped + result.skipped, tombstones = r.tombstones + tombstones,
@@ -145,18 +149,20 @@ BEGIN
         unknown_fields = CASE WHEN r.unknown_fields @> result.unknown_fields THEN r.unknown_fields ELSE ARRAY(
             SELECT DISTINCT left(f, 200) FROM unnest(r.unknown_fields || result.unknown_fields) f ORDER BY 1 LIMIT 1000)
         END
-    WHERE r.id = run RETURNING r.pages INTO page_number;
+    WHERE r.ctid = newest RETURNING r.pages INTO page_number;
     IF result.inserted + result.updated + result.deleted > 0 THEN
-        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.id = (own.job).id;
+        newest := intake._lock_job((own.job).id);
+        UPDATE intake._job j SET changes = j.changes + 1, changed_at = intake._now() WHERE j.ctid = newest;
     END IF;
     PERFORM intake._save_batch_sizes((own.job).id);
 
     pace := intake._set_pace(run, own.settings ->> 'permit', (own.job).settings, took, result.timeouts, strain);
-    IF is_page THEN
+    IF pages > 0 THEN
         INSERT INTO intake._page
         VALUES (run, page_number, partition, result.received, result.inserted + result.updated + result.deleted,
             writes[1].batch_size, result.timeouts, took, coalesce(pace.wait, '0'), pace.reason, intake._now());
-        DELETE FROM intake._page p WHERE (p.run_id, p.number) = (run, page_number - 1000);
+        DELETE FROM intake._page p
+        WHERE p.run_id = run AND p.number BETWEEN page_number - pages - 999 AND page_number - 1000;
     END IF;
     result.reason := intake._guard_reason(run);
     IF result.reason IS NOT NULL THEN

@@ -64,15 +64,15 @@ CREATE TABLE intake._partition (
     edition jsonb,
     pass_edition jsonb,
 
+    -- Any change that concerns a pass counts it up, and so ends a reservation; see lots.sql.
+    revision integer NOT NULL DEFAULT 0,
+
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),
     CONSTRAINT complete_means_no_failure CHECK (state <> 'complete' OR failures = 0)
-) WITH (fillfactor = 80);
-CREATE INDEX ON intake._partition (job_id, state, place) WHERE unlisted_at IS NULL AND state IN ('open', 'new');
-CREATE INDEX ON intake._partition (job_id, state, settled_at)
-WHERE unlisted_at IS NULL AND state IN ('failed', 'complete') AND NOT is_final;
+) WITH (fillfactor = 40);
+-- No index has the state, and a heap page has room for a second version of each row. So completing one writes little.
 CREATE INDEX ON intake._partition (claimed_by) WHERE claimed_by IS NOT NULL;
-CREATE INDEX ON intake._partition (job_id, completed_at) WHERE is_due_again;
 
 -- NULL names them all.
 CREATE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void

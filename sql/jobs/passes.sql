@@ -3,8 +3,13 @@
 --
 -- A function that takes a partition expects it locked, and gives it back as it has stored it.
 
+CREATE FUNCTION intake._next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN revision % 1000000000 + 1;
+
 CREATE FUNCTION intake._save_pass(p intake._partition) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    newest tid := intake._lock_partition(p.id);
 BEGIN
     UPDATE intake._partition s
     SET state = p.state, settled_at = p.settled_at, completed_at = p.completed_at, is_final = p.is_final,
@@ -15,8 +20,8 @@ BEGIN
         failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
         unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
         rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
-        edition = p.edition, pass_edition = p.pass_edition
-    WHERE s.id = p.id;
+        edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
+    WHERE s.ctid = newest;
     RETURN p;
 END
 $$;
@@ -68,9 +73,10 @@ LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
             WHERE p.checkpoint ?& '{request,pages,records}' AND total::text ~ '^[1-9][0-9]{0,14}$')))
 $$;
 
--- Resumes the partition's pass, or begins one. afresh forgets even that the partition was complete.
-CREATE FUNCTION intake._claim(own intake._own_run, p intake._partition, afresh boolean) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- Resumes the partition's pass, or begins one. afresh forgets even that the partition was complete. A pass that was
+-- reserved began with its lot, since its first page may have been fetched at any time from then.
+CREATE FUNCTION intake._claim(own intake._own_run, p intake._partition, afresh boolean, lot intake._lot DEFAULT NULL)
+RETURNS intake._partition LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF afresh THEN
         p.state := 'new';
@@ -82,6 +88,7 @@ BEGIN
         OR p.checkpoint IS NULL AND coalesce(p.pass_stage, 'reading') = 'reading'
     THEN
         p := intake._with_new_pass(own, p);
+        p.pass_started_at := coalesce(lot.reserved_at, p.pass_started_at);
     ELSIF p.pass_stage IS NULL THEN
         p.pass_stage := 'reading';
         p.pass_variables := p.variables;
@@ -91,7 +98,7 @@ BEGIN
         p.resumed_at := coalesce(p.resumed_at, intake._now());
     END IF;
     p.claimed_by := (own.run).id;
-    p.nonce := gen_random_uuid();
+    p.nonce := coalesce(lot.nonce, gen_random_uuid());
     p.failures := 0;
     p.failures_in_a_row := 0;
     RETURN intake._save_pass(p);
@@ -109,7 +116,8 @@ $$;
 
 CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    DELETE FROM intake._lot l WHERE l.run_id = run;
 $$;
 
 -- Begins a pass under the claim that there is.
@@ -187,6 +195,7 @@ CREATE FUNCTION intake._start_over(p intake._partition) RETURNS intake._partitio
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     p.state := 'new';
+    PERFORM intake._queue_first(p.claimed_by, ARRAY[p.id]);
     RETURN intake._release_claim(intake._without_pass(p));
 END
 $$;
@@ -206,6 +215,7 @@ BEGIN
     p.pass_evidence := evidence;
     p.checkpoint := NULL;
     p.records_by_output := '{}';
+    PERFORM intake._queue_first(p.claimed_by, ARRAY[p.id]);
     RETURN intake._release_claim(p);
 END
 $$;
@@ -259,6 +269,27 @@ BEGIN
 END
 $$;
 
+-- A pass of one page that left nothing in doubt.
+CREATE TYPE intake._plain_pass AS (id bigint, started_at timestamptz, is_final boolean, has_written boolean);
+
+-- What _claim, _with_page and _complete_pass would do to each of these, which are locked and at their start.
+CREATE FUNCTION intake._complete_plain_passes(own intake._own_run, passes intake._plain_pass[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
+SET enable_hashjoin = off SET enable_mergejoin = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    UPDATE intake._partition p
+    SET state = 'complete', is_final = s.is_final, pass_started_at = s.started_at, pass_version = p.version,
+        settled_at = moment, completed_at = moment, rested_from = least(moment, (own.run).tick_at),
+        quiet_since = CASE WHEN s.has_written THEN moment ELSE coalesce(p.quiet_since, moment) END,
+        claimed_by = NULL, nonce = NULL, pass_stage = NULL, pass_variables = NULL, resumed_at = NULL, edition = NULL,
+        pass_edition = NULL, failures = 0, failures_in_a_row = 0, failed_runs = 0, is_due_again = false,
+        unsteady = NULL, unsteady_runs = 0, weak_keys = NULL, revision = intake._next_revision(p.revision)
+    FROM unnest(passes) s WHERE p.id = s.id;
+END
+$$;
+
 -- A pass that asks case by case has no checkpoint, and still goes on in the next run.
 CREATE FUNCTION intake._keep_asking(p intake._partition) RETURNS intake._partition
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -290,7 +321,7 @@ BEGIN
         SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
             records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
             pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
-            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END
+            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END, revision = intake._next_revision(p.revision)
         WHERE p.job_id = job_id AND p.id = ANY (ids)
         RETURNING p.unlisted_at
     )

@@ -142,16 +142,14 @@ CREATE TYPE intake._own_run AS (run intake._run, job intake._job, settings jsonb
 CREATE FUNCTION intake._running(run bigint) RETURNS intake._own_run
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    stored intake._run;
+    stored intake._run := intake._stored_run(run);
     job intake._job;
 BEGIN
-    SELECT * INTO stored FROM intake._run r WHERE r.id = run;
-    IF NOT FOUND THEN
+    IF stored.id IS NULL THEN
         PERFORM intake._fail('undefined_object', format('run %s does not exist', coalesce(run::text, 'NULL')),
             'Start one with intake.start_run.');
     END IF;
-    SELECT * INTO job FROM intake._job j WHERE j.id = stored.job_id;
-    PERFORM intake._require_owner(job);
+    job := intake._require_owner(intake._stored_job(stored.job_id));
     IF stored.outcome <> 'running' OR stored.pid <> pg_backend_pid() AND NOT intake._is_live(run) THEN
         PERFORM intake._fail('object_not_in_prerequisite_state',
             format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),

@@ -14,15 +14,23 @@ CREATE TABLE intake._tally (
 ) WITH (fillfactor = 50);
 
 CREATE FUNCTION intake._add_tally(run bigint, name text, w intake._write) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    newest tid;
 BEGIN
-    INSERT INTO intake._tally AS t
-    SELECT run, name, w.inserted, w.updated, w.unchanged, w.duplicates, w.rejected, w.skipped, w.deleted + w.unlisted
-    ON CONFLICT ON CONSTRAINT _tally_pkey DO UPDATE
-    SET inserted = t.inserted + excluded.inserted, updated = t.updated + excluded.updated,
-        unchanged = t.unchanged + excluded.unchanged, duplicates = t.duplicates + excluded.duplicates,
-        rejected = t.rejected + excluded.rejected, skipped = t.skipped + excluded.skipped,
-        deleted = t.deleted + excluded.deleted;
+    -- See newest.sql.
+    LOOP
+        SELECT t.ctid INTO newest FROM intake._tally t WHERE t.run_id = run AND t.output BETWEEN name AND name
+        ORDER BY t.output DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._tally (run_id, output) VALUES (run, name) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._tally t
+    SET inserted = t.inserted + w.inserted, updated = t.updated + w.updated, unchanged = t.unchanged + w.unchanged,
+        duplicates = t.duplicates + w.duplicates, rejected = t.rejected + w.rejected, skipped = t.skipped + w.skipped,
+        deleted = t.deleted + w.deleted + w.unlisted
+    WHERE t.ctid = newest;
 END
 $$;
 

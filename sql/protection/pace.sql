@@ -4,16 +4,13 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = for
 DECLARE
     invoker regrole := intake._invoker();
     sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
-    collectors integer[];
+    locks record := intake._lock_holders(true, intake._lock_class('run')::bigint << 32, -1::bigint << 32);
     blocked bigint;
     busy bigint;
     replica_lag numeric := 0;
     has_replicas boolean;
 BEGIN
-    SELECT array_agg(l.pid) FILTER (WHERE l.granted),
-        count(*) FILTER (WHERE NOT l.granted AND pg_backend_pid() = ANY (pg_blocking_pids(l.pid)))
-    INTO collectors, blocked FROM pg_lock_status() l
-    WHERE NOT l.granted OR l.locktype = 'advisory' AND l.classid = intake._lock_class('run')::oid;
+    SELECT count(*) INTO blocked FROM unnest(locks.waiters) pid WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid));
 
     PERFORM pg_stat_clear_snapshot();
     SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
@@ -22,7 +19,7 @@ BEGIN
             FILTER (WHERE a.backend_type = 'client backend' AND (a.state = 'active' OR a.state_change >= since)) END,
         bool_or(a.backend_type = 'walsender')
     INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
-    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (coalesce(collectors, '{}'))
+    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (locks.pids)
       AND a.application_name <> 'pg-intake';
 
     IF has_replicas THEN
@@ -40,21 +37,28 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_pause';
 -- Pauses the permit, which the caller holds, for as long as the signals ask. The settings are a job's, as given.
 CREATE FUNCTION intake._set_pace(run bigint, permit text, settings jsonb, took interval, timeouts bigint, strain jsonb)
 RETURNS intake.verdict
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     pause record := intake._pause(
         strain || jsonb_build_object('took', extract(epoch FROM took), 'timeouts', timeouts, 'probes',
             intake._probe_latencies(run)),
         settings);
     wait interval := pause.microseconds * interval '1 microsecond';
+    newest tid;
 BEGIN
     IF pause.reason IS NULL THEN
         RETURN ('continue'::text, NULL::interval, NULL::text);
     END IF;
-    INSERT INTO intake._permit VALUES (permit, intake._now() + wait, pause.reason, took + wait, run)
-    ON CONFLICT ON CONSTRAINT _permit_pkey DO UPDATE
-    SET (paused_until, pause_reason, cycle, paused_by)
-        = (excluded.paused_until, excluded.pause_reason, excluded.cycle, excluded.paused_by);
+    LOOP
+        SELECT p.ctid INTO newest FROM intake._permit p WHERE p.name BETWEEN permit AND permit
+        ORDER BY p.name DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._permit p
+    SET (paused_until, pause_reason, cycle, paused_by) = (intake._now() + wait, pause.reason, took + wait, run)
+    WHERE p.ctid = newest;
     RETURN ('wait'::text, wait, pause.reason);
 END
 $$;

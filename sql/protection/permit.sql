@@ -19,6 +19,15 @@ SELECT p.name, p.paused_until - n.now AS rest,
     CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
 FROM intake._permit p, intake._now() n(now);
 
+-- Read from the newest version; see jobs/newest.sql. All NULL if the permit has no row.
+CREATE FUNCTION intake._present_pause(permit text) RETURNS intake._permit_pause
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT p FROM intake._permit_pause p WHERE p.name BETWEEN permit AND permit ORDER BY p.name DESC LIMIT 1);
+END
+$$;
+
 -- A waiter has arrived and asked. A holder took it by a call, for a run's turn, or for one page.
 CREATE FUNCTION intake._stamp_kinds() RETURNS text[] LANGUAGE sql IMMUTABLE
 RETURN '{arrived,asked,call,turn,page}'::text[];
@@ -39,10 +48,11 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
 BEGIN
     RETURN QUERY
-    SELECT l.pid, (intake._stamp_kinds())[(s.key >> 42) & 7], to_timestamp((s.key & 4398046511103) / 1000::float8),
-        s.key
-    FROM intake._advisory_lock l, LATERAL (SELECT (l.high << 32) | l.low) s(key)
-    WHERE NOT l.is_pair AND s.key >> 45 = intake._permit_key(permit) & 262143;
+    SELECT l.pid, (intake._stamp_kinds())[(l.key >> 42) & 7], to_timestamp((l.key & 4398046511103) / 1000::float8),
+        l.key
+    FROM intake._lock_holders(false, (intake._permit_key(permit) & 262143)::bigint << 45, -1::bigint << 45) h,
+        unnest(h.pids, h.keys, h.are_here) l(pid, key, is_here)
+    WHERE l.is_here;
 END
 $$;
 
@@ -83,8 +93,8 @@ BEGIN
         has_lock := pg_try_advisory_lock(intake._lock_class('permit'), intake._permit_key(permit));
     END IF;
     -- Read after the lock is taken, since its last holder may have only just committed a pause.
-    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle INTO pause, cycle FROM intake._permit_pause p
-    WHERE p.name = permit;
+    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle INTO pause, cycle FROM intake._present_pause(permit) p
+    WHERE p.name IS NOT NULL;
     -- The row only gives the permit a name in the view, and is not worth waiting for.
     IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), intake._permit_key(permit))

@@ -34,11 +34,13 @@ WHERE b.resets_at > intake._now();
 COMMENT ON VIEW intake.budgets IS 'The requests that each source, or path, has used and has left today.';
 
 CREATE FUNCTION intake._existing_source(source text) RETURNS intake._source
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
     stored intake._source;
 BEGIN
-    SELECT * INTO stored FROM intake._source s WHERE s.name = source;
+    -- See jobs/newest.sql.
+    SELECT * INTO stored FROM intake._source s WHERE s.name BETWEEN source AND source ORDER BY s.name DESC LIMIT 1;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('source "%s" does not exist', source),
             'Define it with intake.define_source.');
@@ -89,102 +91,3 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         s.blocked_reason)
     FROM intake._source s WHERE s.name = source AND s.blocked_until > intake._now()
 $$;
-
--- Locks the budget that a request to the path draws on, renewed if its day is over.
-CREATE FUNCTION intake._todays_budget(source text, path text, settings jsonb) RETURNS intake._budget
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    zone text := settings ->> 'reset_zone';
-    reset time := settings ->> 'reset_time';
-    budget intake._budget;
-BEGIN
-    path := CASE settings ->> 'budget_per' WHEN 'path' THEN left(coalesce(path, ''), 500) ELSE '' END;
-    SELECT * INTO budget FROM intake._budget b
-    WHERE (b.source, b.path) = (source, path) AND b.resets_at > intake._now();
-    IF NOT FOUND THEN
-        DELETE FROM intake._budget b WHERE b.source = source AND b.resets_at <= intake._now();
-        INSERT INTO intake._budget
-        VALUES (source, path,
-            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false)
-        RETURNING * INTO budget;
-    END IF;
-    RETURN budget;
-END
-$$;
-
-CREATE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    stored intake._source := intake._existing_source(source);
-    settings jsonb := intake._settings('source', stored.settings);
-    budget intake._budget;
-    moment timestamptz;
-BEGIN
-    -- A source with no limit costs no write.
-    IF stored.settings ?| '{rate,budget}' AND coalesce(stored.next_request_at <= intake._now(), true) THEN
-        SELECT * INTO stored FROM intake._source s WHERE s.name = source FOR NO KEY UPDATE;
-    END IF;
-    moment := intake._now();
-    IF stored.blocked_until > moment THEN
-        RETURN ('stop'::text, NULL::interval, intake._block_reason(source));
-    ELSIF stored.next_request_at > moment THEN
-        -- No slot is reserved, so a caller that dies while it waits wastes none.
-        RETURN ('wait'::text, stored.next_request_at - moment, 'the source''s rate'::text);
-    END IF;
-    IF stored.settings ? 'budget' THEN
-        budget := intake._todays_budget(source, path, settings);
-        IF budget.is_exhausted OR budget.used >= (settings ->> 'budget')::integer THEN
-            RETURN ('stop'::text, NULL::interval, format('the %s of source "%s" is used up%s until %s',
-                CASE WHEN budget.is_exhausted THEN 'quota' ELSE 'budget' END, source,
-                    ' for ' || nullif(budget.path, ''), budget.resets_at));
-        END IF;
-        UPDATE intake._budget b SET used = b.used + 1 WHERE (b.source, b.path) = (budget.source, budget.path);
-    END IF;
-    IF stored.settings ? 'rate' THEN
-        UPDATE intake._source s SET next_request_at = moment + (settings ->> 'spacing')::interval WHERE s.name = source;
-    END IF;
-    RETURN ('continue'::text, NULL::interval, NULL::text);
-END
-$$;
-COMMENT ON FUNCTION intake.request_slot IS 'Asks whether one request may go to a source now, and counts it if so.';
-
-CREATE FUNCTION intake.record_refusal(
-    source text, refusal text, path text DEFAULT NULL, retry_after interval DEFAULT NULL, detail text DEFAULT NULL
-)
-RETURNS intake.verdict LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    settings jsonb := intake._settings('source', (intake._existing_source(source)).settings);
-    budget intake._budget;
-BEGIN
-    IF refusal IS NULL OR refusal NOT IN ('retry', 'quota', 'blocked') THEN
-        PERFORM intake._fail('invalid_parameter_value', format('unknown refusal %s', quote_nullable(refusal)),
-            'Give retry, quota or blocked.');
-    END IF;
-    PERFORM FROM intake._source s WHERE s.name = source FOR NO KEY UPDATE;
-    detail := left(coalesce(detail, refusal), 1000);
-    -- A wrong header must not silence a source for good.
-    retry_after := CASE WHEN retry_after > interval '7 days' THEN '7 days' ELSE retry_after END;
-    IF refusal = 'retry' AND coalesce(retry_after <= (settings ->> 'longest_wait')::interval, true) THEN
-        UPDATE intake._source s SET next_request_at = greatest(s.next_request_at, intake._now() + retry_after)
-        WHERE s.name = source;
-        RETURN ('wait'::text, coalesce(retry_after, '0'), detail);
-    ELSIF refusal = 'quota' AND retry_after IS NULL THEN
-        -- Without a budget there is no telling when the quota returns, so the next run tries.
-        IF settings ->> 'budget' IS NOT NULL THEN
-            budget := intake._todays_budget(source, path, settings);
-            UPDATE intake._budget b SET is_exhausted = true WHERE (b.source, b.path) = (budget.source, budget.path);
-        END IF;
-        RETURN ('stop'::text, NULL::interval, format('the quota of source "%s" is used up: %s', source, detail));
-    END IF;
-    UPDATE intake._source s
-    SET blocked_until = greatest(s.blocked_until,
-        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)), blocked_reason = detail
-    WHERE s.name = source;
-    RETURN ('stop'::text, NULL::interval, coalesce(intake._block_reason(source), detail));
-END
-$$;
-COMMENT ON FUNCTION intake.record_refusal
-IS 'Records that a source asked for patience, ran out of quota or blocked us, for all of its jobs.';

@@ -70,7 +70,10 @@ ALTER TABLE intake._partition
     ADD COLUMN full_pass_at timestamptz,
     ADD COLUMN pass_since jsonb,
     ADD COLUMN edition jsonb,
-    ADD COLUMN pass_edition jsonb;
+    ADD COLUMN pass_edition jsonb,
+    ADD COLUMN revision integer NOT NULL DEFAULT 0,
+    SET (fillfactor = 40);
+DROP INDEX intake._partition_job_id_state_place_idx, intake._partition_job_id_state_settled_at_idx;
 
 ALTER TABLE intake._run
     ADD COLUMN round_started_at timestamptz,

@@ -1,38 +1,130 @@
 CREATE FUNCTION intake._next_partition(own intake._own_run) RETURNS intake._partition LANGUAGE sql
 RETURN CASE WHEN (own.run).is_repair THEN intake._next_repair(own.run) ELSE intake._next_due(own) END;
 
-CREATE FUNCTION intake.claim_partition(run bigint) RETURNS SETOF intake.claim
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
+CREATE FUNCTION intake._as_claim(p intake._partition) RETURNS intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    own intake._own_run := intake._running(run);
-    claimed intake._partition;
-    afresh boolean := false;
-    is_deleting boolean;
+    is_deleting boolean := p.pass_stage IN ('weighing', 'deleting');
 BEGIN
-    IF coalesce((own.run).deferral, intake._guard_reason(run)) IS NOT NULL OR intake._breaker_has_tripped(own) THEN
-        RETURN;
+    RETURN (p.name, intake._token(p), CASE WHEN NOT is_deleting THEN p.checkpoint END,
+        p.variables || intake._since_variable(p.pass_since), is_deleting, p.checkpoint, intake._stored_edition(p)
+        )::intake.claim;
+END
+$$;
+
+CREATE FUNCTION intake._claim_for_repair(own intake._own_run) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lossy intake._partition := intake._next_repair(own.run);
+BEGIN
+    -- What is lost may lie on a page that was read before the audit.
+    RETURN QUERY
+    SELECT c.* FROM intake._audit a, intake._as_claim(intake._claim(own, lossy,
+        lossy.state = 'complete' OR (lossy.pass_started_at < a.audited_at) IS TRUE OR intake._is_partial(lossy)
+            OR lossy.edition IS NOT NULL)) c
+    WHERE (a.job_id, a.partition) = (lossy.job_id, lossy.name) AND a.is_newest;
+END
+$$;
+
+-- Of several that are due, it reserves those whose first request rests on nothing but their variables.
+CREATE FUNCTION intake._take_partitions(own intake._own_run, ids bigint[]) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    lot intake._lot := (gen_random_uuid(), (own.job).id, (own.run).id, intake._now(), '{}', '{}')::intake._lot;
+    reserved intake._partition[] := '{}';
+    other bigint;
+    due intake._partition;
+BEGIN
+    IF cardinality(ids) > 1 AND coalesce(own.settings ->> 'since', own.settings ->> 'each_case') IS NULL THEN
+        reserved := ARRAY(
+            SELECT p FROM unnest(ids) i, LATERAL (SELECT s FROM intake._partition s WHERE s.id = i OFFSET 0) l(p)
+            WHERE intake._is_at_its_start(p) AND (p).claimed_by IS NULL AND (p).edition IS NULL);
     END IF;
-    IF EXISTS (SELECT FROM intake._run r WHERE r.job_id = (own.job).id AND r.outcome = 'running' AND r.id <> run) THEN
-        PERFORM intake._reap_runs((own.job).id);
+    FOR other IN
+        SELECT i FROM unnest(ids) i WHERE i NOT IN (SELECT r.id FROM unnest(reserved) r)
+    LOOP
+        due := intake._lock_first_due(own, ARRAY[other]);
+        CONTINUE WHEN due.id IS NULL;
+        RETURN NEXT intake._as_claim(intake._claim(own, due, false));
+    END LOOP;
+    IF cardinality(reserved) > 0 THEN
+        SELECT array_agg(r.id), array_agg(r.revision) INTO lot.partitions, lot.revisions FROM unnest(reserved) r;
+        PERFORM intake._drop_used_lots(own);
+        INSERT INTO intake._lot SELECT lot.*;
+        RETURN QUERY
+        SELECT r.name, r.id || ':' || lot.nonce, NULL::jsonb, r.variables, false, NULL::jsonb, NULL::text
+        FROM unnest(reserved) r;
     END IF;
-    claimed := intake._next_partition(own);
-    IF claimed.id IS NULL THEN
+END
+$$;
+
+CREATE FUNCTION intake._claim_due(own intake._own_run, at_most integer) RETURNS intake.claim[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run bigint := (own.run).id;
+    has_looked boolean := false;
+    candidates bigint[];
+    claims intake.claim[] := '{}';
+BEGIN
+    WHILE cardinality(claims) = 0 LOOP
+        candidates := intake._dequeue(run, at_most);
+        IF cardinality(candidates) > 0 THEN
+            claims := ARRAY(SELECT c FROM intake._take_partitions(own, intake._due(own, candidates)) c);
+            CONTINUE;
+        END IF;
+        EXIT WHEN has_looked;
+        PERFORM intake._reap_runs((own.job).id) WHERE EXISTS (
+            SELECT FROM intake._run r WHERE r.job_id = (own.job).id AND r.outcome = 'running' AND r.id <> run);
+        PERFORM intake._queue_first(run, intake._due(own, NULL));
+        has_looked := true;
+    END LOOP;
+    RETURN claims;
+END
+$$;
+
+CREATE FUNCTION intake._claim_some(own intake._own_run, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce((own.run).deferral, intake._guard_reason((own.run).id)) IS NOT NULL
+        OR intake._breaker_has_tripped(own)
+    THEN
         RETURN;
     ELSIF (own.run).is_repair THEN
-        -- What is lost may lie on a page that was read before the audit.
-        SELECT claimed.state = 'complete' OR (claimed.pass_started_at < a.audited_at) IS TRUE
-            OR intake._is_partial(claimed) OR claimed.edition IS NOT NULL INTO afresh
-        FROM intake._audit a WHERE (a.job_id, a.partition) = (claimed.job_id, claimed.name) AND a.is_newest;
+        PERFORM intake._reap_runs((own.job).id);
+        RETURN QUERY SELECT * FROM intake._claim_for_repair(own);
+    ELSE
+        RETURN QUERY SELECT * FROM unnest(intake._claim_due(own, at_most));
     END IF;
-    claimed := intake._claim(own, claimed, afresh);
-    UPDATE intake._run r SET has_begun = true WHERE r.id = run AND NOT r.has_begun;
-    is_deleting := claimed.pass_stage IN ('weighing', 'deleting');
-    RETURN NEXT (claimed.name, intake._token(claimed), CASE WHEN NOT is_deleting THEN claimed.checkpoint END,
-        claimed.variables || intake._since_variable(claimed.pass_since), is_deleting, claimed.checkpoint,
-        intake._stored_edition(claimed))::intake.claim;
+    IF FOUND AND NOT (own.run).has_begun THEN
+        UPDATE intake._run r SET has_begun = true WHERE r.id = (own.run).id;
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake.claim_partition(run bigint) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM intake._claim_some(intake._running(run), 1);
 END
 $$;
 COMMENT ON FUNCTION intake.claim_partition IS 'Claims the next partition that is due; no row when there is none.';
+
+CREATE FUNCTION intake.claim_partitions(run bigint, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp ROWS 100 AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF (at_most BETWEEN 1 AND 1000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 1000',
+            'Take what you can read in a second, so that other runs get their share.');
+    END IF;
+    -- A reservation locks no row, so two runs would make the same.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('lot'), (own.job).id);
+    RETURN QUERY SELECT * FROM intake._claim_some(own, at_most);
+END
+$$;
+COMMENT ON FUNCTION intake.claim_partitions
+IS 'Claims up to so many partitions that are due, at little more than the cost of one; no row when there is none.';
 
 -- Ends the reading that a claim has done. keys is how many distinct ones it listed.
 CREATE FUNCTION intake._end_reading(own intake._own_run, claimed intake._partition, keys bigint)
@@ -42,6 +134,7 @@ BEGIN
         RETURN intake._release_claim(claimed);
     ELSIF own.settings ->> 'each_case' IS NOT NULL THEN
         IF EXISTS (SELECT FROM intake._owed(own, claimed, 1)) THEN
+            PERFORM intake._queue_first(claimed.claimed_by, ARRAY[claimed.id]);
             RETURN intake._release_claim(intake._keep_asking(claimed));
         END IF;
     END IF;

@@ -151,7 +151,7 @@ BEGIN
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         CASE WHEN writes[1].next_record IS NULL THEN coalesce(masked, 0) ELSE 0 END);
     PERFORM intake._note_scopes(claimed, coalesce(case_key, '{}'), outputs, writes);
-    PERFORM intake._note_writes(claimed, written);
+    PERFORM intake._note_writes(claimed.job_id, claimed.claimed_by, claimed.name, written);
     claimed := intake._with_writes(claimed, writes[1].inserted + writes[1].updated + writes[1].deleted > 0);
     IF edition IS NOT NULL THEN
         claimed := intake._with_edition(claimed, intake._stamp_edition(claimed.job_id, edition));
@@ -170,11 +170,7 @@ BEGIN
         noted.is_deleting := claimed.pass_stage = 'weighing';
     END IF;
     noted.token := intake._token(claimed);
-    noted.unknown_fields := writes[1].unknown_fields;
-    FOR i IN 2 .. cardinality(written.writes) LOOP
-        noted.unknown_fields := noted.unknown_fields
-            || ARRAY(SELECT written.outputs[i].name || '.' || f FROM unnest(written.writes[i].unknown_fields) f);
-    END LOOP;
+    noted.unknown_fields := intake._unknown_fields(written);
     RETURN noted;
 END
 $$;

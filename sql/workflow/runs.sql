@@ -27,7 +27,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
         RETURN false;
-    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._partition p WHERE p.claimed_by = run.id) THEN
+    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
         RETURN true;
     END IF;
     RETURN (intake._next_due((run, job, intake._settings('job', job.settings))::intake._own_run)).id IS NOT NULL;
@@ -88,9 +88,8 @@ CREATE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outco
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
-    open_claim text := (SELECT min(p.name) FROM intake._partition p WHERE p.claimed_by = run.id);
-    rival bigint := (
-        SELECT min(p.claimed_by) FROM intake._partition p WHERE p.job_id = run.job_id AND p.claimed_by <> run.id);
+    open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
+    rival bigint := (SELECT min(h.run_id) FROM intake._holding h WHERE h.job_id = run.job_id AND h.run_id <> run.id);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
@@ -120,7 +119,7 @@ BEGIN
         reason := format('run %s is doing this round''s follow-up', follower);
     ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
         WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
-          AND p.claimed_by IS NULL)
+          AND p.name NOT IN (SELECT h.name FROM intake._holding h WHERE h.job_id = run.job_id))
     THEN
         outcome := 'incomplete';
         reason := 'a partition failed in another run';

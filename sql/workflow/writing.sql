@@ -42,8 +42,22 @@ BEGIN
 END
 $$;
 
+-- Those of any table but the job's own have its name in front.
+CREATE FUNCTION intake._unknown_fields(written intake._written) RETURNS text[]
+LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fields text[] := written.writes[1].unknown_fields;
+BEGIN
+    FOR i IN 2 .. cardinality(written.writes) LOOP
+        fields := fields
+            || ARRAY(SELECT written.outputs[i].name || '.' || f FROM unnest(written.writes[i].unknown_fields) f);
+    END LOOP;
+    RETURN fields;
+END
+$$;
+
 -- Keeps what the writing has shown of each table: its rejects, its fields and its counts.
-CREATE FUNCTION intake._note_writes(claimed intake._partition, written intake._written) RETURNS void
+CREATE FUNCTION intake._note_writes(job_id integer, run bigint, partition text, written intake._written) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     o intake._page_output;
@@ -53,16 +67,16 @@ BEGIN
         o := written.outputs[i];
         write := written.writes[i];
         IF write.rejected > 0 OR write.relisted IS NOT NULL THEN
-            PERFORM intake._note_rejects(claimed.job_id, claimed.claimed_by, claimed.name, o, write);
+            PERFORM intake._note_rejects(job_id, run, partition, o, write);
         END IF;
         IF write.fields IS NOT NULL THEN
-            PERFORM intake._save_fields(claimed.job_id, o.name, write.fields);
+            PERFORM intake._save_fields(job_id, o.name, write.fields);
         END IF;
         IF o.name <> '' THEN
-            PERFORM intake._add_tally(claimed.claimed_by, o.name, write);
+            PERFORM intake._add_tally(run, o.name, write);
         END IF;
         IF write.cascaded IS NOT NULL THEN
-            PERFORM intake._add_deleted(claimed.claimed_by, write.cascaded);
+            PERFORM intake._add_deleted(run, write.cascaded);
         END IF;
     END LOOP;
 END

@@ -1,5 +1,6 @@
 //! What every part of the driver uses.
 
+pub mod aside;
 pub mod charsets;
 pub mod console;
 pub mod exit;

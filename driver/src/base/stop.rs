@@ -1,15 +1,15 @@
 //! A request to stop, with its reason.
 
-use std::cell::OnceCell;
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Stop {
-    reason: OnceCell<String>,
+    reason: Arc<OnceLock<String>>,
     token: CancellationToken,
 }
 

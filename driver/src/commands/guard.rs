@@ -1,105 +1,96 @@
 //! Probes the service, and passes on the database's verdict.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::future::try_join_all;
-use serde_json::json;
-use tokio::sync::{mpsc, oneshot};
+use serde_json::{Value, json};
 
+use crate::base::aside;
 use crate::base::stop::Stop;
 use crate::config::guard::Guard;
 use crate::config::reply;
 use crate::config::template::Variables;
 use crate::database::{Action, Database, Error, Result};
-use crate::source::Failure;
-use crate::source::http::{Http, Outgoing, Response};
+use crate::source::http::{Http, Outgoing};
 use crate::source::reply::charset;
 
-type Timed = (std::result::Result<Response, Failure>, Duration);
-
-/// Asks one endpoint on a thread of its own, so that the time which the driver spends on a page is not the service's.
-struct Stopwatch(mpsc::UnboundedSender<oneshot::Sender<Timed>>);
-
-impl Stopwatch {
-    fn start(http: Http, request: Outgoing) -> anyhow::Result<Self> {
-        let (orders, mut waiting) = mpsc::unbounded_channel::<oneshot::Sender<Timed>>();
-        let serve = move || {
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-            runtime.expect("the driver could start its own").block_on(async {
-                while let Some(answer) = waiting.recv().await {
-                    let started = Instant::now();
-                    let response = http.send(request.clone(), reply::DEFAULT_MAX_SIZE).await;
-                    let _ = answer.send((response, started.elapsed()));
-                }
-            })
-        };
-        std::thread::Builder::new().spawn(serve)?;
-        Ok(Self(orders))
-    }
-
-    async fn time(&self) -> Timed {
-        let (answer, timed) = oneshot::channel();
-        let _ = self.0.send(answer);
-        timed.await.expect("the thread lives as long as its orders")
-    }
+/// One of the guard's probes, with its own connections and cookies.
+struct Endpoint {
+    name: String,
+    http: Http,
+    request: Outgoing,
+    contains: Option<String>,
+    settings: Value,
 }
 
-pub struct Prober<'a> {
-    guard: &'a Guard,
-    database: &'a Database,
+/// It works aside, so that the time which the driver spends on a page is not the service's.
+#[derive(Clone)]
+pub struct Prober {
+    endpoints: Arc<[Endpoint]>,
+    every: Duration,
+    database: Database,
     /// An audit has none.
     run: Option<i64>,
-    stop: &'a Stop,
-    /// With its own connections and cookies for each of the guard's probes.
-    targets: Vec<Stopwatch>,
+    stop: Stop,
 }
 
-impl<'a> Prober<'a> {
-    pub fn new(guard: &'a Guard, database: &'a Database, run: Option<i64>, stop: &'a Stop) -> anyhow::Result<Self> {
-        let probes = guard.probes.iter();
-        let targets =
-            probes.map(|probe| Stopwatch::start(Http::new(None)?, Outgoing::new(&probe.request(), &Variables::new())?));
-        Ok(Self { guard, database, run, stop, targets: targets.collect::<anyhow::Result<_>>()? })
+impl Prober {
+    pub fn new(guard: &Guard, database: &Database, run: Option<i64>, stop: &Stop) -> anyhow::Result<Self> {
+        let endpoints = guard.probes.iter().enumerate().map(|(index, probe)| {
+            let limit = humantime::format_duration(probe.limit()).to_string();
+            anyhow::Ok(Endpoint {
+                name: guard.endpoint(index),
+                http: Http::new(None)?,
+                request: Outgoing::new(&probe.request(), &Variables::new())?,
+                contains: probe.contains.clone(),
+                settings: json!({"limit": limit, "failures": guard.failures}),
+            })
+        });
+        let endpoints = endpoints.collect::<anyhow::Result<_>>()?;
+        Ok(Self { endpoints, every: guard.every(), database: database.clone(), run, stop: stop.clone() })
     }
 
     pub async fn preflight(&self) -> Result<()> {
-        try_join_all((0..self.targets.len()).map(|index| self.probe(index))).await.map(drop)
+        let own = self.clone();
+        aside::run(async move || try_join_all(own.endpoints.iter().map(|it| own.probe(it))).await.map(drop)).await
     }
 
     /// Each endpoint keeps its own time, so that a slow one does not delay the news of another.
-    pub async fn watch(&self) -> Error {
-        let repeat = async |index| -> Result<()> {
-            loop {
-                tokio::time::sleep(self.guard.every()).await;
-                self.probe(index).await?;
-            }
-        };
-        match try_join_all((0..self.targets.len()).map(&repeat)).await {
+    pub fn watch(&self) -> impl Future<Output = Error> + use<> {
+        let own = self.clone();
+        aside::run(async move || match try_join_all(own.endpoints.iter().map(|it| own.repeat(it))).await {
             Ok(_) => std::future::pending().await,
             Err(error) => error,
+        })
+    }
+
+    async fn repeat(&self, endpoint: &Endpoint) -> Result<()> {
+        loop {
+            tokio::time::sleep(self.every).await;
+            self.probe(endpoint).await?;
         }
     }
 
-    async fn probe(&self, index: usize) -> Result<()> {
-        let guard = self.guard;
-        let (probe, (response, latency)) = (&guard.probes[index], self.targets[index].time().await);
+    async fn probe(&self, endpoint: &Endpoint) -> Result<()> {
+        let started = Instant::now();
+        let response = endpoint.http.send(endpoint.request.clone(), reply::DEFAULT_MAX_SIZE).await;
+        let latency = started.elapsed();
         // The body is not quoted: behind a login, it is the service's data.
         let problem = match response {
             Err(failure) => Some(failure.detail),
             Ok(response) if !response.status.is_success() => {
                 Some(format!("it answered HTTP {}", response.status.as_u16()))
             }
-            Ok(response) => probe
+            Ok(response) => endpoint
                 .contains
                 .as_ref()
                 .filter(|text| !charset::says(&response, text))
                 .map(|text| format!("its reply lacks \"{text}\"")),
         };
-        let settings =
-            json!({"limit": humantime::format_duration(probe.limit()).to_string(), "failures": guard.failures});
         let verdict = self
             .database
-            .record_probe(self.run, &guard.endpoint(index), latency, problem.as_deref(), &settings)
+            .record_probe(self.run, &endpoint.name, latency, problem.as_deref(), &endpoint.settings)
             .await?;
         if verdict.action == Action::Stop {
             self.stop.request(verdict.reason());

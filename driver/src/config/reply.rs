@@ -290,15 +290,26 @@ pub struct Paging {
     pub on_repeat: Option<OnRepeat>,
     pub max_pages: Option<NonZero<u64>>,
     pub max_empty_pages: Option<NonZero<u32>>,
+    pub ahead: Option<NonZero<u8>>,
 }
 
 impl Paging {
     pub fn fill(&mut self, defaults: &Self) {
         fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages, max_empty_pages);
+        self.ahead = self.ahead.or(defaults.ahead.filter(|_| self.is_numbered()));
     }
 
     pub fn style(&self) -> Style {
         self.style.unwrap_or_default()
+    }
+
+    /// Whether a page's place is known before the last one has come.
+    pub fn is_numbered(&self) -> bool {
+        matches!(self.style(), Style::Page | Style::Offset)
+    }
+
+    pub fn max_pages(&self) -> u64 {
+        self.max_pages.map_or(100_000, NonZero::get)
     }
 
     /// Whether each reply names the next page.
@@ -331,6 +342,11 @@ impl Paging {
             return Err("the request has {offset_last}, and paging.size is missing".into());
         } else if matches!(self.first, Some(First::Cursor(_))) && self.style() != Style::Cursor {
             return Err(Mistake::new("first", "paging.first is a number with no quotes, unless paging is by cursor"));
+        } else if self.ahead.is_some() && !self.is_numbered() {
+            return Err(Mistake::new(
+                "ahead",
+                "paging.ahead needs paging by page or offset; no other page can be named in advance",
+            ));
         } else if self.style() == Style::Cursor && self.next.is_none() {
             return Err("paging by cursor needs paging.next, the place of the next cursor".into());
         }

@@ -78,8 +78,7 @@ impl Database {
         let defined: Result<()> = match &job.partitions {
             _ if job.table.is_none() || job.each_case.is_some() => Ok(()),
             Some(Partitions::Relation(relation)) => {
-                let sql =
-                    "SELECT intake.define_partitions($1, intake.partitions_from($2::text::regclass, $3, $4, $5), $6)";
+                let sql = "SELECT intake.define_partitions_from($1, $2::text::regclass, $3, $4, $5, $6)";
                 self.call(
                     sql,
                     &[

@@ -14,10 +14,11 @@ mod sources;
 mod tls;
 mod validation;
 
-use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
+use std::convert::Infallible;
 use std::fmt;
-use std::rc::Rc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
@@ -35,8 +36,9 @@ pub use self::checks::{Ping, PingResult, Target};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::previews::Suggestion;
 pub use self::rejects::Retried;
-pub use self::runs::{Applied, Claim, Outcome, Part};
+pub use self::runs::{Applied, Claim, Outcome, Part, WholePage};
 pub use self::validation::{Finding, Severity};
+use crate::base::aside;
 use crate::base::exit::BadConfig;
 use crate::base::stop::Stop;
 use crate::config::Config;
@@ -150,19 +152,26 @@ fn word(name: impl serde::Serialize) -> String {
 
 type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
 
+/// Its clones share the session.
+#[derive(Clone)]
 pub struct Database {
-    client: Client,
-    address: Rc<Address>,
-    statements: RefCell<HashMap<&'static str, Statement>>,
-    has_cancelled: Cell<bool>,
+    client: Arc<Client>,
+    address: Arc<Address>,
+    statements: Arc<Mutex<HashMap<&'static str, Statement>>>,
+    has_cancelled: Arc<AtomicBool>,
 }
 
 impl Database {
-    fn address(config: &Config) -> anyhow::Result<Rc<Address>> {
+    fn address(config: &Config) -> anyhow::Result<Arc<Address>> {
         Ok(Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?.into())
     }
 
-    async fn open(address: &Rc<Address>) -> anyhow::Result<Self> {
+    async fn open(address: &Arc<Address>) -> anyhow::Result<Self> {
+        let address = address.clone();
+        aside::run(|| Self::open_here(address)).await
+    }
+
+    async fn open_here(address: Arc<Address>) -> anyhow::Result<Self> {
         // The library's own timeout does not cover a server that accepts and then says nothing.
         let patience = *address.config.get_connect_timeout().expect("set by Address")
             * address.config.get_hosts().len().max(1) as u32;
@@ -177,7 +186,7 @@ impl Database {
                 )
             })?;
         tokio::spawn(connection);
-        Ok(Self { client, address: address.clone(), statements: RefCell::default(), has_cancelled: false.into() })
+        Ok(Self { client: client.into(), address, statements: Arc::default(), has_cancelled: Arc::default() })
     }
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
@@ -252,12 +261,12 @@ impl Database {
     }
 
     async fn query(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<Vec<Row>> {
-        let kept = self.statements.borrow().get(sql).cloned();
+        let kept = self.statements.lock().expect("nothing panics with it").get(sql).cloned();
         let statement = match kept {
             Some(statement) => statement,
             None => self.client.prepare(sql).await?,
         };
-        self.statements.borrow_mut().insert(sql, statement.clone());
+        self.statements.lock().expect("nothing panics with it").insert(sql, statement.clone());
         Ok(self.client.query(&statement, arguments).await?)
     }
 
@@ -271,25 +280,26 @@ impl Database {
     async fn call<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
         match self.call_once(sql, arguments).await {
             // A cancel that arrived late, and hit the wrong statement.
-            Err(error) if error.is_cancel() && self.has_cancelled.get() => self.call_once(sql, arguments).await,
+            Err(error) if error.is_cancel() && self.has_cancelled.load(SeqCst) => self.call_once(sql, arguments).await,
             result => result,
         }
     }
 
     /// Waits for a statement of this connection, and has the server cancel it once a stop is requested.
     async fn cancellable<T>(&self, stop: &Stop, statement: impl Future<Output = Result<T>>) -> Result<T> {
-        let cancel = async {
+        let (database, stop) = (self.clone(), stop.clone());
+        let cancel = aside::run(async move || -> Infallible {
             stop.requested().await;
             loop {
                 // Most pages are about to commit. And a cancel that comes too early is lost, so it is repeated.
                 tokio::time::sleep(Duration::from_millis(200)).await;
-                self.has_cancelled.set(true);
-                let _ = self.client.cancel_token().cancel_query(self.address.tls.clone()).await;
+                database.has_cancelled.store(true, SeqCst);
+                let _ = database.client.cancel_token().cancel_query(database.address.tls.clone()).await;
             }
-        };
+        });
         tokio::select! {
             result = statement => result,
-            never = cancel => never,
+            never = cancel => match never {},
         }
     }
 }

@@ -39,7 +39,8 @@ impl Database {
             case.map(Vec::from_iter)
         } else if let Some(Partitions::Relation(Relation { from, key, version })) = &job.partitions {
             let sql = "SELECT to_jsonb(ARRAY(
-                SELECT intake.preview_partitions(intake.partitions_from($1::text::regclass, $2, $3, $4), $5, $6)))";
+                SELECT intake.preview_partitions(first, $5, $6)
+                FROM intake.first_partitions_from($1::text::regclass, $2, $3, $4) first))";
             self.call(sql, &[from, &key.0, version, &job.partition_columns(), &windows, &settings]).await
         } else {
             let sql = "SELECT to_jsonb(ARRAY(SELECT intake.preview_partitions($1, $2, $3)))";

@@ -1,5 +1,7 @@
 //! The calls of a run.
 
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -10,6 +12,7 @@ use crate::base::secrets::scrub;
 use crate::base::stop::Stop;
 use crate::config::job::{Also, Job};
 use crate::config::template::Variables;
+use crate::source::doubts::Doubts;
 use crate::source::pages::Page;
 use crate::source::paging::Step;
 use crate::source::reply::Records;
@@ -28,11 +31,33 @@ pub enum Outcome {
 #[derive(Deserialize)]
 pub struct Claim {
     pub partition: String,
-    pub token: String,
+    /// It changes with each page, and is empty once the claim has ended.
+    pub token: RefCell<String>,
     pub last_checkpoint: Option<Value>,
     pub variables: Variables,
-    pub deleting: bool,
+    pub deleting: Cell<bool>,
     pub edition: Option<String>,
+}
+
+impl Claim {
+    pub fn token(&self) -> String {
+        self.token.borrow().clone()
+    }
+}
+
+/// A page that is all of its partition, or of its case.
+pub struct WholePage {
+    pub claim: Rc<Claim>,
+    pub case: Option<Vec<String>>,
+    pub page: Page,
+}
+
+#[derive(Deserialize)]
+pub struct AppliedTogether {
+    #[serde(flatten)]
+    pub verdict: Verdict,
+    /// For each page, unless it had to wait or stop.
+    pub applied: Option<Vec<bool>>,
 }
 
 #[derive(Deserialize)]
@@ -72,8 +97,27 @@ impl Database {
         self.call("SELECT intake.end_turn($1)", &[&run]).await
     }
 
-    pub async fn claim_partition(&self, run: i64) -> Result<Option<Claim>> {
-        self.call("SELECT to_jsonb(c) FROM intake.claim_partition($1) c", &[&run]).await
+    pub async fn claim_partitions(&self, run: i64, most: usize) -> Result<Vec<Claim>> {
+        self.call("SELECT to_json(ARRAY(SELECT c FROM intake.claim_partitions($1, $2) c))", &[&run, &(most as i32)])
+            .await
+    }
+
+    pub async fn breaker_has_tripped(&self, run: i64) -> Result<bool> {
+        self.call("SELECT to_jsonb(intake.breaker_has_tripped($1))", &[&run]).await
+    }
+
+    pub async fn apply_pages(&self, run: i64, pages: &[WholePage], stop: &Stop) -> Result<AppliedTogether> {
+        let records: Vec<_> = pages.iter().map(|whole| whole.page.records.as_seen()).collect();
+        let describe = |WholePage { claim, case, page }: &WholePage| {
+            json!({
+                "token": claim.token(), "case_key": case, "variables": page.variables, "total": page.total,
+                "masked": page.masked,
+            })
+        };
+        let mut doubts = Doubts::default();
+        pages.iter().for_each(|whole| doubts.merge(whole.page.doubts.clone()));
+        let arguments: Arguments = &[&run, &records, &Value::from_iter(pages.iter().map(describe)), &json!(doubts)];
+        self.cancellable(stop, self.call_once(with_seconds!("intake.apply_pages($1, $2, $3, $4)"), arguments)).await
     }
 
     pub async fn apply_page(

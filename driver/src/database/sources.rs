@@ -5,11 +5,12 @@ use std::time::Duration;
 use anyhow::Result;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use serde::Deserialize;
 
 use super::{Action, Arguments, Database, Error, Verdict, with_seconds, word};
 use crate::base::stop::backoff;
 use crate::source::Halt;
-use crate::source::ledger::{Ledger, Permission, Refusal, TakenToken};
+use crate::source::ledger::{Demand, Grant, Ledger, Permission, Refusal, TakenToken};
 
 /// Together about half a minute, which outlasts a restart of the server.
 const STORING_RETRIES: u32 = 7;
@@ -20,11 +21,22 @@ impl From<Error> for Halt {
     }
 }
 
+#[derive(Deserialize)]
+struct Answer {
+    #[serde(flatten)]
+    verdict: Verdict,
+    #[serde(default)]
+    slots: u32,
+    spacing_seconds: Option<f64>,
+    lasts_seconds: Option<f64>,
+}
+
 impl Database {
     async fn permission(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<Permission> {
-        let verdict: Verdict = self.call(sql, arguments).await?;
+        let Answer { verdict, slots, spacing_seconds, lasts_seconds } = self.call(sql, arguments).await?;
+        let [spacing, lasts] = [spacing_seconds, lasts_seconds].map(|it| Duration::from_secs_f64(it.unwrap_or(0.0)));
         Ok(match verdict.action {
-            Action::Continue => Permission::Now,
+            Action::Continue => Permission::Now(Grant { slots, spacing, lasts }),
             Action::Wait => Permission::After(verdict.wait()),
             _ => Permission::Denied(verdict.reason()),
         })
@@ -32,9 +44,18 @@ impl Database {
 }
 
 impl Ledger for Database {
-    fn request_slot<'a>(&'a self, source: &'a str, path: &'a str) -> LocalBoxFuture<'a, Result<Permission>> {
-        async move { self.permission(with_seconds!("intake.request_slot($1, $2)"), &[&source, &path]).await }
-            .boxed_local()
+    fn request_slots<'a>(
+        &'a self,
+        source: &'a str,
+        path: &'a str,
+        demand: Demand,
+    ) -> LocalBoxFuture<'a, Result<Permission>> {
+        let sql = "SELECT to_jsonb(s) FROM (
+            SELECT action, reason, slots, extract(epoch FROM wait) AS seconds,
+                extract(epoch FROM spacing) AS spacing_seconds, extract(epoch FROM lasts) AS lasts_seconds
+            FROM intake.request_slots($1, $2, $3, $4)) s";
+        let (waiting, expected) = (demand.waiting as i32, demand.expected as i32);
+        async move { self.permission(sql, &[&source, &path, &waiting, &expected]).await }.boxed_local()
     }
 
     fn record_refusal<'a>(&'a self, source: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>> {

@@ -17,7 +17,7 @@ use crate::config::reply::{List, Places, Style};
 const REPEAT: &str = "paging.on_repeat";
 
 /// By subject: the warning, or `None` if the subject is cleared.
-#[derive(Default, Serialize)]
+#[derive(Clone, Default, Serialize)]
 pub struct Doubts(IndexMap<String, Option<String>>);
 
 impl Doubts {

@@ -9,6 +9,7 @@ use tokio::sync::OnceCell;
 use super::auth::{Asker, Credentials, Renewals, Serial, Session};
 use super::ledger::{Ledger, Permission, Refusal};
 use super::mask::Mask;
+use super::slots::Slots;
 use super::{Failure, Halt, Kind};
 use crate::base::secrets;
 use crate::base::stop::backoff;
@@ -29,6 +30,7 @@ pub struct Fetcher<'a> {
     pub shapes: Shapes,
     /// Where the paths of the configuration begin.
     pub directory: &'a Path,
+    slots: Slots,
     warmed_up: OnceCell<()>,
     refusal: std::cell::OnceCell<String>,
 }
@@ -47,6 +49,7 @@ impl<'a> Fetcher<'a> {
             credentials: Credentials::new(auth, mask, session),
             directory: config.directory(),
             shapes,
+            slots: Slots::default(),
             warmed_up: OnceCell::new(),
             refusal: Default::default(),
         })
@@ -88,13 +91,10 @@ impl<'a> Fetcher<'a> {
     }
 
     async fn take_slot(&self, path: &str) -> Result<(), Halt> {
-        loop {
-            self.require_no_refusal()?;
-            match self.ledger.request_slot(&self.name, path).await.map_err(Halt::Fatal)? {
-                Permission::Now => return Ok(()),
-                Permission::After(wait) => tokio::time::sleep(wait).await,
-                Permission::Denied(reason) => return Err(self.refuse(reason)),
-            }
+        self.require_no_refusal()?;
+        match self.slots.take(self.ledger, &self.name, path).await.map_err(Halt::Fatal)? {
+            Some(reason) => Err(self.refuse(reason)),
+            None => self.require_no_refusal(),
         }
     }
 
@@ -139,8 +139,12 @@ impl<'a> Fetcher<'a> {
             return Ok(Duration::ZERO);
         }
         let refusal = Refusal { class, path, retry_after, detail: secrets::scrub(detail) };
-        match self.ledger.record_refusal(&self.name, refusal).await.map_err(Halt::Fatal)? {
-            Permission::Now => Ok(Duration::ZERO),
+        self.slots.forget();
+        let permission = self.ledger.record_refusal(&self.name, refusal).await.map_err(Halt::Fatal)?;
+        // Another request may have been granted some in between.
+        self.slots.forget();
+        match permission {
+            Permission::Now(_) => Ok(Duration::ZERO),
             Permission::After(wait) => Ok(wait),
             Permission::Denied(reason) => Err(self.refuse(reason)),
         }

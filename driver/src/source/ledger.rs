@@ -7,8 +7,26 @@ use futures_util::future::LocalBoxFuture;
 
 use crate::config::reply::Class;
 
+/// Requests that may begin: how many, how far apart at least, and within what time.
+pub struct Grant {
+    pub slots: u32,
+    pub spacing: Duration,
+    pub lasts: Duration,
+}
+
+impl Grant {
+    pub const ONE: Self = Self { slots: 1, spacing: Duration::ZERO, lasts: Duration::ZERO };
+}
+
+/// The requests that are ready to go, and those that the last tenth of a second suggests for the next.
+#[derive(Clone, Copy)]
+pub struct Demand {
+    pub waiting: usize,
+    pub expected: usize,
+}
+
 pub enum Permission {
-    Now,
+    Now(Grant),
     After(Duration),
     /// Not in this run, and why.
     Denied(String),
@@ -23,7 +41,12 @@ pub struct Refusal {
 }
 
 pub trait Ledger {
-    fn request_slot<'a>(&'a self, source: &'a str, path: &'a str) -> LocalBoxFuture<'a, Result<Permission>>;
+    fn request_slots<'a>(
+        &'a self,
+        source: &'a str,
+        path: &'a str,
+        demand: Demand,
+    ) -> LocalBoxFuture<'a, Result<Permission>>;
 
     fn record_refusal<'a>(&'a self, source: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>>;
 

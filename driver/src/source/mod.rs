@@ -1,5 +1,6 @@
 //! Speaks to a remote site: requests, credentials, replies and paging.
 
+pub mod ahead;
 mod auth;
 pub mod doubts;
 mod failure;
@@ -13,6 +14,7 @@ pub mod pages;
 pub mod paging;
 pub mod reply;
 pub mod slips;
+mod slots;
 
 pub use self::failure::{Failure, Halt, Kind};
 pub use self::fetcher::Fetcher;

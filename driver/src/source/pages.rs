@@ -1,10 +1,12 @@
 //! Reads one partition of a job, page after page.
 
+use std::convert::Infallible;
 use std::time::SystemTime;
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
+use super::ahead::{Ahead, Fetched};
 use super::doubts::Doubts;
 use super::files::{Contents, Cut, OpenFile, Opener, Opening};
 use super::graphql::{self, Errors};
@@ -70,6 +72,7 @@ pub struct Pages<'a> {
     pub pager: Pager<'a>,
     /// With one, a large page must be dropped before the next can come.
     pub room: Option<Room>,
+    ahead: Option<Ahead<'a>>,
     file: Option<Box<OpenFile<'a>>>,
 }
 
@@ -95,9 +98,29 @@ fn digest(job: &Job) -> String {
     digest[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
+async fn send<'a>(job: &'a Job, fetcher: &'a Fetcher<'a>, outgoing: Outgoing) -> Fetched<'a> {
+    let classify = |reply: &Reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() };
+    fetcher.fetch(&job.request, &outgoing, &job.reply, classify).await
+}
+
 impl<'a> Pages<'a> {
     pub fn start(job: &'a Job, fetcher: &'a Fetcher<'a>, variables: Variables) -> Self {
-        Self { job, fetcher, variables, pager: Pager::start(&job.paging, &digest(job)), room: None, file: None }
+        Self {
+            job,
+            fetcher,
+            variables,
+            pager: Pager::start(&job.paging, &digest(job)),
+            room: None,
+            ahead: None,
+            file: None,
+        }
+    }
+
+    /// Has later pages fetched while the result is polled, if the job asks for that.
+    pub fn fetch_ahead(&mut self) -> impl Future<Output = Infallible> + use<'a> {
+        let (ahead, fetching) = Ahead::new(self.job.paging.ahead.map_or(1, |count| count.get().into()));
+        self.ahead = Some(ahead);
+        fetching
     }
 
     /// Goes to the checkpoint. A file is opened for that, and compared with the `stored` edition.
@@ -155,7 +178,11 @@ impl<'a> Pages<'a> {
                 return Ok(Page { records, masked, step, checkpoint, source_time, ..self.empty_page(Class::Ok)? });
             }
             let (class, mut reply) = self.fetch().await?.expect("it is no stream");
-            Ok(Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? })
+            let page = Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? };
+            if let Some(ahead) = &mut self.ahead {
+                ahead.note(if page.step == Step::More { page.records.count } else { 0 }, reply.response.body.len());
+            }
+            Ok(page)
         };
         page.await.map(|page| Page { edition, ..page }).map_err(|halt| self.blame(halt))
     }
@@ -168,8 +195,21 @@ impl<'a> Pages<'a> {
         match self.file.take_if(|file| matches!(file.contents, Contents::Whole(..))).map(|file| file.contents) {
             Some(Contents::Whole(class, reply)) => Ok(Some((class, *reply))),
             _ if self.file.is_some() => Ok(None),
-            _ => self.send(&self.outgoing()?).await.map(Some),
+            _ => match self.fetched_ahead().await {
+                Some(fetched) => fetched.map(Some),
+                None => send(self.job, self.fetcher, self.outgoing()?).await.map(Some),
+            },
         }
+    }
+
+    async fn fetched_ahead(&mut self) -> Option<Fetched<'a>> {
+        let (job, fetcher, ahead) = (self.job, self.fetcher, self.ahead.as_mut()?);
+        while let Some((later, stride)) = ahead.wanted().filter(|&(later, stride)| self.pager.may_have(later, stride)) {
+            let variables = self.variables.clone().into_iter().chain(self.pager.later_variables(later, stride));
+            let Ok(outgoing) = Outgoing::new(&job.request, &variables.collect()) else { break };
+            ahead.ask(|room| send(job, fetcher, Outgoing { room: Some(room), ..outgoing }));
+        }
+        ahead.next().await
     }
 
     fn outgoing(&self) -> Result<Outgoing, Failure> {
@@ -181,12 +221,6 @@ impl<'a> Pages<'a> {
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
         }
         Ok(outgoing)
-    }
-
-    async fn send(&self, outgoing: &Outgoing) -> Result<(Class, Reply<'a>), Halt> {
-        let job = self.job;
-        let classify = |reply: &Reply| if job.each_case.is_some() { reply.case_class() } else { reply.class() };
-        self.fetcher.fetch(&job.request, outgoing, &job.reply, classify).await
     }
 
     /// Makes a page of what `fetch` gave, and moves on to the next.

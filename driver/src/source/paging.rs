@@ -121,13 +121,22 @@ impl<'a> Pager<'a> {
     /// Whether the next page is asked for only in case repeated keys have pushed records past the total.
     pub fn is_past_total(&self) -> bool {
         let Position { pages, records, total, has_more, .. } = self.position;
-        matches!(self.paging.style(), Style::Page | Style::Offset)
-            && pages > 0
-            && has_more.is_none()
-            && total.is_some_and(|total| records >= total)
+        self.paging.is_numbered() && pages > 0 && has_more.is_none() && total.is_some_and(|total| records >= total)
+    }
+
+    /// Whether the list can have a page that many after the next, if each has `stride` records.
+    pub fn may_have(&self, later: u64, stride: u64) -> bool {
+        let Position { pages, records, total, .. } = self.position;
+        pages + later < self.paging.max_pages() && total.is_none_or(|total| records + later * stride < total)
     }
 
     pub fn variables(&self) -> Variables {
+        self.later_variables(0, 0)
+    }
+
+    /// Those of the page that many after the next, if each has `stride` records.
+    pub fn later_variables(&self, later: u64, stride: u64) -> Variables {
+        let (pages, records) = (self.position.pages + later, self.position.records + later * stride);
         let first = |style, default| match self.paging.first {
             Some(First::Number(first)) if self.paging.style() == style => u64::from(first),
             _ => default,
@@ -136,9 +145,9 @@ impl<'a> Pager<'a> {
             Some(First::Cursor(first)) if self.is_first() => Some(first.as_str().into()),
             _ => self.next.clone().filter(|_| self.paging.style() == Style::Cursor),
         };
-        let (offset, size) = (first(Style::Offset, 0) + self.position.records, self.paging.size.map(|size| size.get()));
+        let (offset, size) = (first(Style::Offset, 0) + records, self.paging.size.map(|size| size.get()));
         Variables::from_iter([
-            ("page".into(), (first(Style::Page, 1) + self.position.pages).into()),
+            ("page".into(), (first(Style::Page, 1) + pages).into()),
             ("offset".into(), offset.into()),
             ("offset_last".into(), size.map(|size| offset + u64::from(size) - 1).into()),
             ("size".into(), size.into()),
@@ -200,7 +209,7 @@ impl<'a> Pager<'a> {
             None if clues.count == 0 => is_new && !has_all,
             None => self.next.is_some() && (is_new || !has_all),
         };
-        let max_pages = self.paging.max_pages.map_or(100_000, |pages| pages.get());
+        let max_pages = self.paging.max_pages();
         let max_empty = self.paging.max_empty_pages.map_or(100, |pages| pages.get());
         let could_go_on = !is_linked && clues.has_more.is_none() && can_move && clues.count > 0;
         match goes_on {

@@ -2,6 +2,7 @@
 
 pub mod error;
 mod invoker;
+mod locks;
 pub mod settings;
 mod table_ids;
 pub mod zones;

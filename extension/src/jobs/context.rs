@@ -23,6 +23,8 @@ pub struct Context {
     pub drift: Option<Watch>,
     pub has_open_rejects: bool,
     pub only_inserts: bool,
+    /// The list is made of several pages.
+    pub is_shared: bool,
 }
 
 impl Context {

@@ -37,6 +37,13 @@ impl Listing {
         Ok(Self { keys, keyless, scopes: scopes(page, &compared)?, shape: Some(compared.shape()) })
     }
 
+    /// The records whose key another one has too.
+    pub fn repeated(&self, page: &Page) -> Vec<usize> {
+        let mut counts = HashMap::<u64, usize>::new();
+        self.keys.iter().for_each(|&key| *counts.entry(key).or_default() += 1);
+        page.rows.keyed.iter().zip(&self.keys).filter(|(_, key)| counts[key] > 1).map(|(&record, _)| record).collect()
+    }
+
     pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 4] {
         let scopes = serde_json::to_string(&self.scopes.values().collect::<Vec<_>>()).expect("plain data");
         let scope_digests = self.scopes.keys().map(|&digest| (digest as i64).into());

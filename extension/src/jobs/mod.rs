@@ -11,6 +11,7 @@ mod listing;
 pub mod pages;
 mod passes;
 mod preview;
+mod queue;
 mod rejects;
 pub mod replace;
 mod schedule;

@@ -27,6 +27,7 @@ use crate::upsert::{self, Outcome};
 
 sql_function!("intake_write_output", write_output);
 sql_function!("intake_members", members);
+sql_function!("intake_open_list", open_list);
 
 /// What a later subject does around the writing of a page.
 pub trait Steps {
@@ -144,7 +145,30 @@ fn describe<'m>(
         ("child_records", of_children(|lists| &lists.records)),
         ("child_families", of_children(|lists| &lists.families)),
     ];
-    Ok(outcome.values(memory).into_iter().chain(listing.values(memory)).chain(own).collect())
+    let places =
+        |records: &[usize]| memory.array(pg_sys::INT4OID, records.iter().map(|&record| (record as i32).into()));
+    let shared = context
+        .is_shared
+        .then(|| [("written", Some(places(outcome.written()))), ("repeated", Some(places(&listing.repeated(page))))]);
+    Ok(outcome
+        .values(memory)
+        .into_iter()
+        .chain(listing.values(memory))
+        .chain(own)
+        .chain(shared.into_iter().flatten())
+        .collect())
+}
+
+fn open_list(call: &Call) -> Answer<'_> {
+    let records = call.required_text(0, "records")?;
+    let has_list = !is_no_list(records);
+    let list = if has_list { records.trim_ascii() } else { "[]" };
+    let count = json_scanner::elements(list).map(|elements| elements.len() as i32);
+    Ok(Some(call.row(&[
+        ("elements", count.map(|_| call.memory.text(&list[1..list.len() - 1]))),
+        ("count", count.map(Value::from)),
+        ("has_list", Some(has_list.into())),
+    ])))
 }
 
 fn members(call: &Call) -> Answer<'_> {

@@ -10,6 +10,7 @@ pub mod clock;
 pub mod function;
 pub mod give_way;
 pub mod index;
+pub mod locks;
 pub mod lookup;
 pub mod memory;
 pub mod names;

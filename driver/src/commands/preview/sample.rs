@@ -13,7 +13,7 @@ use crate::config::job::Job;
 use crate::config::reply::Class;
 use crate::config::template::Variables;
 use crate::database::Database;
-use crate::source::ledger::{Ledger, Permission, Refusal, TakenToken};
+use crate::source::ledger::{Demand, Grant, Ledger, Permission, Refusal, TakenToken};
 use crate::source::mask::Mask;
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
@@ -59,11 +59,11 @@ pub struct Sampler<'a> {
 }
 
 impl Ledger for Sampler<'_> {
-    fn request_slot<'a>(&'a self, _: &'a str, _: &'a str) -> LocalBoxFuture<'a, Result<Permission>> {
+    fn request_slots<'a>(&'a self, _: &'a str, _: &'a str, _: Demand) -> LocalBoxFuture<'a, Result<Permission>> {
         async {
             tokio::time::sleep_until(self.next_request_at.get()).await;
             self.next_request_at.set(Instant::now() + self.spacing);
-            Ok(Permission::Now)
+            Ok(Permission::Now(Grant::ONE))
         }
         .boxed_local()
     }

@@ -1,40 +1,62 @@
 //! One request for each case, corrections, and retirement.
 
+use std::cell::OnceCell;
+use std::rc::Rc;
+
+use futures_util::{StreamExt, stream};
+
 use super::Run;
 use super::partition::Unwritten;
+use super::places::Place;
 use super::turns::Taker;
 use crate::config::reply::Class;
 use crate::config::template::Variables;
-use crate::database::{Action, Answer, Claim, OwedCase, Verdict};
+use crate::database::{Action, Answer, Claim, OwedCase, Verdict, WholePage};
 use crate::source::http::Outgoing;
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
 
 impl Run<'_> {
-    pub(super) async fn collect_cases(&self, claim: &mut Claim) -> Result<(), Unwritten> {
-        'owed: loop {
-            let cases = self.main.owed_cases(&claim.token).await?;
-            for (done, case) in cases.iter().enumerate() {
-                self.progress.show(&claim.partition, (done as u64, Some(cases.len() as u64)));
-                let action = match self.ask(claim, case).await {
-                    Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
-                        self.answer(claim, case, Answer::Failed, &failure.detail).await?
-                    }
-                    action => action?,
-                };
-                if action == Action::Skip {
-                    break 'owed;
-                }
-            }
+    pub(super) async fn collect_cases(&self, claim: &Rc<Claim>) -> Result<(), Unwritten> {
+        // Once it is set, no further case is begun. Those that have been are seen through.
+        let ending = OnceCell::new();
+        while ending.get().is_none() {
+            let cases = self.main.owed_cases(&claim.token()).await?;
             if cases.is_empty() {
                 break;
             }
+            let placed = stream::iter(cases.iter().enumerate()).then(async |case| (case, self.next_place().await));
+            let begun = placed.take_while(|_| std::future::ready(ending.get().is_none()));
+            let (ending, count) = (&ending, cases.len() as u64);
+            let settle = |((done, case), mut place)| async move {
+                self.progress.show(&claim.partition, (done as u64, Some(count)));
+                match self.settle_case(claim, case, &mut place).await {
+                    Ok(action) if action != Action::Skip => {}
+                    other => drop(ending.set(other)),
+                }
+            };
+            begun.for_each_concurrent(None, settle).await;
         }
-        Ok(self.main.complete_partition(&claim.token).await?)
+        ending.into_inner().transpose()?;
+        Ok(self.main.complete_partition(&claim.token()).await?)
     }
 
-    async fn ask(&self, claim: &mut Claim, case: &OwedCase) -> Result<Action, Unwritten> {
+    async fn settle_case(
+        &self,
+        claim: &Rc<Claim>,
+        case: &OwedCase,
+        place: &mut Place<'_>,
+    ) -> Result<Action, Unwritten> {
+        match self.ask(claim, case, place).await {
+            Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
+                self.answer(claim, case, Answer::Failed, &failure.detail).await
+            }
+            action => action,
+        }
+    }
+
+    async fn ask(&self, claim: &Rc<Claim>, case: &OwedCase, place: &mut Place<'_>) -> Result<Action, Unwritten> {
         let variables: Variables = claim.variables.clone().into_iter().chain(case.variables.clone()).collect();
         if let Some(name) =
             self.job.variables().find(|name| name.starts_with("case.") && !variables.contains_key(*name))
@@ -63,7 +85,7 @@ impl Run<'_> {
             return Err(Failure::new(Kind::Paging, problem).into());
         }
         page.total = pages.pager.greatest_total();
-        self.write(claim, page, Some(&case.case_key)).await?;
+        self.write_whole(WholePage { claim: claim.clone(), case: Some(case.case_key.clone()), page }, place).await?;
         Ok(Action::Continue)
     }
 
@@ -85,10 +107,18 @@ impl Run<'_> {
     }
 
     async fn answer(&self, claim: &Claim, case: &OwedCase, answer: Answer, detail: &str) -> Result<Action, Unwritten> {
-        let record = || self.main.record_case(&claim.token, &case.case_key, answer, detail);
+        let record = async || self.main.record_case(&claim.token(), &case.case_key, answer, detail).await;
+        // Another case's page would change the token under it.
+        let between_pages = async || {
+            let _writing = self.writing.lock().await;
+            record().await
+        };
         loop {
-            let verdict: Verdict =
-                if answer == Answer::Absent { self.in_turn(Taker::Driver, record).await? } else { record().await? };
+            let verdict: Verdict = match answer {
+                Answer::Absent => self.in_turn(Taker::Driver, &record).await?,
+                Answer::Error => between_pages().await?,
+                Answer::Alive | Answer::Failed => self.after_earlier_pages(between_pages()).await?,
+            };
             match verdict.action {
                 Action::Wait => {}
                 Action::Stale => return Err(Unwritten::Stale),

@@ -1,9 +1,12 @@
 //! `pg-intake run`.
 
+mod batch;
 mod cases;
+mod claims;
 mod followup;
 mod part_size;
 mod partition;
+mod places;
 mod progress;
 mod turns;
 
@@ -11,15 +14,18 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use anyhow::{Result, bail};
-use futures_util::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 use tokio::sync::Mutex;
 
+use self::batch::Batch;
+use self::claims::Claims;
 use self::part_size::PartSize;
+use self::places::Places;
 use self::progress::Progress;
 use super::guard::Prober;
 use super::preparation::Ready;
+use crate::base::aside;
 use crate::base::console::{Console, plain};
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
@@ -68,10 +74,10 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
                 return Ok(exit.max(Exit::TryLater));
             }
             let row = async {
-                main.define_partitions(config, job).await?;
                 if options.full {
                     main.reopen(&job.name, None).await?;
                 }
+                main.define_partitions(config, job).await?;
                 Run::start(config, job, options.repair, started, &main, &side).await?.complete(&signal).await
             };
             exit = exit.max(match row.await {
@@ -145,6 +151,9 @@ struct Run<'a> {
     writing: Mutex<()>,
     /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
     expects_wait: Cell<bool>,
+    claims: Claims,
+    places: Places,
+    batch: Batch,
     part_size: PartSize,
     room: Room,
     stop: Stop,
@@ -174,6 +183,9 @@ impl<'a> Run<'a> {
             fetcher,
             writing: Mutex::new(()),
             expects_wait: false.into(),
+            claims: Claims::default(),
+            places: Places::new(config.concurrency(job)),
+            batch: Batch::default(),
             part_size: PartSize::default(),
             room: Room::default(),
             stop: Stop::default(),
@@ -211,14 +223,17 @@ impl<'a> Run<'a> {
     }
 
     /// A driver that freezes stops calling, and the server then frees what it holds.
-    async fn keep_lease(&self, mut wait: std::time::Duration) -> database::Error {
-        loop {
-            tokio::time::sleep(wait).await;
-            match self.main.heartbeat(self.id).await {
-                Ok(next) => wait = next,
-                Err(error) => return error,
+    fn keep_lease(&self, mut wait: std::time::Duration) -> impl Future<Output = database::Error> {
+        let (main, run) = (self.main.clone(), self.id);
+        aside::run(async move || {
+            loop {
+                tokio::time::sleep(wait).await;
+                match main.heartbeat(run).await {
+                    Ok(next) => wait = next,
+                    Err(error) => return error,
+                }
             }
-        }
+        })
     }
 
     /// Says whether it got to the end.
@@ -230,10 +245,7 @@ impl<'a> Run<'a> {
         let prober = Prober::new(&self.config.guard, self.side, Some(self.id), &self.stop)?;
         self.stop.unless(prober.preflight()).await.transpose()?;
         let mut collect = std::pin::pin!(async {
-            let workers = (0..self.config.concurrency(self.job)).map(|_| self.collect_partitions());
-            Ok(try_join_all(workers).await?.into_iter().all(|is_done| is_done)
-                && self.retire().await?
-                && self.follow_up().await?)
+            Ok(self.collect_partitions().await? && self.retire().await? && self.follow_up().await?)
         });
         tokio::select! {
             done = &mut collect => done,

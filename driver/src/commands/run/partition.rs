@@ -1,13 +1,15 @@
-//! Takes partitions and writes their pages, fetching the next while one is written.
+//! Writes a partition's pages, fetching the next while one is written.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
 use super::Run;
+use super::places::Place;
 use super::turns::Taker;
-use crate::database::{self, Action, Applied, Claim, Part};
+use crate::database::{self, Action, Applied, Claim, Part, WholePage};
 use crate::source::pages::{Page, Pages, Standing};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
@@ -28,26 +30,9 @@ impl<T: Into<Halt>> From<T> for Unwritten {
 }
 
 impl Run<'_> {
-    /// Says whether it went on until no partition was due.
-    pub(super) async fn collect_partitions(&self) -> Result<bool> {
-        while self.stop.reason().is_none() && self.fetcher.refusal().is_none() {
-            let Some(mut claim) = self.main.claim_partition(self.id).await? else {
-                return Ok(self.stop.reason().is_none());
-            };
-            match self.collect(&mut claim).await {
-                Ok(()) | Err(Unwritten::Stale) => {}
-                Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
-                    self.main.fail_partition(&claim.token, &failure).await?
-                }
-                Err(Unwritten::Halted(Halt::Refused(_) | Halt::Stopped)) => break,
-                Err(Unwritten::Halted(Halt::Fatal(error))) => return Err(error),
-            }
-        }
-        Ok(false)
-    }
-
-    async fn collect(&self, claim: &mut Claim) -> Result<(), Unwritten> {
+    pub(super) async fn collect(&self, claim: &Rc<Claim>, place: &mut Place<'_>) -> Result<(), Unwritten> {
         if self.job.each_case.is_some() {
+            place.leave();
             return self.collect_cases(claim).await;
         }
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
@@ -56,35 +41,48 @@ impl Run<'_> {
             Standing::Ready => {}
             Standing::Outdated => return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?),
             Standing::Unchanged(edition) => {
-                return Ok(self.main.complete_unchanged(&claim.token, edition.as_deref()).await?);
+                return Ok(self.main.complete_unchanged(&claim.token(), edition.as_deref()).await?);
             }
         }
-        if !claim.deleting {
-            self.read(claim, pages).await?;
+        if !claim.deleting.get() {
+            let fetching = pages.fetch_ahead();
+            tokio::select! {
+                read = self.read(claim, pages, place) => read?,
+                never = fetching => match never {},
+            }
         }
-        while claim.deleting {
+        while claim.deleting.get() {
             self.progress.note("deleting what was not listed");
             self.apply(claim, |token| async move { self.main.delete_batch(&token, &self.stop).await }).await?;
         }
         Ok(())
     }
 
-    async fn read(&self, claim: &mut Claim, mut pages: Pages<'_>) -> Result<(), Unwritten> {
+    async fn read(&self, claim: &Rc<Claim>, mut pages: Pages<'_>, place: &mut Place<'_>) -> Result<(), Unwritten> {
         pages.room = Some(self.room.clone());
+        let mut is_first = claim.last_checkpoint.is_none();
         let mut page = self.fetch(&mut pages).await?;
         loop {
             self.progress.show(&claim.partition, pages.progress());
             let step = page.step.clone();
+            let is_whole = std::mem::take(&mut is_first) && matches!(step, Step::End | Step::AtTotal);
             if step == Step::More {
                 // A failed fetch must not interrupt the write, so it is kept for afterwards.
                 let next = async { Ok(self.fetch(&mut pages).await) };
                 page = tokio::try_join!(self.write(claim, page, None), next)?.1?;
                 continue;
             }
-            self.write(claim, page, None).await?;
+            if is_whole {
+                self.write_whole(WholePage { claim: claim.clone(), case: None, page }, place).await?;
+            } else {
+                self.write(claim, page, None).await?;
+            }
             match step {
                 Step::Broken(problem) => return Err(Failure::new(Kind::Paging, problem).into()),
-                Step::AtTotal if !claim.token.is_empty() && !claim.deleting => page = self.fetch(&mut pages).await?,
+                Step::AtTotal if !claim.token.borrow().is_empty() && !claim.deleting.get() => {
+                    place.take_again().await;
+                    page = self.fetch(&mut pages).await?;
+                }
                 _ => return Ok(()),
             }
         }
@@ -95,7 +93,7 @@ impl Run<'_> {
     }
 
     /// Writes a page, in parts if the database says so or cancels the whole.
-    pub(super) async fn write(&self, claim: &mut Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
+    pub(super) async fn write(&self, claim: &Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
         self.correct(&page).await?;
         let (page, took, mut from, mut cancel) = (&page, &Cell::new(Duration::ZERO), 0, None);
         loop {
@@ -129,15 +127,15 @@ impl Run<'_> {
         }
     }
 
-    /// Makes a call until it is applied, and takes the claim's next token, which is empty if the claim has ended. Gives
-    /// the record to go on with, if it wrote only a part of a page.
+    /// Makes a call until it is applied, and takes the claim's next token. Gives the record to go on with, if it wrote
+    /// only a part of a page.
     async fn apply<F: Future<Output = database::Result<Applied>>>(
         &self,
-        claim: &mut Claim,
+        claim: &Claim,
         call: impl Fn(String) -> F,
     ) -> Result<Option<u64>, Unwritten> {
         loop {
-            let result = self.in_turn(Taker::Call, || call(claim.token.clone())).await?;
+            let result = self.in_turn(Taker::Call, || call(claim.token())).await?;
             match result.verdict.action {
                 Action::Stale => return Err(Unwritten::Stale),
                 Action::Stop => self.stop.request(result.verdict.reason()),
@@ -145,7 +143,8 @@ impl Run<'_> {
                 _ => {}
             }
             if result.applied {
-                (claim.token, claim.deleting) = (result.token.unwrap_or_default(), result.deleting == Some(true));
+                claim.token.replace(result.token.unwrap_or_default());
+                claim.deleting.set(result.deleting == Some(true));
                 return Ok(result.next_record);
             }
         }

@@ -51,6 +51,15 @@ impl<R: Read, F: FnMut(u64) -> io::Result<()>> Read for Counted<R, F> {
     }
 }
 
+/// Keeps a decoder's error from passing for a fault in the records.
+struct Decoded<R>(R);
+
+impl<R: Read> Read for Decoded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0.read(buffer).map_err(|error| io::Error::other(format!("its compression cannot be undone: {error}")))
+    }
+}
+
 impl Packed {
     /// Hands the contents to `read`. The first bytes say how they are packed, since names and labels are often wrong.
     pub fn unpack<T>(&self, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
@@ -65,13 +74,14 @@ impl Packed {
             return Err(io::Error::other(format!("it has more than {} codings", codings::MOST_CODINGS)));
         }
         for coding in &self.codings {
-            text = codings::decoder(coding, text)?;
+            text = Box::new(Decoded(codings::decoder(coding, text)?));
         }
         let mut text = BufReader::new(text);
         let start = text.fill_buf()?;
         let (is_gzip, is_zip) =
             (start.starts_with(b"\x1f\x8b"), start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"));
-        let text = codings::decoder(if is_gzip { "gzip" } else { "" }, Box::new(text))?;
+        let text: Box<dyn Read> =
+            if is_gzip { Box::new(Decoded(codings::decoder("gzip", Box::new(text))?)) } else { Box::new(text) };
         let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
         if !is_zip {
             return read(&mut text);
@@ -93,7 +103,7 @@ fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io
     // What a zip says of its sizes may be false.
     let packed = member.compressed_size().min(file.metadata()?.len());
     limits.check(packed, member.size())?;
-    read(&mut Counted(member, 0, |unpacked| limits.check(packed, unpacked)))
+    read(&mut Counted(Decoded(member), 0, |unpacked| limits.check(packed, unpacked)))
 }
 
 fn choose_member(names: &[String], wanted: Option<&str>) -> Result<usize, String> {

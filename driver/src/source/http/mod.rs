@@ -86,7 +86,7 @@ pub fn describe(url: &Url) -> String {
 pub struct Http {
     own: Client,
     /// Cookies are kept by host, not by origin, so other origins get a client with none.
-    foreign: std::cell::OnceCell<Client>,
+    foreign: std::sync::OnceLock<Client>,
     proxy: Option<String>,
     trust: Trust,
 }

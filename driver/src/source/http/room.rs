@@ -4,26 +4,38 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 pub const LARGE: usize = 8 << 20;
 
 #[derive(Clone)]
-pub struct Room(Arc<Semaphore>);
+pub struct Room {
+    turns: Arc<Semaphore>,
+    /// Cancelled once a large reply has come.
+    wanted: CancellationToken,
+}
 
 /// Keeps the other large replies waiting until it is dropped.
 pub type Turn = OwnedSemaphorePermit;
 
 impl Default for Room {
     fn default() -> Self {
-        Self(Semaphore::new(1).into())
+        Self { turns: Semaphore::new(1).into(), wanted: CancellationToken::new() }
     }
 }
 
 impl Room {
+    /// One that lets no large reply in, and what tells that one has come.
+    pub fn closed() -> (Self, CancellationToken) {
+        let wanted = CancellationToken::new();
+        (Self { turns: Semaphore::new(0).into(), wanted: wanted.clone() }, wanted)
+    }
+
     /// The wait is not the source's doing, so it moves the request's deadline.
     pub async fn enter(&self, deadline: &mut Instant) -> Turn {
+        self.wanted.cancel();
         let started = Instant::now();
-        let turn = self.0.clone().acquire_owned().await.expect("it is never closed");
+        let turn = self.turns.clone().acquire_owned().await.expect("it is never closed");
         *deadline += started.elapsed();
         turn
     }

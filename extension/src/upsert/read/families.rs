@@ -1,5 +1,6 @@
 //! Records that were cut out of other records, or out of their pages, and what they bring from there.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
 use serde::Deserialize;
@@ -12,7 +13,7 @@ use crate::base::error::{Error, Result};
 pub const POSITION_COLUMN: &str = "list_position";
 pub const VALUE_COLUMN: &str = "list_value";
 
-/// A run of records with one parent.
+/// A run of records with one parent, or from one page.
 #[derive(Deserialize)]
 pub struct Family<'a> {
     /// The parent's value for each column of the link.
@@ -22,6 +23,9 @@ pub struct Family<'a> {
     /// How many of its list's records came before these.
     #[serde(default)]
     pub before: usize,
+    /// Those of its own page, where the list is made of several.
+    #[serde(borrow, default)]
+    pub variables: Option<BTreeMap<String, &'a RawValue>>,
 }
 
 #[derive(Default, Deserialize)]

@@ -67,6 +67,11 @@ pub struct Gathered<'a> {
     displaced: Vec<bool>,
 }
 
+fn lacks_variable(target: &Target, column: usize, name: &str) -> Error {
+    Error::invalid(format!("column \"{}\" needs the variable \"{name}\"", target.name(column)))
+        .hint("Pass it in the variables argument of intake.apply_page.")
+}
+
 impl<'a> Inputs<'a> {
     pub fn new(target: &'a Target<'a>, records: &'a Records<'a>, surroundings: &'a Surroundings<'a>) -> Result<Self> {
         let (mut seekers, mut constants) = (Vec::new(), vec![None; target.columns.len()]);
@@ -77,12 +82,8 @@ impl<'a> Inputs<'a> {
                 _ if surroundings.keys_only && !target.key.has(column) => {}
                 Source::Constant(value) => constants[column] = Some(*value),
                 Source::Variable(name) => {
-                    let (_, value) =
-                        surroundings.variables.iter().find(|(given, _)| given == name).ok_or_else(|| {
-                            Error::invalid(format!("column \"{}\" needs the variable \"{name}\"", target.name(column)))
-                                .hint("Pass it in the variables argument of intake.apply_page.")
-                        })?;
-                    constants[column] = Some(*value);
+                    let given = surroundings.variables.iter().find(|(given, _)| given == name);
+                    constants[column] = Some(given.ok_or_else(|| lacks_variable(target, column, name))?.1);
                 }
                 Source::Record | Source::Ordinal | Source::Parent(_) | Source::Nothing => {}
             }
@@ -165,7 +166,11 @@ impl<'a> Inputs<'a> {
             Source::Record => Some(self.records.source(gathered.record)),
             Source::Ordinal => Some(Json::from(&*self.ordinals[gathered.record])),
             Source::Parent(place) => self.families.get(gathered.record).map(|family| family.link[*place].into()),
-            Source::Constant(_) | Source::Variable(_) | Source::Nothing => self.constants[column],
+            Source::Variable(name) => match self.families.get(gathered.record).and_then(|it| it.variables.as_ref()) {
+                Some(own) => Some((*own.get(name).ok_or_else(|| lacks_variable(self.target, column, name))?).into()),
+                None => self.constants[column],
+            },
+            Source::Constant(_) | Source::Nothing => self.constants[column],
         })
     }
 

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::measure::{Cost, alternate, cost, median, require};
 use crate::notices::{self, notice};
 
-fn within_bound(what: &str, [small, large]: [Duration; 2]) -> bool {
+pub fn within_bound(what: &str, [small, large]: [Duration; 2]) -> bool {
     let ratio = large.div_duration_f64(small);
     require(&format!("{what}: {small:.2?} and {large:.2?}, {ratio:.2}x (at most 1.5x)"), ratio <= 1.5)
 }

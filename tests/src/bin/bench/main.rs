@@ -3,18 +3,24 @@
 
 mod audit;
 mod children;
+mod clients;
 mod dead_cases;
+mod details;
 mod dlt;
 mod files;
 mod growth;
 mod measure;
 mod memory;
+mod neighbours;
 mod notices;
 mod outbox;
 mod peers;
+mod relations;
 mod replace;
 mod service;
 mod shapes;
+mod shuffled;
+mod slow;
 mod tracking;
 mod upsert;
 
@@ -25,13 +31,19 @@ type Benchmark = (&'static str, fn() -> bool);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
+    ("shuffled", shuffled::run),
     ("replace", replace::run),
     ("dlt", dlt::run),
+    ("slow", slow::run),
+    ("details", details::run),
     ("files", files::run),
     ("children", children::run),
     ("growth", growth::run),
+    ("relations", relations::run),
+    ("neighbours", neighbours::run),
     ("memory", memory::run),
     ("service", service::run),
+    ("pgbench", service::run_pgbench),
     ("dead-cases", dead_cases::run),
     ("tracking", tracking::run),
     ("audit", audit::run),

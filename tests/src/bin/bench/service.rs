@@ -5,30 +5,21 @@
 
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
-use std::sync::{Mutex, mpsc};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use intake_tests::cluster::{Cluster, succeed};
-use intake_tests::database::{Database, Session};
+use intake_tests::database::Database;
 use intake_tests::driver::Driver;
 
+use crate::clients::{Clients, Pgbench, Pool, SLICE};
 use crate::measure::{median, require};
 use crate::notices::{self, Pages};
 use crate::shapes;
 
 const LOAD: f64 = 0.4;
-const POOL: usize = 10;
 const ROUNDS: usize = 21;
-const SLICE: Duration = Duration::from_secs(2);
 const JOBS: [&str; 3] = ["a", "b", "c"];
-
-const SCHEMA: &str = "CREATE TABLE listings AS
-    SELECT n AS id, n % 2000 AS agency, md5(n::text) AS title, (n::bigint * 7919) % 100000 AS amount FROM generate_series(1, 200000) n;
-    CREATE INDEX ON listings (agency);";
-/// A detail page: an agency's totals and its largest listings.
-const QUERY: &str =
-    "SELECT title, amount, sum(amount) OVER () FROM listings WHERE agency = $1 ORDER BY amount DESC LIMIT 20";
 
 #[derive(Clone, Copy)]
 enum Beside {
@@ -58,51 +49,6 @@ fn thread_id() -> String {
 /// Threads and processes that this thread starts inherit it.
 fn lower_priority() {
     succeed(Command::new("chrt").args(["--idle", "-p", "0", &thread_id()]));
-}
-
-/// Requests arrive at random, whether or not earlier ones are done, and each is timed from its arrival.
-fn serve(pool: &mut [Session], per_second: f64, seed: u64) -> Vec<Duration> {
-    let (arrivals, queue) = mpsc::channel::<Instant>();
-    let (queue, latencies) = (Mutex::new(queue), Mutex::new(Vec::new()));
-    thread::scope(|scope| {
-        for session in pool {
-            scope.spawn(|| {
-                let (query, next) = (session.0.prepare(QUERY).unwrap(), || queue.lock().unwrap().recv());
-                while let Ok(arrived) = next() {
-                    assert_eq!(session.0.query(&query, &[&fastrand::i32(0..2000)]).unwrap().len(), 20);
-                    latencies.lock().unwrap().push(arrived.elapsed());
-                }
-            });
-        }
-        let (mut random, start, mut offset) =
-            (fastrand::Rng::with_seed(seed), Instant::now() + Duration::from_millis(50), Duration::ZERO);
-        while offset < SLICE {
-            thread::sleep((start + offset).saturating_duration_since(Instant::now()));
-            arrivals.send(start + offset).unwrap();
-            offset += Duration::from_secs_f64(-(1.0 - random.f64()).ln() / per_second);
-        }
-        drop(arrivals);
-    });
-    let mut latencies = latencies.into_inner().unwrap();
-    latencies.sort();
-    latencies
-}
-
-/// Requests a second, with every connection asking as fast as it can.
-fn capacity(pool: &mut [Session]) -> f64 {
-    let (started, served) = (Instant::now(), AtomicUsize::new(0));
-    thread::scope(|scope| {
-        for session in pool {
-            scope.spawn(|| {
-                let query = session.0.prepare(QUERY).unwrap();
-                while started.elapsed() < SLICE / 2 {
-                    session.0.query(&query, &[&fastrand::i32(0..2000)]).unwrap();
-                    served.fetch_add(1, SeqCst);
-                }
-            });
-        }
-    });
-    served.into_inner() as f64 / started.elapsed().as_secs_f64()
 }
 
 /// Runs `measure` while the loops write, and gives the rows that they stored meanwhile.
@@ -142,26 +88,29 @@ fn beside_jobs(db: &mut Database, driver: &Driver, measure: impl FnOnce()) -> i6
     rows
 }
 
+/// Each has a thread of its own, so that later benchmarks are not pinned.
 pub fn run() -> bool {
-    // A thread of its own, so that later benchmarks are not pinned.
-    thread::spawn(pinned).join().unwrap()
+    thread::spawn(|| pinned::<Pool>(1.4)).join().unwrap()
 }
 
-fn pinned() -> bool {
+pub fn run_pgbench() -> bool {
+    thread::spawn(|| pinned::<Pgbench>(1.3)).join().unwrap()
+}
+
+fn pinned<C: Clients>(bound: f64) -> bool {
     let pin = |core| succeed(Command::new("taskset").args(["-cp", core, &thread_id()]));
     pin("0");
     let cluster = Cluster::start();
     pin("1");
     let tables = JOBS.map(|job| notices::create_table(job) + &notices::create_table(&format!("plain_{job}")));
-    let mut db = cluster.database(&(tables.concat() + SCHEMA));
-    db.run("VACUUM ANALYZE listings");
+    let mut db = cluster.database(&tables.concat());
     let site = thread::spawn(|| {
         lower_priority();
         notices::site()
     });
     let site = site.join().unwrap();
     let driver = Driver::new(&db, &JOBS.map(|job| notices::job(job, &site, 99_999)).concat());
-    let mut pool: Vec<_> = (0..POOL).map(|_| db.connect()).collect();
+    let mut clients = C::new(&mut db);
     println!("requests at {:.0}% of capacity; medians of {ROUNDS} alternated slices of {SLICE:?}\n", LOAD * 100.0);
 
     let mut trials =
@@ -169,10 +118,10 @@ fn pinned() -> bool {
     let next_page = AtomicUsize::new(0);
     for round in 0..ROUNDS {
         // A shared machine's capacity drifts, and a load reckoned once would be anything from light to crushing.
-        let per_second = capacity(&mut pool) * LOAD;
+        let per_second = clients.capacity() * LOAD;
         for place in 0..trials.len() {
             let trial = &mut trials[(place + round) % trials.len()];
-            let mut measure = || trial.slices.push(serve(&mut pool, per_second, round as u64));
+            let mut measure = || trial.slices.push(clients.serve(per_second, round as u64));
             match trial.beside {
                 Beside::Nothing => measure(),
                 Beside::Loops => trial.rows += beside_loops(&db, &next_page, measure),
@@ -180,10 +129,10 @@ fn pinned() -> bool {
             }
         }
     }
-    report(&trials)
+    report(&trials, bound)
 }
 
-fn report([idle, loops, jobs]: &[Trial; 3]) -> bool {
+fn report([idle, loops, jobs]: &[Trial; 3], bound: f64) -> bool {
     println!("{:20}{:>10}{:>10}{:>14}", "", "p50", "p99", "rows stored");
     for (name, trial) in [("no collector", idle), ("three plain loops", loops), ("three jobs", jobs)] {
         println!("{name:20}{:7.2} ms{:7.2} ms{:14}", trial.milliseconds(50), trial.milliseconds(99), trial.rows);
@@ -191,6 +140,6 @@ fn report([idle, loops, jobs]: &[Trial; 3]) -> bool {
     let against_idle = |trial: &Trial| trial.milliseconds(99) / idle.milliseconds(99);
     let (slowdown, share) = (against_idle(jobs), jobs.rows as f64 / loops.rows as f64 * 100.0);
     println!("\nthe loops make p99 {:.2}x that of idle", against_idle(loops));
-    require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most 1.4x)"), slowdown <= 1.4)
+    require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most {bound}x)"), slowdown <= bound)
         & require(&format!("the jobs store {share:.0}% of what the loops store (at least 50%)"), share >= 50.0)
 }

@@ -29,7 +29,7 @@ fn html_with_more_parts_than_its_memory_allows_is_refused_until_max_size_is_rais
 }
 
 #[test]
-fn the_time_that_a_page_takes_to_parse_is_not_a_probes() {
+fn the_time_that_a_page_takes_to_parse_is_not_a_probes_and_delays_neither_them_nor_the_lease() {
     let (is_held, is_probing) = (Switch::default(), Switch::default());
     let service = Site::new({
         let (is_held, is_probing) = (is_held.clone(), is_probing.clone());
@@ -57,7 +57,7 @@ fn the_time_that_a_page_takes_to_parse_is_not_a_probes() {
     });
     let mut db = Database::new(items::TABLE);
     let guard = format!(
-        "reply.max_size = '1GB'\n[guard]\nevery = '10ms'\nprobes = [{{ url = '{}', limit = '1min' }}]",
+        "reply.max_size = '1GB'\nsettings.lease = '2s'\n[guard]\nevery = '10ms'\nprobes = [{{ url = '{}', limit = '1min' }}]",
         service.url
     );
     Driver::new(&db, &html_job(&site, &guard)).run(&["run"]).exits(0);
@@ -66,6 +66,9 @@ fn the_time_that_a_page_takes_to_parse_is_not_a_probes() {
         sent_at.get().unwrap().elapsed(),
     );
     assert!((50..parsing.as_millis() as i64 / 2).contains(&slowest), "{slowest} ms of {parsing:?}");
+    let gaps = "SELECT probed_at - lag(probed_at) OVER (ORDER BY probed_at) FROM intake.probes";
+    let longest = db.number(&format!("SELECT (extract(epoch FROM max(gap)) * 1000)::int FROM ({gaps}) g(gap)"));
+    assert!(longest < parsing.as_millis() as i64 / 2, "{longest} ms of {parsing:?}");
 }
 
 #[test]

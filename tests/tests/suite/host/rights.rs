@@ -34,8 +34,9 @@ fn an_operator_can_call_few_private_functions_and_none_that_writes_or_takes_sql(
         "SELECT string_agg(proname || CASE WHEN prosecdef THEN '!' ELSE '' END, ' ' ORDER BY proname) FROM pg_proc
          WHERE pronamespace = 'intake'::regnamespace AND left(proname, 1) = '_' AND (prosecdef OR has_function_privilege('{role}', oid, 'EXECUTE'))"
     );
-    let granted = "_as_json _commit_and_sleep _constraint_columns _describe_holder! _followup_mark! _impact _lock_class \
-        _lock_key _now _owes_followup _permit_line _permit_stamps! _refresh_interval _settings";
+    let granted = "_as_json _commit_and_sleep _constraint_columns _describe_holder! _drift! _due_cutoff! _find_function \
+        _followup_mark! _impact _lock_class _lock_key _next_due_at! _now _owes_followup _permit_line _permit_stamps! \
+        _refresh_interval _settings _spell_mark!";
     assert_eq!(db.run(&private), granted);
 
     // As a restored dump of 0.1.0 would, and more.

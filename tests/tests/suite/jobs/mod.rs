@@ -20,6 +20,7 @@ mod scopes;
 mod silence;
 mod since;
 mod since_model;
+mod small_pages;
 
 use intake_tests::database::{Database, Session, literal};
 use intake_tests::driver::Driver;

@@ -55,7 +55,7 @@ fn history_is_bounded() {
         r#"DO $$ DECLARE run bigint := intake.start_run('j'); token text := (intake.claim_partition(run)).token;
         BEGIN
             FOR i IN 1..1005 LOOP
-                token := (intake.apply_page(token, '[{"id": null}]')).token;
+                token := (intake.apply_page(token, format('[{"id": null, "v": %s}]', i))).token;
                 PERFORM intake.record_probe(run, 'home', '1ms');
                 COMMIT;
             END LOOP;

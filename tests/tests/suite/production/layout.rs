@@ -74,8 +74,8 @@ fn no_subject_of_the_sql_uses_a_later_one() {
 
 #[test]
 fn one_sql_file_writes_the_state_of_a_partition() {
-    const DEFINITION: [&str; 8] =
-        ["job_id", "name", "place", "variables", "version", "during", "final_after", "unlisted_at"];
+    const DEFINITION: [&str; 9] =
+        ["job_id", "name", "place", "variables", "version", "during", "final_after", "unlisted_at", "revision"];
     let columns = Database::new("")
         .run("SELECT attname FROM pg_attribute WHERE attrelid = 'intake._partition'::regclass AND attnum > 1");
     let state: Vec<_> = columns.lines().filter(|column| !DEFINITION.contains(column)).collect();

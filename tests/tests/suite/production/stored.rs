@@ -88,9 +88,14 @@ pub fn fill_newer(session: &mut Session) {
         ", last => true",
     );
     finish(session, run);
+    session.run(
+        r#"SELECT intake.define_job('reserved', 'carts'), intake.define_partitions('reserved', '["a", "b"]');
+        SELECT intake.claim_partitions(intake.start_run('reserved'), 2)"#,
+    );
 }
 
 pub fn resume_newer(session: &mut Session) {
+    session.run("SELECT intake.drop_job('reserved')");
     assert_eq!(session.run("SELECT intake.release_deletions('stock')"), "3");
     let run = session.number("SELECT intake.start_run('stock')");
     let token = claim(session, run);
@@ -105,7 +110,8 @@ pub fn resume_newer(session: &mut Session) {
     session.run("ALTER TABLE cart_lines ALTER count TYPE text");
     assert_eq!(session.run("SELECT written FROM intake.retry_rejects('carts'); TABLE cart_lines"), "1\n1|1|two");
     let run = session.number("SELECT intake.start_run('carts')");
-    let since = session.run(&format!("SELECT variables ->> 'since' FROM intake.claim_partition({run})"));
+    let since =
+        session.run(&format!("SELECT variables OPERATOR(pg_catalog.->>) 'since' FROM intake.claim_partition({run})"));
     assert_eq!((&*since, &*finish(session, run)), ("2020-01-01T00:00:00+00:00", "incomplete"));
     session.run("SELECT intake.drop_job('stock'), intake.drop_job('parcels'), intake.drop_job('carts')");
 }

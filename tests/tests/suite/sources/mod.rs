@@ -1,5 +1,6 @@
 //! Describing real sources with configuration alone.
 
+mod ahead;
 mod auth;
 mod defaults;
 mod files;

@@ -202,6 +202,7 @@ fn a_run_tells_what_a_preview_tells_and_still_completes() {
         assert!(db.run("SELECT message FROM intake.alerts WHERE severity = 'notice'").contains(words), "{words}");
         driver.run(&["status", "--check"]).exits(0);
     }
+    db.run("SELECT intake.accept_drift('t')");
     run(&db, &site, &items("columns.v = '/address/city'")).exits(0);
     assert_eq!((last_run(&mut db, "warnings"), db.run("TABLE intake.alerts")), ("{}".into(), String::new()));
 }

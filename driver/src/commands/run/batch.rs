@@ -1,0 +1,164 @@
+//! Gathers small pages, each all of its partition or case, and has them written in one transaction.
+
+use std::cell::{Cell, RefCell};
+use std::collections::{BTreeMap, VecDeque};
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use tokio::sync::{Notify, oneshot};
+use tokio::time::sleep;
+
+use super::Run;
+use super::partition::Unwritten;
+use super::places::Place;
+use super::turns::Taker;
+use crate::database::{self, Action, WholePage};
+use crate::source::Halt;
+use crate::source::pages::Page;
+
+/// A page with more takes longer to write than a transaction costs.
+const MOST_BYTES_IN_PAGE: usize = 32 << 10;
+const MOST_PAGES: usize = 250;
+/// How long a page waits for others.
+const LINGER: Duration = Duration::from_millis(100);
+/// Once one has waited this long, nothing more is fetched: it might never be written, and would have used up a request.
+const PATIENCE: Duration = Duration::from_millis(500);
+const LOOK_EVERY: Duration = Duration::from_millis(2);
+
+enum Entry {
+    /// It is sent back if it is to be written by itself.
+    Page(Box<WholePage>, oneshot::Sender<Option<Box<WholePage>>>),
+    /// A failure takes its turn among the pages, since the breaker counts those in a row.
+    Failure(oneshot::Sender<Turn>),
+}
+
+/// The pages after it wait until it is dropped.
+type Turn = oneshot::Sender<Infallible>;
+
+#[derive(Default)]
+pub struct Batch {
+    line: RefCell<VecDeque<Entry>>,
+    has_grown: Notify,
+    /// When each page came that is not yet written, by a serial number.
+    unwritten: RefCell<BTreeMap<u64, Instant>>,
+    serial: Cell<u64>,
+}
+
+impl Batch {
+    fn push(&self, entry: Entry) {
+        self.line.borrow_mut().push_back(entry);
+        self.has_grown.notify_one();
+    }
+
+    fn leading_pages(&self) -> usize {
+        self.line.borrow().iter().take_while(|entry| matches!(entry, Entry::Page(..))).count()
+    }
+
+    fn is_ripe(&self) -> bool {
+        let pages = self.leading_pages();
+        pages >= MOST_PAGES || pages < self.line.borrow().len()
+    }
+
+    pub async fn has_room(&self) {
+        let is_full = |unwritten: &BTreeMap<_, Instant>| {
+            unwritten.len() >= 2 * MOST_PAGES || unwritten.values().next().is_some_and(|at| at.elapsed() > PATIENCE)
+        };
+        while is_full(&self.unwritten.borrow()) {
+            sleep(LOOK_EVERY).await;
+        }
+    }
+}
+
+impl Run<'_> {
+    /// Writes the one page of a partition or a case. A small one leaves its place to the next.
+    pub(super) async fn write_whole(&self, whole: WholePage, place: &mut Place<'_>) -> Result<(), Unwritten> {
+        let Page { records, also, corrections, edition, .. } = &whole.page;
+        if records.text.len() > MOST_BYTES_IN_PAGE || !also.is_empty() || !corrections.is_empty() || edition.is_some() {
+            return self.write(&whole.claim, whole.page, whole.case.as_deref()).await;
+        }
+        let (batch, (answer, answered)) = (&self.batch, oneshot::channel());
+        let serial = batch.serial.replace(batch.serial.get() + 1);
+        batch.unwritten.borrow_mut().insert(serial, Instant::now());
+        batch.push(Entry::Page(whole.into(), answer));
+        place.leave();
+        let result = match answered.await {
+            Ok(None) => Ok(()),
+            Ok(Some(alone)) => self.write(&alone.claim, alone.page, alone.case.as_deref()).await,
+            Err(_) => Err(Halt::Stopped.into()),
+        };
+        batch.unwritten.borrow_mut().remove(&serial);
+        result
+    }
+
+    /// Makes a call that records a failure, after the pages that came before it.
+    pub(super) async fn after_earlier_pages<T>(&self, record: impl Future<Output = T>) -> T {
+        let (answer, turn) = oneshot::channel();
+        self.batch.push(Entry::Failure(answer));
+        let _turn = turn.await;
+        record.await
+    }
+
+    /// Serves the line for as long as it is polled.
+    pub(super) async fn write_batches(&self) -> Result<Infallible> {
+        let batch = &self.batch;
+        loop {
+            while batch.line.borrow().is_empty() {
+                batch.has_grown.notified().await;
+            }
+            let began = Instant::now();
+            while !(batch.is_ripe() || self.places.are_all_free() || began.elapsed() > LINGER) {
+                sleep(LOOK_EVERY).await;
+            }
+            let count = batch.leading_pages().clamp(1, MOST_PAGES);
+            let entries: Vec<_> = batch.line.borrow_mut().drain(..count).collect();
+            let (mut pages, mut answers) = (Vec::new(), Vec::new());
+            for entry in entries {
+                match entry {
+                    Entry::Page(page, answer) => {
+                        pages.push(*page);
+                        answers.push(answer);
+                    }
+                    Entry::Failure(answer) => {
+                        let (turn, is_over) = oneshot::channel();
+                        drop(answer.send(turn));
+                        let _ = is_over.await;
+                    }
+                }
+            }
+            let mut applied = if pages.len() > 1 { self.write_together(&pages).await? } else { Vec::new() }.into_iter();
+            for (page, answer) in pages.into_iter().zip(answers) {
+                let is_applied = applied.next() == Some(true);
+                if is_applied && page.case.is_none() {
+                    page.claim.token.take();
+                }
+                let _ = answer.send((!is_applied).then(|| page.into()));
+            }
+        }
+    }
+
+    /// Says which of them it wrote. An error may be one page's fault, so each then gets a call of its own.
+    async fn write_together(&self, pages: &[WholePage]) -> Result<Vec<bool>> {
+        let call = async || -> database::Result<_> {
+            match self.main.apply_pages(self.id, pages, &self.stop).await {
+                Err(error) if error.is_refusal() => self.main.end_turn(self.id).await.map(|()| None),
+                result => result.map(Some),
+            }
+        };
+        loop {
+            let result = match self.in_turn(Taker::Call, &call).await {
+                Ok(Some(result)) => result,
+                Err(Unwritten::Halted(Halt::Fatal(error))) => return Err(error),
+                _ => return Ok(Vec::new()),
+            };
+            match result.verdict.action {
+                Action::Stop => self.stop.request(result.verdict.reason()),
+                Action::Wait => self.expects_wait.set(true),
+                _ => {}
+            }
+            if let Some(applied) = result.applied {
+                return Ok(applied);
+            }
+        }
+    }
+}
