@@ -2874,7 +2874,8 @@ BEGIN
         RETURN NULL;
     END IF;
     PERFORM intake._require_owner(intake._stored_job(claimed.job_id));
-    RETURN CASE WHEN lot.nonce IS NULL THEN claimed ELSE intake._claim(intake._running(run.id), claimed, false, lot) END;
+    RETURN CASE WHEN lot.nonce IS NULL THEN claimed
+        ELSE intake._claim(intake._running(run.id), claimed, false, lot) END;
 END
 $$;
 
@@ -3137,13 +3138,13 @@ END
 $$;
 
 CREATE FUNCTION intake._account_for(
-    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb,
-    pages bigint DEFAULT 1
+    own intake._own_run, partition text, writes intake._write[], result intake.page_result, took interval,
+    strain jsonb, pages bigint DEFAULT 1
 ) RETURNS intake.page_result LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
-    own intake._own_run := intake._running(run);
+    run bigint := (own.run).id;
     newest tid := intake._lock_run(run);
     page_number bigint;
     tombstones bigint;
@@ -5756,26 +5757,35 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
+CREATE OR REPLACE FUNCTION intake.owed_cases(token text, at_most integer) RETURNS SETOF intake.owed_case
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
     tracking intake._tracking;
 BEGIN
-    IF claimed.id IS NULL THEN
+    IF (at_most BETWEEN 1 AND 100000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 100000', 'Leave it out for 1000.');
+    ELSIF claimed.id IS NULL THEN
         RETURN;
     END IF;
     own := intake._asking_run(claimed);
     tracking := intake._tracked(own.settings ->> 'each_case');
     PERFORM intake._keep_asking(claimed) WHERE claimed.pass_stage IS DISTINCT FROM 'asking';
     RETURN QUERY
-    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, 1000) c;
+    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, at_most) c;
 END
 $$;
 
-COMMENT ON FUNCTION intake.owed_cases
-IS 'Up to 1,000 cases of a claim that are still owed a request. Call it until there are none.';
+COMMENT ON FUNCTION intake.owed_cases(text, integer)
+IS 'Cases of a claim that are still owed a request. Call it until there are none.';
+
+CREATE OR REPLACE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake.owed_cases(token, 1000)
+$$;
+
+COMMENT ON FUNCTION intake.owed_cases(text) IS 'The same, up to 1,000.';
 
 CREATE FUNCTION intake._admit_answer(token text, answer text, OUT tracker text, OUT verdict intake.verdict)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -5843,6 +5853,22 @@ BEGIN
         RETURN ('skip'::text, NULL::interval, format('%s cases in a row failed', claimed.failures_in_a_row));
     END IF;
     RETURN ('continue'::text, NULL::interval, NULL::text);
+END
+$$;
+
+CREATE FUNCTION intake._note_done(job_id integer, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+    asked_before text[];
+    addresses tid[];
+BEGIN
+    SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
+        SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
+    UPDATE intake._case_request r SET answer = 'done', asked_at = moment WHERE r.ctid = ANY (addresses);
+    INSERT INTO intake._case_request
+    SELECT job_id, k::text[], 'done', moment FROM unnest(keys) k WHERE k NOT IN (SELECT unnest(asked_before));
 END
 $$;
 
@@ -7524,7 +7550,7 @@ END
 $$;
 
 CREATE TYPE intake._admission AS (
-    refusal intake.page_result, run bigint, partition text, each_case text, outputs intake._page_output[],
+    refusal intake.page_result, own intake._own_run, partition text, each_case text, outputs intake._page_output[],
     children intake._page_output[], replacements intake._replacement[]
 );
 
@@ -7544,7 +7570,7 @@ BEGIN
         SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
     END IF;
     admission.refusal := refusal;
-    admission.run := claimed.claimed_by;
+    admission.own := own;
     admission.partition := claimed.name;
     admission.each_case := own.settings ->> 'each_case';
     RETURN admission;
@@ -7656,16 +7682,19 @@ END
 $$;
 
 CREATE FUNCTION intake._note_page(
-    token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
+    own intake._own_run, token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
     listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint, edition text
 ) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
-    own intake._own_run := intake._running(claimed.claimed_by);
     outputs intake._page_output[] := listed.outputs;
     writes intake._write[] := listed.writes;
     noted intake._noted_page;
 BEGIN
+    IF claimed.id IS NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', 'the claim ended while its page was written',
+            'A trigger must not reopen the job that is writing, or finish its run.');
+    END IF;
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
@@ -7736,8 +7765,8 @@ BEGIN
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
-    noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, listed, written,
-        delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
+    noted := intake._note_page(admission.own, token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key,
+        listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -7753,7 +7782,7 @@ BEGIN
     END IF;
     result.unknown_fields := noted.unknown_fields;
     result.next_record := listed.writes[1].next_record;
-    RETURN intake._account_for(admission.run, admission.partition, written.writes, result,
+    RETURN intake._account_for(admission.own, admission.partition, written.writes, result,
         clock_timestamp() - started, intake._strain(started));
 END
 $$;
@@ -7791,10 +7820,11 @@ CREATE TYPE intake._small_page AS (
 );
 
 CREATE FUNCTION intake._open_list(records text, OUT elements text, OUT count integer, OUT has_list boolean)
-LANGUAGE c IMMUTABLE STRICT ROWS 1 AS 'MODULE_PATHNAME', 'intake_open_list';
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_open_list';
 
-CREATE FUNCTION intake._ends_plainly(count integer, has_list boolean, total bigint, is_past boolean, is_read_once boolean)
-RETURNS boolean LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._ends_plainly(
+    count integer, has_list boolean, total bigint, is_past boolean, is_read_once boolean
+) RETURNS boolean LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT verdict ->> 'step' = 'complete' AND verdict ->> 'note' IS NULL FROM intake._judge_pass(
         intake._add_evidence('{}', jsonb_build_object('total', total,
             'lists', jsonb_build_object('', jsonb_build_object('records', count, 'is_weak', NOT has_list)))),
@@ -7812,14 +7842,16 @@ $$;
 
 CREATE FUNCTION intake._require_pages(records text[], pages jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    fit boolean := false;
 BEGIN
-    IF CASE WHEN jsonb_typeof(pages) = 'array' THEN jsonb_array_length(pages) = cardinality(records)
-        AND cardinality(records) BETWEEN 1 AND 1000 AND array_dims(records) = format('[1:%s]', cardinality(records))
-        AND NOT EXISTS (
+    IF jsonb_typeof(pages) = 'array' AND cardinality(records) BETWEEN 1 AND 1000 THEN
+        fit := array_ndims(records) = 1 AND jsonb_array_length(pages) = cardinality(records) AND NOT EXISTS (
             SELECT FROM jsonb_array_elements(pages) p
             WHERE CASE WHEN jsonb_typeof(p -> 'token') = 'string'
-                THEN p - '{token,variables,total,case_key,masked}'::text[] <> '{}' ELSE true END) END IS NOT TRUE
-    THEN
+                THEN p - '{token,variables,total,case_key,masked}'::text[] <> '{}' ELSE true END);
+    END IF;
+    IF NOT fit THEN
         PERFORM intake._fail('invalid_parameter_value', 'pages must have an object for each of 1 to 1000 records',
             'Give each its "token", and optionally "variables", "total", "case_key" and "masked".');
     END IF;
@@ -7839,7 +7871,8 @@ BEGIN
         WITH given AS MATERIALIZED (
             SELECT g.*, split_part(g.token, ':', 1)::bigint AS id, split_part(g.token, ':', 2)::uuid AS nonce
             FROM ROWS FROM (
-                jsonb_to_recordset(pages) AS (token text, variables jsonb, total bigint, case_key text[], masked bigint),
+                jsonb_to_recordset(pages)
+                    AS (token text, variables jsonb, total bigint, case_key text[], masked bigint),
                 unnest(records)
             ) WITH ORDINALITY g(token, variables, total, case_key, masked, records, place)
         ), locked AS MATERIALIZED (
@@ -7947,10 +7980,9 @@ $$;
 CREATE FUNCTION intake._settle_cases(own intake._own_run, pages intake._small_page[], changed integer[])
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM intake._advance_cases(
-        own.settings ->> 'each_case', ARRAY(SELECT p.case_key::text FROM unnest(pages) p), '{"kind": "answered"}', true);
-    INSERT INTO intake._case_request SELECT (own.job).id, p.case_key, 'done', intake._now() FROM unnest(pages) p
-    ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    PERFORM intake._advance_cases(own.settings ->> 'each_case',
+        ARRAY(SELECT p.case_key::text FROM unnest(pages) p), '{"kind": "answered"}', true);
+    PERFORM intake._note_done((own.job).id, ARRAY(SELECT p.case_key::text FROM unnest(pages) p));
     PERFORM intake._count_answer(intake._with_writes(s.stored, g.has_written), false) FROM (
         SELECT p.partition_id, bool_or(p.place IN (SELECT unnest(changed))) FROM unnest(pages) p GROUP BY 1
     ) g(id, has_written), LATERAL (SELECT l FROM intake._partition l WHERE l.id = g.id OFFSET 0) s(stored);
@@ -7996,7 +8028,8 @@ BEGIN
     -- Nothing tells whose tombstone it was.
     changed := CASE WHEN written.writes[1].deleted > 0 THEN ARRAY(SELECT p.place FROM unnest(plain) p)
         ELSE intake._pages_with(plain, written.writes[1].written) END;
-    PERFORM intake._note_remarks(own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
+    PERFORM intake._note_remarks(own.run,
+        coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         (SELECT coalesce(sum(p.masked), 0)::bigint FROM unnest(plain) p));
     PERFORM intake._note_writes((own.job).id, run, plain[1].partition, written);
     IF own.settings ->> 'each_case' IS NULL THEN
@@ -8005,7 +8038,7 @@ BEGIN
         PERFORM intake._settle_cases(own, plain, changed);
     END IF;
     summary.unknown_fields := intake._unknown_fields(written);
-    summary := intake._account_for(run, plain[1].partition, written.writes, summary, clock_timestamp() - started,
+    summary := intake._account_for(own, plain[1].partition, written.writes, summary, clock_timestamp() - started,
         intake._strain(started), (SELECT count(*) FROM unnest(plain) p WHERE p.count > 0));
     RETURN (summary.action, summary.wait, summary.reason,
         ARRAY(SELECT n IN (SELECT p.place FROM unnest(plain) p) FROM generate_series(1, cardinality(records)) n),
@@ -8058,7 +8091,7 @@ BEGIN
         ELSE intake._replace(token, admission.replacements, NULL, false) END;
     result.deleting := intake._is_still_deleting(token);
     result.token := CASE WHEN result.deleting THEN token END;
-    RETURN intake._account_for(admission.run, admission.partition, '{}', result, clock_timestamp() - started,
+    RETURN intake._account_for(admission.own, admission.partition, '{}', result, clock_timestamp() - started,
         intake._strain(started));
 END
 $$;

@@ -116,25 +116,34 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
+-- Each call reads the whole group, so a large one is better taken in large parts.
+CREATE FUNCTION intake.owed_cases(token text, at_most integer) RETURNS SETOF intake.owed_case
 LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
     own intake._own_run;
     tracking intake._tracking;
 BEGIN
-    IF claimed.id IS NULL THEN
+    IF (at_most BETWEEN 1 AND 100000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 100000', 'Leave it out for 1000.');
+    ELSIF claimed.id IS NULL THEN
         RETURN;
     END IF;
     own := intake._asking_run(claimed);
     tracking := intake._tracked(own.settings ->> 'each_case');
     PERFORM intake._keep_asking(claimed) WHERE claimed.pass_stage IS DISTINCT FROM 'asking';
     RETURN QUERY
-    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, 1000) c;
+    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, at_most) c;
 END
 $$;
-COMMENT ON FUNCTION intake.owed_cases
-IS 'Up to 1,000 cases of a claim that are still owed a request. Call it until there are none.';
+COMMENT ON FUNCTION intake.owed_cases(text, integer)
+IS 'Cases of a claim that are still owed a request. Call it until there are none.';
+
+CREATE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
+LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake.owed_cases(token, 1000)
+$$;
+COMMENT ON FUNCTION intake.owed_cases(text) IS 'The same, up to 1,000.';
 
 -- Only absence writes to the user's table, and so needs the permit.
 CREATE FUNCTION intake._admit_answer(token text, answer text, OUT tracker text, OUT verdict intake.verdict)
@@ -203,6 +212,23 @@ BEGIN
         RETURN ('skip'::text, NULL::interval, format('%s cases in a row failed', claimed.failures_in_a_row));
     END IF;
     RETURN ('continue'::text, NULL::interval, NULL::text);
+END
+$$;
+
+-- The caller has locked the cases, so no other session answers for them, and ON CONFLICT would only write more WAL.
+CREATE FUNCTION intake._note_done(job_id integer, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+    asked_before text[];
+    addresses tid[];
+BEGIN
+    SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
+        SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
+    UPDATE intake._case_request r SET answer = 'done', asked_at = moment WHERE r.ctid = ANY (addresses);
+    INSERT INTO intake._case_request
+    SELECT job_id, k::text[], 'done', moment FROM unnest(keys) k WHERE k NOT IN (SELECT unnest(asked_before));
 END
 $$;
 

@@ -114,13 +114,13 @@ $$;
 -- Adds a page, or a batch of deletions, to its run's record, and sets the pace. result has the rest of the answer.
 -- pages is how many the writes stand for, if they have any record.
 CREATE FUNCTION intake._account_for(
-    run bigint, partition text, writes intake._write[], result intake.page_result, took interval, strain jsonb,
-    pages bigint DEFAULT 1
+    own intake._own_run, partition text, writes intake._write[], result intake.page_result, took interval,
+    strain jsonb, pages bigint DEFAULT 1
 ) RETURNS intake.page_result LANGUAGE plpgsql
 SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
-    own intake._own_run := intake._running(run);
+    run bigint := (own.run).id;
     newest tid := intake._lock_run(run);
     page_number bigint;
     tombstones bigint;

@@ -1,6 +1,6 @@
 -- refusal has no action if the work may go ahead.
 CREATE TYPE intake._admission AS (
-    refusal intake.page_result, run bigint, partition text, each_case text, outputs intake._page_output[],
+    refusal intake.page_result, own intake._own_run, partition text, each_case text, outputs intake._page_output[],
     children intake._page_output[], replacements intake._replacement[]
 );
 
@@ -21,7 +21,7 @@ BEGIN
         SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
     END IF;
     admission.refusal := refusal;
-    admission.run := claimed.claimed_by;
+    admission.own := own;
     admission.partition := claimed.name;
     admission.each_case := own.settings ->> 'each_case';
     RETURN admission;
@@ -136,16 +136,19 @@ $$;
 
 -- listed has the tables that the collector gave lists for, and written has their children too.
 CREATE FUNCTION intake._note_page(
-    token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
+    own intake._own_run, token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
     listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint, edition text
 ) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     claimed intake._partition := intake._claimed(token);
-    own intake._own_run := intake._running(claimed.claimed_by);
     outputs intake._page_output[] := listed.outputs;
     writes intake._write[] := listed.writes;
     noted intake._noted_page;
 BEGIN
+    IF claimed.id IS NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', 'the claim ended while its page was written',
+            'A trigger must not reopen the job that is writing, or finish its run.');
+    END IF;
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
@@ -216,8 +219,8 @@ BEGIN
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
-    noted := intake._note_page(token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key, listed, written,
-        delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
+    noted := intake._note_page(admission.own, token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key,
+        listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -233,7 +236,7 @@ BEGIN
     END IF;
     result.unknown_fields := noted.unknown_fields;
     result.next_record := listed.writes[1].next_record;
-    RETURN intake._account_for(admission.run, admission.partition, written.writes, result,
+    RETURN intake._account_for(admission.own, admission.partition, written.writes, result,
         clock_timestamp() - started, intake._strain(started));
 END
 $$;

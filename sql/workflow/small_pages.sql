@@ -184,8 +184,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM intake._advance_cases(own.settings ->> 'each_case',
         ARRAY(SELECT p.case_key::text FROM unnest(pages) p), '{"kind": "answered"}', true);
-    INSERT INTO intake._case_request SELECT (own.job).id, p.case_key, 'done', intake._now() FROM unnest(pages) p
-    ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
+    PERFORM intake._note_done((own.job).id, ARRAY(SELECT p.case_key::text FROM unnest(pages) p));
     PERFORM intake._count_answer(intake._with_writes(s.stored, g.has_written), false) FROM (
         SELECT p.partition_id, bool_or(p.place IN (SELECT unnest(changed))) FROM unnest(pages) p GROUP BY 1
     ) g(id, has_written), LATERAL (SELECT l FROM intake._partition l WHERE l.id = g.id OFFSET 0) s(stored);
@@ -241,7 +240,7 @@ BEGIN
         PERFORM intake._settle_cases(own, plain, changed);
     END IF;
     summary.unknown_fields := intake._unknown_fields(written);
-    summary := intake._account_for(run, plain[1].partition, written.writes, summary, clock_timestamp() - started,
+    summary := intake._account_for(own, plain[1].partition, written.writes, summary, clock_timestamp() - started,
         intake._strain(started), (SELECT count(*) FROM unnest(plain) p WHERE p.count > 0));
     RETURN (summary.action, summary.wait, summary.reason,
         ARRAY(SELECT n IN (SELECT p.place FROM unnest(plain) p) FROM generate_series(1, cardinality(records)) n),

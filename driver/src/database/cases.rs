@@ -36,7 +36,7 @@ impl Database {
     }
 
     pub async fn owed_cases(&self, token: &str) -> Result<Vec<OwedCase>> {
-        self.call("SELECT to_jsonb(ARRAY(SELECT intake.owed_cases($1)))", &[&token]).await
+        self.call("SELECT to_jsonb(ARRAY(SELECT intake.owed_cases($1, 10000)))", &[&token]).await
     }
 
     pub async fn record_case(&self, token: &str, key: &[String], answer: Answer, detail: &str) -> Result<Verdict> {

@@ -43,6 +43,8 @@ pub struct Lookup<'a> {
     /// The index's attributes, with their types.
     columns: Vec<(usize, BaseType)>,
     last: Option<pg_sys::ItemPointerData>,
+    /// The last row lay near the one before it, so the next is worth looking for there too.
+    is_in_order: bool,
     snapshot: pg_sys::Snapshot,
     scan: pg_sys::IndexScanDesc,
     slot: *mut pg_sys::TupleTableSlot,
@@ -109,7 +111,7 @@ impl<'a> Lookup<'a> {
             let scan = pg_sys::index_beginscan(table.relation, index, snapshot, null_mut(), keys.len() as i32, 0);
             let is_heap = (*(*table.relation).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
             let slot = pg_sys::table_slot_create(table.relation, null_mut());
-            Self { table, is_heap, columns, last: None, snapshot, scan, slot, keys }
+            Self { table, is_heap, columns, last: None, is_in_order: true, snapshot, scan, slot, keys }
         }
     }
 
@@ -118,8 +120,13 @@ impl<'a> Lookup<'a> {
         let parts = self.keys.iter_mut().zip(&self.columns).zip(key);
         let given = parts.map(|((part, &(_, base)), value)| part.sk_argument = value.of(base)).count();
         assert_eq!(given, self.keys.len());
-        let is_found = self.is_next_in_heap() || self.is_in_index();
-        self.last = is_found.then(|| self.row().place).filter(|_| self.is_heap);
+        let is_found = self.is_in_order && self.is_next_in_heap() || self.is_in_index();
+        let place = is_found.then(|| self.row().place).filter(|_| self.is_heap);
+        if let Some((last, place)) = self.last.zip(place) {
+            let block = pgrx::itemptr::item_pointer_get_both;
+            self.is_in_order = matches!(block(place).0.wrapping_sub(block(last).0), 0 | 1);
+        }
+        self.last = place;
         is_found.then(|| self.row())
     }
 

@@ -305,6 +305,11 @@ impl<'m> Value<'m> {
         }
     }
 
+    /// The same for identical values. Not for types of a fixed length that are passed by reference.
+    pub fn hash_of_bytes(self) -> u64 {
+        if self.base.by_value { self.bits() as u64 } else { xxhash_rust::xxh3::xxh3_64(&self.as_bytes()) }
+    }
+
     /// An arbitrary total order, in which only identical values tie. Not for types of a fixed length that are passed
     /// by reference.
     pub fn order_by_bytes(self, other: Value) -> Ordering {

@@ -149,6 +149,11 @@ impl<'a> Target<'a> {
         self.marker.map_or("true".into(), |marker| marker.is_clear(self.table))
     }
 
+    /// The same for values that the index holds equal.
+    pub fn hash(&self, part: usize, value: Option<Value>) -> u64 {
+        value.filter(|_| self.comparisons[part].is_none()).map_or(0, Value::hash_of_bytes)
+    }
+
     /// A total order in which exactly the values that the index holds equal tie.
     pub fn order(&self, part: usize, left: Option<Value>, right: Option<Value>) -> Ordering {
         match (left.zip(right), &self.comparisons[part]) {

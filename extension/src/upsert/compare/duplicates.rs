@@ -25,13 +25,25 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         let mut orders = pairs.map(|(part, (left, right))| target.order(part, left.value(), right.value()));
         orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
     };
-    let mut sorted = rows.good.clone();
-    sorted.sort_by(by_key);
+    let hash = |record: usize| {
+        let parts = rows.cells(record)[page.key_slots()].iter().enumerate();
+        parts.fold(0, |hash: u64, (part, cell)| hash.rotate_left(21) ^ target.hash(part, cell.value()))
+    };
+    // Any order does that puts repeats side by side, and hashes spare most comparisons of keys.
+    let mut sorted: Vec<_> = rows.good.iter().map(|&record| (hash(record), record)).collect();
+    let order =
+        |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| by_key(&left.1, &right.1));
+    sorted.sort_by(order);
 
     let mut distinct =
         Distinct { records: Vec::with_capacity(sorted.len()), overridden: HashMap::new(), clashing: Vec::new() };
     let mut clashes = Vec::new();
-    for repeats in sorted.chunk_by(|left, right| by_key(left, right).is_eq()) {
+    for repeats in sorted.chunk_by(|left, right| order(left, right).is_eq()) {
+        if let [(_, only)] = repeats {
+            distinct.records.push(*only);
+            continue;
+        }
+        let repeats: Vec<_> = repeats.iter().map(|&(_, record)| record).collect();
         // A tombstone is a later word on its key, and no sign that the key is too weak.
         let has_tombstone = || repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
         if settings.on_key_clash == OnKeyClash::Reject && !has_tombstone() {

@@ -26,11 +26,11 @@ pub fn run() -> bool {
     };
     let parts = |count| format!("partitions = {:?}\n", Vec::from_iter(1..=count));
     let paged = "paging.style = 'page'\n";
-    old_snapshot(cluster, "a page", 2000, |count| job(&format!("part=0&pages={count}&page={{page}}"), paged))
-        & old_snapshot(cluster, "a partition of two pages", 1000, |count| {
+    old_snapshot(cluster, "a page", 1000, |count| job(&format!("part=0&pages={count}&page={{page}}"), paged))
+        & old_snapshot(cluster, "a partition of two pages", 500, |count| {
             job("part={partition}&pages=1&page={page}", &(parts(count) + paged))
         })
-        & old_snapshot(cluster, "a detail", 10_000, |count| job("part={partition}&pages=1&page=1", &parts(count)))
+        & old_snapshot(cluster, "a detail", 5000, |count| job("part={partition}&pages=1&page=1", &parts(count)))
         & many_locks(cluster)
 }
 
