@@ -3091,7 +3091,8 @@ CREATE TYPE intake._write AS (
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
     written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint,
     skipped bigint, deleted bigint, unlisted bigint, cascaded jsonb, fields jsonb, levels jsonb, old_digests bytea,
-    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[]
+    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[],
+    scope_pages integer[]
 );
 
 CREATE FUNCTION intake._write_output(
@@ -3292,11 +3293,10 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._close_unlisted_rejects(claimed intake._partition, output text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._close_unlisted_rejects(job_id integer, output text, partition text, began timestamptz)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output, x.partition) = (claimed.job_id, _close_unlisted_rejects.output, claimed.name)
-      AND x.is_open AND x.rejected_at < claimed.pass_started_at
+    WHERE (x.job_id, x.output, x.partition) = ($1, $2, $3) AND x.is_open AND x.rejected_at < began
 $$;
 
 CREATE FUNCTION intake._close_rejects_of(job_id integer, output text) RETURNS void
@@ -3832,7 +3832,7 @@ BEGIN
         DELETE FROM intake._held_deletion h WHERE h.partition_id = claimed.id;
     END IF;
     IF verdict -> 'replacements' <> '[]' THEN
-        PERFORM intake._close_unlisted_rejects(claimed, r ->> 'name')
+        PERFORM intake._close_unlisted_rejects(claimed.job_id, r ->> 'name', claimed.name, claimed.pass_started_at)
         FROM jsonb_array_elements(verdict -> 'replacements') r WHERE r -> 'is_weak' = 'false';
     END IF;
     PERFORM intake._count_completions(own, 1, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'));
@@ -7807,13 +7807,6 @@ RETURN (SELECT intake.apply_page(token::varchar, records, checkpoint, last, vari
 
 COMMENT ON FUNCTION intake.apply_page(text, text, jsonb, boolean, jsonb, text, text[]) IS 'The same, with no total.';
 
-CREATE TYPE intake.pages_result AS (
-    action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
-    unchanged bigint, skipped bigint, deleted bigint
-);
-
-COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
-
 CREATE TYPE intake._small_page AS (
     place integer, partition_id bigint, partition text, case_key text[], elements text, count integer,
     variables jsonb, masked bigint, started_at timestamptz, is_final boolean
@@ -7835,8 +7828,8 @@ CREATE FUNCTION intake._shares_pages(own intake._own_run) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN own.settings ->> 'since' IS NULL AND NOT EXISTS (
-        SELECT FROM intake._output o WHERE o.job_id = (own.job).id
-          AND (intake._scope_of(o.settings) IS NOT NULL OR o.parent IS NOT NULL AND o.columns @? '$.*.variable'));
+        SELECT FROM intake._output o
+        WHERE o.job_id = (own.job).id AND o.parent IS NOT NULL AND o.columns @? '$.*.variable');
 END
 $$;
 
@@ -7895,6 +7888,7 @@ BEGIN
             CROSS JOIN LATERAL (SELECT coalesce(r.reserved_at, p.pass_started_at)) s(started_at)
             CROSS JOIN LATERAL intake._open_list(g.records) l
             WHERE (r.nonce IS NOT NULL OR (p.claimed_by, p.nonce) = (run, g.nonce)) AND l.count IS NOT NULL
+              AND (l.has_list OR intake._scope_of((own.job).settings) IS NULL)
               AND coalesce(g.total BETWEEN 0 AND l.count, true) AND coalesce(g.masked BETWEEN 0 AND 1e9, true)
               AND coalesce(jsonb_typeof(g.variables) = 'object', true)
               AND CASE WHEN tracker IS NULL THEN g.case_key IS NULL AND p.is_at_its_start AND p.is_sound
@@ -7913,6 +7907,13 @@ BEGIN
 END
 $$;
 
+CREATE TYPE intake.pages_result AS (
+    action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
+    unchanged bigint, skipped bigint, deleted bigint
+);
+
+COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
+
 CREATE FUNCTION intake._pages_with(pages intake._small_page[], records integer[]) RETURNS integer[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -7923,6 +7924,46 @@ BEGIN
         SELECT p.place, sum(p.count) OVER (ORDER BY p.place) - p.count AS start FROM unnest(pages) p WHERE p.count > 0
     ) s;
     RETURN ARRAY(SELECT DISTINCT places[width_bucket(r, starts)] FROM unnest(records) r);
+END
+$$;
+
+CREATE FUNCTION intake._pages_to_weigh(pages intake._small_page[], o intake._page_output, write intake._write)
+RETURNS integer[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    counted intake._unlisted := intake._count_unlisted(
+        o.target, '[' || write.scopes || ']', o.key, o.columns, o.settings, write.shape, write.digests);
+    places integer[];
+BEGIN
+    SELECT array_agg(pages[s.page].place) INTO places FROM (
+        SELECT l.*, count(*) OVER (PARTITION BY l.digest) AS sharers
+        FROM unnest(write.scope_digests, write.scope_pages) l(digest, page)) s
+    WHERE s.sharers > 1 OR s.digest IN (SELECT unnest(counted.scope_digests));
+    RETURN CASE WHEN counted.unlisted > 0 THEN coalesce(places, '{}') ELSE places END;
+END
+$$;
+
+CREATE FUNCTION intake._note_plain_scopes(job_id integer, pages intake._small_page[], write intake._write) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    listed intake._scope[] := ARRAY(
+        SELECT (job_id, '', l.digest, p.partition_id, coalesce(p.case_key, '{}'))::intake._scope
+        FROM unnest(write.scope_digests, write.scope_pages) l(digest, page)
+        JOIN unnest(pages) WITH ORDINALITY p ON p.ordinality = l.page);
+BEGIN
+    DELETE FROM intake._scope old WHERE old.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(pages) p, LATERAL (
+            SELECT l.ctid, l FROM intake._scope l
+            WHERE (l.partition_id, l.case_key, l.output) = (p.partition_id, coalesce(p.case_key, '{}'), '') OFFSET 0
+        ) s(ctid, stored) WHERE s.stored NOT IN (SELECT l FROM unnest(listed) l)));
+    INSERT INTO intake._scope SELECT * FROM unnest(listed) ON CONFLICT DO NOTHING;
+    DELETE FROM intake._held_deletion h
+    WHERE h.partition_id = ANY (ARRAY(SELECT p.partition_id FROM unnest(pages) p))
+      AND (h.partition_id, h.case_key) IN (SELECT p.partition_id, p.case_key FROM unnest(pages) p);
+    IF write.relisted IS NOT NULL THEN
+        PERFORM intake._close_unlisted_rejects(job_id, '', p.partition, p.started_at) FROM unnest(pages) p
+        WHERE p.case_key IS NULL;
+    END IF;
 END
 $$;
 
@@ -7940,10 +7981,10 @@ BEGIN
         ORDER BY o.name <> '')
     INTO outputs FROM intake._output o WHERE o.job_id = (own.job).id AND (o.name = '' OR o.parent IS NOT NULL);
     own_table := outputs[1];
-    SELECT '[' || coalesce(string_agg(p.elements, ','), '') || ']',
+    SELECT '[' || coalesce(string_agg(p.elements, ',') FILTER (WHERE p.count > 0), '') || ']',
         json_build_object('families', coalesce(json_agg(json_build_object('count', p.count, 'variables',
             CASE WHEN own_table.columns @? '$.*.variable' THEN p.variables END)), '[]'))
-    INTO list, own_table.families FROM unnest(pages) p WHERE p.count > 0;
+    INTO list, own_table.families FROM unnest(pages) p;
     own_table.settings := own_table.settings || '{"on_bad_record": "reject"}';
     BEGIN
         written := intake._write_tree(own_table, list, outputs[2:]);
@@ -7952,6 +7993,11 @@ BEGIN
         THEN
             left_out := intake._pages_with(pages, first.repeated || ARRAY(
                 SELECT (r ->> 'position')::integer - 1 FROM jsonb_array_elements(first.rejects) r));
+        END IF;
+        IF first.shape IS NOT NULL THEN
+            left_out := left_out || intake._pages_to_weigh(pages, own_table, first);
+        END IF;
+        IF left_out IS NOT NULL THEN
             RAISE transaction_rollback;
         END IF;
     EXCEPTION WHEN transaction_rollback THEN
@@ -8032,6 +8078,9 @@ BEGIN
         coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         (SELECT coalesce(sum(p.masked), 0)::bigint FROM unnest(plain) p));
     PERFORM intake._note_writes((own.job).id, run, plain[1].partition, written);
+    IF written.writes[1].shape IS NOT NULL THEN
+        PERFORM intake._note_plain_scopes((own.job).id, plain, written.writes[1]);
+    END IF;
     IF own.settings ->> 'each_case' IS NULL THEN
         PERFORM intake._settle_partitions(own, plain, changed);
     ELSE

@@ -99,7 +99,8 @@ sql_file!("../sql/workflow/claims.sql", name = "workflow_claims", requires = ["w
 sql_file!("../sql/workflow/case_pages.sql", name = "workflow_case_pages", requires = ["workflow_claims"]);
 sql_file!("../sql/workflow/writing.sql", name = "workflow_writing", requires = ["workflow_case_pages"]);
 sql_file!("../sql/workflow/pages.sql", name = "workflow_pages", requires = ["workflow_writing"]);
-sql_file!("../sql/workflow/small_pages.sql", name = "workflow_small_pages", requires = ["workflow_pages"]);
+sql_file!("../sql/workflow/plain_pages.sql", name = "workflow_plain_pages", requires = ["workflow_pages"]);
+sql_file!("../sql/workflow/small_pages.sql", name = "workflow_small_pages", requires = ["workflow_plain_pages"]);
 sql_file!("../sql/workflow/deleting.sql", name = "workflow_deleting", requires = ["workflow_small_pages"]);
 sql_file!("../sql/workflow/retries.sql", name = "workflow_retries", requires = ["workflow_deleting"]);
 sql_file!("../sql/workflow/owners.sql", name = "workflow_owners", requires = ["workflow_retries"]);

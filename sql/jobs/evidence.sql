@@ -100,7 +100,7 @@ BEGIN
         DELETE FROM intake._held_deletion h WHERE h.partition_id = claimed.id;
     END IF;
     IF verdict -> 'replacements' <> '[]' THEN
-        PERFORM intake._close_unlisted_rejects(claimed, r ->> 'name')
+        PERFORM intake._close_unlisted_rejects(claimed.job_id, r ->> 'name', claimed.name, claimed.pass_started_at)
         FROM jsonb_array_elements(verdict -> 'replacements') r WHERE r -> 'is_weak' = 'false';
     END IF;
     PERFORM intake._count_completions(own, 1, 'partition "' || claimed.name || '" ' || (verdict ->> 'note'));

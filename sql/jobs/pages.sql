@@ -63,7 +63,8 @@ CREATE TYPE intake._write AS (
     has_list boolean, digests bytea, scopes text, scope_digests bigint[], shape text,
     written integer[], written_cases text[], hidden_cases text[], doubts jsonb, next_record bigint,
     skipped bigint, deleted bigint, unlisted bigint, cascaded jsonb, fields jsonb, levels jsonb, old_digests bytea,
-    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[]
+    relisted bigint[], key_shape text, child_records text[], child_families text[], repeated integer[],
+    scope_pages integer[]
 );
 
 CREATE FUNCTION intake._write_output(

@@ -49,11 +49,10 @@ END
 $$;
 
 -- A pass that replaces a table has shown that the records which it did not list are gone.
-CREATE FUNCTION intake._close_unlisted_rejects(claimed intake._partition, output text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._close_unlisted_rejects(job_id integer, output text, partition text, began timestamptz)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output, x.partition) = (claimed.job_id, _close_unlisted_rejects.output, claimed.name)
-      AND x.is_open AND x.rejected_at < claimed.pass_started_at
+    WHERE (x.job_id, x.output, x.partition) = ($1, $2, $3) AND x.is_open AND x.rejected_at < began
 $$;
 
 CREATE FUNCTION intake._close_rejects_of(job_id integer, output text) RETURNS void

@@ -8,110 +8,6 @@ CREATE TYPE intake.pages_result AS (
 );
 COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
 
--- elements is the text between the list's brackets.
-CREATE TYPE intake._small_page AS (
-    place integer, partition_id bigint, partition text, case_key text[], elements text, count integer,
-    variables jsonb, masked bigint, started_at timestamptz, is_final boolean
-);
-
--- count is NULL if the records are neither a JSON array nor a source's way of saying nothing.
-CREATE FUNCTION intake._open_list(records text, OUT elements text, OUT count integer, OUT has_list boolean)
-LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_open_list';
-
--- Whether a pass of one such page, with distinct keys, would complete with nothing to remark.
-CREATE FUNCTION intake._ends_plainly(
-    count integer, has_list boolean, total bigint, is_past boolean, is_read_once boolean
-) RETURNS boolean LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT verdict ->> 'step' = 'complete' AND verdict ->> 'note' IS NULL FROM intake._judge_pass(
-        intake._add_evidence('{}', jsonb_build_object('total', total,
-            'lists', jsonb_build_object('', jsonb_build_object('records', count, 'is_weak', NOT has_list)))),
-        jsonb_build_object('keys', count, 'is_past', is_past, 'is_read_once', is_read_once)) verdict
-$$;
-
--- Replacing and marks rest on each page's own keys, and a child could not tell whose variables to take.
-CREATE FUNCTION intake._shares_pages(own intake._own_run) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN own.settings ->> 'since' IS NULL AND NOT EXISTS (
-        SELECT FROM intake._output o WHERE o.job_id = (own.job).id
-          AND (intake._scope_of(o.settings) IS NOT NULL OR o.parent IS NOT NULL AND o.columns @? '$.*.variable'));
-END
-$$;
-
-CREATE FUNCTION intake._require_pages(records text[], pages jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    fit boolean := false;
-BEGIN
-    IF jsonb_typeof(pages) = 'array' AND cardinality(records) BETWEEN 1 AND 1000 THEN
-        fit := array_ndims(records) = 1 AND jsonb_array_length(pages) = cardinality(records) AND NOT EXISTS (
-            SELECT FROM jsonb_array_elements(pages) p
-            WHERE CASE WHEN jsonb_typeof(p -> 'token') = 'string'
-                THEN p - '{token,variables,total,case_key,masked}'::text[] <> '{}' ELSE true END);
-    END IF;
-    IF NOT fit THEN
-        PERFORM intake._fail('invalid_parameter_value', 'pages must have an object for each of 1 to 1000 records',
-            'Give each its "token", and optionally "variables", "total", "case_key" and "masked".');
-    END IF;
-    PERFORM intake._require_token(p ->> 'token') FROM jsonb_array_elements(pages) p;
-END
-$$;
-
--- Locks the partitions, and gives the pages that can be written together.
-CREATE FUNCTION intake._plain_pages(own intake._own_run, records text[], pages jsonb) RETURNS intake._small_page[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off
-SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    run bigint := (own.run).id;
-    tracker integer := CASE WHEN own.settings ->> 'each_case' IS NOT NULL
-        THEN (intake._own_job(own.settings ->> 'each_case')).id END;
-BEGIN
-    RETURN ARRAY(
-        WITH given AS MATERIALIZED (
-            SELECT g.*, split_part(g.token, ':', 1)::bigint AS id, split_part(g.token, ':', 2)::uuid AS nonce
-            FROM ROWS FROM (
-                jsonb_to_recordset(pages)
-                    AS (token text, variables jsonb, total bigint, case_key text[], masked bigint),
-                unnest(records)
-            ) WITH ORDINALITY g(token, variables, total, case_key, masked, records, place)
-        ), locked AS MATERIALIZED (
-            SELECT p.* FROM (SELECT DISTINCT g.id FROM given g) g, LATERAL (
-                SELECT s.id, s.name, s.variables, s.version, s.final_after, s.revision, s.claimed_by, s.nonce,
-                    s.pass_started_at, s.pass_stage, intake._is_at_its_start(s) AS is_at_its_start,
-                    s.claimed_by IS NULL OR s.failures = 0 AND s.pass_variables = s.variables
-                        AND s.pass_version IS NOT DISTINCT FROM s.version AS is_sound
-                FROM intake._partition s WHERE s.id = g.id AND s.job_id = (own.job).id
-                FOR NO KEY UPDATE SKIP LOCKED) p
-        ), held AS MATERIALIZED (
-            SELECT g.place, p.id, p.name, g.case_key, l.elements, l.count, l.has_list, g.total, g.masked,
-                p.variables || coalesce(g.variables, '{}') AS variables, s.started_at,
-                (s.started_at >= p.final_after) IS TRUE AS is_past,
-                tracker IS NULL AND intake._is_read_once(p.version, own.settings) AS is_read_once,
-                count(*) OVER (PARTITION BY p.id, g.case_key) AS repeats
-            FROM given g JOIN locked p ON p.id = g.id
-            LEFT JOIN (SELECT * FROM intake._reservation v WHERE v.job_id = (own.job).id AND v.run_id = run OFFSET 0) r
-                ON (r.nonce, r.partition_id, r.revision) = (g.nonce, p.id, p.revision)
-            CROSS JOIN LATERAL (SELECT coalesce(r.reserved_at, p.pass_started_at)) s(started_at)
-            CROSS JOIN LATERAL intake._open_list(g.records) l
-            WHERE (r.nonce IS NOT NULL OR (p.claimed_by, p.nonce) = (run, g.nonce)) AND l.count IS NOT NULL
-              AND coalesce(g.total BETWEEN 0 AND l.count, true) AND coalesce(g.masked BETWEEN 0 AND 1e9, true)
-              AND coalesce(jsonb_typeof(g.variables) = 'object', true)
-              AND CASE WHEN tracker IS NULL THEN g.case_key IS NULL AND p.is_at_its_start AND p.is_sound
-                  ELSE p.pass_stage = 'asking' AND (
-                      SELECT c.hold <> 'held' FROM intake._case c WHERE (c.job_id, c.key) = (tracker, g.case_key)) END
-        ), kinds AS MATERIALIZED (
-            SELECT DISTINCT h.count, h.has_list, coalesce(h.total, -1) AS total, h.is_past, h.is_read_once FROM held h
-        )
-        SELECT (h.place, h.id, h.name, h.case_key, h.elements, h.count, h.variables, h.masked, h.started_at, h.is_past
-            )::intake._small_page
-        FROM held h
-        WHERE h.repeats = 1 AND (h.count, h.has_list, coalesce(h.total, -1), h.is_past, h.is_read_once) NOT IN (
-            SELECT * FROM kinds k
-            WHERE NOT intake._ends_plainly(k.count, k.has_list, nullif(k.total, -1), k.is_past, k.is_read_once))
-        ORDER BY h.place);
-END
-$$;
-
 -- The places of the pages that have these records, which are counted from 0 over all of the pages.
 CREATE FUNCTION intake._pages_with(pages intake._small_page[], records integer[]) RETURNS integer[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -123,6 +19,48 @@ BEGIN
         SELECT p.place, sum(p.count) OVER (ORDER BY p.place) - p.count AS start FROM unnest(pages) p WHERE p.count > 0
     ) s;
     RETURN ARRAY(SELECT DISTINCT places[width_bucket(r, starts)] FROM unnest(records) r);
+END
+$$;
+
+-- The places of the pages that have rows to delete, or a scope in common. NULL if there is nothing of the kind.
+CREATE FUNCTION intake._pages_to_weigh(pages intake._small_page[], o intake._page_output, write intake._write)
+RETURNS integer[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    counted intake._unlisted := intake._count_unlisted(
+        o.target, '[' || write.scopes || ']', o.key, o.columns, o.settings, write.shape, write.digests);
+    places integer[];
+BEGIN
+    SELECT array_agg(pages[s.page].place) INTO places FROM (
+        SELECT l.*, count(*) OVER (PARTITION BY l.digest) AS sharers
+        FROM unnest(write.scope_digests, write.scope_pages) l(digest, page)) s
+    WHERE s.sharers > 1 OR s.digest IN (SELECT unnest(counted.scope_digests));
+    RETURN CASE WHEN counted.unlisted > 0 THEN coalesce(places, '{}') ELSE places END;
+END
+$$;
+
+-- What _note_scopes, _drop_old_scopes and a weighing that finds nothing would do for each page.
+CREATE FUNCTION intake._note_plain_scopes(job_id integer, pages intake._small_page[], write intake._write) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    listed intake._scope[] := ARRAY(
+        SELECT (job_id, '', l.digest, p.partition_id, coalesce(p.case_key, '{}'))::intake._scope
+        FROM unnest(write.scope_digests, write.scope_pages) l(digest, page)
+        JOIN unnest(pages) WITH ORDINALITY p ON p.ordinality = l.page);
+BEGIN
+    DELETE FROM intake._scope old WHERE old.ctid = ANY (ARRAY(
+        SELECT s.ctid FROM unnest(pages) p, LATERAL (
+            SELECT l.ctid, l FROM intake._scope l
+            WHERE (l.partition_id, l.case_key, l.output) = (p.partition_id, coalesce(p.case_key, '{}'), '') OFFSET 0
+        ) s(ctid, stored) WHERE s.stored NOT IN (SELECT l FROM unnest(listed) l)));
+    INSERT INTO intake._scope SELECT * FROM unnest(listed) ON CONFLICT DO NOTHING;
+    DELETE FROM intake._held_deletion h
+    WHERE h.partition_id = ANY (ARRAY(SELECT p.partition_id FROM unnest(pages) p))
+      AND (h.partition_id, h.case_key) IN (SELECT p.partition_id, p.case_key FROM unnest(pages) p);
+    IF write.relisted IS NOT NULL THEN
+        PERFORM intake._close_unlisted_rejects(job_id, '', p.partition, p.started_at) FROM unnest(pages) p
+        WHERE p.case_key IS NULL;
+    END IF;
 END
 $$;
 
@@ -141,10 +79,10 @@ BEGIN
         ORDER BY o.name <> '')
     INTO outputs FROM intake._output o WHERE o.job_id = (own.job).id AND (o.name = '' OR o.parent IS NOT NULL);
     own_table := outputs[1];
-    SELECT '[' || coalesce(string_agg(p.elements, ','), '') || ']',
+    SELECT '[' || coalesce(string_agg(p.elements, ',') FILTER (WHERE p.count > 0), '') || ']',
         json_build_object('families', coalesce(json_agg(json_build_object('count', p.count, 'variables',
             CASE WHEN own_table.columns @? '$.*.variable' THEN p.variables END)), '[]'))
-    INTO list, own_table.families FROM unnest(pages) p WHERE p.count > 0;
+    INTO list, own_table.families FROM unnest(pages) p;
     own_table.settings := own_table.settings || '{"on_bad_record": "reject"}';
     BEGIN
         written := intake._write_tree(own_table, list, outputs[2:]);
@@ -153,6 +91,11 @@ BEGIN
         THEN
             left_out := intake._pages_with(pages, first.repeated || ARRAY(
                 SELECT (r ->> 'position')::integer - 1 FROM jsonb_array_elements(first.rejects) r));
+        END IF;
+        IF first.shape IS NOT NULL THEN
+            left_out := left_out || intake._pages_to_weigh(pages, own_table, first);
+        END IF;
+        IF left_out IS NOT NULL THEN
             RAISE transaction_rollback;
         END IF;
     EXCEPTION WHEN transaction_rollback THEN
@@ -234,6 +177,9 @@ BEGIN
         coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
         (SELECT coalesce(sum(p.masked), 0)::bigint FROM unnest(plain) p));
     PERFORM intake._note_writes((own.job).id, run, plain[1].partition, written);
+    IF written.writes[1].shape IS NOT NULL THEN
+        PERFORM intake._note_plain_scopes((own.job).id, plain, written.writes[1]);
+    END IF;
     IF own.settings ->> 'each_case' IS NULL THEN
         PERFORM intake._settle_partitions(own, plain, changed);
     ELSE

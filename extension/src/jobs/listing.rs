@@ -1,6 +1,6 @@
 //! What a page listed: the digests of its keys and, for a table that is replaced, its scopes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use pgrx::pg_sys;
 
@@ -21,6 +21,8 @@ pub struct Listing {
     keyless: Vec<u64>,
     /// By their digests.
     scopes: HashMap<u64, Spelled>,
+    /// Each digest with the place of a page that has it, for a list that is made of several.
+    scopes_by_page: BTreeSet<(u64, usize)>,
     shape: Option<String>,
 }
 
@@ -34,7 +36,39 @@ impl Listing {
         };
         let compared = Compared::new(page.target, replace)?;
         let keys = key_digests(page, true)?;
-        Ok(Self { keys, keyless, scopes: scopes(page, &compared)?, shape: Some(compared.shape()) })
+        let mut listing = Self { keys, keyless, shape: Some(compared.shape()), ..Self::default() };
+        listing.add_scopes(page, &compared)?;
+        Ok(listing)
+    }
+
+    fn add_scopes(&mut self, page: &Page, compared: &Compared) -> Result<()> {
+        let (Page { target, inputs, rows, .. }, scope) = (page, &compared.scope);
+        // A scope that does not come from the records holds even when there are none.
+        let is_fixed = scope
+            .iter()
+            .all(|&column| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_)));
+        let slots: Vec<_> = scope.iter().map(|&column| inputs.slot(column)).collect();
+        for (place, (family, records)) in inputs.spans().into_iter().enumerate() {
+            let mut add = |values: &[Option<Value>]| {
+                let digest = compared.scope_digest(values);
+                self.scopes.entry(digest).or_insert_with(|| compared.spell(scope, values));
+                self.scopes_by_page.insert((digest, place));
+            };
+            if is_fixed {
+                let fixed = |&column: &usize| {
+                    let json = inputs.fixed_value(family, column)?;
+                    json.map_or(Ok(None), |json| target.columns[column].converter.convert(json))
+                };
+                add(&scope.iter().map(fixed).collect::<Result<Vec<_>>>()?);
+                continue;
+            }
+            let [first, end] = [records.start, records.end].map(|bound| rows.keyed.partition_point(|&it| it < bound));
+            for &record in rows.keyed[first..end].iter().filter(|&&record| rows.fates[record] == Fate::Write) {
+                pg::safe_point();
+                add(&slots.iter().map(|&slot| rows.cells(record)[slot?].value()).collect::<Vec<_>>());
+            }
+        }
+        Ok(())
     }
 
     /// The records whose key another one has too.
@@ -44,13 +78,15 @@ impl Listing {
         page.rows.keyed.iter().zip(&self.keys).filter(|(_, key)| counts[key] > 1).map(|(&record, _)| record).collect()
     }
 
-    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 4] {
+    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 5] {
         let scopes = serde_json::to_string(&self.scopes.values().collect::<Vec<_>>()).expect("plain data");
-        let scope_digests = self.scopes.keys().map(|&digest| (digest as i64).into());
+        let scope_digests = self.scopes_by_page.iter().map(|&(digest, _)| (digest as i64).into());
+        let scope_pages = self.scopes_by_page.iter().map(|&(_, place)| (place as i32 + 1).into());
         [
             ("digests", Some(memory.bytea(&digests::to_stored(self.keys.iter().chain(&self.keyless).copied())))),
             ("scopes", Some(memory.text(&scopes))),
             ("scope_digests", Some(memory.array(pg_sys::INT8OID, scope_digests))),
+            ("scope_pages", Some(memory.array(pg_sys::INT4OID, scope_pages))),
             ("shape", self.shape.as_deref().map(|shape| memory.text(shape))),
         ]
     }
@@ -81,28 +117,4 @@ pub fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u64>> {
         digests.push(stored.get(record).copied().flatten().unwrap_or_else(given));
     }
     Ok(digests)
-}
-
-fn scopes(page: &Page, compared: &Compared) -> Result<HashMap<u64, Spelled>> {
-    let (Page { target, inputs, rows, .. }, scope) = (page, &compared.scope);
-    let mut scopes = HashMap::new();
-    let mut add = |values: &[Option<Value>]| {
-        scopes.entry(compared.scope_digest(values)).or_insert_with(|| compared.spell(scope, values));
-    };
-    // A scope that does not come from the records holds even when there are none.
-    if scope.iter().all(|&column| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_))) {
-        let fixed = |&column: &usize| {
-            inputs
-                .value(&inputs.gatherer(), column)?
-                .map_or(Ok(None), |json| target.columns[column].converter.convert(json))
-        };
-        add(&scope.iter().map(fixed).collect::<Result<Vec<_>>>()?);
-    } else {
-        let slots: Vec<_> = scope.iter().map(|column| inputs.fed.iter().position(|fed| fed == column)).collect();
-        for &record in rows.keyed.iter().filter(|&&record| rows.fates[record] == Fate::Write) {
-            pg::safe_point();
-            add(&slots.iter().map(|&slot| rows.cells(record)[slot?].value()).collect::<Vec<_>>());
-        }
-    }
-    Ok(scopes)
 }

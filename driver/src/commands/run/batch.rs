@@ -6,7 +6,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::sleep;
 
 use super::Run;
@@ -28,13 +28,13 @@ const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 enum Entry {
     /// It is sent back if it is to be written by itself.
-    Page(Box<WholePage>, oneshot::Sender<Option<Box<WholePage>>>),
+    Page(Box<WholePage>, oneshot::Sender<Option<(Box<WholePage>, Turn)>>),
     /// A failure takes its turn among the pages, since the breaker counts those in a row.
     Failure(oneshot::Sender<Turn>),
 }
 
-/// The pages after it wait until it is dropped.
-type Turn = oneshot::Sender<Infallible>;
+/// The line waits until it is dropped.
+type Turn = mpsc::Sender<Infallible>;
 
 #[derive(Default)]
 pub struct Batch {
@@ -84,7 +84,7 @@ impl Run<'_> {
         place.leave();
         let result = match answered.await {
             Ok(None) => Ok(()),
-            Ok(Some(alone)) => self.write(&alone.claim, alone.page, alone.case.as_deref()).await,
+            Ok(Some((alone, _turn))) => self.write(&alone.claim, alone.page, alone.case.as_deref()).await,
             Err(_) => Err(Halt::Stopped.into()),
         };
         batch.unwritten.borrow_mut().remove(&serial);
@@ -112,18 +112,14 @@ impl Run<'_> {
             }
             let count = batch.leading_pages().clamp(1, MOST_PAGES);
             let entries: Vec<_> = batch.line.borrow_mut().drain(..count).collect();
-            let (mut pages, mut answers) = (Vec::new(), Vec::new());
+            let (mut pages, mut answers, (turn, mut turns)) = (Vec::new(), Vec::new(), mpsc::channel(1));
             for entry in entries {
                 match entry {
                     Entry::Page(page, answer) => {
                         pages.push(*page);
                         answers.push(answer);
                     }
-                    Entry::Failure(answer) => {
-                        let (turn, is_over) = oneshot::channel();
-                        drop(answer.send(turn));
-                        let _ = is_over.await;
-                    }
+                    Entry::Failure(answer) => drop(answer.send(turn.clone())),
                 }
             }
             let mut applied = if pages.len() > 1 { self.write_together(&pages).await? } else { Vec::new() }.into_iter();
@@ -132,8 +128,10 @@ impl Run<'_> {
                 if is_applied && page.case.is_none() {
                     page.claim.token.take();
                 }
-                let _ = answer.send((!is_applied).then(|| page.into()));
+                let _ = answer.send((!is_applied).then(|| (page.into(), turn.clone())));
             }
+            drop(turn);
+            turns.recv().await;
         }
     }
 

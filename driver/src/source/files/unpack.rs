@@ -83,7 +83,11 @@ impl Packed {
         let text: Box<dyn Read> =
             if is_gzip { Box::new(Decoded(codings::decoder("gzip", Box::new(text))?)) } else { Box::new(text) };
         let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
-        if !is_zip {
+        let unknown: Vec<_> = self.codings.iter().filter(|coding| !codings::is_known(coding)).cloned().collect();
+        if !is_zip && !unknown.is_empty() {
+            return read(&mut text)
+                .map_err(|error| io::Error::other(format!("{error}; {}", codings::complaint(&unknown))));
+        } else if !is_zip {
             return read(&mut text);
         } else if self.codings.is_empty() {
             return unzip(&self.file, limits, read);

@@ -19,6 +19,11 @@ pub fn is_known(coding: &str) -> bool {
     coding == "x-gzip" || ACCEPTED.split(", ").any(|known| known == coding)
 }
 
+/// What may be the real cause where a body is no text.
+pub fn complaint(unknown: &[String]) -> String {
+    format!("its Content-Encoding ({}) is not one of: {ACCEPTED}", unknown.join(", "))
+}
+
 /// Leaves what is in an unknown coding as it is.
 pub fn decoder<'a>(coding: &str, encoded: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
     Ok(match coding {

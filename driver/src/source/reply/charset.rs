@@ -67,7 +67,7 @@ pub fn decode(config: &config::Reply, response: &Response) -> Decoded {
     let (text, charset, is_damaged) = given.unwrap_or_else(|| choose(config, response)).decode(&response.body);
     let damage = is_damaged.then(|| match &codings::named(&response.headers)[..] {
         [] => format!("it is not valid {} (see reply.charset)", charset.name()),
-        unknown => format!("its Content-Encoding ({}) is not one of: {}", unknown.join(", "), codings::ACCEPTED),
+        unknown => codings::complaint(unknown),
     });
     let is_unlikely = given.is_none()
         && charset.is_single_byte()

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::collections::HashSet;
+use std::ops::Range;
 
 use serde_json::value::RawValue;
 
@@ -166,12 +167,28 @@ impl<'a> Inputs<'a> {
             Source::Record => Some(self.records.source(gathered.record)),
             Source::Ordinal => Some(Json::from(&*self.ordinals[gathered.record])),
             Source::Parent(place) => self.families.get(gathered.record).map(|family| family.link[*place].into()),
-            Source::Variable(name) => match self.families.get(gathered.record).and_then(|it| it.variables.as_ref()) {
-                Some(own) => Some((*own.get(name).ok_or_else(|| lacks_variable(self.target, column, name))?).into()),
-                None => self.constants[column],
-            },
-            Source::Constant(_) | Source::Nothing => self.constants[column],
+            Source::Constant(_) | Source::Variable(_) | Source::Nothing => {
+                self.fixed_value(self.families.get(gathered.record).copied(), column)?
+            }
         })
+    }
+
+    /// That of a column which takes nothing from the records.
+    pub fn fixed_value(&self, family: Option<&Family<'a>>, column: usize) -> Result<Option<Json<'a>>> {
+        match (&self.target.columns[column].source, family.and_then(|family| family.variables.as_ref())) {
+            (Source::Variable(name), Some(own)) => {
+                Ok(Some((*own.get(name).ok_or_else(|| lacks_variable(self.target, column, name))?).into()))
+            }
+            _ => Ok(self.constants[column]),
+        }
+    }
+
+    /// Each family with its records, or else all of the records with none.
+    pub fn spans(&self) -> Vec<(Option<&'a Family<'a>>, Range<usize>)> {
+        match &self.surroundings.families {
+            Some(families) => families.spans().map(|(family, records)| (Some(family), records)).collect(),
+            None => vec![(None, 0..self.records.len())],
+        }
     }
 
     /// The record's value for a column, as JSON text for a message.

@@ -24,7 +24,10 @@ impl Crawl {
         let mut db = Database::new(&examples::schema("court-auction"));
         db.run(&format!("INSERT INTO courts VALUES ('{}')", court_code(1)));
         db.set_clock("timestamptz '2026-05-01 09:00+09'");
-        let driver = Driver::new(&db, &(examples::config("court-auction", &site) + "backoff = '1ms'"));
+        // One at a time, so that the requests have an order.
+        let config = examples::config("court-auction", &site)
+            .replace("[jobs.service_records]", "[jobs.service_records]\nconcurrency = 1");
+        let driver = Driver::new(&db, &(config + "backoff = '1ms'"));
         driver.run(&["run", "lots"]).exits(1).says("CALL intake.widen_status_check('lots')");
         assert!(site.requests().is_empty());
         db.run("CALL intake.widen_status_check('lots')");

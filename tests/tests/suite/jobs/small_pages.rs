@@ -250,3 +250,42 @@ fn a_relation_is_read_with_the_callers_rights() {
     assert_eq!(db.run("SELECT partition FROM intake.partitions"), role);
     operator.refuses("SELECT intake.define_partitions_from('j', 'secret', '{id}')", "42501", "secret");
 }
+
+/// Each item has up to three rows, and some of those come and go.
+#[test]
+fn replacing_deletes_just_what_each_item_no_longer_lists() {
+    let lines = |id: usize, round: usize| 0..(id + if id.is_multiple_of(20) { round } else { 0 }) % 4;
+    let round = Arc::new(AtomicUsize::new(0));
+    let seen = round.clone();
+    let site = Site::new(move |request| {
+        let id = request.number("id");
+        Reply::json(Value::from_iter(lines(id, seen.load(SeqCst)).map(|line| json!({"id": id * 10 + line, "v": id}))))
+    });
+    for (way, scope) in [(WAYS[0], "part"), (WAYS[1], "part"), (WAYS[0], "v")] {
+        let mut db = Database::new(&format!("{TABLE} {ITEMS} CREATE INDEX ON t ({scope})"));
+        let driver = details(&db, &site, way, &format!("replace.scope = '{scope}'"));
+        for now in [3, 2, 1] {
+            round.store(now, SeqCst);
+            driver.run(&["run", "t"]).exits(0);
+            let listed: Vec<_> =
+                (1..=600).flat_map(|id| lines(id, now).map(move |line| (id * 10 + line).to_string())).collect();
+            assert_eq!(db.run("SELECT id FROM t ORDER BY id"), listed.join("\n"), "{way} by {scope}");
+            db.advance_clock("2 hours");
+        }
+        let scopes = if scope == "v" { 480 } else { 600 };
+        assert_eq!(
+            db.run("SELECT count(*) FROM intake._scope; SELECT count(*) < 900 FROM intake.pages"),
+            format!("{scopes}\nt")
+        );
+    }
+}
+
+#[test]
+fn pages_that_share_a_scope_or_have_no_list_replace_nothing_together() {
+    let mut db = with_partitions(4, r#"{"replace": {"scope": ["v"]}}"#);
+    let run = start(&mut db);
+    let lists = [json!([{"id": 1, "v": 1}]), json!([{"id": 2, "v": 1}]), Value::Null, json!([{"id": 3, "v": 2}])];
+    let tokens = claim_many(&mut db, run, 4);
+    let pages: Vec<_> = tokens.iter().zip(lists).map(|(token, list)| (token, list, None)).collect();
+    assert_eq!(apply_together(&mut db, run, &pages), "{f,f,f,t}");
+}
