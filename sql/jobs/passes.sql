@@ -21,7 +21,13 @@ BEGIN
         unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
         rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
         edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
-    WHERE s.ctid = newest;
+    WHERE s.ctid = newest AND s.revision = p.revision;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('partition "%s" was changed while its page was written', p.name),
+            'A trigger must not reopen or define the job that is writing.');
+    END IF;
+    p.revision := intake._next_revision(p.revision);
     RETURN p;
 END
 $$;
@@ -116,7 +122,8 @@ $$;
 
 CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, revision = intake._next_revision(p.revision)
+    WHERE p.claimed_by = run;
     DELETE FROM intake._lot l WHERE l.run_id = run;
 $$;
 

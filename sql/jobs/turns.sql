@@ -25,14 +25,15 @@ BEGIN
         IF asked.waited >= (own.settings ->> 'permit_wait')::interval AND NOT intake._has_paused(own) THEN
             stop := intake._describe_holder(permit);
         ELSIF asked.pause IS NOT NULL THEN
-            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.8, '0'), '1 second'),
+            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.4, '0'), '1 second'),
                 'the permit is paused'::text);
         ELSIF asked.waited IS NULL THEN
             RETURN ('continue'::text, NULL::interval, NULL::text);
         ELSE
-            -- Asking costs the database too. Under strain, each waiter sleeps through the turns before its own.
+            -- Asking costs the database too. Under strain, each waiter sleeps through a part of the turns before
+            -- its own. They vary, and one that overslept would leave the permit idle.
             RETURN ('wait'::text,
-                least(greatest(asked.waited / 10, (asked.ahead * 0.5 + 0.3) * coalesce(asked.cycle, '10 ms')),
+                least(greatest(asked.waited / 10, (asked.ahead * 0.4 + 0.15) * coalesce(asked.cycle, '10 ms')),
                     '250 ms'),
                 'the permit is taken'::text);
         END IF;
@@ -70,5 +71,25 @@ BEGIN
     IF settings -> 'exclusive' = 'false' THEN
         PERFORM intake._give_up_permit(permit, 'turn');
     END IF;
+END
+$$;
+
+-- Takes the turn, for the rest of the transaction. With nobody in line, that is one lock and one stamp.
+CREATE FUNCTION intake._turn_for_transaction(own intake._own_run) RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    permit text := own.settings ->> 'permit';
+    turn intake.verdict := ('continue', NULL, NULL);
+BEGIN
+    IF own.settings -> 'exclusive' = 'false' AND (own.run).has_begun AND intake._guard_reason((own.run).id) IS NULL
+        AND intake._take_unwanted_permit(permit)
+    THEN
+        RETURN turn;
+    END IF;
+    turn := intake._take_turn(own);
+    IF turn.action = 'continue' THEN
+        PERFORM intake._hold_for_transaction(own.settings);
+    END IF;
+    RETURN turn;
 END
 $$;

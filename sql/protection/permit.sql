@@ -126,6 +126,26 @@ BEGIN
 END
 $$;
 
+-- Takes the permit for a page's transaction, if it is not paused and nobody holds it or waits.
+CREATE FUNCTION intake._take_unwanted_permit(permit text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    class integer := intake._lock_class('permit');
+    key integer := intake._permit_key(permit);
+    is_taken boolean;
+BEGIN
+    IF EXISTS (SELECT FROM intake._permit_stamps(permit)) OR NOT pg_try_advisory_lock(class, key) THEN
+        RETURN false;
+    END IF;
+    is_taken := (intake._present_pause(permit)).is_paused IS FALSE;
+    IF is_taken THEN
+        PERFORM pg_advisory_xact_lock(class, key), pg_advisory_xact_lock_shared(intake._stamp(permit, 'page'));
+    END IF;
+    PERFORM pg_advisory_unlock(class, key);
+    RETURN is_taken;
+END
+$$;
+
 -- Leaves the line, and releases the permit if it is held as the given kind (NULL: as any).
 CREATE FUNCTION intake._give_up_permit(permit text, kind text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$

@@ -36,7 +36,7 @@ BEGIN
         ELSE intake._replace(token, admission.replacements, NULL, false) END;
     result.deleting := intake._is_still_deleting(token);
     result.token := CASE WHEN result.deleting THEN token END;
-    RETURN intake._account_for(admission.own, admission.partition, '{}', result, clock_timestamp() - started,
+    RETURN intake._account_for(admission.own, (admission.claimed).name, '{}', result, clock_timestamp() - started,
         intake._strain(started));
 END
 $$;

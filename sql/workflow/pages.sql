@@ -1,6 +1,6 @@
 -- refusal has no action if the work may go ahead.
 CREATE TYPE intake._admission AS (
-    refusal intake.page_result, own intake._own_run, partition text, each_case text, outputs intake._page_output[],
+    refusal intake.page_result, own intake._own_run, claimed intake._partition, outputs intake._page_output[],
     children intake._page_output[], replacements intake._replacement[]
 );
 
@@ -13,17 +13,14 @@ DECLARE
     refusal intake.page_result;
 BEGIN
     IF claimed.id IS NOT NULL THEN
-        turn := intake._take_turn(own);
+        turn := intake._turn_for_transaction(own);
     END IF;
-    IF turn.action = 'continue' THEN
-        PERFORM intake._hold_for_transaction(own.settings);
-    ELSE
+    IF turn.action <> 'continue' THEN
         SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
     END IF;
     admission.refusal := refusal;
     admission.own := own;
-    admission.partition := claimed.name;
-    admission.each_case := own.settings ->> 'each_case';
+    admission.claimed := claimed;
     RETURN admission;
 END
 $$;
@@ -136,19 +133,15 @@ $$;
 
 -- listed has the tables that the collector gave lists for, and written has their children too.
 CREATE FUNCTION intake._note_page(
-    own intake._own_run, token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
-    listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint, edition text
+    own intake._own_run, claimed intake._partition, checkpoint jsonb, last boolean, at_total boolean, total bigint,
+    case_key text[], listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint,
+    edition text
 ) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    claimed intake._partition := intake._claimed(token);
     outputs intake._page_output[] := listed.outputs;
     writes intake._write[] := listed.writes;
     noted intake._noted_page;
 BEGIN
-    IF claimed.id IS NULL THEN
-        PERFORM intake._fail('object_not_in_prerequisite_state', 'the claim ended while its page was written',
-            'A trigger must not reopen the job that is writing, or finish its run.');
-    END IF;
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
@@ -182,14 +175,14 @@ CREATE FUNCTION intake._apply_page(
     token varchar, records text, checkpoint jsonb, last boolean, variables jsonb, also text, case_key text[],
     total bigint, at_total boolean, delete_later boolean, doubts jsonb, masked bigint, from_record bigint,
     part_size bigint, source_time timestamptz, edition text
-) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake.page_result LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     members record := intake._members(also);
     admission intake._admission
         := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total, source_time);
     started timestamptz := clock_timestamp();
     o intake._page_output;
-    list text := records;
     tree intake._written;
     listed intake._written;
     written intake._written;
@@ -206,21 +199,22 @@ BEGIN
     PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     FOR i IN 1 .. cardinality(admission.outputs) LOOP
         o := admission.outputs[i];
-        IF i > 1 THEN
-            list := members.lists[array_position(members.names, o.name)];
-        END IF;
-        tree := intake._write_tree(o, list, admission.children);
+        -- A variable would be a copy of the records.
+        tree := intake._write_tree(o,
+            CASE i WHEN 1 THEN records ELSE members.lists[array_position(members.names, o.name)] END,
+            admission.children);
         listed := (admission.outputs, listed.writes || tree.writes[1]);
         written := (written.outputs || tree.outputs, written.writes || tree.writes);
     END LOOP;
     has_locked_rows := EXISTS (SELECT FROM unnest(written.writes) w WHERE w.updated + w.deleted + w.unlisted > 0);
     IF case_key IS NOT NULL THEN
-        case_key := (intake._advance_one(admission.each_case, case_key, '{"kind": "answered"}', true)).case_key;
+        case_key := (intake._advance_one(
+            (admission.own).settings ->> 'each_case', case_key, '{"kind": "answered"}', true)).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
-    noted := intake._note_page(admission.own, token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key,
-        listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
+    noted := intake._note_page(admission.own, admission.claimed, checkpoint, last IS TRUE, at_total IS TRUE, total,
+        case_key, listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -236,7 +230,7 @@ BEGIN
     END IF;
     result.unknown_fields := noted.unknown_fields;
     result.next_record := listed.writes[1].next_record;
-    RETURN intake._account_for(admission.own, admission.partition, written.writes, result,
+    RETURN intake._account_for(admission.own, (admission.claimed).name, written.writes, result,
         clock_timestamp() - started, intake._strain(started));
 END
 $$;

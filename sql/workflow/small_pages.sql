@@ -152,11 +152,11 @@ BEGIN
     IF NOT intake._shares_pages(own) THEN
         RETURN result;
     END IF;
-    turn := intake._take_turn(own);
+    turn := intake._turn_for_transaction(own);
     IF turn.action <> 'continue' THEN
         RETURN (turn.action, turn.wait, turn.reason, NULL, 0, 0, 0, 0, 0, 0)::intake.pages_result;
     END IF;
-    PERFORM intake._hold_for_transaction(own.settings), intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
+    PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     started := clock_timestamp();
     plain := intake._plain_pages(own, records, pages);
     FOR tries IN 1 .. 2 LOOP

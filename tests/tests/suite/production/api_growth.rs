@@ -16,7 +16,8 @@ fn has_grown_from(current: &str, released: &str) -> bool {
         "function" => members == old_members && has_only_gained_optional_arguments(subject, old_subject),
         "view" | "type" => current == released || current.starts_with(&format!("{released}, ")),
         "settings" | "config" => subject == old_subject && has_all(", "),
-        "command" => subject == old_subject && has_all("; "),
+        // One argument that was required may become any number of them.
+        "command" => [old_subject, &old_subject.replace('<', "[").replace('>', "]...")].contains(&subject) && has_all("; "),
         _ => current == released,
     }
 }
