@@ -1182,6 +1182,25 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._take_unwanted_permit(permit text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    class integer := intake._lock_class('permit');
+    key integer := intake._permit_key(permit);
+    is_taken boolean;
+BEGIN
+    IF EXISTS (SELECT FROM intake._permit_stamps(permit)) OR NOT pg_try_advisory_lock(class, key) THEN
+        RETURN false;
+    END IF;
+    is_taken := (intake._present_pause(permit)).is_paused IS FALSE;
+    IF is_taken THEN
+        PERFORM pg_advisory_xact_lock(class, key), pg_advisory_xact_lock_shared(intake._stamp(permit, 'page'));
+    END IF;
+    PERFORM pg_advisory_unlock(class, key);
+    RETURN is_taken;
+END
+$$;
+
 CREATE FUNCTION intake._give_up_permit(permit text, kind text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -2190,7 +2209,13 @@ BEGIN
         unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
         rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
         edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
-    WHERE s.ctid = newest;
+    WHERE s.ctid = newest AND s.revision = p.revision;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('partition "%s" was changed while its page was written', p.name),
+            'A trigger must not reopen or define the job that is writing.');
+    END IF;
+    p.revision := intake._next_revision(p.revision);
     RETURN p;
 END
 $$;
@@ -2280,7 +2305,8 @@ $$;
 
 CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL WHERE p.claimed_by = run;
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, revision = intake._next_revision(p.revision)
+    WHERE p.claimed_by = run;
     DELETE FROM intake._lot l WHERE l.run_id = run;
 $$;
 
@@ -4192,14 +4218,15 @@ BEGIN
         IF asked.waited >= (own.settings ->> 'permit_wait')::interval AND NOT intake._has_paused(own) THEN
             stop := intake._describe_holder(permit);
         ELSIF asked.pause IS NOT NULL THEN
-            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.8, '0'), '1 second'),
+            RETURN ('wait'::text, least(asked.pause + coalesce(asked.ahead * asked.cycle * 0.4, '0'), '1 second'),
                 'the permit is paused'::text);
         ELSIF asked.waited IS NULL THEN
             RETURN ('continue'::text, NULL::interval, NULL::text);
         ELSE
-            -- Asking costs the database too. Under strain, each waiter sleeps through the turns before its own.
+            -- Asking costs the database too. Under strain, each waiter sleeps through a part of the turns before
+            -- its own. They vary, and one that overslept would leave the permit idle.
             RETURN ('wait'::text,
-                least(greatest(asked.waited / 10, (asked.ahead * 0.5 + 0.3) * coalesce(asked.cycle, '10 ms')),
+                least(greatest(asked.waited / 10, (asked.ahead * 0.4 + 0.15) * coalesce(asked.cycle, '10 ms')),
                     '250 ms'),
                 'the permit is taken'::text);
         END IF;
@@ -4238,6 +4265,25 @@ BEGIN
     IF settings -> 'exclusive' = 'false' THEN
         PERFORM intake._give_up_permit(permit, 'turn');
     END IF;
+END
+$$;
+
+CREATE FUNCTION intake._turn_for_transaction(own intake._own_run) RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    permit text := own.settings ->> 'permit';
+    turn intake.verdict := ('continue', NULL, NULL);
+BEGIN
+    IF own.settings -> 'exclusive' = 'false' AND (own.run).has_begun AND intake._guard_reason((own.run).id) IS NULL
+        AND intake._take_unwanted_permit(permit)
+    THEN
+        RETURN turn;
+    END IF;
+    turn := intake._take_turn(own);
+    IF turn.action = 'continue' THEN
+        PERFORM intake._hold_for_transaction(own.settings);
+    END IF;
+    RETURN turn;
 END
 $$;
 
@@ -7550,7 +7596,7 @@ END
 $$;
 
 CREATE TYPE intake._admission AS (
-    refusal intake.page_result, own intake._own_run, partition text, each_case text, outputs intake._page_output[],
+    refusal intake.page_result, own intake._own_run, claimed intake._partition, outputs intake._page_output[],
     children intake._page_output[], replacements intake._replacement[]
 );
 
@@ -7562,17 +7608,14 @@ DECLARE
     refusal intake.page_result;
 BEGIN
     IF claimed.id IS NOT NULL THEN
-        turn := intake._take_turn(own);
+        turn := intake._turn_for_transaction(own);
     END IF;
-    IF turn.action = 'continue' THEN
-        PERFORM intake._hold_for_transaction(own.settings);
-    ELSE
+    IF turn.action <> 'continue' THEN
         SELECT turn.action, turn.wait, turn.reason, false INTO refusal;
     END IF;
     admission.refusal := refusal;
     admission.own := own;
-    admission.partition := claimed.name;
-    admission.each_case := own.settings ->> 'each_case';
+    admission.claimed := claimed;
     RETURN admission;
 END
 $$;
@@ -7682,19 +7725,15 @@ END
 $$;
 
 CREATE FUNCTION intake._note_page(
-    own intake._own_run, token text, checkpoint jsonb, last boolean, at_total boolean, total bigint, case_key text[],
-    listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint, edition text
+    own intake._own_run, claimed intake._partition, checkpoint jsonb, last boolean, at_total boolean, total bigint,
+    case_key text[], listed intake._written, written intake._written, finds_later boolean, doubts jsonb, masked bigint,
+    edition text
 ) RETURNS intake._noted_page LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    claimed intake._partition := intake._claimed(token);
     outputs intake._page_output[] := listed.outputs;
     writes intake._write[] := listed.writes;
     noted intake._noted_page;
 BEGIN
-    IF claimed.id IS NULL THEN
-        PERFORM intake._fail('object_not_in_prerequisite_state', 'the claim ended while its page was written',
-            'A trigger must not reopen the job that is writing, or finish its run.');
-    END IF;
     PERFORM intake._require_remarks(doubts, masked);
     PERFORM intake._note_remarks(
         own.run, coalesce(doubts, '{}') || intake._column_doubts(written.outputs, written.writes),
@@ -7728,14 +7767,14 @@ CREATE FUNCTION intake._apply_page(
     token varchar, records text, checkpoint jsonb, last boolean, variables jsonb, also text, case_key text[],
     total bigint, at_total boolean, delete_later boolean, doubts jsonb, masked bigint, from_record bigint,
     part_size bigint, source_time timestamptz, edition text
-) RETURNS intake.page_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS intake.page_result LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     members record := intake._members(also);
     admission intake._admission
         := intake._admit_page(token, variables, members.names, case_key IS NOT NULL, total, source_time);
     started timestamptz := clock_timestamp();
     o intake._page_output;
-    list text := records;
     tree intake._written;
     listed intake._written;
     written intake._written;
@@ -7752,21 +7791,22 @@ BEGIN
     PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     FOR i IN 1 .. cardinality(admission.outputs) LOOP
         o := admission.outputs[i];
-        IF i > 1 THEN
-            list := members.lists[array_position(members.names, o.name)];
-        END IF;
-        tree := intake._write_tree(o, list, admission.children);
+        -- A variable would be a copy of the records.
+        tree := intake._write_tree(o,
+            CASE i WHEN 1 THEN records ELSE members.lists[array_position(members.names, o.name)] END,
+            admission.children);
         listed := (admission.outputs, listed.writes || tree.writes[1]);
         written := (written.outputs || tree.outputs, written.writes || tree.writes);
     END LOOP;
     has_locked_rows := EXISTS (SELECT FROM unnest(written.writes) w WHERE w.updated + w.deleted + w.unlisted > 0);
     IF case_key IS NOT NULL THEN
-        case_key := (intake._advance_one(admission.each_case, case_key, '{"kind": "answered"}', true)).case_key;
+        case_key := (intake._advance_one(
+            (admission.own).settings ->> 'each_case', case_key, '{"kind": "answered"}', true)).case_key;
     END IF;
 
     -- Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
-    noted := intake._note_page(admission.own, token, checkpoint, last IS TRUE, at_total IS TRUE, total, case_key,
-        listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
+    noted := intake._note_page(admission.own, admission.claimed, checkpoint, last IS TRUE, at_total IS TRUE, total,
+        case_key, listed, written, delete_later IS TRUE AND has_locked_rows, doubts, masked, edition);
     IF noted.replacements IS NOT NULL THEN
         result := intake._replace(
             noted.token, noted.replacements, case_key, delete_later IS NOT TRUE OR case_key IS NOT NULL);
@@ -7782,7 +7822,7 @@ BEGIN
     END IF;
     result.unknown_fields := noted.unknown_fields;
     result.next_record := listed.writes[1].next_record;
-    RETURN intake._account_for(admission.own, admission.partition, written.writes, result,
+    RETURN intake._account_for(admission.own, (admission.claimed).name, written.writes, result,
         clock_timestamp() - started, intake._strain(started));
 END
 $$;
@@ -8053,11 +8093,11 @@ BEGIN
     IF NOT intake._shares_pages(own) THEN
         RETURN result;
     END IF;
-    turn := intake._take_turn(own);
+    turn := intake._turn_for_transaction(own);
     IF turn.action <> 'continue' THEN
         RETURN (turn.action, turn.wait, turn.reason, NULL, 0, 0, 0, 0, 0, 0)::intake.pages_result;
     END IF;
-    PERFORM intake._hold_for_transaction(own.settings), intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
+    PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     started := clock_timestamp();
     plain := intake._plain_pages(own, records, pages);
     FOR tries IN 1 .. 2 LOOP
@@ -8140,7 +8180,7 @@ BEGIN
         ELSE intake._replace(token, admission.replacements, NULL, false) END;
     result.deleting := intake._is_still_deleting(token);
     result.token := CASE WHEN result.deleting THEN token END;
-    RETURN intake._account_for(admission.own, admission.partition, '{}', result, clock_timestamp() - started,
+    RETURN intake._account_for(admission.own, (admission.claimed).name, '{}', result, clock_timestamp() - started,
         intake._strain(started));
 END
 $$;

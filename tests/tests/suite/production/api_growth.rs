@@ -17,7 +17,9 @@ fn has_grown_from(current: &str, released: &str) -> bool {
         "view" | "type" => current == released || current.starts_with(&format!("{released}, ")),
         "settings" | "config" => subject == old_subject && has_all(", "),
         // One argument that was required may become any number of them.
-        "command" => [old_subject, &old_subject.replace('<', "[").replace('>', "]...")].contains(&subject) && has_all("; "),
+        "command" => {
+            [old_subject, &old_subject.replace('<', "[").replace('>', "]...")].contains(&subject) && has_all("; ")
+        }
         _ => current == released,
     }
 }
