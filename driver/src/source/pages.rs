@@ -27,6 +27,8 @@ pub struct Page {
     pub description: String,
     pub corrections: Vec<Correction>,
     pub records: Records,
+    /// Where each of them begins in a CSV file.
+    lines: Vec<u64>,
     /// For each of the job's `also`.
     pub also: Vec<Records>,
     /// The values of the columns' templates.
@@ -47,6 +49,13 @@ pub struct Page {
 }
 
 impl Page {
+    /// The line of the record that an error of the database calls bad.
+    pub fn line_named_in(&self, message: &str) -> Option<u64> {
+        let position: usize =
+            message.strip_prefix("bad record at position ")?.split([',', ':']).next()?.parse().ok()?;
+        self.lines.get(position.checked_sub(1)?).copied()
+    }
+
     /// All the pages of one case are written together, and those of an audit compared together.
     pub fn append(&mut self, mut next: Self, max_size: usize) -> Result<(), Failure> {
         if matches!(next.class, Class::Absent | Class::Verify) {
@@ -171,11 +180,19 @@ impl<'a> Pages<'a> {
         let edition = self.file.as_ref().and_then(|file| Some(file.edition.as_ref()?.to_text()));
         let page = async {
             if let Some(Contents::Stream(stream)) = self.file.as_mut().map(|file| &mut file.contents) {
-                let ((Cut { mut records, is_last }, checkpoint), source_time) =
+                let ((Cut { mut records, lines, is_last }, checkpoint), source_time) =
                     (stream.next().await?, stream.source_time);
                 let (masked, step) =
                     (self.fetcher.mask().apply(&mut records.text), if is_last { Step::End } else { Step::More });
-                return Ok(Page { records, masked, step, checkpoint, source_time, ..self.empty_page(Class::Ok)? });
+                return Ok(Page {
+                    records,
+                    lines,
+                    masked,
+                    step,
+                    checkpoint,
+                    source_time,
+                    ..self.empty_page(Class::Ok)?
+                });
             }
             let (class, mut reply) = self.fetch().await?.expect("it is no stream");
             let page = Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? };
@@ -265,6 +282,7 @@ impl<'a> Pages<'a> {
             description: String::new(),
             corrections: Vec::new(),
             records: Records::none(),
+            lines: Vec::new(),
             also: self.job.also.iter().map(|_| Records::no_list()).collect(),
             variables: self.column_values()?,
             total: None,

@@ -22,6 +22,8 @@ const USUAL_BYTES: usize = 2 << 20;
 
 pub struct Cut {
     pub records: Records,
+    /// Where each record of a CSV file begins.
+    pub lines: Vec<u64>,
     pub is_last: bool,
 }
 
@@ -31,6 +33,7 @@ struct Cutter {
     pages: mpsc::Sender<Result<Cut, String>>,
     json: Vec<u8>,
     count: u64,
+    lines: Vec<u64>,
     /// The records that earlier runs have written, and that are still to be passed.
     to_skip: u64,
     has_records: bool,
@@ -45,8 +48,16 @@ pub fn start(job: &Job, expected: &Expected, packed: Packed, charset: &'static E
     let (limits, max_depth) = (Limits::of(&job.reply), job.reply.max_depth());
     let most_records = job.paging.size.map_or(USUAL_RECORDS, |size| size.get().into());
     let most_bytes = if job.paging.size.is_some() { limits.max_size } else { USUAL_BYTES.min(limits.max_size) };
-    let mut cutter =
-        Cutter { pages, json: Vec::new(), count: 0, to_skip, has_records: false, most_records, most_bytes };
+    let mut cutter = Cutter {
+        pages,
+        json: Vec::new(),
+        count: 0,
+        lines: Vec::new(),
+        to_skip,
+        has_records: false,
+        most_records,
+        most_bytes,
+    };
     std::thread::spawn(move || {
         let decoded_from = (charset != UTF_8).then(|| charset.name());
         let cut = packed.unpack(&limits, |bytes| {
@@ -60,33 +71,34 @@ pub fn start(job: &Job, expected: &Expected, packed: Packed, charset: &'static E
             is_list.map_err(io::Error::other)
         });
         // Nobody listens if the run has stopped.
-        let _ = cutter.pages.blocking_send(
-            cut.map(|is_list| page_of(&cutter.json, cutter.count, is_list, true)).map_err(|error| error.to_string()),
-        );
+        let last = cut.map(|is_list| cutter.take_page(is_list, true)).map_err(|error| error.to_string());
+        let _ = cutter.pages.blocking_send(last);
     });
     cuts
 }
 
-fn page_of(elements: &[u8], count: u64, is_list: bool, is_last: bool) -> Cut {
-    let text = String::from_utf8([b"[", elements, b"]"].concat()).expect("made of text");
-    Cut { records: Records { text, count, is_list, unfilled: Vec::new() }, is_last }
-}
-
 impl Cutter {
+    fn take_page(&mut self, is_list: bool, is_last: bool) -> Cut {
+        let text = String::from_utf8([b"[", &self.json[..], b"]"].concat()).expect("made of text");
+        self.json.clear();
+        let (count, lines) = (std::mem::take(&mut self.count), std::mem::take(&mut self.lines));
+        Cut { records: Records { text, count, is_list, unfilled: Vec::new() }, lines, is_last }
+    }
+
     /// A full page goes only once another record has come, so that the last one is known to be the last.
-    fn add(&mut self, write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>) -> Result<(), String> {
+    fn add(&mut self, line: Option<u64>, write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>) -> Result<(), String> {
         self.has_records = true;
         if self.to_skip > 0 {
             self.to_skip -= 1;
             return if self.pages.is_closed() { Err(String::new()) } else { Ok(()) };
         }
         if self.count >= self.most_records || self.json.len() >= self.most_bytes {
-            let page = page_of(&self.json, std::mem::take(&mut self.count), true, false);
-            self.json.clear();
+            let page = self.take_page(true, false);
             self.pages.blocking_send(Ok(page)).map_err(|_| String::new())?;
         }
         self.json.extend((self.count > 0).then_some(b','));
         self.count += 1;
+        self.lines.extend(line);
         write(&mut self.json)
     }
 
@@ -99,7 +111,7 @@ impl Cutter {
     ) -> Result<bool, String> {
         let Some(mut rows) = Rows::open(text, layout, decoded_from)? else { return Ok(false) };
         while rows.advance()? {
-            self.add(|json| rows.write(json))?;
+            self.add(Some(rows.line()), |json| rows.write(json))?;
         }
         Ok(true)
     }
@@ -123,7 +135,7 @@ impl Cutter {
             } else if let Some(charset) = decoded_from.filter(|_| record.contains('\u{FFFD}')) {
                 return Err(format!("it is not valid {charset} (see reply.charset)"));
             } else if !(matches!(record, "null" | "\"\"") || record.starts_with('{') && is_hollow(record)) {
-                self.add(|json| {
+                self.add(None, |json| {
                     json.extend_from_slice(record.as_bytes());
                     Ok(())
                 })?;

@@ -117,6 +117,8 @@ pub struct Rows<'r> {
     header: ByteRecord,
     /// The start of each column's member.
     members: Vec<String>,
+    /// The header has a space after each delimiter, so one there is no part of a value.
+    is_spaced: bool,
     /// The line at which the last row ended.
     line: u64,
     /// The decoder has put U+FFFD for bytes that are not of this charset.
@@ -143,10 +145,11 @@ impl<'r> Rows<'r> {
         let allowance = Allowance::new(layout.longest_row);
         let reader = reader(delimiter, Box::new(allowance.over(Cursor::new(head).chain(text))) as Box<dyn Read>);
         let (row, header, members) = Default::default();
-        let mut rows = Self { reader, allowance, row, header, members, line: 0, decoded_from };
+        let mut rows = Self { reader, allowance, row, header, members, is_spaced: false, line: 0, decoded_from };
         if layout.given_names.is_none() || layout.header_row.is_some() {
             while rows.read_row()? && line_of(&rows.reader, &rows.row) < line {}
             rows.header = rows.row.clone();
+            rows.is_spaced = rows.header.len() > 1 && rows.header.iter().skip(1).all(|cell| cell.starts_with(b" "));
         }
         let headings = match &layout.given_names {
             Some(names) => names.clone(),
@@ -162,8 +165,13 @@ impl<'r> Rows<'r> {
         Ok(Some(rows))
     }
 
+    /// Where the present row begins.
+    pub fn line(&self) -> u64 {
+        line_of(&self.reader, &self.row)
+    }
+
     fn at_row(&self, problem: &str) -> String {
-        format!("line {}: {problem}", line_of(&self.reader, &self.row))
+        format!("line {}: {problem}", self.line())
     }
 
     fn text_of<'c>(&self, cell: &'c [u8]) -> Result<&'c str, String> {
@@ -213,6 +221,7 @@ impl<'r> Rows<'r> {
     pub fn write(&self, json: &mut Vec<u8>) -> Result<(), String> {
         let start = json.len();
         for ((member, cell), heading) in self.members.iter().zip(&self.row).zip(&self.header) {
+            let cell = cell.strip_prefix(b" ").filter(|_| self.is_spaced).unwrap_or(cell);
             if cell.is_empty() && is_blank(heading) {
                 continue;
             }
@@ -276,6 +285,12 @@ mod tests {
             assert_eq!(read(&text, &["id"]), Ok(records.clone().into()), "{text:?}");
             assert!(records.is_empty() || read(&text, &[]) == Ok(records.into()), "{text:?}");
         }
+    }
+
+    #[test]
+    fn a_space_after_each_delimiter_is_no_part_of_a_value() {
+        assert_eq!(read("id, v, w\n1, a, \n", &["id"]), Ok(json!([{"id": "1", "v": "a", "w": null}])));
+        assert_eq!(read("id,v\n1, a\n", &["id"]), Ok(json!([{"id": "1", "v": " a"}])));
     }
 
     #[test]

@@ -245,7 +245,11 @@ fn a_file_resumes_where_it_committed_unless_it_has_changed() {
         let mut db = Database::new(&format!("{} ALTER TABLE t ADD CONSTRAINT low CHECK (id <> 250)", items::TABLE));
         let driver = folder(&db, &format!("{format}paging.size = 100\nreplace = true"));
         driver.write("in/a.csv", text(400));
-        driver.run(&["run"]).exits(1).says("200 inserted");
+        driver.run(&["run"]).exits(1).says("200 inserted").says(if format == CSV {
+            "line 251: bad record"
+        } else {
+            "bad record"
+        });
         driver.write("in/a.csv", text(500));
         driver.run(&["run"]).exits(1).says("200 unchanged");
         db.run("ALTER TABLE t DROP CONSTRAINT low; INSERT INTO t VALUES (999)");
