@@ -1337,6 +1337,8 @@ DECLARE
     invoker regrole := intake._invoker();
     sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
     locks record := intake._lock_holders(true, intake._lock_class('run')::bigint << 32, -1::bigint << 32);
+    -- A driver that was given another application_name says so here.
+    driver_name text := nullif(current_setting('intake.driver_name', true), '');
     blocked bigint;
     busy bigint;
     replica_lag numeric := 0;
@@ -1352,7 +1354,7 @@ BEGIN
         bool_or(a.backend_type = 'walsender')
     INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
     WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (locks.pids)
-      AND a.application_name <> 'pg-intake';
+      AND a.application_name <> 'pg-intake' AND a.application_name IS DISTINCT FROM driver_name;
 
     IF has_replicas THEN
         -- An archiver or a backup replays nothing, and its replay_lag only grows.
@@ -4560,6 +4562,33 @@ IS 'An error, which would make a run fail, or a warning; with what to do about i
 CREATE FUNCTION intake._unfed_columns(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
 
+CREATE FUNCTION intake._spread(target regclass, OUT engine text, OUT has_row_locks boolean)
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_spread';
+
+CREATE FUNCTION intake._diagnose_heirs(target regclass, key text[]) RETURNS SETOF intake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH heirs(id) AS (
+        SELECT i.inhrelid::regclass FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
+        WHERE i.inhparent = target AND NOT c.relispartition
+    )
+    SELECT 'warning',
+        format('no trigger or rule of table %s sends rows to its children, such as %s, so they are left alone', target,
+            min(id::text)),
+        'If they are its partitions, give it a BEFORE INSERT trigger that inserts into them and returns NULL.', NULL
+    FROM heirs HAVING count(*) > 0 AND (intake._spread(target)).engine IS NULL
+    UNION ALL
+    SELECT 'warning',
+        format('%s child(ren) of table %s have no unique index on the key, so each page scans them, and two writers '
+            'could store a key twice', count(*), target),
+        format('For each, run the like of: CREATE UNIQUE INDEX ON %s (%s);', min(id::text),
+            (SELECT string_agg(quote_ident(k), ', ') FROM unnest(key) k)), NULL
+    FROM heirs WHERE NOT EXISTS (
+        SELECT FROM pg_index i WHERE i.indrelid = id AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+          AND i.indkey[0:i.indnkeyatts - 1]
+              <@ ARRAY(SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = id AND a.attname = ANY (key)))
+    HAVING count(*) > 0 AND (intake._spread(target)).engine = 'inheritance'
+$$;
+
 CREATE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
 RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -4608,6 +4637,8 @@ BEGIN
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, '[]', key, columns, settings);
             RETURN QUERY SELECT * FROM intake._diagnose_fields(target, NULL, key, columns, settings);
+            RETURN QUERY
+            SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, '[]', key, columns, settings));
         END IF;
     EXCEPTION WHEN OTHERS THEN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
@@ -4853,6 +4884,11 @@ BEGIN
         PERFORM intake._fail('datatype_mismatch', format('due column "%s" is not a date or timestamp', due_column),
             'Add a date column, and feed it from the same field in the job''s columns.');
     END IF;
+    PERFORM intake._fail('feature_not_supported',
+        format('cases cannot be tracked in table %s, since %s cannot lock all of a case''s rows there', tracking.target,
+            s.engine),
+        'Track them in a table that is neither distributed nor compressed.')
+    FROM intake._spread(tracking.target) s WHERE s.engine = 'Citus' OR NOT s.has_row_locks;
     IF result.missing_index IS NOT NULL THEN
         RAISE WARNING 'every observation will scan table %, for want of an index on the case key', tracking.target
             USING HINT = 'Run: ' || result.missing_index;
@@ -6844,6 +6880,25 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
 ) m(holds, severity, message) WHERE m.holds;
 
+CREATE VIEW intake._slot_alert(place, weight, severity, name, message) AS
+SELECT 2, coalesce(h.bytes, 0),
+    CASE WHEN s.wal_status IN ('unreserved', 'lost') AND s.database = current_database() THEN 'problem'
+        ELSE 'notice' END,
+    s.slot_name::text COLLATE "default",
+    CASE s.wal_status
+        WHEN 'lost' THEN 'the WAL that it needs is gone, so its subscriber or replica must be made anew'
+        ELSE format('%s, and it holds back %s of WAL; %s',
+            CASE WHEN s.active THEN 'its reader is behind' ELSE 'nothing reads it' END, pg_size_pretty(h.bytes),
+            CASE WHEN s.safe_wal_size IS NULL THEN 'that can fill the disk, since max_slot_wal_keep_size is not set'
+                WHEN s.safe_wal_size <= 0 THEN 'the next checkpoint will give it up'
+                ELSE format('it is given up after %s more', pg_size_pretty(s.safe_wal_size)) END)
+    END
+FROM pg_catalog.pg_replication_slots s, LATERAL (
+    SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+        - s.restart_lsn)::bigint
+) h(bytes)
+WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
+
 CREATE OR REPLACE VIEW intake.alerts AS
 WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._loss_alert
@@ -6855,6 +6910,8 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._record_alert
     UNION ALL
     SELECT 'sink', * FROM intake._sink_alert
+    UNION ALL
+    SELECT 'slot', * FROM intake._slot_alert
     UNION ALL
     SELECT 'route', 2, failed, 'problem', route,
         format('it reaches none of its %s sites, so they are unconfirmed%s', sites, ': ' || detail)

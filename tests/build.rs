@@ -5,6 +5,9 @@ fn main() {
         ("INTAKE_SAMPLES", "has_samples"),
         ("INTAKE_TEST_ICU", "has_icu"),
         ("INTAKE_TEST_EXTENSIONS", "has_debian_extensions"),
+        ("INTAKE_TEST_CITUS", "has_citus"),
+        ("INTAKE_TEST_TIMESCALE", "has_timescale"),
+        ("INTAKE_TEST_TIMESCALE_COMPRESSION", "has_timescale_compression"),
         ("INTAKE_TEST_TIME_SLICES", "has_time_slices"),
     ] {
         println!("cargo::rerun-if-env-changed={variable}");

@@ -86,6 +86,15 @@ add_test_extensions() {
   export INTAKE_TEST_EXTENSIONS=1
 }
 
+# Says which of Citus and TimescaleDB the server has. The tests and benchmarks of the others do not run.
+find_engines() {
+  local libraries
+  libraries=$("$PG_CONFIG" --pkglibdir)
+  [ ! -f "$libraries/citus.so" ] || export INTAKE_TEST_CITUS=1
+  [ ! -f "$libraries/timescaledb.so" ] || export INTAKE_TEST_TIMESCALE=1
+  ! compgen -G "$libraries/timescaledb-tsl-*.so" >/dev/null || export INTAKE_TEST_TIMESCALE_COMPRESSION=1
+}
+
 # For the servers that are started from here on.
 add_german_locale() {
   export LOCPATH=$SANDBOX/locales

@@ -190,6 +190,11 @@ BEGIN
         PERFORM intake._fail('datatype_mismatch', format('due column "%s" is not a date or timestamp', due_column),
             'Add a date column, and feed it from the same field in the job''s columns.');
     END IF;
+    PERFORM intake._fail('feature_not_supported',
+        format('cases cannot be tracked in table %s, since %s cannot lock all of a case''s rows there', tracking.target,
+            s.engine),
+        'Track them in a table that is neither distributed nor compressed.')
+    FROM intake._spread(tracking.target) s WHERE s.engine = 'Citus' OR NOT s.has_row_locks;
     IF result.missing_index IS NOT NULL THEN
         RAISE WARNING 'every observation will scan table %, for want of an index on the case key', tracking.target
             USING HINT = 'Run: ' || result.missing_index;

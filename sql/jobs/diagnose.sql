@@ -7,6 +7,34 @@ IS 'An error, which would make a run fail, or a warning; with what to do about i
 CREATE FUNCTION intake._unfed_columns(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
 
+-- What keeps a table's rows elsewhere than in its own heap or partitions, or NULL.
+CREATE FUNCTION intake._spread(target regclass, OUT engine text, OUT has_row_locks boolean)
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_spread';
+
+CREATE FUNCTION intake._diagnose_heirs(target regclass, key text[]) RETURNS SETOF intake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH heirs(id) AS (
+        SELECT i.inhrelid::regclass FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
+        WHERE i.inhparent = target AND NOT c.relispartition
+    )
+    SELECT 'warning',
+        format('no trigger or rule of table %s sends rows to its children, such as %s, so they are left alone', target,
+            min(id::text)),
+        'If they are its partitions, give it a BEFORE INSERT trigger that inserts into them and returns NULL.', NULL
+    FROM heirs HAVING count(*) > 0 AND (intake._spread(target)).engine IS NULL
+    UNION ALL
+    SELECT 'warning',
+        format('%s child(ren) of table %s have no unique index on the key, so each page scans them, and two writers '
+            'could store a key twice', count(*), target),
+        format('For each, run the like of: CREATE UNIQUE INDEX ON %s (%s);', min(id::text),
+            (SELECT string_agg(quote_ident(k), ', ') FROM unnest(key) k)), NULL
+    FROM heirs WHERE NOT EXISTS (
+        SELECT FROM pg_index i WHERE i.indrelid = id AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+          AND i.indkey[0:i.indnkeyatts - 1]
+              <@ ARRAY(SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = id AND a.attname = ANY (key)))
+    HAVING count(*) > 0 AND (intake._spread(target)).engine = 'inheritance'
+$$;
+
 CREATE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
 RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -54,6 +82,8 @@ BEGIN
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, '[]', key, columns, settings);
             RETURN QUERY SELECT * FROM intake._diagnose_fields(target, NULL, key, columns, settings);
+            RETURN QUERY
+            SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, '[]', key, columns, settings));
         END IF;
     EXCEPTION WHEN OTHERS THEN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;

@@ -151,6 +151,26 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
 ) m(holds, severity, message) WHERE m.holds;
 
+-- The server keeps its WAL for a slot until that has been read, and then until max_slot_wal_keep_size gives the slot up.
+CREATE VIEW intake._slot_alert(place, weight, severity, name, message) AS
+SELECT 2, coalesce(h.bytes, 0),
+    CASE WHEN s.wal_status IN ('unreserved', 'lost') AND s.database = current_database() THEN 'problem'
+        ELSE 'notice' END,
+    s.slot_name::text COLLATE "default",
+    CASE s.wal_status
+        WHEN 'lost' THEN 'the WAL that it needs is gone, so its subscriber or replica must be made anew'
+        ELSE format('%s, and it holds back %s of WAL; %s',
+            CASE WHEN s.active THEN 'its reader is behind' ELSE 'nothing reads it' END, pg_size_pretty(h.bytes),
+            CASE WHEN s.safe_wal_size IS NULL THEN 'that can fill the disk, since max_slot_wal_keep_size is not set'
+                WHEN s.safe_wal_size <= 0 THEN 'the next checkpoint will give it up'
+                ELSE format('it is given up after %s more', pg_size_pretty(s.safe_wal_size)) END)
+    END
+FROM pg_catalog.pg_replication_slots s, LATERAL (
+    SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+        - s.restart_lsn)::bigint
+) h(bytes)
+WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
+
 CREATE VIEW intake.alerts AS
 WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._loss_alert
@@ -162,6 +182,8 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._record_alert
     UNION ALL
     SELECT 'sink', * FROM intake._sink_alert
+    UNION ALL
+    SELECT 'slot', * FROM intake._slot_alert
     UNION ALL
     SELECT 'route', 2, failed, 'problem', route,
         format('it reaches none of its %s sites, so they are unconfirmed%s', sites, ': ' || detail)

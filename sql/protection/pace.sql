@@ -5,6 +5,8 @@ DECLARE
     invoker regrole := intake._invoker();
     sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
     locks record := intake._lock_holders(true, intake._lock_class('run')::bigint << 32, -1::bigint << 32);
+    -- A driver that was given another application_name says so here.
+    driver_name text := nullif(current_setting('intake.driver_name', true), '');
     blocked bigint;
     busy bigint;
     replica_lag numeric := 0;
@@ -20,7 +22,7 @@ BEGIN
         bool_or(a.backend_type = 'walsender')
     INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
     WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (locks.pids)
-      AND a.application_name <> 'pg-intake';
+      AND a.application_name <> 'pg-intake' AND a.application_name IS DISTINCT FROM driver_name;
 
     IF has_replicas THEN
         -- An archiver or a backup replays nothing, and its replay_lag only grows.

@@ -119,7 +119,7 @@ impl Cluster {
     /// A program that runs as the server's user, in the cluster's directory.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(self.programs.join(program));
-        command.current_dir(self.path());
+        command.current_dir(self.path()).env("HOME", self.path());
         if let Some((user, group)) = server_user() {
             command.uid(user).gid(group);
         }

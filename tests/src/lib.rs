@@ -4,6 +4,7 @@
 pub mod cluster;
 pub mod database;
 pub mod driver;
+pub mod engines;
 pub mod examples;
 pub mod http;
 pub mod mutate;

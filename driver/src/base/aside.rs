@@ -1,5 +1,5 @@
-//! A thread on which no reply is parsed. It has the connections to the database, the lease and the probes, so that
-//! a page which takes seconds to parse delays none of them.
+//! A thread on which no reply is parsed. It has the lease and the probes, so that a page which takes seconds to
+//! parse delays neither.
 
 use std::sync::LazyLock;
 

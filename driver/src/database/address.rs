@@ -1,191 +1,153 @@
-//! Where the database is and how to secure the way, as libpq would read it.
+//! Where the database is. libpq reads the connection string, the variables and their files; this adds the driver's
+//! defaults, and refuses what would not be honoured.
 
-use std::collections::HashMap;
-use std::time::Duration;
+use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
-use native_tls::{Certificate, Identity, TlsConnector};
-use percent_encoding::percent_decode_str;
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use regex::Regex;
-use tokio_postgres::Config;
-use tokio_postgres::config::{Host, SslMode};
 
-use super::tls::Tls;
+use super::libpq::{self, Parameters, Session, Setting};
+use crate::base::exit::BadConfig;
 use crate::base::secrets;
 
+/// Each holds unless the user sets it.
+const DEFAULTS: [(&str, &str); 6] = [
+    // The pace knows the collectors' own sessions by this name.
+    ("fallback_application_name", "pg-intake"),
+    ("connect_timeout", "15"),
+    ("keepalives_idle", "15"),
+    ("keepalives_interval", "5"),
+    ("keepalives_count", "4"),
+    // Keepalives do not cover data that was sent and never acknowledged.
+    ("tcp_user_timeout", "35000"),
+];
+
+/// An older libpq would pass over these in silence.
+const NEWER_VARIABLES: [&str; 7] = [
+    "PGGSSDELEGATION",
+    "PGLOADBALANCEHOSTS",
+    "PGMAXPROTOCOLVERSION",
+    "PGMINPROTOCOLVERSION",
+    "PGREQUIREAUTH",
+    "PGSSLCERTMODE",
+    "PGSSLNEGOTIATION",
+];
+
+const NOT_VALID: &str = "database.url is not a valid connection string";
+
+struct Settings(Vec<Setting>);
+
 pub struct Address {
-    pub config: Config,
-    pub tls: Tls,
-    pub places: String,
+    parameters: Parameters,
+    /// An @ or / in a URL's password was not escaped, so libpq takes a part of it for a host, port or database.
+    has_stray_password: bool,
 }
 
-fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-/// Takes out the TLS parameters, most of which tokio-postgres refuses.
-fn split_tls(url: &str) -> (String, HashMap<String, String>) {
-    let is_url = url.starts_with("postgres://") || url.starts_with("postgresql://");
-    let pattern = if is_url {
-        r"\b(ssl(?:mode|rootcert|cert|key))=([^&]*)&?"
-    } else {
-        r"\b(ssl(?:mode|rootcert|cert|key))\s*=\s*('[^']*'|\S*)"
-    };
-    let (pattern, start) = (Regex::new(pattern).unwrap(), if is_url { url.find('?').unwrap_or(url.len()) } else { 0 });
-    let value = |text: &str| {
-        if is_url { percent_decode_str(text).decode_utf8_lossy().into() } else { text.trim_matches('\'').to_owned() }
-    };
-    let found = pattern.captures_iter(&url[start..]).map(|pair| (pair[1].to_owned(), value(&pair[2]))).collect();
-    (
-        format!(
-            "{}{}",
-            &url[..start],
-            pattern.replace_all(&url[start..], "").trim_end_matches(if is_url { &['?', '&'][..] } else { &[] })
-        ),
-        found,
-    )
-}
-
-/// tokio-postgres gives 5432 to a URL's host that has no port, where libpq takes the query's or PGPORT.
-fn with_ports(url: &str, default: Option<String>) -> String {
-    let parts = Regex::new(r"^(postgres(?:ql)?://(?:[^@/]*@)?)([^/?]+)(.*)$").unwrap();
-    let (Some(parts), in_query) = (parts.captures(url), Regex::new(r"\bport=(\d+)&?").unwrap()) else {
-        return url.into();
-    };
-    let Some(port) = in_query.captures(&parts[3]).map(|found| found[1].to_owned()).or(default) else {
-        return url.into();
-    };
-    let has_port = |host: &str| host.rsplit(']').next().is_some_and(|end| end.contains(':'));
-    let hosts: Vec<_> =
-        parts[2].split(',').map(|host| if has_port(host) { host.into() } else { format!("{host}:{port}") }).collect();
-    format!("{}{}{}", &parts[1], hosts.join(","), in_query.replace(&parts[3], "").trim_end_matches(['?', '&']))
-}
-
-fn secure(config: &mut Config, given: &HashMap<String, String>) -> Result<Tls> {
-    let parameter = |name: &str| given.get(name).cloned().or_else(|| variable(&format!("PG{}", name.to_uppercase())));
-    let read = |path: &str| std::fs::read(path).with_context(|| format!("cannot read {path}"));
-    let root = parameter("sslrootcert");
-    let mode =
-        parameter("sslmode").unwrap_or(if root.as_deref() == Some("system") { "verify-full" } else { "prefer" }.into());
-    config.ssl_mode(match &*mode {
-        "disable" => SslMode::Disable,
-        "allow" | "prefer" => SslMode::Prefer,
-        "require" | "verify-ca" | "verify-full" => SslMode::Require,
-        _ => bail!("sslmode must be disable, allow, prefer, require, verify-ca or verify-full"),
-    });
-    ensure!(root.as_deref() != Some("system") || mode == "verify-full", "sslrootcert=system needs sslmode=verify-full");
-    ensure!(parameter("sslcert").is_some() == parameter("sslkey").is_some(), "sslcert and sslkey go together");
-    // The server offers no TLS on a local socket, and libpq asks for none.
-    if config.get_hostaddrs().is_empty() && config.get_hosts().iter().all(|host| matches!(host, Host::Unix(_))) {
-        config.ssl_mode(SslMode::Disable);
+impl Settings {
+    fn read(string: &str) -> Result<Self> {
+        // libpq would take anything else for a database's name, and show it.
+        ensure!(string.is_empty() || is_url(string) || string.contains('='), NOT_VALID);
+        // Its other complaints may quote a password.
+        let harmless = r#"^(invalid (connection option|URI query parameter:) "[a-zA-Z_]+"$|.*\bservice (file )?")"#;
+        libpq::settings(string).map(Self).map_err(|error| match error.to_string() {
+            complaint if Regex::new(harmless).expect("a constant").is_match(&complaint) => {
+                anyhow!("{NOT_VALID} for libpq {}: {complaint}", libpq::major_version())
+            }
+            _ => anyhow!(NOT_VALID),
+        })
     }
-    let mut builder = TlsConnector::builder();
-    let verifies = mode.starts_with("verify") || mode == "require" && root.is_some();
-    builder.danger_accept_invalid_certs(!verifies).danger_accept_invalid_hostnames(mode != "verify-full");
-    if let Some(path) = root.filter(|path| verifies && path != "system") {
-        builder.disable_built_in_roots(true);
-        for certificate in Certificate::stack_from_pem(&read(&path)?).context("invalid sslrootcert")? {
-            builder.add_root_certificate(certificate);
+
+    fn get(&self, keyword: &str) -> Option<&str> {
+        self.0.iter().find(|setting| setting.keyword == keyword)?.value.as_deref()
+    }
+
+    fn is_one_of(&self, keyword: &str, values: &[&str]) -> bool {
+        self.get(keyword).is_some_and(|given| values.iter().any(|value| given.eq_ignore_ascii_case(value)))
+    }
+
+    fn refuse_what_cannot_hold(&self) -> Result<()> {
+        let is_known = |name: &str| self.0.iter().any(|setting| setting.variable.as_deref() == Some(name));
+        let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
+        if let Some(name) = NEWER_VARIABLES.iter().find(|name| is_set(name) && !is_known(name)) {
+            bail!("{name} needs a newer libpq than {}. Install one, or unset it.", libpq::major_version());
+        }
+        let allows = |keyword, values: &[&str]| self.get(keyword).is_none() || self.is_one_of(keyword, values);
+        ensure!(
+            allows("client_encoding", &["utf8", "utf-8", "unicode", "auto"]),
+            "client_encoding (PGCLIENTENCODING) must be UTF8, which is all that the driver speaks"
+        );
+        ensure!(allows("replication", &["0", "false", "no", "off"]), "a replication connection cannot run jobs");
+        Ok(())
+    }
+
+    /// Where one of these is missing, libpq goes on without the check or the certificate.
+    fn require_named_files(&self) -> Result<()> {
+        if self.is_one_of("sslmode", &["disable"]) {
+            return Ok(());
+        }
+        let needs_root = !self.is_one_of("sslmode", &["allow", "prefer"]) && self.get("sslrootcert") != Some("system");
+        for keyword in ["sslcert", "sslcrl", "sslcrldir"].into_iter().chain(needs_root.then_some("sslrootcert")) {
+            if let Some(path) = self.get(keyword) {
+                std::fs::File::open(path).with_context(|| format!("cannot read {keyword} {path}"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// The system's authorities serve `sslrootcert=system`, which libpq knows from 16 on, and a `verify-full` that has
+    /// no other.
+    fn system_roots(&self) -> Result<Parameters> {
+        let has_default_root = || std::env::home_dir().is_some_and(|home| home.join(".postgresql/root.crt").exists());
+        match (self.get("sslrootcert"), self.get("sslmode")) {
+            (Some("system"), Some("prefer" | "verify-full")) => {}
+            (Some("system"), _) => bail!("sslrootcert=system needs sslmode=verify-full"),
+            (None, Some("verify-full")) if !has_default_root() => {}
+            _ => return Ok(Vec::new()),
+        }
+        let bundle = || openssl_probe::probe().cert_file.as_deref().and_then(Path::to_str).map(str::to_owned);
+        let root = if libpq::major_version() >= 16 { Some("system".into()) } else { bundle() };
+        let root = root.context("the system has no file of certificates; name one in sslrootcert")?;
+        Ok(vec![("sslrootcert", root), ("sslmode", "verify-full".into())])
+    }
+
+    fn register_secrets(&self) {
+        for keyword in ["password", "sslpassword", "oauth_client_secret"] {
+            // A password such as "postgres" is an ordinary word, which no message can do without.
+            let is_own = |secret: &&str| ![self.get("user"), self.get("dbname")].contains(&Some(secret));
+            if let Some(secret) = self.get(keyword).filter(is_own) {
+                secrets::register("<database password>", secret, false);
+            }
         }
     }
-    if let Some((certificate, key)) = parameter("sslcert").zip(parameter("sslkey")) {
-        builder
-            .identity(Identity::from_pkcs8(&read(&certificate)?, &read(&key)?).context("invalid sslcert or sslkey")?);
-    }
-    let tls = Tls::new(builder);
-    // A key that does not fit its certificate is an error in the configuration, not of the connection.
-    if parameter("sslcert").is_some() {
-        tls.build()?;
-    }
-    Ok(tls)
 }
 
-/// Each host or socket directory with its port, for a message.
-fn places(config: &Config) -> String {
-    let named = config.get_hosts().iter().map(|host| match host {
-        Host::Tcp(name) => name.clone(),
-        Host::Unix(directory) => directory.display().to_string(),
-    });
-    let addresses = config.get_hostaddrs();
-    let hosts = addresses.iter().map(ToString::to_string).chain(named.skip(addresses.len()));
-    let ports = config.get_ports().iter().cycle().chain(std::iter::repeat(&5432));
-    hosts.zip(ports).map(|(host, port)| format!("{host} port {port}")).collect::<Vec<_>>().join(" or ")
+fn is_url(string: &str) -> bool {
+    ["postgres://", "postgresql://"].iter().any(|scheme| string.starts_with(scheme))
 }
 
 impl Address {
-    /// Whatever `url` leaves out comes from the PG* variables.
-    pub fn parse(url: &str) -> Result<Self> {
-        let (url, tls) = split_tls(url.trim());
-        // The parser's message may quote part of a password.
-        let mut config: Config = with_ports(&url, variable("PGPORT"))
-            .parse()
-            .ok()
-            .context("database.url is not a valid connection string")?;
-        if config.get_hosts().is_empty() && config.get_hostaddrs().is_empty() {
-            for host in variable("PGHOST").unwrap_or("/var/run/postgresql,/tmp".into()).split(',') {
-                config.host(host);
-            }
-        }
-        for port in
-            variable("PGPORT").filter(|_| config.get_ports().is_empty()).iter().flat_map(|ports| ports.split(','))
-        {
-            config.port(port.parse().context("PGPORT is not a port")?);
-        }
-        type Setter = fn(&mut Config, String) -> &mut Config;
-        let fallbacks: [(bool, &str, Setter); 4] = [
-            (config.get_user().is_none(), "PGUSER", Config::user),
-            (config.get_password().is_none(), "PGPASSWORD", Config::password),
-            (config.get_dbname().is_none(), "PGDATABASE", Config::dbname),
-            (config.get_options().is_none(), "PGOPTIONS", Config::options),
-        ];
-        for (is_missing, name, set) in fallbacks {
-            variable(name).filter(|_| is_missing).map(|value| set(&mut config, value));
-        }
-        // A password such as "postgres" is an ordinary word, which no message can do without.
-        let password = String::from_utf8_lossy(config.get_password().unwrap_or_default());
-        if ![config.get_user(), config.get_dbname()].contains(&Some(&password)) {
-            secrets::register("<database password>", &password, false);
-        }
-        if config.get_connect_timeout().is_none() {
-            let seconds =
-                variable("PGCONNECT_TIMEOUT").and_then(|seconds| seconds.parse().ok()).filter(|&seconds| seconds > 0);
-            config.connect_timeout(Duration::from_secs(seconds.unwrap_or(15)));
-        }
-        // The pace knows the collectors' own sessions by this name.
-        config.application_name("pg-intake");
-        config
-            .keepalives_idle(Duration::from_secs(15))
-            .keepalives_interval(Duration::from_secs(5))
-            .keepalives_retries(4)
-            // Keepalives do not cover data that was sent and never acknowledged.
-            .tcp_user_timeout(Duration::from_secs(35));
-        let tls = secure(&mut config, &tls)?;
-        // After an unescaped @, the rest of a password is read as the host.
-        let places = if url.matches('@').count() > 1 { "a URL with more than one @".into() } else { places(&config) };
-        Ok(Self { config, tls, places })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_places_name_each_host_and_no_part_of_a_password() {
-        let places = |url| Address::parse(url).unwrap().places;
-        assert_eq!(places("postgres://u:secret@a:6,b:7/db"), "a port 6 or b port 7");
-        assert!(!places("postgres://u:top@secret@a:6/db").contains("secret"));
+    pub fn parse(string: &str) -> Result<Self> {
+        let (string, mut parameters) = (string.trim(), Parameters::new());
+        let settings = Settings::read(string)?;
+        settings.register_secrets();
+        settings.refuse_what_cannot_hold()?;
+        settings.require_named_files()?;
+        parameters.extend([("dbname", string.into()), ("client_encoding", "UTF8".into())]);
+        let unset = DEFAULTS.into_iter().filter(|(keyword, _)| settings.get(keyword).is_none());
+        parameters.extend(unset.map(|(keyword, value)| (keyword, value.into())));
+        parameters.extend(settings.system_roots()?);
+        let has_at = |keyword| settings.get(keyword).is_some_and(|value| value.trim_start_matches('@').contains('@'));
+        let has_stray_password = is_url(string) && ["host", "port", "dbname"].into_iter().any(has_at);
+        Ok(Self { parameters, has_stray_password })
     }
 
-    #[test]
-    fn a_host_with_no_port_takes_the_querys_or_the_default() {
-        for (url, expected) in [
-            ("postgres://u:p@a,b:7,[::1]/db", "postgres://u:p@a:6,b:7,[::1]:6/db"),
-            ("postgresql://a/db?port=8&user=u", "postgresql://a:8/db?user=u"),
-            ("postgres:///db?port=8", "postgres:///db?port=8"),
-            ("host=a", "host=a"),
-        ] {
-            assert_eq!(with_ports(url, Some("6".into())), expected);
-        }
+    pub async fn open(&self) -> Result<Session> {
+        const FAILED: &str = "cannot connect to the database (see [database] url, or the PG* variables)";
+        Session::open(self.parameters.clone()).await.map_err(|error| match error.to_string() {
+            _ if self.has_stray_password => anyhow!("{FAILED}. In a URL's password, write @ as %40 and / as %2F."),
+            // libpq judges a value only when it comes to use it.
+            complaint if complaint.starts_with("invalid ") => BadConfig(format!("{NOT_VALID}: {complaint}")).into(),
+            complaint => anyhow!("{FAILED}: {complaint}"),
+        })
     }
 }

@@ -5,34 +5,31 @@ mod audits;
 mod cases;
 mod checks;
 mod definitions;
+mod libpq;
 mod outbox;
 mod overview;
 mod previews;
 mod rejects;
 mod runs;
 mod sources;
-mod tls;
 mod validation;
 
-use std::collections::HashMap;
 use std::convert::Infallible;
-use std::fmt;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio_postgres::error::SqlState;
-use tokio_postgres::types::ToSql;
-use tokio_postgres::{Client, Row, SimpleQueryMessage, Statement};
 
 use self::address::Address;
 pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult, Target};
+use self::libpq::{Arguments, Session};
+pub use self::libpq::{Error, Result};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::previews::Suggestion;
 pub use self::rejects::Retried;
@@ -43,39 +40,32 @@ use crate::base::exit::BadConfig;
 use crate::base::stop::Stop;
 use crate::config::Config;
 
-#[derive(Debug)]
-pub struct Error(tokio_postgres::Error);
-
-pub type Result<T> = std::result::Result<T, Error>;
-
 fn is_bad_definition(sqlstate: &str) -> bool {
     ["0A", "22", "3F", "42", "54"].iter().any(|class| sqlstate.starts_with(class)) && sqlstate != "42501"
 }
 
 impl Error {
+    fn sqlstate(&self) -> Option<&str> {
+        if let Self::Refused { sqlstate, .. } = self { Some(sqlstate) } else { None }
+    }
+
     fn is_one_of(&self, prefixes: &[&str]) -> bool {
-        self.0.code().is_some_and(|code| prefixes.iter().any(|prefix| code.code().starts_with(prefix)))
+        self.sqlstate().is_some_and(|sqlstate| prefixes.iter().any(|prefix| sqlstate.starts_with(prefix)))
     }
 
     /// The statement failed, and the connection lives.
     pub fn is_refusal(&self) -> bool {
-        self.0
-            .as_db_error()
-            .is_some_and(|error| error.parsed_severity() == Some(tokio_postgres::error::Severity::Error))
+        self.sqlstate().is_some()
     }
 
     /// Points into the configuration, if that names something that is not there or gives a value that is not allowed.
     pub fn blame(self, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
-        if self.0.code().is_some_and(|code| is_bad_definition(code.code())) {
-            place(&self.to_string()).into()
-        } else {
-            self.into()
-        }
+        if self.sqlstate().is_some_and(is_bad_definition) { place(&self.to_string()).into() } else { self.into() }
     }
 
     /// A table must be changed before the job can run.
     pub fn is_unprepared(&self) -> bool {
-        self.0.code() == Some(&SqlState::OBJECT_NOT_IN_PREREQUISITE_STATE)
+        self.is_one_of(&["55000"])
     }
 
     /// It gave way to another session, and may do better later.
@@ -84,30 +74,9 @@ impl Error {
     }
 
     pub fn is_cancel(&self) -> bool {
-        self.0.code() == Some(&SqlState::QUERY_CANCELED)
+        self.is_one_of(&["57014"])
     }
 }
-
-impl From<tokio_postgres::Error> for Error {
-    fn from(error: tokio_postgres::Error) -> Self {
-        Self(error)
-    }
-}
-
-impl fmt::Display for Error {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match (self.0.as_db_error(), std::error::Error::source(&self.0)) {
-            (Some(error), _) => {
-                write!(f, "{}{}", error.message(), error.hint().map_or(String::new(), |hint| format!(". {hint}")))
-            }
-            (None, _) if self.0.is_closed() => f.write_str("the connection to the database was lost"),
-            (None, Some(cause)) => write!(f, "{}: {cause}", self.0),
-            (None, None) => self.0.fmt(f),
-        }
-    }
-}
-
-impl std::error::Error for Error {}
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -150,14 +119,11 @@ fn word(name: impl serde::Serialize) -> String {
     crate::base::console::plain(&serde_json::json!(name))
 }
 
-type Arguments<'a> = &'a [&'a (dyn ToSql + Sync)];
-
 /// Its clones share the session.
 #[derive(Clone)]
 pub struct Database {
-    client: Arc<Client>,
+    session: Arc<Session>,
     address: Arc<Address>,
-    statements: Arc<Mutex<HashMap<&'static str, Statement>>>,
     has_cancelled: Arc<AtomicBool>,
 }
 
@@ -167,26 +133,7 @@ impl Database {
     }
 
     async fn open(address: &Arc<Address>) -> anyhow::Result<Self> {
-        let address = address.clone();
-        aside::run(|| Self::open_here(address)).await
-    }
-
-    async fn open_here(address: Arc<Address>) -> anyhow::Result<Self> {
-        // The library's own timeout does not cover a server that accepts and then says nothing.
-        let patience = *address.config.get_connect_timeout().expect("set by Address")
-            * address.config.get_hosts().len().max(1) as u32;
-        let connected = tokio::time::timeout(patience, address.config.connect(address.tls.clone())).await;
-        let (client, connection) = connected
-            .map_err(anyhow::Error::from)
-            .and_then(|connected| Ok(connected.map_err(Error)?))
-            .with_context(|| {
-                format!(
-                    "cannot connect to the database at {} (see [database] url, or the PG* variables)",
-                    address.places
-                )
-            })?;
-        tokio::spawn(connection);
-        Ok(Self { client: client.into(), address, statements: Arc::default(), has_cancelled: Arc::default() })
+        Ok(Self { session: address.open().await?.into(), address: address.clone(), has_cancelled: Arc::default() })
     }
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
@@ -219,6 +166,10 @@ impl Database {
         // Each of our statements must see what was committed before it.
         for database in [&one, &other] {
             database.text("SET default_transaction_isolation = 'read committed'").await?;
+            // The pace does not take sessions of this name for the service's.
+            database
+                .text("SELECT set_config('intake.driver_name', current_setting('application_name'), false)")
+                .await?;
         }
         Ok((one, other))
     }
@@ -251,28 +202,12 @@ impl Database {
         Ok(())
     }
 
-    /// The first value that `sql` gives. Nothing is prepared, so it works behind any pooler.
     async fn text(&self, sql: &str) -> Result<Option<String>> {
-        let messages = self.client.simple_query(sql).await?;
-        Ok(messages.iter().find_map(|message| match message {
-            SimpleQueryMessage::Row(row) => row.get(0).map(str::to_owned),
-            _ => None,
-        }))
-    }
-
-    async fn query(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<Vec<Row>> {
-        let kept = self.statements.lock().expect("nothing panics with it").get(sql).cloned();
-        let statement = match kept {
-            Some(statement) => statement,
-            None => self.client.prepare(sql).await?,
-        };
-        self.statements.lock().expect("nothing panics with it").insert(sql, statement.clone());
-        Ok(self.client.query(&statement, arguments).await?)
+        self.session.text(sql).await
     }
 
     async fn call_once<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
-        let rows = self.query(sql, arguments).await?;
-        let value = rows.first().and_then(|row| row.try_get::<_, Value>(0).ok()).unwrap_or_default();
+        let value: Value = self.session.query(sql, arguments).await?.value(0, 0).unwrap_or_default();
         Ok(serde_json::from_value(value).expect("the extension has the driver's version"))
     }
 
@@ -294,7 +229,7 @@ impl Database {
                 // Most pages are about to commit. And a cancel that comes too early is lost, so it is repeated.
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 database.has_cancelled.store(true, SeqCst);
-                let _ = database.client.cancel_token().cancel_query(database.address.tls.clone()).await;
+                database.session.cancel().await;
             }
         });
         tokio::select! {

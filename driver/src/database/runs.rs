@@ -198,13 +198,13 @@ impl Database {
 
     /// The user's own statement, outside any transaction so that it may commit or vacuum.
     pub async fn run_followup(&self, statement: &str, stop: &Stop) -> Result<()> {
-        let result = self.cancellable(stop, async { Ok(self.client.batch_execute(statement).await?) }).await;
+        let result = self.cancellable(stop, self.text(statement)).await;
         // It may have begun a transaction and left it open, or aborted; a late cancel may hit this too.
-        let ended = self.client.batch_execute("BEGIN; COMMIT").await;
+        let ended = self.text("BEGIN; COMMIT").await;
         if ended.is_err() {
-            self.client.batch_execute("ROLLBACK").await?;
+            self.text("ROLLBACK").await?;
         }
-        result.and(ended.map_err(Into::into))
+        result.and(ended).map(drop)
     }
 
     pub async fn finish_followup(&self, run: i64, error: Option<&str>) -> Result<()> {

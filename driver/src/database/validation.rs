@@ -1,9 +1,8 @@
 //! The calls that find what would make a job fail, and change nothing.
 
 use serde::{Deserialize, Serialize};
-use tokio_postgres::error::SqlState;
 
-use super::{Database, Result};
+use super::{Database, Error, Result};
 use crate::config::children::Child;
 use crate::config::job::Output;
 
@@ -81,19 +80,17 @@ impl Database {
 
     /// Has the server check a follow-up without running it. Several statements in one cannot be checked so.
     pub async fn parse_statement(&self, statement: &str) -> Result<()> {
-        match self.client.prepare(statement).await {
-            Err(error) if error.as_db_error().is_some_and(|error| error.routine() == Some("exec_parse_message")) => {
-                Ok(())
-            }
-            Err(error) => Err(error.into()),
-            Ok(_) => self.check_privileges(statement).await,
+        match self.session.parse(statement).await {
+            Err(Error::Refused { routine: Some(routine), .. }) if routine == "exec_parse_message" => Ok(()),
+            Err(error) => Err(error),
+            Ok(()) => self.check_privileges(statement).await,
         }
     }
 
     /// Planning a query checks them. Any other statement is a syntax error here.
     async fn check_privileges(&self, statement: &str) -> Result<()> {
-        match self.client.query(&format!("EXPLAIN (COSTS OFF) {statement}"), &[]).await {
-            Err(error) if error.code() == Some(&SqlState::INSUFFICIENT_PRIVILEGE) => Err(error.into()),
+        match self.text(&format!("EXPLAIN (COSTS OFF) {statement}")).await {
+            Err(error) if error.is_one_of(&["42501"]) => Err(error),
             _ => Ok(()),
         }
     }

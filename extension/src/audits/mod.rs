@@ -5,8 +5,7 @@ mod conditions;
 use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::spi::Access;
-use crate::pg::{Value, roles};
+use crate::pg::{Value, roles, settings};
 use crate::upsert::compare::duplicates;
 use crate::upsert::compare::stored::Stored;
 use crate::upsert::convert::rows::Fate;
@@ -14,7 +13,7 @@ use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::OnKeyClash;
-use crate::upsert::statements::{list, own_rows, quoted};
+use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
 sql_function!("intake_compare_listed", compare_listed);
@@ -50,11 +49,10 @@ fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
             conditions.push(part.is_same(&format!("t.{name}"), &format!("($1).{name}")));
         }
     }
-    let sql =
-        format!("SELECT FROM {} t WHERE {} LIMIT 1", own_rows(target.table), list(conditions.into_iter(), " AND "));
+    let sql = format!("SELECT FROM {} t WHERE {} LIMIT 1", target.rows(), list(conditions.into_iter(), " AND "));
     let fixed = target.table.shape.row(target.memory, values.into_iter());
-    page.watchdog
-        .watch(None, || Ok(page.spi.prepare(sql, &[target.table.shape.oid()], Access::Any).run(&[Some(fixed)]) > 0))
+    let find = || page.spi.prepare(sql, &[target.table.shape.oid()], target.any_access()).run(&[Some(fixed)]) > 0;
+    page.watchdog.watch(None, || Ok(settings::neutral(find)))
 }
 
 /// `conditions` gives those that the stored row `t` is in the audit's scope, and that it is published.

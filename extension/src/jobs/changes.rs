@@ -1,8 +1,8 @@
-//! `emit_changes`: the statement that writes a row emits its event, so both see the same triggers and the same rollback.
+//! `emit_changes`: the event of a row that is written.
 
 use pgrx::pg_sys;
 
-use crate::upsert::page::Returning;
+use crate::upsert::events::Events;
 use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
@@ -29,9 +29,8 @@ fn has_one_json(oid: pg_sys::Oid) -> bool {
     numbers.contains(&oid) || texts.contains(&oid) || [DATEOID, TIMESTAMPOID, TIMESTAMPTZOID].contains(&oid)
 }
 
-/// The RETURNING clause of a statement that calls its table `t`; nothing if there is no topic.
-pub fn returning(target: &Target, topic: Option<&str>, change: Change, speller: Speller) -> String {
-    let Some(topic) = topic else { return String::new() };
+/// The expression that emits it for the row `t`.
+pub fn emitting(target: &Target, topic: &str, change: Change, speller: Speller) -> String {
     let is_plain =
         |column: usize| speller == Speller::Postgres || has_one_json(target.columns[column].attribute.base.oid());
     let to_json = |is_plain: bool| if is_plain { "pg_catalog.to_jsonb" } else { "intake._as_json" };
@@ -44,7 +43,7 @@ pub fn returning(target: &Target, topic: Option<&str>, change: Change, speller: 
         Change::Delete => "delete",
     };
     format!(
-        " RETURNING intake.emit({}::pg_catalog.text, pg_catalog.concat_ws('/', {}),
+        "intake.emit({}::pg_catalog.text, pg_catalog.concat_ws('/', {}),
             pg_catalog.jsonb_build_object('table', {}::pg_catalog.text, 'change', '{change}', 'row', {}(t.*)))",
         literal(topic),
         list(target.key.parts.iter().map(|key| part(key.column)), ", "),
@@ -53,8 +52,8 @@ pub fn returning(target: &Target, topic: Option<&str>, change: Change, speller: 
     )
 }
 
-pub fn all(target: &Target, topic: Option<&str>, speller: Speller) -> Returning {
+pub fn all(target: &Target, topic: Option<&str>, speller: Speller) -> Events {
     let [insert, update, delete] =
-        [Change::Insert, Change::Update, Change::Delete].map(|change| returning(target, topic, change, speller));
-    Returning { insert, update, delete }
+        [Change::Insert, Change::Update, Change::Delete].map(|change| Some(emitting(target, topic?, change, speller)));
+    Events { insert, update, delete }
 }

@@ -91,7 +91,7 @@ pub fn write<'m, S: Steps>(call: &'m Call, portion: Portion, steps: &mut S) -> R
     batching.target = part.time.map_or(batching.target, |time| batching.target.min(time));
     batch_sizes::learning(table, batching, call.value(7), |size| {
         let mut attributes = request.convert(&surroundings, |page, rejects| {
-            page.returning = changes::all(page.target, settings.emit_changes.as_deref(), S::SPELLER);
+            page.events = changes::all(page.target, settings.emit_changes.as_deref(), S::SPELLER);
             page.dependants = Some(settings.context.children.clone());
             let watch = settings.context.drift.as_ref().filter(|_| part.from == 0);
             let fields = watch.map_or(Ok(None), |watch| watch.observe(page, settings.on_drift))?;

@@ -4,12 +4,14 @@ use super::replace::Compared;
 use super::settings::OutputSettings;
 use crate::base::error::Result;
 use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::roles;
+use crate::pg::{roles, spi, table};
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::matching::position;
+use crate::upsert::spread::{Engine, Spread};
 use crate::upsert::target::Column;
 
 sql_function!("intake_validate_output", validate_as_invoker);
+sql_function!("intake_spread", spread);
 sql_function!("intake_key_columns", key_columns);
 sql_function!("intake_unfed_columns", unfed_columns);
 
@@ -28,6 +30,20 @@ pub fn validate_output(call: &Call) -> Answer<'_> {
         settings.context.children.0.iter().try_for_each(|child| child.link(target).map(drop))
     })?;
     Ok(None)
+}
+
+fn spread(call: &Call) -> Answer<'_> {
+    let oid = call.required(0, "target")?.as_oid();
+    let spread = spi::connect(|spi| table::open(&spi.memory, oid, |table| Spread::of(spi, table)).unwrap_or(Ok(None)))?;
+    let engine = spread.map(|spread| match spread.engine {
+        Engine::Inheritance => "inheritance",
+        Engine::Timescale { .. } => "TimescaleDB",
+        Engine::Citus => "Citus",
+    });
+    Ok(Some(call.row(&[
+        ("engine", engine.map(|name| call.memory.text(name))),
+        ("has_row_locks", Some(spread.is_none_or(|spread| spread.has_row_locks).into())),
+    ])))
 }
 
 fn column_names(call: &Call, is_wanted: impl Fn(&Column, bool) -> bool) -> Result<Vec<String>> {

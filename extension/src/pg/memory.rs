@@ -74,6 +74,11 @@ impl Memory {
         }
     }
 
+    /// Of a value of variable length.
+    pub fn copy(&self, value: Value) -> Value<'_> {
+        self.varlena(&value.as_bytes(), value.base())
+    }
+
     pub fn bytea(&self, bytes: &[u8]) -> Value<'_> {
         self.varlena(bytes, BaseType::BYTEA)
     }

@@ -1,6 +1,6 @@
 //! Names for SQL. Those of objects are qualified, so that `search_path` changes nothing.
 
-use std::ffi::{c_char, c_int};
+use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
@@ -59,6 +59,14 @@ pub fn of_type(oid: Oid, modifier: i32) -> String {
     let flags = (pg_sys::FORMAT_TYPE_TYPEMOD_GIVEN | pg_sys::FORMAT_TYPE_FORCE_QUALIFY) as u16;
     // SAFETY: a catalog lookup, which returns a terminated string.
     settings::neutral(|| unsafe { owned(pg_sys::format_type_extended(oid, modifier, flags)) }).unwrap_or_default()
+}
+
+pub fn has_relation(schema: &CStr, name: &CStr) -> bool {
+    // SAFETY: catalog lookups, which answer InvalidOid for "none".
+    unsafe {
+        let schema = pg_sys::get_namespace_oid(schema.as_ptr(), true);
+        schema != Oid::INVALID && pg_sys::get_relname_relid(name.as_ptr(), schema) != Oid::INVALID
+    }
 }
 
 /// The relation that a name means under the present `search_path`.

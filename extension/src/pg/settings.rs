@@ -35,6 +35,13 @@ pub fn neutral<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
+/// Has NULL in an array's text mean a null, as it does in what an output function gives.
+pub fn with_array_nulls<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the setting takes any bool.
+    let _on = unsafe { Override::new(&raw mut pg_sys::Array_nulls, true) };
+    work()
+}
+
 fn set(name: &CStr, value: &str, source: GucSource::Type, action: GucAction::Type) {
     let value = c_string(value);
     // SAFETY: both strings are terminated, and it raises an error for what a user could not set.

@@ -114,6 +114,8 @@ pub struct Table<'m> {
     pub name: String,
     pub is_plain: bool,
     pub is_partitioned: bool,
+    /// It has, or has had, children that are no partitions.
+    pub is_inherited: bool,
     pub has_row_security: bool,
     /// Its policies apply to the current role.
     pub hides_rows: bool,
@@ -147,6 +149,7 @@ pub fn open<T>(memory: &Memory, oid: Oid, work: impl FnOnce(&Table) -> Result<T>
             name: names::of_relation(oid)?,
             is_plain: kind == pg_sys::RELKIND_RELATION,
             is_partitioned: kind == pg_sys::RELKIND_PARTITIONED_TABLE,
+            is_inherited: kind == pg_sys::RELKIND_RELATION && (*(*relation).rd_rel).relhassubclass,
             has_row_security,
             hides_rows: has_row_security && guarded(|| check_enable_rls(oid, Oid::INVALID, true)) == RLS_ENABLED,
             has_triggers,

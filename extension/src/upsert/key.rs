@@ -45,6 +45,12 @@ impl Equality {
         let Self { operator, cast, collate } = self;
         format!("{stored}{cast} {operator} {given}{cast}{collate}")
     }
+
+    /// Like `equals`, for any element of an array of the base type.
+    pub fn is_among(&self, stored: &str, array: &str) -> String {
+        let Self { operator, cast, collate } = self;
+        format!("{stored}{cast} {operator} ANY ({array}{collate})")
+    }
 }
 
 /// Unlike IS NULL, this does not hold for a composite value whose parts are all NULL.
@@ -82,7 +88,7 @@ impl Key {
     pub fn of(memory: &Memory, table: &Table, names: Option<&[String]>) -> Result<Self> {
         if !table.is_plain && !table.is_partitioned {
             return Err(Error::new(SqlState::WRONG_OBJECT_TYPE, format!("{} is not a table", table.name))
-                .hint("Write to a plain or partitioned table."));
+                .hint("Write to a table of this database. A view or a foreign table has no unique index."));
         }
         let (index, attributes) = (choose_index(table, names)?, &table.shape.attributes);
         let part = |(&attribute, order): (&usize, &Order)| {

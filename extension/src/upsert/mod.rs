@@ -3,14 +3,17 @@
 pub mod bad_record;
 pub mod compare;
 pub mod convert;
+pub mod events;
 pub mod key;
 pub mod marker;
 pub mod page;
 pub mod proposal;
 pub mod read;
 mod request;
+pub mod search;
 pub mod settings;
 pub mod shaping;
+pub mod spread;
 pub mod statements;
 pub mod target;
 pub mod write;

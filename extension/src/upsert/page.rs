@@ -4,6 +4,8 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
+use super::compare::Foreseen;
+use super::events::Events;
 use super::settings::Settings;
 use super::target::Target;
 use super::write::removal::Dependants;
@@ -25,7 +27,8 @@ pub struct Page<'a> {
     pub reached_insert: Cell<bool>,
     pub keepers: Vec<Box<dyn Keeper + 'a>>,
     pub lookout: Option<Lookout<'a>>,
-    pub returning: Returning,
+    pub events: Events,
+    pub foreseen: RefCell<Foreseen>,
     pub dependants: Option<Rc<dyn Dependants>>,
 }
 
@@ -54,14 +57,6 @@ pub trait Keeper {
 
     /// `stored` gives the row's value in each slot past the key.
     fn keeps<'v>(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
-}
-
-/// The RETURNING clauses, if any, of the statements that write the table, which they call `t`.
-#[derive(Default)]
-pub struct Returning {
-    pub insert: String,
-    pub update: String,
-    pub delete: String,
 }
 
 impl Page<'_> {

@@ -12,6 +12,7 @@ use super::read::inputs::{Inputs, Surroundings};
 use super::read::records::Records;
 use super::settings::Settings;
 use super::shaping::Shaping;
+use super::spread::Spread;
 use super::target::{Column, Target};
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::call::{Call, JSON_GROWTH};
@@ -67,10 +68,11 @@ impl<'a> Request<'a> {
             Ok(())
         })?;
         let described = table::open(&spi.memory, self.target, |table| {
-            let key = watchdog.watch(None, || Key::of(&spi.memory, table, self.key.as_deref()))?;
+            let look = || Ok((Key::of(&spi.memory, table, self.key.as_deref())?, Spread::of(spi, table)?));
+            let (key, spread) = watchdog.watch(None, look)?;
             let has_column = |name: &str| table.shape.attributes.iter().any(|attribute| attribute.name == name);
             families::add_rules(&self.link, has_column, &mut rules)?;
-            work(&Target::describe(spi, table, key, rules, self.shaping, self.settings.time_zone)?)
+            work(&Target::describe(spi, table, spread, key, rules, self.shaping, self.settings.time_zone)?)
         });
         described.ok_or_else(|| {
             Error::new(SqlState::UNDEFINED_TABLE, "the target table no longer exists")
@@ -112,7 +114,8 @@ impl<'a> Request<'a> {
                     reached_insert: false.into(),
                     keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
                     lookout: None,
-                    returning: Default::default(),
+                    events: Default::default(),
+                    foreseen: Default::default(),
                     dependants: None,
                 },
                 rejects,

@@ -8,6 +8,7 @@ use super::key::{Equality, Key, KeyPart};
 use super::marker::Marker;
 use super::read::flatten::Namesake;
 use super::shaping::Shaping;
+use super::spread::Spread;
 use super::statements::{list, quoted};
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
@@ -38,8 +39,10 @@ impl Column<'_> {
 }
 
 pub struct Target<'a> {
+    pub spi: &'a Spi,
     pub memory: &'a Memory,
     pub table: &'a Table<'a>,
+    pub spread: Option<Spread>,
     pub columns: Vec<Column<'a>>,
     pub key: Key,
     pub marker: Option<Marker>,
@@ -54,6 +57,7 @@ impl<'a> Target<'a> {
     pub fn describe(
         spi: &'a Spi,
         table: &'a Table,
+        spread: Option<Spread>,
         key: Key,
         mut rules: Vec<(String, Rule<'a>)>,
         shaping: &'a Shaping,
@@ -97,7 +101,15 @@ impl<'a> Target<'a> {
         let takes_plain_values =
             has_source(|source| matches!(source, Source::Parent(_))) && has_source(|source| *source == Source::Record);
         let comparisons = key.parts.iter().map(callable).collect();
-        Ok(Self { memory, table, columns, comparisons, key, marker, shaping, takes_plain_values })
+        Ok(Self { spi, memory, table, spread, columns, comparisons, key, marker, shaping, takes_plain_values })
+    }
+
+    /// Runs statements that write or lock rows.
+    pub fn limiting_waits<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.spread {
+            Some(spread) => spread.limiting_waits(self.spi, work),
+            None => work(),
+        }
     }
 
     pub fn column(&self, name: &str) -> Option<usize> {

@@ -16,7 +16,7 @@ use crate::upsert::Outcome;
 use crate::upsert::page::Page;
 use crate::upsert::proposal::{self, Proposal, Sample};
 use crate::upsert::read::columns::Source;
-use crate::upsert::statements::{list, own_rows, quoted};
+use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
 sql_function!("intake_check_output", crate::jobs::validate_output);
@@ -122,7 +122,7 @@ fn delete_unlisted(
     topic: Option<&str>,
     listed: [Option<Value>; 2],
 ) -> Result<usize> {
-    let table = own_rows(target.table);
+    let table = target.rows();
     let read = |what: &str| format!("intake._listed($2, $3) l, pg_catalog.json_populate_recordset($1, l.{what}) s");
     let same = |column: usize| {
         let name = quoted(target.name(column));
@@ -132,6 +132,7 @@ fn delete_unlisted(
         }
     };
     let in_scope = list(scope_columns(target, scope)?.into_iter().map(same).chain(["true".into()]), " AND ");
+    let emitting = topic.map(|topic| changes::emitting(target, topic, Change::Delete, Speller::Postgres));
     let sql = format!(
         "WITH gone AS MATERIALIZED (
             SELECT t.tableoid, t.ctid FROM {table} t
@@ -143,7 +144,7 @@ fn delete_unlisted(
         read("scopes"),
         read("keys"),
         list(target.key.parts.iter().map(|part| same(part.column)), " AND "),
-        changes::returning(target, topic, Change::Delete, Speller::Postgres),
+        emitting.map_or(String::new(), |expression| format!(" RETURNING {expression}")),
     );
     // Fields that are not listed come from this row, so a domain does not check them.
     let blank = target.table.shape.row(target.memory, std::iter::empty());

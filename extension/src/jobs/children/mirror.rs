@@ -6,13 +6,15 @@ use crate::base::error::Result;
 use crate::jobs::digests::{self, Digester};
 use crate::jobs::doubts::Doubt;
 use crate::jobs::listing::key_digests;
-use crate::pg::{Value, names};
+use crate::pg::names;
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::families::Families;
 use crate::upsert::read::json::Json;
+use crate::upsert::search::{Match, Search};
 use crate::upsert::statements::{list, quoted};
-use crate::upsert::write::removal::{Places, Removed};
+use crate::upsert::write::places::Places;
+use crate::upsert::write::removal::Removed;
 
 pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
     let Page { target, rows, watchdog, .. } = page;
@@ -32,14 +34,14 @@ pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
         let identities =
             parents.iter().map(|parent| families.identity.iter().map(|&place| Json::from(parent.link[place])));
         let parents = linked.rows(identities)?;
-        let note = |row: &[Option<Value>]| {
-            if !listed.contains(&digester.digest(row[2..].iter().copied())) {
+        let note = |Match { values, .. }: Match| {
+            if !listed.contains(&digester.digest(values.iter().copied())) {
                 let attributes = columns.iter().map(|&column| target.columns[column].attribute.index);
-                unlisted.push(target.table.shape.row(target.memory, attributes.zip(row[2..].iter().copied())));
+                unlisted.push(target.table.shape.row(target.memory, attributes.zip(values.iter().copied())));
             }
         };
         watchdog.watch(None, || {
-            linked.search(page.spi, parents, &stored, "", note);
+            target.search(&linked.search(parents), &stored, "", note);
             Ok(())
         })?;
     }
@@ -52,8 +54,11 @@ pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
     let (remover, mut removed) = (page.remover(), Removed::default());
     for batch in unlisted.chunks(page.settings.batching.max) {
         removed.add(watchdog.watch(Some(page.settings.batching.timeout), || {
-            let mut places = Places::default();
-            remover.lock(&condition, page.row_array(target.memory, batch.iter().copied()), &mut places);
+            let (rows, mut places) = (page.row_array(target.memory, batch.iter().copied()), Places::new(target));
+            remover.lock(
+                &Search { rows, columns: &columns, condition: &condition, index: target.key_index() },
+                &mut places,
+            );
             remover.remove(&places)
         })?);
     }

@@ -13,14 +13,14 @@ use super::changes::{self, Speller};
 use super::settings::OutputSettings;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::clock::Zone;
-use crate::pg::spi::Access;
-use crate::pg::{self, Value, memory};
+use crate::pg::{self, Value};
 use crate::upsert::Request;
 use crate::upsert::read::columns::Place;
 use crate::upsert::read::json::Json;
-use crate::upsert::statements::{list, own_rows, quoted};
+use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
-use crate::upsert::write::removal::{Dependants, Places, Removed, Remover};
+use crate::upsert::write::places::Places;
+use crate::upsert::write::removal::{Dependants, Removed, Remover};
 
 #[derive(Default, Deserialize)]
 pub struct Children(pub Vec<Child>);
@@ -74,16 +74,12 @@ impl Child {
     /// Removes its rows that belong to these parents.
     fn remove(&self, parents: &Remover, places: &Places) -> Result<Removed> {
         pg::check_stack_depth();
-        let (&Remover { spi, watchdog, now, .. }, link) = (parents, self.link(parents.target)?);
+        let (&Remover { watchdog, now, .. }, link) = (parents, self.link(parents.target)?);
         let name = |&place: &usize| format!("t.{}", quoted(parents.target.name(link.columns[place])));
-        let (table, holds) = (own_rows(parents.target.table), Places::holds(parents.target, "t"));
-        let sql = format!("SELECT {} FROM {table} t WHERE {holds}", list(link.identity.iter().map(name), ", "));
-        let access = if parents.target.table.is_partitioned { Access::ByArguments } else { Access::ByAddress };
+        let (table, names) = (parents.target.rows(), list(link.identity.iter().map(name), ", "));
         let mut identities: Vec<Vec<String>> = Vec::new();
-        memory::scratch(|memory| {
-            let note = |row: &[Option<Value>]| identities.push(row.iter().copied().map(spell).collect());
-            spi.prepare(sql, &Places::TYPES, access).query(&places.arguments(memory), note)
-        });
+        let note = |row: &[Option<Value>]| identities.push(row.iter().copied().map(spell).collect());
+        places.query(&[], |holds| format!("SELECT {names} FROM {table} t WHERE {holds}"), note);
 
         let settings = OutputSettings::parse(Some(&self.settings.to_string()))?;
         let request = Request {
@@ -95,13 +91,12 @@ impl Child {
             shaping: &settings.shaping,
             link: settings.link(),
         };
-        request.describe_within(spi, watchdog, |target| {
-            let returning = &changes::all(target, settings.emit_changes.as_deref(), Speller::Ours);
-            let remover =
-                Remover { spi, watchdog, target, returning, dependants: Some(&*settings.context.children), now };
-            let (linked, mut places) = (Linked::new(target, &link.identity)?, Places::default());
+        request.describe_within(parents.target.spi, watchdog, |target| {
+            let events = &changes::all(target, settings.emit_changes.as_deref(), Speller::Ours);
+            let remover = Remover { watchdog, target, events, dependants: Some(&*settings.context.children), now };
+            let (linked, mut places) = (Linked::new(target, &link.identity)?, Places::new(target));
             let rows = linked.rows(identities.iter().map(|values| values.iter().map(|it| Json::well_formed(it))))?;
-            watchdog.patiently(|waits| linked.search(spi, rows, "", &remover.locking(waits), |row| places.add(row)));
+            remover.lock(&linked.search(rows), &mut places);
             remover.remove(&places)
         })
     }

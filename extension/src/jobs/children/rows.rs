@@ -1,10 +1,10 @@
 //! Finds the rows of a child table that belong to some parents.
 
 use crate::base::error::Result;
-use crate::pg::spi::Spi;
 use crate::pg::{self, Oid, Value};
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
+use crate::upsert::search::Search;
 use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
@@ -46,11 +46,9 @@ impl<'a> Linked<'a> {
         Ok(memory.array(shape.oid(), rows))
     }
 
-    /// Hands `each` a row's address, its holding table and the expressions in `stored`, each after a comma.
-    pub fn search(&self, spi: &Spi, rows: Value, stored: &str, locking: &str, mut each: impl FnMut(&[Option<Value>])) {
-        let table = self.target.table;
-        let index = self.index.filter(|_| !table.hides_rows);
-        let (sql, access) = self.target.by_index(index, stored, &self.condition, locking);
-        spi.prepare(sql, &[table.shape.array_oid()], access).query(&[Some(rows)], |row| each(&row[1..]));
+    /// For the children of these `rows`.
+    pub fn search<'s>(&'s self, rows: Value<'s>) -> Search<'s> {
+        let index = self.index.filter(|_| !self.target.table.hides_rows);
+        Search { rows, columns: &self.columns, condition: &self.condition, index }
     }
 }

@@ -6,9 +6,10 @@ use std::collections::BTreeMap;
 use super::Replace;
 use crate::base::error::{Error, Result};
 use crate::jobs::digests::Digester;
-use crate::pg::Value;
 use crate::pg::spelling::Spelling;
+use crate::pg::{Oid, Value};
 use crate::upsert::key::{Equality, is_null};
+use crate::upsert::search::Search;
 use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
@@ -32,8 +33,14 @@ pub struct Compared<'a> {
 
 /// Rows that have NULL in the same columns, and the condition that the row `t` matches one of them, `s`.
 pub struct Alike<'a> {
-    pub rows: Value<'a>,
-    pub condition: String,
+    rows: Value<'a>,
+    condition: String,
+}
+
+impl Alike<'_> {
+    pub fn search<'s>(&'s self, columns: &'s [usize], index: Option<Oid>) -> Search<'s> {
+        Search { rows: self.rows, columns, condition: &self.condition, index }
+    }
 }
 
 pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {

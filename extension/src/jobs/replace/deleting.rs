@@ -12,7 +12,8 @@ use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::{Value, roles};
 use crate::upsert::settings::Batching;
 use crate::upsert::write::batch_size::BatchSize;
-use crate::upsert::write::removal::{Places, Removed, Remover};
+use crate::upsert::write::places::Places;
+use crate::upsert::write::removal::{Removed, Remover};
 
 sql_function!("intake_delete_rows", delete_rows);
 
@@ -39,14 +40,14 @@ fn delete_rows(call: &Call) -> Answer<'_> {
 fn delete_given(call: &Call) -> Result<Done> {
     let (settings, table) = (OutputSettings::of(call)?, call.required(0, "target")?.as_oid());
     let (rows, now): (Vec<Spelled>, _) = (call.parsed(1)?, call.required(6, "now")?.since_2000());
-    settings.request(call, "[]")?.describe(|spi, watchdog, target| {
+    settings.request(call, "[]")?.describe(|_, watchdog, target| {
         let compared = settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
         // These rows were named by columns that have changed since. The next pass will find them again.
         let Some(compared) = compared.filter(|compared| call.text(5) == Some(&compared.shape())) else {
             return Ok(Done { taken: rows.len(), ..Done::default() });
         };
-        let returning = &changes::all(target, settings.emit_changes.as_deref(), Speller::Ours);
-        let remover = Remover { spi, watchdog, target, returning, dependants: Some(&*settings.context.children), now };
+        let events = &changes::all(target, settings.emit_changes.as_deref(), Speller::Ours);
+        let remover = Remover { watchdog, target, events, dependants: Some(&*settings.context.children), now };
         let (deleter, limits) = (Deleter { remover, compared }, settings.upsert.batching);
         if call.value(7).is_some_and(Value::as_bool) {
             return Ok(Done {
@@ -82,9 +83,10 @@ impl Deleter<'_> {
     }
 
     fn delete(&self, rows: &[Spelled]) -> Result<Removed> {
-        let mut places = Places::default();
-        for alike in self.compared.read(&self.compared.key_and_scope(), rows.iter().cloned()) {
-            self.remover.lock(&alike.condition, alike.rows, &mut places);
+        let (target, columns) = (self.remover.target, self.compared.key_and_scope());
+        let mut places = Places::new(target);
+        for alike in self.compared.read(&columns, rows.iter().cloned()) {
+            self.remover.lock(&alike.search(&columns, target.key_index()), &mut places);
         }
         self.remover.remove(&places)
     }

@@ -12,7 +12,6 @@ use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::roles::{self, Owner};
 use crate::pg::spi::{Access, Spi};
 use crate::pg::{Value, memory};
-use crate::upsert::statements::own_rows;
 
 sql_function!("intake_count_unlisted", count_unlisted);
 sql_function!("intake_collect_unlisted", collect_unlisted);
@@ -46,24 +45,21 @@ fn scan(call: &Call, finder: &mut impl Finder) -> Result<usize> {
         let above_start = start.transpose()?.flatten().unwrap_or("true".into());
         watchdog.watch(None, || {
             for alike in compared.read(&compared.scope, scopes.into_iter()) {
-                let sql = format!(
-                    "SELECT {} FROM {} t WHERE EXISTS (SELECT FROM {} WHERE {}) AND {above_start}",
-                    compared.select_list(&compared.key_and_scope()),
-                    own_rows(target.table),
-                    target.source(&[]),
-                    alike.condition,
-                );
-                spi.prepare(sql, &[target.table.shape.array_oid()], Access::ByArguments).stream(
-                    &[Some(alike.rows)],
-                    finder,
-                    |finder, row| {
-                        in_scope += 1;
-                        if !listed.contains(&digester.digest(row.iter().copied())) {
-                            finder.unlisted(&compared, row);
-                        }
-                    },
-                    |finder| finder.pause(spi, false),
-                );
+                let (columns, table) = (compared.select_list(&compared.key_and_scope()), target.rows());
+                let sql = |matches: &str| format!("SELECT {columns} FROM {table} t WHERE {matches} AND {above_start}");
+                target.with_matching(&alike.search(&compared.scope, None), &[], sql, |statement, arguments| {
+                    statement.stream(
+                        arguments,
+                        finder,
+                        |finder, row| {
+                            in_scope += 1;
+                            if !listed.contains(&digester.digest(row.iter().copied())) {
+                                finder.unlisted(&compared, row);
+                            }
+                        },
+                        |finder| finder.pause(spi, false),
+                    )
+                });
             }
             finder.pause(spi, true);
             Ok(in_scope)

@@ -3,18 +3,18 @@
 pub mod duplicates;
 pub mod stored;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, HashMap};
 
 use self::stored::Stored;
-use crate::pg::value::Address;
-use crate::pg::{Oid, Value};
+use crate::pg::Value;
 use crate::upsert::page::Page;
+use crate::upsert::search::Place;
 use crate::upsert::statements::{list, quoted};
 
 pub struct Change {
     pub record: usize,
-    pub address: Address,
-    pub holder: Oid,
+    /// `None` in a spread table.
+    pub place: Option<Place>,
     /// A byte for each slot, 1 where the value differs.
     pub changed: Vec<u8>,
 }
@@ -24,6 +24,15 @@ pub struct Comparison {
     pub new: Vec<usize>,
     pub changes: Vec<Change>,
 }
+
+pub enum Finding {
+    New,
+    Same,
+    Changed(Change),
+}
+
+/// What was found for records whose batch has not come yet. Each finding is used once.
+pub type Foreseen = HashMap<usize, Finding>;
 
 impl Page<'_> {
     pub fn compare(&self, records: &[usize]) -> Comparison {
@@ -36,8 +45,8 @@ impl Page<'_> {
                     lookout.see(record, row.value(lookout.attribute.index));
                 }
                 let changed = self.differences(record, |slot| row.value(attributes[slot]));
-                let (address, holder) = (row.address(), self.target.table.oid);
-                comparison.changes.extend(changed.map(|changed| Change { record, address, holder, changed }));
+                let place = Some(Place { address: row.address(), holder: self.target.table.oid });
+                comparison.changes.extend(changed.map(|changed| Change { record, place, changed }));
             });
         if was_looked_up { comparison } else { self.compare_by_statement(records) }
     }
@@ -53,19 +62,52 @@ impl Page<'_> {
     }
 
     fn compare_by_statement(&self, records: &[usize]) -> Comparison {
-        let (key_width, mut changes, mut new) = (self.target.key.parts.len(), Vec::new(), BTreeSet::from_iter(records));
+        let (mut findings, mut unknown, mut comparison) = (BTreeMap::new(), Vec::new(), Comparison::default());
+        for &record in records {
+            match self.foreseen.borrow_mut().remove(&record) {
+                Some(finding) => drop(findings.insert(record, finding)),
+                None => unknown.push(record),
+            }
+        }
+        findings.extend(self.find(&unknown, ""));
+        for (record, finding) in findings {
+            match finding {
+                Finding::New => comparison.new.push(record),
+                Finding::Same => {}
+                Finding::Changed(change) => comparison.changes.push(change),
+            }
+        }
+        comparison
+    }
+
+    /// Compares by a statement, which ends in `locking`.
+    pub fn find(&self, records: &[usize], locking: &str) -> HashMap<usize, Finding> {
+        let key_width = self.target.key.parts.len();
         let fed = self.slots().skip(key_width).map(|slot| self.attribute(slot));
         let read = fed.chain(self.lookout.as_ref().map(|lookout| lookout.attribute));
         let columns = list(read.map(|attribute| format!(", t.{}", quoted(&attribute.name))), "");
-        self.read_stored(records, &columns, |Stored { record, address, holder, values }| {
-            new.remove(&record);
+        let mut findings: HashMap<_, _> = records.iter().map(|&record| (record, Finding::New)).collect();
+        let note = |Stored { record, place, values }: Stored| {
             if let Some(lookout) = &self.lookout {
                 lookout.see(record, values[values.len() - 1]);
             }
             let changed = self.differences(record, |slot| values[slot - key_width]);
-            changes.extend(changed.map(|changed| Change { record, address, holder, changed }));
-        });
-        changes.sort_unstable_by_key(|change| change.record);
-        Comparison { new: new.into_iter().copied().collect(), changes }
+            let finding = findings.get_mut(&record).expect("it was asked for");
+            // Children of an inherited table may each have a row with the key. All then get what any of them lacks.
+            match (finding, changed) {
+                (Finding::Changed(known), Some(changed)) => {
+                    known.changed.iter_mut().zip(changed).for_each(|(known, differs)| *known |= differs)
+                }
+                (Finding::Changed(_), None) => {}
+                (finding, Some(changed)) => *finding = Finding::Changed(Change { record, place, changed }),
+                (finding, None) => *finding = Finding::Same,
+            }
+        };
+        if locking.is_empty() {
+            self.read_stored(records, &columns, note);
+        } else {
+            self.read_by_key(records, &columns, locking, note);
+        }
+        findings
     }
 }

@@ -7,28 +7,17 @@ use pgrx::pg_sys;
 use crate::pg::lookup::{self, Found};
 use crate::pg::memory::scratch;
 use crate::pg::spi::Access;
-use crate::pg::value::Address;
-use crate::pg::{self, Memory, Oid, Value};
+use crate::pg::{self, Memory, Value};
 use crate::upsert::page::Page;
+use crate::upsert::search::{Match, Place, Search};
 use crate::upsert::statements::{list, quoted};
 
 /// What a statement has read of a record's row.
 pub struct Stored<'a> {
     pub record: usize,
-    pub address: Address,
-    pub holder: Oid,
+    /// `None` in a spread table.
+    pub place: Option<Place>,
     pub values: &'a [Option<Value<'a>>],
-}
-
-impl<'a> Stored<'a> {
-    /// `row` is one of `Page::select`. `record_at` takes the place among its arguments of the one that found it.
-    fn new(row: &'a [Option<Value<'a>>], record_at: impl FnOnce(usize) -> usize) -> Self {
-        let [Some(number), Some(address), Some(holder), values @ ..] = row else {
-            unreachable!("system columns are never null")
-        };
-        let record = record_at(number.as_i64() as usize - 1);
-        Self { record, address: address.as_address(), holder: holder.as_oid(), values }
-    }
 }
 
 impl Page<'_> {
@@ -43,7 +32,8 @@ impl Page<'_> {
     /// Hands each record and its stored row to `each`, or returns false where only a statement can find them.
     pub fn look_up(&self, records: &[usize], mut each: impl FnMut(usize, Option<Found>)) -> bool {
         let key = &self.target.key;
-        !key.parts.iter().any(|part| part.may_be_null)
+        self.target.spread.is_none()
+            && !key.parts.iter().any(|part| part.may_be_null)
             && lookup::scan(self.target.table, &key.index, |lookup| {
                 for &record in records {
                     pg::safe_point();
@@ -59,30 +49,47 @@ impl Page<'_> {
         if records.is_empty()
             || !self.look_up(records, |record, row| places.extend(row.map(|row| (record, row.address()))))
         {
-            return self.read_by_key(records, expressions, each);
+            return self.read_by_key(records, expressions, "", each);
         }
         let mut unread: Vec<_> = places.iter().map(|&(record, _)| Some(record)).collect();
         scratch(|memory| {
             let addresses = memory.array(pg_sys::TIDOID, places.iter().map(|(_, address)| address.borrowed()));
-            let mut take = |place: usize| unread[place].take().expect("an address has one row");
-            self.select_at(expressions).query(&[None, Some(addresses)], |row| each(Stored::new(row, &mut take)));
+            self.select_at(expressions).query(&[None, Some(addresses)], |row| {
+                let Match { given, place, values } = Match::placed(row);
+                each(Stored { record: unread[given].take().expect("an address has one row"), place, values })
+            });
         });
         // A row that was updated in between has another address.
-        self.read_by_key(&unread.into_iter().flatten().collect::<Vec<_>>(), expressions, each);
+        self.read_by_key(&unread.into_iter().flatten().collect::<Vec<_>>(), expressions, "", each);
     }
 
     /// No operator that matches NULLs can use an index, so each pattern of them has its own statement.
-    pub fn by_null_key_parts(&self, records: &[usize]) -> BTreeMap<Vec<bool>, Vec<usize>> {
+    pub fn by_null_key_parts<T>(
+        &self,
+        items: impl IntoIterator<Item = T>,
+        record_of: impl Fn(&T) -> usize,
+    ) -> BTreeMap<Vec<bool>, Vec<T>> {
         let mut patterns = BTreeMap::<_, Vec<_>>::new();
-        records.iter().for_each(|&record| patterns.entry(self.null_key_parts(record)).or_default().push(record));
+        items
+            .into_iter()
+            .for_each(|item| patterns.entry(self.null_key_parts(record_of(&item))).or_default().push(item));
         patterns
     }
 
-    fn read_by_key(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
-        for (nulls, alike) in self.by_null_key_parts(records) {
-            let read = |row: &[Option<Value>]| each(Stored::new(row, |place| alike[place]));
-            scratch(|memory| self.select(&nulls, expressions).query(&[Some(self.keys(memory, &alike))], read));
+    /// Hands `work` a search for the rows of each such pattern that meet `condition`, and its records.
+    pub fn each_search(&self, records: &[usize], condition: &str, mut work: impl FnMut(&Search, &[usize])) {
+        let (columns, index) = (&self.inputs.fed[self.key_slots()], self.target.key_index());
+        for (nulls, alike) in self.by_null_key_parts(records.iter().copied(), |&record| record) {
+            let condition = &format!("{} AND {condition}", self.target.same_key(&nulls));
+            scratch(|memory| work(&Search { rows: self.keys(memory, &alike), columns, condition, index }, &alike));
         }
+    }
+
+    pub fn read_by_key(&self, records: &[usize], expressions: &str, locking: &str, mut each: impl FnMut(Stored)) {
+        self.each_search(records, "true", |search, alike| {
+            let read = |Match { given, place, values }: Match| each(Stored { record: alike[given], place, values });
+            self.target.search(search, expressions, locking, read)
+        });
     }
 
     /// The text that `expression` gives for each record's stored row, whatever the session's settings.
@@ -96,12 +103,11 @@ impl Page<'_> {
     /// The given columns of an array of rows, as a JSON array of distinct objects.
     pub fn rows_as_json(&self, rows: Value, columns: &[usize]) -> String {
         let names = list(columns.iter().map(|&column| format!("s.{}", quoted(self.target.name(column)))), ", ");
-        // Naming the table has the statement planned again when its columns change.
         let sql = format!(
             "SELECT pg_catalog.json_agg(picked.*) FROM (SELECT {names} FROM pg_catalog.unnest($1) s GROUP BY {}) picked
-             WHERE '{}'::pg_catalog.regclass IS NOT NULL",
+             WHERE {}",
             if columns.is_empty() { "()" } else { &names },
-            self.target.table.oid.to_u32(),
+            self.target.follows_columns(),
         );
         let mut json = None;
         let statement = self.spi.prepare(sql, &[self.target.table.shape.array_oid()], Access::Any);
@@ -111,7 +117,8 @@ impl Page<'_> {
 
     /// Whether a row with the record's key has been committed, seen by our snapshot or not.
     pub fn exists_now(&self, record: usize) -> bool {
-        let select = self.select(&self.null_key_parts(record), "");
-        scratch(|memory| select.count_latest(&[Some(self.keys(memory, &[record]))]) > 0)
+        let mut exists = false;
+        self.each_search(&[record], "true", |search, _| exists = self.target.has_now(search));
+        exists
     }
 }

@@ -8,9 +8,12 @@ use super::removal::Removed;
 use crate::base::error::{Error, Result, SqlState};
 use crate::pg::memory::scratch;
 use crate::pg::{Memory, Value};
-use crate::upsert::compare::Change;
+use crate::upsert::compare::{Change, Finding};
 use crate::upsert::convert::rows::Fate;
+use crate::upsert::events::Emitter;
 use crate::upsert::page::Page;
+use crate::upsert::search::{Match, Place};
+use crate::upsert::spread::{Engine, Given, Joining};
 use crate::upsert::statements::locking;
 
 pub struct Written {
@@ -39,7 +42,9 @@ impl Page<'_> {
             }
             // Another session got to a row first, so compare again. A version that is still there
             // and was missed before is one that a policy keeps from us.
-            if !missed.iter().all(|change| unlockable.insert((change.holder, change.address))) {
+            if !missed.iter().all(|change| unlockable.insert((change.record, change.place)))
+                && (self.target.spread.is_none() || self.target.table.hides_rows)
+            {
                 return Err(Error::new(
                     SqlState::INSUFFICIENT_PRIVILEGE,
                     format!("row-level security forbids updating a changed row of table {}", self.target.table.name),
@@ -65,11 +70,8 @@ impl Page<'_> {
         })
     }
 
-    fn places<'m, 'c>(memory: &'m Memory, changes: impl Iterator<Item = &'c Change> + Clone) -> [Option<Value<'m>>; 2] {
-        [
-            Some(memory.array(pg_sys::TIDOID, changes.clone().map(|change| change.address.borrowed()))),
-            Some(memory.array(pg_sys::OIDOID, changes.map(|change| change.holder.into()))),
-        ]
+    fn places<'m>(memory: &'m Memory, changes: &[&Change]) -> [Option<Value<'m>>; 2] {
+        Place::arrays(memory, changes.iter().filter_map(|change| change.place.as_ref()))
     }
 
     /// Takes the very lock that each UPDATE needs, so that it has none to queue for. Returns the
@@ -87,19 +89,37 @@ impl Page<'_> {
             return changes;
         }
         let mut is_locked = vec![false; changes.len()];
+        let mut lock = |waits| match self.target.spread {
+            Some(_) => self.lock_by_key(&changes, &locking(strength, waits), &mut is_locked),
+            None => self.lock_at(&changes, &locking(strength, waits), &mut is_locked),
+        };
+        if self.settings.waits_for_rows {
+            self.watchdog.patiently(lock)
+        } else {
+            lock(false)
+        }
+        changes.into_iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
+    }
+
+    fn lock_at(&self, changes: &[&Change], locking: &str, is_locked: &mut [bool]) {
         let each = |row: &[Option<Value>]| {
-            let [Some(number), Some(address), ..] = row else { unreachable!("system columns are never null") };
-            let index = number.as_i64() as usize - 1;
-            is_locked[index] = address.as_address() == changes[index].address;
+            let Match { given, place, .. } = Match::placed(row);
+            is_locked[given] = place == changes[given].place;
         };
         scratch(|memory| {
-            let [addresses, holders] = Self::places(memory, changes.iter().copied());
+            let [addresses, holders] = Self::places(memory, changes);
             let keys = changes.iter().map(|change| self.row(memory, change.record, self.key_slots()));
             let keys = self.target.table.is_partitioned.then(|| self.row_array(memory, keys));
-            let lock = |waits| self.lock(&locking(strength, waits)).query(&[keys, addresses, holders], each);
-            if self.settings.waits_for_rows { self.watchdog.patiently(lock) } else { lock(false) }
+            self.lock(locking).query(&[keys, addresses, holders], each)
         });
-        changes.into_iter().zip(is_locked).filter(|(_, is_locked)| !is_locked).map(|(change, _)| change).collect()
+    }
+
+    /// With no address to tell a row's version by, it is compared once more as it is locked.
+    fn lock_by_key(&self, changes: &[&Change], locking: &str, is_locked: &mut [bool]) {
+        let findings = self.find(&Vec::from_iter(changes.iter().map(|change| change.record)), locking);
+        for (change, is_locked) in changes.iter().zip(is_locked) {
+            *is_locked = matches!(&findings[&change.record], Finding::Changed(now) if now.changed == change.changed);
+        }
     }
 
     fn update_changes(&self, changes: &[Change]) -> usize {
@@ -108,20 +128,68 @@ impl Page<'_> {
         if slots.is_empty() {
             return 0;
         }
-        scratch(|memory| {
-            let row = |change: &Change| {
-                let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
-                self.row(memory, change.record, self.key_slots().chain(changed))
+        Emitter::around(self.target, self.events.update.as_deref(), |returning, emitter| {
+            let Some(spread) = self.target.spread else {
+                return scratch(|memory| {
+                    let changes = Vec::from_iter(changes);
+                    let (rows, changed) = self.changed_values(memory, &changes, &slots);
+                    let [addresses, holders] = Self::places(memory, &changes);
+                    self.update_at(&slots, returning).run(&[Some(rows), addresses, holders, Some(changed)])
+                });
             };
-            let [addresses, holders] = Self::places(memory, changes.iter());
-            let changed = memory.array(pg_sys::BYTEAOID, changes.iter().map(|change| memory.bytea(&change.changed)));
-            let rows = self.row_array(memory, changes.iter().map(row));
-            self.update(&slots).run(&[Some(rows), addresses, holders, Some(changed)])
+            let (matched, mut count) = (&self.inputs.fed[self.key_slots()], 0);
+            let carried = &Vec::from_iter(slots.iter().map(|&slot| self.inputs.fed[slot]));
+            for (nulls, alike) in self.by_null_key_parts(changes, |change| change.record) {
+                let sql = |Joining { source, narrowing, .. }: &Joining| {
+                    self.update(&slots, source, &format!("{} AND {narrowing}", self.target.same_key(&nulls)), returning)
+                };
+                scratch(|memory| {
+                    let (rows, changed) = self.changed_values(memory, &alike, &slots);
+                    let given = Given { rows, matched, carried, changed: Some(changed) };
+                    spread.each_group(self.target, given, &[], sql, |statement, arguments| {
+                        count += statement.query(arguments, |row| emitter.note(row))
+                    });
+                });
+            }
+            count
+        })
+    }
+
+    /// An array of rows with their keys and what differs, and one of each row's `changed`.
+    fn changed_values<'m>(&self, memory: &'m Memory, changes: &[&Change], slots: &[usize]) -> (Value<'m>, Value<'m>) {
+        let row = |change: &&Change| {
+            let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);
+            self.row(memory, change.record, self.key_slots().chain(changed))
+        };
+        let changed = memory.array(pg_sys::BYTEAOID, changes.iter().map(|change| memory.bytea(&change.changed)));
+        (self.row_array(memory, changes.iter().map(row)), changed)
+    }
+
+    fn insert_new(&self, records: &[usize]) -> usize {
+        if records.is_empty() {
+            return 0;
+        }
+        Emitter::around(self.target, self.events.insert.as_deref(), |returning, emitter| {
+            match self.target.spread.map(|spread| spread.engine) {
+                // A row that is sent on to a child is neither counted nor returned, so it is looked for.
+                Some(Engine::Inheritance) => {
+                    self.insert_rows(records, "", emitter);
+                    let mut count = 0;
+                    self.read_stored(records, if returning.is_empty() { "" } else { ", t.*" }, |stored| {
+                        emitter.note(stored.values);
+                        count += 1;
+                    });
+                    count
+                }
+                // With no RETURNING, Citus copies the rows, and a bad one's error then loses its SQLSTATE.
+                Some(Engine::Citus) if returning.is_empty() => self.insert_rows(records, " RETURNING true", emitter),
+                _ => self.insert_rows(records, returning, emitter),
+            }
         })
     }
 
     /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
-    fn insert_new(&self, records: &[usize]) -> usize {
+    fn insert_rows(&self, records: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
         let defaulted: Vec<_> =
             self.slots().filter(|&slot| self.target.columns[self.inputs.fed[slot]].has_default()).collect();
         let omits = |record: usize, slot: usize| self.rows.cells(record)[slot].is_absent();
@@ -130,7 +198,7 @@ impl Page<'_> {
                 self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
             scratch(|memory| {
                 let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
-                self.insert(&slots).run(&[Some(rows)])
+                self.insert(&slots, returning).query(&[Some(rows)], |row| emitter.note(row))
             })
         };
         records

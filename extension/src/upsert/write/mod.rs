@@ -7,6 +7,7 @@
 mod batch;
 pub mod batch_size;
 mod blame;
+pub mod places;
 pub mod removal;
 
 use std::collections::HashMap;
@@ -18,12 +19,15 @@ use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
 use crate::upsert::bad_record::{BadRecord, is_data_error};
 use crate::upsert::compare::duplicates::Distinct;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::write::batch_size::BatchSize;
 
 /// Leaves some of the 64 to the caller's later statements.
 const SUBTRANSACTION_IDS: usize = 40;
 const MOST_RACES: usize = 100;
+/// A look at a spread table costs a statement for each shard or chunk, so it covers many batches.
+const FORESEEN_RECORDS: usize = 2000;
 
 #[derive(Clone, Default)]
 pub struct Tally {
@@ -87,6 +91,8 @@ pub struct Writer<'a> {
     last_reject: Option<usize>,
     deadline: Option<Instant>,
     last_batch_took: Duration,
+    /// Where the records end that have been compared ahead of their batches.
+    foreseen_to: usize,
 }
 
 impl<'a> Writer<'a> {
@@ -106,6 +112,7 @@ impl<'a> Writer<'a> {
             races: 0,
             wasted: 0,
             last_batch_took: Duration::ZERO,
+            foreseen_to: next,
             first: next,
             last_reject: None,
             deadline: part.time.map(|time| Instant::now() + time),
@@ -195,6 +202,7 @@ impl<'a> Writer<'a> {
         self.batch = step.start..step.start;
         while self.batch.end < step.end && (self.batch.is_empty() || !self.is_out_of_time()) {
             self.batch = self.batch.end..step.end.min(self.batch.end + self.size.get());
+            self.look_ahead()?;
             let records = &self.progress.records[self.batch.clone()];
             let started = Instant::now();
             let written = self
@@ -216,6 +224,20 @@ impl<'a> Writer<'a> {
             });
         }
         Ok(tally)
+    }
+
+    fn look_ahead(&mut self) -> Result<()> {
+        let page = self.page;
+        if page.target.spread.is_none() || self.batch.end <= self.foreseen_to {
+            return Ok(());
+        }
+        let from = self.foreseen_to.max(self.batch.start);
+        self.foreseen_to = self.progress.end.min(from + FORESEEN_RECORDS);
+        let records = self.progress.records[from..self.foreseen_to].iter().copied();
+        let records: Vec<_> = records.filter(|&record| page.rows.fates[record] == Fate::Write).collect();
+        let findings = page.watchdog.watch(Some(page.settings.batching.timeout), || Ok(page.find(&records, "")))?;
+        page.foreseen.borrow_mut().extend(findings);
+        Ok(())
     }
 
     fn advance(&mut self, tally: Tally) {

@@ -2,48 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use pgrx::pg_sys;
-
+use super::places::Places;
 use crate::base::error::Result;
-use crate::pg::spi::{Access, Spi};
-use crate::pg::value::Address;
 use crate::pg::watchdog::Watchdog;
-use crate::pg::{Memory, Oid, Value, clock, memory};
+use crate::pg::{Value, clock};
+use crate::upsert::events::{Emitter, Events};
 use crate::upsert::marker::Kind;
-use crate::upsert::page::{Page, Returning};
+use crate::upsert::page::Page;
 use crate::upsert::read::json::Json;
-use crate::upsert::statements::{EQUALS, locking, own_rows, quoted};
+use crate::upsert::search::Search;
+use crate::upsert::statements::{locking, quoted};
 use crate::upsert::target::Target;
-
-/// Rows of one table that are locked.
-#[derive(Default)]
-pub struct Places(Vec<(Address, Oid)>);
-
-impl Places {
-    /// Takes a `ctid` and a `tableoid`.
-    pub fn add(&mut self, row: &[Option<Value>]) {
-        self.0.extend(row[0].zip(row[1]).map(|(address, holder)| (address.as_address(), holder.as_oid())));
-    }
-
-    pub const TYPES: [Oid; 2] = [pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID];
-
-    pub fn arguments<'m>(&self, memory: &'m Memory) -> [Option<Value<'m>>; 2] {
-        [
-            Some(memory.array(pg_sys::TIDOID, self.0.iter().map(|(address, _)| address.borrowed()))),
-            Some(memory.array(pg_sys::OIDOID, self.0.iter().map(|&(_, holder)| holder.into()))),
-        ]
-    }
-
-    /// The condition that a row of `target`, by its alias, is among those in `$1` and `$2`.
-    pub fn holds(target: &Target, alias: &str) -> String {
-        let by_address = format!("{alias}.ctid {EQUALS} ANY ($1)");
-        if !target.table.is_partitioned {
-            return by_address;
-        }
-        let places = "SELECT * FROM ROWS FROM (pg_catalog.unnest($1), pg_catalog.unnest($2))";
-        format!("{by_address} AND ({alias}.ctid, {alias}.tableoid) {EQUALS} ANY ({places})")
-    }
-}
 
 #[derive(Clone, Default)]
 pub struct Removed {
@@ -65,43 +34,33 @@ pub trait Dependants {
 }
 
 pub struct Remover<'a> {
-    pub spi: &'a Spi,
     pub watchdog: &'a Watchdog,
     pub target: &'a Target<'a>,
-    pub returning: &'a Returning,
+    pub events: &'a Events,
     pub dependants: Option<&'a dyn Dependants>,
     /// The time of a mark, as a `timestamptz`.
     pub now: i64,
 }
 
 impl Remover<'_> {
-    /// The clause that locks the row `t` for its removal.
-    pub fn locking(&self, waits: bool) -> String {
-        locking(if self.target.marker.is_some() { "NO KEY UPDATE" } else { "UPDATE" }, waits)
-    }
-
-    /// Locks the rows by their keys, so that one that is updated meanwhile cannot slip away. `condition` is that the
-    /// row `t` matches `s`, one of `rows`.
-    pub fn lock(&self, condition: &str, rows: Value, places: &mut Places) {
-        self.watchdog.patiently(|waits| {
-            let (sql, access) = self.target.by_key("", condition, &self.locking(waits));
-            let statement = self.spi.prepare(sql, &[self.target.table.shape.array_oid()], access);
-            statement.query(&[Some(rows)], |row| places.add(&row[1..]))
-        });
+    /// Adds the rows that match. They are locked as they are found, so that one that is updated meanwhile cannot slip away.
+    pub fn lock(&self, search: &Search, places: &mut Places) {
+        let strength = if self.target.marker.is_some() { "NO KEY UPDATE" } else { "UPDATE" };
+        self.watchdog.patiently(|waits| places.add_matches(search, &locking(strength, waits)));
     }
 
     /// A row that is only marked keeps its dependants.
     pub fn remove(&self, places: &Places) -> Result<Removed> {
-        if places.0.is_empty() {
+        if places.is_empty() {
             return Ok(Removed::default());
         }
-        let (table, holds) = (own_rows(self.target.table), Places::holds(self.target, "t"));
-        let access = if self.target.table.is_partitioned { Access::ByArguments } else { Access::ByAddress };
+        let table = self.target.rows();
         let Some(marker) = self.target.marker else {
             let below = self.dependants.map(|dependants| dependants.remove(self, places)).transpose()?;
-            let sql = format!("DELETE FROM {table} t WHERE {holds}{}", self.returning.delete);
-            let own =
-                memory::scratch(|memory| self.spi.prepare(sql, &Places::TYPES, access).run(&places.arguments(memory)));
+            let own = Emitter::around(self.target, self.events.delete.as_deref(), |returning, emitter| {
+                let sql = |holds: &str| format!("DELETE FROM {table} t WHERE {holds}{returning}");
+                places.query(&[], sql, |row| emitter.note(row))
+            });
             return Ok(Removed { own, below: below.unwrap_or_default() });
         };
         let column = &self.target.columns[marker.column];
@@ -110,26 +69,24 @@ impl Remover<'_> {
             Kind::Time => format!("\"{}\"", clock::Zone::fixed(0).apply(|| Value::timestamptz(self.now).spelled())),
         };
         let (name, mark) = (quoted(&column.attribute.name), column.converter.convert(Json::well_formed(&mark))?);
-        let sql = format!("UPDATE {table} t SET {name} = $3 WHERE {holds}{}", self.returning.update);
-        let statement = self.spi.prepare(sql, &[&Places::TYPES[..], &[column.attribute.oid]].concat(), access);
-        let own = memory::scratch(|memory| statement.run(&[&places.arguments(memory)[..], &[mark]].concat()));
+        let own = Emitter::around(self.target, self.events.update.as_deref(), |returning, emitter| {
+            let sql = |holds: &str| format!("UPDATE {table} t SET {name} = $1 WHERE {holds}{returning}");
+            places.query(&[(column.attribute.oid, mark)], sql, |row| emitter.note(row))
+        });
         Ok(Removed { own, ..Removed::default() })
     }
 }
 
 impl Page<'_> {
     pub fn remover(&self) -> Remover<'_> {
-        let Self { spi, watchdog, target, returning, dependants, .. } = self;
-        Remover { spi, watchdog, target, returning, dependants: dependants.as_deref(), now: clock::now() }
+        let Self { watchdog, target, events, dependants, .. } = self;
+        Remover { watchdog, target, events, dependants: dependants.as_deref(), now: clock::now() }
     }
 
     /// Removes the rows that these records have the keys of.
     pub fn remove_rows(&self, tombstones: &[usize]) -> Result<Removed> {
-        let (remover, mut places) = (self.remover(), Places::default());
-        for (nulls, alike) in self.by_null_key_parts(tombstones) {
-            let condition = format!("{} AND {}", self.same_key(&nulls), self.target.is_present());
-            memory::scratch(|memory| remover.lock(&condition, self.keys(memory, &alike), &mut places));
-        }
+        let (remover, mut places) = (self.remover(), Places::new(self.target));
+        self.each_search(tombstones, &self.target.is_present(), |search, _| remover.lock(search, &mut places));
         remover.remove(&places)
     }
 }

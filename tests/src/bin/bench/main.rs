@@ -7,6 +7,7 @@ mod clients;
 mod dead_cases;
 mod details;
 mod dlt;
+mod engines;
 mod files;
 mod growth;
 mod measure;
@@ -32,6 +33,8 @@ type Benchmark = (&'static str, fn() -> bool);
 const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
     ("shuffled", shuffled::run),
+    ("timescale", engines::run_timescale),
+    ("citus", engines::run_citus),
     ("replace", replace::run),
     ("dlt", dlt::run),
     ("slow", slow::run),

@@ -2,5 +2,6 @@
 
 pub mod collecting;
 mod config;
+mod connections;
 mod secrets;
 mod tls;

@@ -40,7 +40,7 @@ fn both_sides_are_reached_over_verified_tls() {
         driver.write("server.crt", &server_certificate);
         driver.run(&["run"])
     };
-    run(&db, "sslmode=require", "site.crt").exits(1).says("TLS");
+    run(&db, "sslmode=require", "site.crt").exits(1).says("SSL");
 
     cluster.write("data/server.crt", &server_certificate);
     cluster.write("data/server.key", &server_key);

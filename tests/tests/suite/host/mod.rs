@@ -9,6 +9,7 @@ mod replication;
 mod rights;
 mod scheduling;
 mod settings;
+mod subscribers;
 mod waste;
 
 use std::process::Command;

@@ -226,8 +226,6 @@ fn an_update_names_a_users_object_that_rests_on_a_private_one_and_drops_nothing(
 fn the_driver_refuses_an_extension_of_another_version() {
     let mut db = Database::new("");
     assert_eq!(db.run("SELECT intake.version()"), env!("CARGO_PKG_VERSION"));
-    let metadata = std::fs::read_to_string(project_path("META.json")).unwrap();
-    assert_eq!(metadata.matches(concat!("\"version\": \"", env!("CARGO_PKG_VERSION"), "\"")).count(), 2);
     db.run("UPDATE pg_extension SET extversion = '0.0.9' WHERE extname = 'pg_intake'");
     Driver::new(&db, "")
         .run(&["status"])

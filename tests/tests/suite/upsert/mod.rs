@@ -13,6 +13,7 @@ mod privileges;
 mod proposals;
 mod races;
 mod shaping;
+mod spread;
 mod tables;
 mod unchanged;
 mod values;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use fastrand::Rng;
+use intake_tests::engines::Engine;
 use serde_json::{Map, json};
 
 use super::*;
@@ -150,11 +151,20 @@ impl Model {
 
 #[test]
 fn upsert_agrees_with_the_model() {
-    let mut db = Database::new("SET synchronous_commit = off");
-    for seed in 0..60 {
+    check(&mut Database::new("SET synchronous_commit = off"), 0..60, None);
+}
+
+pub fn check(db: &mut Database, seeds: std::ops::Range<u64>, engine: Option<Engine>) {
+    for seed in seeds {
         let random = &mut Rng::with_seed(seed);
         let mut model = Model::random(random);
-        db.run(&format!("DROP TABLE IF EXISTS t; {}", model.definition(random.u8(..4) == 0)));
+        if engine == Some(Engine::Timescale) {
+            model.columns[0].kind = [&KINDS[0], &KINDS[3]][random.usize(..2)];
+        }
+        let is_partitioned = random.u8(..4) == 0 && engine.is_none();
+        db.run(&format!("DROP TABLE IF EXISTS t CASCADE; {}", model.definition(is_partitioned)));
+        engine.inspect(|engine| engine.spread(db, "t", "c_0"));
+        let ordered = format!("TABLE t ORDER BY {}", ["1", "1, 2", "1, 2, 3"][model.key_length - 1]);
         for _ in 0..6 {
             let (faults, rejects) = ([0, 1, 10][random.usize(..3)], random.u8(..4) > 0);
             let records: Vec<_> = (0..random.usize(..250)).map(|_| model.record(random, faults)).collect();
@@ -174,12 +184,15 @@ fn upsert_agrees_with_the_model() {
                 assert_eq!(Value::from_iter(positions), json!(bad), "seed {seed}");
             } else {
                 let error = answer.unwrap_err();
+                // An engine may not say which constraint failed, and the message then names no column.
+                let endings = if engine.is_some() { ",:" } else { "," };
+                let begins = |words: String| error.message().starts_with(&words);
                 let blames =
-                    |position: &usize| error.message().starts_with(&format!("bad record at position {position},"));
+                    |at: &usize| endings.chars().any(|end| begins(format!("bad record at position {at}{end}")));
                 assert!(bad.iter().any(blames), "seed {seed}: {error}");
                 model.rows = before;
             }
-            assert_eq!(db.run("TABLE t ORDER BY t").lines().collect::<Vec<_>>(), model.lines(), "seed {seed}");
+            assert_eq!(db.run(&ordered).lines().collect::<Vec<_>>(), model.lines(), "seed {seed}");
         }
     }
 }

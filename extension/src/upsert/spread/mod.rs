@@ -1,0 +1,134 @@
+//! Tables whose rows lie neither in their own heap nor in declared partitions. No index or address of theirs finds a
+//! row, so they are read and written by key, in statements that their engine spreads out.
+
+mod groups;
+
+use pgrx::pg_sys::OIDOID;
+
+pub use self::groups::{Given, Joining};
+use super::statements::literal;
+use crate::base::error::{Error, Result, SqlState};
+use crate::pg::catch::{Ending, raise};
+use crate::pg::spi::{Access, Spi};
+use crate::pg::table::Table;
+use crate::pg::{Value, names, settings};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Engine {
+    /// A trigger or rule sends new rows to the tables that inherit from it.
+    Inheritance,
+    /// A chunk spans this many seconds, or steps of an integer.
+    Timescale {
+        chunk_width: f64,
+    },
+    Citus,
+}
+
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub engine: Engine,
+    /// The column that decides on a row's shard or chunk.
+    column: Option<usize>,
+    /// A compressed chunk has no row locks, and neither has a shard with copies.
+    pub has_row_locks: bool,
+}
+
+/// Each query gives the deciding column, whether rows can be locked, and a chunk's width.
+const CITUS: &str = "
+    SELECT pg_catalog.column_to_column_name(logicalrelid, partkey),
+        partkey IS NULL OR repmodel OPERATOR(pg_catalog.=) 's', 0::pg_catalog.int8
+    FROM pg_catalog.pg_dist_partition WHERE logicalrelid OPERATOR(pg_catalog.=) $1";
+
+const TIMESCALE: &str = "
+    SELECT d.column_name::pg_catalog.text, NOT h.compression_enabled,
+        COALESCE(d.integer_interval, pg_catalog.date_part('epoch', d.time_interval)::pg_catalog.int8)
+    FROM pg_catalog.pg_class c
+    JOIN pg_catalog.pg_namespace n ON n.oid OPERATOR(pg_catalog.=) c.relnamespace
+    JOIN timescaledb_information.hypertables h
+      ON h.hypertable_schema OPERATOR(pg_catalog.=) n.nspname AND h.hypertable_name OPERATOR(pg_catalog.=) c.relname
+    JOIN timescaledb_information.dimensions d
+      ON d.hypertable_schema OPERATOR(pg_catalog.=) n.nspname AND d.hypertable_name OPERATOR(pg_catalog.=) c.relname
+    WHERE c.oid OPERATOR(pg_catalog.=) $1 AND d.dimension_number OPERATOR(pg_catalog.=) 1";
+
+/// A trigger that only fills in columns sends no row anywhere. The children of its table, such as an archive, are not
+/// for us to change.
+const INHERITANCE: &str = "
+    SELECT NULL::pg_catalog.text, true, 0::pg_catalog.int8
+    WHERE EXISTS (
+        SELECT FROM pg_catalog.pg_rewrite r
+        WHERE r.ev_class OPERATOR(pg_catalog.=) $1 AND r.ev_type OPERATOR(pg_catalog.=) '3' AND r.is_instead
+    ) OR EXISTS (
+        SELECT FROM pg_catalog.pg_trigger g
+        JOIN pg_catalog.pg_proc f ON f.oid OPERATOR(pg_catalog.=) g.tgfoid
+        WHERE g.tgrelid OPERATOR(pg_catalog.=) $1 AND (g.tgtype OPERATOR(pg_catalog.&) 7::pg_catalog.int2) OPERATOR(pg_catalog.=) 7
+          AND f.prosrc OPERATOR(pg_catalog.~*) 'insert[[:space:]]+into|return[[:space:]]+null'
+    )";
+
+const FOREIGN_CHILD: &str = "
+    WITH RECURSIVE family(id) AS (
+        SELECT $1
+        UNION SELECT i.inhrelid FROM family JOIN pg_catalog.pg_inherits i ON i.inhparent OPERATOR(pg_catalog.=) id
+    )
+    SELECT id FROM family JOIN pg_catalog.pg_foreign_table f ON f.ftrelid OPERATOR(pg_catalog.=) id LIMIT 1";
+
+impl Spread {
+    pub fn of(spi: &Spi, table: &Table) -> Result<Option<Self>> {
+        let ask = |sql: &str, engine: fn(f64) -> Engine| {
+            let mut spread = None;
+            spi.prepare(sql.into(), &[OIDOID], Access::Any).query(&[Some(table.oid.into())], |row| {
+                let name = row[0].map(Value::spelled);
+                spread = Some(Self {
+                    engine: engine(row[2].map_or(1, Value::as_i64).max(1) as f64),
+                    column: table.shape.attributes.iter().position(|attribute| Some(&attribute.name) == name.as_ref()),
+                    has_row_locks: row[1].is_some_and(Value::as_bool),
+                });
+            });
+            spread
+        };
+        if names::has_relation(c"pg_catalog", c"pg_dist_partition")
+            && let Some(spread) = ask(CITUS, |_| Engine::Citus)
+        {
+            return Ok(Some(spread));
+        }
+        if names::has_relation(c"timescaledb_information", c"hypertables")
+            && let Some(spread) = ask(TIMESCALE, |chunk_width| Engine::Timescale { chunk_width })
+        {
+            return Ok(Some(spread));
+        }
+        let inherited = table.is_inherited.then(|| ask(INHERITANCE, |_| Engine::Inheritance)).flatten();
+        inherited.map(|spread| refuse_foreign_children(spi, table).map(|()| spread)).transpose()
+    }
+
+    /// Runs statements that write or lock rows. The watchdog sees no wait on a Citus worker, so each worker is told its
+    /// `lock_timeout`, and afterwards to forget it.
+    pub fn limiting_waits<T>(self, spi: &Spi, work: impl FnOnce() -> T) -> T {
+        if self.engine != Engine::Citus {
+            return work();
+        }
+        let tell_workers = |value: &str| {
+            let set = || Ok(spi.prepare(format!("SET LOCAL lock_timeout TO {value}"), &[], Access::Any).run(&[]));
+            let propagated = || settings::with(c"citus.propagate_set_commands", "local", Ending::Undo, set);
+            propagated().unwrap_or_else(|error| raise(error))
+        };
+        // With this off, each worker would commit by itself, whatever became of the call.
+        let result = settings::with(c"citus.function_opens_transaction_block", "on", Ending::Keep, || {
+            tell_workers(&literal(&settings::get(c"lock_timeout")));
+            // Citus spells values for its workers by this session's settings, and they read them by their own.
+            let result = settings::neutral(work);
+            tell_workers("DEFAULT");
+            Ok(result)
+        });
+        result.unwrap_or_else(|error| raise(error))
+    }
+}
+
+fn refuse_foreign_children(spi: &Spi, table: &Table) -> Result<()> {
+    let mut child = None;
+    let statement = spi.prepare(FOREIGN_CHILD.into(), &[OIDOID], Access::Any);
+    statement.query(&[Some(table.oid.into())], |row| child = row[0].and_then(|oid| names::of_relation(oid.as_oid())));
+    child.map_or(Ok(()), |child| {
+        let message = format!("table {} keeps rows in the foreign table {child}", table.name);
+        Err(Error::new(SqlState::WRONG_OBJECT_TYPE, message)
+            .hint("Its writes would not commit with ours. Write to the local children instead."))
+    })
+}
