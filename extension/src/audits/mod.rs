@@ -5,6 +5,7 @@ mod conditions;
 use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::spi::Access;
 use crate::pg::{Value, roles, settings};
 use crate::upsert::compare::duplicates;
 use crate::upsert::compare::stored::Stored;
@@ -51,7 +52,7 @@ fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
     }
     let sql = format!("SELECT FROM {} t WHERE {} LIMIT 1", target.rows(), list(conditions.into_iter(), " AND "));
     let fixed = target.table.shape.row(target.memory, values.into_iter());
-    let find = || page.spi.prepare(sql, &[target.table.shape.oid()], target.any_access()).run(&[Some(fixed)]) > 0;
+    let find = || page.spi.prepare(sql, &[target.table.shape.oid()], Access::ByArguments).run(&[Some(fixed)]) > 0;
     page.watchdog.watch(None, || Ok(settings::neutral(find)))
 }
 

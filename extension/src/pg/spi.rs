@@ -52,6 +52,32 @@ pub enum Access {
     ByAddress,
     /// As the planner sees fit for the arguments of each run.
     ByArguments,
+    /// Planned for each run too, and by some index. Only for a query that fires no trigger.
+    ByArgumentsAndIndex,
+}
+
+impl Access {
+    /// Leaves the planner only nested loops, over an index or addresses, until the result is dropped.
+    fn narrow_planner(self) -> impl Sized {
+        // SAFETY: the planner's switches take any bool.
+        unsafe {
+            let chosen = [
+                Override::new(&raw mut pg_sys::enable_indexscan, self != Self::ByAddress),
+                Override::new(&raw mut pg_sys::enable_tidscan, true),
+                Override::new(&raw mut pg_sys::enable_nestloop, true),
+            ];
+            let off = [
+                &raw mut pg_sys::enable_bitmapscan,
+                &raw mut pg_sys::enable_seqscan,
+                &raw mut pg_sys::enable_hashjoin,
+                &raw mut pg_sys::enable_mergejoin,
+                &raw mut pg_sys::enable_material,
+                &raw mut pg_sys::enable_memoize,
+                &raw mut pg_sys::jit_enabled,
+            ];
+            (chosen, off.map(|switch| Override::new(switch, false)))
+        }
+    }
 }
 
 /// Proof of a connection to SPI.
@@ -101,21 +127,7 @@ impl Spi {
     pub fn prepare(&self, sql: String, parameters: &[Oid], access: Access) -> Statement<'_> {
         let key = (sql, parameters.to_vec());
         let plan = PLANS.with_borrow(|plans| plans.get(&key).cloned()).unwrap_or_else(|| {
-            let planning = match access {
-                Access::ByArguments => pg_sys::CURSOR_OPT_CUSTOM_PLAN,
-                _ => pg_sys::CURSOR_OPT_GENERIC_PLAN,
-            };
-            // SAFETY: connected, with a terminated string and as many types as are announced.
-            let plan = unsafe {
-                let plan = pg_sys::SPI_prepare_cursor(
-                    c_string(&key.0).as_ptr(),
-                    parameters.len() as i32,
-                    parameters.as_ptr().cast_mut(),
-                    planning as i32,
-                );
-                assert_eq!(pg_sys::SPI_keepplan(plan), 0);
-                Rc::new(Plan(plan, parameters.iter().map(|&oid| BaseType::of(oid)).collect()))
-            };
+            let plan = self.parse(&key.0, parameters, access);
             PLANS.with_borrow_mut(|plans| {
                 if plans.len() >= MOST_PLANS_KEPT {
                     plans.clear();
@@ -126,31 +138,37 @@ impl Spi {
         });
         Statement { plan, access, spi: std::marker::PhantomData }
     }
+
+    /// For a statement that is too large to keep.
+    pub fn prepare_once(&self, sql: &str, parameters: &[Oid]) -> Statement<'_> {
+        let access = Access::ByArguments;
+        Statement { plan: self.parse(sql, parameters, access), access, spi: std::marker::PhantomData }
+    }
+
+    fn parse(&self, sql: &str, parameters: &[Oid], access: Access) -> Rc<Plan> {
+        let planning = match access {
+            Access::ByArguments | Access::ByArgumentsAndIndex => pg_sys::CURSOR_OPT_CUSTOM_PLAN,
+            _ => pg_sys::CURSOR_OPT_GENERIC_PLAN,
+        };
+        let (sql, count, types) = (c_string(sql), parameters.len() as i32, parameters.as_ptr().cast_mut());
+        // SAFETY: connected, with a terminated string and as many types as are announced.
+        unsafe {
+            let plan = pg_sys::SPI_prepare_cursor(sql.as_ptr(), count, types, planning as i32);
+            assert_eq!(pg_sys::SPI_keepplan(plan), 0);
+            Rc::new(Plan(plan, parameters.iter().map(|&oid| BaseType::of(oid)).collect()))
+        }
+    }
 }
 
 impl Statement<'_> {
     /// Plans apart from running, so that the triggers' own statements are planned as usual.
     fn plan_for_access(&self) {
-        if matches!(self.access, Access::Any | Access::ByArguments) {
+        if matches!(self.access, Access::Any | Access::ByArguments | Access::ByArgumentsAndIndex) {
             return;
         }
-        // SAFETY: the planner's switches take any bool. The plan stays cached after its release.
+        let _narrowed = self.access.narrow_planner();
+        // SAFETY: the plan stays cached after its release.
         unsafe {
-            let _chosen = [
-                Override::new(&raw mut pg_sys::enable_indexscan, self.access != Access::ByAddress),
-                Override::new(&raw mut pg_sys::enable_tidscan, true),
-                Override::new(&raw mut pg_sys::enable_nestloop, true),
-            ];
-            let _off = [
-                &raw mut pg_sys::enable_bitmapscan,
-                &raw mut pg_sys::enable_seqscan,
-                &raw mut pg_sys::enable_hashjoin,
-                &raw mut pg_sys::enable_mergejoin,
-                &raw mut pg_sys::enable_material,
-                &raw mut pg_sys::enable_memoize,
-                &raw mut pg_sys::jit_enabled,
-            ]
-            .map(|switch| Override::new(switch, false));
             let make = || pg_sys::SPI_plan_get_cached_plan(self.plan.0);
             // DDL elsewhere can void a plan while it is made, and running it would then plan it as usual.
             for _ in 0..MOST_PLANNING_TRIES {
@@ -177,6 +195,7 @@ impl Statement<'_> {
 
     fn execute(&self, arguments: &[Option<Value>], snapshot: Snapshot, each: impl FnMut(&[Option<Value>])) -> usize {
         let (datums, nulls) = self.bind(arguments);
+        let _narrowed = (self.access == Access::ByArgumentsAndIndex).then(|| self.access.narrow_planner());
         // SAFETY: connected, with one argument for each parameter.
         unsafe {
             let (datums, nulls) = (datums.as_ptr(), nulls.as_ptr());

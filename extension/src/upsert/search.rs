@@ -80,13 +80,14 @@ impl Target<'_> {
     ) {
         let (&Search { rows, columns, condition, index }, table) = (search, self.rows());
         if let Some(spread) = self.spread {
-            let sql = |Joining { source, narrowing, has_row_locks }: &Joining| {
+            let sql = |Joining { source, narrowing, has_row_locks, .. }: &Joining| {
                 let locking = if *has_row_locks { locking } else { "" };
                 format!(
                     "SELECT s.number{stored} FROM {source} JOIN {table} t ON {condition} WHERE {narrowing}{locking}"
                 )
             };
-            return spread.each_group(self, Given::keys(rows, columns), &[], sql, run);
+            let access = index.map_or(Access::ByArguments, |_| spread.access_by_index());
+            return spread.each_group(self, Given { access, ..Given::keys(rows, columns) }, &[], sql, run);
         }
         let joined = || {
             let source = self.source(&[]);

@@ -37,11 +37,6 @@ impl Target<'_> {
         format!("{}{}", if is_whole { "" } else { "ONLY " }, self.table.name)
     }
 
-    /// For a statement that needs no particular plan. Citus cannot make one before it has the arguments.
-    pub fn any_access(&self) -> Access {
-        if self.spread.is_some() { Access::ByArguments } else { Access::Any }
-    }
-
     /// A true condition that names the table, so that a statement on its row type is planned again when that changes.
     pub fn follows_columns(&self) -> String {
         format!("'{}'::pg_catalog.regclass IS NOT NULL", self.table.oid.to_u32())
@@ -135,6 +130,21 @@ impl<'a> Page<'a> {
         self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID, pg_sys::BYTEAARRAYOID], Access::ByAddress)
     }
 
+    /// Takes a parameter for each of the slots of each row.
+    pub fn insert_values(&self, slots: &[usize], rows: usize, returning: &str) -> Statement<'a> {
+        let row = |row: usize| {
+            format!("({})", list((1..=slots.len()).map(|at| format!("${}", row * slots.len() + at)), ", "))
+        };
+        let sql = format!(
+            "INSERT INTO {} AS t ({}) VALUES {}{returning}",
+            self.target.table.name,
+            list(slots.iter().map(|&slot| self.column(slot)), ", "),
+            list((0..rows).map(row), ", "),
+        );
+        let types: Vec<_> = slots.iter().map(|&slot| self.attribute(slot).base.oid()).collect();
+        self.spi.prepare_once(&sql, &types.repeat(rows))
+    }
+
     pub fn insert(&self, slots: &[usize], returning: &str) -> Statement<'a> {
         let sql = format!(
             "INSERT INTO {} AS t ({}) SELECT {} FROM {}{returning}",
@@ -143,6 +153,6 @@ impl<'a> Page<'a> {
             list(slots.iter().map(|&slot| self.given(slot)), ", "),
             self.target.source(&[]),
         );
-        self.prepare(sql, &[], self.target.any_access())
+        self.prepare(sql, &[], Access::Any)
     }
 }

@@ -8,7 +8,7 @@ use super::key::{Equality, Key, KeyPart};
 use super::marker::Marker;
 use super::read::flatten::Namesake;
 use super::shaping::Shaping;
-use super::spread::Spread;
+use super::spread::{Engine, Spread};
 use super::statements::{list, quoted};
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::clock::Zone;
@@ -102,6 +102,10 @@ impl<'a> Target<'a> {
             has_source(|source| matches!(source, Source::Parent(_))) && has_source(|source| *source == Source::Record);
         let comparisons = key.parts.iter().map(callable).collect();
         Ok(Self { spi, memory, table, spread, columns, comparisons, key, marker, shaping, takes_plain_values })
+    }
+
+    pub fn engine(&self) -> Option<Engine> {
+        self.spread.map(|spread| spread.engine)
     }
 
     /// Runs statements that write or lock rows.

@@ -1,5 +1,6 @@
 //! Finds what differs between the records and their stored rows. It locks nothing, so an unchanged row is left exactly as it is.
 
+mod by_sets;
 pub mod duplicates;
 pub mod stored;
 
@@ -87,7 +88,7 @@ impl Page<'_> {
         let read = fed.chain(self.lookout.as_ref().map(|lookout| lookout.attribute));
         let columns = list(read.map(|attribute| format!(", t.{}", quoted(&attribute.name))), "");
         let mut findings: HashMap<_, _> = records.iter().map(|&record| (record, Finding::New)).collect();
-        let note = |Stored { record, place, values }: Stored| {
+        let mut note = |Stored { record, place, values }: Stored| {
             if let Some(lookout) = &self.lookout {
                 lookout.see(record, values[values.len() - 1]);
             }
@@ -103,10 +104,10 @@ impl Page<'_> {
                 (finding, None) => *finding = Finding::Same,
             }
         };
-        if locking.is_empty() {
-            self.read_stored(records, &columns, note);
-        } else {
+        if !locking.is_empty() {
             self.read_by_key(records, &columns, locking, note);
+        } else if !self.read_by_sets(records, &columns, &mut note) {
+            self.read_stored(records, &columns, note);
         }
         findings
     }

@@ -19,11 +19,12 @@ pub struct Given<'a> {
     pub carried: &'a [usize],
     /// A `bytea` for each row, which becomes `s.changed`.
     pub changed: Option<Value<'a>>,
+    pub access: Access,
 }
 
 impl<'a> Given<'a> {
     pub fn keys(rows: Value<'a>, matched: &'a [usize]) -> Self {
-        Self { rows, matched, carried: &[], changed: None }
+        Self { rows, matched, carried: &[], changed: None, access: Access::ByArguments }
     }
 }
 
@@ -33,6 +34,8 @@ pub struct Joining {
     pub source: String,
     /// A condition on `t` alone, by which the planner leaves out the other shards, chunks or children.
     pub narrowing: String,
+    /// In Citus, that each part of the key of `t` is that of some given row.
+    pub among: String,
     /// Whether the statement may lock rows.
     pub has_row_locks: bool,
 }
@@ -61,6 +64,10 @@ impl Target<'_> {
         Type::new(self.memory, self.columns[column].attribute.base.oid(), -1)
     }
 
+    pub fn holds_arrays(&self, column: usize) -> bool {
+        self.base_type(column).element().is_some()
+    }
+
     fn given_value(&self, column: usize) -> String {
         format!("s.c{column}::{}", self.base_type(column).name())
     }
@@ -80,7 +87,7 @@ impl Spread {
     /// The deciding column, if the rows can be grouped by it.
     fn grouping_column(self, target: &Target, given: Given) -> Option<usize> {
         self.column.filter(|column| given.matched.contains(column)).filter(|&column| match self.engine {
-            Engine::Citus => target.base_type(column).element().is_none(),
+            Engine::Citus => !target.holds_arrays(column),
             _ => target.has_ranges(column),
         })
     }
@@ -101,11 +108,11 @@ impl Spread {
         // Each of the source's columns, with its array and its cast.
         let mut outputs = vec![("number".to_owned(), arrays.collect("s.number"), String::new())];
         outputs.extend(given.changed.map(|_| ("changed".into(), arrays.collect("s.changed"), String::new())));
-        let mut narrowing = vec!["true".to_owned()];
+        let (mut narrowing, mut among) = (vec!["true".to_owned()], Vec::new());
         let is_used = |column: &usize| given.matched.contains(column) || given.carried.contains(column);
         for column in (0..target.columns.len()).filter(is_used) {
             let (kind, value) = (target.base_type(column), target.given_value(column));
-            if kind.element().is_some() {
+            if target.holds_arrays(column) {
                 // There is no array of arrays.
                 let texts = arrays.collect(&format!("{value}::pg_catalog.text"));
                 outputs.push((format!("c{column}"), texts, format!("::{}", kind.name())));
@@ -114,8 +121,10 @@ impl Spread {
             let (values, stored) = (arrays.collect(&value), format!("t.{}", quoted(target.name(column))));
             outputs.push((format!("c{column}"), values.clone(), String::new()));
             if self.engine == Engine::Citus {
-                let part = target.key.parts.iter().find(|part| grouped_by == Some(column) && part.column == column);
-                narrowing.extend(part.map(|part| part.equality.is_among(&stored, &values)));
+                let part = target.key.parts.iter().find(|part| part.column == column);
+                let is_among = part.map(|part| part.equality.is_among(&stored, &values));
+                narrowing.extend(is_among.clone().filter(|_| grouped_by == Some(column)));
+                among.extend(is_among);
             } else if given.matched.contains(&column) && target.has_ranges(column) {
                 let ends = arrays.add(format!("ARRAY[pg_catalog.min({value}), pg_catalog.max({value})]"));
                 narrowing.push(format!("{stored} OPERATOR(pg_catalog.>=) {ends}[1]"));
@@ -130,6 +139,7 @@ impl Spread {
         Joining {
             source: format!("(SELECT {cast} FROM (SELECT {unnested}) u OFFSET 0) s"),
             narrowing: narrowing.join(" AND "),
+            among: among.join(" AND "),
             has_row_locks: self.has_row_locks && !spans_shards,
         }
     }
@@ -166,7 +176,7 @@ impl Spread {
             for arrays in groups {
                 let types: Vec<_> = first.iter().map(|(oid, _)| *oid).chain(arrays.iter().map(type_of)).collect();
                 let arguments: Vec<_> = first.iter().map(|(_, value)| *value).chain(arrays).collect();
-                let statement = target.spi.prepare(sql.clone(), &types, Access::ByArguments);
+                let statement = target.spi.prepare(sql.clone(), &types, given.access);
                 // Citus spells the values for its workers. Elsewhere, the user's triggers run under these settings.
                 let guard = if self.engine == Engine::Citus { settings::neutral } else { settings::with_array_nulls };
                 guard(|| run(&statement, &arguments));

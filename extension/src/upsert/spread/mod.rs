@@ -99,6 +99,14 @@ impl Spread {
         inherited.map(|spread| refuse_foreign_children(spi, table).map(|()| spread)).transpose()
     }
 
+    /// How to search by one of the table's indexes. Only an uncompressed chunk is sure to have it, and to be planned here.
+    pub fn access_by_index(self) -> Access {
+        match self.engine {
+            Engine::Timescale { .. } if self.has_row_locks => Access::ByArgumentsAndIndex,
+            _ => Access::ByArguments,
+        }
+    }
+
     /// Runs statements that write or lock rows. The watchdog sees no wait on a Citus worker, so each worker is told its
     /// `lock_timeout`, and afterwards to forget it.
     pub fn limiting_waits<T>(self, spi: &Spi, work: impl FnOnce() -> T) -> T {
@@ -110,14 +118,17 @@ impl Spread {
             let propagated = || settings::with(c"citus.propagate_set_commands", "local", Ending::Undo, set);
             propagated().unwrap_or_else(|error| raise(error))
         };
-        // With this off, each worker would commit by itself, whatever became of the call.
-        let result = settings::with(c"citus.function_opens_transaction_block", "on", Ending::Keep, || {
+        let limited = || {
             tell_workers(&literal(&settings::get(c"lock_timeout")));
             // Citus spells values for its workers by this session's settings, and they read them by their own.
             let result = settings::neutral(work);
             tell_workers("DEFAULT");
             Ok(result)
-        });
+        };
+        // Or an insert would take a connection for each shard.
+        let frugal = || settings::with(c"citus.max_adaptive_executor_pool_size", "1", Ending::Keep, limited);
+        // Or each worker could commit by itself, whatever became of the call.
+        let result = settings::with(c"citus.function_opens_transaction_block", "on", Ending::Keep, frugal);
         result.unwrap_or_else(|error| raise(error))
     }
 }

@@ -13,7 +13,7 @@ use crate::upsert::convert::rows::Fate;
 use crate::upsert::events::Emitter;
 use crate::upsert::page::Page;
 use crate::upsert::search::{Match, Place};
-use crate::upsert::spread::{Engine, Given, Joining};
+use crate::upsert::spread::{Given, Joining};
 use crate::upsert::statements::locking;
 
 pub struct Written {
@@ -145,7 +145,7 @@ impl Page<'_> {
                 };
                 scratch(|memory| {
                     let (rows, changed) = self.changed_values(memory, &alike, &slots);
-                    let given = Given { rows, matched, carried, changed: Some(changed) };
+                    let given = Given { carried, changed: Some(changed), ..Given::keys(rows, matched) };
                     spread.each_group(self.target, given, &[], sql, |statement, arguments| {
                         count += statement.query(arguments, |row| emitter.note(row))
                     });
@@ -163,47 +163,5 @@ impl Page<'_> {
         };
         let changed = memory.array(pg_sys::BYTEAOID, changes.iter().map(|change| memory.bytea(&change.changed)));
         (self.row_array(memory, changes.iter().map(row)), changed)
-    }
-
-    fn insert_new(&self, records: &[usize]) -> usize {
-        if records.is_empty() {
-            return 0;
-        }
-        Emitter::around(self.target, self.events.insert.as_deref(), |returning, emitter| {
-            match self.target.spread.map(|spread| spread.engine) {
-                // A row that is sent on to a child is neither counted nor returned, so it is looked for.
-                Some(Engine::Inheritance) => {
-                    self.insert_rows(records, "", emitter);
-                    let mut count = 0;
-                    self.read_stored(records, if returning.is_empty() { "" } else { ", t.*" }, |stored| {
-                        emitter.note(stored.values);
-                        count += 1;
-                    });
-                    count
-                }
-                // With no RETURNING, Citus copies the rows, and a bad one's error then loses its SQLSTATE.
-                Some(Engine::Citus) if returning.is_empty() => self.insert_rows(records, " RETURNING true", emitter),
-                _ => self.insert_rows(records, returning, emitter),
-            }
-        })
-    }
-
-    /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
-    fn insert_rows(&self, records: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
-        let defaulted: Vec<_> =
-            self.slots().filter(|&slot| self.target.columns[self.inputs.fed[slot]].has_default()).collect();
-        let omits = |record: usize, slot: usize| self.rows.cells(record)[slot].is_absent();
-        let insert = |records: &[usize]| {
-            let slots: Vec<_> =
-                self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
-            scratch(|memory| {
-                let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
-                self.insert(&slots, returning).query(&[Some(rows)], |row| emitter.note(row))
-            })
-        };
-        records
-            .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))
-            .map(insert)
-            .sum()
     }
 }

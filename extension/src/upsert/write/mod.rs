@@ -7,6 +7,7 @@
 mod batch;
 pub mod batch_size;
 mod blame;
+mod insertion;
 pub mod places;
 pub mod removal;
 

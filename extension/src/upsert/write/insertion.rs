@@ -1,0 +1,61 @@
+//! Inserts a batch's new rows.
+
+use crate::pg::memory::scratch;
+use crate::upsert::events::Emitter;
+use crate::upsert::page::Page;
+use crate::upsert::spread::Engine;
+
+const MOST_PARAMETERS: usize = 30_000;
+
+impl Page<'_> {
+    pub(super) fn insert_new(&self, records: &[usize]) -> usize {
+        if records.is_empty() {
+            return 0;
+        }
+        Emitter::around(self.target, self.events.insert.as_deref(), |returning, emitter| {
+            if self.target.engine() != Some(Engine::Inheritance) {
+                return self.insert_rows(records, returning, emitter);
+            }
+            // A row that is sent on to a child is neither counted nor returned, so it is looked for.
+            self.insert_rows(records, "", emitter);
+            let mut count = 0;
+            self.read_stored(records, if returning.is_empty() { "" } else { ", t.*" }, |stored| {
+                emitter.note(stored.values);
+                count += 1;
+            });
+            count
+        })
+    }
+
+    /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.
+    fn insert_rows(&self, records: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
+        let defaulted: Vec<_> =
+            self.slots().filter(|&slot| self.target.columns[self.inputs.fed[slot]].has_default()).collect();
+        let omits = |record: usize, slot: usize| self.rows.cells(record)[slot].is_absent();
+        let insert = |records: &[usize]| {
+            let slots: Vec<_> =
+                self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
+            if self.target.engine() == Some(Engine::Citus) {
+                return self.insert_as_values(records, &slots, returning, emitter);
+            }
+            scratch(|memory| {
+                let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
+                self.insert(&slots, returning).query(&[Some(rows)], |row| emitter.note(row))
+            })
+        };
+        records
+            .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))
+            .map(insert)
+            .sum()
+    }
+
+    /// For INSERT … SELECT, Citus either drops the SQLSTATE of a bad row, or opens a connection for each shard.
+    fn insert_as_values(&self, records: &[usize], slots: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
+        let insert = |records: &[usize]| {
+            let values = |&record: &usize| slots.iter().map(move |&slot| self.rows.cells(record)[slot].value());
+            let arguments: Vec<_> = records.iter().flat_map(values).collect();
+            self.insert_values(slots, records.len(), returning).query(&arguments, |row| emitter.note(row))
+        };
+        records.chunks(MOST_PARAMETERS / slots.len()).map(insert).sum()
+    }
+}
