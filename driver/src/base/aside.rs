@@ -1,5 +1,5 @@
-//! A thread on which no reply is parsed. It has the lease and the probes, so that a page which takes seconds to
-//! parse delays neither.
+//! A second thread, on which no page is parsed. It runs the heartbeat, the guard's probes and the cancelling of
+//! statements, so that a page which takes seconds to parse delays none of them.
 
 use std::sync::LazyLock;
 

@@ -1,4 +1,4 @@
-//! Everything that the driver prints passes through here, and loses its secrets.
+//! Everything that the driver prints passes through here, and has its secrets taken out.
 
 use std::io::Write;
 
@@ -18,7 +18,7 @@ impl Console {
         self.show_hiding(&secrets::scrub, value, text);
     }
 
-    /// For what comes from records, in which `hide` knows better what is a secret and what is data.
+    /// Like `show`, for text from records. `hide` replaces the usual scrubbing, which could take data for a secret.
     pub fn show_hiding(self, hide: &impl Fn(&str) -> String, value: &Value, text: impl FnOnce() -> String) {
         let line = if self.json { map_strings(value, hide).to_string() } else { without_controls(&hide(&text())) };
         // A reader that has gone, such as `head`, is no reason to fail the work.

@@ -88,7 +88,8 @@ pub fn holds_credential(text: &str) -> bool {
     SECRETS.read().unwrap().iter().any(|secret| secret.is_credential && secret.pattern.is_match(text))
 }
 
-/// A text with its secrets taken out, to be put back later. No text of a server's can pass for a gap.
+/// A text with its secrets taken out, to be put back later. The gaps are kept apart from the text, so that a server
+/// cannot get a secret filled in by sending its label.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Sealed(Vec<Piece>);
 
@@ -100,7 +101,7 @@ enum Piece {
 }
 
 impl Secret {
-    /// Tells two jobs' values of one parameter apart, and is too short to give either away.
+    /// A short digest that tells apart secrets with the same label. It is too short to give a secret away.
     fn check(&self) -> u16 {
         let digest = Sha256::digest(&self.value);
         u16::from_le_bytes([digest[0], digest[1]])
@@ -145,7 +146,7 @@ impl Sealed {
             Piece::Text(text) => Some(text.clone()),
             Piece::Gap { secret, encoded, check } => {
                 let named: Vec<_> = secrets.iter().filter(|known| known.label == *secret).collect();
-                // A lone one may have been changed for a new value, which is then the one to send.
+                // If only one secret has the label, it is used even if its value has changed since the sealing.
                 let value = &named.iter().find(|known| named.len() == 1 || Some(known.check()) == *check)?.value;
                 Some(if *encoded { escape_url(&percent_decode_str(value).decode_utf8_lossy()) } else { value.clone() })
             }

@@ -52,7 +52,7 @@ impl Stop {
                 _ = interrupt.recv() => "SIGINT",
                 _ = terminate.recv() => "SIGTERM",
             };
-            // `timeout` signals the process and then its group, which is one request.
+            // The `timeout` command signals the process and then its group, so two signals close together count as one.
             let is_echo = first_at.get_or_insert_with(Instant::now).elapsed() < Duration::from_millis(200);
             anyhow::ensure!(is_echo, "gave up on a second signal");
             self.request(format!("the driver received {name}"));

@@ -22,7 +22,7 @@ use crate::source::reply::charset;
 
 const LARGEST_PAGE: usize = 16 << 20;
 
-/// One `[checks.X]`, with its rows written.
+/// The sites and routes of one `[checks.X]` section, and the ids of their checks once those are started.
 struct Round<'a> {
     checks: &'a Checks,
     sites: IndexMap<String, Target>,
@@ -45,7 +45,7 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
         }
         rounds.push(round);
     }
-    // Every row comes before any ping, so that a crash leaves each site unconfirmed.
+    // Every check is started in the database before any ping, so that a crash leaves each site unconfirmed.
     for (round, (name, _)) in rounds.iter_mut().zip(&sections) {
         round.start(config, name, &database).await?;
     }

@@ -24,7 +24,7 @@ struct Endpoint {
     settings: Value,
 }
 
-/// It works aside, so that the time which the driver spends on a page is not the service's.
+/// Probes run on the `aside` thread, so that the time which the driver spends on a page does not count as latency.
 #[derive(Clone)]
 pub struct Prober {
     endpoints: Arc<[Endpoint]>,

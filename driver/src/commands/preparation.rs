@@ -12,7 +12,7 @@ pub struct Ready<'a> {
 }
 
 impl<'a> Ready<'a> {
-    /// Keeps those for whose requests the environment has all that is needed.
+    /// Keeps the jobs whose requests find all that they need in the environment.
     pub fn in_environment(config: &Config, mut jobs: Vec<&'a Job>) -> Self {
         let mut exit = Exit::Completed;
         jobs.retain(|job| match config.prepare_job(job) {
@@ -27,7 +27,7 @@ impl<'a> Ready<'a> {
         Self { jobs, exit }
     }
 
-    /// Defines them and those that they need, and keeps those that the database accepts.
+    /// Defines the jobs and any that they depend on, and keeps those that the database accepts.
     pub async fn define(&mut self, config: &'a Config, database: &Database) {
         let is_own = |other: &Job| self.jobs.iter().any(|job| job.name == other.name);
         let needed = config.jobs().filter(|other| !is_own(other) && self.jobs.iter().any(|job| job.needs(other)));

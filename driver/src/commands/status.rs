@@ -8,7 +8,7 @@ use crate::base::exit::Exit;
 use crate::config::Config;
 use crate::database::Database;
 
-/// Of each table, so that both fit one screen.
+/// The most rows shown of each table, to keep the status to about one screen.
 const MOST_ROWS: usize = 12;
 
 pub async fn command(config: &Config, check: bool, console: Console) -> Result<Exit> {

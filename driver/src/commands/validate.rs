@@ -108,7 +108,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                     is_sound = false;
                     anyhow::Ok(database.diagnose(Some(&Output { table: None, ..output })).await?)
                 }
-                // It needs no right to write, and the audit below tries the rest.
+                // A job that is only audited needs no right to write, and `try_audit` below checks the rest.
                 _ if job.is_only_audited() => Ok(Vec::new()),
                 _ if let Some(child) = child => Ok(database.diagnose_child(child).await?),
                 _ => diagnose_output(database, &output, fields).await,
@@ -176,7 +176,7 @@ async fn validate_followup(config: &Config, database: &Database, job: &Job, find
         let found = findings.attempt(Some(job), database.diagnose_refresh(&refresh[2], refresh.get(1).is_some()).await);
         found.into_iter().flatten().for_each(|finding| findings.add(Some(job), finding, Exit::Failed));
     }
-    // A later statement may rest on what this one does.
+    // Only the first statement is checked, since a later one may depend on what the first does.
     for statement in statements().take(1) {
         let checked = database.parse_statement(statement).await;
         findings.attempt(

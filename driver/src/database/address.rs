@@ -1,5 +1,5 @@
-//! Where the database is. libpq reads the connection string, the variables and their files; this adds the driver's
-//! defaults, and refuses what would not be honoured.
+//! Where the database is. libpq reads the connection string, the `PG*` variables and the files that they name. This
+//! module adds the driver's defaults, and refuses settings that would not be honoured.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::base::secrets;
 
 /// Each holds unless the user sets it.
 const DEFAULTS: [(&str, &str); 6] = [
-    // The pace knows the collectors' own sessions by this name.
+    // The database slows collectors down for other sessions' sake, and tells the collectors' own by this name.
     ("fallback_application_name", "pg-intake"),
     ("connect_timeout", "15"),
     ("keepalives_idle", "15"),
@@ -22,7 +22,7 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("tcp_user_timeout", "35000"),
 ];
 
-/// An older libpq would pass over these in silence.
+/// A libpq that is too old to know one of these variables would ignore it in silence.
 const NEWER_VARIABLES: [&str; 7] = [
     "PGGSSDELEGATION",
     "PGLOADBALANCEHOSTS",
@@ -47,7 +47,7 @@ impl Settings {
     fn read(string: &str) -> Result<Self> {
         // libpq would take anything else for a database's name, and show it.
         ensure!(string.is_empty() || is_url(string) || string.contains('='), NOT_VALID);
-        // Its other complaints may quote a password.
+        // Only these complaints of libpq's are shown, since the others may quote a password.
         let harmless = r#"^(invalid (connection option|URI query parameter:) "[a-zA-Z_]+"$|.*\bservice (file )?")"#;
         libpq::settings(string).map(Self).map_err(|error| match error.to_string() {
             complaint if Regex::new(harmless).expect("a constant").is_match(&complaint) => {
@@ -80,7 +80,7 @@ impl Settings {
         Ok(())
     }
 
-    /// Where one of these is missing, libpq goes on without the check or the certificate.
+    /// If a certificate or revocation file is missing, libpq connects without it and says nothing.
     fn require_named_files(&self) -> Result<()> {
         if self.is_one_of("sslmode", &["disable"]) {
             return Ok(());
@@ -94,8 +94,8 @@ impl Settings {
         Ok(())
     }
 
-    /// The system's authorities serve `sslrootcert=system`, which libpq knows from 16 on, and a `verify-full` that has
-    /// no other.
+    /// The parameters that make libpq trust the system's certificate authorities: for `sslrootcert=system`, which libpq
+    /// itself knows only from 16 on, and for `verify-full` with no root certificate.
     fn system_roots(&self) -> Result<Parameters> {
         let has_default_root = || std::env::home_dir().is_some_and(|home| home.join(".postgresql/root.crt").exists());
         match (self.get("sslrootcert"), self.get("sslmode")) {
@@ -112,7 +112,8 @@ impl Settings {
 
     fn register_secrets(&self) {
         for keyword in ["password", "sslpassword", "oauth_client_secret"] {
-            // A password such as "postgres" is an ordinary word, which no message can do without.
+            // A password that is also the user's or database's name, such as "postgres", is not hidden, since messages
+            // need that name.
             let is_own = |secret: &&str| ![self.get("user"), self.get("dbname")].contains(&Some(secret));
             if let Some(secret) = self.get(keyword).filter(is_own) {
                 secrets::register("<database password>", secret, false);

@@ -42,7 +42,7 @@ impl Database {
         self.call(sql, &[&job, &partition, &failure.detail, &failure.link]).await
     }
 
-    /// Records an audit of nothing, so it belongs in a rehearsal.
+    /// Checks that the job can be audited by recording an empty audit, so it must be called within `rehearse`.
     pub async fn try_audit(&self, job: &Job) -> Result<()> {
         let variables: Variables =
             job.column_templates().map(|template| (template.source.clone(), Value::Null)).collect();

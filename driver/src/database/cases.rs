@@ -25,7 +25,7 @@ pub enum Answer {
 }
 
 impl Database {
-    /// Gives the statement for an index that is missing.
+    /// If the table lacks an index to find a case by, gives the statement that creates one.
     pub(super) async fn track_cases(&self, job: &str, cases: &Cases) -> Result<Option<String>> {
         let sql = "SELECT to_jsonb(t.missing_index) FROM intake.track_cases($1, $2, $3::text::name, $4::text::name, $5, $6) t";
         self.call(

@@ -38,7 +38,7 @@ impl Database {
         self.call(sql, &[&relation]).await
     }
 
-    /// Gives each site's check, all in one commit.
+    /// Starts a check for each site, all in one commit, and gives their ids.
     pub async fn start_checks(&self, sites: &[&str], routes: &[&str], settings: &Value) -> Result<Vec<i64>> {
         let sql = "SELECT to_jsonb(ARRAY(SELECT intake.start_check(site, $2, $3) FROM unnest($1::text[]) site))";
         self.call(sql, &[&sites, &routes, settings]).await

@@ -10,7 +10,7 @@ use crate::config::reply::Format;
 use crate::source::files::folder;
 use crate::source::reply::Shapes;
 
-/// Those that the configuration lists, or the files that it matches.
+/// The partitions that the configuration lists, or the files that `request.file` matches.
 pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Option<Value>> {
     let Some(pattern) = &job.request.file else {
         return Ok(if let Some(Partitions::List(list)) = &job.partitions { Some(list.clone()) } else { None });
@@ -41,7 +41,7 @@ impl Database {
         let sql = "SELECT intake.define_job($1, $2::text::regclass, $3, $4, $5)";
         self.call::<()>(sql, &[&job.name, &output.table, &output.key, &output.columns, &output.settings]).await?;
         let children: Vec<_> = job.children.iter().map(Child::name).collect();
-        // Dropping one drops those below it.
+        // One at a time, since dropping a child also drops the children below it.
         let sql = "SELECT to_jsonb(name) FROM intake.children WHERE job = $1 AND name <> ALL ($2) LIMIT 1";
         while let Some(gone) = self.call::<Option<String>>(sql, &[&job.name, &children]).await? {
             self.call::<()>("SELECT intake.drop_child($1, $2)", &[&job.name, &gone]).await?;

@@ -58,7 +58,7 @@ impl Error {
         self.sqlstate().is_some()
     }
 
-    /// Points into the configuration, if that names something that is not there or gives a value that is not allowed.
+    /// If the database refused a name or a value, reports that as a mistake in the configuration, located by `place`.
     pub fn blame(self, place: impl FnOnce(&str) -> BadConfig) -> anyhow::Error {
         if self.sqlstate().is_some_and(is_bad_definition) { place(&self.to_string()).into() } else { self.into() }
     }
@@ -106,7 +106,7 @@ impl Verdict {
     }
 }
 
-/// A statement that gives the row of a call with a `wait`, as JSON with that in `seconds`.
+/// A statement that gives a call's row as JSON, with its `wait` interval added as a number named `seconds`.
 macro_rules! with_seconds {
     ($call:literal) => {
         concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', extract(epoch FROM v.wait)) FROM ", $call, " v")
@@ -166,7 +166,7 @@ impl Database {
         // Each of our statements must see what was committed before it.
         for database in [&one, &other] {
             database.text("SET default_transaction_isolation = 'read committed'").await?;
-            // The pace does not take sessions of this name for the service's.
+            // The database slows collectors down for the service's sessions, and must not count ours among them.
             database
                 .text("SELECT set_config('intake.driver_name', current_setting('application_name'), false)")
                 .await?;
@@ -226,7 +226,8 @@ impl Database {
         let cancel = aside::run(async move || -> Infallible {
             stop.requested().await;
             loop {
-                // Most pages are about to commit. And a cancel that comes too early is lost, so it is repeated.
+                // The wait lets a page that is about to commit finish. The cancel is repeated, since one that arrives
+                // before its statement is lost.
                 tokio::time::sleep(Duration::from_millis(200)).await;
                 database.has_cancelled.store(true, SeqCst);
                 database.session.cancel().await;

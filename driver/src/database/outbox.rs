@@ -23,7 +23,7 @@ pub struct Event {
 pub enum Undeliverable {
     /// The sink will not have this event.
     Refused,
-    /// The sink broke down over it, or is broken.
+    /// The sink reported an error of its own, which this event may or may not have caused.
     Failed,
     Unavailable,
 }

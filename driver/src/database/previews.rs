@@ -55,7 +55,7 @@ impl Database {
             .await
     }
 
-    /// For the table, and then for each of `children`.
+    /// Gives a suggestion for the output's table, and then one for each of `children`.
     pub async fn suggest_tables(
         &self,
         output: &Output<'_>,

@@ -16,7 +16,7 @@ pub struct Retried {
 }
 
 impl Database {
-    /// False while it has to wait in line.
+    /// False if this session must still wait in line for the permit.
     pub async fn acquire_permit(&self, permit: &str) -> Result<bool> {
         self.call("SELECT to_jsonb(intake.acquire_permit($1))", &[&permit]).await
     }
@@ -30,7 +30,7 @@ impl Database {
         self.cancellable(stop, self.call_once(sql, &[&job, &after, &most])).await
     }
 
-    /// The latest that are open, of one table.
+    /// The latest of a table's rejected records that are still open.
     pub async fn rejected_records(&self, job: &str, table: &str) -> Result<Vec<String>> {
         let sql = "SELECT to_jsonb(ARRAY(
             SELECT record FROM intake.rejects WHERE job = $1 AND target = to_regclass($2) AND open AND record LIKE '{%'
@@ -38,7 +38,7 @@ impl Database {
         self.call(sql, &[&job, &table]).await
     }
 
-    /// Each with its table's name.
+    /// The fields that are new in the job's records, each with its table's name.
     pub async fn new_fields(&self, job: &str) -> Result<Vec<(String, String)>> {
         let sql = "SELECT to_jsonb(ARRAY(
             SELECT jsonb_build_array(name, target) FROM intake.drift WHERE job = $1 AND kind = 'new' ORDER BY name))";

@@ -56,7 +56,7 @@ pub struct WholePage {
 pub struct AppliedTogether {
     #[serde(flatten)]
     pub verdict: Verdict,
-    /// For each page, unless it had to wait or stop.
+    /// Whether each page was written. `None` if the call had to wait or stop before it tried any.
     pub applied: Option<Vec<bool>>,
 }
 
@@ -173,7 +173,7 @@ impl Database {
     }
 
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
-        // Resuming would only meet the same end again.
+        // After a paging failure the partition starts over, since resuming would fail at the same place again.
         let restart = failure.kind == Kind::Paging;
         let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5, $6, $7)";
         let status = failure.status.map(i32::from);

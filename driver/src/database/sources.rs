@@ -1,4 +1,4 @@
-//! The calls that keep a source's account.
+//! The calls that keep a source's shared state: its request slots, its refusals and its refresh token.
 
 use std::time::Duration;
 
@@ -67,7 +67,7 @@ impl Ledger for Database {
 
     fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>> {
         let take = async move {
-            // It has a session of its own, which gives the token up by ending.
+            // The right to renew is held by a session of its own, so that ending the session gives it up.
             let session = Self::open(&self.address).await?;
             session.text("SET default_transaction_isolation = 'read committed'").await?;
             loop {
@@ -96,7 +96,7 @@ impl TakenToken for Renewer {
         self.sealed.as_deref()
     }
 
-    /// It is the only copy, so a lost connection is made anew.
+    /// The new token exists nowhere else, so a failed store is tried again on a new connection.
     fn store<'a>(&'a self, sealed: &'a [u8]) -> LocalBoxFuture<'a, Result<()>> {
         let store = async move |session: &Database| {
             Ok(session.call("SELECT intake.store_token($1, $2, $3)", &[&self.source, &self.key_id, &sealed]).await?)

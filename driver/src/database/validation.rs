@@ -33,7 +33,7 @@ impl Finding {
 }
 
 impl Database {
-    /// With no output, what concerns every job.
+    /// With no `output`, finds the problems that concern every job.
     pub async fn diagnose(&self, output: Option<&Output<'_>>) -> Result<Vec<Finding>> {
         let Some(output) = output else {
             return self.call("SELECT to_jsonb(ARRAY(SELECT intake.diagnose()))", &[]).await;
@@ -53,7 +53,7 @@ impl Database {
         self.call(sql, &[&output.table, &fields, &output.key, &output.columns, &output.settings]).await
     }
 
-    /// Nothing if there is no such relation, which an earlier statement may make.
+    /// Finds nothing if the view does not exist, since an earlier follow-up statement may create it.
     pub async fn diagnose_refresh(&self, view: &str, is_concurrent: bool) -> Result<Vec<Finding>> {
         self.call(
             "SELECT to_jsonb(ARRAY(SELECT intake.diagnose_refresh(to_regclass($1), $2)))",
@@ -78,7 +78,8 @@ impl Database {
         Ok(result)
     }
 
-    /// Has the server check a follow-up without running it. Several statements in one cannot be checked so.
+    /// Has the server check a follow-up without running it. A text with several statements cannot be checked, so the
+    /// server's refusal of one (from `exec_parse_message`) counts as a pass.
     pub async fn parse_statement(&self, statement: &str) -> Result<()> {
         match self.session.parse(statement).await {
             Err(Error::Refused { routine: Some(routine), .. }) if routine == "exec_parse_message" => Ok(()),
@@ -87,7 +88,7 @@ impl Database {
         }
     }
 
-    /// Planning a query checks them. Any other statement is a syntax error here.
+    /// `EXPLAIN` checks a query's privileges. It cannot take other kinds of statement, so other errors are ignored.
     async fn check_privileges(&self, statement: &str) -> Result<()> {
         match self.text(&format!("EXPLAIN (COSTS OFF) {statement}")).await {
             Err(error) if error.is_one_of(&["42501"]) => Err(error),

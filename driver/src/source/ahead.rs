@@ -28,7 +28,8 @@ pub struct Ahead<'a> {
 }
 
 impl<'a> Ahead<'a> {
-    /// The future makes the requests. It must be polled all the while, since they hold places in lines.
+    /// The future makes the requests. It must be polled all the while: a request that is not polled may hold a lock,
+    /// such as the one for request slots, and block the others.
     pub fn new(most: usize) -> (Self, impl Future<Output = Infallible>) {
         let (requests, mut received) = mpsc::unbounded_channel::<LocalBoxFuture<()>>();
         let fetching = stream::poll_fn(move |context| received.poll_recv(context)).for_each_concurrent(None, |it| it);
@@ -36,7 +37,8 @@ impl<'a> Ahead<'a> {
         (ahead, fetching.then(|()| std::future::pending()))
     }
 
-    /// Takes note of a page that has been read. After one of another length, the later ones lie elsewhere.
+    /// Takes note of a page that has been read. If its record count is not that of the first, the later pages were
+    /// asked for at the wrong positions, and are dropped.
     pub fn note(&mut self, records: u64, bytes: usize) {
         let is_usual = records > 0 && records == *self.stride.get_or_insert(records);
         self.width = if is_usual { self.most.min(MOST_BYTES / bytes.max(1)) } else { 0 };
@@ -45,12 +47,13 @@ impl<'a> Ahead<'a> {
         }
     }
 
-    /// How many pages after the next is the one to ask for now, and the stride.
+    /// The page to ask for now, as its distance from the next page, and the number of records assumed for each page.
     pub fn wanted(&self) -> Option<(u64, u64)> {
         Some((self.replies.len() as u64, self.stride?)).filter(|_| self.width > 1 && self.replies.len() < self.width)
     }
 
-    /// A large reply is given up, or it could keep an earlier page out of the room for good.
+    /// A reply that proves large is given up, to be fetched again in order. If it took the turn for large replies, an
+    /// earlier page could wait for that turn for ever.
     pub fn ask<F: Future<Output = Fetched<'a>> + 'a>(&mut self, fetch: impl FnOnce(Room) -> F) {
         let ((mut answer, reply), (room, is_large)) = (oneshot::channel(), Room::closed());
         let fetch = fetch(room);

@@ -1,5 +1,5 @@
-//! What a source may well do, and is more often a slip in the job: a place that finds nothing. The database warns of
-//! each doubt that no page of a run has cleared.
+//! Doubts: things that may be normal for a source, but are more often a mistake in the job, such as a place that finds
+//! nothing. The database warns of each doubt that no page of a run has cleared.
 
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -132,7 +132,7 @@ impl Doubts {
         self.0.get(REPEAT)?.as_deref()
     }
 
-    /// What is the same on every page, and takes a search.
+    /// The checks that search the reply. They would find the same on every page, so only the first gets them.
     pub fn of_first_page(&mut self, job: &Job, reply: &Reply, clues: &Clues) {
         let Some(json) = reply.json().filter(|_| !job.reply.format().has_rows()) else { return };
         if job.reply.records.is_none() {

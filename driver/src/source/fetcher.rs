@@ -105,7 +105,8 @@ impl<'a> Fetcher<'a> {
         config: &'r reply::Reply,
     ) -> Result<(Reply<'r>, Option<Serial>), Halt> {
         let ask = Patience { fetcher: self, request };
-        // Before the wait, so that no slot is spent without a token, and after it, since that may have been replaced.
+        // Credentials are added before the wait for a slot, so that no slot is spent without a token, and again after
+        // it, since the token may have been replaced meanwhile.
         self.credentials.add(&mut outgoing, &ask).await?;
         self.take_slot(&secrets::scrub(outgoing.url.path())).await?;
         let serial = self.credentials.add(&mut outgoing, &ask).await?;
@@ -141,7 +142,7 @@ impl<'a> Fetcher<'a> {
         let refusal = Refusal { class, path, retry_after, detail: secrets::scrub(detail) };
         self.slots.forget();
         let permission = self.ledger.record_refusal(&self.name, refusal).await.map_err(Halt::Fatal)?;
-        // Another request may have been granted some in between.
+        // Another request may have been granted slots while the refusal was being recorded.
         self.slots.forget();
         match permission {
             Permission::Now(_) => Ok(Duration::ZERO),

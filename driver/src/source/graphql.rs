@@ -33,7 +33,7 @@ fn asks(request: &Request) -> bool {
                     || IN_JSON.is_match(&text.replace("\\n", "\n").replace("\\r", " ").replace("\\t", " "))
             }
             "url" => in_url().any(|(name, value)| name == "query" && is_document(&value)),
-            // A query that the server keeps.
+            // A persisted query, of which the request has only the hash.
             name => name == "sha256Hash" || text.contains("persistedQuery"),
         }
     })

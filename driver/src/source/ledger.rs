@@ -1,4 +1,5 @@
-//! What a fetcher must ask of whoever keeps a source's account.
+//! The state of a source that all of its fetchers share: request slots, refusals and the refresh token. The database
+//! keeps it, but a preview has a stand-in.
 
 use std::time::Duration;
 
@@ -18,7 +19,8 @@ impl Grant {
     pub const ONE: Self = Self { slots: 1, spacing: Duration::ZERO, lasts: Duration::ZERO };
 }
 
-/// The requests that are ready to go, and those that the last tenth of a second suggests for the next.
+/// How many slots are wanted. `waiting` requests are ready now, and `expected` were begun in the last tenth of a
+/// second, which is the estimate for the next.
 #[derive(Clone, Copy)]
 pub struct Demand {
     pub waiting: usize,

@@ -79,7 +79,7 @@ pub struct Pages<'a> {
     fetcher: &'a Fetcher<'a>,
     variables: Variables,
     pub pager: Pager<'a>,
-    /// With one, a large page must be dropped before the next can come.
+    /// If this is set, a large page must be dropped before the next can come.
     pub room: Option<Room>,
     ahead: Option<Ahead<'a>>,
     file: Option<Box<OpenFile<'a>>>,
@@ -88,7 +88,7 @@ pub struct Pages<'a> {
 /// Where a claim stands with its partition.
 pub enum Standing {
     Ready,
-    /// The file is the one that was last loaded, perhaps with a new name for its edition.
+    /// The file is as it was last loaded. Has the edition to store, if its ETag, date or stamp may have changed.
     Unchanged(Option<String>),
     /// The checkpoint belongs to another request, or another edition.
     Outdated,
@@ -204,7 +204,7 @@ impl<'a> Pages<'a> {
         page.await.map(|page| Page { edition, ..page }).map_err(|halt| self.blame(halt))
     }
 
-    /// `None` for a file that comes in cuts, which only `next` gives.
+    /// `None` for a file that is streamed in pages, which only `next` can give.
     pub async fn fetch(&mut self) -> Result<Option<(Class, Reply<'a>)>, Halt> {
         if self.job.reads_files() && self.file.is_none() {
             self.resume(None, None).await?;
@@ -248,7 +248,7 @@ impl<'a> Pages<'a> {
             Class::Verify if self.job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe())),
             Class::Ok => {
                 slip = slips::in_lists(self.job, reply);
-                // The slip is what a failure to find the lists comes from.
+                // If there is a slip, it is why the lists were not found, so it is reported in place of that failure.
                 let explain = |failure| slip.as_ref().map_or(failure, |slip| Failure::new(Kind::Reply, slip));
                 clues = self.read_records(reply, &mut page).map_err(explain)?;
                 if self.pager.is_first() {
@@ -257,7 +257,7 @@ impl<'a> Pages<'a> {
             }
             _ => {
                 page.description = reply.describe();
-                // A bare 204 says nothing. A user's rule does.
+                // A bare 204 is no proof that the list is empty, but a rule that matches is.
                 page.records.is_list = reply.ruled_class().is_some();
                 self.weigh_silence(&mut page, reply, &clues)?;
             }
@@ -314,7 +314,7 @@ impl<'a> Pages<'a> {
         if is_first {
             page.doubts.of_first_page(job, reply, &clues);
         }
-        // HTML has no other way to end a list whose selector has already found rows.
+        // HTML cannot spell an empty list, so a later page with no rows counts as one.
         page.records.is_list |= job.reply.format() == Format::Html && !is_first;
         self.weigh_silence(page, reply, &clues)?;
         if self.pager.is_repeat(&clues) {
@@ -369,8 +369,8 @@ impl<'a> Pages<'a> {
         Ok(())
     }
 
-    /// Past the total a source owes us nothing, so a failure there is the end of its list. An outage ends the reading
-    /// too, but gives no list, and the database judges that.
+    /// Like `next`, but a failure past the total counts as the end of the list. If the failure is an outage, the page
+    /// has no list rather than an empty one, and the database judges that.
     pub async fn next_or_end(&mut self) -> Result<Page, Halt> {
         match self.next().await {
             Err(Halt::Failed(failure)) if self.pager.is_past_total() => Ok(Page {

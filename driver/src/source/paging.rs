@@ -51,7 +51,7 @@ struct Position {
     greatest_total: Option<u64>,
     /// The last page's `has_more`.
     has_more: Option<bool>,
-    /// Once it has, a total that grows afterwards is no sign of a list that was cut short.
+    /// Once the records have reached the total, a total that grows later is no sign of a list that was cut short.
     #[serde(default)]
     has_reached_total: bool,
 }
@@ -164,7 +164,8 @@ impl<'a> Pager<'a> {
         clues.count > 0 && self.pages_seen.contains(&clues.fingerprint)
     }
 
-    /// For a repeat. A short list may well be sent again for any page, and so may one that has reached its total.
+    /// Whether a repeated page suggests that the source ignores the page number. It does not if the first page was
+    /// short, or the source gives a total.
     pub fn repeats_a_full_first_page(&self, clues: &Clues) -> bool {
         let size = self.paging.size.map_or(USUAL_PAGE_SIZE, |size| size.get().into());
         let ends = matches!(self.paging.on_repeat.unwrap_or_default(), OnRepeat::End);

@@ -55,7 +55,7 @@ pub fn in_lists(job: &Job, reply: &Reply) -> Option<String> {
     })
 }
 
-/// Where the reply has a value that it lacks at `places`.
+/// If the reply has nothing at `places`, the place that was probably meant.
 pub fn meant(job: &Job, reply: &Reply, places: &Option<Places>, role: Role) -> Option<String> {
     let (places, json) = (&places.as_ref().filter(|places| reply.lacks(&places.0))?.0, reply.json()?);
     let by_role = || envelope(job, reply).into_iter().find(|leaf| leaf.gives(role));

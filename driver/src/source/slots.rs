@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 
 use super::ledger::{Demand, Grant, Ledger, Permission};
 
-/// A grant is for about this long.
+/// Requests begun within this time are the estimate of demand, since a grant of slots lasts about as long.
 const LATELY: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy)]
@@ -38,7 +38,7 @@ impl Drop for Waiter<'_> {
 }
 
 impl Slots {
-    /// Waits for one. Gives the reason if there is none in this run.
+    /// Waits for a slot. Gives the reason if the source allows no more requests in this run.
     pub async fn take(&self, ledger: &dyn Ledger, source: &str, path: &str) -> Result<Option<String>> {
         self.waiting.update(|count| count + 1);
         let (_waiter, _first) = (Waiter(&self.waiting), self.line.lock().await);
@@ -78,7 +78,7 @@ impl Slots {
         self.granted.get().is_some()
     }
 
-    /// The source has asked for patience since.
+    /// Drops the slots that are left, for when the source has asked us to wait since they were granted.
     pub fn forget(&self) {
         self.granted.set(None);
     }

@@ -16,7 +16,7 @@ const OFFSET_NAMES: [&str; 5] = ["offset", "skip", "start", "startat", "startind
 /// What the first reply shows, read with the suggested places.
 pub struct Evidence<'a> {
     pub leaves: Vec<Leaf<'a>>,
-    /// Of the records.
+    /// Where the records are.
     pub places: &'a [String],
     pub count: u64,
     pub fingerprint: Option<u64>,
@@ -95,7 +95,7 @@ pub fn guesses(job: &Job, reply: &Reply, evidence: &Evidence) -> Vec<Guess> {
 }
 
 fn by_link(evidence: &Evidence) -> Option<Amendment> {
-    // A list that fits one page today will grow.
+    // A null `next` counts as a link, since a list that fits one page today will grow.
     let is_link_to_come = |leaf: &&Leaf| {
         leaf.source == "null" && !["cursor", "token", "page"].iter().any(|word| loosely(leaf.name()).ends_with(word))
     };

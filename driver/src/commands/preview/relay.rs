@@ -45,7 +45,8 @@ fn request(job: &Job, field: &str) -> Option<Amendment> {
         let keys = if query == given { keys } else { keys.with("request.body.query", query) };
         return Some(keys.with(&format!("request.body.variables.{variable}"), "{cursor}"));
     } else if named("variables").or(in_url("variables")).is_some() {
-        // The first page's request would lose them, with the cursor that it does not have yet.
+        // The cursor would share one parameter with the job's own variables, and the first request, which has no
+        // cursor, would leave that parameter out.
         return None;
     }
     let keys = without_parameters(job, &["query"]).with("request.query.query", query);

@@ -21,7 +21,7 @@ use crate::source::reply::Reply;
 use crate::source::{Failure, Fetcher, Halt, Kind};
 
 pub struct Sample {
-    /// With the records of all of them.
+    /// The first page, with the records of the later ones appended.
     pub page: Page,
     pub pages: u16,
     /// The first page's fingerprint.
@@ -49,7 +49,7 @@ impl Sample {
     }
 }
 
-/// Keeps to the source's rate by itself, since a preview writes nothing, not even to the source's account.
+/// Keeps to the source's rate by itself, since asking the database for request slots would write to it.
 pub struct Sampler<'a> {
     database: &'a Database,
     /// The variables of the first few partitions.
@@ -72,7 +72,7 @@ impl Ledger for Sampler<'_> {
         async { Ok(Permission::Denied(refusal.detail)) }.boxed_local()
     }
 
-    /// The one thing that a preview writes, since the token before it is spent.
+    /// A new refresh token is the one thing that a preview writes, since getting it spends the old one.
     fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>> {
         self.database.take_token(source, key_id)
     }

@@ -12,7 +12,8 @@ use crate::config::job::{Job, Output};
 use crate::database::{Database, Result, Suggestion};
 use crate::source::reply::Records;
 
-/// For the table and then its children. What the table has rejected counts too, since it may lie on any page.
+/// Suggests SQL for the table and then its children. Records that the table has rejected count too, since they may come
+/// from pages that were not sampled.
 pub async fn suggest(
     database: &Database,
     job: &Job,
@@ -32,7 +33,7 @@ pub fn creation(tables: &[Suggestion]) -> Option<String> {
     (tables[0].records > 0).then(|| statements.collect::<Vec<_>>().join("\n"))
 }
 
-/// The lists of children have tables, if no column.
+/// Takes the children's lists out of the fields with no column, since they go to tables of their own.
 pub fn leave_out_lists(unknown_fields: &mut Value, children: &Value) {
     let is_list = |field: &str| {
         let places = rows(children).iter().map(|child| plain(&child["records"]));

@@ -15,7 +15,8 @@ use crate::database::{Action, Database, Event, Undeliverable, Undelivered};
 
 /// How long deliveries gather before they are settled together.
 const SETTLE_EVERY: Duration = Duration::from_millis(20);
-/// After a longer silence, such as a freeze, another relay may have taken over.
+/// Events are sent only this long after the last claim. After a longer gap, such as a freeze, another relay may have
+/// taken over.
 const TRUST_FOR: Duration = Duration::from_secs(1);
 
 /// The most payload that one claim takes. None is made while twice as much is waiting here.
@@ -84,7 +85,7 @@ impl<'a> Drain<'a> {
         }
     }
 
-    /// One call at a time, so that no claim can return an event behind a failure that has been settled.
+    /// Never overlaps a claim, which could otherwise bring in an event that must wait behind a failed one of its key.
     async fn settle(&mut self, settlements: &Database, token: &str) -> Result<()> {
         let (delivered, failed) = (std::mem::take(&mut self.delivered), std::mem::take(&mut self.failed));
         if delivered.is_empty() && failed.is_empty() {

@@ -26,7 +26,7 @@ impl Trouble {
 
 impl ClientContext for Trouble {
     fn error(&self, error: KafkaError, reason: &str) {
-        // That one follows the error that names the cause.
+        // `AllBrokersDown` comes after the error that names the cause, and must not replace it.
         if error.rdkafka_error_code() != Some(Code::AllBrokersDown) {
             *self.last() = Some(reason.into());
         }
@@ -58,7 +58,7 @@ pub struct Kafka {
     topic: Option<String>,
 }
 
-/// A broker answers so for a whole batch, whichever of its messages is at fault.
+/// Whether one message is at fault. A broker gives such an error to all the messages of that message's batch.
 fn is_about_a_message(error: &KafkaError) -> bool {
     matches!(
         error.rdkafka_error_code(),
@@ -114,7 +114,7 @@ impl Kafka {
         let (outcome, cause) = match error.rdkafka_error_code() {
             _ if is_about_a_message(error) => (Undeliverable::Refused, None),
             Some(InvalidTopic | UnknownTopic | UnknownTopicOrPartition | TopicAuthorizationFailed) => {
-                // The sink's one topic is every event's.
+                // If the sink has a fixed topic, every event would fail alike, so this one is not to blame.
                 let outcome = if self.topic.is_some() { Undeliverable::Unavailable } else { Undeliverable::Refused };
                 (outcome, Some(format!("topic \"{}\"", self.topic.as_ref().unwrap_or(&event.topic))))
             }

@@ -42,7 +42,7 @@ impl Webhook {
         request.validate().map_err(|problem| anyhow!(problem.to_string().replace("request.", "webhook.")))?;
         ensure!(!webhook.secret.0.is_empty(), "webhook.secret is empty");
         let id_prefix = webhook.id_prefix.clone();
-        // What is signed has a point after the id.
+        // The signed text is `id.timestamp.body`, so the id must not have a point in it.
         let is_plain = id_prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         ensure!(is_plain && id_prefix.len() <= 100, "webhook.id_prefix takes up to 100 letters, digits, _ and -");
         let signers = webhook.secret.0.iter().map(signer).collect::<Result<_>>()?;

@@ -73,7 +73,8 @@ pub fn text(value: &Value) -> Cell {
     Kind::Text.of(html! { (plain(value)) })
 }
 
-/// A row's `detail`, and a link to its `url`. Any role that may report a failure can have written that.
+/// A row's `detail`, and a link to its `url`. Only HTTP is linked, since any role that may report a failure can have
+/// written the URL.
 pub fn detail_with_link(row: &Value) -> Markup {
     let is_page = |url: &&str| ["http://", "https://"].iter().any(|start| url.to_lowercase().starts_with(start));
     html! {

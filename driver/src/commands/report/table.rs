@@ -36,7 +36,7 @@ fn body(cells: Vec<(&str, Cell)>) -> Markup {
     }
 }
 
-/// Nothing if there are no rows, as with all that follow.
+/// Gives nothing if there are no rows, and neither do the functions below.
 pub fn all(rows: &[&Value], layout: Layout) -> Markup {
     let Some(first) = rows.first() else { return html! {} };
     let headings: Vec<_> = layout(first).into_iter().filter(|(_, cell)| cell.kind != Kind::Below).collect();
@@ -50,7 +50,7 @@ pub fn all(rows: &[&Value], layout: Layout) -> Markup {
     }
 }
 
-/// `what` follows their count.
+/// The rows folded away, under a line with their count and then `what`.
 pub fn folded(what: &str, rows: &[&Value], layout: Layout) -> Markup {
     html! { @if !rows.is_empty() { details { summary { (grouped(rows.len() as u64)) " " (what) } (all(rows, layout)) } } }
 }
@@ -60,7 +60,7 @@ pub fn first(most: usize, rows: &[&Value], layout: Layout) -> Markup {
     html! { (all(shown, layout)) (folded("more", rest, layout)) }
 }
 
-/// For rows whose `total` counts those that were not read too.
+/// A note of how many rows the query's limit left out. Each row has the full count in `total`.
 pub fn left_out(rows: &[Value], view: &str) -> Markup {
     let more = rows.first().and_then(|first| first["total"].as_u64()).unwrap_or(0).saturating_sub(rows.len() as u64);
     html! { @if more > 0 { p.note { "And " (grouped(more)) " more, in the view " (view) "." } } }

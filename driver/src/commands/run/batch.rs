@@ -17,23 +17,24 @@ use crate::database::{self, Action, WholePage};
 use crate::source::Halt;
 use crate::source::pages::Page;
 
-/// A page with more takes longer to write than a transaction costs.
+/// A larger page is written by itself, since sharing a transaction would save little of its time.
 const MOST_BYTES_IN_PAGE: usize = 32 << 10;
 const MOST_PAGES: usize = 250;
 /// How long a page waits for others.
 const LINGER: Duration = Duration::from_millis(100);
-/// Once one has waited this long, nothing more is fetched: it might never be written, and would have used up a request.
+/// Once a page has waited this long to be written, nothing more is fetched: further pages might never be written, and
+/// would have used up requests.
 const PATIENCE: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 enum Entry {
-    /// It is sent back if it is to be written by itself.
+    /// The answer is `None` if the page was written in a batch, or else the page, for its sender to write by itself.
     Page(Box<WholePage>, oneshot::Sender<Option<(Box<WholePage>, Turn)>>),
-    /// A failure takes its turn among the pages, since the breaker counts those in a row.
+    /// A failure is recorded in order with the pages, since the breaker counts failures in a row.
     Failure(oneshot::Sender<Turn>),
 }
 
-/// The line waits until it is dropped.
+/// No further entry of the line is served until this is dropped.
 type Turn = mpsc::Sender<Infallible>;
 
 #[derive(Default)]
@@ -71,7 +72,7 @@ impl Batch {
 }
 
 impl Run<'_> {
-    /// Writes the one page of a partition or a case. A small one leaves its place to the next.
+    /// Writes the one page of a partition or a case. A small page waits for a batch, and frees `place` meanwhile.
     pub(super) async fn write_whole(&self, whole: WholePage, place: &mut Place<'_>) -> Result<(), Unwritten> {
         let Page { records, also, corrections, edition, .. } = &whole.page;
         if records.text.len() > MOST_BYTES_IN_PAGE || !also.is_empty() || !corrections.is_empty() || edition.is_some() {

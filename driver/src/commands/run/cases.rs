@@ -108,7 +108,7 @@ impl Run<'_> {
 
     async fn answer(&self, claim: &Claim, case: &OwedCase, answer: Answer, detail: &str) -> Result<Action, Unwritten> {
         let record = async || self.main.record_case(&claim.token(), &case.case_key, answer, detail).await;
-        // Another case's page would change the token under it.
+        // Waits until no page is being written, since writing one changes the claim's token.
         let between_pages = async || {
             let _writing = self.writing.lock().await;
             record().await
@@ -128,7 +128,8 @@ impl Run<'_> {
         }
     }
 
-    /// Before the page that lists them: they bear repeating, and must not be missed.
+    /// Applies a page's corrections. They go before the page is written, since repeating one after a crash is harmless
+    /// and missing one is not.
     pub(super) async fn correct(&self, page: &Page) -> Result<(), Unwritten> {
         let Some(config) = &self.job.corrections else { return Ok(()) };
         for correction in &page.corrections {

@@ -26,10 +26,12 @@ pub struct Claims {
 impl Run<'_> {
     /// Says whether it went on until no partition was due.
     pub(super) async fn collect_partitions(&self) -> Result<bool> {
-        // A group's cases take the places, so the groups need a limit of their own.
+        // With `each_case`, a partition is a group of cases and only the cases hold places, so the groups need a limit
+        // of their own.
         let most_groups = self.job.each_case.as_ref().map(|_| self.config.concurrency(self.job));
         let collect = async {
-            // One that ends may be due again, after the others have all been claimed.
+            // A partition that ends may be due again after the others have all been claimed, so claiming is repeated
+            // until it finds nothing.
             let has_claimed = Cell::new(true);
             while has_claimed.replace(false) {
                 let claims = stream::try_unfold((), async |()| anyhow::Ok(self.next_claim().await?.zip(Some(()))));

@@ -149,7 +149,7 @@ struct Run<'a> {
     fetcher: Fetcher<'a>,
     /// The partitions are fetched side by side, and share one turn at the permit.
     writing: Mutex<()>,
-    /// The permit was last paused or taken, so a page that is sent without asking may be sent in vain.
+    /// The database last said to wait for the permit, so it is asked for first, to avoid sending a page in vain.
     expects_wait: Cell<bool>,
     claims: Claims,
     places: Places,
@@ -250,7 +250,7 @@ impl<'a> Run<'a> {
         tokio::select! {
             done = &mut collect => done,
             error = prober.watch() => {
-                // Unguarded, the run must not go on; and its statement must end before the run can.
+                // The run must not go on without its guard. Its current statement has to end first, so that is awaited.
                 self.stop.request("the guard failed");
                 collect.await.and(Err(error.into()))
             }

@@ -1,5 +1,5 @@
-//! How many records one statement may write, once the server has cancelled a page. The cancel rolls back whatever the
-//! database could have noted.
+//! How many records one statement may write, once the server has cancelled a page. The driver keeps this, since the
+//! cancel rolls back anything that the database could have noted.
 
 use std::cell::Cell;
 use std::time::Duration;

@@ -33,8 +33,8 @@ impl Places {
         self.free.available_permits() == self.count
     }
 
-    /// How many partitions the holder of a place should claim. Beyond one for each place, it is as many as were fetched
-    /// lately, so a run keeps no slow partition from other runs.
+    /// How many partitions the holder of a place should claim: one for each free place, and more only if as many were
+    /// fetched lately. So a run does not hoard slow partitions that other runs could take.
     pub fn demand(&self) -> usize {
         self.forget_old();
         (1 + self.free.available_permits() + self.left_at.borrow().len().saturating_sub(self.count)).min(MOST_CLAIMS)

@@ -15,7 +15,7 @@ pub const RETRIES: u32 = 6;
 #[derive(Clone, Copy, PartialEq)]
 pub enum Taker {
     Driver,
-    /// It saves two calls, and writes nothing if it is told to wait.
+    /// The call takes the permit itself, which saves two round trips. If it has to wait, it writes nothing and says so.
     Call,
 }
 

@@ -138,7 +138,7 @@ impl Session {
 }
 
 impl Rows {
-    /// A cell of a `query`. `None` if it is no such value.
+    /// A cell of the rows that `query` gave. `None` if it cannot be read as a `T`.
     pub fn value<'a, T: FromSql<'a>>(&'a self, row: usize, column: usize) -> Option<T> {
         let kind = Type::from_oid(self.type_of(column)).filter(T::accepts)?;
         T::from_sql_nullable(&kind, self.bytes(row, column)).ok()

@@ -1,4 +1,4 @@
-//! Safe, blocking faces for libpq. This is all of the driver's `unsafe`.
+//! Safe, blocking wrappers for libpq. This is all of the driver's `unsafe`.
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr::{null, null_mut};
@@ -64,7 +64,7 @@ impl Connection {
 
     /// What a connection string, its service file and the variables come to.
     pub fn settings(string: &str) -> Result<Vec<Setting>, Error> {
-        // libpq merges them only on its way to a server. This value stops it before it opens a socket.
+        // libpq merges them only when it starts to connect. An invalid value stops it before it opens a socket.
         let (keyword, invalid) = ("target_session_attrs", "-");
         let stopped = Self::by(pq::PQconnectStartParams, &vec![("dbname", string.into()), (keyword, invalid.into())])?;
         let mut settings = Vec::new();
@@ -88,7 +88,7 @@ impl Connection {
         unsafe { pq::PQstatus(self.0) == ConnStatusType::CONNECTION_OK }
     }
 
-    /// On one line.
+    /// libpq's latest error message, on one line.
     fn complaint(&self) -> String {
         // SAFETY: the connection's own terminated message.
         let message = unsafe { owned(pq::PQerrorMessage(self.0)) }.unwrap_or_default();

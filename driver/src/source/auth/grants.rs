@@ -22,7 +22,7 @@ const LARGEST_REPLY: usize = 1 << 20;
 /// A login does not say how long it lasts, so it is used until it is refused.
 const FOR_EVER: f64 = 1e9;
 
-/// It is stored, so a new field needs a default.
+/// A token or a login. It is stored in the database, so a new field needs a default.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Access {
     /// `None` where the cookies are the session.
@@ -48,7 +48,7 @@ pub type Outcome = Result<Access, Box<Denial>>;
 
 pub struct Grant {
     request: Outgoing,
-    /// Those of an OAuth2 request, which has each once (RFC 6749).
+    /// The form fields of an OAuth2 request. A name may occur only once (RFC 6749).
     fields: IndexMap<String, String>,
     /// Where the reply has the token.
     place: Option<String>,

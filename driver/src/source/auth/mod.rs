@@ -27,12 +27,12 @@ const TOKEN: &str = "<access token>";
 
 pub struct Credentials<'a> {
     auth: Option<&'a Auth>,
-    /// It learns those that are made here.
+    /// Credentials that are made here, such as tokens, are added to it.
     pub mask: Mask,
     pub session: Rc<Session>,
 }
 
-/// Those that one request has waited for.
+/// How often the token was renewed for one request: because of that request (`own`), or of another (`shared`).
 #[derive(Default)]
 pub struct Renewals {
     own: u32,
@@ -112,11 +112,11 @@ impl<'a> Credentials<'a> {
         }
     }
 
-    /// The request as it was sent, with a label for any token.
+    /// The request with its credentials, as it was sent. The latest token is used, and no new one is asked for.
     pub fn as_sent(&self, request: &Outgoing) -> Outgoing {
         let (mut request, state) = (request.clone(), self.session.state.try_lock().ok());
         let token = state.and_then(|state| state.access.as_ref().map_or(state.refused.clone(), |it| it.token.clone()));
-        // What cannot be added is the very failure that is being described.
+        // If the credentials cannot be added, that is the very failure which the caller is describing.
         let _ = self.add_with(&mut request, token.as_deref());
         request
     }
@@ -156,13 +156,13 @@ impl<'a> Credentials<'a> {
         response.status == StatusCode::UNAUTHORIZED || is_logged_out()
     }
 
-    /// After a refusal, says whether to try again. If another request has replaced the token already, this one shares
-    /// that: a second renewal might revoke the first.
+    /// After the source has refused a token, says whether to try again. If another request has already replaced the
+    /// token, the new one is used, since a second renewal might revoke it.
     pub async fn renew(&self, refused: Serial, renewals: &mut Renewals) -> bool {
         let mut state = self.session.state.lock().await;
         let is_own = state.serial == refused && state.drop_access();
         *(if is_own { &mut renewals.own } else { &mut renewals.shared }) += 1;
-        // One that was taken from the database may have been revoked there, so a second is tried.
+        // A token from the database may already have been revoked by the source, so a second renewal is allowed.
         let most_own =
             if matches!(self.auth, Some(Auth::Oauth2(oauth)) if oauth.refresh_token.is_some()) { 2 } else { 1 };
         renewals.own <= most_own && renewals.shared <= MOST_SHARED_RENEWALS

@@ -35,7 +35,7 @@ impl Key {
         Ok(Some(Self::from_secrets(&secrets)))
     }
 
-    /// Stored tokens rest on it, so it must never change.
+    /// This derivation must never change, or the tokens that are already stored could not be decrypted.
     fn from_secrets(secrets: &[String]) -> Self {
         let material = serde_json::to_vec(&secrets.iter().map(|it| it.trim()).collect::<Vec<_>>()).expect("plain data");
         let (source, mut key, mut id) = (Hkdf::<Sha256>::new(Some(b"pg_intake token"), &material), [0; 32], [0; 16]);
@@ -70,7 +70,8 @@ pub async fn renew(
         }
         stored.refresh_token.into_iter().for_each(|token| grant.use_refresh_token(token));
     }
-    // Once it is sent, the old token is spent. So this goes on even if the request that needed it is given up.
+    // Sending the request spends the old refresh token. So the exchange is a task of its own, which stores the new
+    // token even if the caller is dropped.
     let exchange = tokio::task::spawn_local(async move {
         let outcome = grant.ask(&session.http).await?;
         if let Ok(access) = &outcome {

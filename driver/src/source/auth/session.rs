@@ -22,7 +22,7 @@ pub(super) struct State {
     pub serial: Serial,
     /// The last token that the source did not take.
     pub refused: Option<String>,
-    /// Why the source gave none, where it would say the same again.
+    /// Why the source gave no token, if asking again would get the same answer.
     pub refusal: Option<String>,
 }
 

@@ -16,7 +16,7 @@ use crate::source::reply::json::{is_hollow, nests_deeper, too_deep};
 use crate::source::reply::lines::Allowance;
 use crate::source::reply::names::Expected;
 
-/// A page holds the permit while it is written.
+/// Pages are kept small, since other runs wait for the permit while one is written.
 const USUAL_RECORDS: u64 = 5000;
 const USUAL_BYTES: usize = 2 << 20;
 

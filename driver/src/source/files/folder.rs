@@ -1,4 +1,4 @@
-//! The files that `request.file` matches. A partition's name is only looked up among them.
+//! The files that `request.file` matches. A partition's name is opened as a path only if it fits that pattern.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -15,7 +15,7 @@ fn pattern(file: &Template) -> Result<String> {
 const OPTIONS: glob::MatchOptions =
     glob::MatchOptions { case_sensitive: true, require_literal_separator: true, require_literal_leading_dot: true };
 
-/// Their names from `directory` on, in order.
+/// The matching files' paths in order, relative to `directory` unless the pattern is absolute.
 pub fn list(directory: &Path, file: &Template) -> Result<Vec<String>> {
     let (pattern, mut names) = (pattern(file)?, Vec::new());
     let directory = std::path::absolute(directory.join("."))?;

@@ -31,7 +31,7 @@ pub struct Edition {
     /// A digest of what was asked for, and of how it is read.
     reading: String,
     digest: String,
-    /// These only save reading it for its digest.
+    /// If one of these three is unchanged, the file need not be read to compare its digest.
     etag: Option<String>,
     modified: Option<String>,
     stamp: Option<String>,
@@ -52,7 +52,7 @@ struct Checkpoint {
 }
 
 pub enum Opening<'a> {
-    /// It has the stored edition, perhaps under a new name.
+    /// The contents are those last loaded. Has the edition to store, if its ETag, date or stamp may have changed.
     Unchanged(Option<Edition>),
     /// The checkpoint is that of another edition.
     Outdated,
@@ -127,7 +127,7 @@ impl<'a> Opener<'a, '_> {
             return Ok(if self.checkpoint.is_some() { Opening::Outdated } else { Opening::Open(Box::new(whole)) });
         };
         let header = |name| reply.response.header(name).filter(|value| value.len() <= 1000).map(String::from);
-        // It may change again within the second, and then keep its Last-Modified.
+        // A Last-Modified of this very second is not kept: the file could change again and still have the same one.
         let modified =
             header(LAST_MODIFIED).filter(|modified| Some(modified) != header(reqwest::header::DATE).as_ref());
         let edition = Edition { etag: header(ETAG), modified, ..self.edition(&download) };

@@ -8,9 +8,9 @@ use sha2::{Digest, Sha256};
 use super::unpack::{Limits, Packed};
 use crate::source::reply::lines::too_long;
 
-/// What the reply's rules see.
+/// How much of a download's start the reply's rules are tested on.
 const START_BYTES: u64 = 64 << 10;
-/// A download that goes on past this has its start unpacked, so that an endless bomb is refused.
+/// At this size, what has come so far is unpacked as a trial, so that an endless compression bomb is refused.
 const TRIAL_BYTES: u64 = 256 << 10;
 
 pub struct Download {
@@ -42,7 +42,8 @@ pub fn digest_of(mut file: &std::fs::File) -> io::Result<String> {
     }
 }
 
-/// The start of the contents, up to the end of a line. A fault is left for the reading to meet.
+/// The start of the contents, cut after an ASCII byte so as not to split a character. Errors are ignored here, since
+/// reading the whole file meets them again.
 pub fn start_of(packed: &Packed, limits: &Limits) -> Vec<u8> {
     let mut start = Vec::new();
     let _ = packed.unpack(limits, |text| text.take(START_BYTES).read_to_end(&mut start));

@@ -112,7 +112,7 @@ fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io
 
 fn choose_member(names: &[String], wanted: Option<&str>) -> Result<usize, String> {
     let last = |name: &'_ str| name.rsplit('/').next().unwrap_or_default().to_owned();
-    // Folders, and what macOS adds.
+    // Leaves out folders, and the dot files that macOS adds.
     let files: Vec<_> =
         (0..names.len()).filter(|&at| !last(&names[at]).is_empty() && !last(&names[at]).starts_with('.')).collect();
     let pattern = glob::Pattern::new(wanted.unwrap_or("*")).expect("checked with the configuration");

@@ -35,7 +35,8 @@ pub fn decoder<'a>(coding: &str, encoded: Box<dyn Read + 'a>) -> io::Result<Box<
     })
 }
 
-/// `None` if it is larger than `max_size`. The header is left with any coding that is not known.
+/// `None` if the decoded body is larger than `max_size`. The `Content-Encoding` header is removed, unless it names an
+/// unknown coding.
 pub fn decode<'a>(headers: &mut HeaderMap, body: &'a [u8], max_size: usize) -> io::Result<Option<Cow<'a, [u8]>>> {
     let (codings, mut body) = (if body.is_empty() { Vec::new() } else { named(headers) }, Cow::from(body));
     if codings.len() > MOST_CODINGS {
@@ -48,7 +49,7 @@ pub fn decode<'a>(headers: &mut HeaderMap, body: &'a [u8], max_size: usize) -> i
         }
         let decoder = decoder(&coding, Box::new(&body[..]))?;
         let (mut decoded, mut decoder) = (Vec::new(), decoder.take(max_size as u64));
-        // Growing by doubling would pass the limit. What is not filled costs only addresses.
+        // Growing by doubling would pass the limit. Capacity that is never filled takes address space, but no memory.
         let _ = decoded.try_reserve_exact(max_size);
         decoder.read_to_end(&mut decoded)?;
         decoded.shrink_to_fit();

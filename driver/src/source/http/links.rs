@@ -21,7 +21,7 @@ impl Link<'_> {
 /// Gives a parameter's value, and what follows it.
 fn value(text: &str) -> Option<(String, &str)> {
     let Some(quoted) = text.strip_prefix('"') else {
-        // More than a token, since `type=text/html` is common.
+        // An unquoted value may be more than the RFC's token, since `type=text/html` is common.
         let (bare, rest) = text.split_at(text.find([';', ',']).unwrap_or(text.len()));
         return (!bare.contains(['<', '"'])).then(|| (bare.trim_end().into(), rest));
     };
@@ -59,7 +59,7 @@ fn parse(mut rest: &str) -> Option<Vec<Link<'_>>> {
 }
 
 impl Response {
-    /// The next page's URL as it is written. The error is a header that cannot be read, and may have had one.
+    /// The next page's URL as it is written. The error is the text of any unreadable header, which may have named one.
     pub fn next_link(&self) -> Result<Option<String>, String> {
         let is_next = |link: &&Link| {
             let mut relations = link.parameter("rel").unwrap_or_default().split([' ', '\t', '\'']);

@@ -39,9 +39,9 @@ pub struct Response {
     pub body: Vec<u8>,
     /// The request was a POST, and a 301 made it a GET.
     pub has_lost_body: bool,
-    /// Of a large reply.
+    /// Held by a large reply, and keeps other large replies waiting.
     pub turn: Option<Turn>,
-    /// If the request spools. `body` is then only its start.
+    /// The temporary file that has the body, if the request asked for one. `body` is then only its start.
     pub download: Option<Download>,
     /// From sending the request to the head of its reply.
     waited: Duration,

@@ -18,7 +18,7 @@ use crate::source::files::unpack::Limits;
 pub struct Outgoing {
     pub method: Method,
     pub url: Url,
-    /// The one that the configuration names, and the only one to get credentials.
+    /// The origin that the configuration names. A link or redirect to any other gets no credentials.
     pub origin: Origin,
     pub headers: HeaderMap,
     pub body: Option<String>,

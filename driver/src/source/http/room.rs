@@ -25,7 +25,7 @@ impl Default for Room {
 }
 
 impl Room {
-    /// One that lets no large reply in, and what tells that one has come.
+    /// A room that lets no large reply in, and a token that is cancelled when one tries to enter.
     pub fn closed() -> (Self, CancellationToken) {
         let wanted = CancellationToken::new();
         (Self { turns: Semaphore::new(0).into(), wanted: wanted.clone() }, wanted)

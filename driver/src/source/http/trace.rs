@@ -22,7 +22,7 @@ pub fn set_verbosity(count: u8) {
     VERBOSITY.store(count, Relaxed);
 }
 
-/// Hides what only its name shows to be a secret. Those that are known get their labels later.
+/// Hides the values whose names suggest a secret. Registered credentials stay, and are replaced by their labels later.
 fn masked(text: &str) -> String {
     static ASSIGNMENT: LazyLock<Regex> = LazyLock::new(|| {
         Regex::new(r#"(?<head>(?:^|[?&])(?<parameter>[\w.-]+)=|"(?<member>[\w.-]+)"\s*:\s*")(?<value>[^&"\s<>]+)"#)

@@ -40,14 +40,14 @@ fn in_markup(format: Format, body: &[u8]) -> Option<&'static Encoding> {
         _ if body.is_ascii() => return None,
         (_, Format::Html) => html::declared_charset(&head).or_else(|| in_xml_declaration(&head)),
         (_, Format::Xml | Format::Auto) => in_xml_declaration(&head),
-        // Not a page, but a rule or a probe may look for its words.
+        // Markup in a job of another format is no page, but a rule or a probe may still search its text.
         _ => in_xml_declaration(&head).or_else(|| html::declared_charset(&head)),
     }?;
     // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
     Some(if declared == X_USER_DEFINED { WINDOWS_1252 } else { declared.output_encoding() })
 }
 
-/// A byte-order mark overrules all of these.
+/// The charset that the reply's headers or markup declare. A byte-order mark overrules it in the decoding.
 pub fn choose(config: &config::Reply, response: &Response) -> &'static Encoding {
     let (body, labelled) = (&response.body[..], in_header(response));
     if config.format() == Format::Html || body.trim_ascii_start().starts_with(b"<") || body.starts_with(b"\0<") {
@@ -57,7 +57,7 @@ pub fn choose(config: &config::Reply, response: &Response) -> &'static Encoding 
     labelled.filter(|labelled| !labelled.is_ascii_compatible() || str::from_utf8(body).is_err()).unwrap_or(UTF_8)
 }
 
-/// For a page that no job describes.
+/// Whether the body contains `text`. For probes and checks, which have no `reply` settings to decode it by.
 pub fn says(response: &Response, text: &str) -> bool {
     decode(&config::Reply::default(), response).text.contains(text)
 }

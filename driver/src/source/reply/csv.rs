@@ -17,7 +17,7 @@ const HEAD_ROWS: usize = 100;
 /// Each empty cell takes eight bytes to keep track of, so an endless line costs many times its length.
 const USUAL_LONGEST_ROW: usize = 8 << 20;
 const MOST_COLUMNS: usize = 10_000;
-/// It follows the text as a last row. A quote that is never closed swallows it.
+/// Appended to the text as a last row. If it turns up inside a cell, a quote was never closed.
 const END: &str = "\u{1}end of text\u{1}";
 
 #[derive(Clone)]
@@ -44,7 +44,8 @@ fn reader<R: Read>(delimiter: u8, text: R) -> Reader<R> {
         .from_reader(text)
 }
 
-/// Of the row that has just been read. The reader's own position is that of any empty lines before it.
+/// The line at which the row just read begins. The position that the reader gives a row is that of any empty lines
+/// before it.
 fn line_of<R: Read>(reader: &Reader<R>, row: &ByteRecord) -> u64 {
     reader.position().line().saturating_sub(1 + memchr::memchr_iter(b'\n', row.as_slice()).count() as u64).max(1)
 }
@@ -115,7 +116,7 @@ pub struct Rows<'r> {
     allowance: Allowance,
     row: ByteRecord,
     header: ByteRecord,
-    /// The start of each column's member.
+    /// For each column, the `"name":` that begins its JSON member.
     members: Vec<String>,
     /// The header has a space after each delimiter, so one there is no part of a value.
     is_spaced: bool,
@@ -207,7 +208,7 @@ impl<'r> Rows<'r> {
                 continue;
             }
             let (found, wanted) = (self.row.len(), self.members.len());
-            // Either way, values may stand under the wrong names.
+            // In a row with too few values or too many, they may stand under the wrong names.
             let is_short = self.header.iter().skip(found).any(|heading| !is_blank(heading));
             if is_short || !self.row.iter().skip(wanted).all(is_blank) {
                 return Err(self.at_row(&format!("it has {found} value(s), and the header has {wanted}")));

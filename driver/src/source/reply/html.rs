@@ -29,7 +29,7 @@ const UNSHOWN: [&str; 7] = ["script", "style", "iframe", "noembed", "noframes", 
 const END_IS_OPTIONAL: [&str; 14] =
     ["html", "head", "body", "p", "li", "dd", "dt", "option", "optgroup", "tbody", "thead", "tfoot", "tr", "td"];
 
-/// Of what caches and counters add after a page's last tag.
+/// The most text that caches and visitor counters are expected to add after a page's last tag.
 const LONGEST_TRAILER: usize = 16 << 10;
 
 /// The memory that an element, attribute or text takes, however short it is.
@@ -165,7 +165,7 @@ impl Html {
         }
     }
 
-    /// Many whole pages forget an end tag, but then have the last one.
+    /// Whether the page came in full. Many that did leave an element open, but then have `</body>` or `</html>`.
     fn is_whole(&self, text: &str) -> bool {
         static LAST_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)</(body|html)\s*>").unwrap());
         static HALF_TAG: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"</?([a-zA-Z][^<>]*)?$").unwrap());
@@ -197,7 +197,7 @@ impl Html {
         !self.open.is_disjoint(&envelopes) || records.iter().flat_map(|place| self.select(place)).any(is_in_open_list)
     }
 
-    /// Whether `value` would give one, whose text could be all of the page.
+    /// Whether `value` would find something, without building its text, which could be all of the page.
     pub fn has(&self, pick: &str) -> bool {
         let pick = Pick::known(pick);
         let element = pick.element(self.document.root_element());

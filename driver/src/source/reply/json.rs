@@ -60,7 +60,7 @@ pub fn nests_deeper(text: &str, max_depth: usize) -> bool {
 impl Members {
     /// `None` if the value, a slice of `text`, is not JSON.
     fn of(text: &str, value: &str) -> Option<Self> {
-        // No pointer can spell a name with half a character.
+        // A name with an unpaired surrogate gets a placeholder, since no pointer could spell it anyway.
         let named = |(name, value)| (serde_json::from_str(name).unwrap_or("\u{FFFD}".to_owned()), place(text, value));
         Some(match value.bytes().next()? {
             b'[' => Self::Array(scanner::elements(value)?.into_iter().map(|element| place(text, element)).collect()),
@@ -78,7 +78,7 @@ impl Json {
             return Err(too_deep(max_depth));
         }
         let whole = text.trim_matches([' ', '\t', '\r', '\n']);
-        // Entering the whole is also what checks it.
+        // Finding the outermost members also checks the syntax of the whole text.
         let members = Members::of(text, whole).ok_or_else(|| {
             format!("it is not valid JSON ({})", scanner::fault(text).map_or(String::new(), |error| error.to_string()))
         })?;

@@ -91,7 +91,7 @@ impl<'a> Reply<'a> {
         places.as_ref()?.0.iter().find_map(|place| self.value_at(place))
     }
 
-    /// Whether `json_value` would give one, without building what could be all of the reply.
+    /// Whether `json_value` would find something, without building the value, which could be all of the reply.
     pub fn has_value(&self, places: &Option<Places>) -> bool {
         places.iter().flat_map(|places| &places.0).any(|place| match (header_of(place), self.document()) {
             (Some(name), _) => self.response.header(name).is_some(),

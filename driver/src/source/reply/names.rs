@@ -29,7 +29,7 @@ impl Expected {
             let known = self.names.iter().find(|name| as_field(name) != **name && loosely(name) == loose);
             let name = match known {
                 _ if heading.is_empty() => format!("column_{}", place + 1),
-                // Only their signs tell `growth` from `growth %`.
+                // Such headings are kept as written, since only punctuation tells `growth` from `growth %`.
                 _ if loose.is_empty() || alike[&loose] > 1 => heading.to_owned(),
                 Some(name) => name.clone(),
                 None => as_field(heading),

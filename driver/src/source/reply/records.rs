@@ -98,7 +98,7 @@ impl Reply<'_> {
 
     fn json_list(&self, json: &Json, list: &List) -> Result<Option<Records>, Failure> {
         let Some(found) = list.places.iter().map(|place| json.find_keyed(place)).find(|found| !found.is_empty()) else {
-            // Where each element of a list may have a list of its own, none need have.
+            // A place such as `/orders/*/lines` may find nothing in a good page, as long as `/orders` is there.
             let outer = |place: &String| {
                 let (outer, _) = place.split_once("/*").or(place.split_once("/~*"))?;
                 Some(json.find(outer)).filter(|lists| !lists.is_empty())

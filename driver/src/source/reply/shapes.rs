@@ -20,7 +20,7 @@ pub struct Column {
     pub is_in_primary_key: bool,
 }
 
-/// Where a job wants two things of one element, the later of these counts.
+/// Where a job wants two shapes of one element, the variant that is declared later wins.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shape {
     Text,
@@ -30,7 +30,7 @@ pub enum Shape {
     Cursor,
 }
 
-/// The parent of an element that may have any.
+/// In place of a parent's name, matches any parent.
 const ANY: &str = "";
 
 #[derive(Default)]
@@ -39,9 +39,9 @@ pub struct Shapes {
     wanted: HashMap<String, HashMap<String, Shape>>,
     /// Names as they were given with a prefix, such as `media:title`.
     prefixed: HashSet<String>,
-    /// A table is yet to be proposed.
+    /// One of the job's tables does not exist yet, so there are no columns to go by.
     pub is_open: bool,
-    /// For rows, which have no elements.
+    /// For formats of rows, such as CSV, which have headings in place of elements.
     pub expected: Expected,
 }
 

@@ -51,7 +51,7 @@ pub fn has_records(source: &str) -> bool {
 }
 
 impl Role {
-    /// By the last name of a place, or by its last two where one is as bare as `href`.
+    /// Guesses the role from a place's last name, or from its last two if the last is as vague as `href`.
     fn of(place: &str) -> Option<Self> {
         static NAMES: LazyLock<[(Role, Regex); 3]> = LazyLock::new(|| {
             [
@@ -91,7 +91,7 @@ impl Leaf<'_> {
         self.place.rsplit('/').next().unwrap_or_default()
     }
 
-    /// As the `id` or the `order_id` of a record does, and the `request_id` of an envelope does not.
+    /// Whether this id shows the whole reply to be one record. `id` and `order_id` do; `request_id` does not.
     fn identifies_the_whole(&self) -> bool {
         static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^/((?i:_?id)|\w+(_id|Id|ID))$").unwrap());
         let of_exchange = ["request", "trace", "correlation", "query", "response", "scroll", "next", "first", "last"];
@@ -173,7 +173,7 @@ impl Json {
         objects.find(|(_, source)| is_keyed(source)).map(|(place, _)| place + "/~*")
     }
 
-    /// The place with each name that is not there put right, if that leads to a value that `fits`.
+    /// The place with each missing name replaced by a similar one from the reply, if that leads to a value that `fits`.
     pub fn respelled(&self, place: &str, fits: &dyn Fn(&str) -> bool) -> Option<String> {
         place.starts_with('/').then(|| self.walk(String::new(), &pointer::steps(place), &are_alike, fits))?
     }

@@ -99,7 +99,7 @@ impl Run {
 #[derive(Default)]
 struct Beside {
     values: Run,
-    /// With a null for each sibling that lacks it, as long as they are few.
+    /// The attribute's values with a null for each sibling that lacks it, up to `LONGEST_IN_STEP` siblings.
     in_step: Run,
 }
 
@@ -107,7 +107,7 @@ struct Beside {
 struct Siblings {
     name: Name,
     values: Run,
-    /// Each attribute that goes beside them.
+    /// Their attributes, each of which becomes a member `name@attribute` beside `name`.
     beside: IndexMap<String, Beside>,
 }
 
@@ -179,7 +179,8 @@ impl Element {
         Ok(Self { name, attributes, start, keeps_space, is_nil, ..Self::default() })
     }
 
-    /// A prefix is kept where the job names it, or where two namespaces share a name. Then the parent's own goes bare.
+    /// A prefix is kept where the job names it, or where two namespaces share a name. Of those two, the child in its
+    /// parent's namespace goes without.
     fn members(&mut self, shapes: &Shapes) -> Members {
         let mut members = Members::with_capacity(self.children.len());
         for (local, namespaces) in std::mem::take(&mut self.children) {
@@ -225,7 +226,7 @@ impl Element {
 
     fn adopt(&mut self, name: Name, (value, attributes): (String, Attributes), shapes: &Shapes) -> Result<()> {
         let namespaces = self.children.entry(name.local().to_owned()).or_insert_with(|| Vec::with_capacity(1));
-        // A record is one in whichever namespace it comes.
+        // Records of one name form one list, even if their namespaces differ.
         let is_record = || shapes.wanted(self.name.given(shapes), name.given(shapes)) == Some(Shape::Record);
         let place = namespaces.iter().position(|siblings| Rc::ptr_eq(&siblings.name.namespace, &name.namespace));
         let place = place.or_else(|| (!namespaces.is_empty() && is_record()).then_some(0)).unwrap_or_else(|| {
