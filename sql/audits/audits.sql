@@ -9,7 +9,7 @@ CREATE TABLE intake._audit (
     unreadable bigint NOT NULL,
     audited_at timestamptz NOT NULL,
     is_newest boolean NOT NULL,
-    -- Only the newest keeps them.
+    -- Only a partition's newest audit keeps these two lists.
     missing_keys json,
     unpublished_keys json,
     total bigint,
@@ -172,7 +172,8 @@ BEGIN
     DELETE FROM intake._audit_failure f WHERE (f.job_id, f.partition) = (audited.job_id, partition);
     UPDATE intake._audit a SET is_newest = false, missing_keys = NULL, unpublished_keys = NULL
     WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest RETURNING * INTO last;
-    -- A source that sends all that it counts, and the same number of keys again, counts its repeats.
+    -- If the source sent as many records as its total, and two audits found the same total and number of keys, then its
+    -- total includes repeats and no key is unlisted.
     IF compared.received < compared.total
         OR (last.total, last.listed) IS DISTINCT FROM (compared.total, compared.listed)
     THEN
@@ -227,7 +228,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
     FROM intake._own_job(job) j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
     LEFT JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest
     LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
-    -- Those that can never be listed must not use up each day's budget.
+    -- A failed audit counts as a try, so that partitions which always fail do not use up each day's budget.
     greatest(a.audited_at, f.failed_at, '-infinity') tried_at
     ORDER BY p.state = 'failed' AND p.settled_at > tried_at DESC, tried_at, p.place
 $$;

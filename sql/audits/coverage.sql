@@ -1,6 +1,6 @@
 -- An audit is a verdict, and holds only until something puts it in doubt.
 
--- NULL counts are no audit.
+-- The counts are NULL if there was no audit, which gives 'unknown'.
 CREATE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
 

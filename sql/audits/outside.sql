@@ -9,7 +9,7 @@ DECLARE
 BEGIN
     PERFORM intake._require_name('partition', partition);
     IF NOT EXISTS (SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition)) THEN
-        -- The one that every new job has would stay unfinished for ever.
+        -- Every new job has a partition named default. Such a crawler never reads it, so it would stay unfinished.
         DELETE FROM intake._partition p WHERE (p.job_id, p.name, p.variables) = (owned, 'default', '{}')
             AND p.pass_started_at IS NULL AND p.settled_at IS NULL
           AND NOT EXISTS (SELECT FROM intake._audit a WHERE (a.job_id, a.partition) = (owned, p.name));

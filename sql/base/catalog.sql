@@ -1,4 +1,4 @@
--- With no length, which a cast would enforce by cutting.
+-- A column's type without its length, since a cast to varchar(n) would silently cut a value.
 CREATE FUNCTION intake._column_type(target regclass, column_name text) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

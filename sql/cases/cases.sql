@@ -8,7 +8,8 @@ CREATE TABLE intake._tracker (
     due_column name NOT NULL,
     labels jsonb NOT NULL,
     settings jsonb NOT NULL,
-    -- Labels that labels does not name, and that the column allowed at first or live cases have had since.
+    -- Status values other than those in labels: any that the column allowed when tracking began, or that live cases
+    -- have had since.
     other_labels text[] NOT NULL
 );
 

@@ -6,7 +6,7 @@ CREATE TYPE intake._correction_effect AS ENUM (
 
 CREATE TABLE intake._correction (
     job_id integer,
-    -- Of the key, the date, the text and the row, which together may be too long for an index.
+    -- A hash of the key, the date, the text and the row, which together may be too long for an index.
     digest bytea,
     key text[] NOT NULL,
     correction text NOT NULL,

@@ -5,7 +5,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     readings text[] := ARRAY[normalize(given.correction)];
 BEGIN
-    -- For one row, what is said of the lot is said of its sale.
+    -- The patterns look for words such as "sale". In a correction to one row, "lot 3" is read as such a word too.
     IF given.case_row IS NOT NULL THEN
         readings := readings || regexp_replace(
             regexp_replace(readings[1], E'\\mlot(\\s+(no[.]?\\s*)?\\d+)?\\M', 'sale', 'gi'),
@@ -19,7 +19,7 @@ BEGIN
 END
 $$;
 
--- The result is that of the case, and effect that on the row.
+-- Applies a correction to one row. result says what became of the case, and effect what became of the row.
 CREATE FUNCTION intake._correct_row(
     tracking intake._tracking, given intake._correction, OUT result intake.case_result, OUT effect text
 ) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

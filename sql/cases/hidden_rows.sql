@@ -6,7 +6,7 @@ CREATE TABLE intake._hidden_row (
     -- Columns and their values, spelled as in JSON.
     case_row jsonb,
     state intake._case_state NOT NULL,
-    -- A later one announces the row again.
+    -- The row's due date when it was hidden. A later due date brings the row back.
     due date,
     correction text NOT NULL,
     corrected_on date NOT NULL,
@@ -32,7 +32,8 @@ BEGIN
 END
 $$;
 
--- Spells a row the one way. NULL if its columns cannot hold the values.
+-- Gives case_row in canonical spelling, so that "007" and 7 name the same row. NULL if its columns cannot hold the
+-- values.
 CREATE FUNCTION intake._canonical_row(tracking intake._tracking, case_row jsonb) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -1,4 +1,4 @@
--- Whether the status column takes the labels, and how to make it.
+-- Checks that the status column allows the labels, and widens its constraints where it does not.
 
 -- The labels of a constraint that is nothing but a list of them; NULL for any other.
 CREATE FUNCTION intake._labels_in_constraint(expression text, column_name name) RETURNS text[]

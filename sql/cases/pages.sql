@@ -56,7 +56,8 @@ DECLARE
     write intake._write := intake._write_tracked(o.target, records, o.key, o.columns, o.settings, o.variables,
         o.records_before, o.batch_size, labels, tracking.case_key, o.from_record, o.part_size, o.families);
 BEGIN
-    -- A case that is announced again no longer hides its rows from the page's own labels, in any part so far.
+    -- The first write kept the hidden labels. If it brought a case back, write all parts so far again, so that the
+    -- case's rows get the labels that the page has for them.
     IF intake._page_revives(tracker, write.written_cases) THEN
         write := intake._add_rewrite(write, intake._write_tracked(o.target, records, o.key, o.columns, o.settings,
             o.variables, o.records_before, o.batch_size, labels, tracking.case_key, NULL, write.next_record,

@@ -81,7 +81,7 @@ $$;
 CREATE TYPE intake.owed_case AS (case_key text[], variables jsonb);
 COMMENT ON TYPE intake.owed_case IS 'A case to ask about, with its key, group and due date as case.COLUMN variables.';
 
--- Those that do not tell one case from another.
+-- The case.* variables that several cases can share: the group and the due date, unless one of them is the whole key.
 CREATE FUNCTION intake._shared_case_variables(tracker text) RETURNS text[]
 LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
     SELECT ARRAY(

@@ -19,7 +19,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM unnest(tracking.case_key) k
 $$;
 
--- Spells each key the one way, so that "007" and "7" are one case in an integer column.
+-- Gives each key in canonical spelling, so that "007" and "7" are one case in an integer column.
 CREATE FUNCTION intake._canonical_keys(tracking intake._tracking, keys text[]) RETURNS text[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
 BEGIN
@@ -62,7 +62,7 @@ CREATE FUNCTION intake._relabel(
     tracking intake._tracking, key text[], condition text, old_labels text[], new_label text
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
-    -- As long as the lock_timeout above.
+    -- Wait only if the whole lock_timeout above fits into the time that is safe from deadlocks.
     waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
 BEGIN
     condition := format(

@@ -190,7 +190,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms
 DECLARE
     tracking intake._tracking := intake._tracked(job);
     with_hidden_rows text[];
-    -- For each of those, how many rows came back.
+    -- For each case in with_hidden_rows, how many of its rows came back.
     shown jsonb;
     rows intake._case_rows[];
     decision intake._decision;

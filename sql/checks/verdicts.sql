@@ -27,7 +27,8 @@ CROSS JOIN pg_catalog.unnest(c.routes) r(route)
 LEFT JOIN intake._ping p ON (p.check_id, p.route) = (c.id, r.route)
 WHERE c.started_at >= intake._now() - s.stale_after;
 
--- Sites do not all fail at once. Two may, unless another route reaches them.
+-- A route is down if it reaches no site and most have failed. That takes three failed sites, since two may fail by
+-- chance, or two that another route reaches.
 CREATE VIEW intake.route_status AS
 SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS ok,
     count(*) FILTER (WHERE result <> 'ok') AS failed,

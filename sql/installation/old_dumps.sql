@@ -1,11 +1,11 @@
 -- A dump has a GRANT for each function that a role could call, by the types of its arguments, and restoring it fails
 -- if one is missing. So a signature that a release granted must stay:
 --
--- A public function that gains arguments stays as it was, beside the longer one. That takes its first argument as
--- varchar, so a call that fits both is not ambiguous: PostgreSQL prefers text.
+-- A public function that gains arguments stays as it was, beside the longer one. The longer one takes its first
+-- argument as varchar, so a call that fits both is not ambiguous: PostgreSQL prefers text.
 --
--- The private functions that are gone stand here. They do nothing. Those that remain have no rights of their own, so
--- the grants of an old dump open nothing.
+-- Private functions that no longer exist have empty stubs here. Those that still exist run with the caller's rights, so
+-- the grants of an old dump give no access.
 
 CREATE TYPE intake._share AS ();
 

@@ -61,8 +61,8 @@ BEGIN
 END
 $$;
 
--- Where a partition comes in a run's order, or NULL if it is not due. What has settled since the round began is left
--- for the next one. One that keeps failing waits among the complete ones, or such partitions could use up every run.
+-- A partition's rank in a run's order, or NULL if it is not due. What has settled since the round began is left for the
+-- next one. One that keeps failing waits among the complete ones, or such partitions could use up every run.
 CREATE FUNCTION intake._urgency(
     p intake._partition, round_start timestamptz, cutoff timestamptz, refresh_every interval
 ) RETURNS integer LANGUAGE sql STABLE

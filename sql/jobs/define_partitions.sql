@@ -29,8 +29,9 @@ BEGIN
 END
 $$;
 
--- The partitions are those of the array or, if there is a query, those that it gives. A place matters only until its
--- partition has been read, and only an array's order is the user's wish, so no other change of place is written.
+-- The partitions are those of the array or, if there is a query, those that it gives. place is the order of reading. A
+-- change of place alone is written only for an array, whose order the user chose, and only while the partition is
+-- unread.
 CREATE FUNCTION intake._set_partitions(job text, partitions jsonb, query text, windows jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_custom_plan SET cursor_tuple_fraction = 1 SET jit = off AS $$

@@ -7,7 +7,8 @@ IS 'An error, which would make a run fail, or a warning; with what to do about i
 CREATE FUNCTION intake._unfed_columns(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
 
--- What keeps a table's rows elsewhere than in its own heap or partitions, or NULL.
+-- engine is Citus, TimescaleDB or inheritance if that keeps the table's rows outside its own heap and declared
+-- partitions, and otherwise NULL.
 CREATE FUNCTION intake._spread(target regclass, OUT engine text, OUT has_row_locks boolean)
 LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_spread';
 

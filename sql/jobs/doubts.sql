@@ -2,7 +2,7 @@
 -- warns only of what no page of its own has cleared. Doubts are a JSON object: for each subject the warning, or null
 -- once it is cleared.
 
--- Those of the column rules, with each table of also in front of its own.
+-- The doubts about column rules. Those of any table but the job's own have the table's name in front.
 CREATE FUNCTION intake._column_doubts(outputs intake._page_output[], writes intake._write[]) RETURNS jsonb
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

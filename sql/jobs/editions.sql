@@ -1,6 +1,7 @@
 -- An edition is the collector's name for the contents of a file. One that was read whole need not be read again.
 
--- With a digest of all that decides which rows a file gives. A table that was emptied has another file node.
+-- Pairs an edition with a digest of all that decides which rows a file gives. The digest includes each table's file
+-- node, which TRUNCATE changes.
 CREATE FUNCTION intake._stamp_edition(job_id integer, edition text) RETURNS jsonb
 LANGUAGE plpgsql STABLE STRICT SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable

@@ -9,7 +9,8 @@ $$;
 CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
 RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
 
--- The job's table was changed outside its runs. With no follow-up to owe, writers would queue for its row in vain.
+-- The job's table was changed outside its runs. If no follow-up depends on it, the job's row is left alone, so that
+-- writers do not queue for it.
 CREATE FUNCTION intake._note_outside_change(job_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -88,7 +89,8 @@ LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     follower integer := ((intake._running(run)).run).pid;
 BEGIN
-    -- Nobody queues behind the other waits, and cancelling those of CREATE INDEX CONCURRENTLY would leave a ruin.
+    -- Only a wait for a table lock counts. Nobody queues behind other kinds of wait, and cancelling those of CREATE
+    -- INDEX CONCURRENTLY would leave an invalid index.
     RETURN EXISTS (
         WITH waiting AS MATERIALIZED (SELECT l.pid, l.locktype FROM pg_locks l WHERE NOT l.granted)
         SELECT FROM waiting own, waiting other

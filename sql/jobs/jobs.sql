@@ -5,7 +5,8 @@ CREATE TABLE intake._job (
     -- For messages, once the table is gone. NULL for a job that writes nothing itself.
     target_name text,
     settings jsonb NOT NULL,
-    -- These two only grow, and a follow-up is owed while their sum differs from followup_mark.
+    -- These two only grow. A follow-up is owed while followup_mark differs from the sum of this job's completions and
+    -- the changes of the jobs that it follows.
     completions bigint NOT NULL DEFAULT 0,
     changes bigint NOT NULL DEFAULT 0,
     followup_mark bigint NOT NULL DEFAULT 0,

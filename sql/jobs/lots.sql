@@ -11,7 +11,7 @@ CREATE TABLE intake._lot (
 );
 CREATE INDEX ON intake._lot (job_id);
 
--- One holds if its partition still has that revision.
+-- A reservation is valid only while its partition still has the revision given here.
 CREATE VIEW intake._reservation AS
 SELECT l.nonce, l.job_id, l.run_id, l.reserved_at, r.partition_id, r.revision
 FROM intake._lot l, ROWS FROM (pg_catalog.unnest(l.partitions), pg_catalog.unnest(l.revisions))

@@ -48,7 +48,7 @@ BEGIN
 END
 $$;
 
--- The tables of also and the children share their names.
+-- The tables of define_also and the child tables share one namespace within a job.
 CREATE FUNCTION intake._require_free_name(job intake._job, name text, is_child boolean) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_name('name', name);

@@ -53,10 +53,11 @@ CREATE FUNCTION intake._page_output_of(
 RETURN (o.name, o.target, o.key, o.columns, intake._output_settings(job, o, context), variables, records_before,
     o.batch_size, NULL, NULL, NULL)::intake._page_output;
 
--- What writing it did, and what it listed. received is all of the page, even for a part of it.
--- Only a tracked table has written_cases and hidden_cases. That, or a list of several pages, has the places of the
--- records that were written; the latter also of those whose key is repeated. Of the rows that it removed, deleted had
--- tombstones, unlisted had left their parent's list, and cascaded were in the tables below, each counted by its name.
+-- The result of writing one table's part of a page. received counts the whole page, even if only a part was written.
+-- written has the positions of the written records, for a tracked table or for pages written as one list. Only the
+-- former has written_cases and hidden_cases, and only the latter has repeated, the positions of records that share a
+-- key. Removed rows count as deleted (by a tombstone), unlisted (gone from their parent's list) or cascaded (in child
+-- tables, by name).
 CREATE TYPE intake._write AS (
     received bigint, inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint,
     batches bigint, timeouts bigint, unknown_fields text[], rejects jsonb, batch_size integer,

@@ -38,7 +38,7 @@ BEGIN
 END
 $$;
 
--- A query for the invoker to run, with an element of that array in each row.
+-- A query for the invoker to run, each of whose rows holds one partition in the form that _listed_partitions reads.
 CREATE FUNCTION intake._partitions_query(relation regclass, key text[], version text, columns text[]) RETURNS text
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

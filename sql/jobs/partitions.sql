@@ -50,7 +50,7 @@ CREATE TABLE intake._partition (
     unsteady_runs integer NOT NULL DEFAULT 0,
     weak_keys bigint,
 
-    -- Its pages have written nothing since.
+    -- Since when its pages have changed no row.
     quiet_since timestamptz,
     -- When the run was started that last completed it.
     rested_from timestamptz,
@@ -74,7 +74,7 @@ CREATE TABLE intake._partition (
 -- No index has the state, and a heap page has room for a second version of each row. So completing one writes little.
 CREATE INDEX ON intake._partition (claimed_by) WHERE claimed_by IS NOT NULL;
 
--- NULL names them all.
+-- Fails unless the job has the partition. NULL stands for all partitions, and always passes.
 CREATE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable

@@ -89,7 +89,7 @@ BEGIN
         p.is_final := false;
         p.edition := NULL;
     END IF;
-    -- Page 3 of another query is another place.
+    -- A checkpoint is valid only for the variables that its pass began with.
     IF afresh OR p.pass_variables <> p.variables
         OR p.checkpoint IS NULL AND coalesce(p.pass_stage, 'reading') = 'reading'
     THEN
@@ -127,7 +127,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     DELETE FROM intake._lot l WHERE l.run_id = run;
 $$;
 
--- Begins a pass under the claim that there is.
+-- Begins a new pass, and keeps the current claim.
 CREATE FUNCTION intake._begin_again(own intake._own_run, p intake._partition) RETURNS intake._partition LANGUAGE sql
 RETURN intake._save_pass(intake._with_new_pass(own, p));
 

@@ -31,7 +31,7 @@ CREATE TABLE intake._run (
     finished_at timestamptz,
     -- When the round began that it has joined. NULL if it began one itself.
     round_started_at timestamptz,
-    -- It began beside a run that was getting on, so having nothing to do is no sign of trouble.
+    -- It began while another run was making progress, so having nothing to do is no sign of trouble.
     is_overlap boolean NOT NULL DEFAULT false,
     worked_at timestamptz,
     -- What the breaker counts.
@@ -69,7 +69,7 @@ WHERE r.outcome = 'running' AND CASE
         SELECT l.low FROM intake._advisory_lock l WHERE l.is_pair AND l.high = intake._lock_class('run'))
 END;
 
--- A subquery in a condition is set up even where it is not reached, and a function is not.
+-- This is a function because a subquery in a caller's condition would be set up even where it is never evaluated.
 CREATE FUNCTION intake._is_live(run bigint) RETURNS boolean LANGUAGE sql
 RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
 

@@ -1,6 +1,6 @@
 -- When a job, and each of its complete partitions, is due again. settings are a job's, with their defaults.
 
--- The schedule's first time after a time on the wall, or else its last up to then.
+-- The first scheduled time after a wall-clock time if is_next, and otherwise the last one up to it.
 CREATE FUNCTION intake._scheduled_wall_time(schedule text, wall timestamp, is_next boolean) RETURNS timestamp
 LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_scheduled_wall_time';
 
@@ -13,7 +13,7 @@ RETURN intake._scheduled_wall_time(settings ->> 'schedule', moment AT TIME ZONE 
 CREATE FUNCTION intake._less_slack(period interval) RETURNS interval LANGUAGE sql IMMUTABLE
 RETURN period - least(period / 10, interval '5 minutes');
 
--- A partition that has rested from before this time is due at the moment.
+-- A complete partition is due at the given moment if its rested_from is before the time that this returns.
 CREATE FUNCTION intake._due_cutoff(settings jsonb, moment timestamptz) RETURNS timestamptz
 LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -44,7 +44,7 @@ BEGIN
     IF settings ->> 'schedule' IS NULL OR job.schedule_met_at IS NULL THEN
         RETURN due;
     END IF;
-    -- Only a rest can make it pass over one of its times.
+    -- The job skips a scheduled time only if refresh_every has not passed by then.
     RETURN intake._scheduled_time(
         settings, greatest(job.schedule_met_at, CASE WHEN refresh_every IS NOT NULL THEN due END), true);
 END

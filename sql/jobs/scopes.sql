@@ -93,7 +93,7 @@ CREATE FUNCTION intake._note_scopes(
 ) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     FOR i IN 1 .. cardinality(outputs) LOOP
-        -- The one partition of a job that has no others has no variables.
+        -- A partition with no variables is its job's only one, so no other can share its scopes.
         CONTINUE WHEN writes[i].shape IS NULL OR claimed.variables = '{}';
         INSERT INTO intake._scope
         SELECT claimed.job_id, outputs[i].name, d, claimed.id, _note_scopes.case_key

@@ -55,7 +55,7 @@ RETURN CASE WHEN since IS NULL THEN '{}' ELSE jsonb_build_object('since', since 
 CREATE FUNCTION intake._full_since_variable(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE
 RETURN intake._since_variable(CASE WHEN settings ->> 'since' IS NOT NULL THEN intake._since_from(settings, NULL) END);
 
--- The levels that a page is held against. The first page fixes when the pass began.
+-- The levels that a page's records are compared with. The first page fixes when the pass began.
 CREATE FUNCTION intake._since_bounds(p intake._partition, source_time timestamptz) RETURNS jsonb LANGUAGE sql STABLE
 RETURN CASE WHEN p.pass_since IS NOT NULL THEN jsonb_build_object(
     'since', p.pass_since -> 'level',

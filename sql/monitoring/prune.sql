@@ -10,7 +10,8 @@ DECLARE
 BEGIN
     PERFORM intake._reap_runs(job) FROM unnest(jobs) job;
 
-    -- The newest run, open failure, audit, check and verdict are the present, however old. So is an open reject.
+    -- The newest run, open failure, audit, check and verdict describe the current state, so they are kept however old.
+    -- So is a run with an open reject.
     DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff AND EXISTS (
         SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair)
           AND NOT n.is_early)
@@ -32,7 +33,7 @@ BEGIN
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('case events'::text, deleted);
 
-    -- One that a case still rests on is kept, so that it is known if it comes again.
+    -- A correction that a case still rests on is kept, so that it is known if it comes again.
     DELETE FROM intake._correction c WHERE c.job_id = ANY (jobs) AND c.recorded_at < cutoff AND NOT EXISTS (
         SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on))
       AND NOT EXISTS (

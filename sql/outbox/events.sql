@@ -1,4 +1,4 @@
--- intake.emit knows its columns.
+-- intake.emit fills these columns by position, so extension/src/outbox/events.rs must change with them.
 CREATE TABLE intake._event (
     id bigint PRIMARY KEY,
     emitted_at timestamptz NOT NULL,
@@ -6,7 +6,8 @@ CREATE TABLE intake._event (
     key text,
     payload jsonb
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
--- It hands out no id any more. A dump of 0.1.0 sets it, and intake.emit locks it while it takes an id and writes a row.
+-- No id comes from this sequence. It exists because a dump of 0.1.0 sets it, and intake.emit uses it as a lock while
+-- taking an id and writing its row.
 CREATE SEQUENCE intake._event_id_seq CACHE 1 OWNED BY intake._event.id;
 
 -- After a crash, a failover or a restore, ids may have been delivered of which this database knows nothing. This
@@ -31,7 +32,7 @@ CREATE FUNCTION intake._id_set(ids bigint[]) RETURNS int8multirange
 LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_id_set';
 
 -- The running transactions that may hold an event's id. emit locks the table and takes a transaction id before it takes
--- one.
+-- an event id.
 CREATE FUNCTION intake._emitters() RETURNS xid[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

@@ -22,8 +22,9 @@ $$;
 CREATE FUNCTION intake._next_event_id() RETURNS bigint LANGUAGE sql
 RETURN coalesce(pg_sequence_last_value('intake._event_ids'), 0) + 1;
 
--- Logical replication and restores bring in the ids of another server. Where one is ahead of the sequence, that is set
--- back, so that the next id is chosen anew. Otherwise an event would be emitted behind a cursor, or an older event.
+-- Logical replication and restores bring in the ids of another server. If such an id is ahead of the sequence, the
+-- sequence is reset, so that the next emit moves it past all stored ids. Otherwise a new event could get an id below a
+-- cursor, or below an older event.
 CREATE FUNCTION intake._notice_foreign_id() RETURNS trigger
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

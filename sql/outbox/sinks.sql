@@ -194,7 +194,7 @@ DECLARE
     span int8range;
 BEGIN
     FOR other IN SELECT s.id FROM intake._sink s WHERE s.id <> sink_id LOOP
-        -- Or two sinks could each leave an event to the other.
+        -- Without this lock, two sinks could each leave an event for the other to delete.
         PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), 0);
         ids := ids - intake._id_set(ARRAY(
             SELECT e.id FROM intake._sink_state s, unnest(ids * s.pending) r,

@@ -8,7 +8,7 @@ CREATE TABLE intake._permit (
     pause_reason text,
     -- The last pause with the page before it, by which waiters can tell when to ask again.
     cycle interval,
-    -- A run.
+    -- The run whose page set the pause.
     paused_by bigint
 ) WITH (fillfactor = 20);
 
@@ -28,7 +28,8 @@ BEGIN
 END
 $$;
 
--- A waiter has arrived and asked. A holder took it by a call, for a run's turn, or for one page.
+-- A stamp is one of the shared locks that make up the line. A waiter has two: when it arrived, and when it last asked.
+-- A holder's stamp says how it took the permit: by a call, for a run's turn, or for one page.
 CREATE FUNCTION intake._stamp_kinds() RETURNS text[] LANGUAGE sql IMMUTABLE
 RETURN '{arrived,asked,call,turn,page}'::text[];
 
@@ -56,7 +57,7 @@ BEGIN
 END
 $$;
 
--- Those who have kept asking.
+-- The sessions in line for the permit: those that have asked in the last five seconds.
 CREATE FUNCTION intake._permit_line(stamps intake._permit_stamp[]) RETURNS TABLE (pid integer, arrived timestamptz)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan ROWS 5 AS $$
 BEGIN

@@ -33,7 +33,7 @@ CREATE FUNCTION intake.request_slots(
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
-    -- So long may a caller go without hearing of a block, or keep others from the source.
+    -- Slots are given out only this far ahead, so a caller soon hears of a block and cannot keep others out for long.
     horizon constant interval := '100 milliseconds';
     stored intake._source := intake._existing_source(source);
     settings jsonb := intake._settings('source', stored.settings);

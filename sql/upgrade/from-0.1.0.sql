@@ -38,10 +38,11 @@ BEGIN
 END
 $$;
 
--- A table cannot gain a column with a default while a body like these holds its row type.
+-- A table cannot gain a column with a default while a function with an SQL-standard body, like these, uses its row
+-- type.
 DROP FUNCTION intake._old_token, intake._old_case_variables;
 
--- A public view rests on such a body for this table, so the default comes afterwards.
+-- A public view needs such a function for this table, so that cannot be dropped yet. The default is set afterwards.
 ALTER TABLE intake._job
     ADD COLUMN followup_waits_since timestamptz,
     ADD COLUMN defined_at timestamptz,

@@ -26,7 +26,8 @@ BEGIN
 END
 $$;
 
--- Of several that are due, it reserves those whose first request rests on nothing but their variables.
+-- Takes the given partitions. If there are several, those whose first request needs only their variables are reserved
+-- as one lot. The others are claimed one by one.
 CREATE FUNCTION intake._take_partitions(own intake._own_run, ids bigint[]) RETURNS SETOF intake.claim
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
@@ -118,7 +119,7 @@ BEGIN
         PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 1000',
             'Take what you can read in a second, so that other runs get their share.');
     END IF;
-    -- A reservation locks no row, so two runs would make the same.
+    -- A reservation locks no row, so without this lock two runs could reserve the same partitions.
     PERFORM pg_advisory_xact_lock(intake._lock_class('lot'), (own.job).id);
     RETURN QUERY SELECT * FROM intake._claim_some(own, at_most);
 END

@@ -1,4 +1,4 @@
--- As with ALTER ... OWNER, nobody can take from, or plant on, a role that they cannot act as.
+-- As with ALTER ... OWNER, the caller must be able to act as both the old owner and the new one.
 CREATE FUNCTION intake._require_member(role name) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._fail('insufficient_privilege', format('must be a member of role %I', role),

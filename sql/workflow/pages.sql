@@ -74,7 +74,8 @@ BEGIN
 END
 $$;
 
--- Has the page's one output written from a record on, unless it has to be written whole.
+-- Sets the page's only output to be written from from_record on. A page that cannot be split is written whole, or
+-- refused if the caller asked for less than all of it.
 CREATE FUNCTION intake._as_part(outputs intake._page_output[], is_case boolean, from_record bigint, part_size bigint)
 RETURNS intake._page_output[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -124,7 +125,7 @@ BEGIN
         -- The session need not keep its keys any longer.
         PERFORM intake._count_keys('', intake._token(claimed), NULL);
     END IF;
-    -- A list of one page that reaches its total needs no memory.
+    -- The keys of a one-page list that reaches its total need not be stored.
     PERFORM intake._store_listings(claimed, outputs, writes, watches_repeats AND NOT (last
         AND records = writes[1].received AND keys >= coalesce(total, 0) AND NOT claimed.pass_evidence ? 'earlier'));
     RETURN CASE WHEN last THEN intake._end_reading(own, claimed, keys) ELSE intake._go_on(claimed) END;
@@ -199,7 +200,7 @@ BEGIN
     PERFORM intake._execute_as_invoker('SET CONSTRAINTS ALL IMMEDIATE');
     FOR i IN 1 .. cardinality(admission.outputs) LOOP
         o := admission.outputs[i];
-        -- A variable would be a copy of the records.
+        -- The CASE is inline because assigning it to a variable would copy the records.
         tree := intake._write_tree(o,
             CASE i WHEN 1 THEN records ELSE members.lists[array_position(members.names, o.name)] END,
             admission.children);

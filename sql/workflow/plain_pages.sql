@@ -20,7 +20,8 @@ CREATE FUNCTION intake._ends_plainly(
         jsonb_build_object('keys', count, 'is_past', is_past, 'is_read_once', is_read_once)) verdict
 $$;
 
--- A mark rests on each page's own keys, and a child could not tell whose variables to take.
+-- Whether the job's pages can be written as one list. Not with since, whose mark needs each page's own keys, nor if a
+-- child's rule uses a variable, since a child record does not know which page it came from.
 CREATE FUNCTION intake._shares_pages(own intake._own_run) RETURNS boolean
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN

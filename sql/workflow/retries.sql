@@ -85,7 +85,8 @@ BEGIN
         SELECT array_agg(x ORDER BY x.id) AS rejects, s.only_inserts, s.still_clashes
         FROM unnest(rejects) x,
             LATERAL (SELECT x.circumstances ->> 'key_shape' IS NOT DISTINCT FROM key_shape) k(is_current),
-            -- With no digest of its present key, a newer record would not have closed it.
+            -- A reject with no digest of the current key is not closed by a newer record. So if a later run has
+            -- written, the reject may only insert, and never overwrite a row.
             LATERAL (SELECT o.parent IS NULL AND NOT k.is_current AND (x.run_id < last_writer) IS TRUE,
                 k.is_current AND x.circumstances -> 'is_clash' = 'true') s(only_inserts, still_clashes)
         GROUP BY s.only_inserts, s.still_clashes, CASE WHEN has_variables THEN x.circumstances -> 'variables' END
@@ -113,7 +114,7 @@ DECLARE
     gives_up_at constant timestamptz := clock_timestamp() + interval '2 seconds';
     owned intake._job := intake._own_job(job);
     permit text := intake._settings('job', owned.settings) ->> 'permit';
-    -- The children of a reject can be rejected in their turn.
+    -- Retrying can add rejects for child records. Stopping at this id leaves those for the next call.
     newest bigint := (SELECT max(x.id) FROM intake._reject x WHERE x.job_id = owned.id AND x.is_open);
     total intake.retry_result := (0, 0, 0, 0, NULL);
     rejects intake._reject[];

@@ -50,7 +50,7 @@ DECLARE
 BEGIN
     PERFORM intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
-    -- A timer that ticks each minute would fill the history with these.
+    -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
     DELETE FROM intake._run r
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
       AND r.outcome <> 'running' AND is_early;

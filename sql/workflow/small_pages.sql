@@ -1,5 +1,5 @@
 -- Many small pages in one transaction, each of which is the whole of a partition or of a case. Their records are
--- written as one list, so the cost is that of one page. A page that needs any word of its own, such as a reject or a
+-- written as one list, so the cost is that of one page. A page that needs handling of its own, such as a reject or a
 -- doubt about its pass, is left out, and the collector gives it to apply_page.
 
 CREATE TYPE intake.pages_result AS (
@@ -121,7 +121,7 @@ BEGIN
 END
 $$;
 
--- The tokens stay as they are, since a case's page bears repeating.
+-- The tokens stay as they are, since applying a case's page twice does no harm.
 CREATE FUNCTION intake._settle_cases(own intake._own_run, pages intake._small_page[], changed integer[])
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -170,7 +170,7 @@ BEGIN
         RETURN result;
     END IF;
 
-    -- Nothing tells whose tombstone it was.
+    -- The result does not say which page deleted a row, so after any deletion all pages count as changed.
     changed := CASE WHEN written.writes[1].deleted > 0 THEN ARRAY(SELECT p.place FROM unnest(plain) p)
         ELSE intake._pages_with(plain, written.writes[1].written) END;
     PERFORM intake._note_remarks(own.run,

@@ -42,7 +42,7 @@ BEGIN
 END
 $$;
 
--- Those of any table but the job's own have its name in front.
+-- The fields that fed no column. Those of any table but the job's own have the table's name in front.
 CREATE FUNCTION intake._unknown_fields(written intake._written) RETURNS text[]
 LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE

@@ -34,7 +34,7 @@ pub fn has_values(target: &Target, setting: &str, wanted: Option<&str>) -> Resul
     Ok(conditions.join(" AND "))
 }
 
-/// The setting is such an object, or the name of a view that has the row.
+/// The setting is an object as for `has_values`, or the name of a view in which published rows appear.
 pub fn is_published(target: &Target, setting: Option<&str>) -> Result<String> {
     let Some(name) = setting.filter(|setting| setting.starts_with('"')) else {
         return has_values(target, "audit_published", setting);

@@ -56,7 +56,8 @@ fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
     page.watchdog.watch(None, || Ok(settings::neutral(find)))
 }
 
-/// `conditions` gives those that the stored row `t` is in the audit's scope, and that it is published.
+/// `conditions` gives two SQL conditions on the stored row `t`: that it is in the audit's scope, and that it is
+/// published.
 pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 2]>) -> Answer<'_> {
     let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
     settings.upsert.on_key_clash = OnKeyClash::Last;

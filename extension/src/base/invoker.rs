@@ -1,4 +1,4 @@
-//! The ways between the owner's rights and the invoker's that SQL can take; see `sql/base/invoker.sql`.
+//! The functions by which SQL switches between the owner's rights and the invoker's; see `sql/base/invoker.sql`.
 
 use pgrx::pg_sys::TEXTARRAYOID;
 
@@ -13,7 +13,7 @@ sql_function!("intake_as_owner", as_owner);
 sql_function!("intake_query_as_invoker", query_as_invoker);
 sql_function!("intake_execute_as_invoker", execute_as_invoker);
 
-/// Every step between two pages asks this, so it serves them as a safe point.
+/// Every SQL step between two pages calls this, so it is a good place to offer the core to other processes.
 fn caller(_: &Call) -> Answer<'_> {
     give_way::now_and_then();
     Ok(Some(Value::role(roles::session_role()?)))

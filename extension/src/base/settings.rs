@@ -83,7 +83,7 @@ impl Reader {
         self.take(key, "an array of strings", |value| serde_json::from_value(value.clone()).ok())
     }
 
-    /// Only SQL reads it.
+    /// Only checks the value's form, since it is SQL that uses the value.
     pub fn values_or_name(&mut self, key: &str) -> Result<()> {
         let fits = |value: &Value| (value.is_string() || value.is_object()).then_some(());
         self.take(key, "a name, or an object of columns and their values", fits).map(drop)

@@ -1,4 +1,5 @@
-//! Cases: their settings, and the way from SQL to their transitions.
+//! A case is a group of rows with one status, such as the lots of an auction. This module has the settings of tracking,
+//! and the functions by which SQL asks for a case's transitions.
 
 mod labels;
 pub mod pages;

@@ -26,7 +26,7 @@ pub struct Tracking {
     hidden: Vec<String>,
 }
 
-/// The steps of a page, and what they found.
+/// What tracking does before and after a page is written, and what it found.
 pub struct Tracked {
     /// With an SQL expression for the case key of row `t`.
     tracking: Option<(Tracking, String)>,

@@ -25,12 +25,12 @@ pub enum State {
 pub enum Hold {
     #[default]
     None,
-    /// It has its two confirmations, but too many others have turned absent with it.
+    /// The case was twice found absent, but is not hidden yet, because implausibly many others are absent too.
     Held,
     Released,
 }
 
-/// The schema of 0.1.0 gives the first seven, by position.
+/// What is stored of a case. The schema of 0.1.0 passes the first seven fields by position, so their order is fixed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Case {
@@ -48,15 +48,15 @@ pub struct Case {
     pub outdated_through: Option<Day>,
     /// It is hidden, and a page has listed it since it was last absent.
     pub is_listed: bool,
-    /// It is hidden only because it has no other rows than those that are hidden by themselves.
+    /// It is hidden only because each of its unsold rows was hidden by a correction to that row.
     pub is_by_row: bool,
 }
 
 /// The case's rows as they are now.
 pub struct Rows {
-    /// Each distinct one, leaving out the rows that are hidden by themselves.
+    /// The distinct status labels, leaving out rows that were hidden by a correction to just that row.
     pub labels: Vec<Option<String>>,
-    /// The latest.
+    /// The latest due date of the rows.
     pub due: Option<Day>,
     /// The state of the row that was last hidden by itself.
     pub hidden_row: Option<State>,
@@ -88,7 +88,7 @@ pub enum Evidence {
         is_implausible: bool,
     },
     Correction(Correction),
-    /// It is only judged here: with no note, it holds.
+    /// A correction to one row. It leaves the case unchanged, and the caller applies it if the decision has no note.
     RowCorrection(Correction),
     Overdue {
         before: Day,
@@ -108,7 +108,7 @@ pub enum CorrectionsHide {
 pub struct Rules {
     pub labels: Labels,
     pub corrections_hide: CorrectionsHide,
-    /// How old a correction may be when its case is first seen as still to come.
+    /// When a case is first seen and is not yet due, corrections older than this many days are ignored.
     pub reach_in_days: Option<Day>,
     /// In seconds, like `now`.
     pub confirm_after: f64,
@@ -167,7 +167,7 @@ impl State {
 
 impl Case {
     fn first_seen(rows: &Rows, rules: &Rules) -> Self {
-        // The source offers it now, so what it said long ago was about an earlier date.
+        // The source still offers the case, so an old correction must have been about an earlier due date.
         let reach = rules.reach_in_days.filter(|_| rows.due >= Some(rules.today));
         Self { outdated_through: reach.map(|days| rules.today - days - 1), ..Self::default() }
     }

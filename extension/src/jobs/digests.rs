@@ -44,7 +44,7 @@ impl<'m> Digester<'m> {
     }
 }
 
-/// For what has no key.
+/// The digest of something that has no key, such as an unreadable record.
 pub fn of_text(text: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes())
 }
@@ -83,7 +83,8 @@ pub fn add_stored(set: &mut Set, stored: &[u8]) -> Result<()> {
 }
 
 thread_local! {
-    /// By the token of the page that comes next, so a page that was rolled back leaves nothing that can be found.
+    /// Sets of digests, each under the token for its pass's next page. A page that is rolled back never hands out that
+    /// token, so its set is never used.
     static KEPT: RefCell<VecDeque<(String, Set)>> = RefCell::default();
 }
 

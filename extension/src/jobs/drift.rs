@@ -54,7 +54,7 @@ pub struct Fields {
     missing: BTreeMap<String, String>,
 }
 
-/// Counted in records.
+/// The current and the longest run of records that lacked a field.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 struct Gaps {
     present: u64,

@@ -21,7 +21,7 @@ pub struct Listing {
     keyless: Vec<u64>,
     /// By their digests.
     scopes: HashMap<u64, Spelled>,
-    /// Each digest with the place of a page that has it, for a list that is made of several.
+    /// Pairs of a scope's digest and the position of a page that has the scope, for pages that are written as one list.
     scopes_by_page: BTreeSet<(u64, usize)>,
     shape: Option<String>,
 }
@@ -92,8 +92,8 @@ impl Listing {
     }
 }
 
-/// `as_stored` takes each key as the row that the index finds for it has it. Deleting compares digests with those of
-/// stored rows, and so follows the index's equality whatever that is.
+/// With `as_stored`, each digest is of the stored row's key and not the record's. Equal keys can differ in their bytes,
+/// as in `citext`, and deleting compares these digests with those of stored rows.
 pub fn key_digests(page: &Page, as_stored: bool) -> Result<Vec<u64>> {
     let as_stored = as_stored && !page.target.key.has_one_spelling(page.target.table);
     let (keyed, columns) = (&page.rows.keyed, &page.inputs.fed[page.key_slots()]);

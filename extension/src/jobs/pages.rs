@@ -29,7 +29,7 @@ sql_function!("intake_write_output", write_output);
 sql_function!("intake_members", members);
 sql_function!("intake_open_list", open_list);
 
-/// What a later subject does around the writing of a page.
+/// Hooks around the writing of a page, for modules such as `cases` that this one may not depend on.
 pub trait Steps {
     const SPELLER: Speller = Speller::Ours;
 

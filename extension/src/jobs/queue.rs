@@ -12,7 +12,7 @@ use crate::pg::reserve;
 sql_function!("intake_queue_first", queue_first);
 sql_function!("intake_dequeue", dequeue);
 
-/// A queue that is lost is only found again.
+/// How many runs' queues a session keeps. Dropping one is harmless, since its partitions are then searched for again.
 const MOST_RUNS: usize = 8;
 
 thread_local! {

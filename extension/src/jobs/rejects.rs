@@ -1,7 +1,7 @@
 //! What a job keeps with a rejected record, so that it can be tried again and can tell when it is out of date.
 //!
-//! A reject has a digest, and closes when a page lists that digest again. It is that of the record's key or, with no
-//! readable key, of its text. A child's is that of its parent, whose list is always sent whole.
+//! A reject has a digest, and closes when a page lists that digest again. The digest is of the record's key or, with no
+//! readable key, of its text. A child record takes the digest of its parent, whose list is always sent whole.
 
 use std::collections::HashMap;
 
@@ -33,7 +33,7 @@ impl Listed<'_> {
         self.key(record).unwrap_or_else(|| digests::of_text(self.page.inputs.records.source(record).source()))
     }
 
-    /// Those of the rejects that the page closes.
+    /// The digests that the page lists. Open rejects that have one of them are closed.
     pub fn digests(&self) -> Vec<u64> {
         match self.families {
             Some(families) => families.families.iter().map(|family| family_digest(families, family)).collect(),
@@ -41,7 +41,7 @@ impl Listed<'_> {
         }
     }
 
-    /// A digest means something else once this has changed.
+    /// The names and types of the key's columns. Digests made under different shapes cannot be compared.
     pub fn key_shape(&self) -> String {
         self.page.target.shape_of(&self.page.target.key.columns())
     }

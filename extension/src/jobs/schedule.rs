@@ -1,4 +1,4 @@
-//! The setting `schedule`. Times here are those on the wall, and SQL puts them into the job's zone.
+//! The setting `schedule`. Times here are wall-clock times with no zone, and SQL puts them into the job's zone.
 
 use croner::Cron;
 use croner::parser::{CronParser, Seconds, Year};

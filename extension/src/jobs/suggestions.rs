@@ -27,7 +27,7 @@ struct Definition {
     key: Option<Vec<String>>,
     columns: Option<Box<RawValue>>,
     settings: Option<Map<String, Value>>,
-    /// The rest is only a child's. `of` is the name of another, or empty.
+    /// Only a child has the remaining fields. `of` names its parent if that is another child.
     #[serde(default)]
     name: String,
     #[serde(default)]

@@ -20,7 +20,7 @@ fn first_sequence() -> Oid {
     own_table::find(c"_event_id_seq").unwrap_or_default()
 }
 
-/// An emitter is in it from taking an id until its row is written.
+/// A lock that an emitter holds from taking an id until its row is written.
 fn gate() -> Gate {
     Gate(first_sequence())
 }

@@ -1,7 +1,7 @@
 //! Offers the core to whoever waits for it, so that a query waits for a few records and not for our time slice.
 //!
-//! Work earns as much time to give away. Without that bound, a process that never sleeps would take the core at every
-//! offer, and starve a page that holds locks.
+//! It gives away no more time than it has spent working. Without that bound, a process that never sleeps would take the
+//! core at every offer, and starve a page that holds locks.
 
 use std::cell::Cell;
 
@@ -15,7 +15,7 @@ const MOST_CREDIT: i64 = 20_000;
 const SHORTEST_TURN: i64 = 20;
 
 thread_local! {
-    /// The setting of the session's latest write, which also stands for the steps before the next one.
+    /// The `give_way` setting of the session's latest write. It also applies to the steps before the next write.
     static IS_WANTED: Cell<bool> = const { Cell::new(false) };
     static IS_COLLECTOR: Cell<bool> = const { Cell::new(false) };
     static CREDIT: Cell<i64> = const { Cell::new(MOST_CREDIT) };
@@ -27,7 +27,8 @@ pub fn set(is_wanted: bool) {
     time_slice::set_long(is_wanted && IS_COLLECTOR.get());
 }
 
-/// Such a session gives way between its calls too. One that only upserts may serve users in between.
+/// Marks the session as a collector's, which gives way between its calls too. A session that only upserts does not,
+/// since it may serve users in between.
 pub fn note_collector() {
     IS_COLLECTOR.set(true);
 }
@@ -50,7 +51,7 @@ pub fn now_and_then() {
     OFFERED_AT.set(now());
 }
 
-/// Makes offers while they are taken and paid for, and gives the credit that is left.
+/// Offers the core for as long as another process takes it and credit remains. Returns the credit that is left.
 fn spend(mut credit: i64, mut offer: impl FnMut() -> i64) -> i64 {
     while credit > 0 {
         let given = offer();

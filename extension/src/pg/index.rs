@@ -9,13 +9,13 @@ use super::table::Table;
 
 const BTORDER_PROC: i16 = 1;
 
-/// One that holds for every row at every moment, and has no expression.
+/// A unique index that is valid, and neither partial, deferrable nor on an expression.
 pub struct UniqueIndex {
     pub(super) oid: Oid,
     pub name: String,
     pub is_primary: bool,
     pub holds_nulls_equal: bool,
-    /// By index.
+    /// The key's columns, each as its `Attribute::index`.
     pub attributes: Vec<usize>,
     /// One for each of the attributes. `None` unless it is a B-tree.
     pub orders: Option<Vec<Order>>,

@@ -51,8 +51,8 @@ pub struct Lookup<'a> {
     keys: Vec<pg_sys::ScanKeyData>,
 }
 
-/// Does nothing, and says so, where a statement must decide: over partitions or column privileges, or an index that
-/// some snapshots may not use. After an error, the rollback ends the scan and closes the index.
+/// Returns false without calling `work` where only an SQL statement will do: with partitions, column privileges, or an
+/// index that some snapshots may not use. After an error, the rollback ends the scan and closes the index.
 pub fn scan(table: &Table, index: &UniqueIndex, work: impl FnOnce(&mut Lookup)) -> bool {
     if !table.is_plain || !table.may_be_read() {
         return false;

@@ -74,7 +74,7 @@ impl Memory {
         }
     }
 
-    /// Of a value of variable length.
+    /// Copies a value, which must be of variable length, into this memory.
     pub fn copy(&self, value: Value) -> Value<'_> {
         self.varlena(&value.as_bytes(), value.base())
     }

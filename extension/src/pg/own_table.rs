@@ -74,8 +74,8 @@ impl OwnTable {
         Owner(unsafe { (*(*self.0).rd_rel).relowner })
     }
 
-    /// Takes a value for each column. Does nothing, and says so, if the table has gained something that needs the
-    /// executor, such as a trigger.
+    /// Takes a value for each column. Inserts nothing and returns false if the table has gained something that needs
+    /// the executor, such as a trigger.
     pub fn insert(&self, memory: &Memory, values: &[Option<Value>]) -> bool {
         // SAFETY: the table is open and locked. It is checked to be a heap with plain indexes.
         unsafe {

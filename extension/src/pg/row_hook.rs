@@ -15,7 +15,7 @@ unsafe extern "C-unwind" {
 
 static NEXT_HOOK: OnceLock<pg_sys::ExecutorStart_hook_type> = OnceLock::new();
 
-/// It stays for good, since a library that is loaded later may stand in front of it.
+/// The hook is never removed, since a library that is loaded later may have chained its own hook to it.
 pub fn install() {
     // SAFETY: the hook has the executor's signature.
     NEXT_HOOK.get_or_init(|| unsafe { (&raw mut pg_sys::ExecutorStart_hook).replace(Some(start)) });

@@ -64,7 +64,8 @@ pub fn get(name: &CStr) -> String {
     unsafe { owned(pg_sys::GetConfigOption(name.as_ptr(), false, false)) }.unwrap_or_default()
 }
 
-/// Runs `work` with a setting, as a function's SET clause does. `ending` is what becomes of those that it sets itself.
+/// Runs `work` with a setting, as a function's SET clause does. `ending` says whether settings that `work` itself
+/// changes are kept.
 pub fn with<T>(name: &CStr, value: &str, ending: Ending, work: impl FnOnce() -> Result<T>) -> Result<T> {
     // SAFETY: the level is ended below, on every way out.
     let level = unsafe { pg_sys::NewGUCNestLevel() };
@@ -80,6 +81,6 @@ pub fn with<T>(name: &CStr, value: &str, ending: Ending, work: impl FnOnce() -> 
 /// Sets it for the rest of the session, so that no rollback takes it back.
 pub fn set_for_good(name: &CStr, value: &str) {
     set(name, value, GucSource::PGC_S_OVERRIDE, GucAction::GUC_ACTION_SET);
-    // That yields to the session's own SET.
+    // The call above sets the default, which does not replace a value that the session has SET.
     set(name, value, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SET);
 }

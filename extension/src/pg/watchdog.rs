@@ -1,7 +1,8 @@
 //! Deadlines inside one statement.
 //!
 //! `statement_timeout` cannot bound part of a function, so a batch has a timer of its own, which fires once and cancels
-//! the way a client would. `lock_timeout` starts again with each wait, so each safe point takes the last wait off it.
+//! the way a client would. `lock_timeout` starts again with each wait, so each safe point subtracts the last wait from
+//! it, which makes it a budget for the whole call.
 
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -44,7 +45,7 @@ enum State {
 thread_local! {
     static STATE: Cell<State> = const { Cell::new(State::Off) };
     static LOCK_TIME_LEFT: Cell<i64> = const { Cell::new(0) };
-    /// When the last wait began that has been taken off.
+    /// The start time of the last lock wait that was subtracted from `LOCK_TIME_LEFT`.
     static LAST_WAIT: Cell<i64> = const { Cell::new(0) };
     static HAS_WAITED_TOO_LONG: Cell<bool> = const { Cell::new(false) };
 }
@@ -77,7 +78,7 @@ pub(super) fn between_records() {
     }
 }
 
-/// PostgreSQL notes only when a wait began, so it counts up to now.
+/// Subtracts the latest lock wait from the budget. PostgreSQL notes only when a wait began, so it is counted up to now.
 fn count_wait() {
     let began = get_timeout_start_time(LOCK_TIMEOUT);
     if LAST_WAIT.replace(began) != began {
@@ -99,8 +100,8 @@ fn next_lock_timeout() -> c_int {
     (LOCK_TIME_LEFT.get() / MILLISECOND).clamp(1, own.into()) as c_int
 }
 
-/// How long this transaction can wait for a row without making another session the victim of a deadlock. That is
-/// whoever has been waiting for `deadlock_timeout` while there is one.
+/// How long this transaction can wait for a row without making another session the victim of a deadlock. The victim is
+/// the session whose wait reaches `deadlock_timeout` while the deadlock exists.
 pub fn patience() -> Duration {
     // SAFETY: plain reads, and a look at a lock that a transaction with an id holds.
     unsafe {
@@ -203,7 +204,7 @@ impl Watchdog {
             .hint("Try again later, or raise the lock_timeout setting.")
     }
 
-    /// Runs a statement that locks rows, within [`patience`]. `work` is told whether there is any.
+    /// Runs a statement that locks rows, within [`patience`]. `work` is told whether it may wait at all.
     pub fn patiently<T>(&self, work: impl FnOnce(bool) -> T) -> T {
         let patience = patience().as_micros() as i64;
         if patience < MILLISECOND {

@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::reserve;
 use crate::upsert::read::records::Records;
 
-/// However short the record is.
+/// The memory to reserve for describing a reject, on top of what its record's length calls for.
 const BYTES_A_REJECT: usize = 2000;
 const MOST_REJECTS: usize = 100_000;
 

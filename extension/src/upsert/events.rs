@@ -12,8 +12,9 @@ pub struct Events {
     pub delete: Option<String>,
 }
 
-/// As a rule the statement that writes a row evaluates the expression, so that both see the same triggers. That of a
-/// spread table may run on another server. It returns its rows, and the expression is evaluated here.
+/// Evaluates an event's expression for each written row. Normally the expression goes into the RETURNING clause. A
+/// statement on a spread table may run on another server, so it returns whole rows, and the expression is evaluated on
+/// them locally afterwards.
 pub struct Emitter<'a> {
     target: &'a Target<'a>,
     expression: Option<&'a str>,
@@ -22,7 +23,8 @@ pub struct Emitter<'a> {
 }
 
 impl Emitter<'_> {
-    /// `write` ends its statements with the clause, and hands each row that they give to `note`.
+    /// Calls `write` with a RETURNING clause, which may be empty. `write` must append it to its statements, and pass
+    /// each returned row to `note`.
     pub fn around<T>(target: &Target, expression: Option<&str>, write: impl FnOnce(&str, &mut Emitter) -> T) -> T {
         let returned = expression.map(|expression| if target.spread.is_some() { "t.*" } else { expression });
         let clause = returned.map_or(String::new(), |returned| format!(" RETURNING {returned}"));

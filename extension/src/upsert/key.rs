@@ -114,7 +114,7 @@ impl Key {
         self.parts.iter().map(|part| part.column).collect()
     }
 
-    /// Whether keys that the index holds equal are always the same bytes, as 1.0 and 1.00 are not.
+    /// Whether keys that the index holds equal always have the same bytes. In `numeric`, 1.0 and 1.00 do not.
     pub fn has_one_spelling(&self, table: &Table) -> bool {
         let is_uuid = |column: usize| table.shape.attributes[column].base.oid() == pgrx::pg_sys::UUIDOID;
         self.parts.iter().all(|part| part.comparison.is_none() || is_uuid(part.column))

@@ -66,7 +66,7 @@ pub struct Outcome {
     duplicates: usize,
     skipped: usize,
     pub tally: Tally,
-    /// The records of this part whose rows are now as they say.
+    /// The records of this part whose values are now in the table, whether or not that took a write.
     pub stored: Vec<usize>,
     pub clashing: Vec<usize>,
     timeouts: usize,
@@ -74,7 +74,7 @@ pub struct Outcome {
     pub rejects: Vec<serde_json::Value>,
 }
 
-/// The last part also accounts for the records that were never to be written.
+/// Writes one part of the page. Only the last part reports the records that were skipped or rejected before writing.
 pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut BatchSize) -> Result<Outcome> {
     let (received, mut distinct) = (page.inputs.records.len(), duplicates::resolve(page, &mut rejects)?);
     let (count, clashing) = (distinct.records.len(), std::mem::take(&mut distinct.clashing));

@@ -32,7 +32,7 @@ pub struct Page<'a> {
     pub dependants: Option<Rc<dyn Dependants>>,
 }
 
-/// Notes the records whose stored row has one of some values in a column, which the records need not feed.
+/// Notes the records whose stored row has one of `values` in `attribute`. The records need not supply that column.
 pub struct Lookout<'a> {
     pub attribute: &'a Attribute,
     pub values: Vec<Value<'a>>,
@@ -68,7 +68,7 @@ impl Page<'_> {
         0..self.target.key.parts.len()
     }
 
-    /// The slot past the key that has this column.
+    /// The slot (position in `Inputs::fed`) of a column, unless it is in the key or no record supplies it.
     pub fn slot_of(&self, name: &str) -> Option<usize> {
         self.slots().skip(self.target.key.parts.len()).find(|&slot| self.attribute(slot).name == name)
     }

@@ -20,10 +20,10 @@ use crate::pg::spi::{self, Spi};
 use crate::pg::watchdog::Watchdog;
 use crate::pg::{self, Oid, reserve, table};
 
-/// What sorting, counting and listing a record can take.
+/// The memory to reserve for sorting, counting and listing one record.
 const BYTES_A_RECORD: usize = 128;
 
-/// The arguments that every function with an upsert at its heart begins with.
+/// The leading arguments that all SQL functions built on the upsert share.
 pub struct Request<'a> {
     pub target: Oid,
     pub records: &'a str,

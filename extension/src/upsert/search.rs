@@ -17,7 +17,7 @@ pub struct Search<'a> {
     /// An array of the table's rows, in which `columns` are set.
     pub rows: Value<'a>,
     pub columns: &'a [usize],
-    /// That the stored row `t` matches `s`, one of `rows`.
+    /// The SQL condition that the stored row `t` matches `s`, one of `rows`.
     pub condition: &'a str,
     /// The index to search by. With none, the table is read once for all of the rows.
     pub index: Option<Oid>,
@@ -51,8 +51,8 @@ impl Target<'_> {
         self.key.index_serves_statements.then(|| self.key.index.oid())
     }
 
-    /// Hands `each` the expressions in `stored`, each after a comma, for every match. `locking` is a clause or empty, and
-    /// is left out where the table has no row locks.
+    /// Calls `each` for every match, with the values of `stored`: expressions on `t`, each with a comma in front.
+    /// `locking` is a locking clause or empty, and is ignored where the table has no row locks.
     pub fn search(&self, search: &Search, stored: &str, locking: &str, mut each: impl FnMut(Match)) {
         let is_placed = self.spread.is_none();
         let mut find = || {
@@ -100,8 +100,8 @@ impl Target<'_> {
         run(&self.spi.prepare(sql, &[self.table.shape.array_oid()], access), &[Some(rows)]);
     }
 
-    /// Has `run` run a statement about the rows `t` that match. `sql` makes it from the condition that says so, and
-    /// its parameters begin with `first`.
+    /// Prepares a statement on the matching rows `t`, and passes it to `run` with its arguments. `sql` builds the text
+    /// from the condition that selects those rows. `first` holds leading parameters, which only a spread table allows.
     pub fn with_matching(
         &self,
         search: &Search,

@@ -36,7 +36,8 @@ pub struct Batching {
 pub struct Settings {
     pub batching: Batching,
     pub lock_timeout: Duration,
-    /// A row that another session has locked is queued for. A job has nobody who would try again at a better moment.
+    /// Wait for a row that another session has locked, instead of failing. Jobs do, since no caller would retry for
+    /// them.
     pub waits_for_rows: bool,
     /// A stored row may be newer than the records, and so stays as it is.
     pub only_inserts: bool,
@@ -63,7 +64,7 @@ impl Settings {
     }
 }
 
-/// A size that is not given yields to those that are.
+/// The default of a size that is not given is adjusted to fit the sizes that are.
 fn read_batching(reader: &mut Reader) -> Result<Batching> {
     let mut size = |key| reader.count(key, 1..=LARGEST_BATCH);
     let (start, min, max) = (size("batch_start")?, size("batch_min")?, size("batch_max")?);

@@ -42,7 +42,8 @@ impl Target<'_> {
         format!("'{}'::pg_catalog.regclass IS NOT NULL", self.table.oid.to_u32())
     }
 
-    /// The rows in `$1`, beside the `extras` in further arrays and their number. Column N is `s.cN`.
+    /// A FROM item `s` for the array of rows in `$1`. Column N is `s.cN`, each of `extras` comes from a further array
+    /// (`$2` on), and `s.number` counts the rows from 1.
     pub fn source(&self, extras: &[&str]) -> String {
         let arrays = list((1..=extras.len() + 1).map(|number| format!("pg_catalog.unnest(${number})")), ", ");
         let columns = (0..self.columns.len()).map(|column| format!("c{column}"));
@@ -77,7 +78,7 @@ impl<'a> Page<'a> {
         quoted(&self.attribute(slot).name)
     }
 
-    /// The slot's column in `source`. Its own name could clash with those added there.
+    /// The slot's column in `Target::source`. It goes by number, since its name could clash with `number` or an extra.
     fn given(&self, slot: usize) -> String {
         format!("s.c{}", self.inputs.fed[slot])
     }

@@ -23,7 +23,7 @@ pub struct Column<'a> {
     pub attribute: &'a Attribute,
     pub source: Source<'a>,
     pub converter: Converter<'a>,
-    /// A rule has it take a field, so finding none is a sign of a slip.
+    /// An explicit rule feeds the column from a field, so finding no such field suggests a mistake in the rule.
     pub has_field_rule: bool,
 }
 
@@ -165,7 +165,7 @@ impl<'a> Target<'a> {
         self.marker.map_or("true".into(), |marker| marker.is_clear(self.table))
     }
 
-    /// The same for values that the index holds equal.
+    /// A hash of a key part, which is equal for values that the index holds equal.
     pub fn hash(&self, part: usize, value: Option<Value>) -> u64 {
         value.filter(|_| self.comparisons[part].is_none()).map_or(0, Value::hash_of_bytes)
     }

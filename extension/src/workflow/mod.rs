@@ -1,4 +1,4 @@
-//! What has to reach every subject.
+//! Code that depends on all of the other modules.
 
 mod released;
 mod settings;

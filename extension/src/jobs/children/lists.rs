@@ -35,7 +35,8 @@ pub fn as_array(value: Json<'_>) -> Option<Cow<'_, str>> {
     }
 }
 
-/// The values of a link, by record. One that has none, or NULL for a part of its identity, can have no children.
+/// For each parent record, the values that its children take from it, as JSON. A parent with no stored row, or with
+/// NULL in an identifying column, is left out and can have no children.
 fn links(page: &Page, link: &Link, records: &[usize]) -> Result<HashMap<usize, String>> {
     let (target, mut links) = (page.target, HashMap::new());
     let mut note = |record: usize, values: &[Option<pg::Value>]| {

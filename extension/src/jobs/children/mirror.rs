@@ -21,7 +21,7 @@ pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
     let (linked, key) = (Linked::new(target, &families.identity)?, target.key.columns());
     // One set for the page, so that a line which moves between two of its parents is only updated.
     let listed: digests::Set = key_digests(page, true)?.into_iter().collect();
-    // Any row may be the one that a record with no readable key meant.
+    // A record with no readable key could be any of its parent's rows, so nothing is deleted for that parent.
     let is_readable = |record| rows.fates[record] == Fate::Skip || rows.keyed.binary_search(&record).is_ok();
     let are_all_keyed = rows.keyed.len() == rows.fates.len();
     let whole = families.spans().filter(|(_, records)| are_all_keyed || records.clone().all(is_readable));

@@ -11,13 +11,13 @@ use crate::upsert::target::Target;
 pub struct Linked<'a> {
     target: &'a Target<'a>,
     pub columns: Vec<usize>,
-    /// That the row `t` is present, and has the parent of `s`.
+    /// The SQL condition that the row `t` is not soft-deleted, and has the same parent as `s`.
     pub condition: String,
     pub index: Option<Oid>,
 }
 
 impl<'a> Linked<'a> {
-    /// `identity` has places in the link.
+    /// `identity` has the positions, among the columns that the parent feeds, of those that identify the parent.
     pub fn new(target: &'a Target<'a>, identity: &[usize]) -> Result<Self> {
         let column = |&place: &usize| target.columns.iter().position(|column| column.source == Source::Parent(place));
         let columns: Vec<_> = identity.iter().map(column).collect::<Option<_>>().expect("the link is the child's own");

@@ -95,7 +95,7 @@ impl Reading {
         self.pages += u64::from(has_records);
         self.levels = self.levels.into_iter().chain(page.levels).reduce(Levels::then);
         for (name, given) in page.lists {
-            // On a page with no records, the other lists have nothing to hang on.
+            // A page with no records of its own is not expected to have the other tables' lists.
             let is_weak = given.is_weak && (has_records || name == OWN);
             let list = self.lists.entry(name).or_insert(List { shape: given.shape.clone(), ..List::default() });
             list.records += given.records;

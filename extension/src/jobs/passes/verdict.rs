@@ -73,7 +73,7 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
     if let Some(reason) = without_keys(reading) {
         return Verdict::Fail { reason };
     }
-    // A table that no page named has had no word said about it.
+    // A table for which no page gave a list is not replaced, since nothing is known about it.
     let replaced: Vec<_> = ending.replaced.iter().filter(|name| reading.lists.contains_key(*name)).collect();
     let shape = |name: &str| {
         let own = reading.lists[name].shape.as_ref()?;
@@ -134,7 +134,7 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
     }
     for name in replaced {
         let readings = earlier.iter().map(|earlier| &earlier.reading).chain([reading]);
-        // Any row may be the one that such a record meant.
+        // A record with no readable key could be any of the stored rows, so none may be deleted.
         if readings.filter_map(|reading| reading.lists.get(name)).any(|list| list.unreadable > 0) {
             completion.note = Some("has a rejected record with no readable key, so nothing was deleted for it".into());
             continue;
@@ -170,7 +170,8 @@ fn unsteadiness(reading: &Reading, keys: u64) -> Option<String> {
 }
 
 /// A record that changes can move to a later page and pull another onto one that was already read, while an arrival
-/// makes up the count. That one's level would stay below the mark for good. Its trace is a key that comes twice.
+/// makes up the count. The record that was passed over would stay below the mark, and never be read. The sign of this
+/// is a repeated key.
 fn shifting(reading: &Reading, keys: u64) -> Option<String> {
     let repeats = reading.records().saturating_sub(keys);
     let old_keys = reading.levels.filter(|levels| levels.is_time).map(|levels| keys.saturating_sub(levels.late));
@@ -196,9 +197,10 @@ fn are_whole_together(earlier: &Earlier, later: &Reading, ending: &Ending) -> bo
         && later.records() >= second.smallest
         && !later.ends_in_silence
         && second.smallest.saturating_sub(ending.keys) <= first.smallest.saturating_sub(earlier.keys);
-    // More than that shows arrivals that departures hid from the total, and these could make up for a missed key.
+    // A pool larger than `ever_counted` means that some records arrived as others left, which the total did not show.
+    // Their keys could make up for one that was missed.
     let has_hidden_arrivals = second.has_fallen() && ending.pooled_keys > ever_counted;
-    // As when a total counts the records that are still to come.
+    // The second reading is whole by itself. Its total may fall only because it counts the records still to come.
     let has_all_alone = ending.keys == second.first + second.risen && ending.pooled_keys == ending.keys;
     ending.pooled_keys >= ever_counted && !has_hidden_arrivals || counts_repeats || has_all_alone
 }

@@ -9,7 +9,7 @@ use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_weigh_deletion", weigh_function);
 
-/// Fewer rows than this are held only by a count.
+/// A deletion of fewer rows is held only if `at_most` is a number of rows, never for its share or for weak evidence.
 const FEWEST_HELD: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

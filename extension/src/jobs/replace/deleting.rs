@@ -24,7 +24,7 @@ struct Deleter<'a> {
 
 #[derive(Default)]
 struct Done {
-    /// Of the rows given. Some may have gone, or left the scope, since they were found.
+    /// How many of the given rows were dealt with. Some may have gone, or left the scope, since they were found.
     taken: usize,
     removed: Removed,
     timeouts: usize,

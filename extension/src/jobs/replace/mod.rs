@@ -14,7 +14,7 @@ use crate::base::settings::{Reader, Resolved};
 
 #[derive(Default)]
 pub struct Replace {
-    /// No column is the whole table.
+    /// The scope's columns. With none, the scope is the whole table.
     pub scope: Vec<String>,
     /// `None` for the array form, which has no brake.
     at_most: Option<Limit>,

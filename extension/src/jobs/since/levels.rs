@@ -1,4 +1,4 @@
-//! The levels that a page, or a reading, has listed.
+//! The levels that a page, or a reading, has listed. A level is a value of the `since` column, as a whole number.
 
 use pgrx::pg_sys;
 use serde::{Deserialize, Serialize};

@@ -31,7 +31,7 @@ pub enum Scale {
 pub struct Since {
     pub column: String,
     start: Option<Start>,
-    /// As a difference of levels. With no scale it is zero, which suits both.
+    /// As a difference of levels. The scale is `None` for a lookback of 0, which suits both times and numbers.
     lookback: Option<(i64, Option<Scale>)>,
     full_every: Option<Duration>,
 }
@@ -41,7 +41,7 @@ enum Start {
     Number(i64),
 }
 
-/// The levels that a page is held against.
+/// The levels that a page's records are compared with.
 #[derive(Clone, Copy, Deserialize)]
 pub struct Bounds {
     /// What the pass asks for.

@@ -33,7 +33,8 @@ impl Page<'_> {
         self.key_slots().map(distinct).fold(1, usize::saturating_mul) <= records.len() * MOST_COMBINATIONS
     }
 
-    /// Like `read_stored`, for records with distinct keys. Returns false where this way does not serve.
+    /// Like `read_stored`, for records with distinct keys. Reads nothing and returns false unless this is a Citus
+    /// table, its key has no arrays or NULLs, and the combinations are few.
     pub(super) fn read_by_sets(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) -> bool {
         let (target, key) = (self.target, &self.inputs.fed[self.key_slots()]);
         let is_plain = target.key.parts.iter().all(|part| !part.may_be_null && !target.holds_arrays(part.column));

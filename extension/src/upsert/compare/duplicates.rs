@@ -12,7 +12,7 @@ use crate::upsert::settings::OnKeyClash;
 pub struct Distinct {
     /// One record for each key, in the order received.
     pub records: Vec<usize>,
-    /// The record that each one overrides, which takes its place if it proves bad.
+    /// Maps a record to the earlier one with the same key, which is written instead if the later one proves bad.
     pub overridden: HashMap<usize, usize>,
     /// The records that were set aside for differing from another with their key.
     pub clashing: Vec<usize>,
@@ -29,7 +29,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         let parts = rows.cells(record)[page.key_slots()].iter().enumerate();
         parts.fold(0, |hash: u64, (part, cell)| hash.rotate_left(21) ^ target.hash(part, cell.value()))
     };
-    // Any order does that puts repeats side by side, and hashes spare most comparisons of keys.
+    // The order only has to put equal keys side by side. Sorting by hash first avoids most key comparisons.
     let mut sorted: Vec<_> = rows.good.iter().map(|&record| (hash(record), record)).collect();
     let order =
         |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| by_key(&left.1, &right.1));
@@ -44,7 +44,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
             continue;
         }
         let repeats: Vec<_> = repeats.iter().map(|&(_, record)| record).collect();
-        // A tombstone is a later word on its key, and no sign that the key is too weak.
+        // A tombstone (a record that deletes its key) is a later change to the row, so it does not count as a clash.
         let has_tombstone = || repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
         if settings.on_key_clash == OnKeyClash::Reject && !has_tombstone() {
             distinct.records.push(repeats[0]);

@@ -14,9 +14,9 @@ use crate::upsert::statements::{list, quoted};
 
 pub struct Change {
     pub record: usize,
-    /// `None` in a spread table.
+    /// `None` in a spread table (see `upsert::spread`), whose rows have no usable address.
     pub place: Option<Place>,
-    /// A byte for each slot, 1 where the value differs.
+    /// A byte for each slot (a column's position in `Inputs::fed`), 1 where the value differs.
     pub changed: Vec<u8>,
 }
 
@@ -32,7 +32,7 @@ pub enum Finding {
     Changed(Change),
 }
 
-/// What was found for records whose batch has not come yet. Each finding is used once.
+/// Findings by record, made ahead of the record's batch. Each is removed when used, so a retry compares afresh.
 pub type Foreseen = HashMap<usize, Finding>;
 
 impl Page<'_> {
@@ -52,7 +52,8 @@ impl Page<'_> {
         if was_looked_up { comparison } else { self.compare_by_statement(records) }
     }
 
-    /// `None` if the stored row, whose value in each slot past the key `stored` gives, would stay as it is.
+    /// Gives `Change::changed`, or `None` if the row would stay as it is. `stored` gives the row's value in a non-key
+    /// slot.
     fn differences<'v>(&self, record: usize, stored: impl Fn(usize) -> Option<Value<'v>>) -> Option<Vec<u8>> {
         let cells = self.rows.cells(record);
         let is_kept =
@@ -81,7 +82,7 @@ impl Page<'_> {
         comparison
     }
 
-    /// Compares by a statement, which ends in `locking`.
+    /// Compares the records with their rows by an SQL statement. `locking` is its locking clause, or empty.
     pub fn find(&self, records: &[usize], locking: &str) -> HashMap<usize, Finding> {
         let key_width = self.target.key.parts.len();
         let fed = self.slots().skip(key_width).map(|slot| self.attribute(slot));
@@ -94,7 +95,8 @@ impl Page<'_> {
             }
             let changed = self.differences(record, |slot| values[slot - key_width]);
             let finding = findings.get_mut(&record).expect("it was asked for");
-            // Children of an inherited table may each have a row with the key. All then get what any of them lacks.
+            // Children of an inherited table may each have a row with the key. A column that differs in any of those
+            // rows is written to all of them.
             match (finding, changed) {
                 (Finding::Changed(known), Some(changed)) => {
                     known.changed.iter_mut().zip(changed).for_each(|(known, differs)| *known |= differs)

@@ -43,7 +43,7 @@ impl Page<'_> {
             })
     }
 
-    /// Evaluates `expressions`, each after a comma, on each record's stored row, which they call `t`.
+    /// Evaluates `expressions` on each record's stored row `t`. Each expression has a comma in front: `, t.a, t.b`.
     pub fn read_stored(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) {
         let mut places = Vec::new();
         if records.is_empty()
@@ -63,7 +63,8 @@ impl Page<'_> {
         self.read_by_key(&unread.into_iter().flatten().collect::<Vec<_>>(), expressions, "", each);
     }
 
-    /// No operator that matches NULLs can use an index, so each pattern of them has its own statement.
+    /// Groups the items by which parts of their key are NULL. Each group needs its own statement, because no operator
+    /// that matches NULLs can use an index.
     pub fn by_null_key_parts<T>(
         &self,
         items: impl IntoIterator<Item = T>,
@@ -76,7 +77,8 @@ impl Page<'_> {
         patterns
     }
 
-    /// Hands `work` a search for the rows of each such pattern that meet `condition`, and its records.
+    /// Calls `work` for each group of `by_null_key_parts`, with a search for the group's rows that meet `condition`,
+    /// and with the group's records.
     pub fn each_search(&self, records: &[usize], condition: &str, mut work: impl FnMut(&Search, &[usize])) {
         let (columns, index) = (&self.inputs.fed[self.key_slots()], self.target.key_index());
         for (nulls, alike) in self.by_null_key_parts(records.iter().copied(), |&record| record) {

@@ -34,7 +34,8 @@ impl<'m> Callee<'m> {
         })
     }
 
-    /// A function that raises an exception refuses the value. One that is itself at fault fails the call.
+    /// RAISE EXCEPTION in the function makes the record a bad one. A defect in the function itself fails the whole
+    /// call.
     pub fn apply(&self, argument: Value<'m>) -> Result<Option<Value<'m>>> {
         catch(|| Ok(self.function.call(pg_sys::DEFAULT_COLLATION_OID, [argument]))).map_err(|error| {
             let code = match error.code {

@@ -128,8 +128,8 @@ impl<'m> Dates<'m> {
         if self.precision == Precision::Instant {
             return self.zone.apply(read);
         }
-        // Text that names its zone reads the same in any. Text that names none is kept as written,
-        // even an hour that the zone's clocks skip.
+        // Read it in two zones. If the results agree, the text names its own zone and is converted to ours. Otherwise
+        // it is kept as written, even an hour that our zone's clocks skip.
         let [at_greenwich, elsewhere] = [0, 3600].map(|offset| Zone::fixed(offset).apply(&read));
         if at_greenwich.since_2000() == elsewhere.since_2000() {
             self.on_the_wall(at_greenwich)

@@ -32,7 +32,7 @@ pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
     }
     let lower = text.to_ascii_lowercase();
     let names_month = lower.split(|c: char| !c.is_ascii_alphabetic()).any(is_month);
-    // Four digits below these could be an offset, as in `-0500`.
+    // A smaller four-digit number could be a UTC offset, as in `-0500`.
     let is_year = |word: &str| word.len() == 4 && digits(word).1.is_empty() && word >= "1600";
     let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(is_year);
     (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))

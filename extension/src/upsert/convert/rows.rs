@@ -10,7 +10,7 @@ use crate::upsert::settings::OnBadRecord;
 use crate::upsert::shaping::Shaping;
 use crate::upsert::target::Target;
 
-/// A gigabyte of them. One wide record among many empty ones could ask for all the memory there is.
+/// This many cells take a gigabyte. One wide record among many empty ones could ask for all the memory there is.
 const MOST_CELLS: usize = 64_000_000;
 
 #[derive(Clone, Copy)]
@@ -103,7 +103,8 @@ impl<'m> Rows<'m> {
         let mut gathered = inputs.gatherer();
         let mut record = 0;
         while record < count {
-            // An input function's error needs a rollback. This writes nothing, so it takes no id.
+            // Catching an input function's error needs a subtransaction. It writes nothing, so it takes no transaction
+            // id.
             let mut column = None;
             let outcome = subtransaction(Ending::Keep, || {
                 while record < count {

@@ -1,4 +1,5 @@
-//! What a table that exists lacks for a sample. Only adding a column is safe to do unread, so the rest is comments.
+//! The SQL that makes an existing table fit a sample. Only adding a column is safe to run without review, so other
+//! changes are given as SQL comments.
 
 use super::{Proposal, comment};
 use crate::base::error::Result;
@@ -16,7 +17,8 @@ impl Proposal<'_> {
         let (mut lines, mut is_fed, mut added) = (Vec::new(), vec![false; attributes.len()], Vec::new());
         for ((column, (_, kind, _)), note) in self.columns.iter().zip(self.columns()).zip(&self.notes) {
             let Some(at) = position(attributes.iter().map(|attribute| &*attribute.name), &column.name) else {
-                // An object that is null so far, above the columns that flatten has made of it.
+                // A field that is always null or `{}` needs no column if the table has flattened ones for it, as
+                // `address_city` is for `address`.
                 let is_above = |other: &str| {
                     other.match_indices('_').any(|(end, _)| loosely(&other[..end]) == loosely(&column.name))
                 };

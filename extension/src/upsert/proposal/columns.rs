@@ -27,11 +27,11 @@ pub struct Column<'a> {
     pub kind: Kind,
     pub rule: Rule<'a>,
     pub values: Values<'a>,
-    /// Its field has a use even without it, since a rule takes a part of that.
+    /// A rule already takes a part of this column's field, so the column is optional.
     pub is_spare: bool,
-    /// The narrower type is needed, whatever it does to the spelling.
+    /// The column must be a time or a number, so it takes `Guess::narrow` even if that changes how values are spelled.
     pub is_ordered: bool,
-    /// The field that cannot find it by name.
+    /// The column's field, if their names do not match and a rule must connect them.
     unmatched: Option<String>,
 }
 

@@ -9,11 +9,11 @@ use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
 use crate::upsert::read::matching::{loosely, position};
 
-/// Last words that always mean an identity, though perhaps another thing's.
+/// Last words of a column's name that always mean an id, though perhaps that of something other than the record.
 const IDENTITIES: [&str; 6] = ["id", "uuid", "guid", "pk", "rowid", "objectid"];
-/// Last words that may.
+/// Last words of a column's name that may mean an id.
 const NUMBERS: [&str; 8] = ["key", "code", "cd", "no", "number", "seq", "sn", "sku"];
-/// Words for what is numbered and is not the record.
+/// Words which show that a number identifies something other than the record, as in `fax_no`.
 const OTHER_THINGS: [&str; 18] = [
     "fax",
     "tel",
@@ -85,7 +85,7 @@ impl<'a> Survey<'a> {
         key.iter().map(|&column| &*self.columns[column].name).collect::<Vec<_>>().join(", ")
     }
 
-    /// It is named like a part of a key, and the sample cannot show whether it is one.
+    /// Whether the column is named like a part of a key but has one value throughout, so the sample cannot tell.
     fn is_constant_number(&self, column: usize) -> bool {
         let (last, first) = (split(&self.columns[column].name).1, self.value(column, self.records[0]));
         (EDITIONS.contains(&&*last) || last == "no")
@@ -100,7 +100,8 @@ impl<'a> Survey<'a> {
         numbers.len() > 1 && numbers.windows(2).all(|pair| pair[0].abs_diff(pair[1]) == 1)
     }
 
-    /// The keys that names speak for. If a record has a name for its own identity, no other is considered.
+    /// The keys that the columns' names suggest, best first. If a name such as `id` clearly means the record's own id,
+    /// no other kind is considered.
     fn candidates(&self, table: &str, among: &[usize]) -> Vec<Vec<usize>> {
         let words: Vec<_> = self.columns.iter().map(|column| split(&column.name)).collect();
         let (stem, last) = (|column: usize| &*words[column].0, |column: usize| &*words[column].1);

@@ -19,7 +19,7 @@ pub enum Kind {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Guess {
     pub safe: Kind,
-    /// It would change the spelling of this value or of a later one, as `bigint` drops the 0 of a postcode.
+    /// A tighter type, which could change how a value is spelled, as `bigint` drops the leading 0 of a postcode.
     pub narrow: Kind,
 }
 
@@ -102,7 +102,7 @@ fn is_decimal(text: &str) -> bool {
     unsigned.splitn(2, '.').all(|part| !part.is_empty() && year_first::digits(part).1.is_empty())
 }
 
-/// `shape` has a 9 for each digit. PostgreSQL keeps six of a fraction.
+/// `shape` has a 9 for each digit. Seconds may have up to six decimals, which is all that PostgreSQL keeps.
 fn is_iso_time(shape: &str) -> bool {
     let Some(rest) = ["9999-99-99 99:99", "9999-99-99T99:99"].iter().find_map(|start| shape.strip_prefix(start)) else {
         return false;

@@ -27,7 +27,7 @@ use crate::pg::{self, memory, reserve};
 
 sql_function!("intake_propose_table", propose_table);
 
-/// What there is to go by.
+/// The records and settings that a proposal is made from.
 pub struct Sample<'a> {
     /// The table's own name, without its schema.
     pub table: &'a str,
@@ -183,7 +183,7 @@ fn by_position(columns: &mut Vec<Column>, link: usize) -> Key {
     Key { columns: (0..link).chain([position]).collect(), notes }
 }
 
-/// A source's words must not end it.
+/// An SQL comment. Control characters become spaces, so that a newline in a source's text cannot end the comment.
 pub fn comment(text: &str) -> String {
     format!("-- {}", text.replace(char::is_control, " "))
 }

@@ -1,4 +1,4 @@
-//! A name for each field's column, by which that field and no other finds it.
+//! Names each field's column so that this field, and no other, matches it without a rule.
 
 use std::collections::HashMap;
 

@@ -24,7 +24,7 @@ pub enum Source<'a> {
     Constant(Json<'a>),
     /// A value that comes with each page.
     Variable(String),
-    /// A value that comes with each family, by its place in the link.
+    /// In a child table, one of the parent's values, by its position in `Family::link`.
     Parent(usize),
     Nothing,
 }
@@ -34,12 +34,12 @@ pub struct Rule<'a> {
     pub source: Source<'a>,
     pub extract: Option<String>,
     pub format: Option<String>,
-    /// In place of the job's.
+    /// Overrides the `null_if` of the settings.
     pub null_if: Option<Vec<String>>,
     pub call: Option<String>,
 }
 
-/// A field's name or a JSON Pointer, for what is not a column.
+/// Where a value lies in a record, given as a field's name or a JSON Pointer. Conditions and child lists use it too.
 #[derive(Clone)]
 pub struct Place {
     pub field: String,
@@ -52,7 +52,7 @@ impl Place {
         Self { field: path.remove(0), path }
     }
 
-    /// The fields that it may begin with, the one with its exact name first.
+    /// The fields whose names loosely match `self.field`, with an exact match first.
     pub fn fields_in(&self, records: &Records) -> Vec<usize> {
         let name = loosely(&self.field);
         let mut fields: Vec<_> = (0..records.fields.len()).filter(|&at| loosely(&records.fields[at]) == name).collect();

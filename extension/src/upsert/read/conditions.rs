@@ -9,7 +9,7 @@ use crate::base::error::Result;
 use crate::base::settings::Reader;
 use crate::upsert::convert::number;
 
-/// How alike two names must be for one to pass for a slip.
+/// How alike two names must be for one to be taken as a misspelling of the other.
 const NEAR: f64 = 0.9;
 
 pub struct Condition {
@@ -89,8 +89,9 @@ impl Condition {
         (0..records.len()).map(meets).collect()
     }
 
-    /// For each of its places, `None` if the records have it, or else a warning if it looks like a slip. Many sources
-    /// send the field of a tombstone only in one, so its absence alone says nothing.
+    /// A subject and a warning for each tested field: no warning if the records have the field, and one if they have a
+    /// similar name instead. Other absent fields are left out, since many sources send a deletion flag only in deleted
+    /// records.
     pub fn doubts(&self, records: &Records) -> Vec<(String, Option<String>)> {
         let doubt = |place: &Place| {
             let subject = format!("{}.{}", self.setting, place.field);

@@ -1,4 +1,4 @@
-//! Records that were cut out of other records, or out of their pages, and what they bring from there.
+//! A family is a run of records from one parent's list or from one page. It carries that parent's or page's values.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -16,14 +16,14 @@ pub const VALUE_COLUMN: &str = "list_value";
 /// A run of records with one parent, or from one page.
 #[derive(Deserialize)]
 pub struct Family<'a> {
-    /// The parent's value for each column of the link.
+    /// The parent's value for each column of the link, that is, each column that a child takes from its parent.
     #[serde(borrow, default)]
     pub link: Vec<&'a RawValue>,
     pub count: usize,
     /// How many of its list's records came before these.
     #[serde(default)]
     pub before: usize,
-    /// Those of its own page, where the list is made of several.
+    /// The variables of the family's page, where several pages are written as one list.
     #[serde(borrow, default)]
     pub variables: Option<BTreeMap<String, &'a RawValue>>,
 }
@@ -51,7 +51,7 @@ impl<'a> Families<'a> {
     }
 }
 
-/// Adds the rules that a child table has without asking. `link` is empty for any other.
+/// Adds a child table's implicit rules. `link` names the columns that its parent feeds, and is empty for other tables.
 pub fn add_rules(link: &[&str], has_column: impl Fn(&str) -> bool, rules: &mut Vec<(String, Rule)>) -> Result<()> {
     for (place, &name) in link.iter().enumerate() {
         if rules.iter().any(|(ruled, _)| ruled == name) {

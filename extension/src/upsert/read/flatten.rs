@@ -15,7 +15,7 @@ pub const JOINT: &str = "__";
 pub enum Origin {
     Record,
     Nested,
-    /// It stands for a column below an object that is null.
+    /// A made-up null field, which clears a column such as `address_city` when `address` is null.
     Cleared,
 }
 
@@ -27,7 +27,7 @@ pub struct Namesake<'c> {
 
 #[derive(Default)]
 struct Opener<'a, 'c> {
-    /// The columns whose names begin with these words, by their loose spelling.
+    /// For each loosely spelled prefix, such as `address`, the columns whose names begin with it.
     below: HashMap<String, Vec<&'c str>>,
     /// The loose names of the columns that take a plain value.
     plain: Vec<String>,
@@ -72,7 +72,8 @@ impl<'a, 'c> Opener<'a, 'c> {
                 let inner = self.fields[field].nested.get(&name).copied().unwrap_or_else(|| {
                     let inner =
                         self.add_field(records, format!("{}{JOINT}{name}", records.fields[field]), Origin::Nested);
-                    // A name with no letters comes no nearer to a column, so opening it would have no end.
+                    // A name of only underscores adds nothing to the loose name, so it would match the same columns at
+                    // any depth.
                     if loosely(&name).is_empty() {
                         self.fields[inner] = Field::default();
                     }

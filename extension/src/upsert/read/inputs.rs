@@ -21,7 +21,7 @@ pub struct Surroundings<'a> {
     pub variables: Vec<(Cow<'a, str>, Json<'a>)>,
     /// The records of earlier pages, which `$ordinal` counts too.
     pub records_before: usize,
-    /// No other column is looked for or converted.
+    /// Only the key's columns are looked for and converted.
     pub keys_only: bool,
     /// A column that is converted even in a record that is not to be written.
     pub watched_column: Option<&'a str>,
@@ -53,7 +53,7 @@ pub struct Inputs<'a> {
     feeds: Vec<Vec<Feed>>,
     constants: Vec<Option<Json<'a>>>,
     ordinals: Vec<Box<RawValue>>,
-    /// Each record's, if there are any.
+    /// Each record's family. Empty if the page has no families.
     families: Vec<&'a Family<'a>>,
     surroundings: &'a Surroundings<'a>,
     /// The columns that some record may give a value, key columns first.
@@ -173,7 +173,7 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// That of a column which takes nothing from the records.
+    /// The value of a column that takes a constant or a variable.
     pub fn fixed_value(&self, family: Option<&Family<'a>>, column: usize) -> Result<Option<Json<'a>>> {
         match (&self.target.columns[column].source, family.and_then(|family| family.variables.as_ref())) {
             (Source::Variable(name), Some(own)) => {
@@ -198,13 +198,13 @@ impl<'a> Inputs<'a> {
         Some(self.value(&gathered, column).ok()??.storable().into_owned())
     }
 
-    /// The field that feeds a column, where several could the one with its exact name.
+    /// The field that feeds a column. If several could, the one whose name matches exactly.
     pub fn field_of(&self, column: usize) -> Option<&str> {
         let feeding = |is_exact| self.feeds.iter().position(|feeds| feeds.contains(&Feed { column, is_exact }));
         feeding(true).or_else(|| feeding(false)).map(|field| &*self.records.fields[field])
     }
 
-    /// Whether a column's value lies inside another, below whose null it is null too.
+    /// Whether a column's value is nested in an object, so that it is null whenever that object is.
     pub fn is_nested(&self, column: usize) -> bool {
         let feeds_it = |field: usize| self.feeds[field].iter().any(|feed| feed.column == column);
         matches!(&self.target.columns[column].source, Source::Field(_, path) if !path.is_empty())

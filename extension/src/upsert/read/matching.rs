@@ -38,8 +38,8 @@ pub fn truncated(name: &str) -> &str {
     &name[..name.floor_char_boundary(pgrx::pg_sys::NAMEDATALEN as usize - 1)]
 }
 
-/// The columns that each field feeds. It depends on no other field, so that a record means the
-/// same on whichever page it comes.
+/// The columns that each field feeds. A field's columns never depend on which other fields are present, so a record
+/// means the same on any page.
 pub fn feeds<S: AsRef<str>>(fields: &[S], seekers: &[Seeker]) -> Result<Vec<Vec<Feed>>> {
     let mut alike: HashMap<String, Vec<&Seeker>> = HashMap::new();
     for seeker in seekers {

@@ -14,7 +14,8 @@ use crate::upsert::target::Target;
 #[derive(Clone, Copy)]
 pub struct Given<'a> {
     pub rows: Value<'a>,
-    /// Each is equal in the stored rows that the statement is about, or NULL in both.
+    /// The columns by which stored rows are matched: equal in both rows, or NULL in both. `carried` has the other
+    /// columns that the statement needs.
     pub matched: &'a [usize],
     pub carried: &'a [usize],
     /// A `bytea` for each row, which becomes `s.changed`.
@@ -28,13 +29,13 @@ impl<'a> Given<'a> {
     }
 }
 
-/// What a statement is made from.
+/// The pieces of SQL from which a group's statement is built.
 pub struct Joining {
-    /// Like `Target::source`.
+    /// The FROM item that gives the group's rows as `s`, with the column names of `Target::source`.
     pub source: String,
     /// A condition on `t` alone, by which the planner leaves out the other shards, chunks or children.
     pub narrowing: String,
-    /// In Citus, that each part of the key of `t` is that of some given row.
+    /// Only for Citus: the condition that each key column of `t` has a value that some given row has in that column.
     pub among: String,
     /// Whether the statement may lock rows.
     pub has_row_locks: bool,
@@ -47,7 +48,7 @@ struct Arrays {
 }
 
 impl Arrays {
-    /// Gives its parameter.
+    /// Returns the placeholder, such as `$3`, by which the statement refers to the aggregate's result.
     fn add(&mut self, aggregate: String) -> String {
         self.aggregates.push(aggregate);
         format!("${}", self.parameters_before + self.aggregates.len())
@@ -59,7 +60,7 @@ impl Arrays {
 }
 
 impl Target<'_> {
-    /// With no domain, whose constraints a NULL that stands for nothing could break.
+    /// The column's type without its domains, whose constraints would refuse the NULLs that fill unused columns.
     fn base_type(&self, column: usize) -> Type<'_> {
         Type::new(self.memory, self.columns[column].attribute.base.oid(), -1)
     }
@@ -84,7 +85,7 @@ impl Target<'_> {
 }
 
 impl Spread {
-    /// The deciding column, if the rows can be grouped by it.
+    /// The column that decides a row's shard or chunk, if the given rows can be grouped by it.
     fn grouping_column(self, target: &Target, given: Given) -> Option<usize> {
         self.column.filter(|column| given.matched.contains(column)).filter(|&column| match self.engine {
             Engine::Citus => !target.holds_arrays(column),
@@ -92,7 +93,7 @@ impl Spread {
         })
     }
 
-    /// What the given rows of one shard or chunk have in common.
+    /// An SQL expression that is equal for the given rows of one shard or chunk.
     fn group_of(self, target: &Target, column: usize) -> String {
         let value = target.given_value(column);
         let Engine::Timescale { chunk_width } = self.engine else {
@@ -113,7 +114,7 @@ impl Spread {
         for column in (0..target.columns.len()).filter(is_used) {
             let (kind, value) = (target.base_type(column), target.given_value(column));
             if target.holds_arrays(column) {
-                // There is no array of arrays.
+                // PostgreSQL has no array of arrays, so each value travels as text and is cast back.
                 let texts = arrays.collect(&format!("{value}::pg_catalog.text"));
                 outputs.push((format!("c{column}"), texts, format!("::{}", kind.name())));
                 continue;
@@ -132,7 +133,7 @@ impl Spread {
             }
         }
         let spans_shards = self.engine == Engine::Citus && self.column != grouped_by;
-        // Citus allows such a cast neither around unnest() nor in an assignment, so the casts have a level to themselves.
+        // Citus allows the cast from text neither around unnest() nor in an assignment, so it gets its own subquery.
         let unnested =
             list(outputs.iter().map(|(name, array, _)| format!("pg_catalog.unnest({array}) AS {name}")), ", ");
         let cast = list(outputs.iter().map(|(name, _, cast)| format!("u.{name}{cast} AS {name}")), ", ");
@@ -144,7 +145,8 @@ impl Spread {
         }
     }
 
-    /// Has `run` run the statement that `sql` makes, once for each group. Its parameters begin with `first`.
+    /// Splits the given rows by shard or chunk. For each group, passes `run` the statement that `sql` builds and its
+    /// arguments, which begin with `first`.
     pub fn each_group(
         self,
         target: &Target,
@@ -177,7 +179,8 @@ impl Spread {
                 let types: Vec<_> = first.iter().map(|(oid, _)| *oid).chain(arrays.iter().map(type_of)).collect();
                 let arguments: Vec<_> = first.iter().map(|(_, value)| *value).chain(arrays).collect();
                 let statement = target.spi.prepare(sql.clone(), &types, given.access);
-                // Citus spells the values for its workers. Elsewhere, the user's triggers run under these settings.
+                // Citus sends the values to its workers as text, which needs neutral settings. With other engines the
+                // user's triggers run in this session, so as little as possible is overridden.
                 let guard = if self.engine == Engine::Citus { settings::neutral } else { settings::with_array_nulls };
                 guard(|| run(&statement, &arguments));
             }

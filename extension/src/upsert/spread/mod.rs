@@ -1,5 +1,6 @@
-//! Tables whose rows lie neither in their own heap nor in declared partitions. No index or address of theirs finds a
-//! row, so they are read and written by key, in statements that their engine spreads out.
+//! A spread table keeps its rows neither in its own heap nor in declared partitions, but in Citus shards, TimescaleDB
+//! chunks or inheritance children. Its own index and `ctid` cannot find them, so they are read and written by key, in
+//! statements that the engine passes on.
 
 mod groups;
 
@@ -50,8 +51,8 @@ const TIMESCALE: &str = "
       ON d.hypertable_schema OPERATOR(pg_catalog.=) n.nspname AND d.hypertable_name OPERATOR(pg_catalog.=) c.relname
     WHERE c.oid OPERATOR(pg_catalog.=) $1 AND d.dimension_number OPERATOR(pg_catalog.=) 1";
 
-/// A trigger that only fills in columns sends no row anywhere. The children of its table, such as an archive, are not
-/// for us to change.
+/// Finds an INSTEAD rule, or a BEFORE INSERT row trigger that seems to send rows elsewhere. Without either, the table's
+/// children are not its partitions (they may be an archive), and must be left alone.
 const INHERITANCE: &str = "
     SELECT NULL::pg_catalog.text, true, 0::pg_catalog.int8
     WHERE EXISTS (
@@ -99,7 +100,8 @@ impl Spread {
         inherited.map(|spread| refuse_foreign_children(spi, table).map(|()| spread)).transpose()
     }
 
-    /// How to search by one of the table's indexes. Only an uncompressed chunk is sure to have it, and to be planned here.
+    /// How to search by one of the table's indexes. An index scan is forced only for uncompressed TimescaleDB chunks,
+    /// which are sure to have the index and are planned on this server.
     pub fn access_by_index(self) -> Access {
         match self.engine {
             Engine::Timescale { .. } if self.has_row_locks => Access::ByArgumentsAndIndex,
@@ -120,14 +122,14 @@ impl Spread {
         };
         let limited = || {
             tell_workers(&literal(&settings::get(c"lock_timeout")));
-            // Citus spells values for its workers by this session's settings, and they read them by their own.
+            // Citus writes values as text under this session's settings, and the workers read them under their own.
             let result = settings::neutral(work);
             tell_workers("DEFAULT");
             Ok(result)
         };
-        // Or an insert would take a connection for each shard.
+        // Without this setting, an insert would open a connection for each shard.
         let frugal = || settings::with(c"citus.max_adaptive_executor_pool_size", "1", Ending::Keep, limited);
-        // Or each worker could commit by itself, whatever became of the call.
+        // Without this setting, each worker could commit by itself, even if the call then fails.
         let result = settings::with(c"citus.function_opens_transaction_block", "on", Ending::Keep, frugal);
         result.unwrap_or_else(|error| raise(error))
     }

@@ -40,8 +40,8 @@ impl Page<'_> {
             if missed.is_empty() {
                 break comparison;
             }
-            // Another session got to a row first, so compare again. A version that is still there
-            // and was missed before is one that a policy keeps from us.
+            // Another session got to a row first, so compare again. If the same row version is missed twice, a
+            // row-level security policy must be forbidding the lock.
             if !missed.iter().all(|change| unlockable.insert((change.record, change.place)))
                 && (self.target.spread.is_none() || self.target.table.hides_rows)
             {
@@ -114,7 +114,7 @@ impl Page<'_> {
         });
     }
 
-    /// With no address to tell a row's version by, it is compared once more as it is locked.
+    /// A spread table has no address to tell a row's version by, so each row is compared again as it is locked.
     fn lock_by_key(&self, changes: &[&Change], locking: &str, is_locked: &mut [bool]) {
         let findings = self.find(&Vec::from_iter(changes.iter().map(|change| change.record)), locking);
         for (change, is_locked) in changes.iter().zip(is_locked) {
@@ -155,7 +155,7 @@ impl Page<'_> {
         })
     }
 
-    /// An array of rows with their keys and what differs, and one of each row's `changed`.
+    /// Two arrays: rows that hold each change's key and new values, and each change's `changed` bytes.
     fn changed_values<'m>(&self, memory: &'m Memory, changes: &[&Change], slots: &[usize]) -> (Value<'m>, Value<'m>) {
         let row = |change: &&Change| {
             let changed = slots.iter().copied().filter(|&slot| change.changed[slot] == 1);

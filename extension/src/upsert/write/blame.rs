@@ -10,7 +10,7 @@ use crate::pg::{Value, memory};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::page::Page;
 
-/// Tries for a record whose key clashes with a row that cannot be found.
+/// How often to retry a record whose key clashes with a row that cannot be found.
 const MOST_DOUBTS: usize = 4;
 
 impl Writer<'_> {
@@ -26,7 +26,8 @@ impl Writer<'_> {
             self.require_sound_defaults(record, &cause, &columns)?;
         }
         self.blame(record, cause, &columns).set_aside(self.page.settings.on_bad_record, &mut self.progress.rejects)?;
-        // Bad records come alone or in runs.
+        // After two bad records in a row more are likely, so go on one record at a time. After one, go back to full
+        // steps.
         let place = self.progress.next;
         self.narrowed = if self.last_reject.is_some_and(|last| last + 1 >= place) { 1 } else { usize::MAX };
         (self.races, self.last_reject) = (0, Some(place));

@@ -16,7 +16,7 @@ impl Page<'_> {
             if self.target.engine() != Some(Engine::Inheritance) {
                 return self.insert_rows(records, returning, emitter);
             }
-            // A row that is sent on to a child is neither counted nor returned, so it is looked for.
+            // INSERT neither counts nor returns a row that is redirected to a child, so the rows are read back.
             self.insert_rows(records, "", emitter);
             let mut count = 0;
             self.read_stored(records, if returning.is_empty() { "" } else { ", t.*" }, |stored| {

@@ -27,7 +27,8 @@ use crate::upsert::write::batch_size::BatchSize;
 /// Leaves some of the 64 to the caller's later statements.
 const SUBTRANSACTION_IDS: usize = 40;
 const MOST_RACES: usize = 100;
-/// A look at a spread table costs a statement for each shard or chunk, so it covers many batches.
+/// How many records of a spread table are compared ahead of their batches. Each read costs a statement for every shard
+/// or chunk, so one read serves many batches.
 const FORESEEN_RECORDS: usize = 2000;
 
 #[derive(Clone, Default)]
@@ -58,7 +59,7 @@ impl Tally {
 pub struct Part {
     pub from: usize,
     pub most: Option<usize>,
-    /// No batch begins that is likely to end later.
+    /// How long the part may take. A batch that is likely to overrun this is not begun.
     pub time: Option<Duration>,
 }
 
@@ -87,12 +88,12 @@ pub struct Writer<'a> {
     races: usize,
     /// The records that were written in vain, in steps that failed.
     wasted: usize,
-    /// Where the first record stood, and the last bad one.
+    /// Positions in `Progress::records`: where this part began, and the latest bad record.
     first: usize,
     last_reject: Option<usize>,
     deadline: Option<Instant>,
     last_batch_took: Duration,
-    /// Where the records end that have been compared ahead of their batches.
+    /// The records before this position have been compared ahead of their batches.
     foreseen_to: usize,
 }
 
@@ -144,8 +145,9 @@ impl<'a> Writer<'a> {
         self.write_rehearsed()
     }
 
-    /// Failures have used up the ids. The rest shares one, and since a failure there would undo all
-    /// of it, each step is first tried in a subtransaction that is rolled back and so keeps no id.
+    /// Writes what is left once failures have used up the subtransaction ids. It all shares one subtransaction, and
+    /// since a failure there would undo all of it, each step is first tried in a subtransaction that is rolled back and
+    /// so keeps no id.
     fn write_rehearsed(&mut self) -> Result<()> {
         let mut restarts = 0;
         while self.remaining() > 0 {
@@ -197,7 +199,7 @@ impl<'a> Writer<'a> {
         self.deadline.is_some_and(|deadline| Instant::now() + self.last_batch_took > deadline)
     }
 
-    /// It ends early, with `self.batch`, if time runs out.
+    /// Stops early if time runs out. `self.batch.end` then says how far it got.
     fn write_step(&mut self, step: Range<usize>) -> Result<Tally> {
         let mut tally = Tally::default();
         self.batch = step.start..step.start;

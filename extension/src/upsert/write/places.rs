@@ -13,7 +13,7 @@ use crate::upsert::target::Target;
 pub struct Places<'a> {
     target: &'a Target<'a>,
     addresses: Vec<Place>,
-    /// In a spread table, rows that hold just a key, by which of its parts are NULL.
+    /// For a spread table, in place of addresses: rows that hold only the key, grouped by which of its parts are NULL.
     keys: BTreeMap<Vec<bool>, Vec<Value<'a>>>,
 }
 
@@ -40,8 +40,8 @@ impl<'a> Places<'a> {
         });
     }
 
-    /// Runs a statement about these rows, which it calls `t`, and gives its count. `sql` makes it from the condition
-    /// that says so. `first` is its `$1`, if it has one.
+    /// Runs a statement about these rows, which it calls `t`, and gives its count. `sql` builds its text from the
+    /// condition that selects them. `first` is its `$1`, if it has one.
     pub fn query(
         &self,
         first: &[(Oid, Option<Value>)],

@@ -17,7 +17,7 @@ use crate::upsert::target::Target;
 #[derive(Clone, Default)]
 pub struct Removed {
     pub own: usize,
-    /// The rows that went with them, by the name of each dependant.
+    /// How many dependent rows were removed with them, by the name of each child table.
     pub below: BTreeMap<String, usize>,
 }
 
@@ -38,7 +38,7 @@ pub struct Remover<'a> {
     pub target: &'a Target<'a>,
     pub events: &'a Events,
     pub dependants: Option<&'a dyn Dependants>,
-    /// The time of a mark, as a `timestamptz`.
+    /// The `timestamptz` to store in a `soft_delete` column.
     pub now: i64,
 }
 

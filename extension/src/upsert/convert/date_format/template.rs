@@ -1,5 +1,5 @@
-//! Patterns of `to_timestamp`. It takes a zero for "not given", and passes over what it has no field for, so each value
-//! is first looked at here.
+//! Patterns of `to_timestamp`. That function takes a zero for "not given" and ignores text that the pattern has no
+//! field for, so each value is checked here first.
 
 use year_first::digits;
 
@@ -19,7 +19,7 @@ enum Field {
     Meridiem,
     Zone,
     Word,
-    /// It takes digits in a way that is not followed here, so nothing after it can be looked at.
+    /// A field whose digits this module cannot count, so the rest of the value goes unchecked.
     Unknown,
     /// An `M` or a `D` by itself.
     Lone,
@@ -110,7 +110,7 @@ impl Template {
             return Err(NO_YEAR.into());
         }
         let template = Self { parts: parts(&upper), pattern };
-        // These are other languages' spellings, of which PostgreSQL would make another date.
+        // Patterns such as `M/d/yyyy` and `HH:mm` come from other languages, and PostgreSQL would misread them.
         let unquoted: String = upper.split('"').step_by(2).collect();
         if template.has(Field::Lone)
             && !(unquoted.contains("DD") && ["MM", "MON"].iter().any(|month| unquoted.contains(month)))
@@ -130,7 +130,7 @@ impl Template {
     /// has no field for.
     pub fn inspect(&self, text: &str, needs_time: bool) -> Result<Option<i32>> {
         let lacks_meridiem = needs_time && !self.has(Field::Meridiem);
-        // Otherwise a hyphen may part the hours from the minutes.
+        // In a pattern with no colons, a hyphen may separate hours from minutes and need not begin an offset.
         let has_colons = self.pattern.contains(':');
         let mut rest = text;
         for part in self.parts.iter().filter(|part| part.field != Field::Word && part.field != Field::Meridiem) {
@@ -167,7 +167,7 @@ impl Template {
     }
 }
 
-/// Of what follows a time, such as `.250+09:00`.
+/// The UTC offset, in seconds, in the text that follows a time, such as `.250+09:00`.
 fn offset(rest: &str) -> Option<i32> {
     let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit() || ".:, ".contains(c));
     if matches!(zone, "Z" | "UTC" | "GMT") {
