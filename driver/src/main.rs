@@ -85,6 +85,8 @@ enum Command {
         #[arg(value_name = "NAME")]
         names: Vec<String>,
     },
+    /// Print a JSON Schema of the configuration, for editors
+    Schema,
     /// Print a shell's completion script
     Completions { shell: clap_complete::Shell },
     /// Write the man pages
@@ -109,6 +111,9 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
         Command::Check { names } => check::command(&config()?, &names, console).await,
         Command::Audit { jobs } => audit::command(&config()?, &jobs, console).await,
         Command::Relay { names } => relay::command(&config()?, &names).await,
+        Command::Schema => {
+            Ok(writeln!(std::io::stdout(), "{:#}", config::schema::of_file()).map(|()| Exit::Completed)?)
+        }
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Arguments::command(), "pg-intake", &mut script);

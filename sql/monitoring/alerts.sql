@@ -151,7 +151,7 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
 ) m(holds, severity, message) WHERE m.holds;
 
--- The server keeps its WAL for a slot until that has been read, and then until max_slot_wal_keep_size gives the slot up.
+-- The server keeps the WAL that a slot has not read, until max_slot_wal_keep_size makes it give the slot up.
 CREATE VIEW intake._slot_alert(place, weight, severity, name, message) AS
 SELECT 2, coalesce(h.bytes, 0),
     CASE WHEN s.wal_status IN ('unreserved', 'lost') AND s.database = current_database() THEN 'problem'

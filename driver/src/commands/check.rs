@@ -100,19 +100,15 @@ impl<'a> Round<'a> {
         let mut pings: Vec<_> = sites.flat_map(|site| self.routes.iter().map(move |route| (site, route))).collect();
         // Or the same sites would always be the ones that the deadline leaves out.
         fastrand::shuffle(&mut pings);
-        let recorded = stream::iter(pings).map(Ok).try_for_each_concurrent(
-            self.checks.concurrency(),
-            |((&check, site), (route, http))| async move {
-                match deadline.checked_duration_since(Instant::now()) {
-                    Some(left) => {
-                        database
-                            .record_ping(check, route, &ping(http, site, left.min(self.checks.timeout())).await)
-                            .await
-                    }
-                    None => Ok(()),
-                }
-            },
-        );
+        let pinged = stream::iter(pings).map(|((&check, site), (route, http))| async move {
+            let left = deadline.checked_duration_since(Instant::now())?;
+            Some((check, route, ping(http, site, left.min(self.checks.timeout())).await))
+        });
+        // A ping gives up its place before it is recorded, so that a distant database does not use up the deadline.
+        let finished = pinged.buffer_unordered(self.checks.concurrency()).filter_map(std::future::ready);
+        let recorded = finished.map(Ok).try_for_each_concurrent(None, |(check, route, ping)| async move {
+            database.record_ping(check, route, &ping).await
+        });
         Ok(recorded.await?)
     }
 }

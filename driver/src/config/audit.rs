@@ -2,11 +2,12 @@
 
 use std::num::NonZero;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::values::Json;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Audit {
     pub scope: Option<Json>,

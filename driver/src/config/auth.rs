@@ -1,6 +1,7 @@
 //! `auth`: how a source knows who asks.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::mistake::{At, Checked, Mistake};
@@ -9,7 +10,7 @@ use super::request::{Parameters, Request};
 use super::template::Template;
 use super::values::{Several, Tree};
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Auth {
     Bearer(Template),
@@ -19,14 +20,14 @@ pub enum Auth {
     Login(Box<Login>),
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected \"value\", and \"header\" or \"query\" with its name")]
 pub enum ApiKey {
     Header { header: String, value: Template },
     Query { query: String, value: Template },
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Oauth2 {
     pub token_url: Template,
@@ -43,7 +44,7 @@ pub struct Oauth2 {
     pub credentials_in_form: bool,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Login {
     url: Template,

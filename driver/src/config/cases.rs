@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 use regex::Regex;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::reply::{Places, Reply};
@@ -9,32 +10,34 @@ use super::request::Request;
 use super::values::{Json, Several};
 use crate::config::template::Template;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Cases {
     pub case_key: Several<String>,
     pub status_column: String,
     pub due_column: String,
+    #[schemars(with = "super::schema::Labels")]
     pub labels: Json,
     #[serde(default)]
+    #[schemars(with = "super::schema::CaseSettings")]
     pub settings: Json,
 }
 
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct EachCase {
     pub of: String,
     pub group: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Verify {
     pub request: Request,
     pub reply: Reply,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Corrections {
     pub of: String,

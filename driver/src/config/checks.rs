@@ -4,6 +4,7 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -11,7 +12,7 @@ use super::source::PROXY;
 use super::values::{Json, Span};
 use crate::config::template::Template;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Checks {
     pub sites: IndexMap<String, Site>,

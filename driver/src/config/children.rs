@@ -1,6 +1,7 @@
 //! `[[jobs.X.children]]`. The database cuts their records out of the parents'.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -9,7 +10,7 @@ use super::job::{Job, Output, Settings};
 use super::mistake::{Checked, Mistake};
 use super::values::Several;
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Child {
     name: Option<String>,
@@ -23,6 +24,7 @@ pub struct Child {
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
+    #[schemars(with = "super::schema::JobSettings")]
     settings: Settings,
 }
 

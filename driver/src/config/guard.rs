@@ -3,13 +3,14 @@
 use std::num::NonZero;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::request::{Parameters, Request};
 use super::values::Span;
 use crate::config::template::Template;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Guard {
     every: Option<Span>,
@@ -17,7 +18,7 @@ pub struct Guard {
     pub probes: Vec<Probe>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Probe {
     pub url: Template,

@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -18,7 +19,7 @@ use crate::config::template::Template;
 
 pub type Settings = IndexMap<String, Json>;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Job {
     #[serde(skip)]
@@ -31,11 +32,15 @@ pub struct Job {
     pub table: Option<String>,
     pub key: Option<Several<String>>,
     pub columns: Columns,
+    #[schemars(with = "super::schema::JobSettings")]
     pub settings: Settings,
     pub partitions: Option<Partitions>,
+    #[schemars(with = "Option<super::schema::Windows>")]
     pub windows: Option<Json>,
     pub concurrency: Option<NonZero<u8>>,
+    #[schemars(with = "Option<super::schema::Replace>")]
     pub replace: Option<Json>,
+    #[schemars(with = "Option<super::schema::Since>")]
     pub since: Option<Json>,
     pub schedule: Option<Json>,
     pub also: Vec<Also>,
@@ -59,7 +64,7 @@ pub enum Partitions {
     Relation(Relation),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Relation {
     pub from: String,
@@ -75,7 +80,7 @@ impl TryFrom<Json> for Partitions {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Also {
     name: Option<String>,
@@ -86,7 +91,9 @@ pub struct Also {
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
+    #[schemars(with = "super::schema::JobSettings")]
     settings: Settings,
+    #[schemars(with = "Option<super::schema::Replace>")]
     replace: Option<Json>,
 }
 

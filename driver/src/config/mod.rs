@@ -17,6 +17,8 @@ pub mod preset;
 pub mod relay;
 pub mod reply;
 pub mod request;
+pub mod schema;
+mod schema_comments;
 pub mod secrets;
 pub mod source;
 pub mod template;
@@ -25,6 +27,7 @@ pub mod values;
 use std::path::Path;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -45,20 +48,24 @@ use crate::config::template::{Place, Template, environment};
 
 pub const DEFAULT_PATH: &str = "intake.toml";
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     #[serde(skip)]
     file: File,
     database: Database,
     pub guard: Guard,
+    #[schemars(with = "IndexMap<String, Source>")]
     sources: IndexMap<Spanned<String>, Source>,
+    #[schemars(with = "IndexMap<String, Job>")]
     jobs: IndexMap<Spanned<String>, Job>,
+    #[schemars(with = "IndexMap<String, Checks>")]
     pub checks: IndexMap<Spanned<String>, Checks>,
+    #[schemars(with = "IndexMap<String, Relay>")]
     pub relay: IndexMap<Spanned<String>, Relay>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Database {
     url: Option<Template>,

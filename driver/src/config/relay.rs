@@ -4,16 +4,18 @@ use std::num::NonZero;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::request::{Parameters, Request};
 use super::values::{Json, Scalar, Several, Span};
 use crate::config::template::Template;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Relay {
     pub topics: Option<Several<String>>,
+    #[schemars(with = "super::schema::SinkSettings")]
     pub settings: Json,
     pub webhook: Option<Webhook>,
     pub kafka: Option<Kafka>,
@@ -24,7 +26,7 @@ pub struct Relay {
     poll: Option<Span>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Webhook {
     url: Template,
@@ -37,7 +39,7 @@ pub struct Webhook {
     pub id_prefix: String,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[cfg_attr(not(feature = "kafka"), expect(dead_code, reason = "read only to be refused"))]
 pub struct Kafka {

@@ -3,6 +3,7 @@
 use std::num::NonZero;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mistake::{At, Checked, Mistake};
@@ -43,7 +44,7 @@ pub fn header_of(place: &str) -> Option<reqwest::header::HeaderName> {
     place.strip_prefix("header:").filter(|_| Pick::parse(place).is_err())?.trim().try_into().ok()
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Reply {
     pub format: Option<Format>,
@@ -97,7 +98,7 @@ pub struct List<'a> {
     pub names: Option<&'a Names>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Class {
     Ok,
@@ -110,7 +111,7 @@ pub enum Class {
     Fail,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Rule {
     pub status: Option<Several<u16>>,
@@ -252,7 +253,7 @@ impl Reply {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Style {
     #[default]
@@ -263,7 +264,7 @@ pub enum Style {
     Link,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnRepeat {
     #[default]
@@ -271,7 +272,7 @@ pub enum OnRepeat {
     End,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number from 0, or a string for a cursor")]
 pub enum First {
     /// Of the first page, or the offset of the first record.
@@ -279,7 +280,7 @@ pub enum First {
     Cursor(String),
 }
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Paging {
     pub style: Option<Style>,

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::auth::Auth;
@@ -22,7 +23,7 @@ pub enum Method {
 /// An array repeats the parameter, and an empty one removes a preset's.
 pub type Parameters = IndexMap<String, Several<Scalar>>;
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Request {
     pub url: Option<Template>,

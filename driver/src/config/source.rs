@@ -1,5 +1,6 @@
 //! `[sources.X]`: a remote site that jobs share.
 
+use schemars::JsonSchema;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use crate::config::template::Template;
 /// The name under which a proxy's template is given to be prepared. No parameter can have it.
 pub const PROXY: &str = "the proxy";
 
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Source {
     /// The base of its jobs' URLs.
@@ -51,7 +52,7 @@ fn duration<'de, D: Deserializer<'de>>(from: D) -> Result<Option<String>, D::Err
     with_unit(from, |count| format!("a duration has a unit; write \"{count}s\" or \"{count}min\""))
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as { requests = 1000 }")]
 struct Budget {
     requests: u32,
@@ -60,17 +61,18 @@ struct Budget {
 }
 
 /// What a source's jobs have unless they say otherwise.
-#[derive(Clone, Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Defaults {
     pub request: Request,
     pub reply: Reply,
     pub paging: Paging,
+    #[schemars(with = "super::schema::JobSettings")]
     pub settings: Settings,
 }
 
 /// PEM files: one with both, or one for each.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, deny_unknown_fields, expecting = "expected a file, or { certificate = ..., key = ... }")]
 pub enum ClientCertificate {
     Together(Template),

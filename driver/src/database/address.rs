@@ -61,11 +61,23 @@ impl Settings {
         self.0.iter().find(|setting| setting.keyword == keyword)?.value.as_deref()
     }
 
+    /// Whether the user has set the keyword. `tcp_user_timeout` would also cut a longer wait of theirs short.
+    fn overrules(&self, keyword: &str) -> bool {
+        let waits_longer = || {
+            let seconds = self.get("connect_timeout").and_then(|seconds| seconds.parse::<u32>().ok());
+            let keepalives = ["keepalives_idle", "keepalives_interval", "keepalives_count"];
+            seconds.is_some_and(|seconds| !(1..=35).contains(&seconds))
+                || keepalives.iter().any(|it| self.get(it).is_some())
+        };
+        self.get(keyword).is_some() || keyword == "tcp_user_timeout" && waits_longer()
+    }
+
     fn is_one_of(&self, keyword: &str, values: &[&str]) -> bool {
         self.get(keyword).is_some_and(|given| values.iter().any(|value| given.eq_ignore_ascii_case(value)))
     }
 
     fn refuse_what_cannot_hold(&self) -> Result<()> {
+        ensure!(libpq::major_version() >= 15, "the driver needs libpq 15 or later, and has {}", libpq::major_version());
         let is_known = |name: &str| self.0.iter().any(|setting| setting.variable.as_deref() == Some(name));
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if let Some(name) = NEWER_VARIABLES.iter().find(|name| is_set(name) && !is_known(name)) {
@@ -105,7 +117,9 @@ impl Settings {
             _ => return Ok(Vec::new()),
         }
         let bundle = || openssl_probe::probe().cert_file.as_deref().and_then(Path::to_str).map(str::to_owned);
-        let root = if libpq::major_version() >= 16 { Some("system".into()) } else { bundle() };
+        // Under its own "system", libpq reads no list of revoked certificates.
+        let revokes = self.get("sslcrl").or(self.get("sslcrldir")).is_some();
+        let root = if libpq::major_version() >= 16 && !revokes { Some("system".into()) } else { bundle() };
         let root = root.context("the system has no file of certificates; name one in sslrootcert")?;
         Ok(vec![("sslrootcert", root), ("sslmode", "verify-full".into())])
     }
@@ -134,11 +148,13 @@ impl Address {
         settings.refuse_what_cannot_hold()?;
         settings.require_named_files()?;
         parameters.extend([("dbname", string.into()), ("client_encoding", "UTF8".into())]);
-        let unset = DEFAULTS.into_iter().filter(|(keyword, _)| settings.get(keyword).is_none());
+        let unset = DEFAULTS.into_iter().filter(|(keyword, _)| !settings.overrules(keyword));
         parameters.extend(unset.map(|(keyword, value)| (keyword, value.into())));
         parameters.extend(settings.system_roots()?);
-        let has_at = |keyword| settings.get(keyword).is_some_and(|value| value.trim_start_matches('@').contains('@'));
-        let has_stray_password = is_url(string) && ["host", "port", "dbname"].into_iter().any(has_at);
+        // A user's name may have an @ in the query, and no other part of a URL has one after the password's own.
+        let place = string.split('?').next().and_then(|url| url.split_once("://")).map_or("", |(_, rest)| rest);
+        let has_stray_password =
+            is_url(string) && place.split_once(['@', '/']).is_some_and(|(_, rest)| rest.contains('@'));
         Ok(Self { parameters, has_stray_password })
     }
 

@@ -198,13 +198,7 @@ impl Database {
 
     /// The user's own statement, outside any transaction so that it may commit or vacuum.
     pub async fn run_followup(&self, statement: &str, stop: &Stop) -> Result<()> {
-        let result = self.cancellable(stop, self.text(statement)).await;
-        // It may have begun a transaction and left it open, or aborted; a late cancel may hit this too.
-        let ended = self.text("BEGIN; COMMIT").await;
-        if ended.is_err() {
-            self.text("ROLLBACK").await?;
-        }
-        result.and(ended).map(drop)
+        self.cancellable(stop, self.session.run_and_end(statement)).await
     }
 
     pub async fn finish_followup(&self, run: i64, error: Option<&str>) -> Result<()> {

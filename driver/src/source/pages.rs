@@ -197,7 +197,7 @@ impl<'a> Pages<'a> {
             let (class, mut reply) = self.fetch().await?.expect("it is no stream");
             let page = Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? };
             if let Some(ahead) = &mut self.ahead {
-                ahead.note(if page.step == Step::More { page.records.count } else { 0 }, reply.response.body.len());
+                ahead.note(if page.step == Step::More { page.records.count } else { 0 }, reply.text.len());
             }
             Ok(page)
         };

@@ -114,8 +114,8 @@ pub struct Table<'m> {
     pub name: String,
     pub is_plain: bool,
     pub is_partitioned: bool,
-    /// It has, or has had, children that are no partitions.
-    pub is_inherited: bool,
+    /// It has children that are no partitions, or a trigger before each inserted row, which might make them.
+    pub may_route_rows: bool,
     pub has_row_security: bool,
     /// Its policies apply to the current role.
     pub hides_rows: bool,
@@ -149,7 +149,9 @@ pub fn open<T>(memory: &Memory, oid: Oid, work: impl FnOnce(&Table) -> Result<T>
             name: names::of_relation(oid)?,
             is_plain: kind == pg_sys::RELKIND_RELATION,
             is_partitioned: kind == pg_sys::RELKIND_PARTITIONED_TABLE,
-            is_inherited: kind == pg_sys::RELKIND_RELATION && (*(*relation).rd_rel).relhassubclass,
+            may_route_rows: kind == pg_sys::RELKIND_RELATION
+                && ((*(*relation).rd_rel).relhassubclass
+                    || (*relation).trigdesc.as_ref().is_some_and(|it| it.trig_insert_before_row)),
             has_row_security,
             hides_rows: has_row_security && guarded(|| check_enable_rls(oid, Oid::INVALID, true)) == RLS_ENABLED,
             has_triggers,

@@ -10,7 +10,7 @@ fn issue(number: usize) -> Value {
     json!({
         "id": 3_000_000_000 + number, "number": number, "title": format!("Issue {number}"),
         "state": if number.is_multiple_of(3) { "closed" } else { "open" }, "user": {"login": format!("user-{}", number % 7)},
-        "labels": [{"name": "bug"}], "comments": number % 5, "created_at": "2026-03-04T05:06:07Z",
+        "labels": [{"id": 77, "name": "bug"}], "comments": number % 5, "created_at": "2026-03-04T05:06:07Z",
         "updated_at": "2026-03-05T05:06:07Z", "closed_at": null, "body": "text",
     })
 }

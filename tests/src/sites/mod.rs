@@ -6,3 +6,4 @@ pub mod items;
 pub mod portal;
 pub mod receiver;
 pub mod school;
+pub mod stories;

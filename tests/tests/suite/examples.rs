@@ -80,8 +80,13 @@ fn the_first_jobs_of_the_manual_see_closed_issues_too() {
         let job = job.replace("https://api.github.com", &site.url);
         assert!(!job.contains("https://"));
         let driver = Driver::new(&db, &job);
-        db.run(&driver.run(&["preview", "issues"]).exits(0).stdout);
+        db.run(&driver.run(&["preview", "--sql"]).exits(0).stdout);
         driver.run(&["run"]).exits(0);
         assert_eq!(db.number("SELECT count(*) FROM issues WHERE state = 'closed'"), github::ISSUES as i64 / 3);
+        if page == "README.md" {
+            assert_eq!(db.number("SELECT count(*) FROM issue_labels"), github::ISSUES as i64);
+            driver.run(&["run"]).exits(0);
+            assert!(site.requests().iter().any(|request| request.query("since").is_some()));
+        }
     }
 }

@@ -93,6 +93,21 @@ impl Session {
         Ok(rows.bytes(0, 0).map(|bytes| String::from_utf8_lossy(bytes).into()))
     }
 
+    /// Runs `sql`, and ends any transaction that it leaves open or aborted, before another statement can come between.
+    pub async fn run_and_end(&self, sql: &str) -> Result<()> {
+        let sql = sql.to_owned();
+        self.ask(move |connection| {
+            let result = connection.run(&sql);
+            // This fails in an aborted transaction, and a late cancel may hit it too.
+            let ended = connection.run("BEGIN; COMMIT");
+            if ended.is_err() {
+                connection.run("ROLLBACK")?;
+            }
+            result.and(ended).map(drop)
+        })
+        .await
+    }
+
     /// Has the server parse one statement, and runs nothing.
     pub async fn parse(&self, sql: &str) -> Result<()> {
         let sql = sql.to_owned();

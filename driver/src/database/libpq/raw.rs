@@ -109,7 +109,12 @@ impl Connection {
             unsafe { (pq::PQresultStatus(result), |code: u8| owned(pq::PQresultErrorField(result, code.into()))) };
         match (status, field(b'C')) {
             (PGRES_TUPLES_OK | PGRES_COMMAND_OK | PGRES_EMPTY_QUERY, _) => Ok(rows),
-            (PGRES_COPY_IN | PGRES_COPY_OUT, _) => Err(Error::Client("COPY cannot use STDIN or STDOUT here".into())),
+            (PGRES_COPY_IN | PGRES_COPY_OUT, _) => Err(Error::Refused {
+                sqlstate: "0A000".into(),
+                message: "COPY cannot use STDIN or STDOUT here".into(),
+                hint: None,
+                routine: None,
+            }),
             _ if !self.is_open() => Err(Error::Lost(self.last_words())),
             (_, Some(sqlstate)) => Err(Error::Refused {
                 sqlstate,

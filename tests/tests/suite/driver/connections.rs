@@ -216,6 +216,7 @@ fn a_mistaken_connection_string_shows_no_part_of_its_password() {
     for string in [
         "postgres://u:top@/hidden@127.0.0.1:1/db",
         "postgres://127.0.0.1:hidden/part@127.0.0.1:1/db",
+        "postgres://127.0.0.1:hidden/@127.0.0.1:1/db",
         "postgres://u:hidden%zz@127.0.0.1:1/db",
         "postgres://u:hidden@[::1/db",
         "postgresql+psycopg://u:hidden@127.0.0.1:1/db",

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use super::*;
 
-fn pages() -> Vec<(String, String)> {
+pub fn pages() -> Vec<(String, String)> {
     let paths = std::fs::read_dir(project_path("docs"))
         .unwrap()
         .map(|entry| entry.unwrap().path())
@@ -13,8 +13,15 @@ fn pages() -> Vec<(String, String)> {
     paths.map(|path| (path.display().to_string(), std::fs::read_to_string(path).unwrap())).collect()
 }
 
-fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
+pub fn blocks<'a>(page: &'a str, language: &str) -> impl Iterator<Item = &'a str> {
     page.split("```").skip(1).step_by(2).filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+}
+
+/// Without those that `recipes` and `reference` test.
+fn plain_pages() -> impl Iterator<Item = (String, String)> {
+    pages().into_iter().filter(|(name, _)| {
+        !["cookbook.md", "walkthroughs.md", "configuration.md"].iter().any(|end| name.ends_with(end))
+    })
 }
 
 /// In a new database, which has the extension unless the script creates it.
@@ -33,7 +40,7 @@ fn psql(cluster: &Cluster, script: &str) -> String {
 #[test]
 fn the_sql_runs_and_the_transcripts_are_true() {
     let (cluster, mut transcripts) = (Cluster::start(), 0);
-    for (name, page) in pages() {
+    for (name, page) in plain_pages() {
         psql(&cluster, &blocks(&page, "sql").collect::<String>());
         for transcript in blocks(&page, "").filter(|block| block.starts_with("=> ")) {
             let exchanges: Vec<_> =
@@ -53,8 +60,8 @@ fn the_sql_runs_and_the_transcripts_are_true() {
 
 #[test]
 fn each_configuration_is_valid_but_for_its_tables() {
-    let db = Database::new("CREATE PROCEDURE refresh_award_stats() LANGUAGE sql AS ''");
-    for (name, page) in pages() {
+    let db = Database::new("CREATE PROCEDURE refresh_stats() LANGUAGE sql AS ''");
+    for (name, page) in plain_pages() {
         // Only a Kafka producer would connect before it is asked to.
         let config = blocks(&page, "toml").collect::<String>().replace("kafka.example:9092", "127.0.0.1:1");
         let variables = config.split("${").skip(1).filter_map(|rest| rest.split('}').next());
@@ -68,7 +75,7 @@ fn each_configuration_is_valid_but_for_its_tables() {
         let mut findings = finished.json();
         findings.retain(|finding| finding["problem"] != "the file has no job, check or relay");
         assert!(finished.stderr.is_empty() && findings.iter().all(is_about_a_table), "{name}: {}", finished.output());
-        assert_eq!(findings.len(), config.matches("\ntable = ").count(), "{name}");
+        assert_eq!(findings.len(), config.matches("table = \"").count(), "{name}");
     }
 }
 
@@ -77,7 +84,8 @@ fn everything_public_is_in_the_manual_and_every_link_leads_somewhere() {
     let (pages, api) = (pages(), std::fs::read_to_string(project_path("tests/public-api.txt")).unwrap());
     let manual: String = pages.iter().map(|(_, page)| page.as_str()).collect();
     let index = std::fs::read_to_string(project_path("docs/sql.md")).unwrap();
-    let words: std::collections::HashSet<_> = manual.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+    // A row of a table, or a paragraph.
+    let entries: Vec<_> = manual.split("\n\n").flat_map(|paragraph| paragraph.split("\n|")).collect();
     let mut missing = Vec::new();
     for (kind, rest) in api.lines().filter_map(|line| line.split_once(' ')) {
         let name = rest.split(['(', ':']).next().unwrap();
@@ -85,19 +93,19 @@ fn everything_public_is_in_the_manual_and_every_link_leads_somewhere() {
             || kind == "function" && !manual.contains(&format!("{name}("))
         {
             missing.push(name);
-        } else if matches!(kind, "view" | "settings" | "config") {
-            missing.extend(
-                rest.split_once(": ")
-                    .unwrap()
-                    .1
-                    .split(", ")
-                    .map(|item| item.split(' ').next().unwrap())
-                    .filter(|item| !words.contains(item)),
-            );
+        } else if kind == "view" {
+            let columns: Vec<_> =
+                rest.split_once(": ").unwrap().1.split(", ").map(|it| it.split(' ').next().unwrap()).collect();
+            let describes = |entry: &&str| {
+                let words: Vec<_> = entry.split(|c: char| !c.is_alphanumeric() && c != '_').collect();
+                entry.contains(&format!("`{name}`")) && columns.iter().all(|column| words.contains(column))
+            };
+            missing.extend((!entries.iter().any(describes)).then_some(name));
         }
     }
     for (path, page) in &pages {
-        for link in page.split("](").skip(1).filter_map(|rest| rest.split(')').next()) {
+        let links = page.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.starts_with("https://")) {
             let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
             let target = if file.is_empty() { path.into() } else { std::path::Path::new(path).with_file_name(file) };
             let is_heading = |line: &str| {

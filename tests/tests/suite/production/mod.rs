@@ -6,6 +6,8 @@ mod backup;
 mod fuzz;
 mod layout;
 mod manual;
+mod recipes;
+mod reference;
 mod roles;
 pub mod stored;
 mod torture;

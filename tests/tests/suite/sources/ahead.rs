@@ -129,6 +129,19 @@ fn a_large_reply_ahead_of_its_turn_keeps_no_earlier_one_waiting() {
 }
 
 #[test]
+fn fewer_pages_are_fetched_ahead_after_a_large_one() {
+    let site = Site::new(|request| {
+        if request.number("page") == 1 {
+            return Reply::json(json!({"items": [{"id": 1}], "padding": " ".repeat(7 << 20)}));
+        }
+        std::thread::sleep(Duration::from_millis(300));
+        Reply::json(json!({"items": []}))
+    });
+    bare(&site, BY_PAGE).1.run(&["run"]).exits(0);
+    assert_eq!(sorted(site.take_numbers("page")), [1, 2, 3, 4, 5]);
+}
+
+#[test]
 fn only_numbered_pages_can_be_asked_for_ahead() {
     let (site, db) = (saying("[]"), Database::new(items::TABLE));
     run(&db, &site, "paging = { style = 'link', ahead = 4 }").exits(2).says("line 5").says("by page or offset");

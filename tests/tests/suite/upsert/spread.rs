@@ -268,7 +268,8 @@ fn reference_and_partitioned_tables_of_citus_take_an_operators_job() {
 fn children_that_get_no_rows_are_left_alone_and_validate_says_so() {
     let mut db = Database::new(&format!(
         "{PLAIN} CREATE TABLE archive () INHERITS (t); INSERT INTO archive VALUES (9, 'old');
-         CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN NEW.v := coalesce(NEW.v, TG_OP); RETURN NEW; END $$;
+         CREATE TABLE log (what text);
+         CREATE FUNCTION stamp() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO log VALUES (TG_OP); RETURN NEW; END $$;
          CREATE TRIGGER stamp BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION stamp();
          SELECT intake.define_job('j', 't', settings => '{{\"replace\": true}}')"
     ));
@@ -284,6 +285,17 @@ fn children_that_get_no_rows_are_left_alone_and_validate_says_so() {
     assert_eq!(last_run(&mut db, "inserted, updated, deleted"), "2|1|1");
     db.run("CREATE UNIQUE INDEX ON archive (id)");
     assert_eq!(db.run("SELECT problem FROM intake.diagnose('t')"), "");
+}
+
+#[test]
+fn a_trigger_may_make_the_first_child_when_the_first_row_comes() {
+    let mut db = Database::new(&format!(
+        "{PLAIN} CREATE FUNCTION route() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+             CREATE TABLE IF NOT EXISTS child (PRIMARY KEY (id)) INHERITS (t); INSERT INTO child SELECT NEW.*; RETURN NULL;
+         END $$;
+         CREATE TRIGGER route BEFORE INSERT ON t FOR EACH ROW EXECUTE FUNCTION route()"
+    ));
+    assert_eq!([1, 2].map(|v| db.upsert(&page(3, |_| v.to_string()))), ["3 inserted", "3 updated"]);
 }
 
 #[test]

@@ -120,7 +120,7 @@ pub fn run(cluster: &Cluster) -> bool {
         let order = format!("SELECT intake.emit({EVENT})");
         let figures @ (rate, greatest) = load(&mut db, clients, [&order, backlog], |_| thread::sleep(POLLERS_PATIENCE));
         db.until(backlog, "0");
-        let events = db.number("SELECT last_value FROM intake._event_id_seq") as usize;
+        let events = (rate * LOAD_FOR.as_secs_f64()).round() as usize;
         show("relay", clients, figures, sink.ids()) == (events, events) && rate >= 214.0 && greatest < 100
     });
     require(
