@@ -20,8 +20,11 @@ use super::template::Template;
 use super::values::{Json, Scalar, Several, Size, Span, Tree};
 
 pub fn of_file() -> Value {
-    // The types' own comments are for those who read the code.
-    let uncomment = RecursiveTransform(|schema: &mut Schema| drop(schema.remove("description")));
+    // The types' own comments are for those who read the code, and their defaults only mean "not given".
+    let uncomment = RecursiveTransform(|schema: &mut Schema| {
+        schema.remove("description");
+        schema.remove("default");
+    });
     let generator = SchemaSettings::draft07().with_transform(uncomment).into_generator();
     let mut schema = generator.into_root_schema_for::<Config>().to_value();
     schema["title"] = "intake.toml".into();

@@ -129,7 +129,9 @@ impl Grant {
     fn explain(&self, response: &Response, body: &Value) -> Failure {
         let words =
             ["error", "error_description", "detail", "message", "non_field_errors"].map(|name| plain(&body[name]));
-        let mut error = excerpt(&words.join(" "), 200);
+        // A bare string is the reason for a refusal, but with a success it may be the token.
+        let reason = body.as_str().filter(|_| !response.status.is_success());
+        let mut error = excerpt(reason.unwrap_or(&words.join(" ")), 200);
         if let Some(members) = body.as_object().filter(|_| response.status.is_success() && error.is_empty()) {
             let names = excerpt(&members.keys().cloned().collect::<Vec<_>>().join(", "), 200);
             error =

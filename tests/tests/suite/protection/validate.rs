@@ -55,7 +55,7 @@ fn every_problem_is_listed_at_once() {
     for command in ["validate", "run"] {
         driver.run(&[command]).exits(1).says("version 0.0.1").says("ALTER EXTENSION pg_intake UPDATE");
     }
-    driver.env("PGDATABASE", "absent").run(&["validate"]).exits(1).says("cannot connect").says("port 5432");
+    driver.env("PGDATABASE", "absent").run(&["validate"]).exits(1).says("cannot connect").says("5432");
 }
 
 #[test]

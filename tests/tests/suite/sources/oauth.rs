@@ -69,6 +69,15 @@ fn a_token_server_that_asks_for_patience_gets_it() {
 }
 
 #[test]
+fn a_bare_string_is_quoted_only_from_a_refusal() {
+    for (status, is_quoted) in [(400, true), (200, false)] {
+        let site = Site::new(move |_| Reply::new(status, r#""some words""#));
+        let run = client(&site, "", "").1.run(&["run"]).exits(1).says("gave no access token");
+        assert_eq!(run.output().contains("some words"), is_quoted);
+    }
+}
+
+#[test]
 fn requests_that_are_refused_together_share_one_renewal() {
     // A new token revokes the last. The first is refused to four requests at once, whose answers come one by one.
     let (issued, together, turn) = (AtomicUsize::new(0), Barrier::new(4), Mutex::new(()));

@@ -205,6 +205,8 @@ fn hostile_replies_are_refused_under_a_memory_cap() {
         ),
     ] {
         let driver = Driver::new(&db, &bare_job(&site, &format!("request.query.kind = '{kind}'\nreply = {reply}")));
+        // The allocator would reserve 64 MB of addresses for each thread, which are no memory.
+        let driver = driver.env("MALLOC_ARENA_MAX", "1");
         driver.start_under(&["prlimit", "--as=256000000"], &["run"]).finish().exits(1).says(words);
         assert_eq!(site.take_requests().len(), 1, "{kind} as {reply}");
     }
