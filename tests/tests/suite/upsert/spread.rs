@@ -150,6 +150,7 @@ fn any_type_keeps_its_value(engine: Engine) {
         };
         Value::from_iter((1..=9).map(record)).to_string()
     };
+    db.use_defaults();
     let mut odd = db.connect();
     odd.run("SET datestyle = 'SQL, DMY'; SET extra_float_digits = -3; SET array_nulls = off; SET search_path = public, pg_catalog");
     let key = "key => '{day,part}'";
