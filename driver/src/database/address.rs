@@ -8,7 +8,7 @@ use regex::Regex;
 
 use super::libpq::{self, Parameters, Session, Setting};
 use crate::base::exit::BadConfig;
-use crate::base::secrets;
+use crate::base::{console, secrets};
 
 /// Each holds unless the user sets it.
 const DEFAULTS: [(&str, &str); 6] = [
@@ -23,17 +23,23 @@ const DEFAULTS: [(&str, &str); 6] = [
 ];
 
 /// A libpq that is too old to know one of these variables would ignore it in silence.
-const NEWER_VARIABLES: [&str; 7] = [
+const NEWER_VARIABLES: [&str; 9] = [
     "PGGSSDELEGATION",
     "PGLOADBALANCEHOSTS",
     "PGMAXPROTOCOLVERSION",
     "PGMINPROTOCOLVERSION",
     "PGREQUIREAUTH",
     "PGSSLCERTMODE",
+    "PGSSLCRLDIR",
     "PGSSLNEGOTIATION",
+    "PGSSLSNI",
 ];
 
+/// It knows every variable but those above.
+const OLDEST_LIBPQ: i32 = 13;
+
 const NOT_VALID: &str = "database.url is not a valid connection string";
+const ESCAPING: &str = "In a URL's password, write @ as %40 and / as %2F.";
 
 struct Settings(Vec<Setting>);
 
@@ -50,6 +56,7 @@ impl Settings {
         // Only these complaints of libpq's are shown, since the others may quote a password.
         let harmless = r#"^(invalid (connection option|URI query parameter:) "[a-zA-Z_]+"$|.*\bservice (file )?")"#;
         libpq::settings(string).map(Self).map_err(|error| match error.to_string() {
+            _ if past_the_password(string).contains('@') => anyhow!("{NOT_VALID}. {ESCAPING}"),
             complaint if Regex::new(harmless).expect("a constant").is_match(&complaint) => {
                 anyhow!("{NOT_VALID} for libpq {}: {complaint}", libpq::major_version())
             }
@@ -77,17 +84,20 @@ impl Settings {
     }
 
     fn refuse_what_cannot_hold(&self) -> Result<()> {
-        ensure!(libpq::major_version() >= 15, "the driver needs libpq 15 or later, and has {}", libpq::major_version());
+        let version = libpq::major_version();
+        ensure!(version >= OLDEST_LIBPQ, "the driver needs libpq {OLDEST_LIBPQ} or later, and has {version}");
         let is_known = |name: &str| self.0.iter().any(|setting| setting.variable.as_deref() == Some(name));
         let is_set = |name: &str| std::env::var_os(name).is_some_and(|value| !value.is_empty());
         if let Some(name) = NEWER_VARIABLES.iter().find(|name| is_set(name) && !is_known(name)) {
-            bail!("{name} needs a newer libpq than {}. Install one, or unset it.", libpq::major_version());
+            bail!("{name} needs a newer libpq than {version}. Install one, or unset it.");
         }
         let allows = |keyword, values: &[&str]| self.get(keyword).is_none() || self.is_one_of(keyword, values);
-        ensure!(
-            allows("client_encoding", &["utf8", "utf-8", "unicode", "auto"]),
-            "client_encoding (PGCLIENTENCODING) must be UTF8, which is all that the driver speaks"
-        );
+        if !allows("client_encoding", &["utf8", "utf-8", "unicode", "auto"]) {
+            // The variable is set for a terminal's sake, and what is stored does not depend on it.
+            let is_variable = std::env::var("PGCLIENTENCODING").ok().as_deref() == self.get("client_encoding");
+            ensure!(is_variable, "client_encoding must be UTF8, which is all that the driver speaks");
+            console::warn("warning: PGCLIENTENCODING does not apply to the driver, which speaks only UTF8");
+        }
         ensure!(allows("replication", &["0", "false", "no", "off"]), "a replication connection cannot run jobs");
         Ok(())
     }
@@ -140,6 +150,12 @@ fn is_url(string: &str) -> bool {
     ["postgres://", "postgresql://"].iter().any(|scheme| string.starts_with(scheme))
 }
 
+/// What libpq takes for a URL's host and all after it, if it has a password.
+fn past_the_password(string: &str) -> &str {
+    let place = string.split_once("://").filter(|_| is_url(string)).map_or("", |(_, place)| place);
+    place.split_once(['@', '/']).map_or("", |(_, rest)| rest)
+}
+
 impl Address {
     pub fn parse(string: &str) -> Result<Self> {
         let (string, mut parameters) = (string.trim(), Parameters::new());
@@ -152,16 +168,14 @@ impl Address {
         parameters.extend(unset.map(|(keyword, value)| (keyword, value.into())));
         parameters.extend(settings.system_roots()?);
         // A user's name may have an @ in the query, and no other part of a URL has one after the password's own.
-        let place = string.split('?').next().and_then(|url| url.split_once("://")).map_or("", |(_, rest)| rest);
-        let has_stray_password =
-            is_url(string) && place.split_once(['@', '/']).is_some_and(|(_, rest)| rest.contains('@'));
+        let has_stray_password = past_the_password(string).split('?').next().is_some_and(|place| place.contains('@'));
         Ok(Self { parameters, has_stray_password })
     }
 
     pub async fn open(&self) -> Result<Session> {
         const FAILED: &str = "cannot connect to the database (see [database] url, or the PG* variables)";
         Session::open(self.parameters.clone()).await.map_err(|error| match error.to_string() {
-            _ if self.has_stray_password => anyhow!("{FAILED}. In a URL's password, write @ as %40 and / as %2F."),
+            _ if self.has_stray_password => anyhow!("{FAILED}. {ESCAPING}"),
             // libpq judges a value only when it comes to use it.
             complaint if complaint.starts_with("invalid ") => BadConfig(format!("{NOT_VALID}: {complaint}")).into(),
             complaint => anyhow!("{FAILED}: {complaint}"),

@@ -1,9 +1,11 @@
 //! The settings `audit_scope` and `audit_published`, as conditions on the stored row `t`.
 
 use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::names;
 use crate::pg::types::Type;
 use crate::upsert::read::json::Json;
+use crate::upsert::spread::Engine;
 use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
@@ -46,4 +48,21 @@ pub fn is_published(target: &Target, setting: Option<&str>) -> Result<String> {
     let parts = target.key.parts.iter().map(|part| (part, quoted(target.name(part.column))));
     let same_key = list(parts.map(|(part, name)| part.is_same(&format!("v.{name}"), &format!("t.{name}"))), " AND ");
     Ok(format!("EXISTS (SELECT FROM {view} v WHERE {same_key})"))
+}
+
+/// Refuses a view that Citus cannot join to the table. Elsewhere any view will do, and may be made after the job.
+pub fn try_published(target: &Target, settings: Option<&str>) -> Result<()> {
+    let settings = settings.filter(|_| target.engine() == Some(Engine::Citus)).map(Json::well_formed);
+    let Some(setting) = settings.and_then(|settings| settings.descend(&["audit_published".into()])) else {
+        return Ok(());
+    };
+    let sql = format!("SELECT {} FROM {} t LIMIT 0", is_published(target, Some(setting.source()))?, target.rows());
+    let plan = || Ok(target.spi.prepare_once(&sql, &[]).run(&[]));
+    subtransaction(Ending::Undo, plan).map(drop).map_err(|error| {
+        let (view, table) = (setting.source(), &target.table.name);
+        let message = format!("setting \"audit_published\" names {view}, which cannot be joined to table {table}");
+        Error::new(error.code, format!("{message}: {}", error.message)).hint(
+            "Let the view select the key from that table, from tables colocated with it, or from reference tables.",
+        )
+    })
 }

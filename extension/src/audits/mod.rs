@@ -2,6 +2,7 @@
 
 mod conditions;
 
+pub use self::conditions::try_published;
 use crate::base::error::Result;
 use crate::jobs::settings::OutputSettings;
 use crate::pg::call::{Answer, Call, sql_function};

@@ -8,18 +8,14 @@ use crate::pg::{roles, spi, table};
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::matching::position;
 use crate::upsert::spread::{Engine, Spread};
-use crate::upsert::target::Column;
+use crate::upsert::target::{Column, Target};
 
-sql_function!("intake_validate_output", validate_as_invoker);
 sql_function!("intake_spread", spread);
 sql_function!("intake_key_columns", key_columns);
 sql_function!("intake_unfed_columns", unfed_columns);
 
-fn validate_as_invoker(call: &Call) -> Answer<'_> {
-    roles::as_invoker(|_| validate_output(call))
-}
-
-pub fn validate_output(call: &Call) -> Answer<'_> {
+/// `further` has the checks of later subjects.
+pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>) -> Answer<'_> {
     let settings = OutputSettings::of(call)?;
     settings.request(call, "[]")?.describe(|_, _, target| {
         settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
@@ -27,7 +23,8 @@ pub fn validate_output(call: &Call) -> Answer<'_> {
             since.scale(target)?;
             since.above_start(target, settings.upsert.time_zone)?;
         }
-        settings.context.children.0.iter().try_for_each(|child| child.link(target).map(drop))
+        settings.context.children.0.iter().try_for_each(|child| child.link(target).map(drop))?;
+        further(target)
     })?;
     Ok(None)
 }

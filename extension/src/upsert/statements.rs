@@ -5,6 +5,7 @@ use pgrx::pg_sys;
 
 use super::key::{KeyPart, is_null};
 use super::page::Page;
+use super::search::Place;
 use super::target::Target;
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
@@ -108,7 +109,7 @@ impl<'a> Page<'a> {
     /// Like `select_at`, for the rows that it locked. `$2` and `$3` say where they are.
     pub fn lock(&self, locking: &str) -> Statement<'a> {
         let sql = self.target.each_row(&["address", "holder"], "", &self.same_place(), locking);
-        self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID], Access::ByAddress)
+        self.prepare(sql, &Place::TYPES, Access::ByAddress)
     }
 
     /// `s.changed` holds a byte for each slot, which is 1 where the row's value changed. The other values
@@ -128,7 +129,7 @@ impl<'a> Page<'a> {
     pub fn update_at(&self, slots: &[usize], returning: &str) -> Statement<'a> {
         let sql =
             self.update(slots, &self.target.source(&["address", "holder", "changed"]), &self.same_place(), returning);
-        self.prepare(sql, &[pg_sys::TIDARRAYOID, pg_sys::OIDARRAYOID, pg_sys::BYTEAARRAYOID], Access::ByAddress)
+        self.prepare(sql, &[&Place::TYPES[..], &[pg_sys::BYTEAARRAYOID]].concat(), Access::ByAddress)
     }
 
     /// Takes a parameter for each of the slots of each row.

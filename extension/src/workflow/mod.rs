@@ -2,3 +2,4 @@
 
 mod released;
 mod settings;
+mod validation;

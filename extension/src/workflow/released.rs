@@ -19,11 +19,15 @@ use crate::upsert::read::columns::Source;
 use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
-sql_function!("intake_check_output", crate::jobs::validate_output);
+sql_function!("intake_check_output", check_output);
 sql_function!("intake_write_share", write_share);
 sql_function!("intake_delete_unlisted", delete_unlisted_now);
 sql_function!("intake_guess_columns", guess_columns);
 sql_function!("intake_compare_keys", compare_keys);
+
+fn check_output(call: &Call) -> Answer<'_> {
+    crate::jobs::validate_output(call, |_| Ok(()))
+}
 
 /// That schema passes SQL, which runs as the caller.
 fn compare_keys(call: &Call) -> Answer<'_> {

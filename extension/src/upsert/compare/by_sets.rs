@@ -1,8 +1,6 @@
 //! Reads a Citus table with no join, which its coordinator and each worker plan a quarter faster. The statement asks
 //! for every combination of the keys' parts, and the rows are matched to their records here.
 
-use std::cmp::Ordering;
-
 use super::stored::Stored;
 use crate::pg::Value;
 use crate::pg::memory::scratch;
@@ -14,15 +12,6 @@ use crate::upsert::statements::{list, quoted};
 const MOST_COMBINATIONS: usize = 4;
 
 impl Page<'_> {
-    fn key_part(&self, record: usize, slot: usize) -> Option<Value<'_>> {
-        self.rows.cells(record)[slot].value()
-    }
-
-    fn order_against<'v>(&self, record: usize, other: impl Fn(usize) -> Option<Value<'v>>) -> Ordering {
-        let mut orders = self.key_slots().map(|slot| self.target.order(slot, self.key_part(record, slot), other(slot)));
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-
     fn has_few_combinations(&self, records: &[usize]) -> bool {
         let distinct = |slot: usize| {
             let mut values: Vec<_> = records.iter().map(|&record| self.key_part(record, slot)).collect();
@@ -37,14 +26,14 @@ impl Page<'_> {
     /// table, its key has no arrays or NULLs, and the combinations are few.
     pub(super) fn read_by_sets(&self, records: &[usize], expressions: &str, mut each: impl FnMut(Stored)) -> bool {
         let (target, key) = (self.target, &self.inputs.fed[self.key_slots()]);
-        let is_plain = target.key.parts.iter().all(|part| !part.may_be_null && !target.holds_arrays(part.column));
+        let is_plain = || target.key.parts.iter().all(|part| !part.may_be_null && !target.holds_arrays(part.column));
         let spread = target.spread.filter(|spread| spread.engine == Engine::Citus);
-        let Some(spread) = spread.filter(|_| is_plain && !records.is_empty() && self.has_few_combinations(records))
+        let Some(spread) = spread.filter(|_| is_plain() && !records.is_empty() && self.has_few_combinations(records))
         else {
             return false;
         };
         let mut sorted = records.to_vec();
-        sorted.sort_by(|&left, &right| self.order_against(left, |slot| self.key_part(right, slot)));
+        sorted.sort_by(|&left, &right| self.key_order(left, right));
         let mut note = |row: &[Option<Value>]| {
             if let Ok(found) = sorted.binary_search_by(|&record| self.order_against(record, |slot| row[slot])) {
                 each(Stored { record: sorted[found], place: None, values: &row[key.len()..] });

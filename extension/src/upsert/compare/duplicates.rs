@@ -1,6 +1,5 @@
 //! Records of one call that share a key.
 
-use std::cmp::Ordering;
 use std::collections::HashMap;
 
 use crate::base::error::{Error, Result, SqlState};
@@ -20,11 +19,6 @@ pub struct Distinct {
 
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     let Page { target, rows, settings, .. } = page;
-    let by_key = |&left: &usize, &right: &usize| {
-        let pairs = (0..target.key.parts.len()).zip(rows.cells(left).iter().zip(rows.cells(right)));
-        let mut orders = pairs.map(|(part, (left, right))| target.order(part, left.value(), right.value()));
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    };
     let hash = |record: usize| {
         let parts = rows.cells(record)[page.key_slots()].iter().enumerate();
         parts.fold(0, |hash: u64, (part, cell)| hash.rotate_left(21) ^ target.hash(part, cell.value()))
@@ -32,7 +26,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     // The order only has to put equal keys side by side. Sorting by hash first avoids most key comparisons.
     let mut sorted: Vec<_> = rows.good.iter().map(|&record| (hash(record), record)).collect();
     let order =
-        |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| by_key(&left.1, &right.1));
+        |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| page.key_order(left.1, right.1));
     sorted.sort_by(order);
 
     let mut distinct =

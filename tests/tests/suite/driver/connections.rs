@@ -18,6 +18,8 @@ enum Expected {
     Neither(&'static str),
     /// The driver refuses, with this name.
     Refused(&'static str),
+    /// Both arrive alike, and the driver warns that this does not apply to it.
+    Overruled(&'static str),
     /// Only a newer libpq knows it: the driver does as psql does, or refuses it by this name.
     Newer(&'static str),
     /// The driver arrives where psql may not, as the manual says.
@@ -85,7 +87,8 @@ const TABLE: &[(&str, &str, &str, Expected)] = &[
     ("options='-c work_mem=77MB'", "PGTZ=Asia/Seoul;PGAPPNAME=nightly", "", Both("77MB Asia/Seoul nightly")),
     ("", "PGOPTIONS=-c work_mem=78MB", "", Both("78MB")),
     ("keepalives=0 keepalives_idle=99 tcp_user_timeout=0 sslsni=0 krbsrvname=x", "", "", Both("A ")),
-    ("", "PGCLIENTENCODING=EUC_KR", "", Refused("PGCLIENTENCODING")),
+    ("client_encoding=EUC_KR", "", "", Refused("client_encoding")),
+    ("", "PGCLIENTENCODING=EUC_KR", "", Overruled("PGCLIENTENCODING")),
     ("replication=database", "", "", Refused("replication")),
     ("sslmod=require", "", "", Neither("\"sslmod\"")),
     ("postgres://127.0.0.1?pgbouncer=true", "", "", Neither("\"pgbouncer\"")),
@@ -198,6 +201,7 @@ fn psql_and_the_driver_reach_the_same_server_with_the_same_checks() {
             Both(words) => ours == theirs && ours.contains(words),
             Neither(words) => ours.is_empty() && theirs.is_empty() && said.contains(words),
             Refused(name) => is_refused(name),
+            Overruled(name) => ours == theirs && run.code == Some(0) && said.contains(name),
             Newer(name) => {
                 is_refused(name) || ours == theirs && *name != "PGREQUIREAUTH" || ours.is_empty() && theirs.is_empty()
             }
@@ -217,6 +221,10 @@ fn a_mistaken_connection_string_shows_no_part_of_its_password() {
         "postgres://u:top@/hidden@127.0.0.1:1/db",
         "postgres://127.0.0.1:hidden/part@127.0.0.1:1/db",
         "postgres://127.0.0.1:hidden/@127.0.0.1:1/db",
+        "postgres://u:top?x@hidden@127.0.0.1:1/db",
+        "postgres://u:top?x@y:hidden@127.0.0.1:1/db",
+        "postgres://u:top@x?hidden=y@127.0.0.1:1/db",
+        "postgres://u:1/x?hidden=y@127.0.0.1:1/db",
         "postgres://u:hidden%zz@127.0.0.1:1/db",
         "postgres://u:hidden@[::1/db",
         "postgresql+psycopg://u:hidden@127.0.0.1:1/db",

@@ -266,6 +266,43 @@ fn reference_and_partitioned_tables_of_citus_take_an_operators_job() {
 }
 
 #[test]
+#[cfg_attr(not(has_citus), ignore = "Citus is not installed")]
+fn a_published_view_that_citus_cannot_join_is_refused_when_the_job_is_defined() {
+    let Installation { mut db, servers: _servers } = spread(Engine::Citus, PLAIN, &[("t", "id")]);
+    db.upsert(&page(9, |_| "1".into()));
+    for (name, placing) in [
+        ("beside", "create_distributed_table('beside', 'id', colocate_with => 't')"),
+        ("everywhere", "create_reference_table('everywhere')"),
+        ("apart", "create_distributed_table('apart', 'id', colocate_with => 'none')"),
+        ("here", "true"),
+    ] {
+        db.run(&format!("CREATE TABLE {name} (id bigint PRIMARY KEY); SELECT {placing}"));
+        db.run(&format!("INSERT INTO {name} VALUES (1), (2)"));
+    }
+    let listed = format!("SELECT unpublished FROM intake.record_audit('j', 'default', '{}')", page(9, |_| "1".into()));
+    let define = r#"SELECT intake.define_job('j', 't', settings => '{"audit_published": "shown"}')"#;
+    db.refuses(define, "42P01", "which is no view");
+    for (view, can_be_joined) in [
+        ("SELECT id FROM t WHERE id < 3", true),
+        ("SELECT id FROM t ORDER BY id LIMIT 2", true),
+        ("SELECT id FROM t JOIN beside USING (id)", true),
+        ("SELECT id FROM everywhere", true),
+        ("SELECT id FROM apart", false),
+        ("SELECT id FROM here", false),
+        ("SELECT id + 0 AS id FROM beside", false),
+    ] {
+        db.run(&format!("CREATE OR REPLACE VIEW shown AS {view}"));
+        if can_be_joined {
+            db.run(define);
+            assert_eq!(db.run(&listed), "7", "{view}");
+        } else {
+            db.refuses(define, "0A000", "cannot be joined to table public.t");
+            db.refuses(&listed, "0A000", "");
+        }
+    }
+}
+
+#[test]
 fn children_that_get_no_rows_are_left_alone_and_validate_says_so() {
     let mut db = Database::new(&format!(
         "{PLAIN} CREATE TABLE archive () INHERITS (t); INSERT INTO archive VALUES (9, 'old');
