@@ -61,8 +61,7 @@ pub fn try_published(target: &Target, settings: Option<&str>) -> Result<()> {
     subtransaction(Ending::Undo, plan).map(drop).map_err(|error| {
         let (view, table) = (setting.source(), &target.table.name);
         let message = format!("setting \"audit_published\" names {view}, which cannot be joined to table {table}");
-        Error::new(error.code, format!("{message}: {}", error.message)).hint(
-            "Let the view select the key from that table, from tables colocated with it, or from reference tables.",
-        )
+        Error::new(error.code, format!("{message}: {}", error.message))
+            .hint("Let the view select the key from that table, or from one that is colocated with it.")
     })
 }

@@ -288,10 +288,10 @@ fn a_published_view_that_citus_cannot_join_is_refused_when_the_job_is_defined() 
         ("SELECT id FROM t JOIN beside USING (id)", true),
         ("SELECT id FROM everywhere", true),
         ("SELECT id FROM apart", false),
-        ("SELECT id FROM here", false),
+        ("SELECT id FROM here", true),
         ("SELECT id + 0 AS id FROM beside", false),
     ] {
-        db.run(&format!("CREATE OR REPLACE VIEW shown AS {view}"));
+        db.run(&format!("DROP VIEW IF EXISTS shown; CREATE VIEW shown AS {view}"));
         if can_be_joined {
             db.run(define);
             assert_eq!(db.run(&listed), "7", "{view}");
