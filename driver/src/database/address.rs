@@ -1,9 +1,10 @@
 //! Where the database is. libpq reads the connection string, the `PG*` variables and the files that they name. This
 //! module adds the driver's defaults, and refuses settings that would not be honoured.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use nix::unistd::{Uid, User};
 use regex::Regex;
 
 use super::libpq::{self, Parameters, Session, Setting};
@@ -119,7 +120,7 @@ impl Settings {
     /// The parameters that make libpq trust the system's certificate authorities: for `sslrootcert=system`, which libpq
     /// itself knows only from 16 on, and for `verify-full` with no root certificate.
     fn system_roots(&self) -> Result<Parameters> {
-        let has_default_root = || std::env::home_dir().is_some_and(|home| home.join(".postgresql/root.crt").exists());
+        let has_default_root = || libpq_home().is_some_and(|home| home.join(".postgresql/root.crt").exists());
         match (self.get("sslrootcert"), self.get("sslmode")) {
             (Some("system"), Some("prefer" | "verify-full")) => {}
             (Some("system"), _) => bail!("sslrootcert=system needs sslmode=verify-full"),
@@ -144,6 +145,11 @@ impl Settings {
             }
         }
     }
+}
+
+/// Before 15, libpq takes no notice of `HOME`.
+fn libpq_home() -> Option<PathBuf> {
+    if libpq::major_version() >= 15 { std::env::home_dir() } else { Some(User::from_uid(Uid::effective()).ok()??.dir) }
 }
 
 fn is_url(string: &str) -> bool {

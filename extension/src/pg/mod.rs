@@ -9,6 +9,7 @@ pub mod catch;
 pub mod clock;
 pub mod function;
 pub mod give_way;
+pub mod heap;
 pub mod index;
 pub mod locks;
 pub mod lookup;

@@ -86,6 +86,7 @@ impl<'a> Request<'a> {
         surroundings: &Surroundings,
         work: impl FnOnce(&mut Page, Vec<BadRecord>) -> Result<T>,
     ) -> Result<T> {
+        pg::heap::keep_between_calls();
         self.describe(|spi, watchdog, target| {
             let mut records = Records::parse(self.records, pg::safe_point)?;
             reserve::add((records.len() + records.fields.len()) * BYTES_A_RECORD);
