@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::upsert::convert::rows::Cell;
+use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 
@@ -47,9 +47,9 @@ fn finds_anything(page: &Page, column: usize) -> Option<bool> {
     let mut verdict = None;
     for record in page.rows.whole() {
         match page.rows.cells(record)[slot] {
-            Cell::Absent => verdict = Some(false),
-            Cell::Null if is_nested => {}
-            Cell::Null | Cell::Value(_) => return Some(true),
+            Cell::Empty(Empty::Absent) => verdict = Some(false),
+            Cell::Empty(Empty::Null) if is_nested => {}
+            Cell::Empty(Empty::Null) | Cell::Value(_) => return Some(true),
         }
     }
     verdict

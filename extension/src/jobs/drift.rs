@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::base::settings::Reader;
-use crate::upsert::convert::rows::Cell;
+use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::matching::loosely;
@@ -166,10 +166,10 @@ fn presence<'a>(page: &'a Page, column: usize) -> Option<Presence<'a>> {
     let is_nested = page.inputs.is_nested(column);
     for record in page.rows.whole() {
         match page.rows.cells(record)[slot] {
-            Cell::Absent => presence.without += 1,
+            Cell::Empty(Empty::Absent) => presence.without += 1,
             // Below a null every name is null, whether the source still uses it or not.
-            Cell::Null if is_nested => {}
-            Cell::Null | Cell::Value(_) => presence.with += 1,
+            Cell::Empty(Empty::Null) if is_nested => {}
+            Cell::Empty(Empty::Null) | Cell::Value(_) => presence.with += 1,
         }
     }
     Some(presence)

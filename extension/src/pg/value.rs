@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ffi::{CStr, c_char, c_int};
 use std::marker::PhantomData;
+use std::num::NonZeroU64;
 
 use pgrx::FromDatum;
 use pgrx::pg_sys::{self, Datum};
@@ -18,13 +19,10 @@ unsafe extern "C-unwind" {
     fn OidOutputFunctionCall(function: Oid, value: Datum) -> *mut c_char;
 }
 
-/// A type that is no domain, and how its values lie in memory.
+/// A type that is no domain, and how its values lie in memory. All of that is in one word, so that a [`Value`] travels
+/// in two registers: as a struct it is copied in uneven pieces, which stalls the processor at every cell.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct BaseType {
-    oid: Oid,
-    length: i16,
-    by_value: bool,
-}
+pub struct BaseType(NonZeroU64);
 
 impl BaseType {
     pub const BOOL: Self = Self::scalar(pg_sys::BOOLOID, 1);
@@ -38,35 +36,48 @@ impl BaseType {
     pub const TIMESTAMP: Self = Self::scalar(pg_sys::TIMESTAMPOID, 8);
     pub const TIMESTAMPTZ: Self = Self::scalar(pg_sys::TIMESTAMPTZOID, 8);
     pub const VOID: Self = Self::scalar(pg_sys::VOIDOID, 4);
-    pub const TID: Self = Self { oid: pg_sys::TIDOID, length: 6, by_value: false };
+    pub const TID: Self = Self::new(pg_sys::TIDOID, 6, false);
     pub const BYTEA: Self = Self::varlena(pg_sys::BYTEAOID);
     pub const TEXT: Self = Self::varlena(pg_sys::TEXTOID);
     pub const VARCHAR: Self = Self::varlena(pg_sys::VARCHAROID);
     pub const JSONB: Self = Self::varlena(pg_sys::JSONBOID);
 
+    const fn new(oid: Oid, length: i16, by_value: bool) -> Self {
+        let word = oid.to_u32() as u64 | (length as u16 as u64) << 32 | (by_value as u64) << 48;
+        Self(NonZeroU64::new(word).expect("a type has a length"))
+    }
+
     const fn scalar(oid: Oid, length: i16) -> Self {
-        Self { oid, length, by_value: true }
+        Self::new(oid, length, true)
     }
 
     const fn varlena(oid: Oid) -> Self {
-        Self { oid, length: -1, by_value: false }
+        Self::new(oid, -1, false)
     }
 
     /// Peels any domains off.
     pub fn of(oid: Oid) -> Self {
         let common = [Self::TEXT, Self::INT8, Self::JSONB, Self::INT4, Self::TIMESTAMPTZ, Self::BOOL];
-        common.into_iter().find(|known| known.oid == oid).unwrap_or_else(|| {
+        common.into_iter().find(|known| known.oid() == oid).unwrap_or_else(|| {
             // SAFETY: catalog lookups, which raise an error for an unknown type.
             unsafe {
-                let mut base = Self::varlena(pg_sys::getBaseType(oid));
-                pg_sys::get_typlenbyval(base.oid, &mut base.length, &mut base.by_value);
-                base
+                let (base, mut length, mut by_value) = (pg_sys::getBaseType(oid), 0, false);
+                pg_sys::get_typlenbyval(base, &mut length, &mut by_value);
+                Self::new(base, length, by_value)
             }
         })
     }
 
     pub fn oid(self) -> Oid {
-        self.oid
+        Oid::from(self.0.get() as u32)
+    }
+
+    fn length(self) -> i16 {
+        (self.0.get() >> 32) as i16
+    }
+
+    fn is_by_value(self) -> bool {
+        self.0.get() >> 48 == 1
     }
 }
 
@@ -143,7 +154,7 @@ impl<'m> Value<'m> {
     /// An OID as a value of one of the types that are nothing else.
     pub fn oid_as(oid: Oid, base: BaseType) -> Self {
         // SAFETY: a catalog lookup.
-        assert!(unsafe { pg_sys::IsBinaryCoercible(base.oid, pg_sys::OIDOID) } && base.by_value);
+        assert!(unsafe { pg_sys::IsBinaryCoercible(base.oid(), pg_sys::OIDOID) } && base.is_by_value());
         Self::scalar(oid, base)
     }
 
@@ -153,11 +164,11 @@ impl<'m> Value<'m> {
 
     /// The datum, for code that expects this type.
     pub(super) fn of(self, expected: BaseType) -> Datum {
-        self.of_any(&[expected.oid])
+        self.of_any(&[expected.oid()])
     }
 
     fn of_any(self, expected: &[Oid]) -> Datum {
-        if !expected.contains(&self.base.oid) {
+        if !expected.contains(&self.base.oid()) {
             self.mismatch(expected[0]);
         }
         self.datum
@@ -165,7 +176,7 @@ impl<'m> Value<'m> {
 
     #[cold]
     fn mismatch(self, expected: Oid) -> ! {
-        let [found, expected] = [self.base.oid, expected].map(|oid| names::of_type(oid, -1));
+        let [found, expected] = [self.base.oid(), expected].map(|oid| names::of_type(oid, -1));
         raise(Error::new(SqlState::DATATYPE_MISMATCH, format!("expected a value of type {expected}, not {found}")))
     }
 
@@ -229,7 +240,7 @@ impl<'m> Value<'m> {
     }
 
     fn varlena(self) -> *mut pg_sys::varlena {
-        if self.base.length != -1 {
+        if self.base.length() != -1 {
             self.mismatch(pg_sys::BYTEAOID);
         }
         self.datum.cast_mut_ptr()
@@ -276,7 +287,7 @@ impl<'m> Value<'m> {
         let (mut output, mut is_varlena) = (Oid::INVALID, false);
         // SAFETY: the function is that of the value's type, and gives a terminated string of its own allocation.
         unsafe {
-            pg_sys::getTypeOutputInfo(self.base.oid, &mut output, &mut is_varlena);
+            pg_sys::getTypeOutputInfo(self.base.oid(), &mut output, &mut is_varlena);
             let text = settings::neutral(|| guarded(|| OidOutputFunctionCall(output, self.datum)));
             reserve::add(CStr::from_ptr(text).count_bytes());
             let spelled = owned(text).unwrap_or_default();
@@ -287,13 +298,13 @@ impl<'m> Value<'m> {
 
     /// The bits of a by-value datum that count; the others depend on who widened it.
     fn bits(self) -> usize {
-        self.datum.value() << (usize::BITS - 8 * self.base.length as u32)
+        self.datum.value() << (usize::BITS - 8 * self.base.length() as u32)
     }
 
     /// Whether both hold the same bytes, however each is stored. This needs no `=` operator.
     pub fn is_identical(self, other: Value) -> bool {
-        let (left, right, length) = (self.datum, other.of(self.base), self.base.length);
-        if self.base.by_value {
+        let (left, right, length) = (self.datum, other.of(self.base), self.base.length());
+        if self.base.is_by_value() {
             self.bits() == other.bits()
         } else if length == -1
             && let Some((left, right)) = self.inline_bytes().zip(other.inline_bytes())
@@ -307,13 +318,13 @@ impl<'m> Value<'m> {
 
     /// The same for identical values. Not for types of a fixed length that are passed by reference.
     pub fn hash_of_bytes(self) -> u64 {
-        if self.base.by_value { self.bits() as u64 } else { xxhash_rust::xxh3::xxh3_64(&self.as_bytes()) }
+        if self.base.is_by_value() { self.bits() as u64 } else { xxhash_rust::xxh3::xxh3_64(&self.as_bytes()) }
     }
 
     /// An arbitrary total order, in which only identical values tie. Not for types of a fixed length that are passed
     /// by reference.
     pub fn order_by_bytes(self, other: Value) -> Ordering {
         other.of(self.base);
-        if self.base.by_value { self.bits().cmp(&other.bits()) } else { self.as_bytes().cmp(&other.as_bytes()) }
+        if self.base.is_by_value() { self.bits().cmp(&other.bits()) } else { self.as_bytes().cmp(&other.as_bytes()) }
     }
 }

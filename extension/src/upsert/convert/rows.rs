@@ -15,27 +15,35 @@ const MOST_CELLS: usize = 64_000_000;
 
 #[derive(Clone, Copy)]
 pub enum Cell<'m> {
-    Absent,
-    Null,
+    Empty(Empty),
     Value(Value<'m>),
 }
+
+/// Apart from `Cell`, which is then no larger than a `Value`.
+#[derive(Clone, Copy)]
+pub enum Empty {
+    Absent,
+    Null,
+}
+
+const _: () = assert!(size_of::<Cell>() == 16);
 
 impl<'m> Cell<'m> {
     pub fn value(self) -> Option<Value<'m>> {
         match self {
             Self::Value(value) => Some(value),
-            Self::Absent | Self::Null => None,
+            Self::Empty(_) => None,
         }
     }
 
     pub fn is_absent(self) -> bool {
-        matches!(self, Self::Absent)
+        matches!(self, Self::Empty(Empty::Absent))
     }
 
     /// Whether storing the cell would leave `stored` as it is.
     pub fn keeps(self, stored: Option<Value>) -> bool {
         match (self, stored) {
-            (Self::Absent, _) | (Self::Null, None) => true,
+            (Self::Empty(Empty::Absent), _) | (Self::Empty(Empty::Null), None) => true,
             (Self::Value(value), Some(stored)) => value.is_identical(stored),
             _ => false,
         }
@@ -90,7 +98,7 @@ impl<'m> Rows<'m> {
         }
         let mut cells = Vec::new();
         cells.try_reserve_exact(count * width).map_err(|_| Error::out_of_memory())?;
-        cells.resize(count * width, Cell::Absent);
+        cells.resize(count * width, Cell::Empty(Empty::Absent));
         let mut rows = Self {
             cells,
             width,
@@ -149,19 +157,19 @@ impl<'m> Rows<'m> {
             *current = Some(column);
             let described = &target.columns[column];
             let mut cell = match inputs.value(gathered, column)? {
-                None => Cell::Absent,
-                Some(json) => described.converter.convert(json)?.map_or(Cell::Null, Cell::Value),
+                None => Cell::Empty(Empty::Absent),
+                Some(json) => described.converter.convert(json)?.map_or(Cell::Empty(Empty::Null), Cell::Value),
             };
             if let Some(part) = target.key.parts.get(slot) {
                 match cell {
-                    Cell::Absent if !part.may_be_null || described.has_default() => {
+                    Cell::Empty(Empty::Absent) if !part.may_be_null || described.has_default() => {
                         return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "no field gives this key column a value")
                             .hint("If the field has another name, map it in the columns argument."));
                     }
-                    Cell::Null if !part.may_be_null => {
+                    Cell::Empty(Empty::Null) if !part.may_be_null => {
                         return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "a key column is null"));
                     }
-                    Cell::Absent => cell = Cell::Null,
+                    Cell::Empty(Empty::Absent) => cell = Cell::Empty(Empty::Null),
                     _ => {}
                 }
                 if slot + 1 == target.key.parts.len() {
