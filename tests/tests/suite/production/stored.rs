@@ -45,7 +45,7 @@ pub fn fill(session: &mut Session) {
     ));
 }
 
-/// What only this version can store: a deletion that is half done, and one that is held.
+/// What only 0.2.0 and later can store, such as a deletion that is half done, and one that is held.
 pub fn fill_newer(session: &mut Session) {
     session.run(
         r#"CREATE TYPE size AS ENUM ('s', 'm', 'l'); CREATE TABLE stock (shop text, size size, PRIMARY KEY (shop, size));

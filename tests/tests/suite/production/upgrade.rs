@@ -23,7 +23,8 @@ const CATALOG: &str = r"
             FROM tables JOIN pg_attribute ON attrelid = tables.oid AND attnum > 0 AND NOT attisdropped
         UNION ALL SELECT concat_ws(' ', conrelid::regclass, conname, pg_get_constraintdef(oid)) FROM pg_constraint WHERE connamespace = 'intake'::regnamespace
         UNION ALL SELECT concat_ws(' ', pg_get_triggerdef(oid), tgenabled) FROM pg_trigger WHERE tgrelid IN (SELECT oid FROM tables)
-        UNION ALL SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum GROUP BY enumtypid
+        UNION ALL SELECT concat_ws(' ', enumtypid::regtype, array_agg(enumlabel ORDER BY enumsortorder)) FROM pg_enum
+            WHERE enumtypid IN (SELECT oid FROM pg_type WHERE typnamespace = 'intake'::regnamespace) GROUP BY enumtypid
     ) objects(line)";
 
 /// Each frozen script is installable under a version of its own, which updates to the one that it stands for.
@@ -40,6 +41,7 @@ static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
 });
 
 pub const FIRST_RELEASE: &str = "0.1.0.frozen";
+const THIS_RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), ".frozen");
 
 pub fn released(version: &str) -> Database {
     LazyLock::force(&FROZEN_VERSIONS);
@@ -57,11 +59,26 @@ fn restored(db: &Database) -> Database {
     copy
 }
 
+/// Leaves every kind of work that the release knows half done.
+fn fill(session: &mut Session, version: &str) {
+    stored::fill(session);
+    if version != FIRST_RELEASE {
+        stored::fill_newer(session);
+    }
+}
+
+fn resume(session: &mut Session, version: &str) {
+    if version != FIRST_RELEASE {
+        stored::resume_newer(session);
+    }
+    stored::resume(session);
+}
+
 /// An operator who has filled the database with work of its own.
-fn filled_by_operator(db: &mut Database) -> String {
+fn filled_by_operator(db: &mut Database, version: &str) -> String {
     let ((role, mut operator), name) = (with_level(db, "operator", "operator"), db.name.clone());
     db.run(&format!("GRANT CREATE ON DATABASE {name} TO {role}; GRANT CREATE ON SCHEMA public TO {role}"));
-    stored::fill(&mut operator);
+    fill(&mut operator, version);
     role
 }
 
@@ -87,12 +104,12 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
     let fresh = Database::new("").ordinary().run(CATALOG);
     for version in &*FROZEN_VERSIONS {
         let [mut waiting, mut updated] = [(); 2].map(|()| released(version));
-        stored::fill(&mut waiting);
-        stored::resume(&mut waiting);
+        fill(&mut waiting, version);
+        resume(&mut waiting, version);
         let proposed = waiting.run(r#"SELECT intake.suggest_table('x', '[{"id": 1, "zip": "90210"}]')"#);
         assert!(proposed.contains("zip text") && proposed.contains("PRIMARY KEY (id)"), "{proposed}");
 
-        stored::fill(&mut updated);
+        fill(&mut updated, version);
         let layout = stored::layout(&mut updated);
         let before = stored::contents(&mut updated, &layout);
         // The first release could not work under it, so a user adds it last.
@@ -100,7 +117,7 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
         updated.run("ALTER EXTENSION pg_intake UPDATE");
         assert_same_lines(&fresh, &updated.run(CATALOG));
         assert_eq!(stored::contents(&mut updated, &layout), before);
-        stored::resume(&mut updated);
+        resume(&mut updated, version);
     }
 }
 
@@ -108,7 +125,7 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
 fn a_dump_of_each_release_restores_straight_into_this_one() {
     for version in &*FROZEN_VERSIONS {
         let mut old = released(version);
-        let role = filled_by_operator(&mut old);
+        let role = filled_by_operator(&mut old, version);
         let (layout, mut new) = (stored::layout(&mut old), restored(&old));
         assert_eq!(
             new.run("SELECT extversion FROM pg_extension WHERE extname = 'pg_intake'"),
@@ -116,13 +133,12 @@ fn a_dump_of_each_release_restores_straight_into_this_one() {
         );
         assert_eq!(stored::contents(&mut new, &layout), stored::contents(&mut old, &layout));
         // A dump cannot hold grants on what is newer than it.
-        Driver::new(&new, "")
-            .env("PGUSER", &role)
-            .run(&["status"])
-            .exits(1)
-            .says(&format!("grant_access('{role}', 'operator')"));
-        new.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
-        stored::resume(&mut Session::connect(&new.url_as(&role)));
+        if version != THIS_RELEASE {
+            let grant = format!("grant_access('{role}', 'operator')");
+            Driver::new(&new, "").env("PGUSER", &role).run(&["status"]).exits(1).says(&grant);
+            new.run(&format!("SELECT intake.{grant}"));
+        }
+        resume(&mut Session::connect(&new.url_as(&role)), version);
     }
 }
 
@@ -165,10 +181,10 @@ fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_onl
 fn levels_survive_an_update_and_a_dump_after_it() {
     for version in &*FROZEN_VERSIONS {
         let (mut db, mut fresh) = (released(version), Database::new(""));
-        let operator = filled_by_operator(&mut db);
+        let operator = filled_by_operator(&mut db, version);
         let [reader, emitter] = ["reader", "emitter"].map(|level| with_level(&mut db, level, level).0);
         let changes = format!(
-            "REVOKE EXECUTE ON FUNCTION intake.drop_job FROM {operator}; GRANT SELECT ON intake.runs TO {emitter};
+            "REVOKE EXECUTE ON FUNCTION intake.drop_sink FROM {operator}; GRANT SELECT ON intake.runs TO {emitter};
              ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {emitter}; ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {emitter}"
         );
         db.run(&format!("{changes}; ALTER EXTENSION pg_intake UPDATE"));
@@ -183,7 +199,7 @@ fn levels_survive_an_update_and_a_dump_after_it() {
         assert_same_lines(&fresh.run(grants), &db.run(grants));
         let mut copy = restored(&db);
         assert_same_lines(&fresh.run(grants), &copy.run(grants));
-        stored::resume(&mut Session::connect(&copy.url_as(&operator)));
+        resume(&mut Session::connect(&copy.url_as(&operator)), version);
     }
 }
 
@@ -199,7 +215,7 @@ fn users_views_over_every_public_view_and_function_survive_an_update() {
         FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND prokind = 'f' AND proname NOT LIKE '\_%'";
     for version in &*FROZEN_VERSIONS {
         let mut db = released(version);
-        stored::fill(&mut db);
+        fill(&mut db, version);
         let views = db.run(VIEWS);
         db.run(&format!(
             "{views} CREATE MATERIALIZED VIEW kept AS SELECT r FROM intake.runs r;
