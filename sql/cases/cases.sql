@@ -80,6 +80,12 @@ BEGIN
         intake._settings('cases', t.settings) || intake._resolve_labels(t.labels)
             || jsonb_build_object('zone', intake._settings('job', owned.settings) -> 'zone', 'emit_changes',
                 owned.settings -> 'emit_changes')
+            -- Where a request can tell whether a case has gone, a correction only says why.
+            || CASE WHEN t.settings ->> 'corrections_hide' IS NULL AND EXISTS (
+                SELECT FROM intake._job asking
+                WHERE asking.settings ->> 'each_case' = owned.name AND pg_has_role(
+                    to_regrole(quote_ident(asking.owner)), to_regrole(quote_ident(owned.owner)), 'USAGE')
+            ) THEN '{"corrections_hide": "absent"}'::jsonb ELSE '{}' END
     INTO tracking FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
     WHERE t.job_id = owned.id;
     IF NOT FOUND THEN

@@ -51,9 +51,9 @@ CREATE TYPE intake._unlisted AS (
     output text, is_weak boolean, in_scope bigint, unlisted bigint, scope_digests bigint[]
 );
 
--- Holds the rows if the brake says so, and then says why. Otherwise gives what to tell of the deletion, if anything.
+-- Holds the rows if the brake says so, and then says why.
 CREATE FUNCTION intake._apply_brake(
-    claimed intake._partition, case_key text[], counted intake._unlisted, OUT held text, OUT notice text
+    claimed intake._partition, case_key text[], counted intake._unlisted, OUT held text
 ) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -66,9 +66,7 @@ BEGIN
     WHERE (h.partition_id, h.case_key, h.output) = (claimed.id, case_key, o.name) AND h.is_released;
     verdict := intake._weigh_deletion(o.settings, jsonb_build_object('in_scope', counted.in_scope,
         'unlisted', counted.unlisted, 'released', coalesce(released, 0), 'is_weak', counted.is_weak));
-    IF verdict ->> 'step' = 'notice' THEN
-        notice := format('deleted %s with no brake; give replace as true or as an object to have one', numbers);
-    ELSIF verdict ->> 'step' = 'hold' THEN
+    IF verdict ->> 'step' = 'hold' THEN
         held := format('%s were not listed, and are held: %s', numbers, verdict ->> 'reason');
         INSERT INTO intake._held_deletion
         VALUES (claimed.id, case_key, o.name, counted.unlisted, counted.in_scope, verdict ->> 'reason', intake._now())

@@ -111,12 +111,6 @@ BEGIN
     WHERE a.adrelid = target
       AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(invoker, s.oid, 'USAGE, UPDATE') END;
 
-    IF jsonb_typeof(settings -> 'replace') = 'array' THEN
-        RETURN NEXT ('warning'::text,
-            'replace is an array, which has no brake: one wrong reply could delete every row'::text,
-            CASE WHEN settings -> 'replace' = '[]' THEN 'Write replace = true.'
-                ELSE format('Write replace = { scope = %s }.', settings -> 'replace') END, NULL::text);
-    END IF;
     RETURN QUERY
     SELECT 'warning',
         format('table %s is unlogged: a crash empties it, and what was read into it stays complete', c.oid::regclass),

@@ -51,9 +51,8 @@ DECLARE
     claimed intake._partition := intake._claimed(token);
     whose text[] := coalesce(case_key, '{}');
     counted intake._unlisted;
-    braked record;
     kind text := 'held';
-    notice text;
+    held text;
 BEGIN
     FOR counted IN SELECT * FROM unnest(counts) LOOP
         failure := intake._scope_rival(claimed, whose, counted.output, counted.scope_digests)
@@ -64,9 +63,8 @@ BEGIN
         END IF;
     END LOOP;
     FOR counted IN SELECT * FROM unnest(counts) WHERE kind = 'held' LOOP
-        braked := intake._apply_brake(claimed, whose, counted);
-        failure := coalesce(failure, braked.held);
-        notice := coalesce(notice, braked.notice);
+        held := intake._apply_brake(claimed, whose, counted);
+        failure := coalesce(failure, held);
     END LOOP;
     IF failure IS NOT NULL THEN
         PERFORM intake._release_claim(intake._record_failure(claimed, kind, failure, true, NULL, NULL))
@@ -75,7 +73,6 @@ BEGIN
     END IF;
 
     DELETE FROM intake._held_deletion h WHERE (h.partition_id, h.case_key) = (claimed.id, whose);
-    UPDATE intake._run r SET notice = notice WHERE r.id = claimed.claimed_by AND notice IS NOT NULL;
     SELECT sum(c.unlisted) <= min(coalesce(o.batch_size, 1)) INTO fit_one_batch
     FROM unnest(counts) c JOIN intake._output o ON (o.job_id, o.name) = (claimed.job_id, c.output);
     PERFORM intake._begin_deleting(claimed) WHERE case_key IS NULL;

@@ -36,7 +36,7 @@ CREATE TABLE intake._run (
     worked_at timestamptz,
     -- What the breaker counts.
     outages_in_a_row integer NOT NULL DEFAULT 0,
-    -- Such as a deletion that was large, and had no brake.
+    -- Such as that every case was pending.
     notice text,
     -- See doubts.sql.
     doubts jsonb NOT NULL DEFAULT '{}',

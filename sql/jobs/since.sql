@@ -36,7 +36,9 @@ $$;
 CREATE FUNCTION intake._since_for_pass(own intake._own_run, p intake._partition) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    full_every interval := own.settings #>> '{since,full_every}';
+    full_every interval := coalesce((own.settings #>> '{since,full_every}')::interval, (
+        SELECT interval '7 days' FROM intake._output o
+        WHERE o.job_id = p.job_id AND intake._scope_of(o.settings) IS NOT NULL LIMIT 1));
     is_full boolean := p.full_pass_at IS NULL OR (own.run).is_repair
         OR (p.full_pass_at + intake._less_slack(full_every) <= intake._now()) IS TRUE;
 BEGIN

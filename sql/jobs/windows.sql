@@ -71,7 +71,7 @@ BEGIN
             'window.start', intake._spell_time(s.starts, zone),
             'window.end', intake._spell_time(s.ends, zone),
             'window.last', intake._spell_time(s.ends - interval '1 second', zone)),
-        tstzrange(s.starts, s.ends), s.ends + (settings ->> 'lookback')::interval
+        tstzrange(s.starts, s.ends), s.ends + coalesce((settings ->> 'lookback')::interval, least(step, '24 hours'))
     FROM spans s WHERE s.starts <= now AND s.starts < s.ends;
 END
 $$;

@@ -157,7 +157,9 @@ impl Job {
             self.each_case.as_ref().map(|each| &each.of),
             self.corrections.as_ref().map(|corrections| &corrections.of),
         ];
-        self.followed().contains(&other.name) || tracked.contains(&Some(&other.name))
+        // What a correction does depends on whether any job asks about its cases.
+        let asks_about_corrected = other.each_case.as_ref().is_some_and(|each| Some(&each.of) == tracked[1]);
+        self.followed().contains(&other.name) || tracked.contains(&Some(&other.name)) || asks_about_corrected
     }
 
     /// Each template of the job's requests, with the name of the parameter that it fills.

@@ -8,7 +8,7 @@ use crate::base::settings::{Reader, Resolved};
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     let (from, until) = (bound(&mut reader, "from")?, bound(&mut reader, "until")?);
     let step = reader.parsed("step", r#"a whole number and a unit, such as "1 month" or "6 hours""#, step)?;
-    reader.duration("lookback", Duration::ZERO, Duration::ZERO)?;
+    reader.optional_duration("lookback", Duration::ZERO)?;
     reader.choice("order", &[("oldest", ()), ("newest", ())])?;
     let mut resolved = reader.finish()?;
     (resolved["from"], resolved["until"], resolved["step"]) = (from.into(), until.into(), step.into());

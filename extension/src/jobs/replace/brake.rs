@@ -9,7 +9,7 @@ use crate::pg::call::{Answer, Call, sql_function};
 
 sql_function!("intake_weigh_deletion", weigh_function);
 
-/// A deletion of fewer rows is held only if `at_most` is a number of rows, never for its share or for weak evidence.
+/// A share of fewer rows is never held, since half of a small table may well go.
 const FEWEST_HELD: u64 = 100;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -52,31 +52,24 @@ struct Deletion {
 #[serde(tag = "step", content = "reason", rename_all = "lowercase")]
 enum Verdict {
     Delete,
-    /// Delete, and say that it was much.
-    Notice,
     Hold(String),
 }
 
 /// A release covers the rows that were held. Whatever goes beyond them is weighed by itself.
-fn weigh(at_most: Option<Limit>, deletion: Deletion) -> Verdict {
+fn weigh(at_most: Limit, deletion: Deletion) -> Verdict {
     let Deletion { in_scope, unlisted, released, is_weak } = deletion;
     let (beyond, others) = (unlisted.saturating_sub(released), in_scope.saturating_sub(released));
     match at_most {
-        _ if is_weak && beyond >= FEWEST_HELD => {
-            Verdict::Hold("a reply had no list, and nothing confirmed that".into())
-        }
-        Some(limit) if limit.is_passed(beyond, others) => Verdict::Hold(match limit {
-            Limit::Percent(percent) => format!("at_most is {percent}%"),
-            Limit::Rows(most) => format!("at_most is {most}"),
-        }),
-        None if released == 0 && in_scope >= FEWEST_HELD && unlisted * 2 > in_scope => Verdict::Notice,
+        _ if is_weak && beyond > 0 => Verdict::Hold("a reply had no list, and nothing confirmed that".into()),
+        Limit::Percent(percent) if at_most.is_passed(beyond, others) => Verdict::Hold(format!("at_most is {percent}%")),
+        Limit::Rows(most) if at_most.is_passed(beyond, others) => Verdict::Hold(format!("at_most is {most}")),
         _ => Verdict::Delete,
     }
 }
 
 fn weigh_function(call: &Call) -> Answer<'_> {
-    let replace = Replace::read(&mut Reader::new(call.json(0).as_deref())?)?.unwrap_or_default();
-    Ok(Some(call.memory.jsonb(&json!(weigh(replace.at_most, call.parsed(1)?)))))
+    let replace = Replace::read(&mut Reader::new(call.json(0).as_deref())?)?;
+    Ok(Some(call.memory.jsonb(&json!(weigh(replace.map_or(Limit::HALF, |replace| replace.at_most), call.parsed(1)?)))))
 }
 
 #[cfg(test)]
@@ -97,17 +90,16 @@ mod tests {
     fn deleting_more_is_never_easier_and_a_release_covers_what_was_held() {
         let mut random = fastrand::Rng::with_seed(41);
         for _ in 0..5000 {
-            let at_most = [None, Some(Limit::Percent(random.f64() * 100.0)), Some(Limit::Rows(random.u64(..300)))]
-                [random.usize(..3)];
+            let at_most = [Limit::Percent(random.f64() * 100.0), Limit::Rows(random.u64(..300))][random.usize(..2)];
             let in_scope = random.u64(1..1000);
             let deletion = Deletion { in_scope, unlisted: random.u64(..in_scope), released: 0, is_weak: random.bool() };
             let is_held = |deletion| matches!(weigh(at_most, deletion), Verdict::Hold(_));
             assert!(!is_held(deletion) || is_held(Deletion { unlisted: deletion.unlisted + 1, ..deletion }));
             assert!(!is_held(Deletion { released: deletion.unlisted, ..deletion }));
             match at_most {
-                Some(Limit::Rows(most)) if deletion.unlisted > most => assert!(is_held(deletion)),
+                Limit::Rows(most) if deletion.unlisted > most => assert!(is_held(deletion)),
+                _ if deletion.is_weak => assert_eq!(is_held(deletion), deletion.unlisted > 0),
                 _ if deletion.unlisted < 100 => assert!(!is_held(deletion)),
-                _ if deletion.is_weak => assert!(is_held(deletion)),
                 _ => {}
             }
         }

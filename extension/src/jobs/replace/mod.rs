@@ -5,19 +5,17 @@ mod compared;
 mod deleting;
 mod unlisted;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use self::brake::Limit;
 pub use self::compared::{Compared, Spelled, scope_columns};
 use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
 
-#[derive(Default)]
 pub struct Replace {
     /// The scope's columns. With none, the scope is the whole table.
     pub scope: Vec<String>,
-    /// `None` for the array form, which has no brake.
-    at_most: Option<Limit>,
+    at_most: Limit,
     pub soft_delete: Option<String>,
 }
 
@@ -29,7 +27,7 @@ impl Replace {
             Value::Bool(true) | Value::Object(_) => {
                 Some(Reader::within("replace", given, Self::from_members).map(Some))
             }
-            Value::Array(_) => Some(Ok(Some(Self { scope: names(given)?, ..Self::default() }))),
+            Value::Array(_) => Some(Reader::within("replace", &json!({"scope": given}), Self::from_members).map(Some)),
             _ => None,
         };
         settings.take("replace", FORMS, read)?.unwrap_or(Ok(None))
@@ -39,7 +37,7 @@ impl Replace {
         let at_most = reader.take("at_most", r#"a share such as "20%", or a whole number of rows"#, Limit::read)?;
         Ok(Self {
             scope: reader.take("scope", "a column's name, or an array of them", names)?.unwrap_or_default(),
-            at_most: Some(at_most.unwrap_or(Limit::HALF)),
+            at_most: at_most.unwrap_or(Limit::HALF),
             soft_delete: reader.text("soft_delete")?,
         })
     }

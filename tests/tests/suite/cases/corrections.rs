@@ -131,3 +131,15 @@ fn each_change_of_label_owes_the_follow_ups() {
     settle(&mut db);
     assert_eq!([db.run("SELECT intake.retire_overdue('j')"), settle(&mut db)], ["2", "j totals"]);
 }
+
+#[test]
+fn a_correction_waits_for_an_absence_wherever_a_job_asks_about_the_cases() {
+    let asking = r#"SELECT intake.define_job('details', NULL, settings => '{"each_case": "j"}')"#;
+    for (settings, effect) in [("{}", "active pending"), (r#"{"corrections_hide": "any"}"#, "withdrawn")] {
+        let mut db = tracked(settings);
+        crate::jobs::access::with_level(&mut db, "stranger", "operator").1.run(&asking.replace("details", "foreign"));
+        assert_eq!(correct(&mut db, 2, "cancelled", "03-01"), "withdrawn");
+        db.run(asking);
+        assert_eq!(correct(&mut db, 1, "cancelled", "03-01"), effect);
+    }
+}

@@ -16,7 +16,9 @@ fn the_brake_holds_what_is_past_a_share_or_a_count() {
         (r#"{"at_most": "10%"}"#, 500, 400, true),
         (r#"{"at_most": 3}"#, 10, 7, false),
         (r#"{"at_most": 3}"#, 10, 6, true),
-        ("[]", 200, 1, false),
+        ("[]", 200, 100, false),
+        ("[]", 200, 99, true),
+        (r#"{"at_most": "100%"}"#, 200, 0, false),
     ] {
         let mut db = filled(replace, rows);
         let (outcome, left) = if is_held { ("incomplete", rows) } else { ("completed", listed) };
@@ -76,16 +78,4 @@ fn one_table_that_is_held_keeps_the_others_whole() {
     );
     assert_eq!(read_page(&mut db, items::records(0..5), r#", also => '{"notes": []}'"#), "incomplete");
     assert_eq!((count(&mut db), db.run("SELECT target FROM intake.held_deletions")), (10, "notes".into()));
-}
-
-#[test]
-fn a_large_deletion_with_no_brake_is_a_notice_that_outlasts_the_next_run() {
-    let mut db = filled("[]", 100);
-    read_page(&mut db, items::records(0..50), "");
-    assert_eq!(alerts(&mut db), "");
-    db.run("INSERT INTO t SELECT generate_series(50, 99)");
-    (0..2).for_each(|_| drop(read_page(&mut db, items::records(0..49), "")));
-    assert!(alerts(&mut db).starts_with("notice|run 2 deleted 51 of 100 rows of public.t with no brake"));
-    db.advance_clock("4 days");
-    assert_eq!(alerts(&mut db), "");
 }

@@ -117,3 +117,25 @@ fn short_windows_tile_across_a_change_of_the_clocks() {
         }
     }
 }
+
+#[test]
+fn a_window_may_still_change_for_one_step_and_at_most_a_day() {
+    for (windows, wait) in [
+        (r#""step": "1 day""#, Some("24 hours")),
+        (r#""step": "1 month""#, Some("24 hours")),
+        (r#""step": "6 hours""#, Some("6 hours")),
+        (r#""step": "1 day", "lookback": 0"#, None),
+    ] {
+        let mut db = defined("{}");
+        db.run(&format!(r#"SELECT intake.define_partitions('j', windows => '{{"from": "2020-01-01", "until": "2020-01-01 06:00", {windows}}}')"#));
+        db.set_clock("timestamptz '2020-01-01 06:01Z'");
+        if let Some(wait) = wait {
+            db.advance_clock(&format!("{wait} -2 minutes"));
+            read_page(&mut db, "[]", "");
+            assert_eq!(state(&mut db), "complete", "{windows}");
+            db.advance_clock("2 minutes");
+        }
+        read_page(&mut db, r#"[{"id": 1}]"#, "");
+        assert_eq!((&*state(&mut db), count(&mut db)), ("final", 1), "{windows}");
+    }
+}

@@ -293,11 +293,11 @@ fn a_pass_with_no_readable_key_fails_and_an_idle_run_does_not_erase_rejects() {
 }
 
 #[test]
-fn an_unlogged_table_and_a_missing_brake_are_warned_of() {
+fn an_unlogged_table_is_warned_of() {
     let site = items::site(1);
     let (mut db, driver) = collector(&site, "replace = 'v'");
     db.run("ALTER TABLE t SET UNLOGGED");
-    driver.run(&["validate"]).exits(0).says("public.t is unlogged").says(r#"Write replace = { scope = ["v"] }"#);
+    driver.run(&["validate"]).exits(0).says("public.t is unlogged");
     db.run("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE UNLOGGED TABLE part PARTITION OF p DEFAULT");
     assert!(db.run("SELECT problem FROM intake.diagnose('p')").starts_with("table public.part is unlogged"));
 }

@@ -13,7 +13,7 @@ fn filled(reply: Answer, config: &str) -> (Database, Driver, Site) {
 }
 
 #[test]
-fn a_hundred_rows_are_held_on_every_kind_of_silence_under_either_form() {
+fn any_number_of_rows_is_held_on_every_kind_of_silence_until_a_release() {
     let silences: [(Answer, &str); 9] = [
         (|| Reply::json("{}"), ""),
         (|| Reply::json("[null, {}]"), ""),
@@ -36,8 +36,10 @@ fn a_hundred_rows_are_held_on_every_kind_of_silence_under_either_form() {
             .exits(1)
             .says("100 of 100 rows of public.t were not listed, and are held: a reply had no list");
         assert_eq!(count(&mut db), 100, "{config}");
-        db.run("DELETE FROM t WHERE id = 1");
-        driver.run(&["run"]).exits(0).says("99 deleted");
+        db.run("DELETE FROM t WHERE id > 1");
+        driver.run(&["run"]).exits(1).says("1 of 1 rows of public.t were not listed, and are held");
+        db.run("SELECT intake.release_deletions('t')");
+        driver.run(&["run"]).exits(0).says("1 deleted");
     }
 }
 
@@ -50,7 +52,7 @@ fn an_empty_list_a_total_of_zero_and_a_rule_are_evidence() {
         (|| Reply::new(204, ""), "reply.rules = [{ status = 204, then = 'empty' }]"),
     ];
     for (reply, config) in words {
-        let (mut db, driver, _site) = filled(reply, &format!("replace = []\n{PAST_WINDOW}{config}"));
+        let (mut db, driver, _site) = filled(reply, &format!("replace.at_most = '100%'\n{PAST_WINDOW}{config}"));
         driver.run(&["run"]).exits(0).says("100 deleted");
         assert_eq!(state(&mut db), "final");
     }
@@ -89,6 +91,7 @@ fn silence_in_the_middle_of_a_list_or_of_a_further_list_holds_too() {
     );
     assert_eq!(read_page(&mut db, r#"[{"id": 1}]"#, r#", also => '{"notes": null}', total => 1"#), "incomplete");
     assert_eq!(read_page(&mut db, "null", r#", also => '{"notes": null}'"#), "incomplete");
+    db.run("DELETE FROM notes WHERE id > 1");
     assert_eq!(read_page(&mut db, "[]", r#", also => '{"notes": null}'"#), "completed");
     assert_eq!(db.run("TABLE notes"), "");
 }

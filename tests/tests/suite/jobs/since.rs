@@ -150,3 +150,22 @@ fn a_format_that_ends_in_z_is_given_in_utc() {
         "since=2024-01-01T00%3A00%3A00%2B09%3A00&since=2023-12-31T15%3A00%3A00Z&since=20240101&since=1704034800";
     assert!(site.requests()[0].target.ends_with(expected), "{}", site.requests()[0].target);
 }
+
+#[test]
+fn a_job_that_replaces_any_table_reads_in_full_each_week_unless_told_otherwise() {
+    let also = r#"CREATE TABLE u (id int PRIMARY KEY); SELECT intake.define_also('j', 'u', 'u', settings => '{"replace": true}')"#;
+    for (since, more, further, is_full, rows) in [
+        (r#""at""#, r#", "replace": true"#, "", true, 1),
+        (r#""at""#, "", also, true, 2),
+        (r#""at""#, "", "", false, 2),
+        (r#"{"column": "at", "full_every": "never"}"#, r#", "replace": true"#, "", false, 2),
+    ] {
+        let mut db = incremental("int", since, more);
+        db.run(further);
+        pass(&mut db, &[at(&[(1, 10), (2, 20)])], "");
+        db.advance_clock("6 days");
+        assert_eq!((&*pass(&mut db, &[at(&[(2, 20)])], ""), count(&mut db)), ("19", 2));
+        db.advance_clock("2 days");
+        assert_eq!((pass(&mut db, &[at(&[(2, 20)])], "").is_empty(), count(&mut db)), (is_full, rows), "{since}{more}");
+    }
+}

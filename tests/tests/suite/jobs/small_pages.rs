@@ -102,7 +102,7 @@ fn a_reservation_keeps_other_runs_off_and_ends_with_any_change_to_its_partition(
 fn a_window_that_was_reserved_before_it_had_settled_is_not_final_and_silence_is_no_evidence() {
     let mut db = defined("{}");
     db.set_clock("'2026-01-03 23:00Z'");
-    db.run(r#"SELECT intake.define_partitions('j', windows => '{"from": "2026-01-01", "step": "1 day"}')"#);
+    db.run(r#"SELECT intake.define_partitions('j', windows => '{"from": "2026-01-01", "step": "1 day", "lookback": 0}')"#);
     let run = start(&mut db);
     let tokens = claim_many(&mut db, run, 3);
     db.advance_clock("2 hours");
