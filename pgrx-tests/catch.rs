@@ -2,9 +2,9 @@
 mod tests {
     use pgrx::pg_test;
 
-    use crate::base::error::{Result, SqlState};
     use crate::in_server::run;
     use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
+    use crate::pg::error::{Result, SqlState};
     use crate::pg::memory::scratch;
 
     #[pg_test]

@@ -5,7 +5,7 @@ mod spi;
 mod values;
 mod watchdog;
 
-use crate::base::error::Result;
+use crate::pg::error::Result;
 use crate::pg::spi::{Access, connect};
 
 /// Runs a statement and counts its rows.

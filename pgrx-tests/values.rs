@@ -2,10 +2,10 @@
 mod tests {
     use pgrx::{pg_sys, pg_test};
 
-    use crate::base::error::SqlState;
     use crate::in_server::run;
     use crate::pg::catch::catch;
     use crate::pg::clock::{WallTime, Zone};
+    use crate::pg::error::SqlState;
     use crate::pg::function::Function;
     use crate::pg::spi::{Access, Spi, connect};
     use crate::pg::table::{self, Table};
@@ -19,7 +19,7 @@ mod tests {
                 work(spi, table);
                 Ok(())
             };
-            table::open(&spi.memory, names::find_relation("made").unwrap(), work).unwrap()
+            table::open(&spi.memory, table::find("made").unwrap(), work).unwrap()
         };
         connect(open).unwrap();
     }
@@ -52,7 +52,7 @@ mod tests {
             let uses: [&dyn Fn() -> bool; 8] = [
                 &|| number.str_in(memory).is_empty(),
                 &|| number.as_bytes().is_empty(),
-                &|| number.as_texts().is_empty(),
+                &|| number.elements(memory).is_empty(),
                 &|| memory.text("7").is_identical(number),
                 &|| memory.array(pg_sys::TEXTOID, [number]).spelled().is_empty(),
                 &|| table.shape.row(memory, [(0, Some(number))].into_iter()).spelled().is_empty(),

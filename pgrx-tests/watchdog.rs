@@ -4,9 +4,9 @@ mod tests {
 
     use pgrx::pg_test;
 
-    use crate::base::error::SqlState;
     use crate::in_server::run;
     use crate::pg::catch::{Ending, subtransaction};
+    use crate::pg::error::SqlState;
     use crate::pg::watchdog::Watchdog;
 
     const SOON: Duration = Duration::from_millis(10);

@@ -3,6 +3,7 @@
 fn main() {
     for (variable, condition) in [
         ("INTAKE_SAMPLES", "has_samples"),
+        ("INTAKE_TEST_RELEASES", "has_releases"),
         ("INTAKE_TEST_ICU", "has_icu"),
         ("INTAKE_TEST_EXTENSIONS", "has_debian_extensions"),
         ("INTAKE_TEST_CITUS", "has_citus"),

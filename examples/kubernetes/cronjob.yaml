@@ -17,7 +17,7 @@ spec:
           containers:
             - name: pg-intake
               # The Dockerfile's driver target, from your own registry.
-              image: pg-intake:0.2.0
+              image: pg-intake:0.3.0
               args: [--json, run]
               envFrom:
                 - secretRef: { name: pg-intake }

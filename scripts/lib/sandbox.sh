@@ -86,6 +86,35 @@ add_test_extensions() {
   export INTAKE_TEST_EXTENSIONS=1
 }
 
+# Each release's commit.
+declare -A RELEASES=([0.1.0]=1367277 [0.2.0]=a468355)
+
+# Puts each release's library into the sandbox, as pg_intake-VERSION. Without the history their tests show as ignored.
+add_released_libraries() {
+  local version library target=$PWD/target
+  git cat-file -e "${RELEASES[0.1.0]}" 2>/dev/null || return 0
+  for version in "${!RELEASES[@]}"; do
+    library=$("$PG_CONFIG" --pkglibdir)/pg_intake-$version.so
+    [ ! -f "$library" ] || continue
+    say "building the library of version $version"
+    mkdir "$SCRATCH/$version"
+    git archive "${RELEASES[$version]}" | tar --extract --directory "$SCRATCH/$version"
+    (cd "$SCRATCH/$version" && CARGO_TARGET_DIR=$target PGRX_PROFILE=dev pgrx package --pg-config "$PG_CONFIG" --out-dir built)
+    install -m 755 "$(find "$SCRATCH/$version/built" -name pg_intake.so)" "$library"
+  done
+  export INTAKE_TEST_RELEASES=1
+}
+
+# Builds a released version from the history, with a server of its own, into $CACHE/releases/VERSION.
+need_release() {
+  local root=$CACHE/releases/$1
+  [ ! -x "$root/bin/postgres" ] || return 0
+  say "building version $1 in $root"
+  mkdir -p "$root"
+  git archive "${RELEASES[$1]}" | tar --extract --directory "$root"
+  (cd "$root" && bash -ec '. scripts/lib/sandbox.sh; prepare_sandbox; scripts/install; ln -sfn "${PG_CONFIG%/*}" bin')
+}
+
 # Says which of Citus and TimescaleDB the server has. The tests and benchmarks of the others do not run.
 find_engines() {
   local libraries

@@ -23,10 +23,8 @@ BEGIN
 END
 $$;
 
--- The varchar tells it from the function below; see installation/old_dumps.sql.
-CREATE FUNCTION intake.report(
-    job varchar, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL, url text DEFAULT NULL
-) RETURNS void LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._report(job text, partition text, failure text, detail text, url text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     named intake._partition := intake._outside_partition(job, partition);
@@ -35,22 +33,25 @@ BEGIN
     IF named.claimed_by IS NOT NULL THEN
         PERFORM intake._reap_runs(named.job_id);
     END IF;
+    PERFORM intake._require_name('failure', failure) WHERE failure IS NOT NULL;
+    -- A run that holds the partition settles it itself.
+    PERFORM FROM intake._partition p WHERE p.id = named.id AND p.claimed_by IS NULL FOR NO KEY UPDATE;
+    IF FOUND THEN
+        PERFORM intake._note_outside(named.id, failure IS NOT NULL);
+    END IF;
     IF failure IS NOT NULL THEN
-        PERFORM intake._require_name('failure', failure);
-        PERFORM intake._settle_outside(named.id, true);
         INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at, url)
         VALUES (named.job_id, partition, failure, left(detail, 2000), moment, intake._link(url));
         RETURN;
     END IF;
-    PERFORM intake._settle_outside(named.id, false);
     UPDATE intake._failure f SET resolved_at = moment
     WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
     PERFORM intake._note_outside_change(named.job_id);
 END
 $$;
-COMMENT ON FUNCTION intake.report(varchar, text, text, text, text)
-IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';
 
-CREATE FUNCTION intake.report(job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL)
-RETURNS void LANGUAGE sql RETURN intake.report(job::varchar, partition, failure, detail, NULL);
-COMMENT ON FUNCTION intake.report(text, text, text, text) IS 'The same, with no URL.';
+CREATE FUNCTION intake.report(
+    job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL, url text DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.report
+IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';

@@ -10,7 +10,7 @@ $$;
 
 -- A regclass that reads the name of a missing table as no table, so that a dump which leaves one out still restores.
 CREATE TYPE intake._table_id;
-CREATE FUNCTION intake._read_table_id(cstring) RETURNS intake._table_id
+CREATE FUNCTION intake._read_table_id(name cstring) RETURNS intake._table_id
 LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_read_table_id';
 CREATE FUNCTION intake._spell_table_id(intake._table_id) RETURNS cstring
 LANGUAGE internal STABLE STRICT AS 'regclassout';

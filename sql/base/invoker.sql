@@ -1,8 +1,7 @@
--- A public function that needs both our tables and the user's is declared as intake_as_owner. That notes who invoked
--- it, and runs its twin, whose name has an underscore in front, as the extension's owner. So its steps need no grant,
--- and take their arguments from nobody else.
+-- Behind a public function, code runs as the extension's owner; see access.sql. So its steps need no grant, and take
+-- their arguments from nobody else.
 --
--- Such a step must never itself read or write a user's table, cast to a user's type or evaluate a user's expression.
+-- A step must never itself read or write a user's table, cast to a user's type or evaluate a user's expression.
 -- That is for the functions here, and for the C functions that take a target: all have the invoker's rights.
 
 CREATE FUNCTION intake._invoker() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_invoker';

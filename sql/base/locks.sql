@@ -1,11 +1,11 @@
 -- The advisory locks that stand for things that end with a session.
 
--- The first key of each kind of lock. The high bytes spell "itk".
+-- The first key of each kind of lock. The high bytes spell "itk". Rust has those of a run and a permit too.
 CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'lot' THEN 10 END;
+    WHEN 'reservation' THEN 10 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -15,19 +15,12 @@ FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
 
--- The sessions that hold an advisory lock whose key has these bits, in any database, and those that wait for any lock.
--- A page asks this, and pg_locks would make it pay for each lock of each other session.
-CREATE FUNCTION intake._lock_holders(
-    is_pair boolean, bits bigint, mask bigint,
-    OUT pids integer[], OUT keys bigint[], OUT are_here boolean[], OUT waiters integer[]
-) LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_lock_holders';
-
 -- Left alone, the server keeps a vanished host's locks for two hours, and a killed client's until
 -- its statement ends. Like those locks, the settings outlast a rollback.
 CREATE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
 
 -- How many milliseconds this transaction can wait for a row, and be sure to lose any deadlock itself.
-CREATE FUNCTION intake._patience() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_patience';
+CREATE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_safe_wait';
 
 -- A frozen client keeps its connection, so only its silence gives it away.
 CREATE FUNCTION intake._end_session_after(silence interval) RETURNS void

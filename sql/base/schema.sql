@@ -8,7 +8,7 @@ BEGIN
             USING ERRCODE = 'feature_not_supported', HINT = 'Create the database with ENCODING ''UTF8''.';
     END IF;
     -- CREATE EXTENSION adopts a schema that already exists, and whoever can create in it could
-    -- plant objects for our SECURITY DEFINER functions to find.
+    -- plant objects for the functions that run as our owner to find.
     IF EXISTS (
         SELECT FROM pg_catalog.pg_namespace n,
             pg_catalog.aclexplode(coalesce(n.nspacl, pg_catalog.acldefault('n', n.nspowner))) a
@@ -32,7 +32,7 @@ $$;
 -- Every rule reads the time here, so that a test can move it.
 CREATE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN pg_catalog.clock_timestamp();
 
--- The role that the session acts as, even inside a SECURITY DEFINER function. It fails where PostgreSQL runs one
+-- The role that the session acts as, even while we run as our owner. It fails where PostgreSQL runs one
 -- role's code for another, as in the refresh of a materialized view.
 CREATE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
 

@@ -57,7 +57,7 @@ END
 $$;
 
 CREATE FUNCTION intake._apply_correction(
-    job varchar, case_key text[], correction text, published_on date, case_row jsonb
+    job text, case_key text[], correction text, published_on date, case_row jsonb
 ) RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
@@ -108,14 +108,8 @@ BEGIN
 END
 $$;
 
--- The varchar tells it from the function below; see installation/old_dumps.sql.
 CREATE FUNCTION intake.apply_correction(
-    job varchar, case_key text[], correction text, published_on date, case_row jsonb DEFAULT NULL
-) RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
-COMMENT ON FUNCTION intake.apply_correction(varchar, text[], text, date, jsonb)
+    job text, case_key text[], correction text, published_on date, case_row jsonb DEFAULT NULL
+) RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.apply_correction
 IS 'Withdraws or postpones a case, or one row of it, by the text of its own correction.';
-
-CREATE FUNCTION intake.apply_correction(job text, case_key text[], correction text, published_on date)
-RETURNS intake.case_result LANGUAGE sql
-RETURN intake.apply_correction(job::varchar, case_key, correction, published_on, NULL);
-COMMENT ON FUNCTION intake.apply_correction(text, text[], text, date) IS 'The same, for the whole case.';

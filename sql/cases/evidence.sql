@@ -1,17 +1,23 @@
 -- The evidence about a case.
 
+CREATE FUNCTION intake._require_case_key(tracking intake._tracking, case_key text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF array_dims(case_key) IS DISTINCT FROM array_dims(tracking.case_key) THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('%s is not a case key of job "%s"', quote_nullable(case_key), tracking.job),
+            format('Give one value for each of: %s.', array_to_string(tracking.case_key, ', ')));
+    END IF;
+END
+$$;
+
 CREATE FUNCTION intake._advance_one(job text, case_key text[], evidence jsonb, relabels boolean)
 RETURNS intake.case_result
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    columns text[] := (intake._tracked(job)).case_key;
     result intake.case_result;
 BEGIN
-    IF array_dims(case_key) IS DISTINCT FROM array_dims(columns) THEN
-        PERFORM intake._fail('invalid_parameter_value',
-            format('%s is not a case key of job "%s"', quote_nullable(case_key), job),
-            format('Give one value for each of: %s.', array_to_string(columns, ', ')));
-    END IF;
+    PERFORM intake._require_case_key(intake._tracked(job), case_key);
     SELECT * INTO result FROM intake._advance_cases(job, ARRAY[case_key::text], evidence, relabels);
     RETURN CASE WHEN FOUND THEN result ELSE (case_key, NULL, NULL, 0, 'unknown case')::intake.case_result END;
 END
@@ -29,7 +35,7 @@ END
 $$;
 
 CREATE FUNCTION intake.observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.observe_case
 IS 'Records that a case answered (present), or that the source said in good form that there is none (absent).';
 
@@ -47,7 +53,7 @@ END
 $$;
 
 CREATE FUNCTION intake.restore_case(job text, case_key text[], reason text DEFAULT NULL) RETURNS intake.case_result
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.restore_case
 IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
 
@@ -86,7 +92,7 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.retire_overdue(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+CREATE FUNCTION intake.retire_overdue(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.retire_overdue
 IS 'Retires the cases of which completed crawls have brought no news for retire_after. Returns how many.';
 
@@ -101,7 +107,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.release_cases
 IS 'Accepts that the suspected cases may really be gone. Returns how many held ones were hidden.';
 
@@ -113,6 +119,6 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         '{"kind": "rows"}', false)
 $$;
 
-CREATE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+CREATE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.rescan_cases
 IS 'Reads every case from the table again, after something else has written it. Changes no row.';

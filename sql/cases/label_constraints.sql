@@ -192,7 +192,7 @@ END
 $$;
 
 CREATE FUNCTION intake.widen_status_check_sql(job text) RETURNS SETOF text
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.widen_status_check_sql IS 'What widen_status_check would run: a row for each transaction.';
 
 -- A procedure that commits can have no search_path of its own.

@@ -69,7 +69,7 @@ BEGIN
               THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END
         FOR NO KEY UPDATE
     LOOP
-        PERFORM intake._keep_asking(resting);
+        PERFORM intake._note_outside(resting.id, NULL);
     END LOOP;
     -- A case that is no longer asked about cannot give up its scopes itself.
     DELETE FROM intake._scope s WHERE s.job_id = (own.job).id AND NOT EXISTS (
@@ -95,128 +95,89 @@ RETURN jsonb_build_object('partition', asked.case_group,
         'case.' || tracking.due_column, asked.due)
     || jsonb_object(ARRAY(SELECT 'case.' || k FROM unnest(tracking.case_key) k), asked.key COLLATE "default");
 
-CREATE FUNCTION intake.preview_case(job text) RETURNS jsonb
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._preview_case(job text) RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._case_variables(t, c)
     FROM intake._tracked(job) t JOIN intake._case c ON c.job_id = t.job_id AND c.state = 'active' LIMIT 1
 $$;
+
+CREATE FUNCTION intake.preview_case(job text) RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.preview_case IS 'The variables of one active case that the job tracks.';
 
-CREATE FUNCTION intake._asking_run(claimed intake._partition) RETURNS intake._own_run
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    own intake._own_run := intake._running(claimed.claimed_by);
-BEGIN
-    IF own.settings ->> 'each_case' IS NULL THEN
-        PERFORM intake._fail('object_not_in_prerequisite_state',
-            format('job "%s" does not ask case by case', (own.job).name),
-            'Give it the setting each_case.');
-    END IF;
-    RETURN own;
-END
-$$;
+CREATE FUNCTION intake._begin_asking(token text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_begin_asking';
 
 -- Each call reads the whole group, so a large one is better taken in large parts.
-CREATE FUNCTION intake.owed_cases(token text, at_most integer) RETURNS SETOF intake.owed_case
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._owed_cases(token text, at_most integer) RETURNS SETOF intake.owed_case
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    claimed intake._partition := intake._claimed(token);
+    asking bigint := intake._begin_asking(token);
+    claimed intake._partition := (SELECT p FROM intake._partition p WHERE p.id = asking);
     own intake._own_run;
     tracking intake._tracking;
 BEGIN
     IF (at_most BETWEEN 1 AND 100000) IS NOT TRUE THEN
         PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 100000', 'Leave it out for 1000.');
-    ELSIF claimed.id IS NULL THEN
+    ELSIF asking IS NULL THEN
         RETURN;
     END IF;
-    own := intake._asking_run(claimed);
+    own := intake._running(claimed.claimed_by);
     tracking := intake._tracked(own.settings ->> 'each_case');
-    PERFORM intake._keep_asking(claimed) WHERE claimed.pass_stage IS DISTINCT FROM 'asking';
     RETURN QUERY
     SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, at_most) c;
 END
 $$;
-COMMENT ON FUNCTION intake.owed_cases(text, integer)
+
+CREATE FUNCTION intake.owed_cases(token text, at_most integer DEFAULT 1000) RETURNS SETOF intake.owed_case
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.owed_cases
 IS 'Cases of a claim that are still owed a request. Call it until there are none.';
 
-CREATE FUNCTION intake.owed_cases(token text) RETURNS SETOF intake.owed_case
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM intake.owed_cases(token, 1000)
+CREATE FUNCTION intake._owes_cases(run bigint, partition_id bigint) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM intake._partition p, intake._owed(intake._running(run), p, 1) WHERE p.id = partition_id)
 $$;
-COMMENT ON FUNCTION intake.owed_cases(text) IS 'The same, up to 1,000.';
 
--- Only absence writes to the user's table, and so needs the permit.
-CREATE FUNCTION intake._admit_answer(token text, answer text, OUT tracker text, OUT verdict intake.verdict)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    claimed intake._partition := intake._claimed(token);
-    own intake._own_run;
+-- See the extension's cases/answers.rs.
+CREATE TYPE intake._asked_case AS (
+    key text, name text, is_hidden boolean, is_near_due boolean, is_held boolean, has_failed boolean
+);
+
+CREATE FUNCTION intake._asked_cases(run intake._run, tracking intake._tracking, keys text[], near daterange)
+RETURNS intake._asked_case[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    IF answer IS NULL OR answer NOT IN ('error', 'absent', 'alive', 'failed') THEN
-        PERFORM intake._fail('invalid_parameter_value', format('unknown answer %s', quote_nullable(answer)),
-            'Give error, absent, alive or failed.');
-    ELSIF claimed.id IS NULL THEN
-        verdict := ('stale', NULL, 'the token is no longer current');
-        RETURN;
-    END IF;
-    own := intake._asking_run(claimed);
-    verdict := CASE WHEN answer = 'absent' THEN intake._take_turn(own)
-        ELSE ('continue', NULL, NULL)::intake.verdict END;
-    IF verdict.action = 'continue' THEN
-        tracker := own.settings ->> 'each_case';
-        PERFORM intake._hold_for_transaction(own.settings) WHERE answer = 'absent';
-    END IF;
+    RETURN ARRAY(
+        SELECT (k.key::text, array_to_string(k.key, '/'), c.is_listed IS TRUE, (c.due <@ near) IS TRUE,
+            (c.hold = 'held') IS TRUE, (r.answer = 'failed' AND r.asked_at >= run.started_at) IS TRUE
+        )::intake._asked_case
+        FROM unnest(keys) WITH ORDINALITY g(given, place) CROSS JOIN LATERAL (
+            SELECT coalesce(
+                (SELECT s.key FROM intake._case s WHERE (s.job_id, s.key) = (tracking.job_id, g.given::text[])),
+                (intake._canonical_keys(tracking, ARRAY[g.given]))[1]::text[], g.given::text[]) OFFSET 0) k(key)
+        LEFT JOIN LATERAL (
+            SELECT * FROM intake._case s WHERE (s.job_id, s.key) = (tracking.job_id, k.key) OFFSET 0) c ON true
+        LEFT JOIN LATERAL (
+            SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (run.job_id, k.key) OFFSET 0) r ON true
+        ORDER BY g.place);
 END
 $$;
 
-CREATE FUNCTION intake._note_answer(token text, key text[], answer text, detail text) RETURNS intake.verdict
+CREATE FUNCTION intake._advance_asked(run bigint, keys text[], evidence text) RETURNS intake._asked_case[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 DECLARE
-    claimed intake._partition := intake._claimed(token);
-    own intake._own_run := intake._asking_run(claimed);
+    own intake._own_run := intake._running(run);
     tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
-    asked intake._case;
-    has_failed boolean;
-    stored intake._answer := CASE answer WHEN 'error' THEN 'pending' WHEN 'alive' THEN 'failed' ELSE answer END;
+    today date := intake._now() AT TIME ZONE (tracking.settings ->> 'zone');
+    pending_days integer := own.settings ->> 'pending_days';
 BEGIN
-    SELECT * INTO asked FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, key);
-    IF answer = 'error' AND asked.is_listed THEN
-        RETURN ('verify'::text, NULL::interval, 'the case is hidden'::text);
-    ELSIF answer = 'error' AND NOT coalesce(
-        abs((intake._now() AT TIME ZONE (tracking.settings ->> 'zone'))::date - asked.due)
-            <= (own.settings ->> 'pending_days')::integer, false)
-    THEN
-        RETURN ('verify'::text, NULL::interval, 'the case is not near its due date'::text);
-    END IF;
-    has_failed := EXISTS (
-        SELECT FROM intake._case_request r
-        WHERE (r.job_id, r.key, r.answer) = (claimed.job_id, key, 'failed') AND r.asked_at >= (own.run).started_at);
-    INSERT INTO intake._case_request VALUES (claimed.job_id, key, stored, intake._now())
-    ON CONFLICT ON CONSTRAINT _case_request_pkey DO UPDATE SET answer = excluded.answer, asked_at = excluded.asked_at;
-    IF stored = 'pending' THEN
-        UPDATE intake._run r SET pending = r.pending + 1 WHERE r.id = claimed.claimed_by;
-    END IF;
-    IF asked.hold = 'held' THEN
-        PERFORM intake._give_reason(claimed.claimed_by, format(
-            'implausibly many cases of "%s" are absent, and none is hidden until intake.release_cases', claimed.name));
-    END IF;
-
-    IF stored = 'failed' AND NOT has_failed THEN
-        detail := concat_ws(': ', 'case ' || array_to_string(key, '/'), detail);
-        claimed := intake._count_answer(intake._record_failure(claimed, 'case', detail, false, NULL, NULL), true);
-    ELSIF stored IN ('done', 'absent') AND claimed.failures_in_a_row > 0 THEN
-        claimed := intake._count_answer(claimed, false);
-    END IF;
-    IF claimed.failures_in_a_row >= (own.settings ->> 'breaker')::integer THEN
-        RETURN ('skip'::text, NULL::interval, format('%s cases in a row failed', claimed.failures_in_a_row));
-    END IF;
-    RETURN ('continue'::text, NULL::interval, NULL::text);
+    PERFORM intake._require_case_key(tracking, k::text[]) FROM unnest(keys) k;
+    PERFORM FROM intake._advance_cases(tracking.job, keys, jsonb_build_object('kind', evidence), evidence <> 'rows');
+    RETURN intake._asked_cases(own.run, tracking, keys, daterange(today - pending_days, today + pending_days, '[]'));
 END
 $$;
 
--- The caller has locked the cases, so no other session answers for them, and ON CONFLICT would only write more WAL.
-CREATE FUNCTION intake._note_done(job_id integer, keys text[]) RETURNS void
+-- The caller has locked the cases' partition, so no other session answers for them, and ON CONFLICT would only write
+-- more WAL.
+CREATE FUNCTION intake._note_answers(job_id integer, keys text[], answer intake._answer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
@@ -226,9 +187,9 @@ DECLARE
 BEGIN
     SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
         SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
-    UPDATE intake._case_request r SET answer = 'done', asked_at = moment WHERE r.ctid = ANY (addresses);
+    UPDATE intake._case_request r SET answer = answer, asked_at = moment WHERE r.ctid = ANY (addresses);
     INSERT INTO intake._case_request
-    SELECT job_id, k::text[], 'done', moment FROM unnest(keys) k WHERE k NOT IN (SELECT unnest(asked_before));
+    SELECT job_id, k::text[], answer, moment FROM (SELECT unnest(keys) EXCEPT SELECT unnest(asked_before)) n(k);
 END
 $$;
 
@@ -249,22 +210,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._record_case(token text, case_key text[], answer text, detail text)
-RETURNS intake.verdict
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    admission record := intake._admit_answer(token, answer);
-    evidence text := CASE answer WHEN 'absent' THEN 'absent' WHEN 'alive' THEN 'answered' ELSE 'rows' END;
-BEGIN
-    IF admission.tracker IS NULL THEN
-        RETURN admission.verdict;
-    END IF;
-    case_key := (intake._advance_one(admission.tracker, case_key, jsonb_build_object('kind', evidence),
-        evidence <> 'rows')).case_key;
-    RETURN intake._note_answer(token, case_key, answer, detail);
-END
-$$;
-
 CREATE FUNCTION intake.record_case(token text, case_key text[], answer text, detail text DEFAULT NULL)
-RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_case';
 COMMENT ON FUNCTION intake.record_case IS 'Records a case''s request that brought no page, and says what to do next.';

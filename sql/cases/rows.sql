@@ -63,7 +63,7 @@ CREATE FUNCTION intake._relabel(
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
     -- Wait only if the whole lock_timeout above fits into the time that is safe from deadlocks.
-    waiting text := CASE WHEN intake._patience() < 250 THEN 'NOWAIT' END;
+    waiting text := CASE WHEN intake._safe_wait() < 250 THEN 'NOWAIT' END;
 BEGIN
     condition := format(
         '%s AND %s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',

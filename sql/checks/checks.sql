@@ -33,9 +33,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT intake._caller_acts_for(site.owner)
 $$;
 
-CREATE FUNCTION intake.start_check(site text, routes text[] DEFAULT '{direct}', settings jsonb DEFAULT NULL)
-RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._start_check(site text, routes text[], settings jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     resolved jsonb := intake._settings('check', settings);
@@ -60,13 +59,14 @@ BEGIN
     RETURN started;
 END
 $$;
+
+CREATE FUNCTION intake.start_check(site text, routes text[] DEFAULT '{direct}', settings jsonb DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.start_check
 IS 'Notes that a site is about to be pinged, which leaves it unconfirmed until the pings are recorded.';
 
-CREATE FUNCTION intake.record_ping(
-    check_id bigint, route text, result text, detail text DEFAULT NULL, latency interval DEFAULT NULL
-) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._record_ping(check_id bigint, route text, result text, detail text, latency interval)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     started intake._check;
@@ -86,14 +86,20 @@ BEGIN
     RETURN FOUND;
 END
 $$;
+
+CREATE FUNCTION intake.record_ping(
+    check_id bigint, route text, result text, detail text DEFAULT NULL, latency interval DEFAULT NULL
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.record_ping IS 'Records what one route of a check found. The first report stands.';
 
-CREATE FUNCTION intake.drop_site(site text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._drop_site(site text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM intake._require_site_owner(s) FROM intake._site s WHERE s.name = site;
     DELETE FROM intake._site s WHERE s.name = site;
     RETURN FOUND;
 END
 $$;
+
+CREATE FUNCTION intake.drop_site(site text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.drop_site IS 'Forgets a site and its checks. Returns whether there was one.';

@@ -3,7 +3,7 @@
 CREATE VIEW intake.backlog AS
 SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
     coalesce(p.failed, 0) AS failed,
-    coalesce(p.due, 0) AS due, intake._owes_followup(j) AS followup_owed,
+    coalesce(p.due, 0) AS due, (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
     -- A job that is only reported on has no run to note it.
     CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
@@ -22,7 +22,7 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
            (SELECT pg_catalog.max(c.id) FROM intake._run c
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
     ) AS failed_in_a_row,
-    j.changed_at AS last_changed_at, intake._next_due_at(j.id) AS next_due_at,
+    j.changed_at AS last_changed_at, (SELECT n.due_at FROM intake._next_due n WHERE n.job_id = j.id) AS next_due_at,
     (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id = j.id AND x.is_open) AS open_rejects
 FROM intake._job j
 LEFT JOIN (

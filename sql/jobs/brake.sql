@@ -22,8 +22,8 @@ JOIN intake._job j ON j.id = p.job_id
 JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
 COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
 
-CREATE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._release_deletions(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -40,39 +40,25 @@ BEGIN
     RETURN released;
 END
 $$;
+
+CREATE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.release_deletions
 IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
 
-CREATE FUNCTION intake._weigh_deletion(settings jsonb, deletion jsonb) RETURNS jsonb
-LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_weigh_deletion';
+-- How many rows an operator has agreed to.
+CREATE FUNCTION intake._released(partition_id bigint, case_key text, output text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(max(h.unlisted), 0) FROM intake._held_deletion h
+    WHERE (h.partition_id, h.case_key, h.output) = ($1, $2::text[], $3) AND h.is_released
+$$;
 
--- What a pass found of one table. The digests are those of the scopes that have unlisted rows.
-CREATE TYPE intake._unlisted AS (
-    output text, is_weak boolean, in_scope bigint, unlisted bigint, scope_digests bigint[]
-);
-
--- Holds the rows if the brake says so, and then says why.
-CREATE FUNCTION intake._apply_brake(
-    claimed intake._partition, case_key text[], counted intake._unlisted, OUT held text
-) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    o intake._output := (SELECT a FROM intake._output a WHERE (a.job_id, a.name) = (claimed.job_id, counted.output));
-    numbers text := format('%s of %s rows of %s', counted.unlisted, counted.in_scope, o.target);
-    released bigint;
-    verdict jsonb;
-BEGIN
-    SELECT h.unlisted INTO released FROM intake._held_deletion h
-    WHERE (h.partition_id, h.case_key, h.output) = (claimed.id, case_key, o.name) AND h.is_released;
-    verdict := intake._weigh_deletion(o.settings, jsonb_build_object('in_scope', counted.in_scope,
-        'unlisted', counted.unlisted, 'released', coalesce(released, 0), 'is_weak', counted.is_weak));
-    IF verdict ->> 'step' = 'hold' THEN
-        held := format('%s were not listed, and are held: %s', numbers, verdict ->> 'reason');
-        INSERT INTO intake._held_deletion
-        VALUES (claimed.id, case_key, o.name, counted.unlisted, counted.in_scope, verdict ->> 'reason', intake._now())
-        ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
-        SET (unlisted, in_scope, reason, held_at, is_released)
-            = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false);
-    END IF;
-END
+CREATE FUNCTION intake._hold_deletion(
+    partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO intake._held_deletion
+    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now())
+    ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
+    SET (unlisted, in_scope, reason, held_at, is_released)
+        = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false)
 $$;

@@ -30,6 +30,11 @@ BEGIN
 END
 $$;
 
+-- Checks a child's link against the table of its parent.
+CREATE FUNCTION intake._validate_link(
+    target regclass, key text[], columns jsonb, settings jsonb, child text, link jsonb
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_link';
+
 CREATE FUNCTION intake._define_child(
     job text, name text, target regclass, records text, parent jsonb, key text[], columns jsonb, settings jsonb,
     "of" text
@@ -48,8 +53,7 @@ BEGIN
             'Give each of the child''s columns with the parent''s that feeds it, such as {"order_id": "id"}.');
     END IF;
     settings := coalesce(nullif(settings, 'null'), '{}');
-    PERFORM intake._validate_output(target, '[]', key, columns,
-        settings || jsonb_build_object('context', jsonb_build_object('parent', parent)));
+    PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
     UPDATE intake._output o SET (parent, records, link) = (above, records, parent)
     WHERE (o.job_id, o.name) = (owned.id, name)
@@ -59,24 +63,20 @@ BEGIN
             SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
         PERFORM intake._close_rejects_of(owned.id, name);
     END IF;
-    PERFORM intake._validate_output(o.target, '[]', o.key, o.columns,
-        jsonb_set(s.settings, '{context,children}',
-            jsonb_path_query_array(s.settings, '$.context.children[*] ? (@.name == $name)',
-                jsonb_build_object('name', name))))
-    FROM intake._output o, intake._output_settings(owned, o, '{}') s(settings)
-    WHERE (o.job_id, o.name) = (owned.id, above);
+    PERFORM intake._validate_link(o.target, o.key, o.columns, o.settings, name, parent)
+    FROM intake._output o WHERE (o.job_id, o.name) = (owned.id, above);
 END
 $$;
 
 CREATE FUNCTION intake.define_child(
     job text, name text, target regclass, records text, parent jsonb, key text[] DEFAULT NULL,
     columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL, "of" text DEFAULT NULL
-) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_child
 IS 'Gives a job a table that mirrors a list inside each record, and is written in the same commit.';
 
-CREATE FUNCTION intake.drop_child(job text, name text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._drop_child(job text, name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -90,4 +90,7 @@ BEGIN
     PERFORM intake.drop_child(job, o.name) FROM intake._output o WHERE (o.job_id, o.parent) = (owned, name);
 END
 $$;
+
+CREATE FUNCTION intake.drop_child(job text, name text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.drop_child IS 'Makes a job forget a child, and those below it. Their tables stay.';

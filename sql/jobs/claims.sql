@@ -16,51 +16,6 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     AND NOT EXISTS (SELECT FROM intake._holding h WHERE h.job_id = _all_complete.job_id)
 $$;
 
--- A token names its partition, so that the nonce needs no index and a page's update stays on its heap page.
-CREATE FUNCTION intake._token(claimed intake._partition) RETURNS text LANGUAGE sql STABLE
-RETURN claimed.id::text || ':' || claimed.nonce::text;
-
-CREATE FUNCTION intake._require_token(token text) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF token IS NULL OR token COLLATE "C" !~ '^[0-9]{1,18}:[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$' THEN
-        PERFORM intake._fail('invalid_parameter_value', format('%s is not a token', quote_nullable(left(token, 100))),
-            'Pass the token from intake.claim_partition, or from the last page that was applied.');
-    END IF;
-END
-$$;
-
--- Locks the partition that a token is current for. All of its fields are NULL if the token is stale.
-CREATE FUNCTION intake._claimed(token text) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-#variable_conflict use_variable
-DECLARE
-    id bigint;
-    nonce uuid;
-    claimed intake._partition;
-    lot intake._lot;
-    run intake._run;
-BEGIN
-    PERFORM intake._require_token(token);
-    id := split_part(token, ':', 1);
-    nonce := split_part(token, ':', 2);
-    SELECT * INTO claimed FROM intake._partition p WHERE p.id BETWEEN id AND id AND coalesce(p.nonce, nonce) = nonce
-    ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE;
-    IF claimed.claimed_by IS NULL THEN
-        SELECT * INTO lot FROM intake._lot l
-        WHERE l.nonce = nonce AND l.revisions[array_position(l.partitions, id)] = claimed.revision;
-    END IF;
-    run := intake._stored_run(coalesce(claimed.claimed_by, lot.run_id));
-    IF run.id IS NULL OR run.pid <> pg_backend_pid() AND NOT intake._is_live(run.id) THEN
-        RETURN NULL;
-    END IF;
-    PERFORM intake._require_owner(intake._stored_job(claimed.job_id));
-    RETURN CASE WHEN lot.nonce IS NULL THEN claimed
-        ELSE intake._claim(intake._running(run.id), claimed, false, lot) END;
-END
-$$;
-
 -- A partition's rank in a run's order, or NULL if it is not due. What has settled since the round began is left for the
 -- next one. One that keeps failing waits among the complete ones, or such partitions could use up every run.
 CREATE FUNCTION intake._urgency(
@@ -76,56 +31,74 @@ RETURN CASE WHEN p.unlisted_at IS NOT NULL OR p.claimed_by IS NOT NULL THEN NULL
     WHEN NOT p.is_final AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
         AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL THEN 5 END;
 
--- The ids of the partitions that an ordinary run should take, in order: of the candidates, or else of all.
-CREATE FUNCTION intake._due(own intake._own_run, candidates bigint[]) RETURNS bigint[]
+-- The ids of the partitions that an ordinary run should take, in order.
+CREATE FUNCTION intake._due(run intake._run) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
 DECLARE
-    job integer := (own.job).id;
-    round_start timestamptz := intake._round_start(own.run);
-    refresh_every interval := own.settings ->> 'refresh_every';
-    cutoff timestamptz := intake._due_cutoff(own.settings, round_start);
+    settings jsonb := intake._settings('job', (intake._stored_job(run.job_id)).settings);
+    round_start timestamptz := intake._round_start(run);
+    refresh_every interval := settings ->> 'refresh_every';
+    cutoff timestamptz := intake._due_cutoff(settings, round_start);
 BEGIN
-    IF candidates IS NOT NULL THEN
-        RETURN ARRAY(
-            SELECT p.id FROM unnest(candidates) WITH ORDINALITY c(id, place), LATERAL (
-                SELECT s.id, s.revision FROM intake._partition s
-                WHERE s.id = c.id AND s.job_id = job
-                  AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0) p
-            WHERE (p.id, p.revision) NOT IN (
-                SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job)
-            ORDER BY c.place);
-    END IF;
     RETURN ARRAY(
         SELECT p.id FROM intake._partition p, LATERAL (
             SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
-        WHERE p.job_id = job AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
-            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job)
+        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
         ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
 END
 $$;
 
--- Locks the first of these partitions that is still due, and that no other session is claiming.
-CREATE FUNCTION intake._lock_first_due(own intake._own_run, ids bigint[]) RETURNS intake._partition
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+-- Those of the candidates that are due, in their order. With locks, they are locked, and those that another session is
+-- claiming are left out.
+CREATE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
+RETURNS intake._stored_pass[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
 DECLARE
-    wanted bigint;
-    due intake._partition;
+    settings jsonb := intake._settings('job', (intake._stored_job(job_id)).settings);
+    refresh_every interval := settings ->> 'refresh_every';
+    cutoff timestamptz := intake._due_cutoff(settings, round_start);
 BEGIN
-    FOREACH wanted IN ARRAY ids LOOP
-        SELECT * INTO due FROM intake._partition p WHERE p.id = wanted FOR NO KEY UPDATE SKIP LOCKED;
-        IF intake._urgency(due, intake._round_start(own.run),
-            intake._due_cutoff(own.settings, intake._round_start(own.run)),
-            (own.settings ->> 'refresh_every')::interval) IS NOT NULL
-        THEN
-            RETURN due;
-        END IF;
-    END LOOP;
-    RETURN NULL;
+    IF locks THEN
+        candidates := ARRAY(
+            SELECT p.id FROM unnest(candidates) c(id), LATERAL (
+                SELECT s.id FROM intake._partition s WHERE s.id = c.id FOR NO KEY UPDATE SKIP LOCKED) p);
+    END IF;
+    RETURN ARRAY(
+        SELECT p.pass FROM (
+            SELECT u.id, min(u.place) FROM unnest(candidates) WITH ORDINALITY u(id, place) GROUP BY u.id
+        ) c(id, place), LATERAL (
+            SELECT s.revision, (s.ctid, s.revision, s)::intake._stored_pass FROM intake._partition s
+            WHERE s.id = c.id AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0
+        ) p(revision, pass)
+        WHERE (c.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job_id)
+        ORDER BY c.place);
 END
 $$;
 
-CREATE FUNCTION intake._next_due(own intake._own_run) RETURNS intake._partition LANGUAGE sql
-RETURN intake._lock_first_due(own, intake._due(own, NULL));
+-- The name of the first partition that is due, and that no other session is claiming.
+CREATE FUNCTION intake._first_due(run intake._run) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT (p.stored).name FROM unnest(intake._due(run)) id,
+            unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
+END
+$$;
+
+-- What a dead run held is due too.
+CREATE FUNCTION intake._look_for_due(run bigint) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._run := intake._stored_run(run);
+BEGIN
+    PERFORM intake._reap_runs(stored.job_id) WHERE EXISTS (
+        SELECT FROM intake._run r WHERE r.job_id = stored.job_id AND r.outcome = 'running' AND r.id <> run);
+    RETURN intake._due(stored);
+END
+$$;
 
 CREATE VIEW intake.partitions AS
 SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,

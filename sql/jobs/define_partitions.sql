@@ -75,10 +75,13 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
-RETURNS bigint LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._set_partitions(job, partitions, NULL, windows)
 $$;
+
+CREATE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_partitions
 IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 
@@ -91,12 +94,12 @@ $$;
 CREATE FUNCTION intake.define_partitions_from(
     job text, relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL,
     windows jsonb DEFAULT NULL
-) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_partitions_from
 IS 'Sets a job''s partitions to the rows of a table or view, however many those are.';
 
-CREATE FUNCTION intake.reopen(job text, partition text DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._reopen(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
 BEGIN
@@ -105,4 +108,7 @@ BEGIN
         SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition)));
 END
 $$;
+
+CREATE FUNCTION intake.reopen(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.reopen IS 'Makes one partition, or all of a job''s, start again from the first page.';

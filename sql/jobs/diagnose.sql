@@ -4,8 +4,9 @@ IS 'An error, which would make a run fail, or a warning; with what to do about i
 'define_job would raise.';
 
 -- The NOT NULL columns with no default that none of the fields can feed. NULL stands for any field.
-CREATE FUNCTION intake._unfed_columns(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
-RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
+CREATE FUNCTION intake._unfed_columns(
+    target regclass, fields text[], key text[], columns jsonb, settings jsonb, parent jsonb
+) RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
 
 -- engine is Citus, TimescaleDB or inheritance if that keeps the table's rows outside its own heap and declared
 -- partitions, and otherwise NULL.
@@ -36,31 +37,38 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     HAVING count(*) > 0 AND (intake._spread(target)).engine = 'inheritance'
 $$;
 
-CREATE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
-RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._diagnose_unfed(
+    target regclass, fields text[], key text[], columns jsonb, settings jsonb, parent jsonb
+) RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     -- Only a warning, since a job may be meant to change stored rows alone.
     RETURN QUERY
     SELECT 'warning',
         format('nothing feeds column "%s" of table %s, which is NOT NULL, so every new record will be bad', c, target),
         'Give it a rule in columns, or a default.', NULL
-    FROM unnest(intake._unfed_columns(target, fields, key, columns, settings)) c
+    FROM unnest(intake._unfed_columns(target, fields, key, columns, settings, parent)) c
     -- A trigger before each inserted row may fill it.
     WHERE NOT EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = target AND g.tgtype & 7 = 7);
 END
 $$;
 
+CREATE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake._diagnose_unfed(target, fields, key, columns, settings, NULL)
+$$;
+
 CREATE FUNCTION intake.diagnose_fields(
     target regclass, fields text[], key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_fields
 IS 'Warns of each column that records with just these fields would leave NULL.';
 
-CREATE FUNCTION intake._diagnose(target regclass, key text[], columns jsonb, settings jsonb)
+-- parent is NULL for a table that is no child.
+CREATE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
 RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     invoker regrole := intake._invoker();
-    is_child boolean := settings #> '{context,parent}' IS NOT NULL;
+    deletes boolean := false;
     missing text;
     hint text;
 BEGIN
@@ -79,12 +87,14 @@ BEGIN
     END IF;
 
     BEGIN
-        PERFORM intake._settings('job', CASE WHEN is_child THEN settings - 'context' ELSE settings END);
+        PERFORM intake._settings('job', settings);
+        deletes := (intake._scope_of(settings) IS NOT NULL OR settings ->> 'delete_when' IS NOT NULL
+            OR parent IS NOT NULL) AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
         IF target IS NOT NULL THEN
-            PERFORM intake._validate_output(target, '[]', key, columns, settings);
-            RETURN QUERY SELECT * FROM intake._diagnose_fields(target, NULL, key, columns, settings);
+            PERFORM intake._validate_output(target, key, columns, settings, parent);
+            RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
             RETURN QUERY
-            SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, '[]', key, columns, settings));
+            SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, key, columns, settings, parent));
         END IF;
     EXCEPTION WHEN OTHERS THEN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
@@ -92,9 +102,7 @@ BEGIN
     END;
     SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
     WHERE NOT CASE p
-        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p)
-            OR intake._scope_of(settings) IS NULL AND settings ->> 'delete_when' IS NULL AND NOT is_child
-            OR intake._soft_deletes(settings)
+        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR NOT deletes
         WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
         ELSE has_any_column_privilege(invoker, target, p) END;
     IF missing IS NOT NULL THEN
@@ -129,26 +137,23 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._diagnose(target regclass, key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake._diagnose_child(target, NULL, key, columns, settings)
+$$;
+
 CREATE FUNCTION intake.diagnose(
     target regclass DEFAULT NULL, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose
 IS 'What would keep the caller from running such a job; with no arguments, any job.';
 
-CREATE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
-RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN QUERY SELECT * FROM intake._diagnose(target, key, columns, coalesce(nullif(settings, 'null'), '{}')
-        || jsonb_build_object('context', jsonb_build_object('parent', parent)));
-END
-$$;
-
 CREATE FUNCTION intake.diagnose_child(
     target regclass, parent jsonb, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_child IS 'What would keep the caller from writing such a child table.';
 
-CREATE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+CREATE FUNCTION intake._diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning',
         format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
@@ -157,19 +162,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     WHERE settings ->> 'time_zone' IS NULL
       AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
 $$;
+
+CREATE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_time_zone
 IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
 
-CREATE FUNCTION intake.diagnose_refresh(view regclass, is_concurrent boolean DEFAULT false) RETURNS SETOF intake.finding
+CREATE FUNCTION intake._diagnose_refresh(view regclass, is_concurrent boolean) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'error', f.problem, f.remedy, NULL
-    FROM pg_class c, LATERAL (VALUES
+    FROM pg_class c, intake._invoker() invoker, LATERAL (VALUES
         (c.relkind <> 'm', format('%s is not a materialized view, so it cannot be refreshed', view),
             'Take the statement out.'),
-        (NOT CASE WHEN current_setting('server_version_num')::integer < 170000 THEN pg_has_role(c.relowner, 'USAGE')
-            ELSE has_table_privilege(view, 'MAINTAIN') END,
-            format('role %I cannot refresh %s, which belongs to role %s', current_user, view, c.relowner::regrole),
-            format('Run: ALTER MATERIALIZED VIEW %s OWNER TO %I;', view, current_user)),
+        (NOT CASE WHEN current_setting('server_version_num')::integer < 170000
+            THEN pg_has_role(invoker, c.relowner, 'USAGE') ELSE has_table_privilege(invoker, view, 'MAINTAIN') END,
+            format('role %s cannot refresh %s, which belongs to role %s', invoker, view, c.relowner::regrole),
+            format('Run: ALTER MATERIALIZED VIEW %s OWNER TO %s;', view, invoker)),
         (is_concurrent AND NOT EXISTS (
             SELECT FROM pg_index i
             WHERE i.indrelid = view AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL),
@@ -178,4 +186,7 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     ) f(holds, problem, remedy) WHERE c.oid = view AND f.holds
     LIMIT 1
 $$;
+
+CREATE FUNCTION intake.diagnose_refresh(view regclass, is_concurrent boolean DEFAULT false) RETURNS SETOF intake.finding
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_refresh IS 'What would keep the caller from refreshing a materialized view.';

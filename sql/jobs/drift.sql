@@ -24,8 +24,8 @@ WHERE (k.kind = 'missing') = (pg_catalog.lower(pg_catalog.replace(d.key, '_', ''
     FROM pg_catalog.pg_attribute a WHERE a.attrelid = o.target AND a.attnum > 0)));
 COMMENT ON VIEW intake.drift IS 'Each field that is new and has no column, and each column that is no longer fed.';
 
-CREATE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._accept_drift(job text, name text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -47,5 +47,8 @@ BEGIN
     RETURN accepted;
 END
 $$;
+
+CREATE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.accept_drift
 IS 'Settles the drift of one field or column, or all of a job''s, with no change to a table. Returns how many.';

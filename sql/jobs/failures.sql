@@ -28,77 +28,22 @@ LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     FROM intake._failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
 $$;
 
--- Whether a failure is of the source as a whole, and says nothing about the partition.
-CREATE FUNCTION intake._is_outage(kind text, status integer) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN kind IN ('auth', 'network', 'timeout') OR coalesce(status = 401 OR status BETWEEN 500 AND 599, false);
+CREATE FUNCTION intake._note_failures(job_id integer, run bigint, failures intake._failure[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
+    SELECT job_id, f.partition, run, f.kind, left(f.detail, 2000), intake._now(), intake._link(f.url),
+        left(f.request, 20000)
+    FROM unnest(failures) f;
+END
+$$;
 
--- Whether the first request from a checkpoint shows that the place is gone: a page past the end of a list that has
--- shrunk, or a cursor that has expired. A source that says so in a way of its own is believed after a day.
-CREATE FUNCTION intake._has_lost_its_place(claimed intake._partition, kind text, status integer) RETURNS boolean
-LANGUAGE sql
-RETURN claimed.failures = 0 AND claimed.resumed_at IS NOT NULL AND coalesce(
-    status IN (400, 404, 410, 416, 422)
-    OR (kind = 'reply' OR status = 500) AND claimed.resumed_at < intake._now() - interval '1 day', false);
-
-CREATE FUNCTION intake._breaker_has_tripped(own intake._own_run) RETURNS boolean LANGUAGE sql STABLE
-RETURN (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer;
+CREATE FUNCTION intake._breaker_has_tripped(run bigint) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer FROM intake._running(run) own
+$$;
 
 CREATE FUNCTION intake.breaker_has_tripped(run bigint) RETURNS boolean
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._breaker_has_tripped(intake._running(run))
-$$;
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the partitions that it has not begun.';
-
-CREATE FUNCTION intake._record_failure(
-    claimed intake._partition, kind text, detail text, restart boolean, status integer, url text,
-    request text DEFAULT NULL
-) RETURNS intake._partition LANGUAGE plpgsql
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-DECLARE
-    outages integer := 0;
-    own intake._own_run := intake._running(claimed.claimed_by);
-    newest tid := intake._lock_run(claimed.claimed_by);
-BEGIN
-    -- One that failed before may always fail, and must not stop the others.
-    IF claimed.state = 'failed' OR claimed.failed_runs > 0 OR intake._breaker_has_tripped(own) THEN
-        outages := (own.run).outages_in_a_row;
-    ELSIF intake._is_outage(kind, status) THEN
-        outages := (own.run).outages_in_a_row + 1;
-    END IF;
-    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
-    VALUES (claimed.job_id, claimed.name, claimed.claimed_by, kind, left(detail, 2000), intake._now(),
-        intake._link(url), left(request, 20000));
-    UPDATE intake._run r
-    SET partitions_failed = r.partitions_failed + (claimed.failures = 0)::integer, outages_in_a_row = outages,
-        seen_at = intake._now()
-    WHERE r.ctid = newest;
-    PERFORM intake._save_batch_sizes(claimed.job_id);
-    RETURN intake._fail_pass(claimed, restart);
-END
-$$;
-
--- The varchar tells it from the function below; see installation/old_dumps.sql.
-CREATE FUNCTION intake.record_failure(
-    token varchar, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
-    url text DEFAULT NULL, request text DEFAULT NULL
-) RETURNS boolean LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    claimed intake._partition := intake._claimed(token);
-BEGIN
-    PERFORM intake._require_name('kind', kind);
-    IF claimed.id IS NULL THEN
-        RETURN false;
-    ELSIF intake._has_lost_its_place(claimed, kind, status) THEN
-        PERFORM intake._start_over(claimed);
-    ELSE
-        PERFORM intake._record_failure(claimed, kind, detail, restart IS TRUE, status, url, request);
-    END IF;
-    RETURN true;
-END
-$$;
-COMMENT ON FUNCTION intake.record_failure(varchar, text, text, boolean, integer, text, text)
-IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
-
-CREATE FUNCTION intake.record_failure(token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false)
-RETURNS boolean LANGUAGE sql RETURN intake.record_failure(token::varchar, kind, detail, restart, NULL);
-COMMENT ON FUNCTION intake.record_failure(text, text, text, boolean) IS 'The same, with nothing about the request.';

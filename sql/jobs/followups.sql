@@ -1,13 +1,15 @@
--- Grows whenever the job completes a partition, or a job that it follows changes rows.
-CREATE FUNCTION intake._followup_mark(job_id integer) RETURNS bigint
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-    SELECT j.completions + (
-        SELECT coalesce(sum(f.changes), 0) FROM intake._job f WHERE j.settings -> 'follows' ? f.name)
-    FROM intake._job j WHERE j.id = job_id
-$$;
+-- The mark grows whenever the job completes a partition, or a job that it follows changes rows.
+CREATE VIEW intake._owed_followup AS
+SELECT j.id AS job_id, m.mark, j.settings @> '{"followup": true}' AND j.followup_mark <> m.mark AS is_owed
+FROM intake._job j, LATERAL (
+    SELECT j.completions + coalesce(sum(f.changes), 0)::bigint FROM intake._job f WHERE j.settings -> 'follows' ? f.name
+) m(mark);
+
+CREATE FUNCTION intake._followup_mark(job integer) RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT f.mark FROM intake._owed_followup f WHERE f.job_id = job);
 
 CREATE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
-RETURN job.settings @> '{"followup": true}' AND job.followup_mark <> intake._followup_mark(job.id);
+RETURN job.settings @> '{"followup": true}' AND (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = job.id);
 
 -- The job's table was changed outside its runs. If no follow-up depends on it, the job's row is left alone, so that
 -- writers do not queue for it.
@@ -34,8 +36,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             WHERE l.job_id = f.id AND h.state <> 'failed'))
 $$;
 
-CREATE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._followup_is_due(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_run := intake._running(run);
     awaited text;
@@ -56,18 +58,18 @@ BEGIN
     RETURN false;
 END
 $$;
+
+CREATE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.followup_is_due
 IS 'Whether the job owes its follow-up, its partitions are complete, and no job that it follows is half read.';
 
-CREATE FUNCTION intake.start_followup(run bigint) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._start_followup(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_run := intake._running(run);
 BEGIN
-    IF NOT EXISTS (
-        SELECT FROM intake._permit_stamps(own.settings ->> 'permit') s
-        WHERE s.pid = pg_backend_pid() AND s.kind IN ('call', 'turn'))
-    THEN
+    IF NOT (intake._permit_state(own.settings ->> 'permit')).is_kept THEN
         PERFORM intake._fail('object_not_in_prerequisite_state', format('run %s does not hold its permit', run),
             'Call intake.take_turn until it answers continue.');
     END IF;
@@ -81,11 +83,14 @@ BEGIN
     RETURN true;
 END
 $$;
+
+CREATE FUNCTION intake.start_followup(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.start_followup
 IS 'Notes what the follow-up is about to cover; false if it is not due. The run must have its turn.';
 
-CREATE FUNCTION intake.followup_is_in_the_way(run bigint) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._followup_is_in_the_way(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     follower integer := ((intake._running(run)).run).pid;
 BEGIN
@@ -97,11 +102,14 @@ BEGIN
         WHERE (own.pid, own.locktype) = (follower, 'relation') AND follower = ANY (pg_blocking_pids(other.pid)));
 END
 $$;
+
+CREATE FUNCTION intake.followup_is_in_the_way(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.followup_is_in_the_way
 IS 'Whether the run''s session waits for a table''s lock while others queue behind it. Call it from a second session.';
 
-CREATE FUNCTION intake.finish_followup(run bigint, error text DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._finish_followup(run bigint, error text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_run := intake._running(run);
 BEGIN
@@ -119,5 +127,8 @@ BEGIN
     PERFORM intake.end_turn(run);
 END
 $$;
+
+CREATE FUNCTION intake.finish_followup(run bigint, error text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.finish_followup
 IS 'Records the follow-up as done, or as failed and so still owed, and ends the turn.';

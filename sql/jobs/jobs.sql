@@ -68,14 +68,15 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.drop_job(job text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._drop_job(job text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped integer := (intake._own_job(job)).id;
 BEGIN
     DELETE FROM intake._job j WHERE j.id = dropped;
 END
 $$;
+
+CREATE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
 CREATE VIEW intake.jobs AS
@@ -83,12 +84,6 @@ SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner,
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
 
--- The columns that an output's replace names, in any of its forms. NULL if it replaces nothing.
-CREATE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
-RETURN CASE jsonb_typeof(settings -> 'replace')
-    WHEN 'array' THEN settings -> 'replace'
-    WHEN 'object' THEN jsonb_path_query_array(settings, 'lax $.replace.scope[*] ? (@ != null)')
-    WHEN 'boolean' THEN CASE WHEN settings -> 'replace' = 'true' THEN '[]'::jsonb END END;
-
-CREATE FUNCTION intake._soft_deletes(settings jsonb) RETURNS boolean LANGUAGE sql IMMUTABLE
-RETURN coalesce(settings #>> '{replace,soft_delete}', settings ->> 'soft_delete') IS NOT NULL;
+-- The columns that an output's replace names. NULL if it replaces nothing.
+CREATE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE
+RETURN nullif(intake._settings('deleting', settings) -> 'scope', 'null');

@@ -38,19 +38,28 @@ BEGIN
 END
 $$;
 
--- How many of the digests differ. Given a token, it adds them to those that this session has kept under it, and
--- answers NULL if it has none. Given the next token, it keeps them all under that.
-CREATE FUNCTION intake._count_keys(digests bytea, token text, next_token text) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_count_keys';
+CREATE FUNCTION intake._keep_listings(listings intake._listing[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO intake._listing (partition_id, output, scopes, digests, scope_digests, is_rereading, old_digests)
+    SELECT l.partition_id, l.output, l.scopes, l.digests, l.scope_digests, l.is_rereading, l.old_digests
+    FROM unnest(listings) l;
+END
+$$;
 
--- The digests of an output's keys: of the first reading, of the second, or (for NULL) of both.
-CREATE FUNCTION intake._listed_digests(partition_id bigint, output text, is_rereading boolean) RETURNS bytea
+-- The digests of an output's keys, by reading.
+CREATE FUNCTION intake._listed_keys(partition_id bigint, output text, OUT first bytea, OUT second bytea, OUT old bytea)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
-    RETURN (
-        SELECT coalesce(string_agg(l.digests, ''), '') FROM intake._listing l
-        WHERE (l.partition_id, l.output) = (partition_id, output)
-          AND l.is_rereading = coalesce(is_rereading, l.is_rereading));
+    SELECT string_agg(l.digests, '') FILTER (WHERE NOT l.is_rereading),
+        string_agg(l.digests, '') FILTER (WHERE l.is_rereading), string_agg(l.old_digests, '')
+    INTO first, second, old FROM intake._listing l WHERE (l.partition_id, l.output) = (partition_id, output);
 END
+$$;
+
+CREATE FUNCTION intake._listed_scopes(partition_id bigint, output text, OUT by_page json, OUT digests bigint[])
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH pages AS (SELECT l.scopes, l.scope_digests FROM intake._listing l WHERE (l.partition_id, l.output) = ($1, $2))
+    SELECT to_json(ARRAY(SELECT p.scopes FROM pages p)), ARRAY(SELECT DISTINCT unnest(p.scope_digests) FROM pages p)
 $$;

@@ -23,16 +23,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._lock_partition(wanted bigint) RETURNS tid
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN (
-        SELECT p.ctid FROM intake._partition p WHERE p.id BETWEEN wanted AND wanted
-        ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
-
 -- All NULL if there is none.
 CREATE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp

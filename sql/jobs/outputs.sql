@@ -1,9 +1,8 @@
--- Checks the key, the column rules and the settings against the table, as the invoker.
-CREATE FUNCTION intake._validate_output(target regclass, records text, key text[], columns jsonb, settings jsonb)
-RETURNS void
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
+-- Checks the key, the column rules and the settings against the table, as the invoker. Only a child has a parent.
+CREATE FUNCTION intake._validate_output(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
 
-CREATE FUNCTION intake._key_columns(target regclass, records text, key text[], columns jsonb, settings jsonb)
+CREATE FUNCTION intake._key_columns(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_key_columns';
 
 CREATE FUNCTION intake._store_output(
@@ -21,6 +20,8 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    -- What a reserved partition was asked for follows from the definition.
+    DELETE FROM intake._lot l WHERE l.job_id = job_id;
     IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN
         PERFORM intake._forget_marks(job_id);
         PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
@@ -62,7 +63,7 @@ $$;
 
 CREATE FUNCTION intake._define_also(job text, name text, target regclass, key text[], columns jsonb, settings jsonb)
 RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._validate_output(target, '[]', key, columns, settings);
+    SELECT intake._validate_output(target, key, columns, settings, NULL);
     SELECT intake._require_free_name(intake._own_job(job), name, false), intake._settings('also', settings);
     SELECT intake._store_output((intake._own_job(job)).id, name, target, key, columns,
         coalesce(nullif(settings, 'null'), '{}'));
@@ -71,25 +72,35 @@ $$;
 CREATE FUNCTION intake.define_also(
     job text, name text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL,
     settings jsonb DEFAULT NULL
-) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_also IS 'Gives a job one more table, which apply_page writes in the same commit.';
 
--- The settings of a job that are about its own table, and that its other tables do not inherit.
-CREATE FUNCTION intake._own_settings() RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN '{replace,since,skip_when,delete_when,soft_delete}'::text[];
-
--- The settings that one table is written with. context is for the extension's jobs/context.rs.
-CREATE FUNCTION intake._output_settings(job intake._job, o intake._output, context jsonb) RETURNS jsonb
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    children jsonb;
+-- A digest of all that decides which rows a file gives. It includes each table's file node, which TRUNCATE changes.
+CREATE FUNCTION intake._definition_digest(job_id integer) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
 BEGIN
-    SELECT coalesce(jsonb_agg(jsonb_build_object('name', c.name, 'target', c.target::oid::bigint, 'records', c.records,
-        'parent', c.link, 'key', c.key, 'columns', c.columns, 'settings', intake._output_settings(job, c, '{}'))
-        ORDER BY c.place), '[]')
-    INTO children FROM intake._output c WHERE (c.job_id, c.parent) = (o.job_id, o.name);
-    RETURN job.settings - intake._own_settings() || o.settings
-        || jsonb_build_object('context',
-            context || jsonb_build_object('children', children, 'parent', coalesce(o.link, '{}')));
+    RETURN (
+        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns, o.settings, o.records,
+            o.link, pg_relation_filenode(o.target), ARRAY(
+                SELECT format('%s %s %s', a.attname, a.atttypid, a.atttypmod) FROM pg_attribute a
+                WHERE a.attrelid = o.target AND a.attnum > 0 ORDER BY a.attnum)) ORDER BY o.place), '[]')::text, 0)
+        FROM intake._output o WHERE o.job_id = job_id);
+END
+$$;
+
+-- What this session last learned about the table. It is kept outside the transaction, which a failed page loses.
+CREATE FUNCTION intake._take_batch_size(target regclass) RETURNS integer
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_take_batch_size';
+
+CREATE FUNCTION intake._save_batch_sizes(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    WITH learned AS MATERIALIZED (
+        SELECT o.name, intake._take_batch_size(o.target) AS size FROM intake._output o
+        WHERE o.job_id = _save_batch_sizes.job_id
+    )
+    UPDATE intake._output o SET batch_size = l.size FROM learned l
+    WHERE (o.job_id, o.name) = (_save_batch_sizes.job_id, l.name) AND l.size <> coalesce(o.batch_size, 0);
 END
 $$;

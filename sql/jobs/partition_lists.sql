@@ -102,7 +102,7 @@ $$;
 
 CREATE FUNCTION intake.partitions_from(
     relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
-) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.partitions_from
 IS 'The rows of a table or view, as the partitions argument of define_partitions.';
 
@@ -113,5 +113,5 @@ $$;
 
 CREATE FUNCTION intake.first_partitions_from(
     relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
-) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.first_partitions_from IS 'The first ten of partitions_from, for a preview.';

@@ -1,20 +1,16 @@
 -- The parts of a permit that can name the job that holds it.
 
 CREATE VIEW intake.permits AS
-SELECT p.name AS permit, h.pid AS holder, h.at AS since,
-    (SELECT pg_catalog.count(*) FROM intake._permit_line(s.stamps)) AS waiters,
-    (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.pid LIMIT 1) AS job,
+SELECT p.name AS permit, h.holder, h.since, h.waiters,
+    (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.holder LIMIT 1)
+        AS job,
     CASE WHEN w.is_paused THEN p.paused_until END AS paused_until,
     CASE WHEN w.is_paused THEN p.pause_reason END AS pause_reason
-FROM intake._permit p JOIN intake._permit_pause w USING (name)
-CROSS JOIN LATERAL (SELECT ARRAY(SELECT intake._permit_stamps(p.name))) s(stamps)
-LEFT JOIN LATERAL (
-    SELECT t.pid, t.at FROM pg_catalog.unnest(s.stamps) t WHERE t.kind IN ('call', 'turn', 'page') ORDER BY t.at LIMIT 1
-) h ON true;
+FROM intake._permit p JOIN intake._permit_pause w USING (name) CROSS JOIN LATERAL intake._permit_state(p.name) h;
 COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
 
 CREATE FUNCTION intake._describe_holder(permit text) RETURNS text
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT format('permit "%s" is %s', permit, coalesce(
         (SELECT coalesce('held by job "' || p.job || '" (process ' || p.holder || ')', 'held by process ' || p.holder,
             'paused: ' || p.pause_reason)

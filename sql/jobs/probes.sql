@@ -3,11 +3,14 @@ SELECT p.run_id AS run, j.name AS job, p.endpoint, p.latency, p.baseline, p.prob
 FROM intake._probe p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
 COMMENT ON VIEW intake.probes IS 'The last 1,000 probes of the service in each recent run.';
 
-CREATE FUNCTION intake.record_probe(
-    run bigint, endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS intake.verdict LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._record_probe(run bigint, endpoint text, latency interval, problem text, settings jsonb)
+RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN intake._store_probe(run, ((intake._running(run)).run).has_begun, endpoint, latency, problem, settings);
 END
 $$;
+
+CREATE FUNCTION intake.record_probe(
+    run bigint, endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.record_probe IS 'Records one probe of the service, and says whether the run must stop.';

@@ -21,38 +21,19 @@ CREATE TABLE intake._reject (
 CREATE INDEX ON intake._reject (job_id, output, digest) WHERE is_open;
 CREATE INDEX ON intake._reject (job_id, id) WHERE is_open;
 
-CREATE FUNCTION intake._has_open_rejects(o intake._output) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN EXISTS (SELECT FROM intake._reject x WHERE (x.job_id, x.output) = (o.job_id, o.name) AND x.is_open);
-END
-$$;
-
--- Closes the rejects that a page has listed again, and keeps its own. Each part of a page lists all of it.
-CREATE FUNCTION intake._note_rejects(
-    job_id integer, run bigint, partition text, output intake._page_output, write intake._write
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+-- Closes the rejects that a list has had again, and keeps its own.
+CREATE FUNCTION intake._note_rejects(job_id integer, output text, relisted bigint[], rejects intake._reject[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
     UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output) = (job_id, output.name) AND x.is_open AND x.digest = ANY (write.relisted)
-      AND coalesce(output.from_record, 0) = 0;
+    WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.digest = ANY (relisted);
     INSERT INTO intake._reject (run_id, output, partition, position, column_name, value, sqlstate, reason, record,
         rejected_at, job_id, is_open, digest, circumstances)
-    SELECT run, output.name, partition,
-        coalesce((r.circumstances #>> '{family,before}')::bigint + 1, output.records_before + r.position), r.column,
-        r.value, r.sqlstate, r.reason, r.record, intake._now(), job_id, r.is_open, r.digest,
-        r.circumstances || jsonb_build_object('variables', output.variables)
-    FROM jsonb_to_recordset(write.rejects) r(position bigint, "column" text, value text, sqlstate text, reason text,
-        record text, is_open boolean, digest bigint, circumstances jsonb);
+    SELECT r.run_id, output, r.partition, r.position, r.column_name, r.value, r.sqlstate, r.reason, r.record,
+        intake._now(), job_id, r.is_open, r.digest, r.circumstances
+    FROM unnest(rejects) r;
 END
-$$;
-
--- A pass that replaces a table has shown that the records which it did not list are gone.
-CREATE FUNCTION intake._close_unlisted_rejects(job_id integer, output text, partition text, began timestamptz)
-RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output, x.partition) = ($1, $2, $3) AND x.is_open AND x.rejected_at < began
 $$;
 
 CREATE FUNCTION intake._close_rejects_of(job_id integer, output text) RETURNS void
@@ -61,8 +42,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE (x.job_id, x.output) = (_close_rejects_of.job_id, _close_rejects_of.output) AND x.is_open
 $$;
 
-CREATE FUNCTION intake.discard_rejects(job text, id bigint DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._discard_rejects(job text, id bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned integer := (intake._own_job(job)).id;
@@ -73,6 +54,9 @@ BEGIN
     RETURN discarded;
 END
 $$;
+
+CREATE FUNCTION intake.discard_rejects(job text, id bigint DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.discard_rejects IS 'Gives up on one open reject, or on all of a job''s. Returns how many.';
 
 -- A record, and a reason that quotes it, are the target's data: only those who may read all of that see them.

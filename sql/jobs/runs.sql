@@ -38,7 +38,7 @@ CREATE TABLE intake._run (
     outages_in_a_row integer NOT NULL DEFAULT 0,
     -- Such as that every case was pending.
     notice text,
-    -- See doubts.sql.
+    -- Its warnings: for each subject the text, or null once a page has cleared it.
     doubts jsonb NOT NULL DEFAULT '{}',
     masked bigint NOT NULL DEFAULT 0,
     -- Why it may not begin at all.
@@ -87,22 +87,6 @@ FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
 
-CREATE FUNCTION intake._reap_runs(job_id integer) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    dead bigint;
-BEGIN
-    FOR dead IN
-        UPDATE intake._run r SET outcome = 'abandoned', reason = 'its connection is gone', finished_at = r.seen_at
-        WHERE r.job_id = job_id AND r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)
-        RETURNING r.id
-    LOOP
-        PERFORM intake._release_claims(dead);
-    END LOOP;
-END
-$$;
-
 -- Why another run of the job may not begin. Each holds connections, and a slow job under a timer would take them all.
 CREATE FUNCTION intake._crowding(job intake._job) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -136,29 +120,6 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._run r SET reason = _give_reason.reason WHERE r.id = run AND r.reason IS NULL
 $$;
 
-CREATE TYPE intake._own_run AS (run intake._run, job intake._job, settings jsonb);
-
--- A run of the caller's that is still going, with its job and the job's settings.
-CREATE FUNCTION intake._running(run bigint) RETURNS intake._own_run
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    stored intake._run := intake._stored_run(run);
-    job intake._job;
-BEGIN
-    IF stored.id IS NULL THEN
-        PERFORM intake._fail('undefined_object', format('run %s does not exist', coalesce(run::text, 'NULL')),
-            'Start one with intake.start_run.');
-    END IF;
-    job := intake._require_owner(intake._stored_job(stored.job_id));
-    IF stored.outcome <> 'running' OR stored.pid <> pg_backend_pid() AND NOT intake._is_live(run) THEN
-        PERFORM intake._fail('object_not_in_prerequisite_state',
-            format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
-            'Start another with intake.start_run, and keep that session open until intake.finish_run.');
-    END IF;
-    RETURN (stored, job, intake._settings('job', job.settings));
-END
-$$;
-
 CREATE FUNCTION intake._require_runnable(job intake._job) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -188,16 +149,3 @@ BEGIN
     END IF;
 END
 $$;
-
-CREATE FUNCTION intake.heartbeat(run bigint) RETURNS interval
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    lease interval := (intake._running(run)).settings ->> 'lease';
-BEGIN
-    PERFORM intake._end_session_after(lease);
-    UPDATE intake._run r SET has_lease = true, seen_at = intake._now() WHERE r.id = run;
-    RETURN least(lease / 4, interval '1 minute');
-END
-$$;
-COMMENT ON FUNCTION intake.heartbeat
-IS 'Has the server end this session if it is silent for the job''s lease. Returns when to call again.';

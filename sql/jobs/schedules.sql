@@ -15,7 +15,7 @@ RETURN period - least(period / 10, interval '5 minutes');
 
 -- A complete partition is due at the given moment if its rested_from is before the time that this returns.
 CREATE FUNCTION intake._due_cutoff(settings jsonb, moment timestamptz) RETURNS timestamptz
-LANGUAGE plpgsql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN least(moment, moment - intake._less_slack((settings ->> 'refresh_every')::interval),
         intake._scheduled_time(settings, moment, false));
@@ -26,29 +26,21 @@ $$;
 CREATE FUNCTION intake._refresh_interval(version text, refresh_every interval) RETURNS interval LANGUAGE sql IMMUTABLE
 RETURN coalesce(refresh_every, CASE WHEN version IS NULL THEN interval '0' END);
 
--- In the past for a job that is due. NULL if, with its present partitions, it never will be.
-CREATE FUNCTION intake._next_due_at(job_id integer) RETURNS timestamptz
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    job intake._job := (SELECT j FROM intake._job j WHERE j.id = job_id);
-    settings jsonb := intake._settings('job', job.settings);
-    refresh_every interval := settings ->> 'refresh_every';
-    due timestamptz;
-BEGIN
-    SELECT min(CASE WHEN p.state <> 'complete' OR p.is_due_again THEN coalesce(p.settled_at, job.defined_at)
-        WHEN NOT p.is_final AND coalesce(refresh_every < interval '100 years', true)
+-- due_at is in the past for a job that is due, and NULL if, with its present partitions, it never will be. A job skips
+-- a scheduled time only if refresh_every has not passed by then.
+CREATE VIEW intake._next_due AS
+SELECT j.id AS job_id, CASE WHEN s.settings ->> 'schedule' IS NULL OR j.schedule_met_at IS NULL THEN d.due
+    ELSE intake._scheduled_time(s.settings,
+        greatest(j.schedule_met_at, CASE WHEN s.refresh_every IS NOT NULL THEN d.due END), true) END AS due_at
+FROM intake._job j, LATERAL (
+    SELECT r, (r ->> 'refresh_every')::interval FROM intake._settings('job', j.settings) r OFFSET 0
+) s(settings, refresh_every), LATERAL (
+    SELECT min(CASE WHEN p.state <> 'complete' OR p.is_due_again THEN coalesce(p.settled_at, j.defined_at)
+        WHEN NOT p.is_final AND coalesce(s.refresh_every < interval '100 years', true)
         THEN coalesce(p.rested_from, p.settled_at)
-            + intake._less_slack(intake._refresh_interval(p.version, refresh_every)) END)
-    INTO due FROM intake._partition p WHERE p.job_id = job_id AND p.unlisted_at IS NULL;
-    IF settings ->> 'schedule' IS NULL OR job.schedule_met_at IS NULL THEN
-        RETURN due;
-    END IF;
-    -- The job skips a scheduled time only if refresh_every has not passed by then.
-    RETURN intake._scheduled_time(
-        settings, greatest(job.schedule_met_at, CASE WHEN refresh_every IS NOT NULL THEN due END), true);
-END
-$$;
+            + intake._less_slack(intake._refresh_interval(p.version, s.refresh_every)) END)
+    FROM intake._partition p WHERE p.job_id = j.id AND p.unlisted_at IS NULL
+) d(due);
 
 CREATE FUNCTION intake._not_due_until(settings jsonb, due timestamptz) RETURNS text LANGUAGE sql STABLE
 RETURN 'not due until ' || intake._spell_time(due, settings ->> 'zone');

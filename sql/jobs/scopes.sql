@@ -16,7 +16,7 @@ CREATE TYPE intake._scope_variable AS (name text, format text);
 
 -- The variables of a claim that decide an output's scope. NULL if records, or the collector, have a say in it.
 CREATE FUNCTION intake._scope_variables(o intake._output) RETURNS intake._scope_variable[]
-LANGUAGE plpgsql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     rule jsonb;
     named intake._scope_variable[];
@@ -87,46 +87,43 @@ BEGIN
 END
 $$;
 
--- Done with each page, since another partition may end while this one is still being read.
-CREATE FUNCTION intake._note_scopes(
-    claimed intake._partition, case_key text[], outputs intake._page_output[], writes intake._write[]
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    FOR i IN 1 .. cardinality(outputs) LOOP
-        -- A partition with no variables is its job's only one, so no other can share its scopes.
-        CONTINUE WHEN writes[i].shape IS NULL OR claimed.variables = '{}';
-        INSERT INTO intake._scope
-        SELECT claimed.job_id, outputs[i].name, d, claimed.id, _note_scopes.case_key
-        FROM unnest(writes[i].scope_digests) d ON CONFLICT DO NOTHING;
-    END LOOP;
-END
-$$;
+-- The scopes that a page, or with is_whole all pages of a list, had for a table.
+CREATE TYPE intake._scopes AS (partition_id bigint, case_key text, output text, digests bigint[], is_whole boolean);
 
--- Gives up the scopes that a whole pass has not listed.
-CREATE FUNCTION intake._drop_old_scopes(claimed intake._partition, case_key text[], verdict jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+-- Stores the scopes of the pages, and gives up those that a whole list no longer has.
+CREATE FUNCTION intake._note_scopes(job_id integer, listed intake._scopes[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
-    old record;
+    old intake._scope;
 BEGIN
+    INSERT INTO intake._scope
+    SELECT job_id, l.output, d, l.partition_id, l.case_key::text[] FROM unnest(listed) l, unnest(l.digests) d
+    WHERE NOT l.is_whole ON CONFLICT DO NOTHING;
     FOR old IN
-        SELECT s.output, s.digest FROM intake._scope s WHERE (s.partition_id, s.case_key) = (claimed.id, case_key)
-          AND verdict -> 'replacements' @> jsonb_build_array(jsonb_build_object('name', s.output))
-        EXCEPT SELECT l.output, unnest(l.scope_digests) FROM intake._listing l WHERE l.partition_id = claimed.id
+        SELECT s.* FROM unnest(listed) l, LATERAL (
+            SELECT * FROM intake._scope o
+            WHERE (o.partition_id, o.case_key, o.output) = (l.partition_id, l.case_key::text[], l.output) OFFSET 0) s
+        WHERE l.is_whole
+        EXCEPT
+        SELECT job_id, l.output, d, l.partition_id, l.case_key::text[] FROM unnest(listed) l, unnest(l.digests) d
+        WHERE l.is_whole
     LOOP
         DELETE FROM intake._scope s
         WHERE (s.job_id, s.output, s.digest, s.partition_id, s.case_key)
-            = (claimed.job_id, old.output, old.digest, claimed.id, case_key);
+            = (job_id, old.output, old.digest, old.partition_id, old.case_key);
     END LOOP;
 END
 $$;
 
 -- Says who else has listed one of the scopes, if anybody has. A complete partition is then read again: the scope may
 -- only have moved from there to here.
-CREATE FUNCTION intake._scope_rival(claimed intake._partition, case_key text[], output text, digests bigint[])
+CREATE FUNCTION intake._scope_rival(partition_id bigint, case_key text, output text, digests bigint[])
 RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
+    job integer := (SELECT p.job_id FROM intake._partition p WHERE p.id = partition_id);
     rival text;
     resting bigint[];
 BEGIN
@@ -134,11 +131,11 @@ BEGIN
         array_agg(DISTINCT p.id) FILTER (WHERE s.case_key = '{}' AND p.state = 'complete' AND p.claimed_by IS NULL)
     INTO rival, resting
     FROM unnest(digests) d, LATERAL (
-        SELECT * FROM intake._scope l WHERE (l.job_id, l.output, l.digest) = (claimed.job_id, output, d) OFFSET 0) s
+        SELECT * FROM intake._scope l WHERE (l.job_id, l.output, l.digest) = (job, output, d) OFFSET 0) s
     JOIN intake._partition p ON p.id = s.partition_id AND p.unlisted_at IS NULL
-    WHERE s.case_key <> case_key OR s.case_key = '{}' AND s.partition_id <> claimed.id;
+    WHERE s.case_key <> case_key::text[] OR s.case_key = '{}' AND s.partition_id <> partition_id;
     IF resting IS NOT NULL THEN
-        PERFORM intake._reset_partitions(claimed.job_id, resting);
+        PERFORM intake._reset_partitions(job, resting);
     END IF;
     RETURN rival;
 END

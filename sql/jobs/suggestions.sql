@@ -17,9 +17,7 @@ BEGIN
     RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
         jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings), records, (
             SELECT coalesce(jsonb_agg(c || jsonb_build_object(
-                'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'),
-                'settings', coalesce(nullif(settings, 'null'), '{}') - intake._own_settings()
-                    || coalesce(nullif(c -> 'settings', 'null'), '{}'))), '[]')
+                'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'))), '[]')
             FROM jsonb_array_elements(children) c),
         variables));
 END
@@ -28,6 +26,6 @@ $$;
 CREATE FUNCTION intake.suggest_tables(
     name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
     variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL
-) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.suggest_tables
 IS 'The CREATE TABLE or ALTER TABLE ... ADD COLUMN that a job''s table and each child need for these records.';

@@ -13,34 +13,26 @@ CREATE TABLE intake._tally (
     CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
 ) WITH (fillfactor = 50);
 
-CREATE FUNCTION intake._add_tally(run bigint, name text, w intake._write) RETURNS void
+CREATE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     newest tid;
 BEGIN
     -- See newest.sql.
     LOOP
-        SELECT t.ctid INTO newest FROM intake._tally t WHERE t.run_id = run AND t.output BETWEEN name AND name
+        SELECT t.ctid INTO newest FROM intake._tally t WHERE t.run_id = run AND t.output BETWEEN output AND output
         ORDER BY t.output DESC LIMIT 1 FOR NO KEY UPDATE;
         EXIT WHEN FOUND;
-        INSERT INTO intake._tally (run_id, output) VALUES (run, name) ON CONFLICT DO NOTHING;
+        INSERT INTO intake._tally (run_id, output) VALUES (run, output) ON CONFLICT DO NOTHING;
     END LOOP;
     UPDATE intake._tally t
-    SET inserted = t.inserted + w.inserted, updated = t.updated + w.updated, unchanged = t.unchanged + w.unchanged,
-        duplicates = t.duplicates + w.duplicates, rejected = t.rejected + w.rejected, skipped = t.skipped + w.skipped,
-        deleted = t.deleted + w.deleted + w.unlisted
+    SET inserted = t.inserted + counts.inserted, updated = t.updated + counts.updated,
+        unchanged = t.unchanged + counts.unchanged, duplicates = t.duplicates + counts.duplicates,
+        rejected = t.rejected + counts.rejected, skipped = t.skipped + counts.skipped,
+        deleted = t.deleted + counts.deleted
     WHERE t.ctid = newest;
-END
-$$;
-
--- deleted has a count for each output's name.
-CREATE FUNCTION intake._add_deleted(run bigint, deleted jsonb) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    INSERT INTO intake._tally AS t (run_id, output, deleted)
-    SELECT run, d.key, d.value::bigint FROM jsonb_each(_add_deleted.deleted) d WHERE d.key <> ''
-    ON CONFLICT ON CONSTRAINT _tally_pkey DO UPDATE SET deleted = t.deleted + excluded.deleted;
 END
 $$;
 

@@ -2,7 +2,7 @@
 
 -- The planner takes each table for hundreds of drifting fields, and would compile all of intake.alerts for that.
 CREATE FUNCTION intake._drift() RETURNS SETOF intake.drift
-LANGUAGE sql STABLE SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
 
 CREATE VIEW intake._loss_alert(place, weight, severity, name, message) AS
 WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (

@@ -1,9 +1,8 @@
 CREATE TYPE intake.figure AS (figure text, kind text, part bigint, whole bigint, share numeric, unknown bigint);
 COMMENT ON TYPE intake.figure IS 'A share, with the cases that are left out of it because nothing is known of them.';
 
-CREATE FUNCTION intake.figures_between(since timestamptz, until timestamptz DEFAULT 'infinity')
-RETURNS SETOF intake.figure
-LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+CREATE FUNCTION intake._figures_between(since timestamptz, until timestamptz) RETURNS SETOF intake.figure
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH checks AS (
         SELECT c.*, min(c.id) FILTER (WHERE c.status <> 'unconfirmed') OVER later AS next_verdict,
             min(c.id) FILTER (WHERE c.status = 'problem') OVER later AS next_problem
@@ -33,6 +32,9 @@ LANGUAGE sql STABLE STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_tem
     )
     SELECT figure, kind, part, whole, round(part::numeric / nullif(whole, 0), 4), total - whole FROM counts
 $$;
+
+CREATE FUNCTION intake.figures_between(since timestamptz, until timestamptz DEFAULT 'infinity')
+RETURNS SETOF intake.figure LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_for_reader';
 COMMENT ON FUNCTION intake.figures_between
 IS 'Of a period: the timeouts that proved problems, the failures with loss by kind, and those with no audit.';
 

@@ -56,8 +56,7 @@ SELECT m.name, jsonb_build_object('sink', coalesce(o.sink, '')), m.value FROM in
     ('outbox_sink_down', o.down::integer), ('outbox_relay_active', (o.relay IS NOT NULL)::integer),
     ('outbox_oldest_timestamp_seconds', extract(epoch FROM o.oldest_emitted_at))) m(name, value);
 
-CREATE FUNCTION intake.metrics() RETURNS text
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+CREATE FUNCTION intake._metrics() RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
     WITH lines AS (
         SELECT s.metric, format(E'intake_%s{%s} %s\n', s.metric, (
             SELECT string_agg(format('%s="%s"', l.key,
@@ -105,5 +104,7 @@ LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET jit = of
         ('outbox_oldest_timestamp_seconds', 'When the oldest event of the backlog was emitted.')
     ) m(metric, help) USING (metric)
 $$;
+
+CREATE FUNCTION intake.metrics() RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_reader';
 COMMENT ON FUNCTION intake.metrics
 IS 'The state of everything, in the text format of Prometheus. What is not known has no sample.';

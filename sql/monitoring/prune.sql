@@ -1,8 +1,8 @@
 CREATE TYPE intake.pruned AS (history text, deleted bigint);
 COMMENT ON TYPE intake.pruned IS 'How many rows of one kind of history were deleted.';
 
-CREATE FUNCTION intake.prune(older_than interval DEFAULT '90 days') RETURNS SETOF intake.pruned
-LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._prune(older_than interval) RETURNS SETOF intake.pruned
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     cutoff timestamptz := intake._now() - older_than;
     jobs integer[] := ARRAY(SELECT j.id FROM intake._job j WHERE intake._caller_acts_for(j.owner));
@@ -75,5 +75,8 @@ BEGIN
     RETURN NEXT ('events with no sink'::text, deleted);
 END
 $$;
+
+CREATE FUNCTION intake.prune(older_than interval DEFAULT '90 days') RETURNS SETOF intake.pruned
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.prune
 IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and closed rejects with it.';

@@ -19,8 +19,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         WHERE l.sink_id = _dead_letters.sink_id AND l.due_at IS NULL AND (ids IS NULL OR l.head = ANY (ids)))
 $$;
 
-CREATE FUNCTION intake.replay_dead_letters(sink text, ids bigint[] DEFAULT NULL) RETURNS bigint
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._replay_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := ((intake._lock_sink(sink)).sink).id;
     dead bigint[] := intake._dead_letters(owned, ids);
@@ -30,11 +30,14 @@ BEGIN
     RETURN cardinality(dead);
 END
 $$;
+
+CREATE FUNCTION intake.replay_dead_letters(sink text, ids bigint[] DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.replay_dead_letters
 IS 'Gives the named dead letters, or all of a sink''s, their attempts again. Returns how many.';
 
-CREATE FUNCTION intake.discard_dead_letters(sink text, ids bigint[]) RETURNS bigint
-LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._discard_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := ((intake._lock_sink(sink)).sink).id;
     dead bigint[] := intake._dead_letters(owned, ids);
@@ -44,5 +47,8 @@ BEGIN
     RETURN cardinality(dead);
 END
 $$;
+
+CREATE FUNCTION intake.discard_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.discard_dead_letters
 IS 'Gives up on the named dead letters, so that their keys go on. Returns how many.';

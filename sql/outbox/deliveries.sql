@@ -31,8 +31,8 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.acquire_sink(sink text) RETURNS text
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._acquire_sink(sink text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_sink := intake._lock_sink(sink);
     state intake._cursor := own.state;
@@ -50,11 +50,13 @@ BEGIN
     RETURN state.nonce || ':' || sink;
 END
 $$;
+
+CREATE FUNCTION intake.acquire_sink(sink text) RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.acquire_sink
 IS 'Takes a sink for as long as this session lives and keeps calling. Returns a token, or NULL if it is taken.';
 
-CREATE FUNCTION intake.release_sink(token text) RETURNS boolean
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._release_sink(token text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     state intake._cursor := (intake._sink_of(token)).state;
 BEGIN
@@ -76,6 +78,8 @@ BEGIN
     RETURN true;
 END
 $$;
+
+CREATE FUNCTION intake.release_sink(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.release_sink
 IS 'Ends a token, and gives back its unsettled events at no cost. Returns whether it was current.';
 
@@ -119,12 +123,9 @@ $$;
 
 -- Each scan reads ids in order under one snapshot. An event that was committed before another was
 -- emitted is then never found after it. The varchar tells it from the function below; see installation/old_dumps.sql.
-CREATE FUNCTION intake.claim_events(
-    sink varchar, max_events integer DEFAULT 500, token text DEFAULT NULL, max_bytes bigint DEFAULT NULL
-) RETURNS SETOF intake.event
-LANGUAGE plpgsql SECURITY DEFINER
-SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
-SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+CREATE FUNCTION intake._claim_events(sink text, max_events integer, token text, max_bytes bigint)
+RETURNS SETOF intake.event LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
 DECLARE
     own intake._own_sink := CASE WHEN token IS NULL THEN intake._lock_sink(sink) ELSE intake._sink_of(token) END;
     state intake._cursor := own.state;
@@ -205,11 +206,9 @@ BEGIN
         SELECT * FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id OFFSET 0) e;
 END
 $$;
-COMMENT ON FUNCTION intake.claim_events(varchar, integer, text, bigint)
-IS 'The next events for a sink, in the order in which each key''s must be sent. None while another caller has it.';
 
-CREATE FUNCTION intake.claim_events(sink text, max_events integer DEFAULT 500, token text DEFAULT NULL)
-RETURNS SETOF intake.event LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT * FROM intake.claim_events(sink::varchar, max_events, token, NULL)
-$$;
-COMMENT ON FUNCTION intake.claim_events(text, integer, text) IS 'The same, with no limit on their size.';
+CREATE FUNCTION intake.claim_events(
+    sink text, max_events integer DEFAULT 500, token text DEFAULT NULL, max_bytes bigint DEFAULT NULL
+) RETURNS SETOF intake.event LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.claim_events
+IS 'The next events for a sink, in the order in which each key''s must be sent. None while another caller has it.';

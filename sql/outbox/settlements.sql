@@ -108,8 +108,8 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.settle_events(token text, delivered bigint[], failures jsonb DEFAULT NULL) RETURNS intake.verdict
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+CREATE FUNCTION intake._settle_events(token text, delivered bigint[], failures jsonb) RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 DECLARE
     own intake._own_sink := intake._sink_of(token);
     state intake._cursor := own.state;
@@ -147,5 +147,8 @@ BEGIN
     RETURN ('continue'::text, NULL::interval, NULL::text);
 END
 $$;
+
+CREATE FUNCTION intake.settle_events(token text, delivered bigint[], failures jsonb DEFAULT NULL) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.settle_events
 IS 'Records which claimed events were delivered and which failed. A stale token changes nothing.';

@@ -128,8 +128,8 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.define_sink(sink text, topics text[] DEFAULT NULL, settings jsonb DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._define_sink(sink text, topics text[], settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     patterns text[] := ARRAY(
@@ -163,17 +163,21 @@ BEGIN
     WHERE s.name = sink AND (s.topics, s.patterns, s.settings) IS DISTINCT FROM (topics, patterns, settings);
 END
 $$;
+
+CREATE FUNCTION intake.define_sink(sink text, topics text[] DEFAULT NULL, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_sink
 IS 'Creates or changes a receiver of events. A new one is owed every stored event of its topics.';
 
-CREATE FUNCTION intake.drop_sink(sink text) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._drop_sink(sink text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     own intake._own_sink := intake._lock_sink(sink);
 BEGIN
     DELETE FROM intake._sink s WHERE s.id = (own.sink).id;
 END
 $$;
+
+CREATE FUNCTION intake.drop_sink(sink text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.drop_sink IS 'Forgets a sink. The events that only it was owed stay until they are pruned.';
 
 -- Each event with each sink that has yet to get it.

@@ -25,19 +25,6 @@ BEGIN
 END
 $$;
 
--- Each endpoint's latest probe, for the pace.
-CREATE FUNCTION intake._probe_latencies(run bigint) RETURNS jsonb
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    RETURN to_jsonb(ARRAY(
-        SELECT DISTINCT ON (p.endpoint)
-            jsonb_build_object('latency', extract(epoch FROM p.latency), 'baseline', extract(epoch FROM p.baseline),
-                'is_bad', p.problem IS NOT NULL)
-        FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
-        ORDER BY p.endpoint, p.number DESC));
-END
-$$;
-
 -- What was wrong with a probe, counting its time.
 CREATE FUNCTION intake._probe_problem(endpoint text, latency interval, problem text, settings jsonb) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -55,13 +42,16 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake.judge_probe(
-    endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS intake.verdict LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._judge_probe(endpoint text, latency interval, problem text, settings jsonb)
+RETURNS intake.verdict LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT CASE WHEN p IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval,
         'the probe of ' || endpoint || ' was bad: ' || p
     FROM intake._probe_problem(endpoint, latency, problem, settings) p
 $$;
+
+CREATE FUNCTION intake.judge_probe(
+    endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.judge_probe IS 'Whether work that has no run, such as an audit, may go on. Records nothing.';
 
 CREATE FUNCTION intake._store_probe(

@@ -27,10 +27,9 @@ CREATE TYPE intake.slots AS (action text, wait interval, reason text, slots inte
 COMMENT ON TYPE intake.slots
 IS 'With continue: how many requests may begin, how far apart at least, and within what time from now.';
 
-CREATE FUNCTION intake.request_slots(
-    source text, path text DEFAULT NULL, waiting integer DEFAULT 1, expected integer DEFAULT 0
-) RETURNS intake.slots LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+CREATE FUNCTION intake._request_slots(source text, path text, waiting integer, expected integer) RETURNS intake.slots
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
     -- Slots are given out only this far ahead, so a caller soon hears of a block and cannot keep others out for long.
@@ -79,19 +78,24 @@ BEGIN
         )::intake.slots;
 END
 $$;
+
+CREATE FUNCTION intake.request_slots(
+    source text, path text DEFAULT NULL, waiting integer DEFAULT 1, expected integer DEFAULT 0
+) RETURNS intake.slots LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.request_slots
 IS 'Asks for the requests that are waiting, and those expected in the next tenth of a second, and counts them.';
 
-CREATE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._request_slot(source text, path text) RETURNS intake.verdict
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT s.action, s.wait, s.reason FROM intake.request_slots(source, path) s
 $$;
+
+CREATE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.request_slot IS 'Asks whether one request may go to a source now, and counts it if so.';
 
-CREATE FUNCTION intake.record_refusal(
-    source text, refusal text, path text DEFAULT NULL, retry_after interval DEFAULT NULL, detail text DEFAULT NULL
-)
-RETURNS intake.verdict LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._record_refusal(source text, refusal text, path text, retry_after interval, detail text)
+RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     settings jsonb := intake._settings('source', (intake._existing_source(source)).settings);
@@ -124,5 +128,9 @@ BEGIN
     RETURN ('stop'::text, NULL::interval, coalesce(intake._block_reason(source), detail));
 END
 $$;
+
+CREATE FUNCTION intake.record_refusal(
+    source text, refusal text, path text DEFAULT NULL, retry_after interval DEFAULT NULL, detail text DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.record_refusal
-IS 'Records that a source asked for patience, ran out of quota or blocked us, for all of its jobs.';
+IS 'Records that a source asked us to wait, ran out of quota or blocked us, for all of its jobs.';

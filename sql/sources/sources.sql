@@ -56,8 +56,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT intake._caller_acts_for(source.owner)
 $$;
 
-CREATE FUNCTION intake.define_source(source text, settings jsonb DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._define_source(source text, settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     stored intake._source;
@@ -73,16 +73,21 @@ BEGIN
     END IF;
 END
 $$;
+
+CREATE FUNCTION intake.define_source(source text, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_source
 IS 'Creates or changes a source: the rate, daily budget and blocks that its jobs share.';
 
-CREATE FUNCTION intake.unblock_source(source text) RETURNS void
-LANGUAGE sql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._unblock_source(source text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_source_owner(intake._existing_source(source));
     UPDATE intake._source s SET blocked_until = NULL, blocked_reason = NULL, next_request_at = NULL
-    WHERE s.name = unblock_source.source;
-    UPDATE intake._budget b SET is_exhausted = false WHERE b.source = unblock_source.source;
+    WHERE s.name = _unblock_source.source;
+    UPDATE intake._budget b SET is_exhausted = false WHERE b.source = _unblock_source.source;
 $$;
+
+CREATE FUNCTION intake.unblock_source(source text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its word that the quota is used up.';
 
 CREATE FUNCTION intake._block_reason(source text) RETURNS text

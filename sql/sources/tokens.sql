@@ -32,8 +32,8 @@ $$;
 CREATE TYPE intake.taken_token AS (taken boolean, sealed bytea);
 COMMENT ON TYPE intake.taken_token IS 'Whether this session may renew a token, and the token as it was last stored.';
 
-CREATE FUNCTION intake.take_token(source text, key_id text, lease interval DEFAULT '2 minutes')
-RETURNS intake.taken_token LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._take_token(source text, key_id text, lease interval) RETURNS intake.taken_token
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored intake._sealed_token := intake._own_token(source, key_id);
 BEGIN
@@ -47,11 +47,14 @@ BEGIN
     RETURN (true, stored.sealed);
 END
 $$;
+
+CREATE FUNCTION intake.take_token(source text, key_id text, lease interval DEFAULT '2 minutes')
+RETURNS intake.taken_token LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.take_token
 IS 'Lets one session at a time renew a source''s token, until it stores one, ends or outlasts the lease.';
 
-CREATE FUNCTION intake.store_token(source text, key_id text, sealed bytea DEFAULT NULL) RETURNS void
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._store_token(source text, key_id text, sealed bytea) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored intake._sealed_token := intake._own_token(source, key_id);
 BEGIN
@@ -63,8 +66,11 @@ BEGIN
         SET LOCAL synchronous_commit = on;
     END IF;
     UPDATE intake._sealed_token t
-    SET sealed = coalesce(store_token.sealed, t.sealed), renewer = nullif(t.renewer, pg_backend_pid())
+    SET sealed = coalesce(_store_token.sealed, t.sealed), renewer = nullif(t.renewer, pg_backend_pid())
     WHERE t.key_id = stored.key_id;
 END
 $$;
+
+CREATE FUNCTION intake.store_token(source text, key_id text, sealed bytea DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.store_token IS 'Stores a sealed token, if one is given, and lets other sessions renew it.';

@@ -4,7 +4,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     stored intake._job;
 BEGIN
-    PERFORM intake._validate_output(target, '[]', key, columns, settings) WHERE target IS NOT NULL;
+    PERFORM intake._validate_output(target, key, columns, settings, NULL) WHERE target IS NOT NULL;
     PERFORM intake._require_name('job', job);
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._settings('job', settings);
@@ -37,5 +37,5 @@ $$;
 
 CREATE FUNCTION intake.define_job(
     job text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
-) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target table with the arguments of an upsert.';

@@ -6,8 +6,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT intake._caller_acts_for(role)
 $$;
 
-CREATE FUNCTION intake.transfer_job(job text, role regrole) RETURNS void
-LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._transfer_job(job text, role regrole) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     transferred intake._job := intake._own_job(job);
     heir name := pg_get_userbyid(role);
@@ -21,11 +21,14 @@ BEGIN
     WHERE FOUND AND (t.source, t.owner) = (transferred.settings ->> 'source', transferred.owner);
 END
 $$;
+
+CREATE FUNCTION intake.transfer_job(job text, role regrole) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.transfer_job
 IS 'Gives a job another owner, and its source too once the old owner has no job that uses it.';
 
-CREATE FUNCTION intake.reassign_owned(old_role name, new_role regrole) RETURNS bigint
-LANGUAGE plpgsql STRICT SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._reassign_owned(old_role name, new_role regrole) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     heir name := pg_get_userbyid(new_role);
     owned regclass;
@@ -42,5 +45,8 @@ BEGIN
     RETURN total;
 END
 $$;
+
+CREATE FUNCTION intake.reassign_owned(old_role name, new_role regrole) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.reassign_owned
 IS 'Gives all of a role''s jobs, sources, sites and sinks to another, and counts them. The old role may be gone.';

@@ -14,7 +14,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
 $$;
 
-CREATE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+CREATE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
 
 CREATE FUNCTION intake._is_following_up(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
@@ -22,7 +22,7 @@ RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup
 
 -- Only a run that has begun passes its round on, or runs that wait for the permit could keep an old one going for
 -- ever. So could a run that has done everything and is never finished.
-CREATE FUNCTION intake._is_in_mid_round(run intake._run, job intake._job) RETURNS boolean
+CREATE FUNCTION intake._is_in_mid_round(run intake._run) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
@@ -30,7 +30,7 @@ BEGIN
     ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
         RETURN true;
     END IF;
-    RETURN (intake._next_due((run, job, intake._settings('job', job.settings))::intake._own_run)).id IS NOT NULL;
+    RETURN intake._first_due(run) IS NOT NULL;
 END
 $$;
 
@@ -60,14 +60,15 @@ BEGIN
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
-    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r, owned);
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
         is_early)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
-        CASE WHEN is_early THEN intake._not_due_until(resolved, intake._next_due_at(owned.id))
+        CASE WHEN is_early
+            THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
             ELSE intake._crowding(owned) END,
         moment - late_by, is_early)
     RETURNING id INTO run;
@@ -80,7 +81,7 @@ END
 $$;
 
 CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_as_owner';
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
 -- How a run has ended by its own record, if nobody stopped it.
@@ -93,7 +94,7 @@ DECLARE
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
-    untaken text := (intake._next_partition(own)).name;
+    untaken text := CASE WHEN run.is_repair THEN (intake._next_repair(run)).name ELSE intake._first_due(run) END;
 BEGIN
     IF run.deferral IS NOT NULL THEN
         outcome := CASE WHEN run.is_early THEN 'completed' ELSE 'deferred' END;
@@ -102,7 +103,7 @@ BEGIN
         outcome := 'failed';
     ELSIF run.partitions_failed > 0 THEN
         outcome := 'incomplete';
-        reason := concat(CASE WHEN intake._breaker_has_tripped(own)
+        reason := concat(CASE WHEN intake._breaker_has_tripped(run.id)
             THEN format('the breaker ended the run after %s partitions in a row could not reach the source; ',
                 run.outages_in_a_row) END, intake._describe_failures(run));
     ELSIF open_claim IS NOT NULL THEN
@@ -125,14 +126,14 @@ BEGIN
         reason := 'a partition failed in another run';
     ELSE
         outcome := 'completed';
-        SELECT intake._not_due_until(own.settings, due) INTO reason FROM intake._next_due_at(run.job_id) due
-        WHERE NOT run.has_begun AND NOT run.is_repair AND due > intake._now();
+        SELECT intake._not_due_until(own.settings, n.due_at) INTO reason FROM intake._next_due n
+        WHERE n.job_id = run.job_id AND NOT run.has_begun AND NOT run.is_repair AND n.due_at > intake._now();
     END IF;
 END
 $$;
 
-CREATE FUNCTION intake.finish_run(run bigint, outcome text DEFAULT NULL, reason text DEFAULT NULL) RETURNS intake.runs
-LANGUAGE plpgsql SECURITY DEFINER SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._finish_run(run bigint, outcome text, reason text) RETURNS intake.runs
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     own intake._own_run := intake._running(run);
@@ -182,7 +183,7 @@ BEGIN
         -- Kept to the end of the transaction, or the run would look abandoned until the commit.
         PERFORM pg_advisory_xact_lock(intake._lock_class('run'), intake._lock_key(run));
         PERFORM pg_advisory_unlock(intake._lock_class('run'), intake._lock_key(run));
-        PERFORM intake._give_up_permit(own.settings ->> 'permit', 'turn');
+        PERFORM intake._give_up_permit(own.settings ->> 'permit', true);
         IF (own.run).has_lease THEN
             RESET idle_session_timeout;
             RESET idle_in_transaction_session_timeout;
@@ -191,4 +192,7 @@ BEGIN
     RETURN (SELECT r FROM intake.runs r WHERE r.id = run);
 END
 $$;
+
+CREATE FUNCTION intake.finish_run(run bigint, outcome text DEFAULT NULL, reason text DEFAULT NULL) RETURNS intake.runs
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.finish_run IS 'Ends a run and frees its claims. It cannot be called completed unless it is.';

@@ -7,7 +7,7 @@ use postgres::{Client, NoTls, SimpleQueryMessage};
 
 use crate::odd_settings::{self, IS_ON};
 
-pub struct Session(pub Client, Manner);
+pub struct Session(pub Client, Manner, postgres::Config);
 
 #[derive(Clone, Copy, PartialEq)]
 enum Manner {
@@ -18,7 +18,7 @@ enum Manner {
 
 impl Session {
     pub fn connect(url: &str) -> Self {
-        let mut session = Self(Client::connect(url, NoTls).unwrap(), Manner::Plain);
+        let mut session = Self(Client::connect(url, NoTls).unwrap(), Manner::Plain, url.parse().unwrap());
         session.run("SET timezone = 'UTC'");
         if *IS_ON && session.run("SHOW standard_conforming_strings") == "off" {
             session.1 = Manner::Odd;
@@ -79,8 +79,20 @@ impl Session {
         Ok(messages.iter().filter_map(line).collect::<Vec<_>>().join("\n"))
     }
 
+    /// Whether a page is followed by a pause depends on how busy the other tests keep the server. So `run` and `error`
+    /// give a page only once no permit is paused, and a test that is about pauses uses `attempt`.
+    fn wait_out_pauses(&self, sql: &str) {
+        if ["apply_page(", "delete_batch("].iter().any(|call| sql.contains(call)) {
+            // The session itself may be within a transaction.
+            let mut watcher = self.2.clone().user("postgres").connect(NoTls).unwrap();
+            let paused = "SELECT FROM intake.permits WHERE paused_until IS NOT NULL";
+            crate::eventually("no permit is paused", || watcher.execute(paused, &[]).unwrap() == 0);
+        }
+    }
+
     #[track_caller]
     pub fn run(&mut self, sql: &str) -> String {
+        self.wait_out_pauses(sql);
         match self.attempt(sql) {
             Ok(rows) => rows,
             Err(error) => panic!("{sql:.2000}\n{error}\n{}", error.where_().unwrap_or("")),
@@ -94,6 +106,7 @@ impl Session {
 
     #[track_caller]
     pub fn error(&mut self, sql: &str) -> DbError {
+        self.wait_out_pauses(sql);
         *self.attempt(sql).expect_err(sql)
     }
 

@@ -14,6 +14,7 @@ pub fn project_path(path: &str) -> PathBuf {
 }
 
 pub struct Driver {
+    program: PathBuf,
     directory: Arc<TempDir>,
     environment: Vec<(String, String)>,
 }
@@ -21,13 +22,18 @@ pub struct Driver {
 impl Driver {
     /// `config` becomes intake.toml; the database is named by the PG* variables.
     pub fn new(database: &Database, config: &str) -> Self {
-        let driver = Self { directory: tempfile::tempdir().unwrap().into(), environment: Vec::new() };
+        let program = project_path("target/release/pg-intake");
+        let driver = Self { program, directory: tempfile::tempdir().unwrap().into(), environment: Vec::new() };
         driver.write("intake.toml", config);
         driver
             .env("PGHOST", &database.host)
             .env("PGPORT", &database.port.to_string())
             .env("PGUSER", "postgres")
             .env("PGDATABASE", &database.name)
+    }
+
+    pub fn with_program(self, program: PathBuf) -> Self {
+        Self { program, ..self }
     }
 
     pub fn env(mut self, name: &str, value: &str) -> Self {
@@ -47,8 +53,7 @@ impl Driver {
 
     /// Starts the driver by way of `launcher`, a program and its arguments, which may be empty.
     pub fn start_under(&self, launcher: &[&str], arguments: &[&str]) -> Running {
-        let binary = project_path("target/release/pg-intake");
-        let mut words = launcher.iter().copied().chain(binary.to_str()).chain(arguments.iter().copied());
+        let mut words = launcher.iter().copied().chain(self.program.to_str()).chain(arguments.iter().copied());
         let output = tempfile::tempdir().unwrap();
         let child = Command::new(words.next().unwrap())
             .args(words)

@@ -41,6 +41,7 @@ pub enum Kind {
     Enum,
     Trigger,
     Comment,
+    Alteration,
     Block,
     Other,
 }
@@ -80,7 +81,8 @@ impl Statement {
             ["CREATE", "TABLE", ..] => Kind::Table,
             ["CREATE", "SEQUENCE", ..] => Kind::Sequence,
             ["CREATE", "TYPE", _, "AS", "ENUM", ..] => Kind::Enum,
-            ["CREATE", "TYPE", ..] => Kind::Composite,
+            ["CREATE", "TYPE", _, "AS", ..] => Kind::Composite,
+            ["ALTER", ..] => Kind::Alteration,
             ["CREATE", "TRIGGER", ..] => Kind::Trigger,
             ["COMMENT", ..] => Kind::Comment,
             ["DO", ..] => Kind::Block,

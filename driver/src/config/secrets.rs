@@ -13,7 +13,7 @@ pub enum Secrecy {
     /// It is kept out of messages, such as a host from the environment.
     Private,
     /// It may be a credential, as a `projectKey` may, so it also goes to no other origin.
-    Doubtful,
+    MaybeCredential,
     /// It is masked in records too.
     Credential,
 }
@@ -49,7 +49,7 @@ impl Secrecy {
         if CREDENTIAL.is_match(&name) {
             Self::Credential
         } else if ["key", "token", "pass", "auth", "signature"].iter().any(|word| name.ends_with(word)) {
-            Self::Doubtful
+            Self::MaybeCredential
         } else {
             Self::Private
         }
@@ -69,14 +69,14 @@ impl Secret {
     }
 
     pub fn register(&self) {
-        secrets::register(&self.label, &self.value, self.secrecy >= Secrecy::Doubtful);
+        secrets::register(&self.label, &self.value, self.secrecy >= Secrecy::MaybeCredential);
     }
 }
 
 /// A link that the source gave may hold secrets that no configuration names, so a parameter's name is enough.
 pub fn masked_link(url: &url::Url) -> String {
     let mask = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if Secrecy::of(name) >= Secrecy::Doubtful => format!("{name}=***"),
+        Some((name, _)) if Secrecy::of(name) >= Secrecy::MaybeCredential => format!("{name}=***"),
         _ => pair.to_owned(),
     };
     let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));
@@ -87,7 +87,7 @@ pub fn masked_link(url: &url::Url) -> String {
 /// Whether a value under this name is best not shown, although no configuration has it. A cursor is no secret.
 pub fn is_sensitive(name: &str) -> bool {
     let pages = ["page", "cursor", "continuation", "next", "sort"].iter().any(|word| loosely(name).contains(word));
-    Secrecy::of(name) >= if pages { Secrecy::Credential } else { Secrecy::Doubtful }
+    Secrecy::of(name) >= if pages { Secrecy::Credential } else { Secrecy::MaybeCredential }
 }
 
 /// The secrets in the template of a parameter. A variable that is not set has none.
@@ -134,7 +134,7 @@ mod tests {
             assert_eq!(Secrecy::of(name), Secrecy::Credential, "{name}");
         }
         for name in "projectKey issue_key sortKey monkey bypass pageToken sellToken method_signature".split(' ') {
-            assert_eq!(Secrecy::of(name), Secrecy::Doubtful, "{name}");
+            assert_eq!(Secrecy::of(name), Secrecy::MaybeCredential, "{name}");
         }
         assert_eq!(["author", "keyword", "tokens"].map(Secrecy::of), [Secrecy::Private; 3]);
     }

@@ -36,7 +36,7 @@ pub struct Source {
     pub auth: Option<Auth>,
 }
 
-/// The database reads the text. A bare number is the usual slip, and `advice` gets it.
+/// The database reads the text. A bare number is the usual mistake, and `advice` gets it.
 fn with_unit<'de, D: Deserializer<'de>>(from: D, advice: fn(Value) -> String) -> Result<Option<String>, D::Error> {
     match Json::deserialize(from)?.0 {
         Value::String(text) => Ok(Some(text)),

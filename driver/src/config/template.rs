@@ -27,7 +27,7 @@ const NAMES: [&str; 10] = [
     "window.end",
     "window.last",
 ];
-const FAMILIES: [&str; 2] = ["partition.", "case."];
+const PREFIXES: [&str; 2] = ["partition.", "case."];
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
@@ -90,7 +90,7 @@ impl TryFrom<String> for Template {
 }
 
 fn variable(name: String, format: Option<String>) -> Result<Part, String> {
-    if !NAMES.contains(&&*name) && !FAMILIES.iter().any(|family| name.starts_with(family)) {
+    if !NAMES.contains(&&*name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
         return Err(format!(
             "unknown variable {{{name}}}: choose from {}, partition.COLUMN and case.COLUMN, or write {{{{{name}}}}} for the text itself",
             NAMES.join(", ")

@@ -31,7 +31,7 @@ impl Database {
                 &depth,
                 &json!(listed.variables),
                 &listed.total.map(|total| total as i64),
-                &listed.doubts.repeat(),
+                &listed.warnings.repeat(),
             ],
         )
         .await

@@ -184,20 +184,12 @@ impl Database {
                  Install the same version of both, then run: ALTER EXTENSION pg_intake UPDATE;"
             );
         }
-        let stranger =
-            "SELECT quote_literal(quote_ident(current_user)) WHERE NOT has_schema_privilege('intake', 'USAGE')";
+        // A reader's level comes with an operator's. The use of the schema alone is what an older dump leaves.
+        let stranger = "SELECT quote_literal(quote_ident(current_user)) WHERE CASE
+            WHEN has_schema_privilege('intake', 'USAGE') THEN NOT has_table_privilege('intake._reader', 'REFERENCES')
+            ELSE true END";
         if let Some(role) = self.text(stranger).await? {
             bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
-        }
-        // A dump of an earlier version cannot grant what is newer than it.
-        let restored = "SELECT format('%L, %L', quote_ident(current_user), level) FROM (VALUES
-                ('operator', has_function_privilege('intake._begin_page'::regproc, 'EXECUTE')
-                    AND NOT has_function_privilege('intake.delete_batch'::regproc, 'EXECUTE')),
-                ('reader', has_table_privilege('intake.alerts', 'SELECT')
-                    AND NOT has_table_privilege('intake.coverage', 'SELECT'))
-            ) l(level, is_old) WHERE is_old ORDER BY level LIMIT 1";
-        if let Some(arguments) = self.text(restored).await? {
-            bail!("this role has the grants of an earlier version. Run: SELECT intake.grant_access({arguments});")
         }
         Ok(())
     }

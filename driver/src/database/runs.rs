@@ -12,10 +12,10 @@ use crate::base::secrets::scrub;
 use crate::base::stop::Stop;
 use crate::config::job::{Also, Job};
 use crate::config::template::Variables;
-use crate::source::doubts::Doubts;
 use crate::source::pages::Page;
 use crate::source::paging::Step;
 use crate::source::reply::Records;
+use crate::source::warnings::Warnings;
 use crate::source::{Failure, Kind};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -106,17 +106,18 @@ impl Database {
         self.call("SELECT to_jsonb(intake.breaker_has_tripped($1))", &[&run]).await
     }
 
-    pub async fn apply_pages(&self, run: i64, pages: &[WholePage], stop: &Stop) -> Result<AppliedTogether> {
+    pub async fn apply_pages(&self, job: &Job, run: i64, pages: &[WholePage], stop: &Stop) -> Result<AppliedTogether> {
         let records: Vec<_> = pages.iter().map(|whole| whole.page.records.as_seen()).collect();
         let describe = |WholePage { claim, case, page }: &WholePage| {
             json!({
                 "token": claim.token(), "case_key": case, "variables": page.variables, "total": page.total,
-                "masked": page.masked,
+                "masked": page.masked, "also": (!page.also.is_empty()).then(|| further_lists(job, page)),
+                "source_time": page.source_time.and_then(|time| jiff::Timestamp::try_from(time).ok()),
             })
         };
-        let mut doubts = Doubts::default();
-        pages.iter().for_each(|whole| doubts.merge(whole.page.doubts.clone()));
-        let arguments: Arguments = &[&run, &records, &Value::from_iter(pages.iter().map(describe)), &json!(doubts)];
+        let mut warnings = Warnings::default();
+        pages.iter().for_each(|whole| warnings.merge(whole.page.warnings.clone()));
+        let arguments: Arguments = &[&run, &records, &Value::from_iter(pages.iter().map(describe)), &json!(warnings)];
         self.cancellable(stop, self.call_once(with_seconds!("intake.apply_pages($1, $2, $3, $4)"), arguments)).await
     }
 
@@ -129,12 +130,11 @@ impl Database {
         case: Option<&[String]>,
         stop: &Stop,
     ) -> Result<Applied> {
-        let spell = |(also, list): (&Also, &Records)| format!("{}:{}", json!(also.name()), list.as_seen());
-        let also = format!("{{{}}}", job.also.iter().zip(&page.also).map(spell).collect::<Vec<_>>().join(","));
+        let also = further_lists(job, page);
         let [last, at_total] = [Step::End, Step::AtTotal].map(|step| page.step == step && case.is_none());
         let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
         let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
-        let (doubts, masked) = (json!(page.doubts), page.masked as i64);
+        let (warnings, masked) = (json!(page.warnings), page.masked as i64);
         let (from, size) = (part.from as i64, part.size.map(|size| size as i64));
         let sql = with_seconds!(
             "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
@@ -150,7 +150,7 @@ impl Database {
             &case,
             &total,
             &at_total,
-            &doubts,
+            &warnings,
             &masked,
             &from,
             &size,
@@ -232,4 +232,10 @@ impl Database {
         let sql = with_seconds!("intake.record_probe($1, $2, make_interval(secs => $3), $4, $5)");
         self.call(sql, &[&run, &endpoint, &seconds, &problem, settings]).await
     }
+}
+
+/// The argument `also`: a JSON object, which has each list as the source spelled it.
+fn further_lists(job: &Job, page: &Page) -> String {
+    let spell = |(also, list): (&Also, &Records)| format!("{}:{}", json!(also.name()), list.as_seen());
+    format!("{{{}}}", job.also.iter().zip(&page.also).map(spell).collect::<Vec<_>>().join(","))
 }

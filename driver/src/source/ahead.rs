@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Halt;
-use super::http::Room;
+use super::http::Gate;
 use super::reply::Reply;
 use crate::config::reply::Class;
 
@@ -54,9 +54,9 @@ impl<'a> Ahead<'a> {
 
     /// A reply that proves large is given up, to be fetched again in order. If it took the turn for large replies, an
     /// earlier page could wait for that turn for ever.
-    pub fn ask<F: Future<Output = Fetched<'a>> + 'a>(&mut self, fetch: impl FnOnce(Room) -> F) {
-        let ((mut answer, reply), (room, is_large)) = (oneshot::channel(), Room::closed());
-        let fetch = fetch(room);
+    pub fn ask<F: Future<Output = Fetched<'a>> + 'a>(&mut self, fetch: impl FnOnce(Gate) -> F) {
+        let ((mut answer, reply), (gate, is_large)) = (oneshot::channel(), Gate::closed());
+        let fetch = fetch(gate);
         let request = async move {
             tokio::select! {
                 biased;

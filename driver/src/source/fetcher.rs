@@ -104,7 +104,7 @@ impl<'a> Fetcher<'a> {
         mut outgoing: Outgoing,
         config: &'r reply::Reply,
     ) -> Result<(Reply<'r>, Option<Serial>), Halt> {
-        let ask = Patience { fetcher: self, request };
+        let ask = Resender { fetcher: self, request };
         // Credentials are added before the wait for a slot, so that no slot is spent without a token, and again after
         // it, since the token may have been replaced meanwhile.
         self.credentials.add(&mut outgoing, &ask).await?;
@@ -199,12 +199,12 @@ impl<'a> Fetcher<'a> {
     }
 }
 
-struct Patience<'a> {
+struct Resender<'a> {
     fetcher: &'a Fetcher<'a>,
     request: &'a Request,
 }
 
-impl Asker for Patience<'_> {
+impl Asker for Resender<'_> {
     fn ledger(&self) -> (&dyn Ledger, &str) {
         (self.fetcher.ledger, &self.fetcher.name)
     }

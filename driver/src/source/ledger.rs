@@ -34,7 +34,7 @@ pub enum Permission {
     Denied(String),
 }
 
-/// A reply in which the source asked for patience.
+/// A reply in which the source asked us to wait.
 pub struct Refusal {
     pub class: Class,
     pub path: String,

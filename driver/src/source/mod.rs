@@ -2,7 +2,6 @@
 
 pub mod ahead;
 mod auth;
-pub mod doubts;
 mod failure;
 mod fetcher;
 pub mod files;
@@ -10,11 +9,12 @@ pub mod graphql;
 pub mod http;
 pub mod ledger;
 pub mod mask;
+pub mod oversights;
 pub mod pages;
 pub mod paging;
 pub mod reply;
-pub mod slips;
 mod slots;
+pub mod warnings;
 
 pub use self::failure::{Failure, Halt, Kind};
 pub use self::fetcher::Fetcher;

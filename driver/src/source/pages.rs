@@ -7,15 +7,15 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::ahead::{Ahead, Fetched};
-use super::doubts::Doubts;
 use super::files::{Contents, Cut, OpenFile, Opener, Opening};
 use super::graphql::{self, Errors};
-use super::{Failure, Fetcher, Halt, Kind, slips};
+use super::warnings::Warnings;
+use super::{Failure, Fetcher, Halt, Kind, oversights};
 use crate::base::console::excerpt;
 use crate::config::job::Job;
 use crate::config::reply::{Class, Format, List, Style};
 use crate::config::template::{Template, Variables};
-use crate::source::http::{Outgoing, Room, Turn};
+use crate::source::http::{Gate, Outgoing, Turn};
 use crate::source::paging::{Clues, Pager, Step};
 use crate::source::reply::corrections::{self, Correction};
 use crate::source::reply::survey::flag;
@@ -37,7 +37,7 @@ pub struct Page {
     pub total: Option<u64>,
     pub checkpoint: Value,
     pub step: Step,
-    pub doubts: Doubts,
+    pub warnings: Warnings,
     /// How many credentials were taken out of its records.
     pub masked: u64,
     /// When it was asked for, on the source's clock.
@@ -64,7 +64,7 @@ impl Page {
         self.records.append(&next.records);
         self.also.iter_mut().zip(&next.also).for_each(|(list, more)| list.append(more));
         self.corrections.append(&mut next.corrections);
-        self.doubts.merge(next.doubts);
+        self.warnings.merge(next.warnings);
         self.masked += next.masked;
         self.step = next.step;
         let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
@@ -80,7 +80,7 @@ pub struct Pages<'a> {
     variables: Variables,
     pub pager: Pager<'a>,
     /// If this is set, a large page must be dropped before the next can come.
-    pub room: Option<Room>,
+    pub gate: Option<Gate>,
     ahead: Option<Ahead<'a>>,
     file: Option<Box<OpenFile<'a>>>,
 }
@@ -119,7 +119,7 @@ impl<'a> Pages<'a> {
             fetcher,
             variables,
             pager: Pager::start(&job.paging, &digest(job)),
-            room: None,
+            gate: None,
             ahead: None,
             file: None,
         }
@@ -224,14 +224,14 @@ impl<'a> Pages<'a> {
         while let Some((later, stride)) = ahead.wanted().filter(|&(later, stride)| self.pager.may_have(later, stride)) {
             let variables = self.variables.clone().into_iter().chain(self.pager.later_variables(later, stride));
             let Ok(outgoing) = Outgoing::new(&job.request, &variables.collect()) else { break };
-            ahead.ask(|room| send(job, fetcher, Outgoing { room: Some(room), ..outgoing }));
+            ahead.ask(|gate| send(job, fetcher, Outgoing { gate: Some(gate), ..outgoing }));
         }
         ahead.next().await
     }
 
     fn outgoing(&self) -> Result<Outgoing, Failure> {
         let mut outgoing = Outgoing::new(&self.job.request, &self.variables())?;
-        outgoing.room = self.room.clone();
+        outgoing.gate = self.gate.clone();
         if let Some(link) = self.pager.link() {
             outgoing.url = link
                 .parse()
@@ -243,16 +243,17 @@ impl<'a> Pages<'a> {
     /// Makes a page of what `fetch` gave, and moves on to the next.
     pub fn read(&mut self, class: Class, reply: &Reply) -> Result<Page, Failure> {
         let mut page = self.empty_page(class)?;
-        let (mut clues, mut slip) = (Clues::default(), None);
+        let (mut clues, mut oversight) = (Clues::default(), None);
         match class {
             Class::Verify if self.job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe())),
             Class::Ok => {
-                slip = slips::in_lists(self.job, reply);
-                // If there is a slip, it is why the lists were not found, so it is reported in place of that failure.
-                let explain = |failure| slip.as_ref().map_or(failure, |slip| Failure::new(Kind::Reply, slip));
+                oversight = oversights::in_lists(self.job, reply);
+                // If there is an oversight, it is why the lists were not found, so it is reported in place of that failure.
+                let explain =
+                    |failure| oversight.as_ref().map_or(failure, |oversight| Failure::new(Kind::Reply, oversight));
                 clues = self.read_records(reply, &mut page).map_err(explain)?;
                 if self.pager.is_first() {
-                    slip = slip.or_else(|| slips::in_first_page(self.job, reply, &clues));
+                    oversight = oversight.or_else(|| oversights::in_first_page(self.job, reply, &clues));
                 }
             }
             _ => {
@@ -266,12 +267,12 @@ impl<'a> Pages<'a> {
         let has_records = clues.count > 0;
         page.step = self.pager.advance(clues);
         if matches!(page.step, Step::End | Step::AtTotal) {
-            slip = slip.or_else(|| slips::in_partial_reply(self.job, reply, &self.pager));
+            oversight = oversight.or_else(|| oversights::in_partial_reply(self.job, reply, &self.pager));
         }
-        if page.step == Step::End && has_records && slip.is_none() && !self.pager.has_reached_total() {
-            page.doubts.of_last_page(self.job, reply, self.pager.progress().0);
+        if page.step == Step::End && has_records && oversight.is_none() && !self.pager.has_reached_total() {
+            page.warnings.of_last_page(self.job, reply, self.pager.progress().0);
         }
-        page.step = slip.map_or(page.step, Step::Broken);
+        page.step = oversight.map_or(page.step, Step::Broken);
         page.checkpoint = self.pager.checkpoint();
         Ok(page)
     }
@@ -288,7 +289,7 @@ impl<'a> Pages<'a> {
             total: None,
             checkpoint: Value::Null,
             step: Step::End,
-            doubts: Doubts::default(),
+            warnings: Warnings::default(),
             masked: 0,
             source_time: None,
             edition: None,
@@ -303,23 +304,23 @@ impl<'a> Pages<'a> {
             Some(Errors::Fatal(error)) if reply.ruled_class().is_none() => {
                 return Err(Failure::new(Kind::Reply, error));
             }
-            Some(Errors::Fatal(error) | Errors::Elsewhere(error)) => page.doubts.raise("errors", Some(error)),
+            Some(Errors::Fatal(error) | Errors::Elsewhere(error)) => page.warnings.raise("errors", Some(error)),
             None => {}
         }
         page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
         page.masked = self.fetcher.mask().apply(&mut page.records.text);
         let clues = self.clues(reply, &page.records)?;
-        page.doubts.of_list("reply.records", &job.list(), reply, &page.records, is_first && clues.total != Some(0));
-        page.doubts.of_page(job, reply, &clues, is_first);
+        page.warnings.of_list("reply.records", &job.list(), reply, &page.records, is_first && clues.total != Some(0));
+        page.warnings.of_page(job, reply, &clues, is_first);
         if is_first {
-            page.doubts.of_first_page(job, reply, &clues);
+            page.warnings.of_first_page(job, reply, &clues);
         }
         // HTML cannot spell an empty list, so a later page with no rows counts as one.
         page.records.is_list |= job.reply.format() == Format::Html && !is_first;
         self.weigh_silence(page, reply, &clues)?;
         if self.pager.is_repeat(&clues) {
             if self.pager.repeats_a_full_first_page(&clues) {
-                page.doubts.of_repeat(self.variables.get("partition"), clues.count);
+                page.warnings.of_repeat(self.variables.get("partition"), clues.count);
             }
             (page.records, page.masked) = (Records::none(), 0);
             return Ok(clues);
@@ -329,7 +330,7 @@ impl<'a> Pages<'a> {
             let missing = || reply.failure(&format!("it has nothing at {}", also.records.0.join(" or ")));
             *records = reply.list(&also.list())?.or((!has_records).then(Records::no_list)).ok_or_else(missing)?;
             page.masked += self.fetcher.mask().apply(&mut records.text);
-            page.doubts.of_list(&key, &also.list(), reply, records, has_records);
+            page.warnings.of_list(&key, &also.list(), reply, records, has_records);
         }
         self.read_corrections(reply, page)?;
         Ok(clues)
@@ -342,13 +343,13 @@ impl<'a> Pages<'a> {
             let list = List { places: &places.0, ..self.job.reply.list() };
             let records = own.insert(reply.list(&list)?.unwrap_or_else(Records::no_list));
             page.masked += self.fetcher.mask().apply(&mut records.text);
-            page.doubts.of_list("corrections.records", &list, reply, records, true);
+            page.warnings.of_list("corrections.records", &list, reply, records, true);
         }
         let records: Vec<Value> = serde_json::from_str(&own.as_ref().unwrap_or(&page.records).text)
             .map_err(|error| Failure::new(Kind::Reply, error.to_string()))?;
         for (field, is_found) in corrections::fields_found(config, &records) {
             let warning = || format!("the corrections have nothing at \"{field}\"");
-            page.doubts.weigh(&format!("corrections.{field}"), !is_found, warning);
+            page.warnings.weigh(&format!("corrections.{field}"), !is_found, warning);
         }
         page.corrections = corrections::read(config, &records, &self.variables())
             .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;

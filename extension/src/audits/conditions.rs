@@ -1,12 +1,12 @@
 //! The settings `audit_scope` and `audit_published`, as conditions on the stored row `t`.
 
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::base::sql_text::{list, literal, quoted};
 use crate::pg::catch::{Ending, subtransaction};
-use crate::pg::names;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::types::Type;
+use crate::pg::{names, table};
 use crate::upsert::read::json::Json;
 use crate::upsert::spread::Engine;
-use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
 /// Each column that the JSON object names has its value, or one of its values.
@@ -41,7 +41,7 @@ pub fn is_published(target: &Target, setting: Option<&str>) -> Result<String> {
     let Some(name) = setting.filter(|setting| setting.starts_with('"')) else {
         return has_values(target, "audit_published", setting);
     };
-    let view = names::find_relation(&Json::well_formed(name).text()).and_then(names::of_relation).ok_or_else(|| {
+    let view = table::find(&Json::well_formed(name).text()).and_then(names::of_relation).ok_or_else(|| {
         Error::new(SqlState::UNDEFINED_TABLE, format!("setting \"audit_published\" names {name}, which is no view"))
             .hint(r#"Name a view of the rows that users see, or give columns and their values, such as {"visible": true}."#)
     })?;

@@ -3,9 +3,10 @@
 mod conditions;
 
 pub use self::conditions::try_published;
-use crate::base::error::Result;
-use crate::jobs::settings::OutputSettings;
+use crate::base::sql_text::{list, quoted};
+use crate::jobs::output::Output;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::error::Result;
 use crate::pg::spi::Access;
 use crate::pg::{Value, roles, settings};
 use crate::upsert::compare::duplicates;
@@ -15,8 +16,6 @@ use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::OnKeyClash;
-use crate::upsert::statements::{list, quoted};
-use crate::upsert::target::Target;
 
 sql_function!("intake_compare_listed", compare_listed);
 
@@ -30,12 +29,7 @@ enum Presence {
 }
 
 fn compare_listed(call: &Call) -> Answer<'_> {
-    let (scope, published) = (call.json(6), call.json(7));
-    let conditions = |target: &Target| {
-        let in_scope = conditions::has_values(target, "audit_scope", scope.as_deref())?;
-        Ok([in_scope, conditions::is_published(target, published.as_deref())?])
-    };
-    roles::as_invoker(|_| compare(call, conditions))
+    roles::as_invoker(|_| compare(call))
 }
 
 /// A key column that does not come from the records narrows the scope further.
@@ -57,15 +51,13 @@ fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
     page.watchdog.watch(None, || Ok(settings::neutral(find)))
 }
 
-/// `conditions` gives two SQL conditions on the stored row `t`: that it is in the audit's scope, and that it is
-/// published.
-pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 2]>) -> Answer<'_> {
-    let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
-    settings.upsert.on_key_clash = OnKeyClash::Last;
-    let request = settings.request(call, call.required_text(1, "records")?)?;
-    let surroundings = Surroundings { keys_only: true, ..Surroundings::new(variables.as_deref(), 0) };
-    let (received, listed, lost, unreadable, has_rows) = request.convert(&surroundings, |page, mut rejects| {
-        let [in_scope, is_published] = conditions(page.target)?;
+fn compare(call: &Call) -> Answer<'_> {
+    let mut output = Output::of(call)?;
+    output.settings.upsert.on_key_clash = OnKeyClash::Last;
+    let surroundings = Surroundings { keys_only: true, ..Surroundings::new(call.json("variables").as_deref()) };
+    output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
+        let in_scope = conditions::has_values(page.target, "audit_scope", call.json("scope").as_deref())?;
+        let is_published = conditions::is_published(page.target, call.json("published").as_deref())?;
         let is_clear = page.target.is_present();
         let conditions = format!(", {in_scope}, ({is_published}) AND {is_clear}");
         let mut records = duplicates::resolve(page, &mut rejects)?.records;
@@ -86,27 +78,25 @@ pub fn compare(call: &Call, conditions: impl FnOnce(&Target) -> Result<[String; 
                 Ok(())
             })?;
         }
-        let lost = [Presence::Missing, Presence::Unpublished].map(|wanted| {
-            let records: Vec<_> = records.iter().copied().filter(|&record| presence[record] == wanted).collect();
-            (
-                records.len(),
-                page.rows_as_json(page.keys(&page.spi.memory, &records), &page.inputs.fed[page.key_slots()]),
-            )
-        });
+        let [(missing, missing_keys), (unpublished, unpublished_keys)] = [Presence::Missing, Presence::Unpublished]
+            .map(|wanted| {
+                let records: Vec<_> = records.iter().copied().filter(|&record| presence[record] == wanted).collect();
+                (
+                    records.len(),
+                    page.rows_as_json(page.keys(&page.spi.memory, &records), &page.inputs.fed[page.key_slots()]),
+                )
+            });
         let received = page.inputs.records.len();
         let has_rows = received > 0 || partition_has_rows(page, &format!("{in_scope} AND {is_clear}"))?;
-        Ok((received, listed, lost, rejects.len(), has_rows))
-    })?;
-    let [(missing, missing_keys), (unpublished, unpublished_keys)] = lost;
-    let values = [
-        ("received", received.into()),
-        ("listed", listed.into()),
-        ("missing", missing.into()),
-        ("unpublished", unpublished.into()),
-        ("unreadable", unreadable.into()),
-        ("has_rows", has_rows.into()),
-        ("missing_keys", call.memory.text(&missing_keys)),
-        ("unpublished_keys", call.memory.text(&unpublished_keys)),
-    ];
-    Ok(Some(call.row(&values.map(|(name, value)| (name, Some(value))))))
+        call.row(&[
+            ("received", &received),
+            ("listed", &listed),
+            ("missing", &missing),
+            ("unpublished", &unpublished),
+            ("unreadable", &rejects.len()),
+            ("has_rows", &has_rows),
+            ("missing_keys", &missing_keys),
+            ("unpublished_keys", &unpublished_keys),
+        ])
+    })
 }

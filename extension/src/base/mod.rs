@@ -1,36 +1,11 @@
 //! What every subject uses.
 
-pub mod error;
+pub mod access;
+pub mod clock;
 mod invoker;
-mod locks;
+mod session;
 pub mod settings;
+pub mod sql_text;
 mod table_ids;
+pub mod verdict;
 pub mod zones;
-
-use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::{self, Value, give_way, watchdog};
-
-sql_function!("intake_version", version);
-sql_function!("intake_watch_connection", watch_connection);
-sql_function!("intake_patience", patience);
-
-fn version(call: &Call) -> Answer<'_> {
-    Ok(Some(call.memory.text(env!("CARGO_PKG_VERSION"))))
-}
-
-fn watch_connection(_: &Call) -> Answer<'_> {
-    let limits = [
-        (c"tcp_keepalives_idle", "15"),
-        (c"tcp_keepalives_interval", "5"),
-        (c"tcp_keepalives_count", "4"),
-        (c"tcp_user_timeout", "35000"),
-        (c"client_connection_check_interval", "1000"),
-    ];
-    limits.into_iter().for_each(|(name, value)| pg::settings::set_for_good(name, value));
-    give_way::note_collector();
-    Ok(Some(Value::void()))
-}
-
-fn patience(_: &Call) -> Answer<'_> {
-    Ok(Some((watchdog::patience().as_millis() as i64).into()))
-}

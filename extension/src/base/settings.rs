@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use serde_json::{Map, Value};
 
-use crate::base::error::{Error, Result, excerpt};
+use crate::pg::error::{Error, Result, excerpt};
 
 const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 
@@ -21,7 +21,16 @@ impl Reader {
     pub fn new(settings: Option<&str>) -> Result<Self> {
         let given = serde_json::from_str::<Option<Map<String, Value>>>(settings.unwrap_or("null"))
             .map_err(|_| Error::invalid("settings must be a JSON object").hint(r#"For example: {"batch_max": 200}"#))?;
-        Ok(Self { given: given.unwrap_or_default(), resolved: Map::new() })
+        Ok(Self::of(given.unwrap_or_default()))
+    }
+
+    pub fn of(given: Map<String, Value>) -> Self {
+        Self { given, resolved: Map::new() }
+    }
+
+    /// The settings that nobody has taken.
+    pub fn into_given(self) -> Map<String, Value> {
+        self.given
     }
 
     /// A value of any shape. `read` gives `None` if it is not what is `expected`.
@@ -40,7 +49,7 @@ impl Reader {
 
     /// Reads the members of a setting that is an object.
     pub fn within<T>(key: &str, object: &Value, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        let mut reader = Self { given: object.as_object().cloned().unwrap_or_default(), resolved: Map::new() };
+        let mut reader = Self::of(object.as_object().cloned().unwrap_or_default());
         let result = read(&mut reader).and_then(|result| reader.finish().map(|_| result));
         result.map_err(|error| Error { message: format!("in setting \"{key}\": {}", error.message), ..error })
     }

@@ -1,7 +1,7 @@
 //! Time zones, as settings name them.
 
-use super::error::{Error, Result, excerpt};
 use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result, excerpt};
 
 /// The seconds east of Greenwich of `+09:00` or `-5`.
 pub fn offset(text: &str) -> Option<i32> {

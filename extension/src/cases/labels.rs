@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::transition::State;
-use crate::base::error::{Error, Result};
+use super::state::State;
 use crate::base::settings::Reader;
+use crate::pg::error::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Labels {

@@ -1,8 +1,10 @@
 //! A case is a group of rows with one status, such as the lots of an auction. This module has the settings of tracking,
 //! and the functions by which SQL asks for a case's transitions.
 
+pub mod answers;
 mod labels;
 pub mod pages;
+mod state;
 mod transition;
 mod wordings;
 
@@ -13,11 +15,12 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use self::labels::Labels;
-use self::transition::{Case, Day, Rows, State, transition};
+use self::state::State;
+use self::transition::{Case, Day, Rows, transition};
 use self::wordings::{POSTPONED, WITHDRAWN};
-use crate::base::error::{Error, Result};
 use crate::base::settings::{Reader, Resolved};
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::error::{Error, Result};
 
 sql_function!("intake_resolve_labels", resolve_labels);
 sql_function!("intake_transitions", transitions);
@@ -36,7 +39,7 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
 }
 
 fn resolve_labels(call: &Call) -> Answer<'_> {
-    let labels = Labels::read(call.json(0).as_deref())?;
+    let labels = Labels::read(call.json("labels").as_deref())?;
     Ok(Some(call.memory.jsonb(&json!({"labels": labels, "hidden_labels": labels.hidden_labels()}))))
 }
 
@@ -44,21 +47,20 @@ fn parse<T: DeserializeOwned>(json: Option<&str>) -> Result<T> {
     serde_json::from_str(json.unwrap_or("[]")).map_err(|error| Error::invalid(format!("invalid evidence: {error}")))
 }
 
-/// A case's rows, and what is stored of it. The schema of 0.1.0 gives the first three, by position.
+/// A case's rows, and what is stored of it.
 #[derive(Deserialize)]
 struct Given {
     labels: Vec<Option<String>>,
     due: Option<Day>,
     stored: Option<Case>,
-    #[serde(default)]
     hidden_row: Option<State>,
 }
 
 fn transitions(call: &Call) -> Answer<'_> {
-    let (rules, evidence) = (parse(call.json(0).as_deref())?, parse(call.json(1).as_deref())?);
+    let (rules, evidence) = (parse(call.json("rules").as_deref())?, parse(call.json("evidence").as_deref())?);
     let decide = |Given { labels, due, stored, hidden_row }| {
         transition(stored, &Rows { labels, due, hidden_row }, evidence, &rules)
     };
-    let decisions: Vec<_> = parse::<Vec<Given>>(call.json(2).as_deref())?.into_iter().map(decide).collect();
+    let decisions: Vec<_> = parse::<Vec<Given>>(call.json("cases").as_deref())?.into_iter().map(decide).collect();
     Ok(Some(call.memory.text(&serde_json::to_string(&decisions).expect("plain data"))))
 }

@@ -2,67 +2,72 @@
 //! cases that it wrote and the hidden ones that it lists. The stored row alone decides on all of that, so a replay of
 //! live rows costs no look at the cases.
 
-use serde::Deserialize;
+use std::collections::HashSet;
 
-use crate::base::error::Result;
-use crate::jobs::pages::{self, Portion, Steps};
-use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::{Memory, Value, roles};
+use crate::jobs::children::lists::List;
+use crate::jobs::job::Job;
+use crate::jobs::output::Output;
+use crate::jobs::writing::{self, Hooks, Manner, Written};
+use crate::pg::error::Result;
+use crate::pg::row::sql_row;
+use crate::pg::{Value, routine};
 use crate::upsert::Outcome;
 use crate::upsert::convert::Converter;
 use crate::upsert::convert::rows::Cell;
 use crate::upsert::page::{Keeper, Lookout, Page};
 use crate::upsert::read::columns::Rule;
 use crate::upsert::read::json::Json;
-use crate::upsert::statements::{list, quoted};
+use crate::upsert::write::Part;
 
-sql_function!("intake_write_tracked", write_tracked);
+sql_row! {
+    struct Tracking {
+        job: String,
+        /// An SQL expression for the case key of row `t`.
+        case_key: String,
+        status_column: String,
+        due_column: String,
+        sold: Option<String>,
+        hidden: Vec<String>,
+    }
+}
 
-#[derive(Deserialize)]
-pub struct Tracking {
-    status_column: String,
-    due_column: String,
-    sold: Option<String>,
+/// What tracking does before and after a page is written, and the cases that it found.
+struct Tracked<'a> {
+    tracking: &'a Tracking,
+    written: Vec<String>,
     hidden: Vec<String>,
 }
 
-/// What tracking does before and after a page is written, and what it found.
-pub struct Tracked {
-    /// With an SQL expression for the case key of row `t`.
-    tracking: Option<(Tracking, String)>,
-    records: Vec<usize>,
-    cases: Vec<String>,
-    hidden_cases: Vec<String>,
-}
-
-impl Tracked {
-    pub fn new(tracking: Option<(Tracking, String)>) -> Self {
-        Self { tracking, records: Vec::new(), cases: Vec::new(), hidden_cases: Vec::new() }
+/// Writes a table's list, whether or not its cases are tracked.
+pub fn write<'j>(job: &Job, output: &'j Output, list: &List, manner: Manner) -> Result<Written<'j>> {
+    let Some(tracking) = &routine::call("_tracking_for", &[("target", &output.target)]) else {
+        return writing::write(job, output, list, manner, &mut ());
+    };
+    let [mut tracked, mut again] = [(); 2].map(|()| Tracked { tracking, written: Vec::new(), hidden: Vec::new() });
+    let mut written = writing::write(job, output, list, manner, &mut tracked)?;
+    // The first write kept the hidden labels. If it brought a case back, all parts so far are written again, so that the
+    // case's rows get the labels that the page has for them.
+    if !tracked.written.is_empty()
+        && routine::call("_page_revives", &[("job", &tracking.job), ("keys", &tracked.written)])
+    {
+        let part = Part { most: written.next_record, ..Part::default() };
+        let second = writing::write(job, output, list, Manner { part, ..manner }, &mut again)?;
+        // A record that was written twice counts once.
+        let first: HashSet<_> = written.changed.iter().collect();
+        let more = second.changed.iter().filter(|record| !first.contains(record)).count() as u64;
+        let more = more.min(second.counts.updated).min(written.counts.unchanged);
+        (written.counts.updated, written.counts.unchanged) =
+            (written.counts.updated + more, written.counts.unchanged - more);
     }
-
-    /// The positions of the records that were written, their cases, and those of the hidden rows.
-    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 3] {
-        let positions = self.records.iter().map(|&record| (record as i32).into());
-        [
-            ("written", Some(memory.array(pgrx::pg_sys::INT4OID, positions))),
-            ("written_cases", Some(memory.texts(&self.cases))),
-            ("hidden_cases", Some(memory.texts(&self.hidden_cases))),
-        ]
+    if !tracked.hidden.is_empty() {
+        routine::run("_note_listed", &[("job", &tracking.job), ("keys", &tracked.hidden)]);
     }
+    Ok(written)
 }
 
-fn write_tracked(call: &Call) -> Answer<'_> {
-    let names = call.required(9, "case_key")?.as_texts().into_iter().flatten();
-    let parts = names.map(|name| format!("pg_catalog.to_jsonb(t.{}) OPERATOR(pg_catalog.#>>) '{{}}'", quoted(&name)));
-    let mut tracked = Tracked::new(Some((call.parsed(8)?, format!("ARRAY[{}]", list(parts, ", ")))));
-    let mut values = roles::as_invoker(|_| pages::write(call, Portion::of(call, 10)?, &mut tracked))?;
-    values.extend(tracked.values(&call.memory));
-    Ok(Some(call.row(&values)))
-}
-
-impl Steps for Tracked {
+impl Hooks for Tracked<'_> {
     fn before(&mut self, page: &mut Page) -> Result<()> {
-        let Some((tracking, _)) = &self.tracking else { return Ok(()) };
+        let tracking = self.tracking;
         let Some(column) = page.target.column(&tracking.status_column) else { return Ok(()) };
         let attribute = page.target.columns[column].attribute;
         let converter = Converter::new(page.target.memory, attribute, &Rule::default(), page.settings.time_zone)?;
@@ -78,16 +83,15 @@ impl Steps for Tracked {
     }
 
     fn after(&mut self, page: &Page, outcome: &Outcome) {
-        let Some((tracking, case_key)) = &self.tracking else { return };
-        self.records = outcome.written().to_vec();
-        self.cases = page.stored_texts(&self.records, case_key);
+        let tracking = self.tracking;
+        self.written = page.stored_texts(&outcome.tally.written, &tracking.case_key);
 
         let Some(lookout) = &page.lookout else { return };
         let status = page.slot_of(&tracking.status_column);
         // A record that itself says that its case is gone is no sign of life.
         let agrees = |record| status.is_some_and(|slot| lookout.wants(page.rows.cells(record)[slot].value()));
         let listed: Vec<_> = lookout.found.take().into_iter().filter(|&record| !agrees(record)).collect();
-        self.hidden_cases = page.stored_texts(&listed, case_key);
+        self.hidden = page.stored_texts(&listed, &tracking.case_key);
     }
 }
 

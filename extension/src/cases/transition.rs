@@ -3,22 +3,10 @@
 use serde::{Deserialize, Serialize};
 
 use super::labels::Labels;
+use super::state::State;
 
 /// Counted from 1970.
 pub type Day = i32;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum State {
-    #[default]
-    Active,
-    Suspected,
-    Vanished,
-    Withdrawn,
-    Postponed,
-    Retired,
-    Sold,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,7 +18,7 @@ pub enum Hold {
     Released,
 }
 
-/// What is stored of a case. The schema of 0.1.0 passes the first seven fields by position, so their order is fixed.
+/// What is stored of a case.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Case {
@@ -153,16 +141,6 @@ pub struct Decision {
     /// The rows that have one of `old_labels` get `new_label`.
     pub new_label: Option<String>,
     pub old_labels: Vec<Option<String>>,
-}
-
-impl State {
-    pub fn is_hidden(self) -> bool {
-        !matches!(self, Self::Active | Self::Suspected | Self::Sold)
-    }
-
-    fn is_corrected(self) -> bool {
-        matches!(self, Self::Withdrawn | Self::Postponed)
-    }
 }
 
 impl Case {

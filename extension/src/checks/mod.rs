@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
+use crate::pg::error::Result;
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.duration("round", Duration::from_millis(1), Duration::from_mins(5))?;

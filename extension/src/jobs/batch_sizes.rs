@@ -15,15 +15,23 @@ thread_local! {
 }
 
 /// Keeps what `work` learns, even if it fails. `stored` is the size that the job has.
-pub fn learning<T>(table: Oid, limits: Batching, stored: Option<Value>, work: impl FnOnce(&mut BatchSize) -> T) -> T {
-    let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(stored.map(Value::as_i32));
+pub fn learning<T>(table: Oid, limits: Batching, stored: Option<i32>, work: impl FnOnce(&mut BatchSize) -> T) -> T {
+    let learned = LEARNED.with_borrow(|learned| learned.get(&table).copied()).or(stored);
     let mut size = BatchSize::new(limits, learned.map(|size| size as usize));
     let result = work(&mut size);
     LEARNED.with_borrow_mut(|learned| learned.insert(table, size.get() as i32));
     result
 }
 
+/// Whether a size has been learned that is still to be stored.
+pub fn has_news(table: Oid, stored: Option<i32>) -> bool {
+    LEARNED.with_borrow_mut(|learned| {
+        learned.retain(|&known, size| (known, Some(*size)) != (table, stored));
+        learned.contains_key(&table)
+    })
+}
+
 fn take_batch_size(call: &Call) -> Answer<'_> {
-    let table = call.required(0, "target")?.as_oid();
+    let table = call.get("target");
     Ok(LEARNED.with_borrow_mut(|learned| learned.remove(&table)).map(Value::from))
 }

@@ -2,23 +2,15 @@
 
 use pgrx::pg_sys;
 
+use crate::base::sql_text::{list, literal, quoted};
 use crate::upsert::events::Events;
-use crate::upsert::statements::{list, literal, quoted};
 use crate::upsert::target::Target;
 
 #[derive(Clone, Copy)]
-pub enum Change {
+enum Change {
     Insert,
     Update,
     Delete,
-}
-
-/// Which function makes JSON of a row.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Speller {
-    Ours,
-    /// For the schema of 0.1.0, which has no other.
-    Postgres,
 }
 
 /// Whether `to_jsonb` takes any value of the type, and no setting but the time zone changes what it gives.
@@ -30,9 +22,8 @@ fn has_one_json(oid: pg_sys::Oid) -> bool {
 }
 
 /// The expression that emits it for the row `t`.
-pub fn emitting(target: &Target, topic: &str, change: Change, speller: Speller) -> String {
-    let is_plain =
-        |column: usize| speller == Speller::Postgres || has_one_json(target.columns[column].attribute.base.oid());
+fn emitting(target: &Target, topic: &str, change: Change) -> String {
+    let is_plain = |column: usize| has_one_json(target.columns[column].attribute.base.oid());
     let to_json = |is_plain: bool| if is_plain { "pg_catalog.to_jsonb" } else { "intake._as_json" };
     let part = |column: usize| {
         format!("{}(t.{}) OPERATOR(pg_catalog.#>>) '{{}}'", to_json(is_plain(column)), quoted(target.name(column)))
@@ -52,8 +43,8 @@ pub fn emitting(target: &Target, topic: &str, change: Change, speller: Speller) 
     )
 }
 
-pub fn all(target: &Target, topic: Option<&str>, speller: Speller) -> Events {
+pub fn all(target: &Target, topic: Option<&str>) -> Events {
     let [insert, update, delete] =
-        [Change::Insert, Change::Update, Change::Delete].map(|change| Some(emitting(target, topic?, change, speller)));
+        [Change::Insert, Change::Update, Change::Delete].map(|change| Some(emitting(target, topic?, change)));
     Events { insert, update, delete }
 }

@@ -2,20 +2,15 @@
 //!
 //! Two keys that share a digest count as one. That can keep a row that should go, and never the reverse.
 
-use std::cell::RefCell;
-use std::collections::{HashSet, VecDeque};
+use std::collections::HashSet;
 use std::hash::{BuildHasherDefault, Hasher};
 
-use crate::base::error::{Error, Result, SqlState};
-use crate::pg::Value;
-use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::{FromSql, ToSql};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::spelling::Spelling;
+use crate::pg::value::BaseType;
+use crate::pg::{Memory, Value, reserve};
 use crate::upsert::target::Target;
-
-sql_function!("intake_count_keys", count_keys);
-
-const SIZE: usize = size_of::<u64>();
-const MOST_SETS_KEPT: usize = 16;
 
 /// Digests are stored, so what it makes of a value must never change.
 pub struct Digester<'m> {
@@ -49,8 +44,23 @@ pub fn of_text(text: &str) -> u64 {
     xxhash_rust::xxh3::xxh3_64(text.as_bytes())
 }
 
-pub fn to_stored(digests: impl Iterator<Item = u64>) -> Vec<u8> {
-    digests.flat_map(u64::to_le_bytes).collect()
+/// They are stored as one `bytea`.
+#[derive(Clone, Default)]
+pub struct Digests(pub Vec<u64>);
+
+impl FromSql for Digests {
+    const NULL: Option<Self> = Some(Self(Vec::new()));
+
+    fn from_sql(value: Value, memory: &Memory) -> Self {
+        reserve::add(value.size() * 2);
+        Self(value.bytes_in(memory).as_chunks().0.iter().map(|&bytes| u64::from_le_bytes(bytes)).collect())
+    }
+}
+
+impl ToSql for Digests {
+    fn to_sql<'m>(&'m self, memory: &'m Memory, _: BaseType) -> Option<Value<'m>> {
+        Some(memory.bytea(&Vec::from_iter(self.0.iter().flat_map(|digest| digest.to_le_bytes()))))
+    }
 }
 
 /// A digest is a hash already.
@@ -73,35 +83,12 @@ impl Hasher for Unhashed {
 
 pub type Set = HashSet<u64, BuildHasherDefault<Unhashed>>;
 
-pub fn add_stored(set: &mut Set, stored: &[u8]) -> Result<()> {
-    set.try_reserve(stored.len() / SIZE).map_err(|_| {
+/// Gives how many the set then has.
+pub fn add(set: &mut Set, digests: &Digests) -> Result<u64> {
+    set.try_reserve(digests.0.len()).map_err(|_| {
         Error::new(SqlState::OUT_OF_MEMORY, "out of memory for the keys of a pass")
             .hint("Cut the job into more partitions.")
     })?;
-    set.extend(stored.as_chunks::<SIZE>().0.iter().map(|&bytes| u64::from_le_bytes(bytes)));
-    Ok(())
-}
-
-thread_local! {
-    /// Sets of digests, each under the token for its pass's next page. A page that is rolled back never hands out that
-    /// token, so its set is never used.
-    static KEPT: RefCell<VecDeque<(String, Set)>> = RefCell::default();
-}
-
-/// See `intake._count_keys`.
-fn count_keys(call: &Call) -> Answer<'_> {
-    let take =
-        |token: &str| KEPT.with_borrow_mut(|kept| kept.remove(kept.iter().position(|(known, _)| known == token)?));
-    let Some(mut set) = call.text(1).map_or_else(|| Some(Set::default()), |token| Some(take(token)?.1)) else {
-        return Ok(None);
-    };
-    add_stored(&mut set, call.bytes(0).unwrap_or_default())?;
-    let count = set.len();
-    if let Some(token) = call.text(2) {
-        KEPT.with_borrow_mut(|kept| {
-            kept.truncate(MOST_SETS_KEPT - 1);
-            kept.push_front((token.to_owned(), set));
-        });
-    }
-    Ok(Some(count.into()))
+    set.extend(&digests.0);
+    Ok(set.len() as u64)
 }

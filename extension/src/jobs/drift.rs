@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::base::settings::Reader;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;

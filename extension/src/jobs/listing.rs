@@ -1,94 +1,81 @@
-//! What a page listed: the digests of its keys and, for a table that is replaced, its scopes.
+//! What a page listed for one table: the digests of its keys and, if the table is replaced, its scopes.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
+use std::ops::Range;
 
-use pgrx::pg_sys;
-
-use super::digests::{self, Digester};
-use super::replace::{Compared, Replace, Spelled};
-use crate::base::error::Result;
-use crate::pg::{self, Memory, Value};
+use super::digests::{self, Digester, Digests};
+use super::replace::compared::{Compared, Spelled};
+use super::since::extent::Extent;
+use crate::base::sql_text::{list, quoted};
+use crate::pg::error::Result;
+use crate::pg::{self, Value};
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
-use crate::upsert::statements::{list, quoted};
+use crate::upsert::read::segments::Segment;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Listing {
-    /// One for each of `Rows::keyed`.
-    pub keys: Vec<u64>,
-    /// A skipped record counts as listed, even with no key.
-    keyless: Vec<u64>,
-    /// By their digests.
-    scopes: HashMap<u64, Spelled>,
-    /// Pairs of a scope's digest and the position of a page that has the scope, for pages that are written as one list.
-    scopes_by_page: BTreeSet<(u64, usize)>,
-    shape: Option<String>,
+    pub records: u64,
+    /// One for each record whose key could be read. A skipped record counts as listed, even with no key.
+    pub digests: Digests,
+    /// The names and types of the key's and the scope's columns. Only a table that is replaced has it, and scopes.
+    pub shape: Option<String>,
+    pub scopes: Vec<Spelled>,
+    pub scope_digests: Vec<u64>,
+    /// Only under `since`. In a second reading, `old_digests` are of the records that the first should have had too.
+    pub extent: Option<Extent>,
+    pub old_digests: Digests,
+    pub has_changed_rows: bool,
 }
 
 impl Listing {
-    /// Call it once the page is written.
-    pub fn of(page: &Page, replace: Option<&Replace>) -> Result<Self> {
-        let keyless = page.rows.skipped().filter(|record| page.rows.keyed.binary_search(record).is_err());
-        let keyless = keyless.map(|record| digests::of_text(page.inputs.records.source(record).source())).collect();
-        let Some(replace) = replace else {
-            return Ok(Self { keys: key_digests(page, false)?, keyless, ..Self::default() });
-        };
-        let compared = Compared::new(page.target, replace)?;
-        let keys = key_digests(page, true)?;
-        let mut listing = Self { keys, keyless, shape: Some(compared.shape()), ..Self::default() };
-        listing.add_scopes(page, &compared)?;
-        Ok(listing)
+    /// `keys` has a digest for each of `Rows::keyed`.
+    pub fn of(page: &Page, records: &Range<usize>, keys: &[u64]) -> Self {
+        let is_keyless =
+            |&record: &usize| page.rows.fates[record] == Fate::Skip && page.rows.keyed.binary_search(&record).is_err();
+        let keyless =
+            records.clone().filter(is_keyless).map(|it| digests::of_text(page.inputs.records.source(it).source()));
+        let digests = Digests(keys[page.rows.keyed_among(records)].iter().copied().chain(keyless).collect());
+        Self { records: records.len() as u64, digests, ..Self::default() }
     }
 
-    fn add_scopes(&mut self, page: &Page, compared: &Compared) -> Result<()> {
-        let (Page { target, inputs, rows, .. }, scope) = (page, &compared.scope);
+    pub fn add_scopes(
+        &mut self,
+        page: &Page,
+        segment: &Segment,
+        records: &Range<usize>,
+        compared: &Compared,
+    ) -> Result<()> {
+        let (Page { target, inputs, rows, .. }, scope, mut scopes) = (page, &compared.scope, HashMap::new());
+        let mut add = |values: &[Option<Value>]| {
+            scopes.entry(compared.scope_digest(values)).or_insert_with(|| compared.spell(scope, values));
+        };
         // A scope that does not come from the records holds even when there are none.
-        let is_fixed = scope
+        if scope
             .iter()
-            .all(|&column| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_)));
-        let slots: Vec<_> = scope.iter().map(|&column| inputs.slot(column)).collect();
-        for (place, (family, records)) in inputs.spans().into_iter().enumerate() {
-            let mut add = |values: &[Option<Value>]| {
-                let digest = compared.scope_digest(values);
-                self.scopes.entry(digest).or_insert_with(|| compared.spell(scope, values));
-                self.scopes_by_page.insert((digest, place));
+            .all(|&column| matches!(target.columns[column].source, Source::Constant(_) | Source::Variable(_)))
+        {
+            let fixed = |&column: &usize| {
+                inputs
+                    .fixed_value(segment, column)
+                    .map_or(Ok(None), |json| target.columns[column].converter.convert(json))
             };
-            if is_fixed {
-                let fixed = |&column: &usize| {
-                    let json = inputs.fixed_value(family, column)?;
-                    json.map_or(Ok(None), |json| target.columns[column].converter.convert(json))
-                };
-                add(&scope.iter().map(fixed).collect::<Result<Vec<_>>>()?);
-                continue;
-            }
-            let [first, end] = [records.start, records.end].map(|bound| rows.keyed.partition_point(|&it| it < bound));
-            for &record in rows.keyed[first..end].iter().filter(|&&record| rows.fates[record] == Fate::Write) {
+            add(&scope.iter().map(fixed).collect::<Result<Vec<_>>>()?);
+        } else {
+            let slots: Vec<_> = scope.iter().map(|&column| inputs.slot(column)).collect();
+            for &record in rows.keyed[rows.keyed_among(records)].iter().filter(|&&it| rows.fates[it] == Fate::Write) {
                 pg::safe_point();
                 add(&slots.iter().map(|&slot| rows.cells(record)[slot?].value()).collect::<Vec<_>>());
             }
         }
+        (self.scope_digests, self.scopes) = scopes.into_iter().unzip();
         Ok(())
     }
 
-    /// The records whose key another one has too.
-    pub fn repeated(&self, page: &Page) -> Vec<usize> {
-        let mut counts = HashMap::<u64, usize>::new();
-        self.keys.iter().for_each(|&key| *counts.entry(key).or_default() += 1);
-        page.rows.keyed.iter().zip(&self.keys).filter(|(_, key)| counts[key] > 1).map(|(&record, _)| record).collect()
-    }
-
-    pub fn values<'m>(&self, memory: &'m Memory) -> [(&'static str, Option<Value<'m>>); 5] {
-        let scopes = serde_json::to_string(&self.scopes.values().collect::<Vec<_>>()).expect("plain data");
-        let scope_digests = self.scopes_by_page.iter().map(|&(digest, _)| (digest as i64).into());
-        let scope_pages = self.scopes_by_page.iter().map(|&(_, place)| (place as i32 + 1).into());
-        [
-            ("digests", Some(memory.bytea(&digests::to_stored(self.keys.iter().chain(&self.keyless).copied())))),
-            ("scopes", Some(memory.text(&scopes))),
-            ("scope_digests", Some(memory.array(pg_sys::INT8OID, scope_digests))),
-            ("scope_pages", Some(memory.array(pg_sys::INT4OID, scope_pages))),
-            ("shape", self.shape.as_deref().map(|shape| memory.text(shape))),
-        ]
+    /// The records whose key could not be read.
+    pub fn unreadable(&self) -> u64 {
+        self.records - self.digests.0.len() as u64
     }
 }
 

@@ -1,24 +1,29 @@
-//! Jobs: their definitions, and what a page adds to an upsert.
+//! Jobs: their definitions, their passes, and what a page adds to an upsert.
 
 mod batch_sizes;
-pub mod changes;
-mod children;
-mod context;
-mod digests;
-mod doubts;
+mod changes;
+pub mod children;
+pub mod claims;
+pub mod counts;
+pub mod definition;
+pub mod digests;
 mod drift;
-mod listing;
-pub mod pages;
-mod passes;
+pub mod job;
+pub mod ledger;
+pub mod listing;
+pub mod output;
+pub mod passes;
 mod preview;
-mod queue;
-mod rejects;
+pub mod queue;
+pub mod rejects;
 pub mod replace;
+pub mod run;
 mod schedule;
 pub mod settings;
-mod since;
+pub mod since;
 mod suggestions;
-mod validation;
+pub mod turn;
+pub mod validation;
+pub mod warnings;
 pub mod windows;
-
-pub use self::validation::validate_output;
+pub mod writing;

@@ -2,11 +2,13 @@
 
 use serde_json::json;
 
-use crate::base::error::excerpt;
-use crate::jobs::doubts::Doubts;
-use crate::jobs::settings::OutputSettings;
+use crate::base::access::Level;
+use crate::jobs::output::Output;
+use crate::jobs::warnings::Warnings;
 use crate::pg::Value;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::Jsonb;
+use crate::pg::error::excerpt;
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::compare::duplicates;
 use crate::upsert::convert::rows::Fate;
@@ -18,52 +20,49 @@ use crate::upsert::settings::OnBadRecord;
 sql_function!("intake_preview", preview);
 
 fn preview(call: &Call) -> Answer<'_> {
-    let (mut settings, variables) = (OutputSettings::of(call)?, call.json(5));
+    Level::Operator.require(call)?;
+    let mut output = Output::of(call)?;
     // Every bad record is worth showing, not only the first.
-    settings.upsert.on_bad_record = OnBadRecord::Reject;
-    let request = settings.request(call, call.required_text(1, "records")?)?;
-    let (counts, unknown_fields, rejects, columns, doubts) =
-        request.convert(&Surroundings::new(variables.as_deref(), 0), |page, mut rejects| {
-            let distinct = duplicates::resolve(page, &mut rejects)?.records;
-            let (tombstones, distinct): (Vec<_>, Vec<_>) =
-                distinct.into_iter().partition(|&record| page.rows.fates[record] == Fate::Delete);
-            let (mut deleted, is_present) = (0, format!(", {}", page.target.is_present()));
-            page.watchdog.watch(None, || {
-                page.read_stored(&tombstones, &is_present, |row| {
-                    deleted += usize::from(row.values[0].is_some_and(Value::as_bool))
-                });
-                Ok(())
-            })?;
-            let (mut inserted, mut updated, mut changes) = (0, 0, vec![0; page.target.columns.len()]);
-            for batch in distinct.chunks(settings.upsert.batching.max) {
-                let comparison = page.watchdog.watch(None, || Ok(page.compare(batch)))?;
-                inserted += comparison.new.len();
-                updated += comparison.changes.len();
-                for change in &comparison.changes {
-                    page.slots().for_each(|slot| changes[page.inputs.fed[slot]] += usize::from(change.changed[slot]));
-                }
-            }
-            let (received, rejected) = (page.inputs.records.len(), rejects.len());
-            let (keys, skipped) = (distinct.len() + tombstones.len(), page.rows.skipped().count());
-            let (unchanged, duplicates) = (keys - inserted - updated - deleted, received - keys - rejected - skipped);
-            Ok((
-                [received, inserted, updated, unchanged, duplicates, rejected, skipped, deleted],
-                page.rows.unknown_fields.clone(),
-                BadRecord::describe_all(rejects, page.inputs.records),
-                describe_columns(page, &changes),
-                Doubts::of(page),
-            ))
+    output.settings.upsert.on_bad_record = OnBadRecord::Reject;
+    let surroundings = Surroundings::new(call.json("variables").as_deref());
+    output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
+        let distinct = duplicates::resolve(page, &mut rejects)?.records;
+        let (tombstones, distinct): (Vec<_>, Vec<_>) =
+            distinct.into_iter().partition(|&record| page.rows.fates[record] == Fate::Delete);
+        let (mut deleted, is_present) = (0, format!(", {}", page.target.is_present()));
+        page.watchdog.watch(None, || {
+            page.read_stored(&tombstones, &is_present, |row| {
+                deleted += usize::from(row.values[0].is_some_and(Value::as_bool))
+            });
+            Ok(())
         })?;
-    let counts = ["received", "inserted", "updated", "unchanged", "duplicates", "rejected", "skipped", "deleted"]
-        .into_iter()
-        .zip(counts.map(Value::from));
-    let lists = [
-        ("unknown_fields", call.memory.texts(&unknown_fields)),
-        ("rejects", call.memory.jsonb(&rejects.into())),
-        ("columns", call.memory.jsonb(&columns)),
-        ("warnings", call.memory.texts(&doubts.warnings())),
-    ];
-    Ok(Some(call.row(&Vec::from_iter(counts.chain(lists).map(|(name, value)| (name, Some(value)))))))
+        let (mut inserted, mut updated, mut changes) = (0, 0, vec![0; page.target.columns.len()]);
+        for batch in distinct.chunks(page.settings.batching.max) {
+            let comparison = page.watchdog.watch(None, || Ok(page.compare(batch)))?;
+            inserted += comparison.new.len();
+            updated += comparison.changes.len();
+            for change in &comparison.changes {
+                page.slots().for_each(|slot| changes[page.inputs.fed[slot]] += usize::from(change.changed[slot]));
+            }
+        }
+        let (received, rejected) = (page.inputs.records.len(), rejects.len());
+        let (keys, skipped) = (distinct.len() + tombstones.len(), page.rows.skipped().count());
+        let (unchanged, duplicates) = (keys - inserted - updated - deleted, received - keys - rejected - skipped);
+        call.row(&[
+            ("received", &received),
+            ("inserted", &inserted),
+            ("updated", &updated),
+            ("unchanged", &unchanged),
+            ("duplicates", &duplicates),
+            ("rejected", &rejected),
+            ("skipped", &skipped),
+            ("deleted", &deleted),
+            ("unknown_fields", &page.rows.unknown_fields),
+            ("rejects", &Jsonb(BadRecord::describe_all(rejects, page.inputs.records))),
+            ("columns", &Jsonb(describe_columns(page, &changes))),
+            ("warnings", &Warnings::of(page).messages()),
+        ])
+    })
 }
 
 fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {

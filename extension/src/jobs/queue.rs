@@ -1,16 +1,8 @@
-//! The partitions that this session has found due, in order; see `sql/jobs/lots.sql`.
+//! A session finds all that is due for a run at once, and keeps the ids in order. They are only candidates: each is looked
+//! at again when it is claimed.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-
-use pgrx::pg_sys::INT8OID;
-
-use crate::pg::Value;
-use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::reserve;
-
-sql_function!("intake_queue_first", queue_first);
-sql_function!("intake_dequeue", dequeue);
 
 /// How many runs' queues a session keeps. Dropping one is harmless, since its partitions are then searched for again.
 const MOST_RUNS: usize = 8;
@@ -33,16 +25,10 @@ fn with_queue<T>(run: i64, work: impl FnOnce(&mut Vec<i64>) -> T) -> T {
     })
 }
 
-fn queue_first(call: &Call) -> Answer<'_> {
-    let partitions = call.required(1, "partitions")?;
-    reserve::add(partitions.size() * 4);
-    let partitions = partitions.as_i64s();
-    with_queue(call.required(0, "run")?.as_i64(), |queue| queue.extend(partitions.into_iter().rev()));
-    Ok(Some(Value::void()))
+pub fn put_first(run: i64, partitions: &[i64]) {
+    with_queue(run, |queue| queue.extend(partitions.iter().rev()));
 }
 
-fn dequeue(call: &Call) -> Answer<'_> {
-    let (run, most) = (call.required(0, "run")?.as_i64(), call.required(1, "at_most")?.as_i32() as usize);
-    let taken = with_queue(run, |queue| queue.split_off(queue.len().saturating_sub(most)));
-    Ok(Some(call.memory.array(INT8OID, taken.into_iter().rev().map(Value::from))))
+pub fn take(run: i64, most: usize) -> Vec<i64> {
+    with_queue(run, |queue| queue.drain(queue.len().saturating_sub(most)..).rev().collect())
 }

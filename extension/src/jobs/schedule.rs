@@ -5,10 +5,10 @@ use croner::parser::{CronParser, Seconds, Year};
 use jiff::SignedDuration;
 use jiff::civil::{DateTime, date};
 
-use crate::base::error::Result;
 use crate::base::settings::Reader;
 use crate::pg::Value;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::error::Result;
 
 sql_function!("intake_scheduled_wall_time", scheduled_wall_time);
 
@@ -31,11 +31,14 @@ pub fn read(reader: &mut Reader) -> Result<Option<Cron>> {
 
 /// See `intake._scheduled_wall_time`.
 fn scheduled_wall_time(call: &Call) -> Answer<'_> {
-    let from = SignedDuration::from_micros(call.required(1, "wall")?.since_2000());
-    let is_next = call.required(2, "is_next")?.as_bool();
-    let found = call.text(0).and_then(parse).zip(EPOCH.checked_add(from).ok()).and_then(|(cron, from)| match is_next {
-        true => cron.find_next_occurrence(&from, false).ok(),
-        false => cron.find_previous_occurrence(&from, true).ok(),
-    });
+    let from = SignedDuration::from_micros(call.required("wall")?.since_2000());
+    let is_next = call.required("is_next")?.as_bool();
+    let found =
+        call.text("schedule").and_then(parse).zip(EPOCH.checked_add(from).ok()).and_then(
+            |(cron, from)| match is_next {
+                true => cron.find_next_occurrence(&from, false).ok(),
+                false => cron.find_previous_occurrence(&from, true).ok(),
+            },
+        );
     Ok(found.map(|time| Value::timestamp(time.duration_since(EPOCH).as_secs() * 1_000_000)))
 }

@@ -2,20 +2,22 @@
 
 use std::time::Duration;
 
-use super::context::Context;
+use serde_json::{Map, Value, json};
+
 use super::drift::Policies;
-use super::replace::Replace;
+use super::replace::setting::Replace;
 use super::schedule;
-use super::since::Since;
-use crate::base::error::{Error, Result};
+use super::since::setting::Since;
 use crate::base::settings::{Reader, Resolved};
 use crate::base::zones::sql_zone;
 use crate::outbox;
-use crate::pg::call::Call;
+use crate::pg::error::{Error, Result};
 use crate::protection::pace;
-use crate::upsert::Request;
 use crate::upsert::settings::Settings;
 use crate::upsert::shaping::Shaping;
+
+/// The settings of a job that are about its own table, and that its other tables do not inherit.
+const NOT_INHERITED: [&str; 5] = ["replace", "since", "skip_when", "delete_when", "soft_delete"];
 
 /// The settings that concern one of a job's tables.
 pub struct OutputSettings {
@@ -26,73 +28,72 @@ pub struct OutputSettings {
     pub on_drift: Policies,
     /// Only the job's own table has it.
     pub since: Option<Since>,
-    pub context: Context,
 }
 
 impl OutputSettings {
     fn read(reader: &mut Reader) -> Result<Self> {
         let upsert = Settings { waits_for_rows: true, ..Settings::read(reader)? };
-        let (mut shaping, replace) = (Shaping::read(reader)?, Replace::read(reader)?);
-        if let Some(column) = replace.as_ref().and_then(|replace| replace.soft_delete.as_ref())
-            && shaping.soft_delete.get_or_insert_with(|| column.clone()) != column
-        {
-            return Err(Error::invalid("soft_delete names one column in replace, and another in the settings")
-                .hint("Give it once."));
-        }
+        let mut shaping = Shaping::read(reader)?;
         Ok(Self {
             upsert,
+            replace: Replace::read(reader, &mut shaping.soft_delete)?,
             shaping,
-            replace,
             on_drift: Policies::read(reader)?,
             since: None,
-            context: Context::default(),
             emit_changes: reader
                 .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
         })
     }
 
     /// Passes over the other settings of a job.
-    pub fn of(call: &Call) -> Result<Self> {
-        Self::parse(call.json(4).as_deref())
+    pub fn among(reader: &mut Reader) -> Result<Self> {
+        Ok(Self { since: Since::read(reader)?, ..Self::read(reader)? })
     }
 
-    pub fn parse(settings: Option<&str>) -> Result<Self> {
-        let reader = &mut Reader::new(settings)?;
-        let mut settings = Self { since: Since::read(reader)?, context: Context::read(reader)?, ..Self::read(reader)? };
-        settings.upsert.only_inserts = settings.context.only_inserts;
-        settings.replace.take_if(|_| settings.context.is_partial);
-        Ok(settings)
-    }
-
-    pub fn link(&self) -> Vec<&str> {
-        self.context.parent.keys().map(String::as_str).collect()
-    }
-
-    /// The upsert that the call's first arguments describe.
-    pub fn request<'a>(&'a self, call: &Call, records: &'a str) -> Result<Request<'a>> {
-        Ok(Request { link: self.link(), ..Request::new(call, records, self.upsert, &self.shaping)? })
+    /// A table's own settings, over those that it inherits from its job.
+    pub fn inherited(job: &Map<String, Value>, own: Map<String, Value>) -> Result<Self> {
+        let inherited = job.clone().into_iter().filter(|(key, _)| !NOT_INHERITED.contains(&&**key));
+        Self::among(&mut Reader::of(inherited.chain(own).collect()))
     }
 }
 
-pub fn page_time(reader: &mut Reader) -> Result<Option<Duration>> {
-    reader.optional_duration("page_time", Duration::from_millis(1))
+/// The settings that concern a job's runs. The others are read by SQL.
+pub struct RunSettings {
+    pub pace: pace::Limits,
+    pub refresh_every: Option<Duration>,
+    pub permit: String,
+    pub permit_wait: Duration,
+    pub exclusive: bool,
+    pub source: Option<String>,
+    pub each_case: Option<String>,
+    pub breaker: i32,
+    pub page_time: Option<Duration>,
+}
+
+impl RunSettings {
+    pub fn read(reader: &mut Reader) -> Result<Self> {
+        Ok(Self {
+            pace: pace::Limits::read(reader)?,
+            refresh_every: reader.optional_duration("refresh_every", Duration::ZERO)?,
+            permit: reader.text_or("permit", "default")?,
+            permit_wait: reader.duration("permit_wait", Duration::ZERO, Duration::from_mins(10))?,
+            exclusive: reader.flag("exclusive", false)?,
+            source: reader.text("source")?,
+            each_case: reader.text("each_case")?,
+            breaker: reader.count_or("breaker", 1..=1_000_000_000, 10)? as i32,
+            page_time: reader.optional_duration("page_time", Duration::from_millis(1))?,
+        })
+    }
 }
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
-    OutputSettings::read(&mut reader)?;
-    pace::Limits::read(&mut reader)?;
-    let since = Since::read(&mut reader)?;
+    let since = OutputSettings::among(&mut reader)?.since;
+    RunSettings::read(&mut reader)?;
     schedule::read(&mut reader)?;
-    reader.optional_duration("refresh_every", Duration::ZERO)?;
-    reader.text_or("permit", "default")?;
-    reader.duration("permit_wait", Duration::ZERO, Duration::from_mins(10))?;
-    reader.flag("exclusive", false)?;
     reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
-    reader.text("source")?;
     reader.flag("followup", false)?;
     reader.names("follows")?;
     reader.duration("follows_wait", Duration::ZERO, Duration::from_hours(24))?;
-    reader.text("each_case")?;
     reader.text("corrects")?;
     reader.values_or_name("audit_scope")?;
     reader.values_or_name("audit_published")?;
@@ -100,15 +101,20 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.optional_duration("expect_every", Duration::from_millis(1))?;
     reader.optional_duration("expect_changes_every", Duration::from_millis(1))?;
     reader.count_or("pending_days", 0..=10_000, 4)?;
-    reader.count_or("breaker", 1..=1_000_000_000, 10)?;
-    page_time(&mut reader)?;
     reader.count("max_runs", 1..=1_000_000)?;
     let mut resolved = reader.finish()?;
     // Not the session's zone: two hosts must cut the same windows.
     let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;
     resolved.insert("zone".into(), zone.into());
-    resolved["since"] = since.map(Since::resolved).into();
+    resolved["since"] = since.as_ref().map(Since::resolved).into();
     Ok(resolved)
+}
+
+/// What SQL has to know of a table's settings, however they are spelled.
+pub fn resolve_deleting(mut reader: Reader) -> Result<Resolved> {
+    let OutputSettings { replace, shaping, .. } = OutputSettings::among(&mut reader)?;
+    let scope = json!(replace.map(|replace| replace.scope));
+    Ok(Resolved::from_iter([("scope".into(), scope), ("is_soft".into(), shaping.soft_delete.is_some().into())]))
 }
 
 pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {

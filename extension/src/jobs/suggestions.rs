@@ -8,8 +8,9 @@ use serde_json::{Map, Value, json};
 
 use super::children::lists::as_array;
 use super::settings::OutputSettings;
-use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::Jsonb;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::table::{self, Table};
 use crate::pg::{self, memory, names, roles};
 use crate::upsert::proposal::{self, Proposal, Sample, comment};
@@ -38,6 +39,8 @@ struct Definition {
 }
 
 struct Suggester<'a> {
+    /// The settings that the children inherit.
+    job: Map<String, Value>,
     children: &'a [Definition],
     variables: Option<&'a str>,
     suggestions: Vec<Value>,
@@ -51,9 +54,11 @@ struct Heritage<'a> {
 }
 
 fn suggest_tables(call: &Call) -> Answer<'_> {
-    let (records, variables) = (proposal::records(call.required_text(1, "records")?)?, call.json(3));
-    let (own, children): (Definition, Vec<Definition>) = (call.parsed(0)?, call.parsed(2)?);
-    let mut suggester = Suggester { children: &children, variables: variables.as_deref(), suggestions: Vec::new() };
+    let (records, variables) = (proposal::records(call.required_text("records")?)?, call.json("variables"));
+    let (Jsonb(own), Jsonb(children)): (Jsonb<Definition>, Jsonb<Vec<_>>) = (call.get("own"), call.get("children"));
+    let job = own.settings.clone().unwrap_or_default();
+    let mut suggester =
+        Suggester { job, children: &children, variables: variables.as_deref(), suggestions: Vec::new() };
     roles::as_invoker(|_| suggester.suggest(&own, &records, Heritage::default()))?;
     Ok(Some(call.memory.jsonb(&suggester.suggestions.into())))
 }
@@ -67,7 +72,7 @@ impl<'a> Suggester<'a> {
         pg::check_stack_depth();
         let name = own.table.iter().map(|part| names::identifier(part)).collect::<Vec<_>>().join(".");
         let describe = |table: Option<&Table>| self.describe(own, &name, table, records, &heritage);
-        let existing = names::find_relation(&name)
+        let existing = table::find(&name)
             .and_then(|oid| memory::scratch(|memory| table::open(memory, oid, |table| describe(Some(table)))));
         let exists = existing.is_some();
         let (sql, types) = existing.unwrap_or_else(|| describe(None))?;
@@ -108,7 +113,7 @@ impl<'a> Suggester<'a> {
                 .map_or(comment(&format!("No record was seen, so nothing is known of table {name}.")), |_| "".into());
             return Ok((sql, stored.collect()));
         }
-        let settings = OutputSettings::parse(Some(&json!(own.settings).to_string()))?;
+        let settings = OutputSettings::inherited(&self.job, own.settings.clone().unwrap_or_default())?;
         let (children, columns) = (self.children_of(own), own.columns.as_deref().map(RawValue::get));
         let places = children.clone().map(|child| Place::parse(&child.records));
         let sample = |key| Sample {

@@ -1,9 +1,15 @@
 //! What can be known about a job's table before any record is seen.
 
-use super::replace::Compared;
+use serde_json::json;
+
+use super::children::link::Link;
+use super::output::{ChildSource, Output};
+use super::replace::compared::Compared;
 use super::settings::OutputSettings;
-use crate::base::error::Result;
+use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::Jsonb;
+use crate::pg::error::Result;
 use crate::pg::{roles, spi, table};
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::matching::position;
@@ -11,46 +17,61 @@ use crate::upsert::spread::{Engine, Spread};
 use crate::upsert::target::{Column, Target};
 
 sql_function!("intake_spread", spread);
+sql_function!("intake_validate_link", validate_link);
+sql_function!("intake_full_since_variable", full_since_variable);
 sql_function!("intake_key_columns", key_columns);
 sql_function!("intake_unfed_columns", unfed_columns);
 
+/// With the argument `parent`, if the table is a child.
+fn output(call: &Call) -> Result<Output> {
+    let source =
+        call.get::<Option<Jsonb<_>>>("parent").map(|link| ChildSource { records: String::new(), link: link.0 });
+    Ok(Output { source, ..Output::of(call)? })
+}
+
+fn describe<T>(output: &Output, work: impl FnOnce(&Target) -> Result<T>) -> Result<T> {
+    roles::as_invoker(|_| output.request("[]").describe(|_, _, target| work(target)))
+}
+
 /// `further` has the checks of later subjects.
 pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>) -> Answer<'_> {
-    let settings = OutputSettings::of(call)?;
-    settings.request(call, "[]")?.describe(|_, _, target| {
-        settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
-        if let Some(since) = &settings.since {
+    let output = output(call)?;
+    describe(&output, |target| {
+        output.settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
+        if let Some(since) = &output.settings.since {
             since.scale(target)?;
-            since.above_start(target, settings.upsert.time_zone)?;
+            since.above_start(target, output.settings.upsert.time_zone)?;
         }
-        settings.context.children.0.iter().try_for_each(|child| child.link(target).map(drop))?;
-        further(target)
-    })?;
-    Ok(None)
+        further(target).map(|()| None)
+    })
+}
+
+fn validate_link(call: &Call) -> Answer<'_> {
+    let source = ChildSource { records: String::new(), link: call.get::<Jsonb<_>>("link").0 };
+    describe(&Output::of(call)?, |target| Link::new(target, call.required_text("child")?, &source).map(|_| None))
+}
+
+fn full_since_variable(call: &Call) -> Answer<'_> {
+    let settings = OutputSettings::among(&mut Reader::new(call.json("settings").as_deref())?)?;
+    let asked = settings.since.map(|since| since.ask(None, settings.upsert.time_zone));
+    call.answer(&Jsonb(asked.map_or(json!({}), |asked| json!({"since": asked.text}))))
 }
 
 fn spread(call: &Call) -> Answer<'_> {
-    let oid = call.required(0, "target")?.as_oid();
+    let oid = call.required("target")?.as_oid();
     let spread = spi::connect(|spi| table::open(&spi.memory, oid, |table| Spread::of(spi, table)).unwrap_or(Ok(None)))?;
     let engine = spread.map(|spread| match spread.engine {
         Engine::Inheritance => "inheritance",
         Engine::Timescale { .. } => "TimescaleDB",
         Engine::Citus => "Citus",
     });
-    Ok(Some(call.row(&[
-        ("engine", engine.map(|name| call.memory.text(name))),
-        ("has_row_locks", Some(spread.is_none_or(|spread| spread.has_row_locks).into())),
-    ])))
+    call.row(&[("engine", &engine), ("has_row_locks", &spread.is_none_or(|spread| spread.has_row_locks))])
 }
 
 fn column_names(call: &Call, is_wanted: impl Fn(&Column, bool) -> bool) -> Result<Vec<String>> {
-    let settings = OutputSettings::of(call)?;
-    roles::as_invoker(|_| {
-        settings.request(call, "[]")?.describe(|_, _, target| {
-            let wanted =
-                target.columns.iter().enumerate().filter(|&(at, column)| is_wanted(column, target.key.has(at)));
-            Ok(wanted.map(|(_, column)| column.attribute.name.clone()).collect())
-        })
+    describe(&output(call)?, |target| {
+        let wanted = target.columns.iter().enumerate().filter(|&(at, column)| is_wanted(column, target.key.has(at)));
+        Ok(wanted.map(|(_, column)| column.attribute.name.clone()).collect())
     })
 }
 
@@ -59,9 +80,10 @@ fn key_columns(call: &Call) -> Answer<'_> {
 }
 
 fn unfed_columns(call: &Call) -> Answer<'_> {
-    let fields: Option<Vec<_>> = call.value(1).map(|fields| fields.as_texts().into_iter().flatten().collect());
-    let may_come =
-        |name: &str| fields.as_ref().is_none_or(|fields| position(fields.iter().map(|field| &**field), name).is_some());
+    let fields: Option<Vec<Option<String>>> = call.get("fields");
+    let may_come = |name: &str| {
+        fields.as_ref().is_none_or(|fields| position(fields.iter().flatten().map(String::as_str), name).is_some())
+    };
     let is_unfed = |column: &Column, _| {
         let may_be_fed = match &column.source {
             Source::Namesake => may_come(&column.attribute.name),

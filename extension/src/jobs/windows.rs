@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::base::error::{Error, Result, SqlState, excerpt};
 use crate::base::settings::{Reader, Resolved};
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     let (from, until) = (bound(&mut reader, "from")?, bound(&mut reader, "until")?);

@@ -3,9 +3,10 @@
 use pgrx::pg_sys;
 
 use super::{TOPIC, is_topic};
-use crate::base::error::{Error, Result};
+use crate::base::access::Level;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::catch::Ending;
+use crate::pg::error::{Error, Result};
 use crate::pg::own_table::{self, Gate, OwnTable};
 use crate::pg::spi::{self, Access};
 use crate::pg::{Oid, Value, clock, settings};
@@ -46,7 +47,8 @@ fn next_id(events: &OwnTable) -> Result<i64> {
 }
 
 fn emit(call: &Call) -> Answer<'_> {
-    if !is_topic(call.required_text(0, "topic")?) {
+    Level::Emitter.require(call)?;
+    if !is_topic(call.required_text("topic")?) {
         return Err(Error::invalid("invalid topic").hint(format!("Give {TOPIC}.")));
     }
     let store = |events: &OwnTable| {
@@ -54,9 +56,9 @@ fn emit(call: &Call) -> Answer<'_> {
         let row = [
             (pg_sys::INT8OID, Some(id.into())),
             (pg_sys::TIMESTAMPTZOID, Some(Value::timestamptz(clock::now()))),
-            (pg_sys::TEXTOID, call.value(0)),
-            (pg_sys::TEXTOID, call.value(1)),
-            (pg_sys::JSONBOID, call.value(2)),
+            (pg_sys::TEXTOID, call.value("topic")),
+            (pg_sys::TEXTOID, call.value("key")),
+            (pg_sys::JSONBOID, call.value("payload")),
         ];
         // While pg_repack copies the table, it learns of new rows by a trigger.
         if !events.insert(&call.memory, &row.map(|(_, value)| value)) {
@@ -73,10 +75,10 @@ fn ids_are_stored(_: &Call) -> Answer<'_> {
 }
 
 fn may_have_event(call: &Call) -> Answer<'_> {
-    let ids = call.required(0, "first")?.as_i64()..call.required(1, "past")?.as_i64();
+    let ids = call.required("first")?.as_i64()..call.required("past")?.as_i64();
     Ok(Some(own_table::open(c"_event", |events| events.may_have(ids)).into()))
 }
 
 fn payload_size(call: &Call) -> Answer<'_> {
-    Ok(Some(call.value(0).map_or(0, Value::size).into()))
+    Ok(Some(call.value("payload").map_or(0, Value::size).into()))
 }

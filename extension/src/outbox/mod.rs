@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use pgrx::pg_sys;
 
-use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved};
-use crate::pg::Value;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::error::Result;
 use crate::pg::types::Type;
 
 sql_function!("intake_id_set", id_set);
@@ -31,7 +30,7 @@ fn spell_ranges(mut ids: Vec<i64>) -> String {
 
 /// `range_agg` would make a range of each id first, which costs more than reading the events.
 fn id_set(call: &Call) -> Answer<'_> {
-    let ids = call.value(0).map(Value::as_i64s).unwrap_or_default();
+    let ids = call.get::<Option<Vec<Option<i64>>>>("ids").into_iter().flatten().flatten().collect();
     Ok(Some(Type::new(&call.memory, pg_sys::INT8MULTIRANGEOID, -1).read(&spell_ranges(ids))))
 }
 

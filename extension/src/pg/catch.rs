@@ -7,13 +7,9 @@ use std::ptr::null_mut;
 use pgrx::pg_sys::panic::CaughtError;
 use pgrx::{PgSqlErrorCode, PgTryBuilder, pg_sys};
 
-use super::{c_string, memory, owned, reserve};
-use crate::base::error::{Error, Fields, Result, SqlState};
-
-/// Unwinds to the nearest [`catch`], as an error of PostgreSQL's own does.
-pub fn raise(error: Error) -> ! {
-    resume_unwind(Box::new(error))
-}
+use super::error::{Error, Fields, Result, SqlState, raise};
+use super::raw::{c_string, owned};
+use super::{memory, reserve};
 
 fn sql_state(code: c_int) -> SqlState {
     SqlState(std::array::from_fn(|place| b'0' + ((code >> (6 * place)) & 0x3F) as u8))

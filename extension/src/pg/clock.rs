@@ -1,8 +1,42 @@
 //! Time zones and timestamps.
 
+use std::ops::{Add, Sub};
+use std::time::Duration;
+
 use pgrx::pg_sys;
 
-use super::{Override, c_string};
+use super::raw::{Override, c_string};
+
+/// A `timestamptz`, in microseconds since 1970.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub i64);
+
+impl Moment {
+    /// PostgreSQL counts from here.
+    pub const YEAR_2000: Self = Self(10_957 * 86_400_000_000);
+
+    /// The infinities stay beyond every other time.
+    pub fn from_2000(microseconds: i64) -> Self {
+        Self(microseconds.saturating_add(Self::YEAR_2000.0))
+    }
+}
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, duration: Duration) -> Self {
+        Self(self.0.saturating_add(duration.as_micros() as i64))
+    }
+}
+
+impl Sub for Moment {
+    type Output = Duration;
+
+    /// Zero if the clock was put back in between.
+    fn sub(self, earlier: Self) -> Duration {
+        Duration::from_micros(self.0.saturating_sub(earlier.0).max(0) as u64)
+    }
+}
 
 /// A `timestamptz`.
 pub fn now() -> i64 {
@@ -31,7 +65,7 @@ pub struct WallTime {
     pub microsecond: i32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Zone(*mut pg_sys::pg_tz);
 
 impl Zone {
@@ -61,6 +95,13 @@ impl Zone {
         // SAFETY: every Zone holds a loaded zone.
         let _zone = unsafe { Override::new(&raw mut pg_sys::session_timezone, self.0) };
         work()
+    }
+
+    /// Seconds east of Greenwich at that moment.
+    pub fn offset_of(self, moment: Moment) -> i32 {
+        // SAFETY: a local number and a loaded zone. The result is null or a static struct.
+        let parts = unsafe { pg_sys::pg_localtime(&moment.0.div_euclid(1_000_000), self.0).as_ref() };
+        parts.map_or(0, |parts| parts.tm_gmtoff as i32)
     }
 
     /// Seconds east of Greenwich when this zone's clocks show `time`.

@@ -1,4 +1,4 @@
-//! The server's table of locks, without a row being made for each.
+//! Advisory locks, and the server's table of locks without a row being made for each.
 
 use pgrx::pg_sys;
 
@@ -8,14 +8,68 @@ pub struct Lock {
     pub pid: i32,
     pub is_held: bool,
     pub is_awaited: bool,
-    pub advisory: Option<Advisory>,
+    pub advisory: Option<Key>,
+    /// Only of an advisory lock.
+    pub is_in_this_database: bool,
 }
 
-pub struct Advisory {
-    /// Two keys of 32 bits stand as its two halves.
-    pub key: i64,
-    pub is_pair: bool,
-    pub is_in_this_database: bool,
+/// The key of an advisory lock in this database.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Key {
+    One(i64),
+    Pair(i32, i32),
+}
+
+#[derive(Clone, Copy)]
+pub enum Mode {
+    Shared = pg_sys::ShareLock as isize,
+    Exclusive = pg_sys::ExclusiveLock as isize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    Session,
+    Transaction,
+}
+
+impl Key {
+    fn tag(self) -> pg_sys::LOCKTAG {
+        let (high, low, width) = match self {
+            Self::One(key) => ((key >> 32) as u32, key as u32, 1),
+            Self::Pair(high, low) => (high as u32, low as u32, 2),
+        };
+        pg_sys::LOCKTAG {
+            locktag_field1: database().to_u32(),
+            locktag_field2: high,
+            locktag_field3: low,
+            locktag_field4: width,
+            locktag_type: pg_sys::LockTagType::LOCKTAG_ADVISORY as u8,
+            locktag_lockmethodid: pg_sys::USER_LOCKMETHOD as u8,
+        }
+    }
+
+    /// Says whether it has the lock. It never waits.
+    pub fn try_lock(self, mode: Mode, scope: Scope) -> bool {
+        // SAFETY: what pg_try_advisory_lock does.
+        let result = unsafe { pg_sys::LockAcquire(&self.tag(), mode as _, scope == Scope::Session, true) };
+        result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
+    }
+
+    /// For a lock that was taken for the session.
+    pub fn unlock(self, mode: Mode) -> bool {
+        // SAFETY: what pg_advisory_unlock does.
+        unsafe { pg_sys::LockRelease(&self.tag(), mode as _, true) }
+    }
+}
+
+fn database() -> pg_sys::Oid {
+    // SAFETY: a plain read of a global.
+    unsafe { pg_sys::MyDatabaseId }
+}
+
+pub fn own_pid() -> i32 {
+    // SAFETY: a plain read of a global.
+    unsafe { pg_sys::MyProcPid }
 }
 
 pub fn each(mut see: impl FnMut(Lock)) {
@@ -24,12 +78,18 @@ pub fn each(mut see: impl FnMut(Lock)) {
         let copy = &*pg_sys::GetLockStatusData();
         for lock in std::slice::from_raw_parts(copy.locks, copy.nelements as usize) {
             let tag = &lock.locktag;
-            let advisory = (u32::from(tag.locktag_type) == pg_sys::LockTagType::LOCKTAG_ADVISORY).then(|| Advisory {
-                key: (i64::from(tag.locktag_field2) << 32) | i64::from(tag.locktag_field3),
-                is_pair: tag.locktag_field4 == 2,
-                is_in_this_database: tag.locktag_field1 == pg_sys::MyDatabaseId.to_u32(),
+            let (high, low) = (tag.locktag_field2, tag.locktag_field3);
+            let key = match tag.locktag_field4 {
+                2 => Key::Pair(high as i32, low as i32),
+                _ => Key::One((i64::from(high) << 32) | i64::from(low)),
+            };
+            see(Lock {
+                pid: lock.pid,
+                is_held: lock.holdMask != 0,
+                is_awaited: lock.waitLockMode != 0,
+                advisory: (u32::from(tag.locktag_type) == pg_sys::LockTagType::LOCKTAG_ADVISORY).then_some(key),
+                is_in_this_database: tag.locktag_field1 == database().to_u32(),
             });
-            see(Lock { pid: lock.pid, is_held: lock.holdMask != 0, is_awaited: lock.waitLockMode != 0, advisory });
         }
     })
 }

@@ -4,9 +4,8 @@ use std::ffi::{CStr, c_char, c_int};
 
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
-use super::function::Function;
-use super::value::BaseType;
-use super::{Oid, Value, c_string, memory, owned, settings};
+use super::raw::{c_string, owned};
+use super::{Oid, settings};
 
 /// In quotes only if it needs them.
 pub fn identifier(name: &str) -> String {
@@ -67,12 +66,4 @@ pub fn has_relation(schema: &CStr, name: &CStr) -> bool {
         let schema = pg_sys::get_namespace_oid(schema.as_ptr(), true);
         schema != Oid::INVALID && pg_sys::get_relname_relid(name.as_ptr(), schema) != Oid::INVALID
     }
-}
-
-/// The relation that a name means under the present `search_path`.
-pub fn find_relation(name: &str) -> Option<Oid> {
-    memory::scratch(|memory| {
-        let to_regclass = Function::new(memory, pg_sys::F_TO_REGCLASS, [BaseType::TEXT]);
-        to_regclass.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(name)]).map(Value::as_oid)
-    })
 }

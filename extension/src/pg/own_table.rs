@@ -6,7 +6,7 @@ use pgrx::pg_sys::{self, Datum};
 
 use super::catch::guarded;
 use super::roles::Owner;
-use super::table::Shape;
+use super::shape::Shape;
 use super::value::BaseType;
 use super::{Memory, Oid, Value};
 

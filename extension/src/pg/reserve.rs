@@ -7,8 +7,7 @@ use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Relaxed};
 
-use super::catch::raise;
-use crate::base::error::Error;
+use super::error::{Error, raise};
 
 /// Enough for a small step, and for the error itself.
 const STANDING_BYTES: usize = 2 << 20;
@@ -68,8 +67,8 @@ pub fn add(bytes: usize) {
     }
 }
 
-/// Runs an SQL call.
-pub(super) fn during<T>(call: impl FnOnce() -> T) -> T {
+/// Runs an SQL call, or a step whose memory is free again after it.
+pub fn during<T>(call: impl FnOnce() -> T) -> T {
     struct Restore(usize);
     impl Drop for Restore {
         fn drop(&mut self) {

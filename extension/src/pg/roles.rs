@@ -10,8 +10,9 @@ use std::rc::Rc;
 use pgrx::pg_sys;
 
 use super::catch::Ending;
+use super::error::{Error, Result, SqlState};
+use super::raw::{Override, owned};
 use super::{Oid, settings};
-use crate::base::error::{Error, Result, SqlState};
 
 /// Who called the public function, and how.
 struct Invoker {
@@ -51,7 +52,7 @@ impl Drop for Switch {
     }
 }
 
-fn current_role() -> Oid {
+pub fn current_role() -> Oid {
     // SAFETY: reads a global that is set once the session has started.
     unsafe { pg_sys::GetUserId() }
 }
@@ -106,4 +107,32 @@ pub fn session_role() -> Result<Oid> {
         }
         Ok(pg_sys::GetOuterUserId())
     }
+}
+
+pub fn name(role: Oid) -> String {
+    // SAFETY: a catalog lookup, which gives a terminated string or raises an error.
+    unsafe { owned(pg_sys::GetUserNameFromId(role, false)) }.unwrap_or_default()
+}
+
+/// Whether the current role has the privilege REFERENCES on the relation.
+pub fn may_refer_to(relation: Oid) -> bool {
+    // SAFETY: a catalog lookup.
+    let result = unsafe { pg_sys::pg_class_aclcheck(relation, current_role(), pg_sys::ACL_REFERENCES as _) };
+    result == pg_sys::AclResult::ACLCHECK_OK
+}
+
+/// What an extension's script grants or makes counts as part of the extension, and `pg_dump` leaves it out. What `work`
+/// does counts as the user's own.
+pub fn outside_any_script<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: the flag takes any bool.
+    let _outside = unsafe { Override::new(&raw mut pg_sys::creating_extension, false) };
+    work()
+}
+
+/// Runs another role's SQL with that role's rights, as PostgreSQL does when it refreshes a materialized view.
+pub fn as_untrusted<T>(role: Oid, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    let switch = Switch::to(role, None);
+    // SAFETY: `switch` puts the flags back.
+    unsafe { pg_sys::SetUserIdAndSecContext(role, switch.context | pg_sys::SECURITY_RESTRICTED_OPERATION as c_int) };
+    settings::with(c"search_path", "pg_catalog, pg_temp", Ending::Undo, work)
 }

@@ -5,8 +5,8 @@ use std::ffi::{CStr, c_int};
 use pgrx::pg_sys::{self, GucAction, GucContext, GucSource};
 
 use super::catch::{Ending, catch};
-use super::{Override, c_string, owned};
-use crate::base::error::Result;
+use super::error::Result;
+use super::raw::{Override, c_string, owned};
 
 unsafe extern "C" {
     static mut extra_float_digits: c_int;

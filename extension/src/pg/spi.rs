@@ -13,9 +13,10 @@ use pgrx::PgTupleDesc;
 use pgrx::pg_sys::{self, Datum, SPIPlanPtr, Snapshot};
 
 use super::catch::{Ending, guarded};
+use super::error::Result;
+use super::raw::{Override, c_string};
 use super::value::BaseType;
-use super::{Memory, Oid, Override, Value, c_string, memory, settings};
-use crate::base::error::Result;
+use super::{Memory, Oid, Value, memory, settings};
 
 unsafe extern "C-unwind" {
     fn SPI_execute_snapshot(

@@ -6,9 +6,10 @@ use std::ffi::{c_char, c_int, c_void};
 use pgrx::pg_sys::{self, Datum};
 
 use super::catch::guarded;
-use super::table::Shape;
+use super::raw::c_string;
+use super::shape::Shape;
 use super::value::BaseType;
-use super::{Memory, Oid, Value, c_string, function, names, settings};
+use super::{Memory, Oid, Value, function, names, settings};
 
 unsafe extern "C-unwind" {
     fn InputFunctionCall(function: *mut pg_sys::FmgrInfo, text: *const c_char, parameter: Oid, modifier: i32) -> Datum;

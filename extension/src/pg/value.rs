@@ -6,12 +6,12 @@ use std::ffi::{CStr, c_char, c_int};
 use std::marker::PhantomData;
 use std::num::NonZeroU64;
 
-use pgrx::FromDatum;
 use pgrx::pg_sys::{self, Datum};
 
-use super::catch::{guarded, raise};
-use super::{Memory, Oid, memory, names, owned, reserve, settings};
-use crate::base::error::{Error, SqlState};
+use super::catch::guarded;
+use super::error::{Error, SqlState, raise};
+use super::raw::owned;
+use super::{Memory, Oid, memory, names, reserve, settings};
 
 unsafe extern "C-unwind" {
     fn datum_image_eq(left: Datum, right: Datum, by_value: bool, length: c_int) -> bool;
@@ -101,7 +101,7 @@ macro_rules! from_scalar {
 from_scalar!(bool: BOOL, i16: INT2, i32: INT4, i64: INT8, usize: INT8, Oid: OID);
 
 /// A row's physical address, a `tid`.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Address([u16; 3]);
 
 impl Address {
@@ -207,7 +207,7 @@ impl<'m> Value<'m> {
     }
 
     pub fn as_oid(self) -> Oid {
-        Oid::from(self.of_any(&[pg_sys::OIDOID, pg_sys::REGCLASSOID]).value() as u32)
+        Oid::from(self.of_any(&[pg_sys::OIDOID, pg_sys::REGCLASSOID, pg_sys::REGPROCOID]).value() as u32)
     }
 
     pub fn as_address(self) -> Address {
@@ -220,23 +220,43 @@ impl<'m> Value<'m> {
         unsafe { self.of_any(&[pg_sys::UUIDOID]).cast_mut_ptr::<[u8; 16]>().read() }
     }
 
+    /// A day counts as 24 hours, and a month as 30 days.
+    pub fn as_microseconds(self) -> i64 {
+        // SAFETY: an interval is a pointer to that struct.
+        let interval = unsafe { self.of_any(&[pg_sys::INTERVALOID]).cast_mut_ptr::<pg_sys::Interval>().read() };
+        interval.time + (i64::from(interval.day) + i64::from(interval.month) * 30) * 86_400_000_000
+    }
+
+    /// Those of an array of any type, through all of its dimensions.
+    pub fn elements(self, memory: &'m Memory) -> Vec<Option<Self>> {
+        reserve::add(self.size() * 16);
+        let (mut datums, mut nulls, mut count) = (std::ptr::null_mut(), std::ptr::null_mut(), 0);
+        let (mut length, mut by_value, mut alignment) = (0, false, 0 as c_char);
+        // SAFETY: it is checked to be an array, whose elements lie in its copy in `memory` or in itself.
+        memory.within(|| unsafe {
+            let element = pg_sys::get_element_type(self.base.oid());
+            if element == Oid::INVALID {
+                self.mismatch(pg_sys::ANYARRAYOID);
+            }
+            pg_sys::get_typlenbyvalalign(element, &mut length, &mut by_value, &mut alignment);
+            let (array, base) = (pg_sys::pg_detoast_datum(self.varlena()).cast(), BaseType::of(element));
+            pg_sys::deconstruct_array(
+                array,
+                element,
+                length.into(),
+                by_value,
+                alignment,
+                &mut datums,
+                &mut nulls,
+                &mut count,
+            );
+            (0..count as usize).map(|at| (!*nulls.add(at)).then(|| Self::new(*datums.add(at), base))).collect()
+        })
+    }
+
     pub fn as_c_str(self) -> &'m CStr {
         // SAFETY: a cstring is a pointer to a terminated string.
         unsafe { CStr::from_ptr(self.of_any(&[pg_sys::CSTRINGOID]).cast_mut_ptr()) }
-    }
-
-    /// The elements of a `bigint[]` that are not NULL.
-    pub fn as_i64s(self) -> Vec<i64> {
-        reserve::add(self.size() * 4);
-        // SAFETY: the type is checked.
-        let array = unsafe { pgrx::Array::<i64>::from_datum(self.of_any(&[pg_sys::INT8ARRAYOID]), false) };
-        array.into_iter().flatten().flatten().collect()
-    }
-
-    pub fn as_texts(self) -> Vec<Option<String>> {
-        reserve::add(self.size() * 16);
-        // SAFETY: the type is checked.
-        unsafe { Vec::from_datum(self.of_any(&[pg_sys::TEXTARRAYOID]), false) }.unwrap_or_default()
     }
 
     fn varlena(self) -> *mut pg_sys::varlena {

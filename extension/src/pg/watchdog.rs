@@ -12,23 +12,19 @@ use std::time::Duration;
 
 use pgrx::pg_sys;
 
+use self::timeout::{LOCK_TIMEOUT, STATEMENT_TIMEOUT, TimeoutId, USER_TIMEOUT};
 use super::catch::{Ending, catch, guarded};
 use super::clock::now;
-use super::{Override, give_way, roles, row_hook, settings};
-use crate::base::error::{Error, Result, SqlState};
+use super::error::{Error, Result, SqlState};
+use super::raw::Override;
+use super::{give_way, roles, settings};
 
-unsafe extern "C-unwind" {
-    fn RegisterTimeout(id: c_int, handler: extern "C" fn()) -> c_int;
-    fn enable_timeout_at(id: c_int, deadline: pg_sys::TimestampTz);
-    fn disable_timeout(id: c_int, keep_indicator: bool);
-    safe fn get_timeout_active(id: c_int) -> bool;
-    safe fn get_timeout_start_time(id: c_int) -> pg_sys::TimestampTz;
-    safe fn get_timeout_finish_time(id: c_int) -> pg_sys::TimestampTz;
+/// PostgreSQL's `utils/timeout.h`, which pgrx leaves out; see `build.rs`.
+#[allow(dead_code, non_camel_case_types, non_upper_case_globals)]
+mod timeout {
+    include!(concat!(env!("OUT_DIR"), "/timeout.rs"));
 }
 
-const LOCK_TIMEOUT: c_int = 2;
-const STATEMENT_TIMEOUT: c_int = 3;
-const USER_TIMEOUT: c_int = if cfg!(any(feature = "pg15", feature = "pg16")) { 12 } else { 13 };
 /// Times are in microseconds.
 const MILLISECOND: i64 = 1000;
 
@@ -51,7 +47,7 @@ thread_local! {
 }
 
 /// The signal handler.
-extern "C" fn cancel() {
+extern "C-unwind" fn cancel() {
     // SAFETY: the two flags are there to be set by signal handlers.
     unsafe {
         // A cancel that is already pending is the caller's, and must not be taken for ours.
@@ -61,6 +57,17 @@ extern "C" fn cancel() {
             (&raw mut pg_sys::InterruptPending).write_volatile(1);
         }
     }
+}
+
+/// When the latest wait for a lock began, and when `lock_timeout` would have ended it.
+fn lock_wait() -> std::ops::Range<i64> {
+    // SAFETY: plain reads of a timer that always exists.
+    unsafe { timeout::get_timeout_start_time(LOCK_TIMEOUT)..timeout::get_timeout_finish_time(LOCK_TIMEOUT) }
+}
+
+fn has_statement_timer() -> bool {
+    // SAFETY: a plain read of a timer that always exists.
+    unsafe { timeout::get_timeout_active(STATEMENT_TIMEOUT) }
 }
 
 /// Whether this is a write, or one of our own steps around it.
@@ -80,9 +87,9 @@ pub(super) fn between_records() {
 
 /// Subtracts the latest lock wait from the budget. PostgreSQL notes only when a wait began, so it is counted up to now.
 fn count_wait() {
-    let began = get_timeout_start_time(LOCK_TIMEOUT);
+    let began = lock_wait().start;
     if LAST_WAIT.replace(began) != began {
-        let waited = now().min(get_timeout_finish_time(LOCK_TIMEOUT)) - began;
+        let waited = now().min(lock_wait().end) - began;
         // A trigger can have a lock_timeout of its own, and catch it.
         if LOCK_TIME_LEFT.replace(LOCK_TIME_LEFT.get() - waited) <= 0 {
             HAS_WAITED_TOO_LONG.set(true);
@@ -102,7 +109,7 @@ fn next_lock_timeout() -> c_int {
 
 /// How long this transaction can wait for a row without making another session the victim of a deadlock. The victim is
 /// the session whose wait reaches `deadlock_timeout` while the deadlock exists.
-pub fn patience() -> Duration {
+pub fn safe_wait() -> Duration {
     // SAFETY: plain reads, and a look at a lock that a transaction with an id holds.
     unsafe {
         let id = pg_sys::GetTopTransactionIdIfAny();
@@ -121,7 +128,7 @@ pub fn patience() -> Duration {
 
 pub struct Watchdog {
     /// `None` in a call made by a trigger of another call, whose limits then cover both.
-    timer: Option<c_int>,
+    timer: Option<TimeoutId>,
     lock_timeout: Duration,
     timed_out: Cell<bool>,
     /// The part of the lock budget that a wait for rows may not use, in microseconds.
@@ -130,11 +137,11 @@ pub struct Watchdog {
 
 impl Watchdog {
     pub fn start(lock_timeout: Duration, gives_way: bool) -> Self {
-        static TIMER: OnceLock<c_int> = OnceLock::new();
+        static TIMER: OnceLock<TimeoutId> = OnceLock::new();
         let timer = (STATE.get() == State::Off).then(|| {
             // SAFETY: the handler only sets flags.
-            let timer = *TIMER.get_or_init(|| unsafe { guarded(|| RegisterTimeout(USER_TIMEOUT, cancel)) });
-            row_hook::install();
+            let timer =
+                *TIMER.get_or_init(|| unsafe { guarded(|| timeout::RegisterTimeout(USER_TIMEOUT, Some(cancel))) });
             LOCK_TIME_LEFT.set(lock_timeout.as_micros() as i64);
             give_way::set(gives_way);
             STATE.set(State::Running);
@@ -147,19 +154,19 @@ impl Watchdog {
     /// pass it on.
     pub fn watch<T>(&self, timeout: Option<Duration>, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let Some(timer) = self.timer.filter(|_| STATE.get() == State::Running) else { return work() };
-        let had_statement_timer = get_timeout_active(STATEMENT_TIMEOUT);
+        let had_statement_timer = has_statement_timer();
         let result = settings::with(c"lock_timeout", &next_lock_timeout().to_string(), Ending::Keep, || {
             if let Some(timeout) = timeout {
                 // SAFETY: the timer is registered.
-                unsafe { guarded(|| enable_timeout_at(timer, now() + timeout.as_micros() as i64)) };
+                unsafe { guarded(|| timeout::enable_timeout_at(timer, now() + timeout.as_micros() as i64)) };
             }
-            LAST_WAIT.set(get_timeout_start_time(LOCK_TIMEOUT));
+            LAST_WAIT.set(lock_wait().start);
             STATE.set(State::Watching);
             let result = catch(work);
             count_wait();
             STATE.set(State::Running);
             // SAFETY: the timer is registered, and disabling it raises no error.
-            unsafe { disable_timeout(timer, false) };
+            unsafe { timeout::disable_timeout(timer, false) };
             result
         });
         let result = self.outcome(result, had_statement_timer);
@@ -170,7 +177,7 @@ impl Watchdog {
     /// Tells our own cancels from the caller's.
     fn outcome<T>(&self, result: Result<T>, had_statement_timer: bool) -> Result<T> {
         let (is_cancelled, has_waited_too_long) = (CANCELLED.swap(false, SeqCst), HAS_WAITED_TOO_LONG.take());
-        if !is_cancelled || had_statement_timer != get_timeout_active(STATEMENT_TIMEOUT) {
+        if !is_cancelled || had_statement_timer != has_statement_timer() {
             return result.map_err(|error| self.explain(error));
         }
         // SAFETY: if the work ended before it noticed our cancel, that is withdrawn.
@@ -204,13 +211,13 @@ impl Watchdog {
             .hint("Try again later, or raise the lock_timeout setting.")
     }
 
-    /// Runs a statement that locks rows, within [`patience`]. `work` is told whether it may wait at all.
-    pub fn patiently<T>(&self, work: impl FnOnce(bool) -> T) -> T {
-        let patience = patience().as_micros() as i64;
-        if patience < MILLISECOND {
+    /// Runs a statement that locks rows, within [`safe_wait`]. `work` is told whether it may wait at all.
+    pub fn avoiding_deadlock<T>(&self, work: impl FnOnce(bool) -> T) -> T {
+        let safe_wait = safe_wait().as_micros() as i64;
+        if safe_wait < MILLISECOND {
             return work(false);
         }
-        self.withheld.set((LOCK_TIME_LEFT.get() - patience).max(0));
+        self.withheld.set((LOCK_TIME_LEFT.get() - safe_wait).max(0));
         LOCK_TIME_LEFT.set(LOCK_TIME_LEFT.get() - self.withheld.get());
         // SAFETY: the setting takes any positive number.
         let _shorter = unsafe { Override::new(&raw mut pg_sys::LockTimeout, next_lock_timeout()) };

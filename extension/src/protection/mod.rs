@@ -2,4 +2,4 @@
 
 pub mod guard;
 pub mod pace;
-mod permit;
+pub mod permit;

@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
-use serde::Deserialize;
-
-use crate::base::error::{Error, Result};
 use crate::base::settings::Reader;
-use crate::pg::Value;
-use crate::pg::call::{Answer, Call, sql_function};
+use crate::base::verdict::Verdict;
+use crate::pg::clock::Moment;
+use crate::pg::error::Result;
+use crate::pg::locks::{self, Key};
+use crate::pg::routine;
+use crate::pg::row::sql_row;
 
-sql_function!("intake_pause", pause_function);
-
+/// As in `intake._lock_class`.
+const RUN_LOCK_CLASS: i32 = 0x6974_6b01;
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
@@ -38,31 +39,44 @@ impl Limits {
     }
 }
 
-/// Times are in seconds, and `None` is a signal that the role may not read.
-#[derive(Clone, Debug, Deserialize)]
-struct Signals {
-    took: f64,
-    timeouts: u64,
-    blocked: u64,
-    busy: Option<u64>,
-    replica_lag: Option<f64>,
-    probes: Vec<Probe>,
+sql_row! {
+    /// `None` is a sign that the role may not read.
+    #[derive(Clone, Debug)]
+    struct Strain {
+        blocked: u64,
+        busy: Option<u64>,
+        replica_lag: Option<Duration>,
+        probes: Vec<Probe>,
+        /// The guard's reason to stop the run.
+        stop_reason: Option<String>,
+    }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-struct Probe {
-    latency: f64,
-    baseline: Option<f64>,
-    is_bad: bool,
+sql_row! {
+    #[derive(Clone, Copy, Debug)]
+    struct Probe {
+        latency: Duration,
+        baseline: Option<Duration>,
+        is_bad: bool,
+    }
+}
+
+/// What a page, or a batch of deletions, has cost.
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub began: Moment,
+    pub took: Duration,
+    pub timeouts: u64,
 }
 
 impl Probe {
     /// The pause that it asks for, as a multiple of the page's time.
     fn strain(&self) -> f64 {
-        match self.baseline {
+        let latency = self.latency.as_secs_f64();
+        match self.baseline.map(|usual| usual.as_secs_f64()) {
             _ if self.is_bad => MOST_PAUSE_PER_WRITE,
-            Some(usual) if self.latency > (usual * SLOW_PROBE_RATIO).max(usual + SLOW_PROBE_MARGIN) => {
-                (self.latency / usual).min(MOST_PAUSE_PER_WRITE)
+            Some(usual) if latency > (usual * SLOW_PROBE_RATIO).max(usual + SLOW_PROBE_MARGIN) => {
+                (latency / usual).min(MOST_PAUSE_PER_WRITE)
             }
             _ => 0.0,
         }
@@ -92,31 +106,44 @@ impl Cause {
     }
 }
 
-fn pause(signals: &Signals, limits: Limits) -> Option<(f64, Cause)> {
-    let Signals { took, timeouts, blocked, busy, replica_lag, .. } = *signals;
+fn pause(cost: Cost, strain: &Strain, limits: Limits) -> Option<(Duration, Cause)> {
+    let (took, timeouts, &Strain { blocked, busy, .. }) = (cost.took.as_secs_f64(), cost.timeouts, strain);
+    let replica_lag = strain.replica_lag.map(|lag| lag.as_secs_f64());
     let when = |holds: bool, seconds: f64| if holds { seconds } else { 0.0 };
     let asked = [
         (when(took > limits.slow_page || timeouts > 0, took), Cause::SlowPage),
         (when(blocked > 0, took * 4.0), Cause::Blocked),
         (when(busy.is_some_and(|busy| busy > 0), took * BUSY_PAUSE_PER_WRITE), Cause::Busy),
         (when(busy.is_none() || replica_lag.is_none(), took * BUSY_PAUSE_PER_WRITE), Cause::Unknown),
-        (took * signals.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
+        (took * strain.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
         (replica_lag.map_or(0.0, |lag| when(lag > limits.replica_lag, lag)), Cause::ReplicaLag),
     ];
     let (seconds, cause) = asked.into_iter().rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
-    Some((seconds.min(limits.pause_max), cause)).filter(|(seconds, _)| *seconds > 0.0)
+    Some((Duration::from_secs_f64(seconds.min(limits.pause_max)), cause)).filter(|(pause, _)| !pause.is_zero())
 }
 
-fn pause_function(call: &Call) -> Answer<'_> {
-    let signals = serde_json::from_str(&call.json(0).unwrap_or_default())
-        .map_err(|error| Error::invalid(format!("invalid signals: {error}")))?;
-    let limits = Limits::read(&mut Reader::new(call.json(1).as_deref())?)?;
-    let (microseconds, reason) =
-        pause(&signals, limits).map(|(seconds, cause)| ((seconds * 1e6) as i64, cause.describe())).unzip();
-    Ok(Some(call.row(&[
-        ("microseconds", microseconds.map(Value::from)),
-        ("reason", reason.map(|reason| call.memory.text(reason))),
-    ])))
+/// Pauses the permit, which the run holds, for as long as the signs of strain ask. Gives that pause with its reason,
+/// and what the run is to do.
+pub fn set(run: i64, permit: &str, limits: Limits, cost: Cost) -> (Option<(Duration, &'static str)>, Verdict) {
+    let (mut collectors, mut waiters) = (Vec::new(), Vec::new());
+    // pg_locks would make a page pay for each lock of each other session.
+    locks::each(|lock| {
+        waiters.extend(lock.is_awaited.then_some(lock.pid));
+        collectors.extend(matches!(lock.advisory, Some(Key::Pair(RUN_LOCK_CLASS, _))).then_some(lock.pid));
+    });
+    let strain: Strain = routine::call(
+        "_strain",
+        &[("run", &run), ("since", &cost.began), ("collectors", &collectors), ("waiters", &waiters)],
+    );
+    let pause = pause(cost, &strain, limits).map(|(pause, cause)| (pause, cause.describe()));
+    if let Some((pause, reason)) = pause {
+        routine::run(
+            "_pause_permit",
+            &[("permit", &permit), ("run", &run), ("pause", &pause), ("reason", &reason), ("took", &cost.took)],
+        );
+    }
+    let wait = pause.map(|(pause, reason)| Verdict::Wait(pause, reason));
+    (pause, strain.stop_reason.map(Verdict::Stop).or(wait).unwrap_or(Verdict::Continue))
 }
 
 #[cfg(test)]
@@ -124,44 +151,54 @@ mod tests {
     use super::*;
 
     const LIMITS: Limits = Limits { slow_page: 2.0, replica_lag: 1.5, pause_max: 30.0 };
-    const IDLE: Signals =
-        Signals { took: 0.1, timeouts: 0, blocked: 0, busy: Some(0), replica_lag: Some(0.0), probes: Vec::new() };
+    const QUICK: Cost = Cost { began: Moment(0), took: Duration::from_millis(100), timeouts: 0 };
+    const IDLE: Strain =
+        Strain { blocked: 0, busy: Some(0), replica_lag: Some(Duration::ZERO), probes: Vec::new(), stop_reason: None };
 
     #[test]
-    fn each_signal_asks_for_a_pause_and_none_asks_for_none() {
-        let probe = |latency| vec![Probe { latency, baseline: Some(0.1), is_bad: false }];
-        let cause = |signals| pause(&signals, LIMITS).map(|(_, cause)| cause);
-        assert_eq!(cause(IDLE), None);
-        assert_eq!(cause(Signals { probes: probe(0.14), replica_lag: Some(1.0), ..IDLE }), None);
-        assert_eq!(cause(Signals { took: 3.0, ..IDLE }), Some(Cause::SlowPage));
-        assert_eq!(cause(Signals { timeouts: 1, ..IDLE }), Some(Cause::SlowPage));
-        assert_eq!(cause(Signals { blocked: 1, ..IDLE }), Some(Cause::Blocked));
-        assert_eq!(cause(Signals { busy: Some(1), ..IDLE }), Some(Cause::Busy));
-        assert_eq!(cause(Signals { busy: None, ..IDLE }), Some(Cause::Unknown));
-        assert_eq!(cause(Signals { replica_lag: None, ..IDLE }), Some(Cause::Unknown));
-        assert_eq!(cause(Signals { probes: probe(0.3), ..IDLE }), Some(Cause::Probe));
-        assert_eq!(cause(Signals { replica_lag: Some(2.0), ..IDLE }), Some(Cause::ReplicaLag));
+    fn each_sign_asks_for_a_pause_and_none_asks_for_none() {
+        let time = Duration::from_millis;
+        let probe = |latency| vec![Probe { latency: time(latency), baseline: Some(time(100)), is_bad: false }];
+        let cause = |cost, strain| pause(cost, &strain, LIMITS).map(|(_, cause)| cause);
+        assert_eq!(cause(QUICK, IDLE), None);
+        assert_eq!(cause(QUICK, Strain { probes: probe(140), replica_lag: Some(time(1000)), ..IDLE }), None);
+        assert_eq!(cause(Cost { took: time(3000), ..QUICK }, IDLE), Some(Cause::SlowPage));
+        assert_eq!(cause(Cost { timeouts: 1, ..QUICK }, IDLE), Some(Cause::SlowPage));
+        assert_eq!(cause(QUICK, Strain { blocked: 1, ..IDLE }), Some(Cause::Blocked));
+        assert_eq!(cause(QUICK, Strain { busy: Some(1), ..IDLE }), Some(Cause::Busy));
+        assert_eq!(cause(QUICK, Strain { busy: None, ..IDLE }), Some(Cause::Unknown));
+        assert_eq!(cause(QUICK, Strain { replica_lag: None, ..IDLE }), Some(Cause::Unknown));
+        assert_eq!(cause(QUICK, Strain { probes: probe(300), ..IDLE }), Some(Cause::Probe));
+        assert_eq!(cause(QUICK, Strain { replica_lag: Some(time(2000)), ..IDLE }), Some(Cause::ReplicaLag));
+    }
+
+    #[test]
+    fn no_setting_makes_a_pause_longer_than_ten_minutes() {
+        let limits = Limits::read(&mut Reader::new(Some(r#"{"pause_max": "never"}"#)).unwrap()).unwrap();
+        let (cost, strain) = (Cost { took: Duration::from_hours(9000), ..QUICK }, Strain { blocked: 1, ..IDLE });
+        assert_eq!(pause(cost, &strain, limits), Some((Duration::from_mins(10), Cause::Blocked)));
     }
 
     #[test]
     fn more_strain_never_shortens_a_pause_and_none_passes_the_limit() {
         let mut random = fastrand::Rng::with_seed(9);
-        let seconds = |signals: &Signals| pause(signals, LIMITS).map_or(0.0, |(seconds, _)| seconds);
+        let seconds = |cost, strain: &Strain| pause(cost, strain, LIMITS).map_or(0.0, |(time, _)| time.as_secs_f64());
         for _ in 0..1000 {
-            let probes = vec![Probe { latency: random.f64(), baseline: Some(random.f64()), is_bad: false }];
-            let mut signals = Signals { took: random.f64(), probes, ..IDLE };
+            let [took, latency, usual] = [(); 3].map(|()| Duration::from_secs_f64(random.f64()));
+            let probes = vec![Probe { latency, baseline: Some(usual), is_bad: false }];
+            let (mut cost, mut strain) = (Cost { took, ..QUICK }, Strain { probes, ..IDLE });
             for _ in 0..12 {
-                let before = seconds(&signals);
+                let before = seconds(cost, &strain);
                 match random.u8(..7) {
-                    0 => signals.took *= 3.0,
-                    1 => signals.timeouts += 1,
-                    2 => signals.blocked += 1,
-                    3 => signals.busy = signals.busy.map(|busy| busy + 1),
-                    4 => signals.replica_lag = signals.replica_lag.map(|lag| lag + random.f64() * 20.0),
-                    5 => signals.probes[0].latency *= 2.0,
-                    _ => signals.probes[0].is_bad = true,
+                    0 => cost.took *= 3,
+                    1 => cost.timeouts += 1,
+                    2 => strain.blocked += 1,
+                    3 => strain.busy = strain.busy.map(|busy| busy + 1),
+                    4 => strain.replica_lag = strain.replica_lag.map(|lag| lag + usual * 20),
+                    5 => strain.probes[0].latency *= 2,
+                    _ => strain.probes[0].is_bad = true,
                 }
-                assert!((before..=LIMITS.pause_max).contains(&seconds(&signals)), "{signals:?}");
+                assert!((before..=LIMITS.pause_max).contains(&seconds(cost, &strain)), "{cost:?} {strain:?}");
             }
         }
     }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use crate::base::error::Result;
 use crate::base::settings::{Reader, Resolved, interval};
 use crate::base::zones::sql_zone;
+use crate::pg::error::Result;
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     let spacing = reader.parsed("rate", r#"requests and the time that they may take, such as "5/1s""#, spacing)?;

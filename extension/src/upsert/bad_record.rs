@@ -1,9 +1,9 @@
 //! A record that cannot be stored, and what becomes of it.
 
-use serde_json::json;
+use serde::Serialize;
 
 use super::settings::OnBadRecord;
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::reserve;
 use crate::upsert::read::records::Records;
 
@@ -18,6 +18,19 @@ pub struct BadRecord {
     pub column: Option<String>,
     pub value: Option<String>,
     pub cause: Error,
+}
+
+/// A bad record as users see it. The record is a string, because it may be bad for the very reason that jsonb cannot
+/// hold it.
+#[derive(Serialize)]
+pub struct Reject {
+    /// Counted from 1.
+    pub position: usize,
+    pub column: Option<String>,
+    pub value: Option<String>,
+    pub sqlstate: String,
+    pub reason: String,
+    pub record: String,
 }
 
 /// Whether a failed write is the fault of a record rather than of the table or the session.
@@ -64,24 +77,23 @@ impl BadRecord {
     }
 
     /// In the order of the records.
-    pub fn describe_all(mut rejects: Vec<Self>, records: &Records) -> Vec<serde_json::Value> {
+    pub fn describe_all(mut rejects: Vec<Self>, records: &Records) -> Vec<Reject> {
         let bytes = |reject: &Self| BYTES_A_REJECT + records.source(reject.record).source().len() * 6;
         reserve::add(rejects.iter().map(bytes).sum());
         rejects.sort_by_key(|reject| reject.record);
-        rejects.iter().map(|reject| reject.to_json(records)).collect()
+        rejects.iter().map(|reject| reject.describe(records)).collect()
     }
 
-    /// The record goes in as a string, because it may be bad for the very reason that jsonb cannot hold it.
-    fn to_json(&self, records: &Records) -> serde_json::Value {
+    fn describe(&self, records: &Records) -> Reject {
         let value =
             self.value.as_deref().map(|source| serde_json::from_str(source).unwrap_or_else(|_| source.to_owned()));
-        json!({
-            "position": self.record + 1,
-            "column": self.column,
-            "value": value.filter(|_| self.value.as_deref() != Some("null")).as_deref().map(excerpt),
-            "sqlstate": self.cause.code.to_string(),
-            "reason": excerpt(&self.cause.message),
-            "record": records.source(self.record).source(),
-        })
+        Reject {
+            position: self.record + 1,
+            column: self.column.clone(),
+            value: value.filter(|_| self.value.as_deref() != Some("null")).as_deref().map(excerpt),
+            sqlstate: self.cause.code.to_string(),
+            reason: excerpt(&self.cause.message),
+            record: records.source(self.record).source().to_owned(),
+        }
     }
 }

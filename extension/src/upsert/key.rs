@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::statements::list;
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::base::sql_text::list;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::index::{Order, UniqueIndex};
-use crate::pg::table::{Attribute, Table};
+use crate::pg::shape::Attribute;
+use crate::pg::table::Table;
 use crate::pg::types::Type;
 use crate::pg::{Memory, Oid, names};
 

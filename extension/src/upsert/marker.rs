@@ -2,13 +2,10 @@
 
 use pgrx::pg_sys;
 
-use super::convert::rows::Cell;
-use super::page::Keeper;
 use super::read::columns::{Rule, Source};
 use super::read::json::Json;
-use super::statements::quoted;
-use crate::base::error::{Error, Result, SqlState, excerpt};
-use crate::pg::Value;
+use crate::base::sql_text::quoted;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::table::Table;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -58,18 +55,5 @@ impl Marker {
     pub fn is_clear(self, table: &Table) -> String {
         let name = quoted(&table.shape.attributes[self.column].name);
         format!("t.{name} IS {}", if self.kind == Kind::Flag { "NOT TRUE" } else { "NULL" })
-    }
-}
-
-/// A flag that is NULL is clear already, and not worth a write.
-pub struct NullFlag(pub usize);
-
-impl Keeper for NullFlag {
-    fn slot(&self) -> usize {
-        self.0
-    }
-
-    fn keeps<'v>(&self, _: &[Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
-        stored(self.0).is_none()
     }
 }

@@ -1,6 +1,7 @@
 //! `intake.upsert`. A record flows one way: `read` → `convert` → `compare` → `write`.
 
 pub mod bad_record;
+mod clauses;
 pub mod compare;
 pub mod convert;
 pub mod events;
@@ -9,69 +10,91 @@ pub mod marker;
 pub mod page;
 pub mod proposal;
 pub mod read;
-mod request;
+pub mod request;
 pub mod search;
 pub mod settings;
 pub mod shaping;
 pub mod spread;
-pub mod statements;
+mod statements;
 pub mod target;
 pub mod write;
 
 use std::collections::HashSet;
 
-use self::bad_record::BadRecord;
+use self::bad_record::{BadRecord, Reject};
 use self::compare::duplicates;
 use self::convert::rows::Fate;
 use self::page::Page;
 use self::read::inputs::Surroundings;
-pub use self::request::Request;
+use self::request::{Request, key_of};
 use self::settings::Settings;
 use self::shaping::Shaping;
 use self::write::batch_size::BatchSize;
 use self::write::{Part, Tally, Writer};
-use crate::base::error::Result;
+use crate::base::access::Level;
 use crate::base::settings::Reader;
-use crate::pg::call::{Answer, Call, TEXT_GROWTH, sql_function};
-use crate::pg::{Memory, Value, reserve};
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::TEXT_GROWTH;
+use crate::pg::convert::{Jsonb, Named};
+use crate::pg::error::Result;
+use crate::pg::reserve;
 
 sql_function!("intake_upsert", upsert_text);
 sql_function!("intake_upsert_jsonb", upsert_jsonb);
 
 fn upsert_text(call: &Call) -> Answer<'_> {
-    upsert(call, call.required_text(1, "records")?)
+    upsert(call, call.required_text("records")?)
 }
 
 fn upsert_jsonb(call: &Call) -> Answer<'_> {
-    let records = call.required(1, "records")?.spelled();
+    let records = call.required("records")?.spelled();
     reserve::add(records.len() * TEXT_GROWTH);
     upsert(call, &records)
 }
 
 fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
-    let mut reader = Reader::new(call.json(4).as_deref())?;
-    let (settings, shaping) = (Settings::read(&mut reader)?, Shaping::read(&mut reader)?);
+    Level::Operator.require(call)?;
+    let mut reader = Reader::new(call.json("settings").as_deref())?;
+    let (settings, shaping) = (Settings::read(&mut reader)?, &Shaping::read(&mut reader)?);
     reader.finish()?;
-    let request = Request::new(call, records, settings, &shaping)?;
+    let (target, key, columns) = (call.get("target"), key_of(call), call.json("columns"));
+    let (key, columns) = (key.as_deref(), columns.as_deref());
+    let request = Request { target, records, key, columns, settings, shaping, link: Vec::new() };
     let mut size = BatchSize::new(settings.batching, None);
     let outcome =
-        request.convert(&Surroundings::default(), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
-    Ok(Some(call.row(&outcome.values(&call.memory))))
+        request.convert(&Surroundings::new(None), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
+    let attributes: &Named = &[
+        ("received", &outcome.received),
+        ("inserted", &outcome.tally.inserted),
+        ("updated", &outcome.tally.updated),
+        ("unchanged", &outcome.tally.unchanged),
+        ("duplicates", &outcome.duplicates),
+        ("rejected", &outcome.rejects.len()),
+        ("batches", &outcome.tally.batches),
+        ("timeouts", &outcome.timeouts),
+        ("unknown_fields", &outcome.unknown_fields),
+        ("rejects", &Jsonb(&outcome.rejects)),
+        ("skipped", &outcome.skipped),
+        ("deleted", &outcome.tally.removed.own),
+    ];
+    // Applications go on while the schema is not updated yet, and lacks the last attributes.
+    let shape = call.result_shape();
+    Ok(Some(shape.row_of(&call.memory, &attributes[..shape.attributes.len().min(attributes.len())])))
 }
 
 pub struct Outcome {
-    received: usize,
+    pub received: usize,
     /// Where the next part begins, if records are left.
     pub next: Option<usize>,
-    duplicates: usize,
-    skipped: usize,
+    pub duplicates: usize,
+    pub skipped: usize,
     pub tally: Tally,
     /// The records of this part whose values are now in the table, whether or not that took a write.
     pub stored: Vec<usize>,
     pub clashing: Vec<usize>,
-    timeouts: usize,
-    unknown_fields: Vec<String>,
-    pub rejects: Vec<serde_json::Value>,
+    pub timeouts: usize,
+    pub unknown_fields: Vec<String>,
+    pub rejects: Vec<Reject>,
 }
 
 /// Writes one part of the page. Only the last part reports the records that were skipped or rejected before writing.
@@ -105,37 +128,4 @@ pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut Ba
         unknown_fields: page.rows.unknown_fields.clone(),
         rejects: BadRecord::describe_all(rejects, page.inputs.records),
     })
-}
-
-impl Outcome {
-    /// The records that were sent to be written.
-    pub fn written(&self) -> &[usize] {
-        &self.tally.written
-    }
-
-    /// The attributes of `intake.upsert_result`.
-    pub fn values(self, memory: &Memory) -> Vec<(&'static str, Option<Value<'_>>)> {
-        let Tally { inserted, updated, unchanged, batches, .. } = self.tally;
-        let rejected = self.rejects.len();
-        let counts = [
-            ("received", self.received),
-            ("inserted", inserted),
-            ("updated", updated),
-            ("unchanged", unchanged),
-            ("duplicates", self.duplicates),
-            ("rejected", rejected),
-            ("skipped", self.skipped),
-            ("deleted", self.tally.removed.own),
-            ("batches", batches),
-            ("timeouts", self.timeouts),
-        ];
-        let lists =
-            [("unknown_fields", memory.texts(&self.unknown_fields)), ("rejects", memory.jsonb(&self.rejects.into()))];
-        counts
-            .map(|(name, count)| (name, count.into()))
-            .into_iter()
-            .chain(lists)
-            .map(|(name, value)| (name, Some(value)))
-            .collect()
-    }
 }

@@ -5,13 +5,13 @@ use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use super::compare::Foreseen;
+use super::compare::finding::Foreseen;
 use super::events::Events;
 use super::settings::Settings;
 use super::target::Target;
 use super::write::removal::Dependants;
+use crate::pg::shape::Attribute;
 use crate::pg::spi::Spi;
-use crate::pg::table::Attribute;
 use crate::pg::watchdog::Watchdog;
 use crate::pg::{self, Memory, Value};
 use crate::upsert::convert::rows::{self, Rows};
@@ -58,6 +58,19 @@ pub trait Keeper {
 
     /// `stored` gives the row's value in each slot past the key.
     fn keeps<'v>(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
+}
+
+/// A flag that is NULL is clear already, and not worth a write.
+pub struct NullFlag(pub usize);
+
+impl Keeper for NullFlag {
+    fn slot(&self) -> usize {
+        self.0
+    }
+
+    fn keeps<'v>(&self, _: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
+        stored(self.0).is_none()
+    }
 }
 
 impl Page<'_> {

@@ -3,54 +3,48 @@
 use super::bad_record::BadRecord;
 use super::convert::rows::Rows;
 use super::key::Key;
-use super::marker::NullFlag;
-use super::page::{Keeper, Page};
+use super::page::{Keeper, NullFlag, Page};
 use super::read::columns;
-use super::read::families;
 use super::read::flatten::flatten;
 use super::read::inputs::{Inputs, Surroundings};
 use super::read::records::Records;
+use super::read::segments;
 use super::settings::Settings;
 use super::shaping::Shaping;
 use super::spread::Spread;
 use super::target::{Column, Target};
-use crate::base::error::{Error, Result, SqlState};
-use crate::pg::call::{Call, JSON_GROWTH};
+use crate::pg::call::Call;
+use crate::pg::convert::JSON_GROWTH;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::spi::{self, Spi};
 use crate::pg::watchdog::Watchdog;
-use crate::pg::{self, Oid, reserve, table};
+use crate::pg::{self, Oid, reserve, row_hook, table};
 
 /// The memory to reserve for sorting, counting and listing one record.
 const BYTES_A_RECORD: usize = 128;
 
-/// The leading arguments that all SQL functions built on the upsert share.
+/// What every function that is built on the upsert is given.
 pub struct Request<'a> {
     pub target: Oid,
     pub records: &'a str,
-    pub key: Option<Vec<String>>,
-    pub columns: Option<String>,
+    pub key: Option<&'a [String]>,
+    pub columns: Option<&'a str>,
     pub settings: Settings,
     pub shaping: &'a Shaping,
     /// For a child table, the columns that its parent feeds.
     pub link: Vec<&'a str>,
 }
 
-impl<'a> Request<'a> {
-    pub fn new(call: &Call, records: &'a str, settings: Settings, shaping: &'a Shaping) -> Result<Self> {
-        let or_null = |name: Option<String>| name.unwrap_or("NULL".into());
-        Ok(Self {
-            target: call.required(0, "target")?.as_oid(),
-            records,
-            key: call.value(2).map(|names| names.as_texts().into_iter().map(or_null).collect()),
-            columns: call.json(3),
-            settings,
-            shaping,
-            link: Vec::new(),
-        })
-    }
+/// The argument `key`, in which a NULL is then reported as a column that does not exist.
+pub fn key_of(call: &Call) -> Option<Vec<String>> {
+    let or_null = |name: Option<String>| name.unwrap_or("NULL".into());
+    Some(call.get::<Option<Vec<_>>>("key")?.into_iter().map(or_null).collect())
+}
 
+impl Request<'_> {
     /// Opens the table and checks the key and the column rules against it.
     pub fn describe<T>(&self, work: impl FnOnce(&Spi, &Watchdog, &Target) -> Result<T>) -> Result<T> {
+        row_hook::install();
         let watchdog = Watchdog::start(self.settings.lock_timeout, self.settings.gives_way);
         spi::connect(|spi| self.describe_within(spi, &watchdog, |target| work(spi, &watchdog, target)))
     }
@@ -62,16 +56,16 @@ impl<'a> Request<'a> {
         watchdog: &Watchdog,
         work: impl FnOnce(&Target) -> Result<T>,
     ) -> Result<T> {
-        let mut rules = columns::parse(self.columns.as_deref())?;
+        let mut rules = columns::parse(self.columns)?;
         watchdog.watch(None, || {
             table::lock(self.target);
             Ok(())
         })?;
         let described = table::open(&spi.memory, self.target, |table| {
-            let look = || Ok((Key::of(&spi.memory, table, self.key.as_deref())?, Spread::of(spi, table)?));
+            let look = || Ok((Key::of(&spi.memory, table, self.key)?, Spread::of(spi, table)?));
             let (key, spread) = watchdog.watch(None, look)?;
             let has_column = |name: &str| table.shape.attributes.iter().any(|attribute| attribute.name == name);
-            families::add_rules(&self.link, has_column, &mut rules)?;
+            segments::add_rules(&self.link, has_column, &mut rules)?;
             work(&Target::describe(spi, table, spread, key, rules, self.shaping, self.settings.time_zone)?)
         });
         described.ok_or_else(|| {

@@ -1,6 +1,6 @@
 //! Finds the stored rows that match given ones, in whichever way the table allows.
 
-use super::spread::{Given, Joining};
+use super::spread::groups::{Given, Joining};
 use super::target::Target;
 use crate::pg::spi::{Access, Statement};
 use crate::pg::value::Address;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use crate::base::error::{Error, Result};
 use crate::base::settings::Reader;
 use crate::base::zones::zone;
 use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result};
 
 const LARGEST_BATCH: usize = 1_000_000;
 const SHORTEST: Duration = Duration::from_millis(1);

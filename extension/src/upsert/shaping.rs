@@ -1,11 +1,9 @@
 //! The settings that change a record, or decide its fate, before it is compared.
 
-use serde_json::Value;
-
-use super::read::columns::Place;
+use super::read::columns::{Place, spellings};
 use super::read::conditions::Condition;
-use crate::base::error::Result;
 use crate::base::settings::Reader;
+use crate::pg::error::Result;
 
 #[derive(Default)]
 pub struct Shaping {
@@ -36,14 +34,4 @@ impl Shaping {
     pub fn places(&self) -> impl Iterator<Item = &Place> {
         self.conditions().flat_map(Condition::places)
     }
-}
-
-/// Reads a `null_if`, which is one plain value or an array of them.
-pub fn spellings(given: &Value) -> Option<Vec<String>> {
-    let spell = |value: &Value| match value {
-        Value::String(text) => Some(text.trim().to_owned()),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    };
-    given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().map(spell).collect()
 }

@@ -9,12 +9,13 @@ use super::marker::Marker;
 use super::read::flatten::Namesake;
 use super::shaping::Shaping;
 use super::spread::{Engine, Spread};
-use super::statements::{list, quoted};
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::base::sql_text::{list, quoted};
 use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::function::Function;
+use crate::pg::shape::Attribute;
 use crate::pg::spi::Spi;
-use crate::pg::table::{Attribute, Table};
+use crate::pg::table::Table;
 use crate::pg::types::Type;
 use crate::pg::{Memory, Oid, Value};
 use crate::upsert::read::columns::{Rule, Source};
@@ -82,7 +83,7 @@ impl<'a> Target<'a> {
                 )
                 .hint("Give key the columns that identify a record at the source, with a unique index on them."));
             }
-            let callee = rule.call.as_ref().map(|name| Callee::find(spi, name, table.oid, zone)).transpose()?;
+            let callee = rule.call.as_ref().map(|name| Callee::find(spi, name, table.oid)).transpose()?;
             let converter = Converter::new(memory, attribute, &rule, zone)?.calling(callee);
             columns.push(Column { attribute, converter, source: rule.source, has_field_rule });
         }

@@ -1,5 +1,11 @@
-//! Code that depends on all of the other modules.
+//! Code that depends on all of the other modules: the path of a page, and the SQL functions that are its faces.
 
-mod released;
+mod apply;
+mod claiming;
+mod ending;
+mod faces;
+mod page;
+mod retries;
 mod settings;
+mod tables;
 mod validation;

@@ -1,9 +1,9 @@
 //! `intake._settings`, which knows the settings of every subject.
 
-use crate::base::error::Error;
 use crate::base::settings::Reader;
 use crate::jobs::{self, windows};
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::error::Error;
 use crate::pg::give_way;
 use crate::protection::guard;
 use crate::{cases, checks, outbox, sources};
@@ -12,12 +12,13 @@ sql_function!("intake_settings", settings);
 
 fn settings(call: &Call) -> Answer<'_> {
     give_way::now_and_then();
-    let reader = Reader::new(call.json(1).as_deref())?;
-    let resolved = match call.text(0).unwrap_or_default() {
+    let reader = Reader::new(call.json("settings").as_deref())?;
+    let resolved = match call.text("subject").unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
         "also" => jobs::settings::resolve_also(reader),
         "child" => jobs::settings::resolve_child(reader),
-        "replace" => jobs::replace::resolve(reader),
+        "replace" => jobs::replace::setting::resolve(reader),
+        "deleting" => jobs::settings::resolve_deleting(reader),
         "windows" => windows::resolve(reader),
         "source" => sources::resolve(reader),
         "cases" => cases::resolve(reader),

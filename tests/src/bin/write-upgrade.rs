@@ -1,7 +1,7 @@
-//! Writes the upgrade script; see `scripts/write-upgrade`.
+//! Writes the upgrade scripts; see `scripts/write-upgrade`.
 
 use intake_tests::upgrade_script;
 
 fn main() -> std::io::Result<()> {
-    std::fs::write(upgrade_script::path(), upgrade_script::text())
+    upgrade_script::all().into_iter().try_for_each(|(path, text)| std::fs::write(path, text))
 }

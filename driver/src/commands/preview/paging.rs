@@ -6,9 +6,9 @@ use crate::base::names::loosely;
 use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::reply::Style;
+use crate::source::oversights;
 use crate::source::reply::Reply;
 use crate::source::reply::survey::{Leaf, Role, is_url};
-use crate::source::slips;
 
 const PAGE_NAMES: [&str; 5] = ["page", "pageno", "pagenum", "pagenumber", "pageindex"];
 const OFFSET_NAMES: [&str; 5] = ["offset", "skip", "start", "startat", "startindex"];
@@ -86,8 +86,9 @@ pub fn guesses(job: &Job, reply: &Reply, evidence: &Evidence) -> Vec<Guess> {
                 ("paging.next", &job.paging.next, Role::Next),
                 ("paging.has_more", &job.paging.has_more, Role::HasMore),
             ];
-            let meant =
-                places.into_iter().filter_map(|(key, given, role)| Some((key, slips::meant(job, reply, given, role)?)));
+            let meant = places
+                .into_iter()
+                .filter_map(|(key, given, role)| Some((key, oversights::meant(job, reply, given, role)?)));
             let keys = meant.fold(Amendment::default(), |keys, (key, place)| keys.with(key, place));
             (!keys.is_empty()).then(|| guess(keys)).into_iter().collect()
         }

@@ -45,7 +45,7 @@ impl Sample {
             self.failure.iter().map(|failure| format!("page {} could not be read: {failure}", self.pages + 1));
         let masked =
             (self.page.masked > 0).then(|| format!("{} credential(s) are masked in the records", self.page.masked));
-        broken.into_iter().chain(self.page.doubts.warnings()).cloned().chain(failure).chain(masked)
+        broken.into_iter().chain(self.page.warnings.raised()).cloned().chain(failure).chain(masked)
     }
 }
 

@@ -12,9 +12,9 @@ use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
 use crate::config::reply::List;
+use crate::source::oversights;
 use crate::source::reply::survey::{Leaf, Role, has_records};
 use crate::source::reply::{Json, Reply};
-use crate::source::slips;
 
 pub struct Guess {
     pub amendment: Amendment,
@@ -129,7 +129,7 @@ fn total(job: &Job, reply: &Reply, evidence: &Evidence) -> Option<String> {
     };
     let named = evidence.leaves.iter().find(|leaf| leaf.has_role(Role::Total) && counts(leaf).is_some());
     let found = named.or_else(|| evidence.leaves.iter().find(is_count)).map(|leaf| leaf.place.clone());
-    slips::meant(job, reply, &job.reply.total, Role::Total)
+    oversights::meant(job, reply, &job.reply.total, Role::Total)
         .or(found)
         .or(reply.total_in_header().map(|(place, _)| place))
 }

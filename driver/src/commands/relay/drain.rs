@@ -63,13 +63,13 @@ impl<'a> Drain<'a> {
                 return Ok(claims.release_sink(token).await?);
             }
             // Asking for none still tells the database that this relay lives.
-            let has_room = stop.reason().is_none()
+            let may_claim = stop.reason().is_none()
                 && drain.lanes.count() <= batch.max(sink.relay.concurrency())
                 && drain.lanes.bytes() <= CLAIM_BYTES * 2;
             let events = drain
                 .send_during(claims.claim_events(
                     sink.name.get_ref(),
-                    if has_room { batch } else { 0 },
+                    if may_claim { batch } else { 0 },
                     CLAIM_BYTES,
                     token,
                 ))

@@ -24,7 +24,7 @@ const MOST_PAGES: usize = 250;
 const LINGER: Duration = Duration::from_millis(100);
 /// Once a page has waited this long to be written, nothing more is fetched: further pages might never be written, and
 /// would have used up requests.
-const PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
 enum Entry {
@@ -61,9 +61,9 @@ impl Batch {
         pages >= MOST_PAGES || pages < self.line.borrow().len()
     }
 
-    pub async fn has_room(&self) {
+    pub async fn wait_while_full(&self) {
         let is_full = |unwritten: &BTreeMap<_, Instant>| {
-            unwritten.len() >= 2 * MOST_PAGES || unwritten.values().next().is_some_and(|at| at.elapsed() > PATIENCE)
+            unwritten.len() >= 2 * MOST_PAGES || unwritten.values().next().is_some_and(|at| at.elapsed() > LONGEST_WAIT)
         };
         while is_full(&self.unwritten.borrow()) {
             sleep(LOOK_EVERY).await;
@@ -75,7 +75,8 @@ impl Run<'_> {
     /// Writes the one page of a partition or a case. A small page waits for a batch, and frees `place` meanwhile.
     pub(super) async fn write_whole(&self, whole: WholePage, place: &mut Place<'_>) -> Result<(), Unwritten> {
         let Page { records, also, corrections, edition, .. } = &whole.page;
-        if records.text.len() > MOST_BYTES_IN_PAGE || !also.is_empty() || !corrections.is_empty() || edition.is_some() {
+        let bytes: usize = also.iter().chain([records]).map(|list| list.text.len()).sum();
+        if bytes > MOST_BYTES_IN_PAGE || !corrections.is_empty() || edition.is_some() {
             return self.write(&whole.claim, whole.page, whole.case.as_deref()).await;
         }
         let (batch, (answer, answered)) = (&self.batch, oneshot::channel());
@@ -139,7 +140,7 @@ impl Run<'_> {
     /// Says which of them it wrote. An error may be one page's fault, so each then gets a call of its own.
     async fn write_together(&self, pages: &[WholePage]) -> Result<Vec<bool>> {
         let call = async || -> database::Result<_> {
-            match self.main.apply_pages(self.id, pages, &self.stop).await {
+            match self.main.apply_pages(self.job, self.id, pages, &self.stop).await {
                 Err(error) if error.is_refusal() => self.main.end_turn(self.id).await.map(|()| None),
                 result => result.map(Some),
             }

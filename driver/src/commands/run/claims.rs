@@ -47,7 +47,7 @@ impl Run<'_> {
     }
 
     pub(super) async fn next_place(&self) -> Place<'_> {
-        self.batch.has_room().await;
+        self.batch.wait_while_full().await;
         self.places.take().await
     }
 

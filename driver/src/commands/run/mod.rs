@@ -33,7 +33,7 @@ use crate::config::Config;
 use crate::config::job::Job;
 use crate::database::{self, Database, Outcome};
 use crate::source::Fetcher;
-use crate::source::http::Room;
+use crate::source::http::Gate;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -155,7 +155,7 @@ struct Run<'a> {
     places: Places,
     batch: Batch,
     part_size: PartSize,
-    room: Room,
+    gate: Gate,
     stop: Stop,
     progress: Progress,
 }
@@ -187,7 +187,7 @@ impl<'a> Run<'a> {
             places: Places::new(config.concurrency(job)),
             batch: Batch::default(),
             part_size: PartSize::default(),
-            room: Room::default(),
+            gate: Gate::default(),
             stop: Stop::default(),
             progress: Progress::new(&job.name),
         })

@@ -59,7 +59,7 @@ impl Run<'_> {
     }
 
     async fn read(&self, claim: &Rc<Claim>, mut pages: Pages<'_>, place: &mut Place<'_>) -> Result<(), Unwritten> {
-        pages.room = Some(self.room.clone());
+        pages.gate = Some(self.gate.clone());
         let mut is_first = claim.last_checkpoint.is_none();
         let mut page = self.fetch(&mut pages).await?;
         loop {

@@ -1,10 +1,10 @@
 //! One HTTP exchange, redirects included, within a time and a size.
 
 pub mod codings;
+mod gate;
 mod links;
 mod outgoing;
-mod patience;
-mod room;
+mod retry_after;
 pub mod trace;
 mod trust;
 
@@ -20,9 +20,9 @@ use reqwest::{Client, Method, Proxy, StatusCode, redirect};
 use tokio::time::Instant;
 use url::Url;
 
+use self::gate::LARGE;
+pub use self::gate::{Gate, Turn};
 pub use self::outgoing::Outgoing;
-use self::room::LARGE;
-pub use self::room::{Room, Turn};
 pub use self::trust::{Trust, prepare_tls};
 use crate::base::secrets;
 use crate::base::urls::check_proxy;
@@ -271,8 +271,8 @@ impl Http {
                 body.reserve_exact((length * 2).min(max_size) - body.len());
             }
             body.extend_from_slice(&chunk);
-            if let Some(room) = request.room.as_ref().filter(|_| length > LARGE && turn.is_none()) {
-                turn = Some(room.enter(deadline).await);
+            if let Some(gate) = request.gate.as_ref().filter(|_| length > LARGE && turn.is_none()) {
+                turn = Some(gate.enter(deadline).await);
             }
         }
         // Most often it was cut short on its way, so another attempt may help.
@@ -282,11 +282,11 @@ impl Http {
                 format!("{}: its Content-Encoding cannot be undone: {error}", describe(&request.url)),
             )
         };
-        let room = request.room.as_ref().filter(|_| turn.is_none() && max_size > LARGE);
+        let gate = request.gate.as_ref().filter(|_| turn.is_none() && max_size > LARGE);
         let mut decoded =
-            codings::decode(response.headers_mut(), &body, room.map_or(max_size, |_| LARGE)).map_err(undecodable)?;
-        if let Some(room) = room.filter(|_| decoded.is_none()) {
-            turn = Some(room.enter(deadline).await);
+            codings::decode(response.headers_mut(), &body, gate.map_or(max_size, |_| LARGE)).map_err(undecodable)?;
+        if let Some(gate) = gate.filter(|_| decoded.is_none()) {
+            turn = Some(gate.enter(deadline).await);
             decoded = codings::decode(response.headers_mut(), &body, max_size).map_err(undecodable)?;
         }
         if let Cow::Owned(decoded) = decoded.ok_or_else(too_large)? {

@@ -24,7 +24,7 @@ pub struct Outgoing {
     pub body: Option<String>,
     pub timeout: Duration,
     /// Where a large reply waits its turn.
-    pub room: Option<super::Room>,
+    pub gate: Option<super::Gate>,
     /// A reply of 200 goes to a temporary file, whatever its size.
     pub spools: Option<Limits>,
     /// Counted from 1.
@@ -55,7 +55,7 @@ impl Outgoing {
             headers: HeaderMap::new(),
             body: None,
             timeout,
-            room: None,
+            gate: None,
             spools: None,
             attempt: 1,
             is_for_token: false,

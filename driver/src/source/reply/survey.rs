@@ -121,9 +121,9 @@ pub fn fixed_part(place: &str) -> &str {
 impl Json {
     /// The values that lie in no array and in none of the `records`, shallowest first.
     pub fn leaves(&self, records: &[String]) -> Vec<Leaf<'_>> {
-        let (mut leaves, mut level) = (Vec::new(), vec![Leaf { place: String::new(), source: self.whole() }]);
+        let (mut leaves, mut layer) = (Vec::new(), vec![Leaf { place: String::new(), source: self.whole() }]);
         for _ in 0..=DEEPEST {
-            for leaf in std::mem::take(&mut level) {
+            for leaf in std::mem::take(&mut layer) {
                 if records.iter().any(|place| fixed_part(place) == leaf.place) {
                     continue;
                 } else if !leaf.source.starts_with('{') {
@@ -132,7 +132,7 @@ impl Json {
                     && members.len() <= MOST_MEMBERS
                 {
                     let inner = |(name, source): (String, _)| Leaf { place: pointer::join(&leaf.place, &name), source };
-                    level.extend(members.into_iter().map(inner));
+                    layer.extend(members.into_iter().map(inner));
                 }
             }
         }

@@ -2,23 +2,30 @@
 
 use std::borrow::Cow;
 use std::collections::HashMap;
-use std::fmt::Write;
 
-use super::{Child, Link, spell};
-use crate::base::error::Result;
-use crate::jobs::doubts::Doubt;
-use crate::pg::call::TEXT_GROWTH;
+use serde_json::value::RawValue;
+
+use super::link::{Link, spell};
+use crate::base::sql_text::{list, quoted};
+use crate::jobs::output::ChildSource;
+use crate::jobs::warnings::Warning;
+use crate::pg::convert::TEXT_GROWTH;
+use crate::pg::error::Result;
 use crate::pg::{self, reserve};
 use crate::upsert::page::Page;
 use crate::upsert::read::json::Json;
-use crate::upsert::statements::{list, quoted};
+use crate::upsert::read::segments::Segment;
 
-pub struct Lists {
+/// The records for one table, of one or more pages.
+#[derive(Default)]
+pub struct List<'a> {
     /// A JSON array.
-    pub records: String,
-    /// `Families`, as JSON. Empty if no parent has a list.
-    pub families: String,
-    pub doubt: Option<Doubt>,
+    pub records: Cow<'a, str>,
+    pub segments: Vec<Segment>,
+    /// For a child whose lists are whole: the places in a segment's link that tell one parent from another.
+    pub identity: Vec<usize>,
+    /// How many records `push` has added.
+    pub length: usize,
 }
 
 /// The JSON array that a value stands for, or `None` where the source says nothing. XML cannot tell a list of one from
@@ -37,11 +44,11 @@ pub fn as_array(value: Json<'_>) -> Option<Cow<'_, str>> {
 
 /// For each parent record, the values that its children take from it, as JSON. A parent with no stored row, or with
 /// NULL in an identifying column, is left out and can have no children.
-fn links(page: &Page, link: &Link, records: &[usize]) -> Result<HashMap<usize, String>> {
+fn links(page: &Page, link: &Link, records: &[usize]) -> Result<HashMap<usize, Vec<Box<RawValue>>>> {
     let (target, mut links) = (page.target, HashMap::new());
     let mut note = |record: usize, values: &[Option<pg::Value>]| {
         if link.identity.iter().all(|&place| values[place].is_some()) {
-            links.insert(record, list(values.iter().copied().map(spell), ","));
+            links.insert(record, values.iter().copied().map(spell).collect());
         }
     };
     let slot = |&column: &usize| page.key_slots().find(|&slot| page.inputs.fed[slot] == column);
@@ -65,45 +72,61 @@ fn links(page: &Page, link: &Link, records: &[usize]) -> Result<HashMap<usize, S
     Ok(links)
 }
 
-impl Lists {
-    /// `parents` are the records that were stored.
-    pub fn of(page: &Page, child: &Child, parents: &[usize]) -> Result<Self> {
-        let (link, place, records) = (child.link(page.target)?, child.place(), page.inputs.records);
+impl List<'_> {
+    /// Appends the records of a JSON array as one segment. `None` if it is no array.
+    pub fn push(&mut self, array: &str, segment: Segment) -> Option<()> {
+        let (array, mut count) = (array.trim_ascii(), 0);
+        let skip_one = |json: &mut json_scanner::Scanner| json.value().map(|_| count += 1);
+        json_scanner::Scanner::whole(array, |json| json.each(["[", "]"], skip_one))?;
+        self.segments.push(Segment { first: self.length, ..segment });
+        let records = self.records.to_mut();
+        if self.length == 0 {
+            array.clone_into(records);
+        } else if count > 0 {
+            records.pop();
+            records.extend([",", &array[1..]]);
+        }
+        self.length += count;
+        Some(())
+    }
+
+    /// The lists inside `parents`, which are the records that were stored. It has no segment if none of them has one.
+    pub fn of_child(
+        page: &Page,
+        child: &str,
+        source: &ChildSource,
+        parents: &[usize],
+    ) -> Result<(Self, Option<Warning>)> {
+        let (link, place, records) = (Link::new(page.target, child, source)?, source.place(), page.inputs.records);
         let fields = place.fields_in(records);
         let found: Vec<_> =
             parents.iter().filter_map(|&parent| Some((parent, place.find(records, &fields, parent)?))).collect();
         let bytes: usize = found.iter().map(|(_, value)| value.source().len() + 200).sum();
         reserve::add(bytes * TEXT_GROWTH * 2);
-        let links = links(page, &link, &found.iter().map(|(parent, _)| *parent).collect::<Vec<_>>())?;
-        let (mut elements, mut families, mut has_orphans) = (String::from("["), String::new(), false);
+        let mut links = links(page, &link, &found.iter().map(|(parent, _)| *parent).collect::<Vec<_>>())?;
+        let (mut list, mut has_orphans) = (Self { identity: link.identity, ..Self::default() }, false);
         for &(parent, value) in &found {
             pg::safe_point();
             let Some(array) = as_array(value) else { continue };
-            let mut count = 0;
-            let skip_one = |json: &mut json_scanner::Scanner| json.value().map(|_| count += 1);
-            json_scanner::Scanner::whole(&array, |json| json.each(["[", "]"], skip_one));
-            let Some(values) = links.get(&parent) else {
-                has_orphans |= count > 0;
-                continue;
-            };
-            let comma = if families.is_empty() { "" } else { "," };
-            write!(families, r#"{comma}{{"link":[{values}],"count":{count}}}"#).expect("a string");
-            if count > 0 {
-                elements.push_str(if elements.len() > 1 { "," } else { "" });
-                elements.push_str(&array[1..array.len() - 1]);
+            let Segment { page, variables, .. } = page.inputs.segment(parent);
+            match links.remove(&parent) {
+                Some(link) => {
+                    list.push(
+                        &array,
+                        Segment { page: *page, variables: variables.clone(), link, ..Segment::default() },
+                    );
+                }
+                None => has_orphans |= !array[1..].trim_start().starts_with(']'),
             }
         }
-        if !families.is_empty() {
-            families = format!(r#"{{"identity":{:?},"families":[{families}]}}"#, link.identity);
-        }
-        let subject = format!("children.{}", child.name);
-        let doubt = if has_orphans {
-            let warning = format!("child \"{}\" has records whose parent has no row, or NULL in parent", child.name);
+        let subject = format!("children.{child}");
+        let warning = if has_orphans {
+            let warning = format!("child \"{child}\" has records whose parent has no row, or NULL in parent");
             Some((subject + ".parent", Some(warning)))
         } else {
-            let warning = format!("child \"{}\" found no list at \"{}\"", child.name, child.records);
+            let warning = format!("child \"{child}\" found no list at \"{}\"", source.records);
             (!parents.is_empty()).then(|| (subject, found.is_empty().then_some(warning)))
         };
-        Ok(Self { records: elements + "]", families, doubt })
+        Ok((list, warning))
     }
 }

@@ -2,37 +2,35 @@
 //! place of an old one under a unique constraint.
 
 use super::rows::Linked;
-use crate::base::error::Result;
+use crate::base::sql_text::{list, quoted};
 use crate::jobs::digests::{self, Digester};
-use crate::jobs::doubts::Doubt;
 use crate::jobs::listing::key_digests;
+use crate::jobs::warnings::Warning;
+use crate::pg::error::Result;
 use crate::pg::names;
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
-use crate::upsert::read::families::Families;
 use crate::upsert::read::json::Json;
 use crate::upsert::search::{Match, Search};
-use crate::upsert::statements::{list, quoted};
 use crate::upsert::write::places::Places;
 use crate::upsert::write::removal::Removed;
 
-pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
+pub fn remove_unlisted(page: &Page, identity: &[usize]) -> Result<Removed> {
     let Page { target, rows, watchdog, .. } = page;
-    let (linked, key) = (Linked::new(target, &families.identity)?, target.key.columns());
+    let (linked, key) = (Linked::new(target, identity)?, target.key.columns());
     // One set for the page, so that a line which moves between two of its parents is only updated.
     let listed: digests::Set = key_digests(page, true)?.into_iter().collect();
     // A record with no readable key could be any of its parent's rows, so nothing is deleted for that parent.
     let is_readable = |record| rows.fates[record] == Fate::Skip || rows.keyed.binary_search(&record).is_ok();
     let are_all_keyed = rows.keyed.len() == rows.fates.len();
-    let whole = families.spans().filter(|(_, records)| are_all_keyed || records.clone().all(is_readable));
-    let whole: Vec<_> = whole.map(|(family, _)| family).collect();
+    let whole = page.inputs.spans().filter(|(_, records)| are_all_keyed || records.clone().all(is_readable));
+    let whole: Vec<_> = whole.map(|(segment, _)| segment).collect();
 
     let columns = [&key[..], &linked.columns].concat();
     let stored = list(columns.iter().map(|&column| format!(", t.{}", quoted(target.name(column)))), "");
     let (mut digester, mut unlisted) = (Digester::new(target, &key), Vec::new());
     for parents in whole.chunks(page.settings.batching.max) {
-        let identities =
-            parents.iter().map(|parent| families.identity.iter().map(|&place| Json::from(parent.link[place])));
+        let identities = parents.iter().map(|parent| identity.iter().map(|&place| Json::from(&*parent.link[place])));
         let parents = linked.rows(identities)?;
         let note = |Match { values, .. }: Match| {
             if !listed.contains(&digester.digest(values.iter().copied())) {
@@ -66,8 +64,8 @@ pub fn remove_unlisted(page: &Page, families: &Families) -> Result<Removed> {
 }
 
 /// With no index, each page reads the whole table.
-pub fn doubt(page: &Page, families: &Families) -> Result<Doubt> {
-    let linked = Linked::new(page.target, &families.identity)?;
+pub fn warning(page: &Page, identity: &[usize]) -> Result<Warning> {
+    let linked = Linked::new(page.target, identity)?;
     let columns = list(linked.columns.iter().map(|&column| names::identifier(page.target.name(column))), ", ");
     let warning =
         format!("no index finds a parent's rows; run: CREATE INDEX ON {} ({columns});", page.target.table.name);

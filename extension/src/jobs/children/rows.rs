@@ -1,11 +1,11 @@
 //! Finds the rows of a child table that belong to some parents.
 
-use crate::base::error::Result;
+use crate::base::sql_text::{list, quoted};
+use crate::pg::error::Result;
 use crate::pg::{self, Oid, Value};
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
 use crate::upsert::search::Search;
-use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
 pub struct Linked<'a> {

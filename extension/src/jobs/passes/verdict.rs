@@ -2,15 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::evidence::{Earlier, OWN, Pass, Reading};
+use super::readings::{Earlier, Reading, Readings};
+use crate::jobs::output::OWN;
 use crate::jobs::since::mark::{self, Mark, Seen};
 
 /// Fewer records than this may all be bad by chance.
 const FEWEST_TO_FAIL: u64 = 10;
 
 /// What the database knows beside the evidence of the pages.
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[derive(Clone, Debug, Default)]
 pub struct Ending {
     /// The distinct keys of this reading. A record with no known key counts as one.
     pub keys: u64,
@@ -31,20 +31,17 @@ pub struct Ending {
     pub missed_keys: u64,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
-#[serde(tag = "step", rename_all = "snake_case")]
+#[derive(Debug, PartialEq)]
 pub enum Verdict {
-    Fail {
-        reason: String,
-    },
-    /// In the same run, starting from this evidence.
-    ReadAgain {
-        pass: Pass,
-    },
+    Fail(String),
+    /// In the same run, starting from these.
+    ReadAgain(Readings),
     Complete(Completion),
 }
 
-#[derive(Debug, Default, PartialEq, Serialize)]
+/// It is stored while rows are deleted, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Completion {
     pub is_final: bool,
     /// It is to be read in the next run.
@@ -61,17 +58,17 @@ pub struct Completion {
     pub note: Option<String>,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Replacement {
     pub name: String,
     pub shape: String,
     pub is_weak: bool,
 }
 
-pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
-    let Pass { reading, earlier, began } = &pass;
+pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
+    let Readings { reading, earlier, began } = &readings;
     if let Some(reason) = without_keys(reading) {
-        return Verdict::Fail { reason };
+        return Verdict::Fail(reason);
     }
     // A table for which no page gave a list is not replaced, since nothing is known about it.
     let replaced: Vec<_> = ending.replaced.iter().filter(|name| reading.lists.contains_key(*name)).collect();
@@ -84,10 +81,10 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
             .then_some(own)
     };
     if replaced.iter().any(|name| shape(name).is_none()) {
-        return Verdict::ReadAgain { pass: Pass::default() };
+        return Verdict::ReadAgain(Readings::default());
     }
 
-    // A second reading with no total cannot clear the doubt about the first.
+    // A second reading with no total cannot vouch for the first.
     let uncleared = earlier.as_ref().filter(|_| reading.totals.is_none());
     let (judged, keys) = uncleared.map_or((reading, ending.keys), |earlier| (&earlier.reading, earlier.keys));
     let unsteady = unsteadiness(judged, keys);
@@ -96,8 +93,8 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
         let would_act = ending.is_past || ending.is_read_once || !replaced.is_empty() || began.is_some();
         match earlier {
             None if would_act => {
-                let earlier = Some(Earlier { reading: pass.reading, keys: ending.keys });
-                return Verdict::ReadAgain { pass: Pass { earlier, began: pass.began, ..Pass::default() } };
+                let earlier = Some(Earlier { reading: readings.reading, keys: ending.keys });
+                return Verdict::ReadAgain(Readings { earlier, began: readings.began, ..Readings::default() });
             }
             Some(earlier) if are_whole_together(earlier, reading, ending) => {}
             Some(_) if is_steady && has_missed_nothing(reading, ending) => {}
@@ -129,8 +126,8 @@ pub fn judge(pass: Pass, ending: &Ending) -> Verdict {
     }
     completion.is_whole = !completion.is_due_again && !has_no_key;
     if let Some(began) = *began {
-        let (levels, pages, is_partial) = (reading.levels, reading.pages, ending.is_partial);
-        completion.mark = mark::advance(ending.mark, Seen { levels, began, pages, is_weak, is_partial });
+        let (extent, pages, is_partial) = (reading.extent, reading.pages, ending.is_partial);
+        completion.mark = mark::advance(ending.mark, Seen { extent, began, pages, is_weak, is_partial });
     }
     for name in replaced {
         let readings = earlier.iter().map(|earlier| &earlier.reading).chain([reading]);
@@ -174,7 +171,7 @@ fn unsteadiness(reading: &Reading, keys: u64) -> Option<String> {
 /// is a repeated key.
 fn shifting(reading: &Reading, keys: u64) -> Option<String> {
     let repeats = reading.records().saturating_sub(keys);
-    let old_keys = reading.levels.filter(|levels| levels.is_time).map(|levels| keys.saturating_sub(levels.late));
+    let old_keys = reading.extent.filter(|extent| extent.is_time).map(|extent| keys.saturating_sub(extent.late));
     let is_counted = reading.totals.is_some_and(|totals| keys >= totals.latest || old_keys >= Some(totals.first));
     (reading.pages > 1 && repeats > 0 && !is_counted).then(|| {
         format!("its list moved between pages, and it listed {keys} distinct keys in {} records", reading.records())
@@ -209,13 +206,13 @@ fn are_whole_together(earlier: &Earlier, later: &Reading, ending: &Ending) -> bo
 mod tests {
     use std::collections::BTreeSet;
 
-    use super::super::evidence::{List, Page};
+    use super::super::readings::{List, Page};
     use super::*;
 
     const PAGE: usize = 5;
 
     /// Reads `source` by page numbers, and lets `change` at it between the pages. Gives the keys that were seen.
-    fn read(pass: &mut Pass, source: &mut Vec<u32>, mut change: impl FnMut(&mut Vec<u32>)) -> BTreeSet<u32> {
+    fn read(pass: &mut Readings, source: &mut Vec<u32>, mut change: impl FnMut(&mut Vec<u32>)) -> BTreeSet<u32> {
         let mut seen = BTreeSet::new();
         for start in (0..).step_by(PAGE) {
             let keys: Vec<_> = source.iter().copied().skip(start).take(PAGE).collect();
@@ -239,7 +236,7 @@ mod tests {
         source: &mut Vec<u32>,
         mut change: impl FnMut(&mut Vec<u32>),
     ) -> (Option<BTreeSet<u32>>, Vec<BTreeSet<u32>>) {
-        let (mut pass, mut readings) = (Pass::default(), Vec::new());
+        let (mut pass, mut readings) = (Readings::default(), Vec::new());
         loop {
             readings.push(read(&mut pass, source, &mut change));
             let pool: BTreeSet<_> = readings.iter().flatten().copied().collect();
@@ -248,7 +245,7 @@ mod tests {
                 pass,
                 &Ending { keys, pooled_keys, replaced: vec![OWN.into()], is_past: true, ..Ending::default() },
             ) {
-                Verdict::ReadAgain { pass: next } if readings.len() == 1 => pass = next,
+                Verdict::ReadAgain(next) if readings.len() == 1 => pass = next,
                 Verdict::Complete(done) => {
                     assert_eq!(
                         [!done.replacements.is_empty(), !done.is_due_again, done.unsteady.is_none()],

@@ -1,14 +1,5 @@
 //! Whether a pass may delete as many rows as it would.
 
-use serde::{Deserialize, Serialize};
-use serde_json::json;
-
-use super::Replace;
-use crate::base::settings::Reader;
-use crate::pg::call::{Answer, Call, sql_function};
-
-sql_function!("intake_weigh_deletion", weigh_function);
-
 /// A share of fewer rows is never held, since half of a small table may well go.
 const FEWEST_HELD: u64 = 100;
 
@@ -30,50 +21,33 @@ impl Limit {
             None => text.parse().ok().map(Self::Rows),
         }
     }
-
-    fn is_passed(self, unlisted: u64, in_scope: u64) -> bool {
-        match self {
-            Self::Percent(percent) => unlisted >= FEWEST_HELD && unlisted as f64 * 100.0 > in_scope as f64 * percent,
-            Self::Rows(most) => unlisted > most,
-        }
-    }
 }
 
-#[derive(Clone, Copy, Debug, Deserialize)]
-struct Deletion {
-    in_scope: u64,
-    unlisted: u64,
+#[derive(Clone, Copy, Debug)]
+pub struct Deletion {
+    pub in_scope: u64,
+    pub unlisted: u64,
     /// How many rows an operator has agreed to.
-    released: u64,
-    is_weak: bool,
+    pub released: u64,
+    pub is_weak: bool,
 }
 
-#[derive(Debug, PartialEq, Serialize)]
-#[serde(tag = "step", content = "reason", rename_all = "lowercase")]
-enum Verdict {
-    Delete,
-    Hold(String),
-}
-
-/// A release covers the rows that were held. Whatever goes beyond them is weighed by itself.
-fn weigh(at_most: Limit, deletion: Deletion) -> Verdict {
+/// Why the rows are held, if they are. A release covers those that were held, and what goes beyond is weighed by itself.
+pub fn holds(at_most: Limit, deletion: Deletion) -> Option<String> {
     let Deletion { in_scope, unlisted, released, is_weak } = deletion;
     let (beyond, others) = (unlisted.saturating_sub(released), in_scope.saturating_sub(released));
     match at_most {
-        _ if is_weak && beyond > 0 => Verdict::Hold("a reply had no list, and nothing confirmed that".into()),
-        Limit::Percent(percent) if at_most.is_passed(beyond, others) => Verdict::Hold(format!("at_most is {percent}%")),
-        Limit::Rows(most) if at_most.is_passed(beyond, others) => Verdict::Hold(format!("at_most is {most}")),
-        _ => Verdict::Delete,
+        _ if is_weak && beyond > 0 => Some("a reply had no list, and nothing confirmed that".into()),
+        Limit::Percent(percent) => (beyond >= FEWEST_HELD && beyond as f64 * 100.0 > others as f64 * percent)
+            .then(|| format!("at_most is {percent}%")),
+        Limit::Rows(most) => (beyond > most).then(|| format!("at_most is {most}")),
     }
-}
-
-fn weigh_function(call: &Call) -> Answer<'_> {
-    let replace = Replace::read(&mut Reader::new(call.json(0).as_deref())?)?;
-    Ok(Some(call.memory.jsonb(&json!(weigh(replace.map_or(Limit::HALF, |replace| replace.at_most), call.parsed(1)?)))))
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]
@@ -93,7 +67,7 @@ mod tests {
             let at_most = [Limit::Percent(random.f64() * 100.0), Limit::Rows(random.u64(..300))][random.usize(..2)];
             let in_scope = random.u64(1..1000);
             let deletion = Deletion { in_scope, unlisted: random.u64(..in_scope), released: 0, is_weak: random.bool() };
-            let is_held = |deletion| matches!(weigh(at_most, deletion), Verdict::Hold(_));
+            let is_held = |deletion| holds(at_most, deletion).is_some();
             assert!(!is_held(deletion) || is_held(Deletion { unlisted: deletion.unlisted + 1, ..deletion }));
             assert!(!is_held(Deletion { released: deletion.unlisted, ..deletion }));
             match at_most {

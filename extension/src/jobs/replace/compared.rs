@@ -3,14 +3,14 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::Replace;
-use crate::base::error::{Error, Result};
+use super::setting::Replace;
+use crate::base::sql_text::{list, quoted};
 use crate::jobs::digests::Digester;
+use crate::pg::error::{Error, Result};
 use crate::pg::spelling::Spelling;
 use crate::pg::{Oid, Value};
 use crate::upsert::key::{Equality, is_null};
 use crate::upsert::search::Search;
-use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
 /// Some of a row's values, as text that outlasts the session.
@@ -43,14 +43,11 @@ impl Alike<'_> {
     }
 }
 
-pub fn scope_columns(target: &Target, scope: &[String]) -> Result<Vec<usize>> {
-    scope.iter().map(|name| target.named_in("replace", name)).collect()
-}
-
 impl<'a> Compared<'a> {
     pub fn new(target: &'a Target<'a>, replace: &Replace) -> Result<Self> {
         let key = target.key.columns();
-        let (scope, mut columns) = (scope_columns(target, &replace.scope)?, BTreeMap::new());
+        let scope = replace.scope.iter().map(|name| target.named_in("replace", name)).collect::<Result<Vec<_>>>()?;
+        let mut columns = BTreeMap::new();
         for &column in key.iter().chain(&scope) {
             let (oid, name) = (target.columns[column].attribute.oid, target.name(column));
             if target.marker.is_some_and(|marker| marker.column == column) {
@@ -95,7 +92,7 @@ impl<'a> Compared<'a> {
     }
 
     /// No operator that matches NULLs can use an index, so each pattern of them has its own condition.
-    pub fn read(&self, columns: &[usize], rows: impl Iterator<Item = Spelled>) -> Vec<Alike<'a>> {
+    pub fn read<'r>(&self, columns: &[usize], rows: impl Iterator<Item = &'r Spelled>) -> Vec<Alike<'a>> {
         let (shape, mut patterns) = (&self.target.table.shape, BTreeMap::<Vec<bool>, Vec<Value>>::new());
         for row in rows.filter(|row| row.len() == columns.len()) {
             crate::pg::safe_point();
@@ -106,7 +103,7 @@ impl<'a> Compared<'a> {
             patterns
                 .entry(row.iter().map(Option::is_none).collect())
                 .or_default()
-                .push(shape.row(self.target.memory, columns.iter().zip(&row).map(value)));
+                .push(shape.row(self.target.memory, columns.iter().zip(row).map(value)));
         }
         let matches = |(column, is_absent): (&usize, bool)| match &self.columns[column] {
             Column { null_matches: true, .. } if is_absent => is_null(&self.stored(*column)),

@@ -1,20 +1,14 @@
-//! Finds the rows of a pass's scopes that it did not list. It locks no row.
+//! Finds the rows of some scopes that were not listed. It locks no row.
 
 use std::collections::HashSet;
 
-use pgrx::pg_sys;
-
-use super::{Compared, Spelled};
-use crate::base::error::Result;
+use super::compared::{Compared, Spelled};
 use crate::jobs::digests::{self, Digester};
-use crate::jobs::settings::OutputSettings;
-use crate::pg::call::{Answer, Call, sql_function};
+use crate::jobs::listing::Listing;
+use crate::jobs::output::Output;
+use crate::pg::error::Result;
 use crate::pg::roles::{self, Owner};
-use crate::pg::spi::{Access, Spi};
-use crate::pg::{Value, memory};
-
-sql_function!("intake_count_unlisted", count_unlisted);
-sql_function!("intake_collect_unlisted", collect_unlisted);
+use crate::pg::{Value, routine};
 
 /// The most rows in one row of `intake._pending_deletion`, and so in one batch.
 const ROWS_KEPT_TOGETHER: usize = 1000;
@@ -24,94 +18,94 @@ trait Finder {
     fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]);
 
     /// Called now and then, when a statement may be run.
-    fn pause(&mut self, _spi: &Spi, _is_last: bool) {}
+    fn pause(&mut self, _: Owner, _is_last: bool) {}
 }
 
 /// Gives how many rows the scopes have. Finds nothing if the columns are no longer those that were listed.
-fn scan(call: &Call, finder: &mut impl Finder) -> Result<usize> {
-    let settings = OutputSettings::of(call)?;
+fn scan(output: &Output, listings: &[&Listing], finder: &mut impl Finder) -> Result<u64> {
+    let (settings, mut listed, mut in_scope) = (&output.settings, digests::Set::default(), 0);
     let Some(replace) = &settings.replace else { return Ok(0) };
-    let (mut listed, mut in_scope) = (digests::Set::default(), 0);
-    digests::add_stored(&mut listed, call.bytes(6).unwrap_or_default())?;
-    let pages: Vec<Vec<Spelled>> = call.parsed::<Option<_>>(1)?.unwrap_or_default();
-    let scopes: HashSet<Spelled> = pages.into_iter().flatten().collect();
-    settings.request(call, "[]")?.describe(|spi, watchdog, target| {
-        let compared = Compared::new(target, replace)?;
-        if call.text(5) != Some(&compared.shape()) {
-            return Ok(0);
-        }
-        let mut digester = Digester::new(target, &compared.key);
-        let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.time_zone));
-        let above_start = start.transpose()?.flatten().unwrap_or("true".into());
-        watchdog.watch(None, || {
-            for alike in compared.read(&compared.scope, scopes.into_iter()) {
-                let (columns, table) = (compared.select_list(&compared.key_and_scope()), target.rows());
-                let sql = |matches: &str| format!("SELECT {columns} FROM {table} t WHERE {matches} AND {above_start}");
-                target.with_matching(&alike.search(&compared.scope, None), &[], sql, |statement, arguments| {
-                    statement.stream(
-                        arguments,
-                        finder,
-                        |finder, row| {
+    listings.iter().try_for_each(|listing| digests::add(&mut listed, &listing.digests).map(drop))?;
+    let scopes: HashSet<&Spelled> = listings.iter().flat_map(|listing| &listing.scopes).collect();
+    roles::as_invoker(|owner| {
+        output.request("[]").describe(|_, watchdog, target| {
+            let compared = Compared::new(target, replace)?;
+            if listings[0].shape != Some(compared.shape()) {
+                return Ok(0);
+            }
+            let mut digester = Digester::new(target, &compared.key);
+            let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.time_zone));
+            let above_start = start.transpose()?.flatten().unwrap_or("true".into());
+            let (columns, table) = (compared.select_list(&compared.key_and_scope()), target.rows());
+            let sql = |matches: &str| format!("SELECT {columns} FROM {table} t WHERE {matches} AND {above_start}");
+            watchdog.watch(None, || {
+                for alike in compared.read(&compared.scope, scopes.into_iter()) {
+                    target.with_matching(&alike.search(&compared.scope, None), &[], sql, |statement, arguments| {
+                        let see = |finder: &mut _, row: &[Option<Value>]| {
                             in_scope += 1;
                             if !listed.contains(&digester.digest(row.iter().copied())) {
-                                finder.unlisted(&compared, row);
+                                Finder::unlisted(finder, &compared, row);
                             }
-                        },
-                        |finder| finder.pause(spi, false),
-                    )
-                });
-            }
-            finder.pause(spi, true);
-            Ok(in_scope)
+                        };
+                        statement.stream(arguments, finder, see, |finder| finder.pause(owner, false));
+                    });
+                }
+                finder.pause(owner, true);
+                Ok(in_scope)
+            })
         })
     })
 }
 
 #[derive(Default)]
-struct Counter {
-    rows: usize,
-    scopes: digests::Set,
+pub struct Counted {
+    pub in_scope: u64,
+    pub unlisted: u64,
+    /// The scopes that have unlisted rows.
+    pub scopes: digests::Set,
 }
 
-impl Finder for Counter {
+impl Finder for Counted {
     fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
-        self.rows += 1;
+        self.unlisted += 1;
         self.scopes.insert(compared.scope_digest(&row[compared.key.len()..]));
     }
 }
 
-fn count_unlisted(call: &Call) -> Answer<'_> {
-    let mut counter = Counter::default();
-    let in_scope = roles::as_invoker(|_| scan(call, &mut counter))?;
-    let scopes = call.memory.array(pg_sys::INT8OID, counter.scopes.iter().map(|&digest| (digest as i64).into()));
-    let values = [("in_scope", in_scope.into()), ("unlisted", counter.rows.into()), ("scope_digests", scopes)];
-    Ok(Some(call.row(&values.map(|(name, value)| (name, Some(value))))))
+pub fn count(output: &Output, listings: &[&Listing]) -> Result<Counted> {
+    let mut counted = Counted::default();
+    counted.in_scope = scan(output, listings, &mut counted)?;
+    Ok(counted)
 }
 
-struct Collector<'a> {
-    owner: Owner,
-    /// The token, the output's name and the shape.
-    place: [Option<Value<'a>>; 3],
+struct Keeper<'a> {
+    partition: i64,
+    output: &'a str,
+    shape: Option<&'a str>,
     rows: Vec<String>,
 }
 
-impl Finder for Collector<'_> {
+impl Finder for Keeper<'_> {
     fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
         self.rows.push(serde_json::to_string(&compared.spell(&compared.key_and_scope(), row)).expect("plain data"));
     }
 
-    fn pause(&mut self, spi: &Spi, is_last: bool) {
+    fn pause(&mut self, owner: Owner, is_last: bool) {
         while self.rows.len() >= if is_last { 1 } else { ROWS_KEPT_TOGETHER } {
             let rows: Vec<_> = self.rows.drain(..self.rows.len().min(ROWS_KEPT_TOGETHER)).collect();
-            let types = [pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTOID, pg_sys::TEXTARRAYOID];
-            let keep = || spi.prepare("SELECT intake._keep_unlisted($1, $2, $3, $4)".into(), &types, Access::Any);
-            let [token, output, shape] = self.place;
-            memory::scratch(|memory| self.owner.act(|| keep().run(&[token, output, shape, Some(memory.texts(&rows))])));
+            let Self { partition, output, shape, .. } = &*self;
+            owner.act(|| {
+                routine::run(
+                    "_keep_unlisted",
+                    &[("partition_id", partition), ("output", output), ("shape", shape), ("rows", &rows)],
+                )
+            });
         }
     }
 }
 
-fn collect_unlisted(call: &Call) -> Answer<'_> {
-    let place = [7, 8, 5].map(|position| call.value(position));
-    roles::as_invoker(|owner| scan(call, &mut Collector { owner, place, rows: Vec::new() })).map(|_| None)
+/// Stores the unlisted rows as the partition's pending deletions.
+pub fn keep(partition: i64, output: &Output, listing: &Listing) -> Result<()> {
+    let mut keeper = Keeper { partition, output: &output.name, shape: listing.shape.as_deref(), rows: Vec::new() };
+    scan(output, &[listing], &mut keeper).map(drop)
 }

@@ -2,20 +2,32 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::levels::Levels;
+use super::extent::Extent;
 
 /// It is stored, so a new field needs a default.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mark {
     pub is_time: bool,
-    pub level: Option<i64>,
-    /// A level that the source had reached by the end of the last pass, and so before the next.
+    #[serde(rename = "level")]
+    pub point: Option<i64>,
+    /// A point that the source had reached by the end of the last pass, and so before the next.
     pub reached: i64,
+}
+
+/// What a pass asks for. It is stored, so a new field needs a default.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Asked {
+    #[serde(rename = "level")]
+    pub point: Option<i64>,
+    /// The value of `{since}`.
+    pub text: Option<String>,
+    /// It comes from the mark, so the pass lists only what has changed.
+    pub is_partial: bool,
 }
 
 /// What a pass has shown.
 pub struct Seen {
-    pub levels: Option<Levels>,
+    pub extent: Option<Extent>,
     pub began: i64,
     pub pages: u64,
     /// Its list ended with nothing to confirm that.
@@ -24,20 +36,20 @@ pub struct Seen {
 }
 
 pub fn advance(mark: Option<Mark>, seen: Seen) -> Option<Mark> {
-    let Some(levels) = seen.levels else { return mark };
-    let (is_time, mark) = (levels.is_time, mark.filter(|mark| mark.is_time == levels.is_time));
+    let Some(extent) = seen.extent else { return mark };
+    let (is_time, mark) = (extent.is_time, mark.filter(|mark| mark.is_time == extent.is_time));
     // A record that changed while the pass went on may have changed on a page that was already read.
-    let reached = if is_time { levels.greatest.min(seen.began) } else { levels.greatest };
-    let is_sure = !seen.is_weak && (is_time || seen.pages <= 1 || levels.are_in_order());
-    let level = if is_sure { Some(reached) } else { mark.map(|mark| mark.reached.min(reached)) };
-    let before = mark.and_then(|mark| mark.level);
+    let reached = if is_time { extent.greatest.min(seen.began) } else { extent.greatest };
+    let is_sure = !seen.is_weak && (is_time || seen.pages <= 1 || extent.are_in_order());
+    let point = if is_sure { Some(reached) } else { mark.map(|mark| mark.reached.min(reached)) };
+    let before = mark.and_then(|mark| mark.point);
     // Only a full pass can show that the source has gone back.
-    Some(Mark { is_time, level: if seen.is_partial { level.max(before) } else { level.or(before) }, reached })
+    Some(Mark { is_time, point: if seen.is_partial { point.max(before) } else { point.or(before) }, reached })
 }
 
 #[cfg(test)]
 mod tests {
-    use super::super::Scale;
+    use super::super::extent::Scale;
     use super::*;
 
     /// A version counter, read in pages while it is raised: whatever the order, no change is left below the mark.
@@ -50,24 +62,24 @@ mod tests {
             random.shuffle(&mut source);
             let (mut clock, mut mark) = (30, None::<Mark>);
             for _ in 0..6 {
-                let (since, began, mut levels) = (mark.and_then(|mark| mark.level), clock, None::<Levels>);
+                let (since, began, mut extent) = (mark.and_then(|mark| mark.point), clock, None::<Extent>);
                 for page in (0..30).collect::<Vec<_>>().chunks(3) {
                     for &id in page.iter().filter(|&&id| Some(source[id]) >= since) {
-                        let one = Levels::one(source[id], scale, began);
-                        (stored[id], levels) = (source[id], Some(levels.map_or(one, |levels| levels.then(one))));
+                        let one = Extent::one(source[id], scale, began);
+                        (stored[id], extent) = (source[id], Some(extent.map_or(one, |extent| extent.then(one))));
                     }
                     clock += 1;
                     source[random.usize(..30)] = clock;
                 }
                 // A few numbers can be in order by chance, and are then taken for a list that is sorted.
-                let is_deceived = scale == Scale::Number && levels.is_some_and(Levels::are_in_order);
+                let is_deceived = scale == Scale::Number && extent.is_some_and(Extent::are_in_order);
                 if is_deceived {
                     continue;
                 }
-                mark = advance(mark, Seen { levels, began, pages: 10, is_weak: false, is_partial: since.is_some() });
-                let level = mark.and_then(|mark| mark.level);
-                assert!(level >= since && (0..30).all(|id| stored[id] == source[id] || Some(source[id]) > level));
-                moved += usize::from(level > since);
+                mark = advance(mark, Seen { extent, began, pages: 10, is_weak: false, is_partial: since.is_some() });
+                let point = mark.and_then(|mark| mark.point);
+                assert!(point >= since && (0..30).all(|id| stored[id] == source[id] || Some(source[id]) > point));
+                moved += usize::from(point > since);
             }
         }
         assert!(moved > 12_000, "{moved}");

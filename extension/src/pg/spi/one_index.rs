@@ -8,7 +8,8 @@ use std::sync::OnceLock;
 
 use pgrx::pg_sys;
 
-use crate::pg::{Oid, Override};
+use crate::pg::Oid;
+use crate::pg::raw::Override;
 
 unsafe extern "C-unwind" {
     fn get_partition_ancestors(relation: Oid) -> *mut pg_sys::List;

@@ -2,11 +2,12 @@
 //! for every combination of the keys' parts, and the rows are matched to their records here.
 
 use super::stored::Stored;
+use crate::base::sql_text::{list, quoted};
 use crate::pg::Value;
 use crate::pg::memory::scratch;
 use crate::upsert::page::Page;
-use crate::upsert::spread::{Engine, Given, Joining};
-use crate::upsert::statements::{list, quoted};
+use crate::upsert::spread::Engine;
+use crate::upsert::spread::groups::{Given, Joining};
 
 /// Past this many combinations for each record, a join is cheaper.
 const MOST_COMBINATIONS: usize = 4;

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::base::error::{Error, Result, SqlState};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::convert::rows::{Cell, Fate};
 use crate::upsert::page::Page;

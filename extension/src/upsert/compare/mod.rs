@@ -2,38 +2,23 @@
 
 mod by_sets;
 pub mod duplicates;
+pub mod finding;
 pub mod stored;
 
 use std::collections::{BTreeMap, HashMap};
 
+use self::finding::{Change, Finding};
 use self::stored::Stored;
+use crate::base::sql_text::{list, quoted};
 use crate::pg::Value;
 use crate::upsert::page::Page;
 use crate::upsert::search::Place;
-use crate::upsert::statements::{list, quoted};
-
-pub struct Change {
-    pub record: usize,
-    /// `None` in a spread table (see `upsert::spread`), whose rows have no usable address.
-    pub place: Option<Place>,
-    /// A byte for each slot (a column's position in `Inputs::fed`), 1 where the value differs.
-    pub changed: Vec<u8>,
-}
 
 #[derive(Default)]
 pub struct Comparison {
     pub new: Vec<usize>,
     pub changes: Vec<Change>,
 }
-
-pub enum Finding {
-    New,
-    Same,
-    Changed(Change),
-}
-
-/// Findings by record, made ahead of the record's batch. Each is removed when used, so a retry compares afresh.
-pub type Foreseen = HashMap<usize, Finding>;
 
 impl Page<'_> {
     pub fn compare(&self, records: &[usize]) -> Comparison {

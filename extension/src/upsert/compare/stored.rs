@@ -4,13 +4,13 @@ use std::collections::BTreeMap;
 
 use pgrx::pg_sys;
 
+use crate::base::sql_text::{list, quoted};
 use crate::pg::lookup::{self, Found};
 use crate::pg::memory::scratch;
 use crate::pg::spi::Access;
 use crate::pg::{self, Memory, Value};
 use crate::upsert::page::Page;
 use crate::upsert::search::{Match, Place, Search};
-use crate::upsert::statements::{list, quoted};
 
 /// What a statement has read of a record's row.
 pub struct Stored<'a> {

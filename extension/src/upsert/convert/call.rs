@@ -2,10 +2,8 @@
 
 use pgrx::pg_sys;
 
-use super::Converter;
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::catch;
-use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
 use crate::pg::spi::{Access, Spi};
 use crate::pg::value::BaseType;
@@ -14,13 +12,12 @@ use crate::pg::{Oid, Value};
 pub struct Callee<'m> {
     name: String,
     function: Function<'m, 1>,
-    /// Makes the function's argument.
-    pub argument: Converter<'m>,
+    pub argument: Oid,
 }
 
 impl<'m> Callee<'m> {
     /// A name with no schema is looked for among PostgreSQL's own functions, and then beside `table`.
-    pub fn find(spi: &'m Spi, name: &str, table: Oid, zone: Zone) -> Result<Self> {
+    pub fn find(spi: &'m Spi, name: &str, table: Oid) -> Result<Self> {
         let (sql, mut found) = ("SELECT * FROM intake._find_function($1, $2)", Vec::new());
         spi.prepare(sql.into(), &[pg_sys::TEXTOID, pg_sys::OIDOID], Access::Any)
             .query(&[Some(spi.memory.text(name)), Some(table.into())], |row| {
@@ -30,7 +27,7 @@ impl<'m> Callee<'m> {
         Ok(Self {
             name: name.to_owned(),
             function: Function::new(&spi.memory, function, [BaseType::of(argument)]),
-            argument: Converter::of_type(&spi.memory, argument, -1, zone),
+            argument,
         })
     }
 

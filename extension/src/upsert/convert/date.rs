@@ -4,8 +4,8 @@ use pgrx::pg_sys;
 
 use super::date_format::{Format, Template};
 use super::{date_text, number};
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::clock::{WallTime, Zone};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
 use crate::pg::types::Type;
 use crate::pg::value::BaseType;

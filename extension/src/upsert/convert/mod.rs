@@ -17,11 +17,11 @@ use self::call::Callee;
 use self::date::{Dates, Precision};
 use self::date_format::Format;
 use self::money::Money;
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::catch;
 use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
-use crate::pg::table::{Attribute, Shape};
+use crate::pg::shape::{Attribute, Shape};
 use crate::pg::types::Type;
 use crate::pg::value::BaseType;
 use crate::pg::{self, Memory, Oid, Value};
@@ -51,7 +51,8 @@ pub struct Converter<'m> {
     extract: Option<(Function<'m, 2>, Value<'m>)>,
     format: Option<Format>,
     null_if: Vec<String>,
-    callee: Option<Box<Callee<'m>>>,
+    /// With what makes its argument.
+    callee: Option<Box<(Callee<'m>, Converter<'m>)>>,
 }
 
 impl<'m> Converter<'m> {
@@ -84,10 +85,10 @@ impl<'m> Converter<'m> {
 
     /// `extract` comes before the function, and `format` after it.
     pub fn calling(mut self, callee: Option<Callee<'m>>) -> Self {
-        self.callee = callee.map(Box::new);
-        if let Some(callee) = &mut self.callee {
-            callee.argument.extract = self.extract.take();
-        }
+        self.callee = callee.map(|callee| {
+            let argument = Self::of_type(self.column.memory, callee.argument, -1, self.zone);
+            Box::new((callee, Self { extract: self.extract.take(), ..argument }))
+        });
         self
     }
 
@@ -148,7 +149,7 @@ impl<'m> Converter<'m> {
         let memory = self.column.memory;
         let value = match (&self.kind, &self.extract) {
             _ if json.is_null() || json.is_any_of(&self.null_if) => None,
-            _ if let Some(callee) = &self.callee => self.call(callee, json)?,
+            _ if let Some((callee, argument)) = self.callee.as_deref() => self.call(callee, argument.convert(json)?)?,
             (_, Some((substring, pattern))) => {
                 let text = json.text();
                 match substring.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(&text), *pattern]) {
@@ -178,8 +179,8 @@ impl<'m> Converter<'m> {
         Ok(value)
     }
 
-    fn call(&self, callee: &Callee<'m>, json: Json) -> Result<Option<Value<'m>>> {
-        let result = callee.argument.convert(json)?.map_or(Ok(None), |argument| callee.apply(argument))?;
+    fn call(&self, callee: &Callee<'m>, argument: Option<Value<'m>>) -> Result<Option<Value<'m>>> {
+        let result = argument.map_or(Ok(None), |argument| callee.apply(argument))?;
         match result {
             None => Ok(None),
             Some(result) if result.base() == self.column.base() && self.column.modifier() < 0 => Ok(Some(result)),

@@ -2,7 +2,7 @@
 
 use pgrx::pg_sys;
 
-use crate::base::error::{Error, Result, SqlState};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
 use crate::pg::types::Type;
 use crate::pg::{Memory, Oid, Value};

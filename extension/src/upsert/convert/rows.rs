@@ -1,7 +1,7 @@
 //! Records converted to the table's types.
 
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, subtransaction};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, Value};
 use crate::upsert::bad_record::{BadRecord, is_conversion_error};
 use crate::upsert::read::inputs::{Gathered, Inputs};
@@ -180,6 +180,11 @@ impl<'m> Rows<'m> {
         }
         self.good.extend((fate != Fate::Skip).then_some(record));
         Ok(())
+    }
+
+    /// The places in `keyed` of some records.
+    pub fn keyed_among(&self, records: &std::ops::Range<usize>) -> std::ops::Range<usize> {
+        self.keyed.partition_point(|&it| it < records.start)..self.keyed.partition_point(|&it| it < records.end)
     }
 
     pub fn skipped(&self) -> impl Iterator<Item = usize> {

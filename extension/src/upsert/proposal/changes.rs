@@ -2,13 +2,13 @@
 //! changes are given as SQL comments.
 
 use super::{Proposal, comment};
-use crate::base::error::Result;
+use crate::pg::error::Result;
 use crate::pg::table::Table;
 use crate::pg::{self, memory};
 use crate::upsert::convert::Converter;
 use crate::upsert::read::columns::Source;
-use crate::upsert::read::families::{POSITION_COLUMN, VALUE_COLUMN};
 use crate::upsert::read::matching::{loosely, position};
+use crate::upsert::read::segments::{POSITION_COLUMN, VALUE_COLUMN};
 
 impl Proposal<'_> {
     /// `name` is the table's, as it is to be shown. `has_rule` says whether the user has one for a column.

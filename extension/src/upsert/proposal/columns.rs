@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::HashSet;
 
-use super::Sample;
 use super::fields::{self, Field, Values};
 use super::kinds::{Guess, Kind};
 use super::names::column_names;
-use crate::base::error::{Error, Result};
+use super::sample::Sample;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::clock::Zone;
+use crate::pg::error::{Error, Result};
 use crate::pg::{self, Memory};
 use crate::upsert::bad_record::is_conversion_error;
 use crate::upsert::convert::Converter;

@@ -6,67 +6,28 @@ mod fields;
 mod key;
 mod kinds;
 mod names;
+mod sample;
 
 use serde_json::value::RawValue;
 
 use self::columns::Column;
 use self::key::Key;
 use self::kinds::Kind;
+pub use self::sample::Sample;
 use super::read::columns::{Rule, Source};
-use super::read::families::{self, POSITION_COLUMN, VALUE_COLUMN};
-use super::read::inputs::Surroundings;
 use super::read::json::Json;
 use super::read::matching::position;
+use super::read::segments::{self, POSITION_COLUMN, VALUE_COLUMN};
 use super::settings::Settings;
 use super::shaping::Shaping;
-use crate::base::error::{Error, Result, SqlState};
 use crate::base::settings::Reader;
-use crate::pg::call::{Answer, Call, JSON_GROWTH, sql_function};
+use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::clock::Zone;
+use crate::pg::convert::JSON_GROWTH;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, memory, reserve};
 
 sql_function!("intake_propose_table", propose_table);
-
-/// The records and settings that a proposal is made from.
-pub struct Sample<'a> {
-    /// The table's own name, without its schema.
-    pub table: &'a str,
-    pub records: &'a [Json<'a>],
-    pub key: Option<Vec<String>>,
-    pub columns: Option<&'a str>,
-    pub variables: Option<&'a str>,
-    pub shaping: &'a Shaping,
-    pub zone: Zone,
-    /// A column that must be a time or a number.
-    pub ordered: Option<&'a str>,
-    /// Fields that are not to be flattened, and those that are to have no column.
-    pub kept_whole: Vec<String>,
-    pub left_out: Vec<String>,
-    /// For a child table: the name and type of each column that its parent feeds, and a number for each record's parent.
-    pub link: Vec<(&'a str, String)>,
-    pub parents: &'a [usize],
-}
-
-impl<'a> Sample<'a> {
-    pub fn new(table: &'a str, records: &'a [Json<'a>], shaping: &'a Shaping, zone: Zone) -> Self {
-        let (kept_whole, left_out, link) = Default::default();
-        let (key, columns, variables, ordered) = Default::default();
-        Self {
-            table,
-            records,
-            key,
-            columns,
-            variables,
-            shaping,
-            zone,
-            ordered,
-            kept_whole,
-            left_out,
-            link,
-            parents: &[],
-        }
-    }
-}
 
 pub fn records(text: &str) -> Result<Vec<Json<'_>>> {
     reserve::add(text.len() * JSON_GROWTH);
@@ -89,13 +50,14 @@ pub struct Proposal<'a> {
 
 impl<'a> Proposal<'a> {
     pub fn new(sample: Sample<'a>) -> Result<Self> {
-        let (records, variables) = (sample.records, Surroundings::new(sample.variables, 0).variables);
+        let (records, variables) =
+            (sample.records, sample.variables.and_then(|text| Json::well_formed(text).members()).unwrap_or_default());
         let mut rules = super::read::columns::parse(sample.columns)?;
         let has_plain_values = records.iter().any(|record| !record.source().starts_with(['{', 'n']));
         let is_named = |name: &str| sample.key.iter().flatten().any(|part| part == name);
         let needs_value = has_plain_values && rules.iter().all(|(_, rule)| rule.source != Source::Record);
         let is_needed = |name: &str| is_named(name) || name == VALUE_COLUMN && needs_value;
-        families::add_rules(&sample.link.iter().map(|(name, _)| *name).collect::<Vec<_>>(), is_needed, &mut rules)?;
+        segments::add_rules(&sample.link.iter().map(|(name, _)| *name).collect::<Vec<_>>(), is_needed, &mut rules)?;
         let mut columns = columns::survey(&sample, rules, &variables)?;
         let key = match sample.key {
             Some(names) => Key::given(names, &mut columns, records),
@@ -189,12 +151,12 @@ pub fn comment(text: &str) -> String {
 }
 
 fn propose_table(call: &Call) -> Answer<'_> {
-    call.required(0, "name")?;
-    let (name, columns, variables): (Vec<String>, _, _) = (call.parsed(0)?, call.json(3), call.json(5));
-    let (records, reader) = (records(call.required_text(1, "records")?)?, &mut Reader::new(call.json(4).as_deref())?);
+    let (name, columns, variables) = (call.get::<Vec<String>>("name"), call.json("columns"), call.json("variables"));
+    let (records, reader) =
+        (records(call.required_text("records")?)?, &mut Reader::new(call.json("settings").as_deref())?);
     let (zone, shaping) = (Settings::read(reader)?.time_zone, Shaping::read(reader)?);
     let sample = Sample::new(name.last().map_or("", String::as_str), &records, &shaping, zone);
-    let (key, columns, variables) = (call.parsed(2)?, columns.as_deref(), variables.as_deref());
+    let (key, columns, variables) = (call.get("key"), columns.as_deref(), variables.as_deref());
     let proposal = Proposal::new(Sample { key, columns, variables, ..sample })?;
     let table: Vec<_> = name.iter().map(|part| pg::names::identifier(part)).collect();
     Ok(Some(call.memory.text(&proposal.create_table(&table.join(".")))))

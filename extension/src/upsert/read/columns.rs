@@ -7,8 +7,7 @@ use serde_json::value::RawValue;
 use super::json::Json;
 use super::matching::loosely;
 use super::records::Records;
-use crate::base::error::{Error, Result, excerpt};
-use crate::upsert::shaping::spellings;
+use crate::pg::error::{Error, Result, excerpt};
 
 const FORMS: &str = r#"Give a field name, a JSON Pointer, "$record", "$ordinal", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
 
@@ -24,7 +23,7 @@ pub enum Source<'a> {
     Constant(Json<'a>),
     /// A value that comes with each page.
     Variable(String),
-    /// In a child table, one of the parent's values, by its position in `Family::link`.
+    /// In a child table, one of the parent's values, by its position in `Segment::link`.
     Parent(usize),
     Nothing,
 }
@@ -148,4 +147,14 @@ impl Source<'_> {
         };
         format!("the rule for column \"{column}\" found nothing at \"{}\"{advice}", excerpt(&place))
     }
+}
+
+/// Reads a `null_if`, which is one plain value or an array of them.
+pub fn spellings(given: &serde_json::Value) -> Option<Vec<String>> {
+    let spell = |value: &serde_json::Value| match value {
+        serde_json::Value::String(text) => Some(text.trim().to_owned()),
+        serde_json::Value::Number(_) | serde_json::Value::Bool(_) => Some(value.to_string()),
+        _ => None,
+    };
+    given.as_array().map_or(std::slice::from_ref(given), Vec::as_slice).iter().map(spell).collect()
 }

@@ -5,8 +5,8 @@ use serde_json::Value;
 use super::columns::Place;
 use super::json::Json;
 use super::records::Records;
-use crate::base::error::Result;
 use crate::base::settings::Reader;
+use crate::pg::error::Result;
 use crate::upsert::convert::number;
 
 /// How alike two names must be for one to be taken as a misspelling of the other.
@@ -92,8 +92,8 @@ impl Condition {
     /// A subject and a warning for each tested field: no warning if the records have the field, and one if they have a
     /// similar name instead. Other absent fields are left out, since many sources send a deletion flag only in deleted
     /// records.
-    pub fn doubts(&self, records: &Records) -> Vec<(String, Option<String>)> {
-        let doubt = |place: &Place| {
+    pub fn warnings(&self, records: &Records) -> Vec<(String, Option<String>)> {
+        let warning = |place: &Place| {
             let subject = format!("{}.{}", self.setting, place.field);
             if !place.fields_in(records).is_empty() {
                 return Some((subject, None));
@@ -106,7 +106,7 @@ impl Condition {
             let warning = format!("{} found no field \"{}\"; the records have \"{near}\"", self.setting, place.field);
             Some((subject, Some(warning)))
         };
-        self.places().filter_map(doubt).collect()
+        self.places().filter_map(warning).collect()
     }
 }
 

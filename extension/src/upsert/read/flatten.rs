@@ -4,20 +4,11 @@ use std::collections::HashMap;
 
 use super::json::Json;
 use super::matching::loosely;
-use super::records::Records;
-use crate::base::error::{Error, Result};
+use super::records::{Origin, Records};
+use crate::pg::error::{Error, Result};
 use crate::pg::{self, reserve};
 
 pub const JOINT: &str = "__";
-
-/// Where a field comes from. Of two that match one column, the earlier kind wins.
-#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
-pub enum Origin {
-    Record,
-    Nested,
-    /// A made-up null field, which clears a column such as `address_city` when `address` is null.
-    Cleared,
-}
 
 /// A column that takes the field with its own name.
 pub struct Namesake<'c> {

@@ -7,34 +7,31 @@ use std::ops::Range;
 use serde_json::value::RawValue;
 
 use super::columns::{Place, Source};
-use super::families::{Families, Family};
-use super::flatten::Origin;
 use super::json::Json;
 use super::matching::{self, Feed, Seeker};
-use super::records::Records;
-use crate::base::error::{Error, Result, SqlState};
+use super::records::{Origin, Records};
+use super::segments::{self, Segment};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::target::Target;
 
-/// What a page adds to its records.
+/// What pages add to their records.
 #[derive(Default)]
 pub struct Surroundings<'a> {
-    pub variables: Vec<(Cow<'a, str>, Json<'a>)>,
-    /// The records of earlier pages, which `$ordinal` counts too.
-    pub records_before: usize,
+    /// They cover all of the records, in order.
+    pub segments: Vec<Segment>,
     /// Only the key's columns are looked for and converted.
     pub keys_only: bool,
     /// A column that is converted even in a record that is not to be written.
     pub watched_column: Option<&'a str>,
-    pub families: Option<Families<'a>>,
     /// Places that are read for something other than a column, so that their fields are not unknown.
     pub taken: Vec<Place>,
 }
 
-impl<'a> Surroundings<'a> {
-    /// `variables` is the text of a `jsonb` argument.
-    pub fn new(variables: Option<&'a str>, records_before: usize) -> Self {
-        let variables = variables.and_then(|text| Json::well_formed(text).members()).unwrap_or_default();
-        Self { variables, records_before, ..Self::default() }
+impl Surroundings<'_> {
+    /// For a list that stands by itself. `variables` is the text of a `jsonb` argument.
+    pub fn new(variables: Option<&str>) -> Self {
+        let segment = Segment { variables: segments::variables(variables).into(), ..Segment::default() };
+        Self { segments: vec![segment], ..Self::default() }
     }
 }
 
@@ -51,10 +48,7 @@ pub struct Inputs<'a> {
     target: &'a Target<'a>,
     pub records: &'a Records<'a>,
     feeds: Vec<Vec<Feed>>,
-    constants: Vec<Option<Json<'a>>>,
     ordinals: Vec<Box<RawValue>>,
-    /// Each record's family. Empty if the page has no families.
-    families: Vec<&'a Family<'a>>,
     surroundings: &'a Surroundings<'a>,
     /// The columns that some record may give a value, key columns first.
     pub fed: Vec<usize>,
@@ -68,25 +62,21 @@ pub struct Gathered<'a> {
     displaced: Vec<bool>,
 }
 
-fn lacks_variable(target: &Target, column: usize, name: &str) -> Error {
-    Error::invalid(format!("column \"{}\" needs the variable \"{name}\"", target.name(column)))
-        .hint("Pass it in the variables argument of intake.apply_page.")
-}
-
 impl<'a> Inputs<'a> {
     pub fn new(target: &'a Target<'a>, records: &'a Records<'a>, surroundings: &'a Surroundings<'a>) -> Result<Self> {
-        let (mut seekers, mut constants) = (Vec::new(), vec![None; target.columns.len()]);
+        let mut seekers = Vec::new();
         for (column, described) in target.columns.iter().enumerate() {
             match &described.source {
                 Source::Namesake => seekers.push(Seeker { column, name: target.name(column), by_rule: false }),
                 Source::Field(name, _) => seekers.push(Seeker { column, name, by_rule: true }),
                 _ if surroundings.keys_only && !target.key.has(column) => {}
-                Source::Constant(value) => constants[column] = Some(*value),
-                Source::Variable(name) => {
-                    let given = surroundings.variables.iter().find(|(given, _)| given == name);
-                    constants[column] = Some(given.ok_or_else(|| lacks_variable(target, column, name))?.1);
+                Source::Variable(name)
+                    if surroundings.segments.iter().any(|it| !it.variables.contains_key(&**name)) =>
+                {
+                    let message = format!("column \"{}\" needs the variable \"{name}\"", target.name(column));
+                    return Err(Error::invalid(message).hint("Pass it in the variables argument of intake.apply_page."));
                 }
-                Source::Record | Source::Ordinal | Source::Parent(_) | Source::Nothing => {}
+                _ => {}
             }
         }
         let feeds = matching::feeds(&records.fields, &seekers)?;
@@ -101,16 +91,13 @@ impl<'a> Inputs<'a> {
             .filter(|&column| !(target.key.has(column) || surroundings.keys_only))
             .filter(is_fed);
         let fed = target.key.parts.iter().map(|part| part.column).chain(others).collect();
-        let given = surroundings.families.iter().flat_map(|given| &given.families);
-        let families: Vec<_> = given.clone().flat_map(|family| std::iter::repeat_n(family, family.count)).collect();
-        let mut ordinals = Vec::new();
+        let mut inputs = Self { target, records, feeds, ordinals: Vec::new(), surroundings, fed };
         if target.columns.iter().any(|column| column.source == Source::Ordinal) {
-            let page = surroundings.families.is_none().then_some((surroundings.records_before, records.len()));
-            let runs = page.into_iter().chain(given.map(|family| (family.before, family.count)));
-            let spell = |ordinal| serde_json::value::to_raw_value(&ordinal).expect("a number");
-            ordinals.extend(runs.flat_map(|(before, count)| before + 1..=before + count).map(spell));
+            let ordinals = inputs.spans().flat_map(|(segment, span)| segment.before + 1..=segment.before + span.len());
+            inputs.ordinals =
+                ordinals.map(|ordinal| serde_json::value::to_raw_value(&ordinal).expect("a number")).collect();
         }
-        Ok(Self { target, records, feeds, constants, ordinals, families, surroundings, fed })
+        Ok(inputs)
     }
 
     /// A column's place in `fed`.
@@ -166,29 +153,32 @@ impl<'a> Inputs<'a> {
             Source::Field(_, path) => found.and_then(|found| found.value.descend(path)),
             Source::Record => Some(self.records.source(gathered.record)),
             Source::Ordinal => Some(Json::from(&*self.ordinals[gathered.record])),
-            Source::Parent(place) => self.families.get(gathered.record).map(|family| family.link[*place].into()),
+            Source::Parent(place) => Some(Json::from(&*self.segment(gathered.record).link[*place])),
             Source::Constant(_) | Source::Variable(_) | Source::Nothing => {
-                self.fixed_value(self.families.get(gathered.record).copied(), column)?
+                self.fixed_value(self.segment(gathered.record), column)
             }
         })
     }
 
     /// The value of a column that takes a constant or a variable.
-    pub fn fixed_value(&self, family: Option<&Family<'a>>, column: usize) -> Result<Option<Json<'a>>> {
-        match (&self.target.columns[column].source, family.and_then(|family| family.variables.as_ref())) {
-            (Source::Variable(name), Some(own)) => {
-                Ok(Some((*own.get(name).ok_or_else(|| lacks_variable(self.target, column, name))?).into()))
-            }
-            _ => Ok(self.constants[column]),
+    pub fn fixed_value<'s>(&'s self, segment: &'s Segment, column: usize) -> Option<Json<'s>> {
+        match &self.target.columns[column].source {
+            Source::Constant(value) => Some(*value),
+            Source::Variable(name) => segment.variables.get(&**name).map(|value| Json::from(&**value)),
+            _ => None,
         }
     }
 
-    /// Each family with its records, or else all of the records with none.
-    pub fn spans(&self) -> Vec<(Option<&'a Family<'a>>, Range<usize>)> {
-        match &self.surroundings.families {
-            Some(families) => families.spans().map(|(family, records)| (Some(family), records)).collect(),
-            None => vec![(None, 0..self.records.len())],
-        }
+    pub fn segment(&self, record: usize) -> &'a Segment {
+        let segments = &self.surroundings.segments;
+        &segments[segments.partition_point(|segment| segment.first <= record) - 1]
+    }
+
+    /// Each segment with its records.
+    pub fn spans(&self) -> impl Iterator<Item = (&'a Segment, Range<usize>)> + use<'a> {
+        let segments = &self.surroundings.segments;
+        let ends = segments.iter().skip(1).map(|next| next.first).chain([self.records.len()]);
+        segments.iter().zip(ends).map(|(segment, end)| (segment, segment.first..end))
     }
 
     /// The record's value for a column, as JSON text for a message.

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::base::error::{Error, Result, SqlState};
+use crate::pg::error::{Error, Result, SqlState};
 
 /// A column that looks for a field.
 pub struct Seeker<'a> {

@@ -2,9 +2,9 @@
 
 pub mod columns;
 pub mod conditions;
-pub mod families;
 pub mod flatten;
 pub mod inputs;
 pub mod json;
 pub mod matching;
 pub mod records;
+pub mod segments;

@@ -5,12 +5,20 @@ use std::cell::OnceCell;
 use std::collections::{HashMap, TryReserveError};
 use std::ops::Range;
 
-use super::flatten::Origin;
 use super::json::Json;
-use crate::base::error::{Error, Result, SqlState};
+use crate::pg::error::{Error, Result, SqlState};
 use json_scanner::{self as scanner, Scanner};
 
 const MOST_RECORDS: usize = 10_000_000;
+
+/// Where a field comes from. Of two that match one column, the earlier kind wins.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub enum Origin {
+    Record,
+    Nested,
+    /// A made-up null field, which clears a column such as `address_city` when `address` is null.
+    Cleared,
+}
 
 #[derive(Default)]
 pub struct Records<'a> {
@@ -104,7 +112,7 @@ impl<'a> Parser<'a> {
                 if value.starts_with(['[', '{']) {
                     self.records.longest_nested = self.records.longest_nested.max(value.len());
                 }
-                self.make_room(|parser| parser.records.members.try_reserve(1))?;
+                self.grow(|parser| parser.records.members.try_reserve(1))?;
                 self.records.members.push((field, Json::well_formed(value)));
                 Some(())
             })?;
@@ -112,12 +120,12 @@ impl<'a> Parser<'a> {
         } else {
             json.value().map(|_| None)?
         };
-        self.make_room(|parser| parser.records.spans.try_reserve(1))?;
+        self.grow(|parser| parser.records.spans.try_reserve(1))?;
         self.records.spans.push(span);
         (self.records.len() <= MOST_RECORDS).then_some(())
     }
 
-    fn make_room(&mut self, reserve: impl FnOnce(&mut Self) -> Result<(), TryReserveError>) -> Option<()> {
+    fn grow(&mut self, reserve: impl FnOnce(&mut Self) -> Result<(), TryReserveError>) -> Option<()> {
         self.is_out_of_memory = reserve(self).is_err();
         (!self.is_out_of_memory).then_some(())
     }
@@ -127,7 +135,7 @@ impl<'a> Parser<'a> {
             return Some(field);
         }
         let name = json.name()?;
-        self.make_room(|parser| {
+        self.grow(|parser| {
             parser.by_name.try_reserve(1).and(parser.records.fields.try_reserve(1)).and(parser.expected.try_reserve(1))
         })?;
         let field = *self.by_name.entry(Json::well_formed(name).text()).or_insert_with_key(|name| {

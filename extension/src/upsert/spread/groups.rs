@@ -4,10 +4,10 @@
 use pgrx::pg_sys;
 
 use super::{Engine, Spread};
+use crate::base::sql_text::{list, quoted};
 use crate::pg::spi::{Access, Statement};
 use crate::pg::types::Type;
 use crate::pg::{Oid, Value, memory, settings};
-use crate::upsert::statements::{list, quoted};
 use crate::upsert::target::Target;
 
 /// An array of the table's rows, and which of their columns a statement uses.

@@ -2,14 +2,13 @@
 //! chunks or inheritance children. Its own index and `ctid` cannot find them, so they are read and written by key, in
 //! statements that the engine passes on.
 
-mod groups;
+pub mod groups;
 
 use pgrx::pg_sys::OIDOID;
 
-pub use self::groups::{Given, Joining};
-use super::statements::literal;
-use crate::base::error::{Error, Result, SqlState};
-use crate::pg::catch::{Ending, raise};
+use crate::base::sql_text::literal;
+use crate::pg::catch::Ending;
+use crate::pg::error::{Error, Result, SqlState, raise};
 use crate::pg::spi::{Access, Spi};
 use crate::pg::table::Table;
 use crate::pg::{Value, names, settings};
@@ -69,11 +68,11 @@ const INHERITANCE: &str = "
     ))";
 
 const FOREIGN_CHILD: &str = "
-    WITH RECURSIVE family(id) AS (
+    WITH RECURSIVE heirs(id) AS (
         SELECT $1
-        UNION SELECT i.inhrelid FROM family JOIN pg_catalog.pg_inherits i ON i.inhparent OPERATOR(pg_catalog.=) id
+        UNION SELECT i.inhrelid FROM heirs JOIN pg_catalog.pg_inherits i ON i.inhparent OPERATOR(pg_catalog.=) id
     )
-    SELECT id FROM family JOIN pg_catalog.pg_foreign_table f ON f.ftrelid OPERATOR(pg_catalog.=) id LIMIT 1";
+    SELECT id FROM heirs JOIN pg_catalog.pg_foreign_table f ON f.ftrelid OPERATOR(pg_catalog.=) id LIMIT 1";
 
 impl Spread {
     pub fn of(spi: &Spi, table: &Table) -> Result<Option<Self>> {

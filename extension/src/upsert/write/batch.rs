@@ -5,16 +5,16 @@ use std::collections::HashSet;
 use pgrx::pg_sys;
 
 use super::removal::Removed;
-use crate::base::error::{Error, Result, SqlState};
+use crate::base::sql_text::locking;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::memory::scratch;
 use crate::pg::{Memory, Value};
-use crate::upsert::compare::{Change, Finding};
+use crate::upsert::compare::finding::{Change, Finding};
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::events::Emitter;
 use crate::upsert::page::Page;
 use crate::upsert::search::{Match, Place};
-use crate::upsert::spread::{Given, Joining};
-use crate::upsert::statements::locking;
+use crate::upsert::spread::groups::{Given, Joining};
 
 pub struct Written {
     pub records: Vec<usize>,
@@ -94,7 +94,7 @@ impl Page<'_> {
             None => self.lock_at(&changes, &locking(strength, waits), &mut is_locked),
         };
         if self.settings.waits_for_rows {
-            self.watchdog.patiently(lock)
+            self.watchdog.avoiding_deadlock(lock)
         } else {
             lock(false)
         }

@@ -3,15 +3,15 @@
 use pgrx::pg_sys;
 
 use super::{MOST_RACES, Writer};
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, snapshot_is_fixed, subtransaction};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::spi::Access;
 use crate::pg::{Value, memory};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::page::Page;
 
 /// How often to retry a record whose key clashes with a row that cannot be found.
-const MOST_DOUBTS: usize = 4;
+const MOST_UNFOUND_CLASHES: usize = 4;
 
 impl Writer<'_> {
     /// One record failed on its own: it is bad, unless it only lost a race for its key or any record would fail so.
@@ -75,7 +75,7 @@ impl Writer<'_> {
         let covers_key =
             target.key.parts.iter().all(|part| columns.iter().any(|name| name == target.name(part.column)));
         Ok(is_plain && cause.fields.constraint.as_ref() == Some(&target.key.index.name)
-            || covers_key && self.races < MOST_DOUBTS && !snapshot_is_fixed()
+            || covers_key && self.races < MOST_UNFOUND_CLASHES && !snapshot_is_fixed()
             || watchdog.watch(None, || Ok(self.page.exists_now(record)))?)
     }
 

@@ -10,14 +10,15 @@ mod blame;
 mod insertion;
 pub mod places;
 pub mod removal;
+mod tombstones;
 
 use std::collections::HashMap;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use self::removal::Removed;
-use crate::base::error::{Error, Result, SqlState};
 use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
+use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::bad_record::{BadRecord, is_data_error};
 use crate::upsert::compare::duplicates::Distinct;
 use crate::upsert::convert::rows::Fate;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 
 use pgrx::pg_sys;
 
+use crate::base::sql_text::{EQUALS, list, quoted};
 use crate::pg::spi::Access;
 use crate::pg::{Oid, Value, memory};
 use crate::upsert::search::{Match, Place, Search};
-use crate::upsert::statements::{EQUALS, list, quoted};
 use crate::upsert::target::Target;
 
 pub struct Places<'a> {

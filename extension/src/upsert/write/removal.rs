@@ -3,15 +3,14 @@
 use std::collections::BTreeMap;
 
 use super::places::Places;
-use crate::base::error::Result;
+use crate::base::sql_text::{locking, quoted};
+use crate::pg::error::Result;
 use crate::pg::watchdog::Watchdog;
 use crate::pg::{Value, clock};
 use crate::upsert::events::{Emitter, Events};
 use crate::upsert::marker::Kind;
-use crate::upsert::page::Page;
 use crate::upsert::read::json::Json;
 use crate::upsert::search::Search;
-use crate::upsert::statements::{locking, quoted};
 use crate::upsert::target::Target;
 
 #[derive(Clone, Default)]
@@ -46,7 +45,7 @@ impl Remover<'_> {
     /// Adds the rows that match. They are locked as they are found, so that one that is updated meanwhile cannot slip away.
     pub fn lock(&self, search: &Search, places: &mut Places) {
         let strength = if self.target.marker.is_some() { "NO KEY UPDATE" } else { "UPDATE" };
-        self.watchdog.patiently(|waits| places.add_matches(search, &locking(strength, waits)));
+        self.watchdog.avoiding_deadlock(|waits| places.add_matches(search, &locking(strength, waits)));
     }
 
     /// A row that is only marked keeps its dependants.
@@ -74,19 +73,5 @@ impl Remover<'_> {
             places.query(&[(column.attribute.oid, mark)], sql, |row| emitter.note(row))
         });
         Ok(Removed { own, ..Removed::default() })
-    }
-}
-
-impl Page<'_> {
-    pub fn remover(&self) -> Remover<'_> {
-        let Self { watchdog, target, events, dependants, .. } = self;
-        Remover { watchdog, target, events, dependants: dependants.as_deref(), now: clock::now() }
-    }
-
-    /// Removes the rows that these records have the keys of.
-    pub fn remove_rows(&self, tombstones: &[usize]) -> Result<Removed> {
-        let (remover, mut places) = (self.remover(), Places::new(self.target));
-        self.each_search(tombstones, &self.target.is_present(), |search, _| remover.lock(search, &mut places));
-        remover.remove(&places)
     }
 }

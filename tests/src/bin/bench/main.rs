@@ -15,6 +15,7 @@ mod memory;
 mod neighbours;
 mod notices;
 mod outbox;
+mod pages;
 mod peers;
 mod relations;
 mod replace;
@@ -36,6 +37,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("timescale", engines::run_timescale),
     ("citus", engines::run_citus),
     ("replace", replace::run),
+    ("pages", pages::run),
     ("dlt", dlt::run),
     ("slow", slow::run),
     ("details", details::run),

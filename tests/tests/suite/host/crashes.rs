@@ -1,25 +1,6 @@
 //! Each of these once ended every session of the server.
 
 use super::*;
-use crate::production::upgrade::{FIRST_RELEASE, released};
-
-#[test]
-fn sql_text_that_the_first_release_passes_can_give_only_the_expected_type() {
-    let mut db = released(FIRST_RELEASE);
-    db.run(items::TABLE);
-    let tracking = r#"{"status_column": "v", "due_column": "v", "hidden": [], "case_key": "1), (2"}"#;
-    db.refuses(
-        &format!(r#"SELECT intake._write_share('t', '[{{"id": 1}}]', NULL, NULL, NULL, NULL, 0, NULL, '{tracking}')"#),
-        "42804",
-        "not integer",
-    );
-    db.run("INSERT INTO t VALUES (1)");
-    db.refuses(
-        r#"SELECT intake._compare_keys('t', '[{"id": 1}]', NULL, NULL, NULL, NULL, '1', 'true')"#,
-        "42804",
-        "boolean",
-    );
-}
 
 #[test]
 fn a_table_that_changed_after_the_snapshot_is_taken_as_it_is_now() {

@@ -34,9 +34,9 @@ fn an_operator_can_call_few_private_functions_and_none_that_writes_or_takes_sql(
         "SELECT string_agg(proname || CASE WHEN prosecdef THEN '!' ELSE '' END, ' ' ORDER BY proname) FROM pg_proc
          WHERE pronamespace = 'intake'::regnamespace AND left(proname, 1) = '_' AND (prosecdef OR has_function_privilege('{role}', oid, 'EXECUTE'))"
     );
-    let granted = "_as_json _commit_and_sleep _constraint_columns _describe_holder! _drift! _due_cutoff! _find_function \
-        _followup_mark! _impact _lock_class _lock_key _next_due_at! _now _owes_followup _permit_line _permit_stamps! \
-        _refresh_interval _settings _spell_mark!";
+    let granted = "_as_json _commit_and_sleep _constraint_columns _describe_holder _drift _due_cutoff _find_function \
+        _impact _less_slack _lock_class _lock_key _now _permit_state _refresh_interval _scheduled_time \
+        _scheduled_wall_time _settings _spell_mark";
     assert_eq!(db.run(&private), granted);
 
     // As a restored dump of 0.1.0 would, and more.
@@ -113,10 +113,9 @@ fn a_pause_is_capped_counts_towards_permit_wait_and_can_be_lifted() {
     let (_, mut other) = with_level(&mut db, "other", "operator");
     other.run(r#"SELECT intake.define_job('other', NULL, settings => '{"permit_wait": "1min"}')"#);
     let (run, waiting) = (start(&mut db), other.number("SELECT intake.start_run('other')"));
-    let pace = format!(
-        r#"SELECT wait FROM intake._set_pace({run}, 'default', '{{"pause_max": "never"}}', '1 year', 0, '{{"blocked": 1}}')"#
-    );
-    assert_eq!(db.run(&pace), "00:10:00");
+    db.run(&format!(
+        "SELECT intake._pause_permit('default', {run}, '10 min', 'the page blocked other sessions', '1 year')"
+    ));
     let turn = |session: &mut Session, run| session.run(&format!("SELECT action, reason FROM intake.take_turn({run})"));
     for _ in 0..16 {
         assert_eq!(turn(&mut db, run), "wait|the permit is paused");

@@ -96,10 +96,10 @@ fn a_reader_reads_every_view_and_a_stranger_can_do_nothing() {
     reader.refuses("TABLE intake._job", "42501", "permission denied");
     db.run(&format!("SELECT intake.revoke_access('{role}')"));
     reader.refuses("TABLE intake.runs", "42501", "permission denied");
-    let open = format!(
-        "SELECT count(*) FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND has_function_privilege('{role}', oid, 'EXECUTE')"
-    );
-    assert_eq!(db.run(&open), "0");
+    // Every function checks the level, even for a role that can reach the schema.
+    db.run(&format!("GRANT USAGE ON SCHEMA intake TO {role}"));
+    reader.refuses("SELECT intake.metrics()", "42501", "permission denied");
+    reader.refuses("SELECT intake.listed_labels('j')", "42501", "permission denied");
     db.refuses(&format!("SELECT intake.grant_access('{role}', 'admin')"), "22023", "reader, emitter or operator");
 }
 
@@ -120,11 +120,16 @@ fn everything_stored_is_marked_for_dumps_and_everything_public_is_described_and_
     assert_eq!(db.run(&withheld), "grant_access\nrevoke_access");
 }
 
-/// A function in plain SQL keeps its rows in memory that `forward_as_owner` gives up when it returns.
+/// A function in plain SQL gives its rows one by one, and keeps the rest between the calls.
 #[test]
-fn no_rows_are_forwarded_from_a_function_in_plain_sql() {
-    let languages = "SELECT DISTINCT l.lanname FROM pg_proc p
-        JOIN pg_proc twin ON (twin.proname, twin.proargtypes) = ('_' || p.proname, p.proargtypes)
-        JOIN pg_language l ON l.oid = twin.prolang WHERE p.prosrc = 'intake_as_owner' AND p.proretset";
-    assert_eq!(Database::new("").run(languages), "plpgsql");
+fn rows_that_are_forwarded_may_be_read_slowly_or_in_part_and_the_caller_keeps_its_role() {
+    let mut db = Database::new("");
+    let (role, mut operator) = with_level(&mut db, "operator", "operator");
+    let rows = "SELECT intake.preview_partitions('[1, 2, 3]', NULL) ->> 'partition', current_user";
+    operator.run(&format!("BEGIN; DECLARE slowly CURSOR FOR {rows} FROM generate_series(1, 2)"));
+    for partition in [1, 2, 3, 1] {
+        assert_eq!(operator.run("FETCH slowly"), format!("{partition}|{role}"));
+        assert_eq!(operator.run(&format!("{rows} LIMIT 1")), format!("1|{role}"));
+    }
+    operator.run("COMMIT");
 }

@@ -5,6 +5,7 @@ mod brake;
 mod breaker;
 mod children;
 mod claims;
+mod definitions;
 mod deleting;
 mod drift;
 mod keys;
@@ -51,10 +52,9 @@ pub fn claim(session: &mut Session, run: i64) -> String {
 pub fn apply(session: &mut Session, token: &str, records: &str, more: &str) -> String {
     let mut answer = String::new();
     intake_tests::eventually("the page is applied", || {
-        answer = session.run(&format!(
-            "SELECT action, applied, token FROM intake.apply_page('{token}', {}{more})",
-            literal(records)
-        ));
+        let page =
+            format!("SELECT action, applied, token FROM intake.apply_page('{token}', {}{more})", literal(records));
+        answer = session.attempt(&page).unwrap_or_else(|error| panic!("{page:.2000}\n{error}"));
         !answer.starts_with("wait|f")
     });
     answer.split_once("|t|").unwrap_or_else(|| panic!("not applied: {answer}")).1.into()

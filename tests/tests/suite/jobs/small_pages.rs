@@ -102,7 +102,9 @@ fn a_reservation_keeps_other_runs_off_and_ends_with_any_change_to_its_partition(
 fn a_window_that_was_reserved_before_it_had_settled_is_not_final_and_silence_is_no_evidence() {
     let mut db = defined("{}");
     db.set_clock("'2026-01-03 23:00Z'");
-    db.run(r#"SELECT intake.define_partitions('j', windows => '{"from": "2026-01-01", "step": "1 day", "lookback": 0}')"#);
+    db.run(
+        r#"SELECT intake.define_partitions('j', windows => '{"from": "2026-01-01", "step": "1 day", "lookback": 0}')"#,
+    );
     let run = start(&mut db);
     let tokens = claim_many(&mut db, run, 3);
     db.advance_clock("2 hours");
@@ -288,4 +290,40 @@ fn pages_that_share_a_scope_or_have_no_list_replace_nothing_together() {
     let tokens = claim_many(&mut db, run, 4);
     let pages: Vec<_> = tokens.iter().zip(lists).map(|(token, list)| (token, list, None)).collect();
     assert_eq!(apply_together(&mut db, run, &pages), "{f,f,f,t}");
+}
+
+#[test]
+fn pages_with_since_further_tables_and_children_commit_together() {
+    let edition = Arc::new(AtomicUsize::new(1));
+    let site = {
+        let edition = edition.clone();
+        Site::new(move |request| {
+            let (id, edition) = (request.number("id"), edition.load(SeqCst));
+            let at = format!("2020-01-0{edition}T00:{:02}:00Z", id % 60);
+            let lines = Value::from_iter((edition..4).map(|no| json!({"no": no})));
+            let asked = request.query("since").unwrap_or_default();
+            Reply::json(json!({"items": [{"id": id, "at": at, "lines": lines}], "notes": [{"id": id, "asked": asked}]}))
+        })
+    };
+    let mut db = Database::new(&format!(
+        "{ITEMS} CREATE TABLE t (id int PRIMARY KEY, at timestamptz); CREATE TABLE notes (id int PRIMARY KEY, asked text);
+        CREATE TABLE lines (id int, no int, part int, PRIMARY KEY (id, no))"
+    ));
+    let job = "partitions = { from = 'items', key = 'id' }
+        request.query = { id = '{partition}', since = '{since}' }
+        since = { column = 'at', start = '2019-01-01', overlap = 0 }
+        reply.records = '/items'
+        also = [{ table = 'notes', records = '/notes' }]
+        children = [{ table = 'lines', records = '/lines', parent.id = 'id', columns.part = '{partition}' }]";
+    let driver = details(&db, &site, job, "");
+    let commits = "SELECT count(DISTINCT xmin::text) < 100, count(*) FROM t";
+    driver.run(&["run", "t"]).exits(0);
+    assert_eq!(db.run(&format!("{commits}; SELECT count(*) FROM lines WHERE part = id")), "t|600\n1800");
+
+    edition.store(2, SeqCst);
+    driver.run(&["run", "t"]).exits(0);
+    assert_eq!(db.run(&format!("{commits}; SELECT count(*), min(no) FROM lines")), "t|600\n1200|2");
+    let with_its_own_mark =
+        "SELECT count(*) FROM t JOIN notes USING (id) WHERE asked::timestamptz = at - interval '1 day'";
+    assert_eq!(db.run(with_its_own_mark), "600");
 }

@@ -29,7 +29,7 @@ fn the_example_rules_are_valid_and_use_metrics_that_exist() {
     let (rules, mut db) = (project_path("examples/prometheus/alerts.yml"), Database::new(""));
     succeed(Command::new("promtool").args(["check", "rules"]).arg(&rules));
     let (known, rules) =
-        (db.run("SELECT prosrc FROM pg_proc WHERE proname = 'metrics'"), std::fs::read_to_string(rules).unwrap());
+        (db.run("SELECT prosrc FROM pg_proc WHERE proname = '_metrics'"), std::fs::read_to_string(rules).unwrap());
     let used: Vec<_> = rules.split([' ', '{', '\n']).filter_map(|word| word.strip_prefix("intake_")).collect();
     assert!(used.len() > 5 && used.iter().all(|name| known.contains(&format!("('{name}',"))), "{used:?}");
 }

@@ -1,17 +1,14 @@
 //! tests/public-api.txt lists what programs may rely on. `api_growth` says how it may change.
 
 use super::*;
+use crate::jobs::access::with_level;
 
 const SQL_OBJECTS: &str = r"
     SELECT line FROM (
-        SELECT format('function %s(%s) -> %s: %s', proname, pg_get_function_arguments(p.oid), coalesce(pg_get_function_result(p.oid), 'procedure'),
-            coalesce((SELECT array_to_string(levels, ' ') FROM intake._privileges() WHERE privilege = 'EXECUTE ON ROUTINE ' || p.oid::regprocedure), 'superuser'))
-        FROM pg_proc p WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%'
-        UNION ALL
         SELECT format('%s %s: %s', CASE relkind WHEN 'v' THEN 'view' ELSE 'type' END, relname, string_agg(attname || ' ' || format_type(atttypid, NULL), ', ' ORDER BY attnum))
         FROM pg_class c JOIN pg_attribute ON attrelid = c.oid AND attnum > 0 WHERE relnamespace = 'intake'::regnamespace AND relname NOT LIKE '\_%' GROUP BY relkind, relname
         UNION ALL
-        SELECT 'metric intake_' || m[1] FROM pg_proc, regexp_matches(prosrc, '\n +\(''(\w+)'', ''[A-Z]', 'g') m WHERE oid = 'intake.metrics'::regproc
+        SELECT 'metric intake_' || m[1] FROM pg_proc, regexp_matches(prosrc, '\n +\(''(\w+)'', ''[A-Z]', 'g') m WHERE oid = 'intake._metrics'::regproc
     ) lines(line) ORDER BY line";
 
 const SECTIONS: &str = "database guard guard.probes[] sources.x sources.x.budget sources.x.auth sources.x.auth.oauth2 sources.x.auth.login sources.x.defaults
@@ -19,9 +16,34 @@ const SECTIONS: &str = "database guard guard.probes[] sources.x sources.x.budget
     jobs.x.reply jobs.x.reply.rules[] jobs.x.paging jobs.x.also[] jobs.x.cases jobs.x.each_case jobs.x.verify jobs.x.corrections jobs.x.audit checks.x relay.x
     relay.x.webhook relay.x.kafka";
 
+/// Each public function, with the levels that it lets in when it is called.
+pub fn functions(db: &mut Database) -> Vec<String> {
+    const FUNCTIONS: &str = r"
+        SELECT format('function %s(%s) -> %s', proname, pg_get_function_arguments(oid), coalesce(pg_get_function_result(oid), 'procedure')),
+            format('%s intake.%I(%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, proname, (
+                SELECT string_agg(CASE WHEN t::regtype::text ~ '\[|json' THEN quote_literal('{}') WHEN t = 'text'::regtype THEN quote_literal('x')
+                    WHEN t = 'timestamptz'::regtype THEN 'now()' WHEN t = 'date'::regtype THEN 'current_date' ELSE quote_literal('1') END
+                    || '::' || t::regtype, ', ') FROM unnest(proargtypes) t))
+        FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' ORDER BY 1";
+    let mut callers = ["reader", "emitter", "operator"].map(|level| (level, with_level(db, level, level).1));
+    let describe = |line: &str| {
+        let [function, call] = line.split('|').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let is_let_in = |(level, session): &mut (&'static str, Session)| {
+            let error = session.attempt(&format!("BEGIN; {call}")).err();
+            session.run("ROLLBACK");
+            let is_refused = error.is_some_and(|it| it.message().starts_with("permission denied for"));
+            (!is_refused).then_some(*level)
+        };
+        let levels = Vec::from_iter(callers.iter_mut().filter_map(is_let_in)).join(" ");
+        format!("{function}: {}", if levels.is_empty() { "superuser" } else { &levels })
+    };
+    db.run(FUNCTIONS).lines().map(describe).collect()
+}
+
 /// The keys are learned from the complaint about one that is like none of them.
 fn listing(db: &mut Database) -> String {
-    let (mut lines, driver) = (vec![db.run(SQL_OBJECTS)], Driver::new(db, ""));
+    let (mut lines, driver) = (functions(db), Driver::new(db, ""));
+    lines.push(db.run(SQL_OBJECTS));
     for subject in ["job", "also", "replace", "run", "windows", "source", "probe", "cases", "check", "sink"] {
         let hint =
             db.error(&format!(r#"SELECT intake._settings('{subject}', '{{"?": 1}}')"#)).hint().unwrap().to_owned();

@@ -25,10 +25,13 @@ fn has_grown_from(current: &str, released: &str) -> bool {
 }
 
 fn has_only_gained_optional_arguments(current: &str, released: &str) -> bool {
+    // A varchar is taken wherever text is.
+    let released = &released.replace("character varying", "text");
     let [(head, result), (old_head, old_result)] =
         [current, released].map(|line| line.rsplit_once(") -> ").unwrap_or((line, "")));
     let added = match head.strip_prefix(old_head) {
         Some("") => return result == old_result,
+        Some(default) if default.starts_with(" DEFAULT ") => Some(default),
         Some(added) if old_head.ends_with('(') => Some(added),
         added => added.and_then(|added| added.strip_prefix(", ")),
     };
@@ -51,6 +54,7 @@ fn growth_is_told_from_a_break() {
     let function = "function f(a text) -> bigint: operator";
     for (released, current, is_allowed) in [
         (function, "function f(a text, b integer DEFAULT 1) -> bigint: operator", true),
+        (function, "function f(a text DEFAULT 'x'::text) -> bigint: operator", true),
         (function, "function f(a text, b integer) -> bigint: operator", false),
         (function, "function f(b integer DEFAULT 1, a text) -> bigint: operator", false),
         (function, "function f(a text[]) -> bigint: operator", false),

@@ -67,7 +67,7 @@ fn any_value_is_stored_or_rejected_and_then_replays_as_a_no_op() {
 #[test]
 fn any_text_argument_is_read_or_refused() {
     let mut db = Database::new(
-        "CREATE TABLE t (id int PRIMARY KEY, v text, at timestamptz); SELECT intake.define_job('j', 't'); SET statement_timeout = '10s'",
+        "CREATE TABLE t (id int PRIMARY KEY, v text, at timestamptz); SELECT intake.define_job('j', 't'), intake.define_also('j', 'a', 't'); SET statement_timeout = '10s'",
     );
     let records = r#"[{"id": 1, "v": "a\u00e9", "at": "2026-01-02", "n": {"x": [1.5, null]}}, {"ID": "2", "V": null}]"#;
     let calls = [
@@ -87,7 +87,10 @@ fn any_text_argument_is_read_or_refused() {
             "preview_partition('[1]', @)",
             r#"{"from": "2026-01-31", "until": "2026-06-01", "step": "1 month", "lookback": "3 days"}"#,
         ),
-        ("_members(@)", r#"{"a": [{"id": 1}], "\u0000": []}"#),
+        (
+            "apply_page(token, '[]', also => @), intake.finish_run(r) FROM intake.start_run('j') r, intake.claim_partition(r)",
+            r#"{"a": [{"id": 1, "v": "some text, so that most changes leave the list's name as it is"}]}"#,
+        ),
         ("_id_set(@)", "{{1,2},{NULL,-9223372036854775808}}"),
     ];
     let mut random = fastrand::Rng::with_seed(35);

@@ -46,25 +46,43 @@ fn an_operator_does_all_kinds_of_work_under_a_hostile_search_path() {
 #[test]
 fn each_level_can_call_just_its_own_functions_and_touch_no_table() {
     let mut db = Database::new("");
+    let functions = api::functions(&mut db);
     for (level, expected) in
         [("emitter", "emit listed_labels version"), ("reader", "figures_between listed_labels metrics version")]
     {
-        let (role, _) = with_level(&mut db, level, level);
-        let callable = format!(
-            r"SELECT string_agg(proname, ' ' ORDER BY proname) FROM pg_proc
-              WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' AND has_function_privilege('{role}', oid, 'EXECUTE')"
-        );
-        assert_eq!(db.run(&callable), expected);
+        let callable = functions.iter().filter(|line| line.rsplit(": ").next().unwrap().contains(level));
+        assert_eq!(Vec::from_iter(callable.filter_map(|line| line.split([' ', '(']).nth(1))).join(" "), expected);
     }
-    let (role, _) = with_level(&mut db, "operator", "operator");
+    let (role, _) = with_level(&mut db, "other", "operator");
     let reachable = format!(
         r"SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind IN ('r', 'v', 'S')
           AND has_table_privilege('{role}', oid, CASE WHEN relname LIKE '\_%' THEN 'SELECT, ' ELSE '' END || 'INSERT, UPDATE, DELETE, TRUNCATE')"
     );
     assert_eq!(db.run(&reachable), "");
-    let unpinned = "SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND prosecdef
-        AND NOT coalesce(proconfig @> ARRAY['search_path=pg_catalog, pg_temp'], false)";
-    assert_eq!(db.run(unpinned), "");
+    assert_eq!(db.run("SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND prosecdef"), "");
+}
+
+#[test]
+fn a_role_that_may_read_and_write_all_data_has_no_level() {
+    let mut db = Database::new("");
+    let role = db.role("backup");
+    db.run(&format!("GRANT pg_read_all_data, pg_write_all_data TO {role}"));
+    let mut backup = Session::connect(&db.url_as(&role));
+    for (call, level) in [("define_job('j', NULL)", "operator"), ("emit('a', 'k', '1')", "emitter")] {
+        backup.refuses(&format!("SELECT intake.{call}"), "42501", &format!("grant_access('{role}', '{level}')"));
+    }
+}
+
+#[test]
+fn a_caller_may_bind_varchar_wherever_text_is_taken() {
+    let mut db = Database::new(intake_tests::sites::items::TABLE);
+    db.run(
+        r#"SELECT intake.define_job('j'::varchar, 't'), intake.define_sink('s'::varchar), intake.report('j'::varchar, 'default'::varchar);
+        SELECT intake.suggest_table('x'::varchar, '[{"id": 1}]'::varchar), intake.claim_events('s'::varchar)"#,
+    );
+    let page = r#"SELECT p.inserted FROM intake.start_run('j'::varchar) r, intake.claim_partition(r) c,
+        intake.apply_page(c.token::varchar, '[{"id": 1}]'::varchar, last => true) p"#;
+    assert_eq!(db.run(page), "1");
 }
 
 #[test]

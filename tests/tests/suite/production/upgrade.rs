@@ -1,4 +1,4 @@
-//! Each released schema in sql/frozen must work under this library, and update to a fresh one.
+//! What each release has stored, with its own library and its schema from sql/frozen, must open in this one.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -27,11 +27,18 @@ const CATALOG: &str = r"
             WHERE enumtypid IN (SELECT oid FROM pg_type WHERE typnamespace = 'intake'::regnamespace) GROUP BY enumtypid
     ) objects(line)";
 
+const GRANTS: &str = "SELECT o.name, a.grantee::regrole, a.privilege_type FROM (
+        SELECT oid::regprocedure::text, proacl FROM pg_proc WHERE pronamespace = 'intake'::regnamespace
+        UNION ALL SELECT oid::regclass::text, relacl FROM pg_class WHERE relnamespace = 'intake'::regnamespace
+    ) o(name, acl), aclexplode(o.acl) a WHERE a.grantee <> 'postgres'::regrole";
+
 /// Each frozen script is installable under a version of its own, which updates to the one that it stands for.
 static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
     let scripts = PathBuf::from(succeed(Command::new("pg_config").arg("--sharedir")).trim()).join("extension");
     let install = |version: String| {
-        std::fs::write(scripts.join(format!("pg_intake--{version}.frozen.sql")), sql_source::frozen(&version)).unwrap();
+        let suffix = if version == env!("CARGO_PKG_VERSION") { String::new() } else { format!("-{version}") };
+        let script = sql_source::frozen(&version).replace("MODULE_PATHNAME", &format!("$libdir/pg_intake{suffix}"));
+        std::fs::write(scripts.join(format!("pg_intake--{version}.frozen.sql")), script).unwrap();
         std::fs::write(scripts.join(format!("pg_intake--{version}.frozen--{version}.sql")), "").unwrap();
         format!("{version}.frozen")
     };
@@ -40,22 +47,46 @@ static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
     versions
 });
 
-pub const FIRST_RELEASE: &str = "0.1.0.frozen";
+const FIRST_RELEASE: &str = "0.1.0.frozen";
 const THIS_RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), ".frozen");
 
-pub fn released(version: &str) -> Database {
+fn released(version: &str) -> Database {
     LazyLock::force(&FROZEN_VERSIONS);
-    Database::new(&format!("DROP EXTENSION pg_intake; CREATE EXTENSION pg_intake VERSION '{version}'")).ordinary()
+    let mut db = empty();
+    db.run(&format!("CREATE EXTENSION pg_intake VERSION '{version}'"));
+    db
 }
 
-/// A new database with no extension, into which a dump of `db` is restored without an error.
-fn restored(db: &Database) -> Database {
-    let (copy, dump) = (
-        Database::new("DROP EXTENSION pg_intake; DROP SCHEMA intake").ordinary(),
-        tempfile::NamedTempFile::new().unwrap(),
-    );
+fn empty() -> Database {
+    let mut db = Database::new("DROP EXTENSION pg_intake; DROP SCHEMA intake").ordinary();
+    // A session keeps the library that it has loaded.
+    db.reconnect();
+    db
+}
+
+/// Has the same effect as new files in place of the release's.
+fn install_this_library(db: &mut Database) {
+    db.run("UPDATE pg_proc SET probin = '$libdir/pg_intake' WHERE probin LIKE '$libdir/pg_intake-%'");
+    db.reconnect();
+}
+
+fn update(db: &mut Database) {
+    install_this_library(db);
+    db.run("ALTER EXTENSION pg_intake UPDATE");
+}
+
+/// A new database into which a dump of `db` is restored, with the errors of that.
+fn restored_with_errors(db: &Database) -> (Database, Vec<String>) {
+    let (copy, dump) = (empty(), tempfile::NamedTempFile::new().unwrap());
     succeed(Command::new("pg_dump").args(["-Fc", "-d", &db.url(), "-f"]).arg(dump.path()));
-    succeed(Command::new("pg_restore").args(["--single-transaction", "-d", &copy.url()]).arg(dump.path()));
+    let output = Command::new("pg_restore").args(["-d", &copy.url()]).arg(dump.path()).output().unwrap();
+    let said = String::from_utf8_lossy(&output.stderr);
+    (copy, said.split("pg_restore: error: ").skip(1).map(String::from).collect())
+}
+
+fn restored(db: &Database) -> Database {
+    let (copy, errors) = restored_with_errors(db);
+    assert_eq!(errors, [""; 0]);
     copy
 }
 
@@ -94,27 +125,46 @@ fn assert_same_lines(one: &str, other: &str) {
 }
 
 #[test]
-fn the_upgrade_script_has_the_present_definitions() {
-    let is_current = std::fs::read_to_string(upgrade_script::path()).is_ok_and(|text| text == upgrade_script::text());
-    assert!(is_current, "run scripts/write-upgrade");
+fn the_upgrade_scripts_have_the_present_definitions() {
+    for (path, text) in upgrade_script::all() {
+        assert!(std::fs::read_to_string(path).is_ok_and(|stored| stored == text), "run scripts/write-upgrade");
+    }
 }
 
 #[test]
-fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data() {
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn applications_emit_and_upsert_between_the_new_files_and_the_update() {
+    for version in &*FROZEN_VERSIONS {
+        let mut db = released(version);
+        let [operator, emitter] = ["operator", "emitter"].map(|level| with_level(&mut db, level, level).0);
+        db.run(&format!("{} GRANT ALL ON t TO {operator}; SELECT intake.define_sink('s')", items::TABLE));
+        install_this_library(&mut db);
+        let [mut operator, mut emitter] = [operator, emitter].map(|role| Session::connect(&db.url_as(&role)));
+        emitter.run("SELECT intake.emit('orders', 'k', '1')");
+        emitter.refuses("SELECT intake.upsert('t', '[]')", "42501", "upsert");
+        for (id, kind, settings) in
+            [(1, "text", "{}"), (2, "json", "{}"), (3, "jsonb", r#"{"on_bad_record": "reject"}"#)]
+        {
+            let call = format!(r#"intake.upsert('t', '[{{"id": {id}}}]'::{kind}, settings => '{settings}')"#);
+            assert_eq!(operator.run(&format!("SELECT inserted FROM {call}")), "1");
+        }
+        update(&mut db);
+        assert_eq!(db.run("SELECT topic, key FROM intake.claim_events('s') ORDER BY 1"), "orders|k");
+    }
+}
+
+#[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn each_release_updates_to_a_fresh_schema_with_its_data() {
     let fresh = Database::new("").ordinary().run(CATALOG);
     for version in &*FROZEN_VERSIONS {
-        let [mut waiting, mut updated] = [(); 2].map(|()| released(version));
-        fill(&mut waiting, version);
-        resume(&mut waiting, version);
-        let proposed = waiting.run(r#"SELECT intake.suggest_table('x', '[{"id": 1, "zip": "90210"}]')"#);
-        assert!(proposed.contains("zip text") && proposed.contains("PRIMARY KEY (id)"), "{proposed}");
-
+        let mut updated = released(version);
         fill(&mut updated, version);
         let layout = stored::layout(&mut updated);
         let before = stored::contents(&mut updated, &layout);
         // The first release could not work under it, so a user adds it last.
         updated.run("CREATE PUBLICATION everything FOR ALL TABLES");
-        updated.run("ALTER EXTENSION pg_intake UPDATE");
+        update(&mut updated);
         assert_same_lines(&fresh, &updated.run(CATALOG));
         assert_eq!(stored::contents(&mut updated, &layout), before);
         resume(&mut updated, version);
@@ -122,27 +172,37 @@ fn each_release_runs_on_this_library_and_updates_to_a_fresh_schema_with_its_data
 }
 
 #[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn a_dump_of_each_release_restores_straight_into_this_one() {
     for version in &*FROZEN_VERSIONS {
         let mut old = released(version);
         let role = filled_by_operator(&mut old, version);
-        let (layout, mut new) = (stored::layout(&mut old), restored(&old));
+        let [reader, emitter] = ["reader", "emitter"].map(|level| with_level(&mut old, level, level).0);
+        let (layout, (mut new, mut errors)) = (stored::layout(&mut old), restored_with_errors(&old));
+        errors.retain(|error| !(error.contains("does not exist") && error.contains("Command was: GRANT ")));
+        assert_eq!(errors, [""; 0]);
         assert_eq!(
             new.run("SELECT extversion FROM pg_extension WHERE extname = 'pg_intake'"),
             env!("CARGO_PKG_VERSION")
         );
         assert_eq!(stored::contents(&mut new, &layout), stored::contents(&mut old, &layout));
-        // A dump cannot hold grants on what is newer than it.
         if version != THIS_RELEASE {
             let grant = format!("grant_access('{role}', 'operator')");
             Driver::new(&new, "").env("PGUSER", &role).run(&["status"]).exits(1).says(&grant);
-            new.run(&format!("SELECT intake.{grant}"));
+            let manual = std::fs::read_to_string(project_path("docs/upgrading.md")).unwrap();
+            new.run(manual.split("```sql").nth(2).unwrap().split("```").next().unwrap());
         }
+        let mut fresh = Database::new("");
+        for (role, level) in [(&role, "operator"), (&reader, "reader"), (&emitter, "emitter")] {
+            fresh.run(&format!("SELECT intake.grant_access('{role}', '{level}')"));
+        }
+        assert_same_lines(&fresh.run(GRANTS), &new.run(GRANTS));
         resume(&mut Session::connect(&new.url_as(&role)), version);
     }
 }
 
 #[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_only_after_a_whole_read() {
     // In the last, the total has fallen since.
     for (replace, total, pages, rows) in [
@@ -168,7 +228,7 @@ fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_onl
         finish(&mut old, run);
 
         let from_dump = restored(&old);
-        old.run("ALTER EXTENSION pg_intake UPDATE");
+        update(&mut old);
         for mut db in [old, from_dump] {
             site.take_requests();
             Driver::new(&db, &items::job("t", &site, replace)).run(&["run"]).exits(0);
@@ -178,32 +238,31 @@ fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_onl
 }
 
 #[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn levels_survive_an_update_and_a_dump_after_it() {
     for version in &*FROZEN_VERSIONS {
         let (mut db, mut fresh) = (released(version), Database::new(""));
         let operator = filled_by_operator(&mut db, version);
         let [reader, emitter] = ["reader", "emitter"].map(|level| with_level(&mut db, level, level).0);
         let changes = format!(
-            "REVOKE EXECUTE ON FUNCTION intake.drop_sink FROM {operator}; GRANT SELECT ON intake.runs TO {emitter};
+            "REVOKE SELECT ON intake.rejects FROM {reader}; GRANT SELECT ON intake.runs TO {emitter};
              ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {emitter}; ALTER DEFAULT PRIVILEGES GRANT ALL ON FUNCTIONS TO {emitter}"
         );
-        db.run(&format!("{changes}; ALTER EXTENSION pg_intake UPDATE"));
+        db.run(&changes);
+        update(&mut db);
         for (role, level) in [(&operator, "operator"), (&reader, "reader"), (&emitter, "emitter")] {
             fresh.run(&format!("SELECT intake.grant_access('{role}', '{level}')"));
         }
         fresh.run(&changes);
-        let grants = "SELECT o.name, a.grantee::regrole, a.privilege_type FROM (
-                SELECT oid::regprocedure::text, proacl FROM pg_proc WHERE pronamespace = 'intake'::regnamespace
-                UNION ALL SELECT oid::regclass::text, relacl FROM pg_class WHERE relnamespace = 'intake'::regnamespace
-            ) o(name, acl), aclexplode(o.acl) a WHERE a.grantee <> 'postgres'::regrole";
-        assert_same_lines(&fresh.run(grants), &db.run(grants));
+        assert_same_lines(&fresh.run(GRANTS), &db.run(GRANTS));
         let mut copy = restored(&db);
-        assert_same_lines(&fresh.run(grants), &copy.run(grants));
+        assert_same_lines(&fresh.run(GRANTS), &copy.run(GRANTS));
         resume(&mut Session::connect(&copy.url_as(&operator)), version);
     }
 }
 
 #[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn users_views_over_every_public_view_and_function_survive_an_update() {
     const VIEWS: &str = r"
         SELECT format('CREATE VIEW public.%I AS SELECT * FROM %s;', 'of_' || relname, oid::regclass)
@@ -224,16 +283,36 @@ fn users_views_over_every_public_view_and_function_survive_an_update() {
         let read =
             "TABLE mine; SELECT (r).outcome FROM kept; SELECT count(*) FROM pg_views WHERE schemaname = 'public'";
         let before = db.run(read);
-        db.run("ALTER EXTENSION pg_intake UPDATE");
+        update(&mut db);
         assert_eq!(db.run(read), before);
         assert_eq!(restored(&db).run("TABLE mine"), db.run("TABLE mine"));
     }
 }
 
 #[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn what_a_user_has_built_on_a_function_that_gains_arguments_is_bound_anew_with_that_users_rights() {
+    let mut db = released(FIRST_RELEASE);
+    let (role, mut operator) = with_level(&mut db, "operator", "operator");
+    db.run(&format!("GRANT CREATE ON SCHEMA public TO {role}"));
+    // The check runs whenever the view's text is read.
+    operator.run(&format!(
+        r#"CREATE DOMAIN mine AS int CHECK (current_user = '{role}');
+        CREATE VIEW proposal WITH (security_barrier) AS SELECT intake.suggest_table('x', '[{{"id": 1}}]'), '{{1}}'::mine[];
+        CREATE FUNCTION propose(records text) RETURNS text RETURN intake.suggest_table('x', records)"#
+    ));
+    update(&mut db);
+    let read = r#"SELECT suggest_table = propose('[{"id": 1}]'), reloptions, relowner::regrole FROM proposal, pg_class
+        WHERE relname = 'proposal'"#;
+    assert_eq!(Session::connect(&db.url_as(&role)).run(read), format!("t|{{security_barrier=true}}|{role}"));
+}
+
+#[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn an_update_names_a_users_object_that_rests_on_a_private_one_and_drops_nothing() {
     let mut db = released(FIRST_RELEASE);
     db.run("CREATE VIEW mine AS SELECT intake._now()");
+    install_this_library(&mut db);
     db.refuses("ALTER EXTENSION pg_intake UPDATE", "2BP01", "mine depends on function intake._now()");
     db.run("TABLE mine; DROP VIEW mine; ALTER EXTENSION pg_intake UPDATE");
 }

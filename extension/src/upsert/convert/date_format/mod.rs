@@ -5,7 +5,7 @@ mod template;
 
 pub use self::strftime::Strftime;
 pub use self::template::Template;
-use crate::base::error::{Error, Result, SqlState, excerpt};
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 
 pub enum Format {
     Seconds,

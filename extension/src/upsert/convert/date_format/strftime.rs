@@ -4,7 +4,7 @@ use jiff::fmt::strtime::{self, BrokenDownTime};
 use jiff::tz::{self, TimeZone};
 
 use super::{NO_YEAR, bad_date};
-use crate::base::error::Result;
+use crate::pg::error::Result;
 
 pub struct Strftime {
     /// The pattern, and for `%z` the other spellings of an offset.

@@ -4,8 +4,8 @@
 use year_first::digits;
 
 use super::{NO_YEAR, bad_date};
-use crate::base::error::Result;
 use crate::base::zones;
+use crate::pg::error::Result;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Field {

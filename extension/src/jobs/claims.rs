@@ -1,0 +1,240 @@
+//! A partition whose row this transaction has locked, with what its pass has listed.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+
+use uuid::Uuid;
+
+use super::digests::{self, Digests};
+use super::listing::Listing;
+use super::output::OWN;
+use super::passes::pass::Pass;
+use super::passes::step::{self, Effects, Evidence, Keys, Occasion};
+use super::replace::compared::Spelled;
+use crate::pg::clock::Moment;
+use crate::pg::convert::{FromSql, Jsonb};
+use crate::pg::error::{Error, Result};
+use crate::pg::row::{Row, sql_row};
+use crate::pg::value::Address;
+use crate::pg::{Memory, Value, routine};
+
+const MOST_SETS_KEPT: usize = 16;
+
+thread_local! {
+    /// The distinct keys of readings that have gone past their total, each under the nonce for its next page. A page that
+    /// is rolled back never hands that out, so its set is never used.
+    static KEPT_KEYS: RefCell<VecDeque<(Uuid, digests::Set)>> = RefCell::default();
+}
+
+/// It names its partition, so that the nonce needs no index and a page's update stays on its heap page.
+#[derive(Clone, Copy)]
+pub struct Token {
+    pub partition: i64,
+    pub nonce: Uuid,
+}
+
+impl Token {
+    pub fn parse(text: Option<&str>) -> Result<Self> {
+        let read = |(id, nonce): (&str, &str)| Some(Self { partition: id.parse().ok()?, nonce: nonce.parse().ok()? });
+        text.and_then(|text| text.split_once(':')).and_then(read).ok_or_else(|| {
+            let shown = text.map_or("NULL".into(), |text| format!("'{text:.100}'"));
+            Error::invalid(format!("{shown} is not a token"))
+                .hint("Pass the token from intake.claim_partition, or from the last page that was applied.")
+        })
+    }
+
+    pub fn spell(self) -> String {
+        format!("{}:{}", self.partition, self.nonce)
+    }
+}
+
+sql_row! {
+    /// Partitions that a run has reserved together; see `sql/jobs/reservations.sql`.
+    pub struct Reservation {
+        pub nonce: Uuid,
+        pub job_id: i32,
+        pub run_id: i64,
+        pub reserved_at: Moment,
+        pub partitions: Vec<i64>,
+        pub revisions: Vec<i32>,
+    }
+}
+
+impl Reservation {
+    /// For each token whose reservation still holds: its run, and when it was made.
+    pub fn holding(tokens: &[Token], claims: &[Claim]) -> HashMap<(i64, Uuid), (i64, Moment)> {
+        let free = claims.iter().filter(|claim| claim.pass.holder.is_none());
+        let revisions: HashMap<_, _> = free.map(|claim| (claim.pass.id, claim.revision)).collect();
+        let nonces =
+            Vec::from_iter(tokens.iter().filter(|it| revisions.contains_key(&it.partition)).map(|it| it.nonce));
+        let found: Vec<Self> =
+            if nonces.is_empty() { Vec::new() } else { routine::call("_reservations", &[("nonces", &nonces)]) };
+        let reserved = found.iter().flat_map(|it| it.partitions.iter().zip(&it.revisions).map(move |each| (it, each)));
+        let holding = reserved.filter(|(_, (id, revision))| revisions.get(id) == Some(revision));
+        holding.map(|(it, (&id, _))| ((id, it.nonce), (it.run_id, it.reserved_at))).collect()
+    }
+}
+
+sql_row! {
+    /// A row of `intake._listing`.
+    struct StoredListing {
+        partition_id: i64,
+        output: String,
+        is_rereading: bool,
+        digests: Digests,
+        old_digests: Digests,
+        scopes: Jsonb<Vec<Spelled>>,
+        scope_digests: Vec<u64>,
+    }
+}
+
+sql_row! {
+    #[derive(Default)]
+    struct ListedKeys {
+        first: Digests,
+        second: Digests,
+        old: Digests,
+    }
+}
+
+sql_row! {
+    struct ListedScopes {
+        by_page: Jsonb<Vec<Vec<Spelled>>>,
+        digests: Vec<u64>,
+    }
+}
+
+#[derive(Clone)]
+pub struct Claim {
+    pub pass: Pass,
+    pub revision: i32,
+    address: Address,
+    pub(super) has_stepped: bool,
+    /// The nonce that it was found with.
+    found_nonce: Option<Uuid>,
+    /// Earlier calls may have stored listings, or rows to delete.
+    has_stored: bool,
+    /// What this call's page listed, by output, and whether that was in a second reading.
+    listings: Vec<(String, bool, Listing)>,
+}
+
+impl FromSql for Claim {
+    fn from_sql(value: Value, memory: &Memory) -> Self {
+        let row = Row::of(value, memory);
+        let pass: Pass = row.get("stored");
+        let (found_nonce, has_stored) = (pass.holder.map(|holder| holder.nonce), pass.progress.readings.is_some());
+        let (revision, address) = (row.get("revision"), row.get("address"));
+        Self { pass, revision, address, has_stepped: false, found_nonce, has_stored, listings: Vec::new() }
+    }
+}
+
+impl Claim {
+    /// Locks those of the partitions that no other session has locked.
+    pub fn lock_free(partitions: Vec<i64>) -> Vec<Self> {
+        routine::call("_lock_passes", &[("ids", &partitions)])
+    }
+
+    /// Waits for the partition, unless it has another token.
+    pub fn lock(token: Token) -> Option<Self> {
+        routine::call("_lock_pass", &[("id", &token.partition), ("nonce", &token.nonce)])
+    }
+
+    pub fn token(&self) -> Option<String> {
+        self.pass.holder.map(|holder| Token { partition: self.pass.id, nonce: holder.nonce }.spell())
+    }
+
+    /// `listings` are those of the page that the evidence is about.
+    pub fn step(&mut self, evidence: Evidence, listings: Vec<(String, Listing)>, occasion: Occasion) -> Effects {
+        let effects;
+        (self.pass, effects) = step::step(std::mem::take(&mut self.pass), evidence, occasion);
+        self.has_stepped = true;
+        if effects.forgets_listings {
+            self.listings.clear();
+            if std::mem::take(&mut self.has_stored) {
+                routine::run("_forget_listings", &[("partitions", &vec![self.pass.id])]);
+            }
+        }
+        for (output, listing) in listings.into_iter().filter(|_| effects.keeps_listing) {
+            if listing.shape.is_some() || output == OWN && self.pass.watches_repeats() && listing.records > 0 {
+                self.listings.push((output, self.pass.is_second_reading(), listing));
+            }
+        }
+        effects
+    }
+
+    fn own_listing(&self, output: &str) -> Option<&Listing> {
+        self.listings.iter().find(|(name, ..)| name == output).map(|(.., listing)| listing)
+    }
+
+    fn stored_keys(&self, output: &str) -> ListedKeys {
+        let read = || routine::call("_listed_keys", &[("partition_id", &self.pass.id), ("output", &output)]);
+        if self.has_stored { read() } else { ListedKeys::default() }
+    }
+
+    /// All that the pass has listed for a table, in both readings.
+    pub fn listed(&self, output: &str) -> Listing {
+        let mut listing = self.own_listing(output).cloned().unwrap_or_default();
+        if self.has_stored {
+            let ListedKeys { first, second, .. } = self.stored_keys(output);
+            let scopes: ListedScopes =
+                routine::call("_listed_scopes", &[("partition_id", &self.pass.id), ("output", &output)]);
+            listing.digests.0.extend(first.0.into_iter().chain(second.0));
+            listing.scopes.extend(scopes.by_page.0.into_iter().flatten());
+            listing.scope_digests.extend(scopes.digests);
+        }
+        listing
+    }
+
+    /// With `may_go_on`, the session keeps the keys for the next page.
+    pub fn count_keys(&self, may_go_on: bool) -> Result<Keys> {
+        let (is_second, nothing) = (self.pass.is_second_reading(), Listing::default());
+        if !self.pass.watches_repeats() && !is_second {
+            return Ok(Keys::default());
+        }
+        let kept =
+            KEPT_KEYS.with_borrow_mut(|kept| kept.remove(kept.iter().position(|it| Some(it.0) == self.found_nonce)?));
+        let stored = if kept.is_none() || is_second { self.stored_keys(OWN) } else { ListedKeys::default() };
+        let (mut set, page) = (kept.unwrap_or_default().1, self.own_listing(OWN).unwrap_or(&nothing));
+        let before = digests::add(&mut set, if is_second { &stored.second } else { &stored.first })?;
+        let distinct = digests::add(&mut set, &page.digests)?;
+        let mut keys = Keys { distinct, has_grown: distinct > before, ..Keys::default() };
+        if is_second {
+            let mut pool = digests::Set::default();
+            let first = digests::add(&mut pool, &stored.first)?;
+            digests::add(&mut pool, &stored.old)?;
+            keys.missed = digests::add(&mut pool, &page.old_digests)? - first;
+            keys.pooled = pool.len() as u64 + set.difference(&pool).count() as u64;
+        }
+        if let Some(holder) =
+            self.pass.holder.filter(|_| may_go_on && keys.has_grown && distinct < self.pass.records(OWN))
+        {
+            KEPT_KEYS.with_borrow_mut(|kept| {
+                kept.truncate(MOST_SETS_KEPT - 1);
+                kept.push_front((holder.nonce, set));
+            });
+        }
+        Ok(keys)
+    }
+
+    /// Stores those that have stepped, with their listings.
+    pub fn save_all(mut claims: Vec<Self>) {
+        claims.retain(|claim| claim.has_stepped);
+        if claims.is_empty() {
+            return;
+        }
+        let addresses = Vec::from_iter(claims.iter().map(|claim| claim.address));
+        let passes = Vec::from_iter(claims.iter().map(|claim| &claim.pass));
+        routine::run("_save_passes", &[("addresses", &addresses), ("passes", &passes)]);
+        let mut listings = Vec::new();
+        for claim in claims {
+            listings.extend(claim.listings.into_iter().map(|(output, is_rereading, listing)| {
+                let Listing { digests, old_digests, scopes, scope_digests, .. } = listing;
+                let (partition_id, scopes) = (claim.pass.id, Jsonb(scopes));
+                StoredListing { partition_id, output, is_rereading, digests, old_digests, scopes, scope_digests }
+            }));
+        }
+        if !listings.is_empty() {
+            routine::run("_keep_listings", &[("listings", &listings)]);
+        }
+    }
+}

@@ -1,0 +1,118 @@
+//! What the pages of a pass have shown. It is stored, so a new field needs a default.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::jobs::output::OWN;
+use crate::jobs::since::extent::Extent;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Readings {
+    pub reading: Reading,
+    /// An unsteady reading just before it, whose keys it pools.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub earlier: Option<Earlier>,
+    /// For a job with `since`: when the first page was asked for, as a point on the source's clock.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub began: Option<i64>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Earlier {
+    pub reading: Reading,
+    pub keys: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Reading {
+    pub totals: Option<Totals>,
+    /// The records of the job's own table whose digests are kept, for replacing or to compare with a total.
+    pub watched: u64,
+    /// Its latest page had neither a list nor a total, so the list may go on.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub ends_in_silence: bool,
+    /// The pages that had records.
+    pub pages: u64,
+    #[serde(rename = "levels", skip_serializing_if = "Option::is_none")]
+    pub extent: Option<Extent>,
+    /// By the output's name.
+    pub lists: BTreeMap<String, List>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Totals {
+    pub first: u64,
+    pub latest: u64,
+    pub smallest: u64,
+    /// The sum of all rises from one page to the next.
+    pub risen: u64,
+}
+
+impl Totals {
+    pub fn has_fallen(self) -> bool {
+        self.latest < self.first + self.risen
+    }
+}
+
+/// One output's records, of a page or of a reading.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct List {
+    pub records: u64,
+    /// Those whose key could not be read.
+    pub unreadable: u64,
+    /// A reply had nothing where the list should be.
+    pub is_weak: bool,
+    /// For a table that is replaced, the columns that its listing is of. `None` once pages have disagreed on them.
+    pub shape: Option<String>,
+}
+
+#[derive(Default)]
+pub struct Page {
+    pub total: Option<u64>,
+    /// Only a job with `since` has these two.
+    pub began: Option<i64>,
+    pub extent: Option<Extent>,
+    pub lists: BTreeMap<String, List>,
+}
+
+impl Reading {
+    pub fn records(&self) -> u64 {
+        self.lists.get(OWN).map_or(0, |own| own.records)
+    }
+
+    /// How many of its records have no digest. Each counts as a key of its own.
+    pub fn unwatched(&self) -> u64 {
+        self.records().saturating_sub(self.watched)
+    }
+
+    pub fn add(&mut self, page: Page) {
+        let has_records = page.lists.get(OWN).is_some_and(|own| own.records > 0);
+        let keyed = page.lists.get(OWN).map_or(0, |own| own.records.saturating_sub(own.unreadable));
+        let is_replaced = page.lists.get(OWN).is_some_and(|own| own.shape.is_some());
+        self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.is_weak);
+        self.pages += u64::from(has_records);
+        self.extent = self.extent.into_iter().chain(page.extent).reduce(Extent::then);
+        for (name, given) in page.lists {
+            // A page with no records of its own is not expected to have the other tables' lists.
+            let is_weak = given.is_weak && (has_records || name == OWN);
+            let list = self.lists.entry(name).or_insert(List { shape: given.shape.clone(), ..List::default() });
+            list.records += given.records;
+            list.unreadable += given.unreadable;
+            list.is_weak |= is_weak;
+            list.shape = list.shape.take().filter(|shape| given.shape.as_ref() == Some(shape));
+        }
+        // Past the first page, or beside records, a total of 0 only means that nothing was counted.
+        if let Some(total) = page.total.filter(|&total| total > 0 || self.records() == 0) {
+            let totals = self.totals.get_or_insert(Totals { first: total, latest: total, smallest: total, risen: 0 });
+            totals.risen = totals.risen.saturating_add(total.saturating_sub(totals.latest));
+            (totals.latest, totals.smallest) = (total, totals.smallest.min(total));
+        }
+        if is_replaced || self.totals.is_some() || page.began.is_some() {
+            self.watched += keyed;
+        }
+    }
+}

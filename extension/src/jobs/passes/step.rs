@@ -1,0 +1,353 @@
+//! The one place where a pass moves on: `step(pass, evidence) -> (pass, effects)`.
+
+use std::time::Duration;
+
+use uuid::Uuid;
+
+use super::pass::{Edition, Holder, Pass, Phase, Progress, State};
+use super::readings::{Earlier, Page};
+use super::verdict::{self, Completion, Ending, Verdict};
+use crate::jobs::output::OWN;
+use crate::jobs::since::mark::Asked;
+use crate::pg::clock::Moment;
+use crate::pg::convert::JsonText;
+
+/// A partition that rests this long is not read again in the ordinary way.
+const FOR_EVER: Duration = Duration::from_hours(100 * 360 * 24);
+
+/// What a job's definition says about its passes.
+#[derive(Default)]
+pub struct Rules {
+    /// The names of the outputs that are replaced.
+    pub replaced: Vec<String>,
+    pub refresh_every: Option<Duration>,
+    pub asks_by_case: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Occasion<'a> {
+    pub rules: &'a Rules,
+    pub now: Moment,
+    /// When the run's collector was started.
+    pub tick_at: Option<Moment>,
+}
+
+pub enum Evidence {
+    /// A run resumes the pass, or begins one. `afresh` forgets even that the partition was complete.
+    Claimed {
+        holder: Holder,
+        beginning: Beginning,
+        afresh: bool,
+    },
+    /// Its holder reads from the first page, where it could have deleted.
+    BegunAgain(Beginning),
+    Wrote(Box<Wrote>),
+    /// The last page has come or, with `at_total`, one that is the last unless keys have repeated.
+    Ended {
+        keys: Keys,
+        at_total: bool,
+    },
+    Unchanged(Edition),
+    Failed(Failure),
+    /// Its unlisted rows may go, may not, or have gone. The first and last say nothing of a pass that asks by case.
+    Weighed,
+    Refused(Failure),
+    Deleted,
+    /// Cases are owed a request. With `ends_claim` another claim is to ask them.
+    CasesOwed {
+        ends_claim: bool,
+    },
+    CaseAnswered,
+    CaseFailed(Failure),
+    /// A crawler with no runs has read it, or failed to.
+    Reported {
+        has_failed: bool,
+    },
+}
+
+pub struct Beginning {
+    pub at: Moment,
+    pub asked: Option<Asked>,
+}
+
+pub struct Wrote {
+    pub nonce: Uuid,
+    pub has_changed_rows: bool,
+    pub edition: Option<Edition>,
+    pub checkpoint: Option<JsonText>,
+    /// `None` for a case's page, and for all but the last part of a page, which so counts once if it is read again.
+    pub page: Option<Page>,
+}
+
+/// Counts of the digests that the pass has kept.
+#[derive(Clone, Copy, Default)]
+pub struct Keys {
+    pub distinct: u64,
+    /// The latest page brought a new one.
+    pub has_grown: bool,
+    /// Those of both readings together.
+    pub pooled: u64,
+    /// Those of a second reading that the first lacked, although they had not changed since it began.
+    pub missed: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Failure {
+    pub kind: String,
+    pub detail: Option<String>,
+    /// Resuming would only fail again.
+    pub restart: bool,
+    pub status: Option<i32>,
+    pub url: Option<String>,
+    pub request: Option<String>,
+}
+
+impl Failure {
+    pub fn of_pass(kind: &str, detail: String) -> Self {
+        Self { kind: kind.into(), detail: Some(detail), restart: true, ..Self::default() }
+    }
+}
+
+/// What has to follow a step, outside the partition's own row.
+#[derive(Debug, Default, PartialEq)]
+pub struct Effects {
+    /// What the pages have listed goes, and so do the rows that were yet to be deleted.
+    pub forgets_listings: bool,
+    pub keeps_listing: bool,
+    /// The same run is to claim it again.
+    pub comes_back: bool,
+    pub failure: Option<Failure>,
+    /// With whether the pass has shown which rows are to go, so that none stays held.
+    pub completion: Option<(Completion, bool)>,
+}
+
+pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effects) {
+    let mut step = Step { pass, effects: Effects::default(), occasion };
+    match evidence {
+        Evidence::Claimed { holder, beginning, afresh } => step.claim(holder, beginning, afresh),
+        Evidence::BegunAgain(beginning) => step.begin(beginning),
+        Evidence::Wrote(wrote) => step.take_page(*wrote),
+        Evidence::Ended { .. } | Evidence::CasesOwed { ends_claim: true } if step.pass.failures > 0 => step.release(),
+        Evidence::Ended { keys, at_total } => step.end_reading(keys, at_total),
+        Evidence::Unchanged(edition) => {
+            step.pass.progress.edition = Some(Some(edition));
+            let note = Some("is unchanged".into());
+            step.complete(Completion { is_whole: true, is_final: true, note, ..Completion::default() });
+        }
+        Evidence::Failed(failure) if step.has_lost_its_place(&failure) => step.start_over(),
+        Evidence::Failed(failure) => step.fail(failure),
+        Evidence::Weighed => {
+            if let Some(completion) = step.pass.to_weigh().cloned() {
+                (step.pass.progress.phase, step.effects.forgets_listings) = (Phase::Deleting(completion), true);
+            }
+        }
+        Evidence::Refused(failure) => {
+            step.fail(failure);
+            step.release();
+        }
+        Evidence::Deleted => {
+            if let Phase::Deleting(completion) = step.pass.progress.phase.clone() {
+                step.complete(completion);
+            }
+        }
+        Evidence::CasesOwed { ends_claim } => step.keep_asking(ends_claim),
+        Evidence::CaseAnswered => step.pass.failures_in_a_row = 0,
+        Evidence::CaseFailed(failure) => {
+            step.fail(failure);
+            step.pass.failures_in_a_row += 1;
+        }
+        Evidence::Reported { has_failed } => step.take_report(has_failed),
+    }
+    (step.pass, step.effects)
+}
+
+struct Step<'a> {
+    pass: Pass,
+    effects: Effects,
+    occasion: Occasion<'a>,
+}
+
+impl Step<'_> {
+    fn forget(&mut self) -> Progress {
+        self.effects.forgets_listings = true;
+        std::mem::take(&mut self.pass.progress)
+    }
+
+    fn release(&mut self) {
+        self.pass.holder = None;
+    }
+
+    fn come_back(&mut self) {
+        self.effects.comes_back = true;
+        self.release();
+    }
+
+    fn start_over(&mut self) {
+        self.forget();
+        self.pass.state = State::New;
+        self.come_back();
+    }
+
+    fn begin(&mut self, Beginning { at, asked }: Beginning) {
+        self.forget();
+        let variables = Some(self.pass.variables.clone());
+        self.pass.progress = Progress { phase: Phase::Reading, variables, asked, ..Progress::default() };
+        (self.pass.started_at, self.pass.started_version) = (Some(at), self.pass.version.clone());
+    }
+
+    fn claim(&mut self, holder: Holder, beginning: Beginning, afresh: bool) {
+        let Progress { phase, variables, checkpoint, .. } = &self.pass.progress;
+        let has_no_place = checkpoint.is_none() && matches!(phase, Phase::Resting | Phase::Reading);
+        if afresh || has_no_place || variables.as_ref() != Some(&self.pass.variables) {
+            self.begin(beginning);
+        }
+        let pass = &mut self.pass;
+        if afresh {
+            (pass.state, pass.is_final, pass.edition) = (State::New, false, None);
+        }
+        if pass.progress.checkpoint.is_some() && !pass.is_deleting() {
+            pass.progress.resumed_at.get_or_insert(self.occasion.now);
+        }
+        (pass.holder, pass.failures, pass.failures_in_a_row) = (Some(holder), 0, 0);
+    }
+
+    fn take_page(&mut self, wrote: Wrote) {
+        let pass = &mut self.pass;
+        pass.holder = pass.holder.map(|holder| Holder { nonce: wrote.nonce, ..holder });
+        pass.quiet_since = pass.quiet_since.filter(|_| !wrote.has_changed_rows).or(Some(self.occasion.now));
+        // The rows are no longer just those of the edition that was last read whole.
+        pass.edition = None;
+        // After a failure nothing moves, so that the next run reads what was missed.
+        if pass.failures > 0 {
+            return;
+        }
+        let progress = &mut pass.progress;
+        if let Some(edition) = wrote.edition {
+            let is_the_same = progress.edition.as_ref().is_none_or(|known| known.as_ref() == Some(&edition));
+            progress.edition = Some(is_the_same.then_some(edition));
+        }
+        (pass.state, progress.resumed_at) = (State::Open, None);
+        progress.checkpoint = wrote.checkpoint.or(progress.checkpoint.take());
+        if let Some(page) = wrote.page {
+            let readings = progress.readings.get_or_insert_default();
+            readings.began = readings.began.or(page.began);
+            readings.reading.add(page);
+            self.effects.keeps_listing = true;
+            if progress.phase == Phase::Rereading {
+                progress.phase = Phase::Reading;
+            }
+        }
+    }
+
+    fn end_reading(&mut self, counted: Keys, at_total: bool) {
+        let (pass, rules) = (&self.pass, self.occasion.rules);
+        let (readings, records) = (pass.progress.readings.clone().unwrap_or_default(), pass.records(OWN));
+        let unwatched = readings.reading.unwatched();
+        let keys = if pass.watches_repeats() { counted.distinct + unwatched } else { records };
+        // Repeats push records past the total, so there the list goes on until a page brings nothing new.
+        if at_total && keys < records && counted.has_grown {
+            return;
+        }
+        // Records with no known key may be the same ones twice.
+        let pooled = |earlier: &Earlier| counted.pooled + unwatched.max(earlier.reading.unwatched());
+        let ending = Ending {
+            keys,
+            pooled_keys: readings.earlier.as_ref().map_or(keys, pooled),
+            missed_keys: counted.missed,
+            replaced: if pass.is_partial() { Vec::new() } else { rules.replaced.clone() },
+            is_past: self.began_after_it_settled(),
+            is_read_once: rules.refresh_every.map_or(pass.version.is_some(), |every| every >= FOR_EVER),
+            weak_keys: pass.weak_keys,
+            mark: pass.mark,
+            is_partial: pass.is_partial(),
+        };
+        match verdict::judge(readings, &ending) {
+            Verdict::Fail(reason) => {
+                self.fail(Failure::of_pass("key", reason));
+                self.release();
+            }
+            Verdict::ReadAgain(readings) if readings.earlier.is_none() => self.start_over(),
+            Verdict::ReadAgain(readings) => {
+                let progress = &mut self.pass.progress;
+                (progress.phase, progress.readings, progress.checkpoint) = (Phase::Rereading, Some(readings), None);
+                self.pass.state = State::Open;
+                self.come_back();
+            }
+            Verdict::Complete(completion) if completion.replacements.is_empty() => self.complete(completion),
+            Verdict::Complete(completion) => self.pass.progress.phase = Phase::Weighing(completion),
+        }
+    }
+
+    /// Pages that were read before a window had settled may be out of date.
+    fn began_after_it_settled(&self) -> bool {
+        self.pass.started_at.zip(self.pass.final_after).is_some_and(|(began, settled)| began >= settled)
+    }
+
+    fn complete(&mut self, completion: Completion) {
+        let (is_past, is_partial, progress) = (self.began_after_it_settled(), self.pass.is_partial(), self.forget());
+        let (pass, Occasion { rules, now, tick_at }) = (&mut self.pass, self.occasion);
+        let is_current = pass.version == pass.started_version;
+        pass.mark = completion.mark.or(pass.mark);
+        if completion.is_whole && progress.asked.is_some() && !is_partial {
+            pass.full_pass_at = pass.started_at;
+        }
+        pass.edition = progress.edition.flatten().filter(|_| completion.is_whole && is_current);
+        pass.state = if is_current { State::Complete } else { State::New };
+        // Its lookback may have grown while rows were being deleted.
+        pass.is_final = is_current && completion.is_final && is_past;
+        // Going back for a few cases must not put off the next whole pass.
+        pass.settled_at = if rules.asks_by_case { pass.started_at } else { Some(now) };
+        pass.rested_from = pass.settled_at.into_iter().chain(tick_at).min();
+        (pass.completed_at, pass.failed_runs, pass.holder) = (Some(now), 0, None);
+        (pass.is_due_again, pass.weak_keys) = (completion.is_due_again, completion.weak_keys);
+        pass.unsteady.clone_from(&completion.unsteady);
+        pass.unsteady_runs = if pass.unsteady.is_some() && pass.is_due_again { pass.unsteady_runs + 1 } else { 0 };
+        self.effects.completion = Some((completion, pass.unsteady.is_none() && !is_partial));
+    }
+
+    /// Whether the first request from a checkpoint shows that the place is gone: a page past the end of a list that has
+    /// shrunk, or a cursor that has expired. A source that says so in a way of its own is believed after a day.
+    fn has_lost_its_place(&self, failure: &Failure) -> bool {
+        self.pass.progress.resumed_at.filter(|_| self.pass.failures == 0).is_some_and(|resumed_at| {
+            let may_mean_it = failure.kind == "reply" || failure.status == Some(500);
+            matches!(failure.status, Some(400 | 404 | 410 | 416 | 422))
+                || may_mean_it && self.occasion.now - resumed_at > Duration::from_hours(24)
+        })
+    }
+
+    /// The claim stays, and can no longer complete.
+    fn fail(&mut self, failure: Failure) {
+        // A deletion that cannot be done must not keep the source from being read.
+        if failure.restart || self.pass.is_deleting() {
+            self.forget();
+        }
+        let pass = &mut self.pass;
+        (pass.state, pass.settled_at) = (State::Failed, Some(self.occasion.now));
+        pass.failed_runs += i32::from(pass.failures == 0);
+        pass.failures += 1;
+        self.effects.failure = Some(failure);
+    }
+
+    /// Such a pass has no checkpoint, and still goes on in the next run.
+    fn keep_asking(&mut self, ends_claim: bool) {
+        let pass = &mut self.pass;
+        (pass.progress.phase, pass.progress.variables) = (Phase::Asking, Some(pass.variables.clone()));
+        if pass.failures == 0 {
+            pass.state = State::Open;
+        }
+        if ends_claim {
+            self.come_back();
+        }
+    }
+
+    fn take_report(&mut self, has_failed: bool) {
+        if has_failed {
+            self.pass.is_final = false;
+            return self.fail(Failure::default());
+        }
+        self.forget();
+        let (pass, now) = (&mut self.pass, Some(self.occasion.now));
+        (pass.state, pass.failures, pass.failed_runs) = (State::Complete, 0, 0);
+        (pass.settled_at, pass.completed_at, pass.rested_from) = (now, now, now);
+    }
+}

@@ -1,0 +1,237 @@
+//! The path of every page: take the turn, write the tables, step the passes, store.
+//!
+//! Pages that come together go the same way, in a subtransaction. Any that turns out to need a look of its own is odd:
+//! the rest are then tried once more without it, and the collector gives it again by itself.
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::Instant;
+
+use uuid::Uuid;
+
+use super::page::{End, Page, as_list};
+use super::{ending, tables};
+use crate::base::clock;
+use crate::base::verdict::Verdict;
+use crate::cases::answers::{self, AskedCase, Outcome};
+use crate::jobs::ledger::{Ledger, NO_CASE, Work};
+use crate::jobs::listing::Listing;
+use crate::jobs::passes::pass::{Edition, State};
+use crate::jobs::passes::readings::{self, List};
+use crate::jobs::passes::step::{Evidence, Wrote};
+use crate::jobs::replace::weighing::{self, WholeList};
+use crate::jobs::turn;
+use crate::jobs::writing::{Purpose, Written};
+use crate::pg::catch::{Ending, subtransaction};
+use crate::pg::clock::Moment;
+use crate::pg::error::{Error, Result};
+use crate::pg::{self, routine};
+use crate::protection::pace::{self, Cost};
+
+const MOST_TRIES: usize = 2;
+
+/// What work under the permit leaves for the answer.
+#[derive(Default)]
+pub struct Done {
+    /// The places of the pages that were applied.
+    pub applied: Vec<usize>,
+    pub next_record: Option<usize>,
+    batch_size: i32,
+    /// These are of the first claim.
+    pub token: Option<String>,
+    pub is_deleting: bool,
+    pub work: Work,
+}
+
+/// Does `work` under the permit, stores it, and sets the pace. There is no `Done` if the turn was refused.
+pub fn in_turn(
+    mut ledger: Ledger,
+    work: impl FnOnce(&mut Ledger) -> Result<Option<Done>>,
+) -> Result<(Verdict, Option<Done>)> {
+    let (run, turn) = (ledger.run, turn::take_for_transaction(ledger.run)?);
+    if turn != Verdict::Continue {
+        return Ok((turn, None));
+    }
+    let (began, started) = (Moment::from_2000(pg::clock::now()), Instant::now());
+    tables::check_constraints_at_once()?;
+    let Some(done) = work(&mut ledger)? else { return Ok((turn, Some(Done::default()))) };
+    ledger.work.has_worked = true;
+    ledger.count_outage(false);
+    let first = &ledger.claims[0];
+    let (token, is_deleting, partition) = (first.token(), first.pass.is_deleting(), first.pass.name.clone());
+    let (work, number) = ledger.store();
+    let cost = Cost { began, took: started.elapsed(), timeouts: work.counts.timeouts };
+    let (pause, verdict) = pace::set(run.id, &run.settings().permit, run.settings().pace, cost);
+    if work.pages > 0 {
+        routine::run(
+            "_log_page",
+            &[
+                ("run", &run.id),
+                ("number", &number),
+                ("partition", &partition),
+                ("work", &work),
+                ("batch_size", &done.batch_size),
+                ("took", &cost.took),
+                ("pause", &pause.map(|(pause, _)| pause)),
+                ("pause_reason", &pause.map(|(_, reason)| reason)),
+            ],
+        );
+    }
+    Ok((verdict, Some(Done { token, is_deleting, work, ..done })))
+}
+
+pub fn apply(ledger: Ledger, pages: &[Page], purpose: Purpose) -> Result<(Verdict, Option<Done>)> {
+    in_turn(ledger, |ledger| {
+        let mut applied = Vec::from_iter(0..pages.len());
+        for _ in 0..MOST_TRIES {
+            let chosen = Vec::from_iter(applied.iter().map(|&place| &pages[place]));
+            let mut attempt = Attempt { ledger: ledger.clone(), pages: &chosen, purpose, odd: BTreeSet::new() };
+            let result = match purpose {
+                _ if chosen.is_empty() => break,
+                Purpose::Together => subtransaction(Ending::Keep, || attempt.run()),
+                _ => attempt.run(),
+            };
+            if purpose != Purpose::Together || attempt.odd.is_empty() {
+                *ledger = attempt.ledger;
+                return Ok(Some(Done { applied, ..result? }));
+            }
+            applied = (0..).zip(applied).filter(|(place, _)| !attempt.odd.contains(place)).map(|it| it.1).collect();
+        }
+        Ok(None)
+    })
+}
+
+struct Attempt<'r, 'p> {
+    ledger: Ledger<'r>,
+    pages: &'p [&'p Page<'p>],
+    purpose: Purpose,
+    /// Places in `pages`.
+    odd: BTreeSet<usize>,
+}
+
+impl<'r> Attempt<'r, '_> {
+    fn run(&mut self) -> Result<Done> {
+        for page in self.pages {
+            if self.ledger.claims[page.claim].pass.is_deleting() {
+                self.ledger.step(page.claim, Evidence::BegunAgain(self.ledger.beginning(page.claim, self.ledger.now)));
+            }
+        }
+        let mut written = tables::write(&self.ledger, self.pages, self.purpose)?;
+        self.ledger.now = clock::now()?;
+        self.odd.extend(written.iter().flat_map(|written| &written.odd_pages));
+        let done = Done { next_record: written[0].next_record, batch_size: written[0].batch_size, ..Done::default() };
+        let keys = Vec::from_iter(self.pages.iter().filter_map(|page| page.case_key.as_deref().map(Some)));
+        let cases = if keys.is_empty() { Vec::new() } else { answers::advance(&self.ledger, keys, "answered") };
+        // Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
+        let has_locks = written.iter().any(|it| it.counts.updated + it.counts.deleted + it.removed.own as u64 > 0);
+
+        let (mut lists, mut failures) = (Vec::new(), HashMap::new());
+        for place in 0..self.pages.len() {
+            match self.step_page(place, &mut written, cases.get(place), done.next_record.is_none(), has_locks)? {
+                Ok(list) => lists.extend(list.map(|list| (place, list))),
+                Err(reason) => drop(failures.insert(place, reason)),
+            }
+        }
+        let (places, mut lists): (Vec<_>, Vec<_>) = lists.into_iter().unzip();
+        weighing::count_unlisted(&self.ledger, &mut lists)?;
+        self.odd.extend(weighing::needing_a_look(&lists).map(|list| places[list]).chain(failures.keys().copied()));
+        if self.purpose == Purpose::Together && !self.odd.is_empty() {
+            return Err(Error::untimely("some pages are to be left out"));
+        }
+
+        for written in written {
+            self.ledger.note_written(written, |page| self.pages[page].claim);
+        }
+        for (place, list) in places.into_iter().zip(lists) {
+            let at_once = !self.pages[place].deletes_later || !cases.is_empty();
+            failures.extend(list.settle(&mut self.ledger, at_once)?.and_then(|it| it.detail).map(|it| (place, it)));
+        }
+        self.note_answers(&cases, failures)?;
+        Ok(done)
+    }
+
+    /// Moves a page's pass on. Gives the list that is then to be weighed, or why a case has failed.
+    fn step_page<'c>(
+        &mut self,
+        place: usize,
+        written: &mut [Written],
+        case: Option<&'c AskedCase>,
+        is_all_written: bool,
+        has_locks: bool,
+    ) -> Result<Result<Option<WholeList<'c>>, String>>
+    where
+        'r: 'c,
+    {
+        let (ledger, page) = (&mut self.ledger, self.pages[place]);
+        let listing = |written: &mut Written| Some((written.output.name.clone(), written.listings.remove(&place)?));
+        let listings: Vec<_> = written.iter_mut().filter_map(listing).collect();
+        let (lister, own) = ((page.claim, case.map_or(NO_CASE, |case| &case.key)), &listings[0].1);
+        // With each page, since another partition may end while this one is still being read.
+        listings.iter().for_each(|(output, listing)| ledger.note_scopes(lister, output, listing, false));
+        let holder = ledger.claims[page.claim].pass.holder.filter(|_| self.purpose == Purpose::Together);
+        let mut wrote = Box::new(Wrote {
+            // The cases of a group share a token, and applying one's page twice does no harm.
+            nonce: holder.map_or_else(Uuid::new_v4, |holder| holder.nonce),
+            has_changed_rows: own.has_changed_rows,
+            edition: page.edition.clone().map(|edition| Edition { edition, definition: ledger.run.job.digest() }),
+            checkpoint: page.checkpoint.clone().filter(|_| is_all_written),
+            page: is_all_written.then(|| evidence(ledger, page, &listings)),
+        });
+        if is_all_written {
+            ledger.work.pages += u64::from(listings.iter().any(|(_, listing)| listing.records > 0));
+            ledger.work.masked += page.masked as u64;
+        }
+
+        if let Some((case, shown)) = case.and_then(|case| Some((case, wrote.page.take()?))) {
+            ledger.step(page.claim, Evidence::Wrote(wrote));
+            return Ok(ending::judge_case(ledger, shown, own)?.map(|completion| {
+                if let Some(note) = completion.note {
+                    self.odd.insert(place);
+                    ledger.work.reason.get_or_insert(format!("case {} {note}", case.name));
+                }
+                let listed =
+                    |name: &str| listings.iter().find(|it| it.0 == name).map(|it| it.1.clone()).unwrap_or_default();
+                (!completion.replacements.is_empty())
+                    .then(|| WholeList::new(ledger, lister, &completion.replacements, listed))
+            }));
+        }
+        ledger.step_listing(page.claim, Evidence::Wrote(wrote), listings);
+        if is_all_written && page.end != End::NotYet {
+            ending::end_reading(ledger, page.claim, page.end == End::AtTotal)?;
+        }
+        let pass = &ledger.claims[page.claim].pass;
+        let is_plain = pass.state == State::Complete && pass.unsteady.is_none() && !pass.is_due_again;
+        if !pass.to_weigh().map_or(is_plain, |completion| completion.note.is_none()) {
+            self.odd.insert(place);
+        }
+        Ok(Ok(if page.deletes_later && has_locks { None } else { WholeList::of_pass(ledger, page.claim) }))
+    }
+
+    fn note_answers(&mut self, cases: &[AskedCase], mut failures: HashMap<usize, String>) -> Result<()> {
+        let mut done = Vec::new();
+        for (place, (page, case)) in self.pages.iter().zip(cases).enumerate() {
+            match failures.remove(&place) {
+                None => done.push((page.claim, case)),
+                detail => answers::note(&mut self.ledger, &[(page.claim, case)], Outcome::Failed, detail),
+            }
+        }
+        if !done.is_empty() {
+            answers::note(&mut self.ledger, &done, Outcome::Done, None);
+        }
+        let mut last = self.pages.iter().filter(|page| page.case_key.is_some() && page.end == End::Last);
+        last.try_for_each(|page| ending::end_without_page(&mut self.ledger, page.claim))
+    }
+}
+
+/// What a page shows about its pass. The job's own table comes first in `listings`.
+fn evidence(ledger: &Ledger, page: &Page, listings: &[(String, Listing)]) -> readings::Page {
+    let list = |(name, listing): &(String, Listing)| {
+        let (is_weak, shape) = (as_list(page.lists[name]).is_none(), listing.shape.clone());
+        (name.clone(), List { records: listing.records, unreadable: listing.unreadable(), is_weak, shape })
+    };
+    readings::Page {
+        total: page.total.map(|total| total as u64),
+        began: ledger.claims[page.claim].pass.bounds(page.source_time).map(|bounds| bounds.began),
+        extent: listings[0].1.extent,
+        lists: listings.iter().map(list).collect(),
+    }
+}

@@ -1,0 +1,291 @@
+//! The SQL functions by which a collector moves a pass on. Each reads its arguments, and words the answer.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use super::apply::{self, Done};
+use super::ending;
+use super::page::{self, End, Page};
+use crate::base::access::Level;
+use crate::base::clock;
+use crate::base::verdict::Verdict;
+use crate::jobs::claims::{Claim, Reservation, Token};
+use crate::jobs::ledger::Ledger;
+use crate::jobs::passes::pass::{Edition, Holder, Phase, State};
+use crate::jobs::passes::step::{Evidence, Failure, Occasion, Rules};
+use crate::jobs::replace::deleting::{self, Amount};
+use crate::jobs::replace::weighing::{self, WholeList};
+use crate::jobs::run::Run;
+use crate::jobs::warnings::Warning;
+use crate::jobs::writing::Purpose;
+use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::clock::Moment;
+use crate::pg::convert::{Jsonb, TEXT_GROWTH};
+use crate::pg::error::{Error, Result};
+use crate::pg::types::Type;
+use crate::pg::{Value, reserve, routine};
+
+sql_function!("intake_apply_page", apply_page);
+sql_function!("intake_apply_pages", apply_pages);
+sql_function!("intake_delete_batch", delete_batch);
+sql_function!("intake_complete_partition", complete_partition);
+sql_function!("intake_complete_unchanged", complete_unchanged);
+sql_function!("intake_record_failure", record_failure);
+sql_function!("intake_note_outside", note_outside);
+
+const MOST_PAGES: usize = 1000;
+
+/// Hands `work` the claim of the argument `token`, as the ledger's first. `None` if the token is stale.
+fn with_claim<T>(call: &Call, work: impl FnOnce(Ledger) -> Result<T>) -> Result<Option<T>> {
+    Level::Operator.admit(call, || Ledger::of_token(Token::parse(call.text("token"))?, work))
+}
+
+fn warnings(call: &Call) -> Result<Vec<Warning>> {
+    let Some(Jsonb(given)) = call.get("doubts") else { return Ok(Vec::new()) };
+    let serde_json::Value::Object(members) = given else {
+        return Err(Error::invalid("doubts must be a JSON object")
+            .hint(r#"For example: {"total": "the reply has no total", "title": null}"#));
+    };
+    let text = |it: serde_json::Value| it.as_str().map(String::from).or((!it.is_null()).then(|| it.to_string()));
+    Ok(members.into_iter().map(|(subject, warning)| (subject, text(warning))).collect())
+}
+
+fn page_result(call: &Call, result: Option<(Verdict, Option<Done>)>) -> Answer<'_> {
+    let (verdict, done) = result.unwrap_or((Verdict::Stale, None));
+    let Some(Done { token, is_deleting, next_record, work, .. }) = done else {
+        return verdict.answer(call, &[("applied", &false)]);
+    };
+    verdict.answer(
+        call,
+        &[
+            ("applied", &true),
+            ("token", &token),
+            ("received", &work.counts.received()),
+            ("inserted", &work.counts.inserted),
+            ("updated", &work.counts.updated),
+            ("unchanged", &work.counts.unchanged),
+            ("duplicates", &work.counts.duplicates),
+            ("rejected", &work.counts.rejected),
+            ("deleted", &work.counts.deleted),
+            ("batches", &work.counts.batches),
+            ("timeouts", &work.counts.timeouts),
+            ("unknown_fields", &work.unknown_fields),
+            ("deleting", &is_deleting),
+            ("next_record", &next_record),
+            ("skipped", &work.counts.skipped),
+        ],
+    )
+}
+
+fn apply_page(call: &Call) -> Answer<'_> {
+    let is = |name| call.get::<Option<bool>>(name) == Some(true);
+    let result = with_claim(call, |mut ledger| {
+        let mut page = Page {
+            case_key: call.value("case_key").map(Value::spelled),
+            lists: page::lists(call.required("records")?.str_in(&call.memory), call.text("also"))?,
+            variables: call.json("variables"),
+            total: call.get("total"),
+            source_time: call.get("source_time"),
+            masked: call.get::<Option<_>>("masked").unwrap_or(0),
+            checkpoint: call.get("checkpoint"),
+            end: if is("last") {
+                End::Last
+            } else if is("at_total") {
+                End::AtTotal
+            } else {
+                End::NotYet
+            },
+            edition: call.get("edition"),
+            deletes_later: is("delete_later"),
+            ..Page::default()
+        };
+        page.validate(ledger.run)?;
+        page.set_part(ledger.run, call.get("from_record"), call.get("part_size"))?;
+        ledger.warnings.add(warnings(call)?);
+        apply::apply(ledger, &[page], Purpose::OnePage)
+    })?;
+    page_result(call, result)
+}
+
+/// A member of the argument `pages`.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Described {
+    token: String,
+    variables: Option<Box<RawValue>>,
+    total: Option<i64>,
+    case_key: Option<Vec<serde_json::Value>>,
+    masked: Option<i64>,
+    also: Option<String>,
+    source_time: Option<String>,
+}
+
+impl Described {
+    fn page<'a>(&'a self, call: &Call, claim: usize, records: &'a str) -> Result<Page<'a>> {
+        let part = |part: &serde_json::Value| part.as_str().map_or_else(|| part.to_string(), String::from);
+        let time = |text: &String| Type::new(&call.memory, pgrx::pg_sys::TIMESTAMPTZOID, -1).read(text).since_2000();
+        Ok(Page {
+            claim,
+            case_key: self
+                .case_key
+                .as_ref()
+                .map(|key| call.memory.texts(&Vec::from_iter(key.iter().map(part))).spelled()),
+            lists: page::lists(records, self.also.as_deref())?,
+            variables: self.variables.as_ref().map(|variables| variables.get().into()),
+            total: self.total,
+            source_time: self.source_time.as_ref().map(time).map(Moment::from_2000),
+            masked: self.masked.unwrap_or(0),
+            end: if self.case_key.is_some() { End::NotYet } else { End::Last },
+            ..Page::default()
+        })
+    }
+}
+
+fn apply_pages(call: &Call) -> Answer<'_> {
+    Level::Operator.admit(call, || {
+        let (run, records) = (Run::require(call.get("run")), call.value("records").map(|it| it.elements(&call.memory)));
+        reserve::add(call.value("records").map_or(0, Value::size) * TEXT_GROWTH);
+        let described = serde_json::from_str::<Vec<Described>>(&call.json("pages").unwrap_or_default()).ok();
+        let fit = |(records, described): &(Vec<_>, Vec<_>)| records.len() == described.len() && (1..=MOST_PAGES).contains(&records.len());
+        let (records, described) = records.zip(described).filter(fit).ok_or_else(|| {
+            Error::invalid("pages must have an object for each of 1 to 1000 records").hint(
+                r#"Give each its "token", and optionally "variables", "total", "also", "source_time", "case_key" and "masked"."#,
+            )
+        })?;
+        let tokens = described.iter().map(|page| Token::parse(Some(&page.token))).collect::<Result<Vec<_>>>()?;
+        let (mut ledger, claims) = current_claims(&run, &tokens)?;
+        ledger.warnings.add(warnings(call)?);
+
+        let (mut pages, mut repeats) = (Vec::new(), HashMap::<_, usize>::new());
+        for (place, described) in described.iter().enumerate() {
+            let Some((claim, records)) = claims[place].zip(records[place]) else { continue };
+            let Ok(page) = described.page(call, claim, records.str_in(&call.memory)) else { continue };
+            let pass = &ledger.claims[claim].pass;
+            let is_whole = match page.case_key {
+                Some(_) => pass.progress.phase == Phase::Asking,
+                None => pass.is_at_its_start() && pass.failures == 0 && run.settings().each_case.is_none(),
+            };
+            if is_whole && page.validate(&run).is_ok() {
+                *repeats.entry((claim, page.case_key.clone())).or_default() += 1;
+                pages.push((place, page));
+            }
+        }
+        pages.retain(|(_, page)| repeats[&(page.claim, page.case_key.clone())] == 1);
+        let (places, pages): (Vec<_>, Vec<_>) = pages.into_iter().unzip();
+        let (verdict, done) = apply::apply(ledger, &pages, Purpose::Together)?;
+        let applied = done.as_ref().map(|done| {
+            let mut applied = vec![false; tokens.len()];
+            done.applied.iter().for_each(|&page| applied[places[page]] = true);
+            applied
+        });
+        let counts = done.unwrap_or_default().work.counts;
+        verdict.answer(
+            call,
+            &[
+                ("applied", &applied),
+                ("received", &counts.received()),
+                ("inserted", &counts.inserted),
+                ("updated", &counts.updated),
+                ("unchanged", &counts.unchanged),
+                ("skipped", &counts.skipped),
+                ("deleted", &counts.deleted),
+            ],
+        )
+    })
+}
+
+/// A ledger of the tokens' partitions, and for each token that is current for this run its place in that.
+fn current_claims<'r>(run: &'r Run, tokens: &[Token]) -> Result<(Ledger<'r>, Vec<Option<usize>>)> {
+    let claims = Claim::lock_free(tokens.iter().map(|token| token.partition).collect());
+    let places: HashMap<_, _> = claims.iter().enumerate().map(|(place, claim)| (claim.pass.id, place)).collect();
+    let (mut reserved, mut ledger) = (Reservation::holding(tokens, &claims), Ledger::new(run, claims)?);
+    let current = |token: &Token| {
+        let place = *places.get(&token.partition)?;
+        if let Some((_, at)) = reserved.remove(&(token.partition, token.nonce)).filter(|it| it.0 == run.id) {
+            ledger.claim_reserved(place, token.nonce, at);
+        }
+        (ledger.claims[place].pass.holder == Some(Holder { run: run.id, nonce: token.nonce })).then_some(place)
+    };
+    let places = tokens.iter().map(current).collect();
+    Ok((ledger, places))
+}
+
+fn delete_batch(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |ledger| {
+        let pass = &ledger.claims[0].pass;
+        if !pass.is_deleting() {
+            return Err(Error::untimely(format!("partition \"{}\" has nothing to delete", pass.name))
+                .hint("Call intake.delete_batch only while a claim or a page says deleting."));
+        }
+        apply::in_turn(ledger, |ledger| {
+            let mut lists = Vec::from_iter(WholeList::of_pass(ledger, 0));
+            weighing::count_unlisted(ledger, &mut lists)?;
+            match lists.pop() {
+                Some(list) => drop(list.settle(ledger, false)?),
+                None => deleting::delete_pending(ledger, 0, Amount::OneBatch)?,
+            }
+            Ok(Some(Done::default()))
+        })
+    })?;
+    page_result(call, result)
+}
+
+fn complete_partition(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |mut ledger| {
+        ending::end_without_page(&mut ledger, 0)?;
+        let has_failed = ledger.claims[0].pass.state == State::Failed;
+        Ok(match ledger.store().0.completed {
+            0 if has_failed => "failed",
+            0 => "open",
+            _ => "complete",
+        })
+    })?;
+    call.answer(&result.unwrap_or("stale"))
+}
+
+fn complete_unchanged(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |mut ledger| {
+        let (pass, definition) = (&ledger.claims[0].pass, ledger.run.job.digest());
+        let Some(stored) = pass.edition.clone().filter(|stored| stored.definition == definition && pass.failures == 0)
+        else {
+            return Err(Error::untimely(format!(
+                "partition \"{}\" has no edition that it could be unchanged from",
+                pass.name
+            ))
+            .hint("Read it, unless the claim has an edition and the source has that very one."));
+        };
+        let edition = call.get::<Option<_>>("edition").unwrap_or(stored.edition);
+        page::require_short_edition(Some(&edition))?;
+        ledger.step(0, Evidence::Unchanged(Edition { edition, definition }));
+        ledger.store();
+        Ok("complete")
+    })?;
+    call.answer(&result.unwrap_or("stale"))
+}
+
+fn record_failure(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |mut ledger| {
+        routine::run("_require_name", &[("argument", &"kind"), ("given", &call.text("kind"))]);
+        let (kind, detail, restart) =
+            (call.get("kind"), call.get("detail"), call.get::<Option<bool>>("restart") == Some(true));
+        let (status, url, request) = (call.get("status"), call.get("url"), call.get("request"));
+        ledger.step(0, Evidence::Failed(Failure { kind, detail, restart, status, url, request }));
+        ledger.store();
+        Ok(())
+    })?;
+    Ok(Some(result.is_some().into()))
+}
+
+/// See `intake._note_outside`.
+fn note_outside(call: &Call) -> Answer<'_> {
+    let evidence = match call.get("has_failed") {
+        Some(has_failed) => Evidence::Reported { has_failed },
+        None => Evidence::CasesOwed { ends_claim: false },
+    };
+    let mut claims = Claim::lock_free(vec![call.get("partition_id")]);
+    claims[0].step(evidence, Vec::new(), Occasion { rules: &Rules::default(), now: clock::now()?, tick_at: None });
+    Claim::save_all(claims);
+    Ok(None)
+}

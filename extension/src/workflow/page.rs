@@ -1,0 +1,131 @@
+//! A page as a collector gives it.
+
+use std::collections::BTreeMap;
+
+use crate::jobs::output::OWN;
+use crate::jobs::run::Run;
+use crate::pg::clock::Moment;
+use crate::pg::convert::JsonText;
+use crate::pg::error::{Error, Result, SqlState};
+use crate::upsert::read::json::Json;
+use crate::upsert::settings::OnKeyClash;
+use crate::upsert::write::Part;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum End {
+    #[default]
+    NotYet,
+    /// The records have reached the total, and a further page could be asked for.
+    AtTotal,
+    Last,
+}
+
+#[derive(Default)]
+pub struct Page<'a> {
+    /// Which of the ledger's claims it belongs to.
+    pub claim: usize,
+    /// The text of its array.
+    pub case_key: Option<String>,
+    /// By output.
+    pub lists: BTreeMap<String, &'a str>,
+    pub variables: Option<String>,
+    pub total: Option<i64>,
+    pub source_time: Option<Moment>,
+    pub masked: i64,
+    pub checkpoint: Option<JsonText>,
+    pub end: End,
+    pub edition: Option<String>,
+    pub part: Part,
+    pub deletes_later: bool,
+}
+
+/// The records for a table. `None` for what sources send where they have no list.
+pub fn as_list(records: &str) -> Option<&str> {
+    let text = records.trim();
+    let inside_braces = text.strip_prefix('{').and_then(|rest| rest.strip_suffix('}'));
+    (!matches!(text, "null" | "\"\"") && inside_braces.is_none_or(|inside| !inside.trim().is_empty()))
+        .then_some(records)
+}
+
+/// `also` is a JSON object with a list for each further table.
+pub fn lists<'a>(records: &'a str, also: Option<&'a str>) -> Result<BTreeMap<String, &'a str>> {
+    let members = also.map_or(Some(Vec::new()), |also| {
+        Json::from(serde_json::from_str::<&serde_json::value::RawValue>(also).ok()?).members()
+    });
+    let members = members.ok_or_else(|| {
+        Error::new(SqlState::INVALID_TEXT, "also is not a valid JSON object")
+            .hint(r#"For example: {"bids": [{"id": 1}]}"#)
+    })?;
+    let mut lists = BTreeMap::from([(OWN.to_owned(), records)]);
+    for (name, list) in members {
+        if lists.insert(name.to_string(), list.source()).is_some() {
+            return Err(Error::new(
+                SqlState::UNDEFINED_OBJECT,
+                format!("also must name tables each once, and repeats \"{name}\""),
+            )
+            .hint("Give each table one list."));
+        }
+    }
+    Ok(lists)
+}
+
+pub fn require_short_edition(edition: Option<&String>) -> Result<()> {
+    match edition.map_or(0, String::len) {
+        ..=10_000 => Ok(()),
+        _ => Err(Error::invalid("edition is longer than 10000 bytes").hint("Give a digest of it.")),
+    }
+}
+
+impl Page<'_> {
+    pub fn validate(&self, run: &Run) -> Result<()> {
+        let invalid = |message: String, hint| Err(Error::invalid(message).hint(hint));
+        if self.variables.as_ref().is_some_and(|variables| !variables.starts_with('{')) {
+            return invalid("variables must be a JSON object".into(), r#"For example: {"court": "B000210"}"#);
+        } else if let Some(total) = self.total.filter(|total| !(0..=10_i64.pow(15)).contains(total)) {
+            let hint = "Give NULL if the source has not counted them.";
+            return invalid(format!("total is {total}, which is no number of records"), hint);
+        } else if self.source_time.is_some_and(|time| time.0.unsigned_abs() > 1 << 62) {
+            return invalid("source_time is not finite".into(), "Give NULL if it is not known.");
+        } else if !(0..=10_i64.pow(9)).contains(&self.masked) {
+            let hint = "Give the number of credentials that were taken out of the page's records.";
+            return invalid(format!("masked is {}, which is no count", self.masked), hint);
+        } else if self.case_key.is_some() {
+            run.require_asking()?;
+        }
+        require_short_edition(self.edition.as_ref())?;
+        run.job.definition.output(OWN)?;
+        match self.lists.keys().find(|name| run.job.definition.roots().all(|output| output.name != **name)) {
+            None => Ok(()),
+            Some(name) => {
+                let message = format!("also must name tables of job \"{}\", and names: {name}", run.job.name);
+                Err(Error::new(SqlState::UNDEFINED_OBJECT, message).hint("Define each with intake.define_also."))
+            }
+        }
+    }
+
+    /// A page that cannot be split is written whole, or refused if the caller asked for less than all of it.
+    pub fn set_part(&mut self, run: &Run, from: Option<i64>, size: Option<i64>) -> Result<()> {
+        if from.or(size).is_none() {
+            return Ok(());
+        }
+        let Some(from) = from.filter(|&from| from >= 0 && size.is_none_or(|size| size > 0)) else {
+            return Err(Error::invalid("a part needs a from_record of 0 or more, and a part_size of 1 or more")
+                .hint("Begin with from_record => 0, and go on with the next_record that each part returns."));
+        };
+        let obstacle = match run.job.definition.output(OWN)?.settings.upsert.on_key_clash {
+            _ if self.case_key.is_some() => "it is that of a case",
+            _ if self.lists.len() > 1 => "it also writes other tables",
+            OnKeyClash::Reject => "on_key_clash is \"reject\"",
+            OnKeyClash::Last => {
+                self.part =
+                    Part { from: from as usize, most: size.map(|size| size as usize), time: run.settings().page_time };
+                return Ok(());
+            }
+        };
+        if from == 0 && size.is_none() {
+            return Ok(());
+        }
+        Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("the page cannot be written in parts, as {obstacle}"))
+            .hint("Ask the source for smaller pages, or allow a statement more time."))
+    }
+}

@@ -1,0 +1,6823 @@
+-- Made by scripts/write-upgrade from sql/upgrade and the other files of sql/. Do not edit it.
+
+-- Public objects are replaced in place, which keeps the views and grants that users have on them. Private functions,
+-- views and row types are made anew, so the old ones are first moved out of the way. So are the public functions whose
+-- arguments have changed.
+
+-- So that definitions are spelled with their schemas.
+SET LOCAL search_path = pg_catalog, pg_temp;
+
+CREATE TABLE intake._before_update AS
+SELECT d.classid, d.objid, n.name,
+    n.name = ANY (
+        '{apply_correction, apply_page, claim_events, owed_cases, record_audit, record_failure, report, suggest_table}')
+    AS is_reshaped
+FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
+LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.classid, d.objid)
+LEFT JOIN pg_class v ON (v.tableoid, v.oid, v.relkind) = (d.classid, d.objid, 'v')
+LEFT JOIN pg_type t ON (t.tableoid, t.oid) = (d.classid, d.objid)
+LEFT JOIN pg_class c ON (c.oid, c.relkind) = (t.typrelid, 'c'),
+LATERAL (SELECT coalesce(p.proname, v.relname, c.relname)) n(name)
+WHERE d.refclassid = 'pg_extension'::regclass AND d.deptype = 'e' AND e.extname = 'pg_intake';
+
+-- Who has which level, by a function that intake.grant_access gave with it.
+CREATE TABLE intake._level_before_update AS
+SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee, m.level
+FROM (VALUES ('intake.metrics'::regproc, 'reader'), ('intake.emit', 'emitter'), ('intake.start_run', 'operator'))
+    m(marker, level)
+JOIN pg_proc p ON p.oid = m.marker, aclexplode(p.proacl) a
+WHERE a.grantee <> p.proowner;
+
+-- Users' views and functions that are bound to a reshaped function. Stating them again binds them to its successor.
+CREATE TABLE intake._restated_by_update AS
+WITH bound AS (
+    SELECT d.classid, d.objid FROM pg_depend d
+    JOIN intake._before_update b ON (b.classid, b.objid) = (d.refclassid, d.refobjid) WHERE b.is_reshaped
+)
+SELECT v.relowner AS owner, format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
+    'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid)) AS statement
+FROM pg_rewrite r JOIN pg_class v ON (v.oid, v.relkind) = (r.ev_class, 'v') WHERE (r.tableoid, r.oid) IN (TABLE bound)
+UNION ALL
+SELECT p.proowner, pg_get_functiondef(p.oid) FROM pg_proc p
+WHERE (p.tableoid, p.oid) IN (TABLE bound EXCEPT SELECT classid, objid FROM intake._before_update);
+
+DO $$
+DECLARE
+    renaming text;
+BEGIN
+    FOR renaming IN
+        SELECT format('ALTER %s %s RENAME TO %I', o.type, o.identity, '_old_' || b.name)
+        FROM intake._before_update b, pg_identify_object(b.classid, b.objid, 0) o
+        WHERE b.is_reshaped OR starts_with(b.name, '_') AND b.name NOT IN ('_read_table_id', '_spell_table_id')
+        -- A function's identity names the types of its arguments.
+        ORDER BY b.classid <> 'pg_proc'::regclass
+    LOOP
+        EXECUTE renaming;
+    END LOOP;
+END
+$$;
+
+-- A table cannot gain a column with a default while a function with an SQL-standard body, like these, uses its row
+-- type.
+DROP FUNCTION intake._old__token, intake._old__case_variables;
+
+-- A public view needs such a function for this table, so that cannot be dropped yet. The default is set afterwards.
+ALTER TABLE intake._job
+    ADD COLUMN followup_waits_since timestamptz,
+    ADD COLUMN defined_at timestamptz,
+    ADD COLUMN changed_at timestamptz,
+    ADD COLUMN schedule_met_at timestamptz;
+UPDATE intake._job SET defined_at = pg_catalog.now();
+ALTER TABLE intake._job ALTER COLUMN defined_at SET DEFAULT pg_catalog.now(), ALTER COLUMN defined_at SET NOT NULL;
+
+ALTER TABLE intake._failure ADD COLUMN url text, ADD COLUMN request text;
+
+CREATE TYPE intake._pass_stage AS ENUM ('reading', 'rereading', 'asking', 'weighing', 'deleting');
+ALTER TABLE intake._partition
+    ADD COLUMN pass_stage intake._pass_stage,
+    ADD COLUMN pass_variables jsonb,
+    ADD COLUMN pass_evidence jsonb,
+    ADD COLUMN pass_verdict jsonb,
+    ADD COLUMN resumed_at timestamptz,
+    ADD COLUMN failed_runs integer NOT NULL DEFAULT 0,
+    ADD COLUMN is_due_again boolean NOT NULL DEFAULT false,
+    ADD COLUMN unsteady text,
+    ADD COLUMN unsteady_runs integer NOT NULL DEFAULT 0,
+    ADD COLUMN weak_keys bigint,
+    ADD COLUMN quiet_since timestamptz,
+    ADD COLUMN rested_from timestamptz,
+    ADD COLUMN mark jsonb,
+    ADD COLUMN full_pass_at timestamptz,
+    ADD COLUMN pass_since jsonb,
+    ADD COLUMN edition jsonb,
+    ADD COLUMN pass_edition jsonb,
+    ADD COLUMN revision integer NOT NULL DEFAULT 0,
+    SET (fillfactor = 40);
+DROP INDEX intake._partition_job_id_state_place_idx, intake._partition_job_id_state_settled_at_idx;
+
+ALTER TABLE intake._run
+    ADD COLUMN round_started_at timestamptz,
+    ADD COLUMN is_overlap boolean NOT NULL DEFAULT false,
+    ADD COLUMN worked_at timestamptz,
+    ADD COLUMN outages_in_a_row integer NOT NULL DEFAULT 0,
+    ADD COLUMN notice text,
+    ADD COLUMN doubts jsonb NOT NULL DEFAULT '{}',
+    ADD COLUMN masked bigint NOT NULL DEFAULT 0,
+    ADD COLUMN deferral text,
+    ADD COLUMN pending bigint NOT NULL DEFAULT 0,
+    ADD COLUMN skipped bigint NOT NULL DEFAULT 0,
+    ADD COLUMN tombstones bigint NOT NULL DEFAULT 0,
+    ADD COLUMN tick_at timestamptz,
+    ADD COLUMN is_early boolean NOT NULL DEFAULT false;
+
+CREATE TYPE intake._table_id;
+CREATE FUNCTION intake._read_table_id(cstring) RETURNS intake._table_id
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_read_table_id';
+CREATE FUNCTION intake._spell_table_id(intake._table_id) RETURNS cstring
+LANGUAGE internal STABLE STRICT AS 'regclassout';
+CREATE TYPE intake._table_id (INPUT = intake._read_table_id, OUTPUT = intake._spell_table_id, LIKE = regclass);
+CREATE CAST (intake._table_id AS oid) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (intake._table_id AS regclass) WITHOUT FUNCTION AS IMPLICIT;
+CREATE CAST (regclass AS intake._table_id) WITHOUT FUNCTION AS ASSIGNMENT;
+
+-- Public views rest on the old column until they are replaced.
+ALTER TABLE intake._output RENAME COLUMN target TO old_target;
+ALTER TABLE intake._output ADD COLUMN target intake._table_id;
+UPDATE intake._output SET target = old_target;
+ALTER TABLE intake._output ALTER COLUMN old_target DROP NOT NULL, ALTER COLUMN target SET NOT NULL;
+ALTER TABLE intake._output
+    ADD COLUMN parent text,
+    ADD COLUMN records text,
+    ADD COLUMN link jsonb,
+    ADD COLUMN fields jsonb,
+    ADD COLUMN fields_since timestamptz;
+
+ALTER TABLE intake._permit ADD COLUMN paused_by bigint;
+
+DROP INDEX intake._reject_run_id_idx;
+ALTER TABLE intake._reject
+    ADD COLUMN id bigint GENERATED BY DEFAULT AS IDENTITY,
+    ADD COLUMN job_id integer,
+    ADD COLUMN is_open boolean NOT NULL DEFAULT false,
+    ADD COLUMN digest bigint,
+    ADD COLUMN circumstances jsonb,
+    ADD PRIMARY KEY (run_id, id);
+
+DROP INDEX intake._listing_partition_id_idx;
+ALTER TABLE intake._listing
+    ADD COLUMN id bigint GENERATED BY DEFAULT AS IDENTITY,
+    ADD COLUMN digests bytea,
+    ADD COLUMN scope_digests bigint[],
+    ADD COLUMN is_rereading boolean NOT NULL DEFAULT false,
+    ADD COLUMN old_digests bytea,
+    ADD PRIMARY KEY (partition_id, id);
+
+ALTER TABLE intake._case
+    ADD COLUMN pending intake._case_state,
+    ADD COLUMN pending_since timestamptz,
+    ADD COLUMN outdated_through date,
+    ADD COLUMN is_listed boolean NOT NULL DEFAULT false,
+    ADD COLUMN is_by_row boolean NOT NULL DEFAULT false;
+
+ALTER TYPE intake._correction_effect ADD VALUE 'pending';
+ALTER TYPE intake._correction_effect ADD VALUE 'overruled';
+ALTER TYPE intake._correction_effect ADD VALUE 'unknown row';
+ALTER TABLE intake._correction ADD COLUMN case_row jsonb;
+
+ALTER TABLE intake._audit ADD COLUMN total bigint, ADD COLUMN unlisted bigint NOT NULL DEFAULT 0, ADD COLUMN doubt text;
+
+ALTER TYPE intake.claim ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE last_checkpoint jsonb, ADD ATTRIBUTE edition text;
+ALTER TYPE intake.page_result
+    ADD ATTRIBUTE deleting boolean, ADD ATTRIBUTE next_record bigint, ADD ATTRIBUTE skipped bigint;
+ALTER TYPE intake.upsert_result ADD ATTRIBUTE skipped bigint, ADD ATTRIBUTE deleted bigint;
+ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint, ADD ATTRIBUTE reason text;
+ALTER TYPE intake.preview_result
+    ADD ATTRIBUTE warnings text[], ADD ATTRIBUTE skipped bigint, ADD ATTRIBUTE deleted bigint;
+
+
+CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RAISE EXCEPTION USING ERRCODE = code, MESSAGE = message, HINT = hint;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN pg_catalog.clock_timestamp();
+
+CREATE OR REPLACE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
+
+CREATE OR REPLACE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- A superuser has the privileges of every role, and so of one that is gone.
+    RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._settings(subject text, settings jsonb) RETURNS jsonb
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_settings';
+
+CREATE OR REPLACE FUNCTION intake._require_name(argument text, given text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument),
+        format('Give %s a short name.', argument))
+    WHERE coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000
+$$;
+
+COMMENT ON TYPE intake.verdict IS 'What to do next: continue, wait (and ask again) or stop.';
+
+CREATE OR REPLACE FUNCTION intake.version() RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_version';
+
+COMMENT ON FUNCTION intake.version IS 'The version of the loaded library.';
+
+CREATE OR REPLACE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN x'69746b00'::integer + CASE kind
+    WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
+    WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
+    WHEN 'reservation' THEN 10 END;
+
+CREATE OR REPLACE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
+
+CREATE OR REPLACE VIEW intake._advisory_lock AS
+SELECT l.pid, l.objsubid = 2 AS is_pair, l.classid::bigint AS high, l.objid::bigint AS low
+FROM pg_catalog.pg_locks l
+WHERE l.locktype = 'advisory' AND l.granted
+  AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
+
+CREATE OR REPLACE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
+
+CREATE OR REPLACE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_safe_wait';
+
+CREATE OR REPLACE FUNCTION intake._end_session_after(silence interval) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(set_config(name, least(extract(epoch FROM silence) * 1000, 2147483647)::integer::text, false))
+    FROM unnest('{idle_session_timeout,idle_in_transaction_session_timeout}'::text[]) name
+$$;
+
+CREATE OR REPLACE FUNCTION intake._column_type(target regclass, column_name text) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format_type(a.atttypid, -1) FROM pg_attribute a
+        WHERE (a.attrelid, a.attname) = (target, column_name::name) AND a.attnum > 0);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._read_table_id(name cstring) RETURNS intake._table_id
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_read_table_id';
+
+CREATE OR REPLACE FUNCTION intake._spell_table_id(intake._table_id) RETURNS cstring
+LANGUAGE internal STABLE STRICT AS 'regclassout';
+
+CREATE OR REPLACE FUNCTION intake._invoker() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_invoker';
+
+CREATE OR REPLACE FUNCTION intake._query_as_invoker(query text, argument text[] DEFAULT NULL) RETURNS text[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_query_as_invoker';
+
+CREATE OR REPLACE FUNCTION intake._execute_as_invoker(statement text, first text[] DEFAULT NULL, second text[] DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_execute_as_invoker';
+
+CREATE OR REPLACE VIEW intake._reader AS SELECT WHERE false;
+
+CREATE OR REPLACE VIEW intake._emitter AS SELECT WHERE false;
+
+CREATE OR REPLACE VIEW intake._operator AS SELECT WHERE false;
+
+CREATE OR REPLACE FUNCTION intake._execute_outside_script(statement text, role oid DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_execute_outside_script';
+
+CREATE OR REPLACE FUNCTION intake._privileges() RETURNS TABLE (privilege text, relation regclass, levels text[])
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'REFERENCES', ('intake._' || l)::regclass, ARRAY[l, 'operator']
+    FROM unnest('{reader,emitter,operator}'::text[]) l
+    UNION ALL
+    SELECT 'SELECT', c.oid, '{reader,operator}'
+    FROM pg_class c WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind = 'v' AND left(c.relname, 1) <> '_'
+$$;
+
+CREATE OR REPLACE FUNCTION intake._revoke_functions(role regrole) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    granted regprocedure;
+BEGIN
+    FOR granted IN
+        SELECT p.oid FROM pg_proc p, aclexplode(p.proacl) a
+        WHERE p.pronamespace = 'intake'::regnamespace AND a.grantee = role AND p.proowner <> role
+    LOOP
+        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s', granted, role);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.grant_access(role regrole, level text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF role IS NULL OR level IS NULL OR level NOT IN ('reader', 'emitter', 'operator') THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('cannot grant level %s to role %s', quote_nullable(level), quote_nullable(role)),
+            'Give a role, and reader, emitter or operator.');
+    END IF;
+    PERFORM intake._revoke_functions(role),
+        intake._execute_outside_script(format('GRANT USAGE ON SCHEMA intake TO %s', role));
+    PERFORM intake._execute_outside_script(format('GRANT %s ON %s TO %s', p.privilege, p.relation, role))
+    FROM intake._privileges() p WHERE level = ANY (p.levels);
+END
+$$;
+
+COMMENT ON FUNCTION intake.grant_access IS 'Lets a role use the extension as a reader, an emitter or an operator.';
+
+CREATE OR REPLACE FUNCTION intake.revoke_access(role regrole) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._revoke_functions(role),
+        intake._execute_outside_script(format('REVOKE USAGE ON SCHEMA intake FROM %s', role));
+    PERFORM intake._execute_outside_script(format('REVOKE %s ON %s FROM %s', p.privilege, p.relation, role))
+    FROM intake._privileges() p;
+END
+$$;
+
+COMMENT ON FUNCTION intake.revoke_access IS 'Takes every level from a role.';
+
+COMMENT ON TYPE intake.upsert_result
+IS 'What an upsert did: received = inserted + updated + unchanged + duplicates + rejected + skipped + deleted.';
+
+CREATE OR REPLACE FUNCTION intake.upsert(
+    target regclass, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.upsert_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_upsert';
+
+COMMENT ON FUNCTION intake.upsert(regclass, text, text[], jsonb, jsonb)
+IS 'Writes the new and changed records of a JSON array to a table.';
+
+CREATE OR REPLACE FUNCTION intake.upsert(
+    target regclass, records json, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.upsert_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_upsert';
+
+COMMENT ON FUNCTION intake.upsert(regclass, json, text[], jsonb, jsonb)
+IS 'Writes the new and changed records of a JSON array to a table.';
+
+CREATE OR REPLACE FUNCTION intake.upsert(
+    target regclass, records jsonb, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.upsert_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_upsert_jsonb';
+
+COMMENT ON FUNCTION intake.upsert(regclass, jsonb, text[], jsonb, jsonb)
+IS 'Writes the new and changed records of a JSON array to a table.';
+
+CREATE OR REPLACE FUNCTION intake._constraint_columns(schema_name text, table_name text, constraint_name text) RETURNS SETOF text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT a.attname::text
+    FROM pg_class t
+    JOIN pg_namespace n ON n.oid = t.relnamespace,
+    unnest(coalesce(
+        (SELECT c.conkey FROM pg_constraint c WHERE c.conrelid = t.oid AND c.conname = constraint_name),
+        (SELECT i.indkey[0:i.indnkeyatts - 1] FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid
+         WHERE i.indrelid = t.oid AND c.relname = constraint_name),
+        (SELECT p.partattrs::smallint[] FROM pg_partitioned_table p WHERE p.partrelid = t.oid)
+    )) WITH ORDINALITY k(number, place), pg_attribute a
+    WHERE n.nspname = schema_name AND t.relname = table_name AND a.attrelid = t.oid AND a.attnum = k.number
+    ORDER BY k.place
+$$;
+
+CREATE OR REPLACE FUNCTION intake._find_function(name text, target oid, OUT function oid, OUT argument oid)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    parts text[] := parse_ident(name);
+    schemas name[] := CASE cardinality(parts) WHEN 2 THEN parts[1:1]::name[] WHEN 1 THEN ARRAY(
+        SELECT 'pg_catalog' UNION ALL
+        SELECT n.nspname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = target) END;
+    best record;
+BEGIN
+    SELECT p.oid, p.proargtypes[0] AS argument, p.provolatile, p.pronamespace,
+        count(*) OVER (PARTITION BY n.oid) > 1 AND p.proargtypes[0] <> 'text'::regtype AS is_ambiguous
+    INTO best
+    FROM pg_proc p JOIN pg_namespace n ON n.oid = p.pronamespace
+    JOIN pg_type a ON a.oid = p.proargtypes[0] JOIN pg_type r ON r.oid = p.prorettype
+    WHERE n.nspname = ANY (schemas) AND p.proname = parts[cardinality(parts)]::name AND p.pronargs = 1
+      AND p.prokind = 'f' AND NOT p.proretset AND a.typtype NOT IN ('p', 'd') AND r.typtype <> 'p'
+    ORDER BY array_position(schemas, n.nspname), p.proargtypes[0] <> 'text'::regtype LIMIT 1;
+    IF NOT FOUND THEN
+        RAISE undefined_function USING MESSAGE = format('function %s of one argument does not exist', name),
+            HINT = 'Name one of PostgreSQL''s own, or one in the table''s schema, or give its schema. It must take and '
+                'give one value of a fixed type, and take no domain.';
+    ELSIF best.is_ambiguous THEN
+        RAISE ambiguous_function USING MESSAGE = format('function %s exists for several types, and not for text', name),
+            HINT = 'Wrap the one that you mean in a function of your own.';
+    ELSIF best.provolatile <> 'i' THEN
+        RAISE invalid_function_definition USING MESSAGE = format('function %s is not immutable', name),
+            HINT = 'The same record must always give the same row. Declare it IMMUTABLE if it does.';
+    ELSIF NOT (has_function_privilege(best.oid, 'EXECUTE') AND has_schema_privilege(best.pronamespace, 'USAGE')) THEN
+        RAISE insufficient_privilege USING MESSAGE = format('permission denied for function %s', name),
+            HINT = 'Grant EXECUTE on it, and USAGE on its schema.';
+    END IF;
+    function := best.oid;
+    argument := best.argument;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._propose_table(
+    name text[], records text, key text[], columns jsonb, settings jsonb, variables jsonb
+) RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_propose_table';
+
+CREATE OR REPLACE FUNCTION intake._suggest_table(
+    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb
+) RETURNS text LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._propose_table(parse_ident(name), records, key, columns, settings, variables)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.suggest_table(
+    name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL
+) RETURNS text LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.suggest_table
+IS 'A CREATE TABLE that stores the records as they are, with a key if names and values agree on one.';
+
+CREATE UNLOGGED SEQUENCE intake._event_ids CACHE 1 MAXVALUE 9007199254740991;
+
+CREATE OR REPLACE FUNCTION intake._id_at(moment timestamptz) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN extract(epoch FROM moment - timestamptz '2000-01-01 00:00+00') * 1000000;
+
+CREATE OR REPLACE FUNCTION intake.emit(topic text, key text, payload jsonb) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_emit';
+
+COMMENT ON FUNCTION intake.emit IS 'Writes an event in the caller''s transaction, and returns its id.';
+
+CREATE OR REPLACE FUNCTION intake._lane(key text, id bigint) RETURNS bigint LANGUAGE sql IMMUTABLE
+RETURN coalesce(hashtextextended(key COLLATE "C", 0), id);
+
+CREATE OR REPLACE FUNCTION intake._id_set(ids bigint[]) RETURNS int8multirange
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_id_set';
+
+CREATE OR REPLACE FUNCTION intake._emitters() RETURNS xid[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT unnest(array_agg(l.transactionid)
+            FILTER (WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock' AND l.granted))
+        FROM pg_lock_status() l WHERE l.pid IS DISTINCT FROM pg_backend_pid() GROUP BY l.virtualtransaction
+        HAVING bool_or(l.relation = 'intake._event'::regclass AND l.mode = 'RowExclusiveLock'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._ids_are_stored() RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ids_are_stored';
+
+CREATE OR REPLACE FUNCTION intake._may_have_event(first bigint, past bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_may_have_event';
+
+CREATE OR REPLACE FUNCTION intake._payload_size(payload jsonb) RETURNS bigint
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_payload_size';
+
+CREATE OR REPLACE FUNCTION intake._as_json(value anyelement) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres
+SET extra_float_digits = 1 SET bytea_output = hex SET quote_all_identifiers = off AS $$
+DECLARE
+    locale text := current_setting('lc_monetary');
+    part name;
+    spelled jsonb;
+    result jsonb;
+BEGIN
+    -- Under a locale with other than two decimals, the same stored money is another amount.
+    IF locale <> 'C' AND scale(0::money::numeric) = 2 THEN
+        PERFORM set_config('lc_monetary', 'C', true);
+    END IF;
+    BEGIN
+        result := to_jsonb(value);
+    -- A type's own cast to json may refuse a value, as PostGIS does a curve. That part is then given as its text.
+    EXCEPTION WHEN internal_error OR feature_not_supported OR data_exception THEN
+        FOR part IN
+            SELECT a.attname FROM pg_type t JOIN pg_attribute a ON a.attrelid = t.typrelid
+            WHERE t.oid = pg_typeof(value) AND a.attnum > 0 AND NOT a.attisdropped
+        LOOP
+            EXECUTE format('SELECT intake._as_json($1.%I)', part) INTO spelled USING value;
+            result := coalesce(result, '{}') || jsonb_build_object(part, spelled);
+        END LOOP;
+        result := coalesce(result, to_jsonb(format('%s', value)));
+    END;
+    PERFORM set_config('lc_monetary', locale, true) WHERE locale <> current_setting('lc_monetary');
+    RETURN result;
+END
+$$;
+
+CREATE OR REPLACE VIEW intake._sink_state AS
+SELECT s.name, s.owner, s.topics, s.patterns, c.*
+FROM intake._sink s, LATERAL (SELECT * FROM intake._cursor l WHERE l.sink_id = s.id ORDER BY l.version DESC LIMIT 1) c;
+
+CREATE TYPE intake._own_sink AS (sink intake._sink, state intake._cursor);
+
+CREATE OR REPLACE FUNCTION intake._end_frozen_consumer(sink intake._sink) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_stat_clear_snapshot();
+    PERFORM pg_terminate_backend(a.pid) FROM pg_stat_activity a
+    WHERE a.wait_event = 'ClientWrite'
+      AND a.query_start < clock_timestamp() - (intake._settings('sink', sink.settings) ->> 'lease')::interval
+      AND a.pid IN (
+          SELECT l.pid FROM intake._advisory_lock l
+          WHERE l.is_pair AND l.high IN (intake._lock_class('sink'), intake._lock_class('relay')) AND l.low = sink.id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._wait_for_sink(sink_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '1500ms' AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), sink_id);
+EXCEPTION WHEN lock_not_available THEN
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lock_sink(name text) RETURNS intake._own_sink
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
+DECLARE
+    sink intake._sink;
+BEGIN
+    SELECT * INTO sink FROM intake._sink s WHERE s.name = _lock_sink.name;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('sink "%s" does not exist', name),
+            'Define it with intake.define_sink.');
+    ELSIF NOT intake._caller_acts_for(sink.owner) THEN
+        PERFORM intake._fail('insufficient_privilege', format('sink "%s" belongs to role "%s"', name, sink.owner),
+            'Act as that role, or use another name.');
+    ELSIF current_setting('transaction_isolation') IN ('repeatable read', 'serializable') THEN
+        PERFORM intake._fail('invalid_transaction_state', 'a sink can be used only at isolation level read committed',
+            'An older snapshot could pass over events.');
+    END IF;
+    WHILE NOT pg_try_advisory_xact_lock(intake._lock_class('sink'), sink.id) LOOP
+        PERFORM intake._end_frozen_consumer(sink);
+        IF current_setting('lock_timeout') = '0' THEN
+            PERFORM intake._wait_for_sink(sink.id);
+        ELSE
+            PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), sink.id);
+        END IF;
+    END LOOP;
+    -- Its topics may have changed during the wait.
+    SELECT * INTO sink FROM intake._sink s WHERE s.id = sink.id;
+    IF NOT FOUND THEN
+        RETURN intake._lock_sink(name);
+    END IF;
+    RETURN (sink, (SELECT c FROM intake._cursor c WHERE c.sink_id = sink.id ORDER BY c.version DESC LIMIT 1));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._save_cursor(state intake._cursor) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM intake._cursor c WHERE (c.sink_id, c.version) = (state.sink_id, state.version);
+    state.version := state.version + 1;
+    INSERT INTO intake._cursor SELECT state.*;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._define_sink(sink text, topics text[], settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    patterns text[] := ARRAY(
+        SELECT replace(replace(replace(replace(t, E'\\', E'\\\\'), '%', E'\\%'), '_', E'\\_'), '*', '%')
+        FROM unnest(coalesce(topics, '{*}')) t);
+    own intake._own_sink;
+    state intake._cursor;
+BEGIN
+    settings := coalesce(nullif(settings, 'null'), '{}');
+    PERFORM intake._require_name('sink', sink), intake._settings('sink', settings);
+    PERFORM intake._require_name('topic', t) FROM unnest(coalesce(nullif(patterns, '{}'), ARRAY[NULL])) t;
+    WITH added AS (
+        INSERT INTO intake._sink (name, owner, topics, patterns, settings)
+        SELECT sink, pg_get_userbyid(intake._caller()), topics, patterns, settings
+        WHERE NOT EXISTS (SELECT FROM intake._sink s WHERE s.name = sink)
+        ON CONFLICT DO NOTHING RETURNING id
+    )
+    INSERT INTO intake._cursor SELECT a.id, 0, '{[0,9223372036854775807)}', '{}', 0, '{}', NULL, NULL, '{}', 0, NULL,
+        NULL, 0, NULL FROM added a;
+    own := intake._lock_sink(sink);
+    IF (own.sink).patterns <> patterns THEN
+        -- The stored events of its new topics are owed too, although the cursor has passed them.
+        state := own.state;
+        state.pending := state.pending + intake._id_set(ARRAY(
+            SELECT e.id FROM intake._event e
+            WHERE e.topic LIKE ANY (patterns) AND NOT e.topic LIKE ANY ((own.sink).patterns)
+            EXCEPT SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = state.sink_id));
+        PERFORM intake._save_cursor(state);
+    END IF;
+    UPDATE intake._sink s SET (topics, patterns, settings) = (topics, patterns, settings)
+    WHERE s.name = sink AND (s.topics, s.patterns, s.settings) IS DISTINCT FROM (topics, patterns, settings);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_sink(sink text, topics text[] DEFAULT NULL, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_sink
+IS 'Creates or changes a receiver of events. A new one is owed every stored event of its topics.';
+
+CREATE OR REPLACE FUNCTION intake._drop_sink(sink text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_sink := intake._lock_sink(sink);
+BEGIN
+    DELETE FROM intake._sink s WHERE s.id = (own.sink).id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.drop_sink(sink text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.drop_sink IS 'Forgets a sink. The events that only it was owed stay until they are pruned.';
+
+CREATE OR REPLACE VIEW intake._owed_event AS
+SELECT s.sink_id, e.id, e.emitted_at FROM intake._sink_state s, unnest(s.pending) r,
+    LATERAL (
+        SELECT * FROM intake._event l
+        WHERE l.id >= lower(r) AND l.id < upper(r) AND l.topic LIKE ANY (s.patterns) OFFSET 0) e
+UNION ALL
+SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id;
+
+CREATE OR REPLACE FUNCTION intake._forget_events(sink_id integer, ids int8multirange) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    other record;
+    span int8range;
+BEGIN
+    FOR other IN SELECT s.id FROM intake._sink s WHERE s.id <> sink_id LOOP
+        -- Without this lock, two sinks could each leave an event for the other to delete.
+        PERFORM pg_advisory_xact_lock(intake._lock_class('sink'), 0);
+        ids := ids - intake._id_set(ARRAY(
+            SELECT e.id FROM intake._sink_state s, unnest(ids * s.pending) r,
+                LATERAL (
+                    SELECT l.id FROM intake._event l
+                    WHERE l.id >= lower(r) AND l.id < upper(r) AND l.topic LIKE ANY (s.patterns) OFFSET 0) e
+            WHERE s.sink_id = other.id
+            UNION ALL
+            SELECT h.event_id FROM intake._held_event h
+            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)));
+    END LOOP;
+    FOR span IN SELECT unnest(ids) LOOP
+        DELETE FROM intake._event e WHERE e.id >= lower(span) AND e.id < upper(span);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.outbox_status AS
+SELECT s.name AS sink, s.topics, coalesce(o.events, 0) AS backlog, o.oldest AS oldest_emitted_at,
+    (SELECT coalesce(sum(upper(r) - lower(r)), 0)::bigint FROM unnest(s.in_flight) r) AS in_flight,
+    (SELECT count(*) FROM intake._held_event h WHERE h.sink_id = s.sink_id) AS held,
+    (SELECT count(*) FROM intake._held_lane l WHERE l.sink_id = s.sink_id AND l.due_at IS NULL) AS dead,
+    s.delivered, s.delivered_at AS last_delivered_at,
+    (SELECT min(l.pid) FROM intake._advisory_lock l
+        WHERE l.is_pair AND (l.high, l.low) = (intake._lock_class('relay'), s.sink_id)) AS relay,
+    s.outages > 0 AS down, s.last_error
+FROM intake._sink_state s
+LEFT JOIN (SELECT sink_id, count(*) AS events, min(emitted_at) AS oldest FROM intake._owed_event GROUP BY sink_id) o
+    USING (sink_id)
+UNION ALL
+SELECT NULL, array_agg(t.topic ORDER BY t.topic), sum(t.events)::bigint, min(t.oldest), 0, 0, 0, 0, NULL, NULL, false,
+    NULL
+FROM (SELECT e.topic, count(*) AS events, min(e.emitted_at) AS oldest FROM intake._event e GROUP BY e.topic) t
+WHERE NOT EXISTS (SELECT FROM intake._sink s WHERE t.topic LIKE ANY (s.patterns)) HAVING count(*) > 0;
+
+COMMENT ON VIEW intake.outbox_status
+IS 'Each sink: what it is owed and how it fares. A row with no sink counts the events that none takes.';
+
+CREATE OR REPLACE FUNCTION intake._later_event_id(id bigint, least_id bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    BEGIN
+        PERFORM pg_advisory_xact_lock(intake._lock_class('event ids'), 0);
+        IF nextval('intake._event_ids') < least_id THEN
+            -- What is stored counts too, in case a clock was wrong. The margin is for ids that are taken meanwhile.
+            PERFORM setval('intake._event_ids', 1000000 + greatest(least_id, intake._id_at(clock_timestamp()),
+                (SELECT max(e.id) FROM intake._event e), (SELECT max(s.horizon) FROM intake._sink_state s)));
+        END IF;
+        -- The rollback frees the lock, which a long transaction would keep. The sequence stays where it is.
+        RAISE SQLSTATE 'ITK00';
+    EXCEPTION WHEN SQLSTATE 'ITK00' THEN
+    END;
+    RETURN nextval('intake._event_ids');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._next_event_id() RETURNS bigint LANGUAGE sql
+RETURN coalesce(pg_sequence_last_value('intake._event_ids'), 0) + 1;
+
+CREATE OR REPLACE FUNCTION intake._notice_foreign_id() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    taken bigint;
+BEGIN
+    IF TG_TABLE_NAME = '_event' THEN
+        taken := NEW.id;
+    ELSE
+        taken := NEW.horizon - 1;
+    END IF;
+    IF intake._next_event_id() BETWEEN intake._id_at(pg_postmaster_start_time()) AND taken THEN
+        PERFORM setval('intake._event_ids', 1);
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER foreign_id AFTER INSERT ON intake._event FOR EACH ROW EXECUTE FUNCTION intake._notice_foreign_id();
+
+ALTER TABLE intake._event ENABLE REPLICA TRIGGER foreign_id;
+
+CREATE OR REPLACE TRIGGER foreign_id AFTER INSERT OR UPDATE ON intake._cursor
+FOR EACH ROW EXECUTE FUNCTION intake._notice_foreign_id();
+
+ALTER TABLE intake._cursor ENABLE ALWAYS TRIGGER foreign_id;
+
+CREATE OR REPLACE FUNCTION intake._without_void_gaps(pending int8multirange, next_id bigint) RETURNS int8multirange
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF (SELECT count(*) FROM unnest(pending)) < 16 THEN
+        RETURN pending;
+    END IF;
+    FOR attempt IN 1 .. 5 LOOP
+        IF intake._ids_are_stored() THEN
+            RETURN (
+                SELECT range_agg(r) FROM unnest(pending) r
+                WHERE CASE WHEN upper(r) > next_id THEN true ELSE intake._may_have_event(lower(r), upper(r)) END);
+        END IF;
+    END LOOP;
+    RETURN pending;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._watch_horizon(INOUT state intake._cursor, OUT final_below bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    next_id bigint := intake._next_event_id();
+    emitters xid[];
+BEGIN
+    IF next_id < state.horizon THEN
+        PERFORM intake._later_event_id(next_id, state.horizon);
+        next_id := intake._next_event_id();
+    END IF;
+    -- In this order: whoever took a lower id has either ended or is among the emitters.
+    emitters := intake._emitters();
+    final_below := 0;
+    IF state.emitters && emitters THEN
+        state.pending := intake._without_void_gaps(state.pending, next_id);
+    ELSE
+        final_below := CASE WHEN emitters = '{}' THEN next_id ELSE state.horizon END;
+        state.horizon := next_id;
+        state.emitters := emitters;
+    END IF;
+END
+$$;
+
+COMMENT ON TYPE intake.event IS 'An event to deliver, with the token to settle it by.';
+
+CREATE OR REPLACE FUNCTION intake._sink_is_taken(state intake._cursor) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF state.nonce IS NULL OR state.lease_until IS NOT NULL THEN
+        RETURN coalesce(state.in_flight <> '{}' AND state.lease_until > intake._now(), false);
+    END IF;
+    RETURN EXISTS (
+        SELECT FROM intake._advisory_lock l
+        WHERE l.is_pair AND (l.high, l.low) = (intake._lock_class('relay'), state.sink_id));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._sink_of(token text) RETURNS intake._own_sink
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_sink;
+BEGIN
+    IF token IS NULL OR substr(token, 37, 1) <> ':' THEN
+        PERFORM intake._fail('invalid_parameter_value', format('%s is not a token', quote_nullable(left(token, 100))),
+            'Pass the token from intake.claim_events or intake.acquire_sink.');
+    END IF;
+    own := intake._lock_sink(substr(token, 38));
+    RETURN CASE WHEN (own.state).nonce::text = left(token, 36) THEN own END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._acquire_sink(sink text) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_sink := intake._lock_sink(sink);
+    state intake._cursor := own.state;
+BEGIN
+    PERFORM intake._watch_connection();
+    IF intake._sink_is_taken(state) OR NOT pg_try_advisory_lock(intake._lock_class('relay'), state.sink_id) THEN
+        PERFORM intake._end_frozen_consumer(own.sink);
+        RETURN NULL;
+    END IF;
+    PERFORM intake._end_session_after((intake._settings('sink', (own.sink).settings) ->> 'lease')::interval);
+    state.nonce := gen_random_uuid();
+    state.lease_until := NULL;
+    state.in_flight := '{}';
+    PERFORM intake._save_cursor(state);
+    RETURN state.nonce || ':' || sink;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.acquire_sink(sink text) RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.acquire_sink
+IS 'Takes a sink for as long as this session lives and keeps calling. Returns a token, or NULL if it is taken.';
+
+CREATE OR REPLACE FUNCTION intake._release_sink(token text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    state intake._cursor := (intake._sink_of(token)).state;
+BEGIN
+    IF state.sink_id IS NULL THEN
+        RETURN false;
+    END IF;
+    PERFORM pg_advisory_unlock(intake._lock_class('relay'), state.sink_id) FROM intake._advisory_lock l
+    WHERE l.is_pair AND (l.pid, l.high, l.low) = (pg_backend_pid(), intake._lock_class('relay'), state.sink_id);
+    IF FOUND AND NOT EXISTS (
+        SELECT FROM intake._advisory_lock l
+        WHERE l.is_pair AND (l.pid, l.high) = (pg_backend_pid(), intake._lock_class('relay')))
+    THEN
+        RESET idle_session_timeout;
+        RESET idle_in_transaction_session_timeout;
+    END IF;
+    state.nonce := NULL;
+    state.in_flight := '{}';
+    PERFORM intake._save_cursor(state);
+    RETURN true;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.release_sink(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.release_sink
+IS 'Ends a token, and gives back its unsettled events at no cost. Returns whether it was current.';
+
+CREATE OR REPLACE FUNCTION intake._due_events(state intake._cursor, most integer) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    RETURN ARRAY(
+        SELECT h.event_id
+        FROM (SELECT * FROM intake._held_lane d WHERE d.sink_id = state.sink_id AND d.due_at <= moment
+            ORDER BY d.due_at) l, LATERAL (
+            (SELECT l.head WHERE NOT state.in_flight @> l.head)
+            UNION ALL
+            (SELECT w.event_id FROM intake._held_event w
+             WHERE l.head IS NULL AND (w.sink_id, w.lane) = (l.sink_id, l.lane) AND NOT state.in_flight @> w.event_id
+             ORDER BY w.event_id LIMIT most)
+        ) h(event_id) LIMIT most);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._fitting_events(ids bigint[], max_bytes bigint) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    sized CURSOR FOR
+        SELECT e.* FROM unnest(intake._id_set(ids)) r, LATERAL (
+            SELECT v.id, intake._payload_size(v.payload) + coalesce(octet_length(v.key), 0) AS bytes
+            FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id OFFSET 0) e;
+    fitting bigint[] := '{}';
+BEGIN
+    FOR event IN sized LOOP
+        max_bytes := max_bytes - event.bytes;
+        EXIT WHEN max_bytes < 0 AND fitting <> '{}';
+        fitting := fitting || event.id;
+    END LOOP;
+    RETURN fitting;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._claim_events(sink text, max_events integer, token text, max_bytes bigint)
+RETURNS SETOF intake.event LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
+SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+DECLARE
+    own intake._own_sink := CASE WHEN token IS NULL THEN intake._lock_sink(sink) ELSE intake._sink_of(token) END;
+    state intake._cursor := own.state;
+    watched record;
+    has_held boolean;
+    claimed bigint[] := '{}'::bigint[];
+    scan record;
+    wanted integer;
+BEGIN
+    IF coalesce(max_events, -1) NOT BETWEEN 0 AND 10000 THEN
+        PERFORM intake._fail('invalid_parameter_value', 'max_events must be from 0 to 10000', 'Claim fewer at a time.');
+    ELSIF (own.sink).name IS DISTINCT FROM sink THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('the token is not current for sink "%s"', sink),
+            'Drop its events, and start again.');
+    ELSIF max_events = 0 OR state.paused_until > intake._now() OR token IS NULL AND intake._sink_is_taken(state) THEN
+        RETURN;
+    ELSIF token IS NULL THEN
+        state.in_flight := '{}';
+    END IF;
+    watched := intake._watch_horizon(state);
+    state := watched.state;
+    has_held := EXISTS (SELECT FROM intake._held_lane l WHERE l.sink_id = state.sink_id);
+    IF has_held THEN
+        claimed := intake._due_events(state, max_events);
+        state.in_flight := state.in_flight + intake._id_set(claimed);
+    END IF;
+    LOOP
+        wanted := max_events - cardinality(claimed);
+        EXIT WHEN wanted = 0;
+        SELECT count(*), max(e.id) AS last, array_agg(e.id) FILTER (WHERE e.is_taken AND NOT e.waits) AS free,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND e.waits) AS waiting,
+            array_agg(e.id) FILTER (WHERE NOT e.is_taken) AS others
+        INTO scan FROM (
+            SELECT n.* FROM unnest(state.pending - state.in_flight) r, LATERAL (
+                SELECT v.id, v.topic LIKE ANY ((own.sink).patterns) AS is_taken,
+                    has_held AND (
+                        SELECT count(*) > 0 FROM intake._held_lane l
+                        WHERE (l.sink_id, l.lane) = (state.sink_id, intake._lane(v.key, v.id))) AS waits
+                FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id LIMIT wanted
+            ) n LIMIT wanted
+        ) e;
+        IF scan.waiting IS NOT NULL THEN
+            INSERT INTO intake._held_event SELECT state.sink_id, intake._lane(v.key, v.id), v.id FROM intake._event v
+            WHERE v.id = ANY (scan.waiting);
+        END IF;
+        claimed := claimed || scan.free;
+        state.in_flight := state.in_flight + intake._id_set(scan.free);
+        -- Below both the horizon and the scan's end, what was not found will never be.
+        state.pending := state.pending - intake._id_set(scan.waiting || scan.others)
+            - (int8multirange(int8range(0,
+                least(watched.final_below, CASE WHEN scan.count = wanted THEN scan.last END))) - state.in_flight);
+        EXIT WHEN scan.count < wanted;
+    END LOOP;
+
+    IF max_bytes IS NOT NULL AND claimed <> '{}' THEN
+        -- Those that do not fit are still pending, or held.
+        state.in_flight := state.in_flight - intake._id_set(claimed);
+        claimed := intake._fitting_events(claimed, greatest(max_bytes, 0));
+        state.in_flight := state.in_flight + intake._id_set(claimed);
+    END IF;
+    IF claimed <> '{}' AND (token IS NULL OR state.lease_until IS NOT NULL) THEN
+        state.lease_until := intake._now() + (intake._settings('sink', (own.sink).settings) ->> 'lease')::interval;
+    END IF;
+    IF token IS NULL AND state IS DISTINCT FROM own.state THEN
+        state.nonce := CASE WHEN claimed <> '{}' THEN gen_random_uuid() END;
+    END IF;
+    IF state IS DISTINCT FROM own.state THEN
+        PERFORM intake._save_cursor(state);
+    END IF;
+    token := state.nonce || ':' || sink;
+    RETURN QUERY
+    SELECT e.id, e.topic, e.key, e.payload, e.emitted_at,
+        CASE WHEN has_held THEN coalesce(
+            (SELECT l.attempts FROM intake._held_lane l
+                WHERE (l.sink_id, l.lane, l.head) = (state.sink_id, intake._lane(e.key, e.id), e.id)), 0) ELSE 0 END,
+        token
+    FROM unnest(intake._id_set(claimed)) r, LATERAL (
+        SELECT * FROM intake._event v WHERE v.id >= lower(r) AND v.id < upper(r) ORDER BY v.id OFFSET 0) e;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.claim_events(
+    sink text, max_events integer DEFAULT 500, token text DEFAULT NULL, max_bytes bigint DEFAULT NULL
+) RETURNS SETOF intake.event LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.claim_events
+IS 'The next events for a sink, in the order in which each key''s must be sent. None while another caller has it.';
+
+CREATE OR REPLACE FUNCTION intake._backoff(settings jsonb, failures integer) RETURNS interval LANGUAGE sql STABLE
+RETURN least((settings ->> 'backoff')::interval * 2 ^ least(failures - 1, 16), (settings ->> 'backoff_max')::interval);
+
+CREATE OR REPLACE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    lanes bigint[];
+BEGIN
+    WITH freed AS (
+        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
+    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
+    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
+      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
+    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
+    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
+END
+$$;
+
+CREATE TYPE intake._failed_event AS (id bigint, lane bigint, outcome text, error text, retry_after interval);
+
+CREATE OR REPLACE FUNCTION intake._read_failures(state intake._cursor, failures jsonb) RETURNS intake._failed_event[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF jsonb_typeof(failures) <> 'array' OR EXISTS (
+        SELECT FROM jsonb_array_elements(failures) f
+        WHERE jsonb_typeof(f -> 'id') IS NULL OR f ->> 'outcome' NOT IN ('refused', 'failed', 'unavailable')
+            OR CASE WHEN jsonb_typeof(f) = 'object' THEN f - '{id,outcome,error,retry_after}'::text[] <> '{}' END)
+    THEN
+        PERFORM intake._fail('invalid_parameter_value', format('invalid failures: %s', left(failures::text, 200)),
+            'Give an array of objects with "id" and optionally "error", "retry_after" and "outcome": refused, failed '
+            'or unavailable.');
+    END IF;
+    RETURN ARRAY(
+        SELECT DISTINCT ON (l.lane) (f.id, l.lane, coalesce(f.outcome, 'refused'), left(f.error, 1000),
+            CASE WHEN f.retry_after > interval '1 day' THEN interval '1 day'
+                ELSE f.retry_after END)::intake._failed_event
+        FROM jsonb_to_recordset(failures) f(id bigint, outcome text, error text, retry_after interval)
+        JOIN intake._event e ON e.id = f.id, intake._lane(e.key, e.id) l(lane)
+        WHERE state.in_flight @> f.id ORDER BY l.lane, f.id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._hold_failures(
+    state intake._cursor, settings jsonb, failed intake._failed_event[], has_delivered boolean
+) RETURNS intake._cursor
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    moment timestamptz := intake._now();
+    is_down boolean;
+    held int8multirange;
+    overtaken bigint;
+BEGIN
+    -- A server's error is the event's fault, unless several keys meet one and nothing gets through.
+    IF NOT has_delivered THEN
+        state.failing_lanes := ARRAY(
+            SELECT unnest(state.failing_lanes)
+            UNION SELECT f.lane FROM unnest(failed) f WHERE f.outcome = 'failed' LIMIT 3);
+    END IF;
+    is_down := cardinality(state.failing_lanes) = 3;
+    INSERT INTO intake._held_lane
+    SELECT state.sink_id, f.lane, f.id, n.attempts, n.failures, f.error, moment,
+        CASE WHEN n.attempts < (settings ->> 'max_attempts')::integer
+            THEN moment + greatest(intake._backoff(settings, n.failures), f.retry_after) END
+    FROM unnest(failed) f
+    LEFT JOIN intake._held_lane l ON (l.sink_id, l.lane, l.head) = (state.sink_id, f.lane, f.id), LATERAL (
+        SELECT coalesce(l.attempts, 0) + (f.outcome = 'refused' OR f.outcome = 'failed' AND NOT is_down)::integer,
+            coalesce(l.failures, 0) + 1
+    ) n(attempts, failures)
+    ON CONFLICT ON CONSTRAINT _held_lane_pkey DO UPDATE
+    SET (head, attempts, failures, error, failed_at, due_at)
+        = (excluded.head, excluded.attempts, excluded.failures, excluded.error, moment, excluded.due_at);
+
+    WITH waiting AS (
+        SELECT e.* FROM unnest(state.in_flight) r,
+            LATERAL (
+                SELECT intake._lane(v.key, v.id) AS lane, v.id FROM intake._event v
+                WHERE v.id >= lower(r) AND v.id < upper(r) OFFSET 0) e
+        WHERE e.lane IN (SELECT f.lane FROM unnest(failed) f)
+    ), added AS (
+        INSERT INTO intake._held_event SELECT state.sink_id, w.lane, w.id FROM waiting w ON CONFLICT DO NOTHING
+    )
+    SELECT intake._id_set(array_agg(w.id)), min(w.id) FILTER (WHERE w.id < f.id) INTO held, overtaken
+    FROM waiting w JOIN unnest(failed) f USING (lane);
+    IF overtaken IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('event %s is unsettled, and a later one of its key has failed', overtaken),
+            'Settle the events that were delivered before a failure no later than that failure.');
+    END IF;
+    state.pending := state.pending - held;
+    state.in_flight := state.in_flight - held;
+    state.last_error := coalesce(failed[1].error, failed[1].outcome);
+    IF EXISTS (
+        SELECT FROM unnest(failed) f
+        WHERE f.outcome = 'unavailable' AND (NOT has_delivered OR f.retry_after IS NOT NULL)
+           OR f.outcome = 'failed' AND is_down
+    ) AND coalesce(state.paused_until <= moment, true)
+    THEN
+        state.outages := state.outages + 1;
+        state.paused_until := moment + greatest(
+            least(intake._backoff(settings, state.outages), '30 seconds'),
+            (SELECT max(f.retry_after) FROM unnest(failed) f));
+    END IF;
+    RETURN state;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._settle_events(token text, delivered bigint[], failures jsonb) RETURNS intake.verdict
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+DECLARE
+    own intake._own_sink := intake._sink_of(token);
+    state intake._cursor := own.state;
+    done int8multirange := intake._id_set(delivered) * state.in_flight;
+    failed intake._failed_event[];
+BEGIN
+    IF state.sink_id IS NULL THEN
+        RETURN ('stale'::text, NULL::interval, 'the token is no longer current'::text);
+    END IF;
+    IF done <> '{}' THEN
+        IF NOT state.pending @> done THEN
+            PERFORM intake._free_events(state.sink_id, ARRAY(SELECT d FROM unnest(delivered) d WHERE done @> d));
+        END IF;
+        state.pending := state.pending - done;
+        state.in_flight := state.in_flight - done;
+        state.delivered := state.delivered + (SELECT sum(upper(r) - lower(r)) FROM unnest(done) r);
+        state.delivered_at := intake._now();
+        state.failing_lanes := '{}'::bigint[];
+        state.outages := 0;
+        PERFORM intake._forget_events(state.sink_id, done);
+    END IF;
+    IF failures NOT IN ('[]', 'null') THEN
+        failed := intake._read_failures(state, failures);
+    END IF;
+    IF cardinality(failed) > 0 THEN
+        state := intake._hold_failures(state, intake._settings('sink', (own.sink).settings), failed, done <> '{}');
+    END IF;
+    IF state.lease_until IS NOT NULL AND state.in_flight <> '{}' THEN
+        state.lease_until := intake._now() + (intake._settings('sink', (own.sink).settings) ->> 'lease')::interval;
+    END IF;
+    PERFORM intake._save_cursor(state);
+    IF state.paused_until > intake._now() THEN
+        RETURN ('wait'::text, state.paused_until - intake._now(), state.last_error);
+    END IF;
+    RETURN ('continue'::text, NULL::interval, NULL::text);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.settle_events(token text, delivered bigint[], failures jsonb DEFAULT NULL) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.settle_events
+IS 'Records which claimed events were delivered and which failed. A stale token changes nothing.';
+
+CREATE OR REPLACE VIEW intake.dead_letters WITH (security_barrier) AS
+SELECT s.name AS sink, e.id, e.topic, e.key, CASE WHEN o.may_read THEN e.payload END AS payload, e.emitted_at,
+    l.attempts, l.error, l.failed_at,
+    (SELECT count(*) - 1 FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane)) AS waiting
+FROM intake._held_lane l JOIN intake._sink s ON s.id = l.sink_id
+JOIN intake._event e ON e.id = l.head,
+-- A superuser has the privileges of every role, and so of one that is gone.
+pg_catalog.pg_has_role(coalesce(pg_catalog.to_regrole(pg_catalog.quote_ident(s.owner))::oid, 4294967295), 'USAGE')
+    o(may_read)
+WHERE l.due_at IS NULL;
+
+COMMENT ON VIEW intake.dead_letters
+IS 'Each event that a sink has refused too often, and how many of its key wait behind it.';
+
+CREATE OR REPLACE FUNCTION intake._dead_letters(sink_id integer, ids bigint[]) RETURNS bigint[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT l.head FROM intake._held_lane l
+        WHERE l.sink_id = _dead_letters.sink_id AND l.due_at IS NULL AND (ids IS NULL OR l.head = ANY (ids)))
+$$;
+
+CREATE OR REPLACE FUNCTION intake._replay_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned integer := ((intake._lock_sink(sink)).sink).id;
+    dead bigint[] := intake._dead_letters(owned, ids);
+BEGIN
+    UPDATE intake._held_lane l SET attempts = 0, failures = 0, due_at = intake._now()
+    WHERE l.sink_id = owned AND l.head IN (SELECT unnest(dead));
+    RETURN cardinality(dead);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.replay_dead_letters(sink text, ids bigint[] DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.replay_dead_letters
+IS 'Gives the named dead letters, or all of a sink''s, their attempts again. Returns how many.';
+
+CREATE OR REPLACE FUNCTION intake._discard_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned integer := ((intake._lock_sink(sink)).sink).id;
+    dead bigint[] := intake._dead_letters(owned, ids);
+BEGIN
+    PERFORM intake._free_events(owned, dead);
+    PERFORM intake._forget_events(owned, intake._id_set(dead));
+    RETURN cardinality(dead);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.discard_dead_letters(sink text, ids bigint[]) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.discard_dead_letters
+IS 'Gives up on the named dead letters, so that their keys go on. Returns how many.';
+
+CREATE OR REPLACE VIEW intake._permit_pause AS
+SELECT p.name, p.paused_by, p.paused_until - n.now AS rest,
+    coalesce(p.paused_until > n.now AND p.paused_until <= n.now + interval '10 minutes', false) AS is_paused,
+    CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
+FROM intake._permit p, intake._now() n(now);
+
+CREATE OR REPLACE FUNCTION intake._pause_of(permit text, OUT rest interval, OUT cycle interval, OUT paused_by bigint)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle, p.paused_by INTO rest, cycle, paused_by
+    FROM intake._permit_pause p WHERE p.name BETWEEN permit AND permit ORDER BY p.name DESC LIMIT 1;
+    -- The row only gives the permit a name in the view, and is not worth waiting for.
+    IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
+        AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), hashtext(permit))
+    THEN
+        BEGIN
+            INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+        EXCEPTION WHEN serialization_failure THEN
+        END;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._permit_state(
+    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean
+) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
+
+CREATE OR REPLACE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';
+
+CREATE OR REPLACE FUNCTION intake._give_up_permit(permit text, only_a_turn boolean) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_give_up_permit';
+
+CREATE OR REPLACE FUNCTION intake._acquire_permit(permit text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_name('permit', permit), intake._watch_connection();
+    RETURN intake._ask_permit(permit);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.acquire_permit(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.acquire_permit
+IS 'Takes the permit for this session, or else a place in its line. Answers at once.';
+
+CREATE OR REPLACE FUNCTION intake._release_permit(permit text) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._give_up_permit(permit, false)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.release_permit(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.release_permit IS 'Releases the permit, or leaves its line. Returns whether it was held.';
+
+CREATE OR REPLACE FUNCTION intake._lift_pause(permit text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._permit p SET paused_until = NULL WHERE p.name = permit AND p.paused_until > intake._now();
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.lift_pause(permit text DEFAULT 'default') RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.lift_pause IS 'Ends the permit''s present pause. Returns whether it had one.';
+
+CREATE OR REPLACE PROCEDURE intake._commit_and_sleep(milliseconds integer)
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_commit_and_sleep';
+
+CREATE OR REPLACE FUNCTION intake._guard_reason(run bigint) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT p.stop_reason FROM intake._probe p WHERE p.run_id = run AND p.stop_reason IS NOT NULL
+        ORDER BY p.number LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._probe_problem(endpoint text, latency interval, problem text, settings jsonb) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    allowed interval := intake._settings('probe', settings) ->> 'limit';
+BEGIN
+    PERFORM intake._require_name('endpoint', endpoint);
+    IF (latency BETWEEN interval '0' AND interval '1 year') IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'latency must be an interval of zero to a year',
+            'Give the time to the last byte, or to the failure.');
+    END IF;
+    RETURN CASE WHEN latency >= allowed
+        THEN format('it did not answer within %s s', trim_scale(extract(epoch FROM allowed)))
+        ELSE left(problem, 1000) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._judge_probe(endpoint text, latency interval, problem text, settings jsonb)
+RETURNS intake.verdict LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT CASE WHEN p IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval,
+        'the probe of ' || endpoint || ' was bad: ' || p
+    FROM intake._probe_problem(endpoint, latency, problem, settings) p
+$$;
+
+CREATE OR REPLACE FUNCTION intake.judge_probe(
+    endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.judge_probe IS 'Whether work that has no run, such as an audit, may go on. Records nothing.';
+
+CREATE OR REPLACE FUNCTION intake._store_probe(
+    run bigint, has_begun boolean, endpoint text, latency interval, problem text, settings jsonb
+) RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    resolved jsonb := intake._settings('probe', settings);
+    number bigint;
+    bad_in_a_row integer := 0;
+    stop text;
+BEGIN
+    problem := intake._probe_problem(endpoint, latency, problem, settings);
+    PERFORM pg_advisory_xact_lock(intake._lock_class('probe'), intake._lock_key(run));
+    IF problem IS NOT NULL THEN
+        bad_in_a_row := 1 + coalesce(
+            (SELECT p.bad_in_a_row FROM intake._probe p WHERE (p.run_id, p.endpoint) = (run, endpoint)
+                ORDER BY p.number DESC LIMIT 1), 0);
+        IF NOT has_begun THEN
+            stop := format('the probe of %s was bad before the start: %s', endpoint, problem);
+        ELSIF bad_in_a_row >= (resolved ->> 'failures')::integer THEN
+            stop := format('%s probes in a row of %s were bad: %s', bad_in_a_row, endpoint, problem);
+        END IF;
+    END IF;
+
+    number := 1 + coalesce((SELECT max(p.number) FROM intake._probe p WHERE p.run_id = run), 0);
+    INSERT INTO intake._probe VALUES (run, number, endpoint, latency,
+        (SELECT percentile_disc(0.25) WITHIN GROUP (ORDER BY g.latency)
+         FROM (SELECT p.latency FROM intake._probe p WHERE p.endpoint = endpoint AND p.problem IS NULL
+             ORDER BY p.probed_at DESC LIMIT 200) g),
+        problem, bad_in_a_row, stop, intake._now());
+    DELETE FROM intake._probe p WHERE (p.run_id, p.number) = (run, number - 1000) AND p.stop_reason IS NULL;
+    stop := intake._guard_reason(run);
+    RETURN (CASE WHEN stop IS NULL THEN 'continue' ELSE 'stop' END, NULL::interval, stop);
+END
+$$;
+
+CREATE TYPE intake._latest_probe AS (latency interval, baseline interval, is_bad boolean);
+
+CREATE OR REPLACE FUNCTION intake._strain(
+    run bigint, since timestamptz, collectors integer[], waiters integer[],
+    OUT blocked bigint, OUT busy bigint, OUT replica_lag interval, OUT probes intake._latest_probe[],
+    OUT stop_reason text
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    invoker regrole := intake._invoker();
+    sees_all boolean := pg_has_role(invoker, 'pg_read_all_stats', 'USAGE');
+    -- A driver that was given another application_name says so here.
+    driver_name text := nullif(current_setting('intake.driver_name', true), '');
+    has_replicas boolean;
+BEGIN
+    blocked := 0;
+    replica_lag := '0';
+    IF waiters <> '{}' THEN
+        SELECT count(*) INTO blocked FROM unnest(waiters) pid WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid));
+    END IF;
+
+    PERFORM pg_stat_clear_snapshot();
+    SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
+            AND (a.state = 'disabled' OR NOT (sees_all OR pg_has_role(invoker, a.usesysid, 'USAGE')))) = 0
+        THEN count(*)
+            FILTER (WHERE a.backend_type = 'client backend' AND (a.state = 'active' OR a.state_change >= since)) END,
+        bool_or(a.backend_type = 'walsender')
+    INTO busy, has_replicas FROM pg_stat_get_activity(NULL) a
+    WHERE a.usesysid IS NOT NULL AND a.pid <> pg_backend_pid() AND a.pid <> ALL (collectors)
+      AND a.application_name <> 'pg-intake' AND a.application_name IS DISTINCT FROM driver_name;
+
+    IF has_replicas THEN
+        -- An archiver or a backup replays nothing, and its replay_lag only grows.
+        SELECT CASE WHEN sees_all THEN coalesce(max(w.replay_lag), '0') END
+        INTO replica_lag FROM pg_stat_get_wal_senders() w WHERE w.replay_lsn IS NOT NULL;
+    END IF;
+
+    probes := ARRAY(
+        SELECT DISTINCT ON (p.endpoint) (p.latency, p.baseline, p.problem IS NOT NULL)::intake._latest_probe
+        FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
+        ORDER BY p.endpoint, p.number DESC);
+    stop_reason := CASE WHEN cardinality(probes) > 0 THEN intake._guard_reason(run) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._pause_permit(permit text, run bigint, pause interval, reason text, took interval) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    newest tid;
+BEGIN
+    LOOP
+        SELECT p.ctid INTO newest FROM intake._permit p WHERE p.name BETWEEN permit AND permit
+        ORDER BY p.name DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._permit p
+    SET (paused_until, pause_reason, cycle, paused_by) = (intake._now() + pause, reason, took + pause, run)
+    WHERE p.ctid = newest;
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.sources AS
+SELECT s.name AS source, s.settings, s.owner,
+    CASE WHEN s.blocked_until > intake._now() THEN s.blocked_until END AS blocked_until,
+    CASE WHEN s.blocked_until > intake._now() THEN s.blocked_reason END AS blocked_reason
+FROM intake._source s;
+
+COMMENT ON VIEW intake.sources IS 'Each remote site: its limits, and the block that it is under.';
+
+CREATE OR REPLACE VIEW intake.budgets AS
+SELECT b.source, nullif(b.path, '') AS path, b.used,
+    CASE WHEN b.is_exhausted THEN 0 ELSE greatest((s.settings ->> 'budget')::integer - b.used, 0) END AS remaining,
+        b.resets_at
+FROM intake._budget b JOIN intake._source s ON s.name = b.source
+WHERE b.resets_at > intake._now();
+
+COMMENT ON VIEW intake.budgets IS 'The requests that each source, or path, has used and has left today.';
+
+CREATE OR REPLACE FUNCTION intake._existing_source(source text) RETURNS intake._source
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    stored intake._source;
+BEGIN
+    -- See jobs/newest.sql.
+    SELECT * INTO stored FROM intake._source s WHERE s.name BETWEEN source AND source ORDER BY s.name DESC LIMIT 1;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('source "%s" does not exist', source),
+            'Define it with intake.define_source.');
+    END IF;
+    RETURN stored;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_source_owner(source intake._source) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('insufficient_privilege', format('source "%s" belongs to role "%s"', source.name, source.owner),
+        'Use it with the settings that intake.sources shows, or act as that role.')
+    WHERE NOT intake._caller_acts_for(source.owner)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._define_source(source text, settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    stored intake._source;
+BEGIN
+    PERFORM intake._require_name('source', source), intake._settings('source', settings);
+    settings := jsonb_strip_nulls(coalesce(nullif(settings, 'null'), '{}'));
+    INSERT INTO intake._source (name, owner, settings) VALUES (source, pg_get_userbyid(intake._caller()), settings)
+    ON CONFLICT DO NOTHING;
+    stored := intake._existing_source(source);
+    IF stored.settings <> settings THEN
+        PERFORM intake._require_source_owner(stored);
+        UPDATE intake._source s SET settings = settings WHERE s.name = source;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_source(source text, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_source
+IS 'Creates or changes a source: the rate, daily budget and blocks that its jobs share.';
+
+CREATE OR REPLACE FUNCTION intake._unblock_source(source text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_source_owner(intake._existing_source(source));
+    UPDATE intake._source s SET blocked_until = NULL, blocked_reason = NULL, next_request_at = NULL
+    WHERE s.name = _unblock_source.source;
+    UPDATE intake._budget b SET is_exhausted = false WHERE b.source = _unblock_source.source;
+$$;
+
+CREATE OR REPLACE FUNCTION intake.unblock_source(source text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its word that the quota is used up.';
+
+CREATE OR REPLACE FUNCTION intake._block_reason(source text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('source "%s" is blocked until %s: %s', s.name, date_trunc('second', s.blocked_until),
+        s.blocked_reason)
+    FROM intake._source s WHERE s.name = source AND s.blocked_until > intake._now()
+$$;
+
+CREATE OR REPLACE FUNCTION intake._todays_budget(source text, path text, settings jsonb) RETURNS intake._budget
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    zone text := settings ->> 'reset_zone';
+    reset time := settings ->> 'reset_time';
+    budget intake._budget;
+BEGIN
+    path := CASE settings ->> 'budget_per' WHEN 'path' THEN left(coalesce(path, ''), 500) ELSE '' END;
+    SELECT * INTO budget FROM intake._budget b
+    WHERE (b.source, b.path) = (source, path) AND b.resets_at > intake._now();
+    IF NOT FOUND THEN
+        DELETE FROM intake._budget b WHERE b.source = source AND b.resets_at <= intake._now();
+        INSERT INTO intake._budget
+        VALUES (source, path,
+            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false)
+        RETURNING * INTO budget;
+    END IF;
+    RETURN budget;
+END
+$$;
+
+CREATE TYPE intake.slots AS (action text, wait interval, reason text, slots integer, spacing interval, lasts interval);
+
+COMMENT ON TYPE intake.slots
+IS 'With continue: how many requests may begin, how far apart at least, and within what time from now.';
+
+CREATE OR REPLACE FUNCTION intake._request_slots(source text, path text, waiting integer, expected integer) RETURNS intake.slots
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
+SET enable_sort = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    -- Slots are given out only this far ahead, so a caller soon hears of a block and cannot keep others out for long.
+    horizon constant interval := '100 milliseconds';
+    stored intake._source := intake._existing_source(source);
+    settings jsonb := intake._settings('source', stored.settings);
+    spacing interval := coalesce(settings ->> 'spacing', '0');
+    slots bigint := greatest(waiting, expected, 1);
+    newest tid;
+    budget intake._budget;
+    moment timestamptz;
+BEGIN
+    -- A source with no limit costs no write.
+    IF stored.settings ?| '{rate,budget}' AND coalesce(stored.next_request_at <= intake._now(), true) THEN
+        SELECT s.ctid INTO newest FROM intake._source s WHERE s.name BETWEEN source AND source
+        ORDER BY s.name DESC LIMIT 1 FOR NO KEY UPDATE;
+        SELECT * INTO stored FROM intake._source s WHERE s.ctid = newest;
+    END IF;
+    moment := intake._now();
+    IF stored.blocked_until > moment THEN
+        RETURN ('stop', NULL, intake._block_reason(source), 0, NULL, NULL)::intake.slots;
+    ELSIF stored.next_request_at > moment OR newest IS NULL AND stored.settings ?| '{rate,budget}' THEN
+        -- No slot is reserved, so a caller that dies while it waits wastes none.
+        RETURN ('wait', greatest(stored.next_request_at - moment, '0'), 'the source''s rate', 0, NULL, NULL
+            )::intake.slots;
+    END IF;
+    IF spacing > '0' THEN
+        slots := least(slots, ceil(extract(epoch FROM horizon) / extract(epoch FROM spacing)));
+    END IF;
+    IF stored.settings ? 'budget' THEN
+        budget := intake._todays_budget(source, path, settings);
+        IF budget.is_exhausted OR budget.used >= (settings ->> 'budget')::integer THEN
+            RETURN ('stop', NULL, format('the %s of source "%s" is used up%s until %s',
+                CASE WHEN budget.is_exhausted THEN 'quota' ELSE 'budget' END, source,
+                    ' for ' || nullif(budget.path, ''), budget.resets_at), 0, NULL, NULL)::intake.slots;
+        END IF;
+        -- A budget is spent only on requests that are ready to go, and the others may be for other paths.
+        slots := least(slots, CASE WHEN budget.path = '' THEN greatest(waiting, 1) ELSE 1 END,
+            (settings ->> 'budget')::integer - budget.used);
+        UPDATE intake._budget b SET used = b.used + slots WHERE (b.source, b.path) = (budget.source, budget.path);
+    END IF;
+    IF stored.settings ? 'rate' THEN
+        UPDATE intake._source s SET next_request_at = moment + spacing * slots WHERE s.ctid = newest;
+    END IF;
+    RETURN ('continue', NULL, NULL, slots, spacing, CASE WHEN spacing > '0' THEN spacing * (slots - 1) ELSE horizon END
+        )::intake.slots;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.request_slots(
+    source text, path text DEFAULT NULL, waiting integer DEFAULT 1, expected integer DEFAULT 0
+) RETURNS intake.slots LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.request_slots
+IS 'Asks for the requests that are waiting, and those expected in the next tenth of a second, and counts them.';
+
+CREATE OR REPLACE FUNCTION intake._request_slot(source text, path text) RETURNS intake.verdict
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT s.action, s.wait, s.reason FROM intake.request_slots(source, path) s
+$$;
+
+CREATE OR REPLACE FUNCTION intake.request_slot(source text, path text DEFAULT NULL) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.request_slot IS 'Asks whether one request may go to a source now, and counts it if so.';
+
+CREATE OR REPLACE FUNCTION intake._record_refusal(source text, refusal text, path text, retry_after interval, detail text)
+RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    settings jsonb := intake._settings('source', (intake._existing_source(source)).settings);
+    budget intake._budget;
+BEGIN
+    IF refusal IS NULL OR refusal NOT IN ('retry', 'quota', 'blocked') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('unknown refusal %s', quote_nullable(refusal)),
+            'Give retry, quota or blocked.');
+    END IF;
+    PERFORM FROM intake._source s WHERE s.name = source FOR NO KEY UPDATE;
+    detail := left(coalesce(detail, refusal), 1000);
+    -- A wrong header must not silence a source for good.
+    retry_after := CASE WHEN retry_after > interval '7 days' THEN '7 days' ELSE retry_after END;
+    IF refusal = 'retry' AND coalesce(retry_after <= (settings ->> 'longest_wait')::interval, true) THEN
+        UPDATE intake._source s SET next_request_at = greatest(s.next_request_at, intake._now() + retry_after)
+        WHERE s.name = source;
+        RETURN ('wait'::text, coalesce(retry_after, '0'), detail);
+    ELSIF refusal = 'quota' AND retry_after IS NULL THEN
+        -- Without a budget there is no telling when the quota returns, so the next run tries.
+        IF settings ->> 'budget' IS NOT NULL THEN
+            budget := intake._todays_budget(source, path, settings);
+            UPDATE intake._budget b SET is_exhausted = true WHERE (b.source, b.path) = (budget.source, budget.path);
+        END IF;
+        RETURN ('stop'::text, NULL::interval, format('the quota of source "%s" is used up: %s', source, detail));
+    END IF;
+    UPDATE intake._source s
+    SET blocked_until = greatest(s.blocked_until,
+        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)), blocked_reason = detail
+    WHERE s.name = source;
+    RETURN ('stop'::text, NULL::interval, coalesce(intake._block_reason(source), detail));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_refusal(
+    source text, refusal text, path text DEFAULT NULL, retry_after interval DEFAULT NULL, detail text DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_refusal
+IS 'Records that a source asked us to wait, ran out of quota or blocked us, for all of its jobs.';
+
+CREATE TABLE intake._sealed_token (
+    key_id text PRIMARY KEY,
+    source text NOT NULL,
+    owner name NOT NULL,
+    sealed bytea,
+    -- The session that is renewing it.
+    renewer integer,
+    renewing_until timestamptz
+);
+
+CREATE OR REPLACE FUNCTION intake._own_token(source text, key_id text) RETURNS intake._sealed_token
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    stored intake._sealed_token;
+BEGIN
+    PERFORM intake._require_name('source', source), intake._require_name('key_id', key_id);
+    INSERT INTO intake._sealed_token (source, key_id, owner) VALUES (source, key_id, pg_get_userbyid(intake._caller()))
+    ON CONFLICT DO NOTHING;
+    SELECT * INTO stored FROM intake._sealed_token t WHERE t.key_id = key_id FOR NO KEY UPDATE;
+    IF NOT intake._caller_acts_for(stored.owner) THEN
+        PERFORM intake._fail('insufficient_privilege',
+            format('the token of source "%s" belongs to role "%s"', source, stored.owner), 'Act as that role.');
+    END IF;
+    RETURN stored;
+END
+$$;
+
+CREATE TYPE intake.taken_token AS (taken boolean, sealed bytea);
+
+COMMENT ON TYPE intake.taken_token IS 'Whether this session may renew a token, and the token as it was last stored.';
+
+CREATE OR REPLACE FUNCTION intake._take_token(source text, key_id text, lease interval) RETURNS intake.taken_token
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._sealed_token := intake._own_token(source, key_id);
+BEGIN
+    IF stored.renewer <> pg_backend_pid() AND stored.renewing_until > intake._now()
+        AND EXISTS (SELECT FROM pg_stat_get_activity(stored.renewer))
+    THEN
+        RETURN (false, stored.sealed);
+    END IF;
+    UPDATE intake._sealed_token t SET renewer = pg_backend_pid(), renewing_until = intake._now() + lease
+    WHERE t.key_id = stored.key_id;
+    RETURN (true, stored.sealed);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.take_token(source text, key_id text, lease interval DEFAULT '2 minutes')
+RETURNS intake.taken_token LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.take_token
+IS 'Lets one session at a time renew a source''s token, until it stores one, ends or outlasts the lease.';
+
+CREATE OR REPLACE FUNCTION intake._store_token(source text, key_id text, sealed bytea) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._sealed_token := intake._own_token(source, key_id);
+BEGIN
+    IF length(sealed) > 1e6 THEN
+        PERFORM intake._fail('program_limit_exceeded', 'a sealed token may have at most 1 MB', 'Store only the token.');
+    END IF;
+    -- The token before it is spent, so losing this commit would lock the collector out.
+    IF current_setting('synchronous_commit') = 'off' THEN
+        SET LOCAL synchronous_commit = on;
+    END IF;
+    UPDATE intake._sealed_token t
+    SET sealed = coalesce(_store_token.sealed, t.sealed), renewer = nullif(t.renewer, pg_backend_pid())
+    WHERE t.key_id = stored.key_id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.store_token(source text, key_id text, sealed bytea DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.store_token IS 'Stores a sealed token, if one is given, and lets other sessions renew it.';
+
+CREATE OR REPLACE FUNCTION intake._require_owner(job intake._job) RETURNS intake._job
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF NOT intake._caller_acts_for(job.owner) THEN
+        PERFORM intake._fail('insufficient_privilege', format('job "%s" belongs to role "%s"', job.name, job.owner),
+            format('Act as that role, or have a superuser run: SELECT intake.transfer_job(%L, %L);', job.name,
+                intake._caller()::regrole));
+    END IF;
+    RETURN job;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._own_job(job text) RETURNS intake._job
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+DECLARE
+    stored intake._job;
+BEGIN
+    -- See newest.sql.
+    SELECT * INTO stored FROM intake._job j WHERE j.name BETWEEN job AND job ORDER BY j.name DESC LIMIT 1;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" does not exist', job),
+            'Run it once with the driver, or call intake.define_job; the view intake.jobs lists those that exist.');
+    END IF;
+    RETURN intake._require_owner(stored);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._drop_job(job text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    dropped integer := (intake._own_job(job)).id;
+BEGIN
+    DELETE FROM intake._job j WHERE j.id = dropped;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
+
+CREATE OR REPLACE VIEW intake.jobs AS
+SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size
+FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
+
+COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
+
+CREATE OR REPLACE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE
+RETURN nullif(intake._settings('deleting', settings) -> 'scope', 'null');
+
+CREATE OR REPLACE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    IF partition IS NOT NULL AND NOT EXISTS (
+        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (job_id, partition) AND p.unlisted_at IS NULL)
+    THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" has no partition "%s"', job, partition),
+            'The view intake.partitions lists them.');
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE
+RETURN revision % 1000000000 + 1;
+
+CREATE OR REPLACE FUNCTION intake._spell_time(moment timestamptz, zone text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT to_char(moment AT TIME ZONE zone, 'YYYY-MM-DD"T"HH24:MI:SS')
+        || CASE WHEN east < interval '0' THEN '-' ELSE '+' END || to_char(greatest(east, -east), 'HH24:MI')
+    FROM (SELECT (moment AT TIME ZONE zone) - (moment AT TIME ZONE 'UTC')) offsets(east)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._window_bound(given text, zone text, OUT moment timestamptz, OUT wall timestamp)
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF given ~* ':[0-9]{2}([.][0-9]+)? *(z|[-+][0-9][0-9:]*)$' THEN
+        moment := given::timestamptz;
+        wall := moment AT TIME ZONE zone;
+    ELSE
+        wall := given::timestamp;
+        moment := wall AT TIME ZONE zone;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._windows(windows jsonb, zone text)
+RETURNS TABLE (name text, place bigint, variables jsonb, during tstzrange, final_after timestamptz)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    most constant integer := 100000;
+    settings jsonb;
+    origin record;
+    finish record;
+    now timestamptz := intake._now();
+    step interval;
+    latest timestamp;
+BEGIN
+    IF windows IS NULL THEN
+        RETURN QUERY SELECT NULL, 0::bigint, '{}'::jsonb, NULL::tstzrange, NULL::timestamptz;
+        RETURN;
+    END IF;
+    settings := intake._settings('windows', windows);
+    origin := intake._window_bound(settings ->> 'from', zone);
+    finish := intake._window_bound(settings ->> 'until', zone);
+    step := settings ->> 'step';
+    latest := least(now AT TIME ZONE zone, finish.wall - interval '1 microsecond');
+    IF origin.wall IS NULL OR step IS NULL OR step < interval '1 minute' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'windows need "from" and a "step" of at least a minute',
+            'For example: {"from": "2026-01-01", "step": "1 month"}');
+    ELSIF extract(epoch FROM latest - origin.wall) > most * extract(epoch FROM step) THEN
+        PERFORM intake._fail('program_limit_exceeded', format('there would be more than %s windows', most),
+            'Take a longer step, or begin later.');
+    END IF;
+    RETURN QUERY
+    WITH walls AS (
+        -- Counted from the origin, so that months do not drift from the 31st to the 28th. It runs two days over, to
+        -- pass any change of the clocks.
+        SELECT n, origin.wall + n * step AS wall FROM generate_series(0,
+            (extract(epoch FROM latest - origin.wall + '2 days') / extract(epoch FROM step) * 1.1)::integer + 2) n
+    ), bounds AS (
+        -- A time that the clocks skip would lie after times that follow it.
+        SELECT w.n, w.wall, CASE w.n WHEN 0 THEN origin.moment
+            ELSE greatest(origin.moment, min(w.wall AT TIME ZONE zone) OVER (ORDER BY w.n DESC)) END AS starts
+        FROM walls w
+    ), spans AS (
+        SELECT b.*, least(lead(b.starts, 1, b.starts) OVER (ORDER BY b.n), finish.moment) AS ends FROM bounds b
+    )
+    SELECT to_char(s.wall, CASE WHEN s.wall::time = '00:00' AND step >= interval '1 day' THEN 'YYYY-MM-DD'
+            ELSE 'YYYY-MM-DD"T"HH24:MI' END),
+        (CASE settings ->> 'order' WHEN 'newest' THEN -s.n ELSE s.n END)::bigint,
+        jsonb_build_object(
+            'window.start', intake._spell_time(s.starts, zone),
+            'window.end', intake._spell_time(s.ends, zone),
+            'window.last', intake._spell_time(s.ends - interval '1 second', zone)),
+        tstzrange(s.starts, s.ends), s.ends + coalesce((settings ->> 'lookback')::interval, least(step, '24 hours'))
+    FROM spans s WHERE s.starts <= now AND s.starts < s.ends;
+END
+$$;
+
+CREATE INDEX ON intake._run (job_id, id) WHERE notice IS NOT NULL;
+
+CREATE OR REPLACE VIEW intake._live_run AS
+SELECT r.id, r.job_id, r.pid FROM intake._run r
+WHERE r.outcome = 'running' AND CASE
+    WHEN pg_catalog.pg_is_in_recovery() THEN NOT r.has_lease OR r.seen_at > intake._now() - interval '10 minutes'
+    ELSE intake._lock_key(r.id) IN (
+        SELECT l.low FROM intake._advisory_lock l WHERE l.is_pair AND l.high = intake._lock_class('run'))
+END;
+
+CREATE OR REPLACE FUNCTION intake._is_live(run bigint) RETURNS boolean LANGUAGE sql
+RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
+
+CREATE OR REPLACE VIEW intake.runs AS
+SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
+    CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
+    r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
+    r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
+    r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
+    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
+    ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
+        AS warnings,
+    r.pending, r.skipped
+FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
+    LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
+
+COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
+
+CREATE OR REPLACE FUNCTION intake._crowding(job intake._job) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own_runs bigint := (SELECT count(*) FROM intake._live_run l WHERE l.job_id = job.id AND l.pid <> pg_backend_pid());
+    most integer := job.settings ->> 'max_runs';
+    connections integer;
+    all_runs bigint;
+BEGIN
+    IF own_runs = 0 OR most IS NOT NULL THEN
+        RETURN CASE WHEN own_runs >= most
+            THEN format('%s run(s) of the job are going on, which is its max_runs', own_runs) END;
+    END IF;
+    SELECT least(current_setting('max_connections')::integer, nullif(d.datconnlimit, -1)) INTO connections
+    FROM pg_database d WHERE d.datname = current_database();
+    SELECT count(DISTINCT l.pid) INTO all_runs FROM pg_locks l
+    WHERE l.locktype = 'advisory' AND l.objsubid = 2 AND l.classid = intake._lock_class('run')::oid;
+    RETURN CASE WHEN all_runs >= connections / 10 THEN
+        format('%s run(s) of the job are going on, and %s in all, on a server with %s connections; see max_runs',
+            own_runs, all_runs, connections) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
+RETURN coalesce(run.round_started_at, run.started_at);
+
+CREATE OR REPLACE FUNCTION intake._give_reason(run bigint, reason text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._run r SET reason = _give_reason.reason WHERE r.id = run AND r.reason IS NULL
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_runnable(job intake._job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    unknown text := (
+        SELECT min(f) FROM jsonb_array_elements_text(nullif(job.settings -> 'follows', 'null')) f
+        WHERE NOT EXISTS (SELECT FROM intake._job j WHERE j.name = f));
+    lost_child text := (
+        SELECT min(o.name) FROM intake._output o
+        WHERE o.job_id = job.id AND o.parent IS NOT NULL
+          AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = o.target));
+BEGIN
+    IF job.target_name IS NOT NULL
+        AND NOT EXISTS (
+            SELECT FROM intake._output o JOIN pg_class c ON c.oid = o.target WHERE (o.job_id, o.name) = (job.id, ''))
+    THEN
+        PERFORM intake._fail('undefined_table',
+            format('table %s, the target of job "%s", no longer exists', job.target_name, job.name),
+            'Create it and call intake.define_job again, or call intake.drop_job.');
+    ELSIF lost_child IS NOT NULL THEN
+        PERFORM intake._fail('undefined_table',
+            format('the table of child "%s" of job "%s" no longer exists', lost_child, job.name),
+            'Create it and call intake.define_child again, or call intake.drop_child.');
+    ELSIF unknown IS NOT NULL THEN
+        PERFORM intake._fail('undefined_object',
+            format('job "%s" follows "%s", which does not exist', job.name, unknown),
+            'Define that job first.');
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lock_job(wanted integer) RETURNS tid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT j.ctid FROM intake._job j WHERE j.id BETWEEN wanted AND wanted
+        ORDER BY j.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lock_run(wanted bigint) RETURNS tid
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (
+        SELECT r.ctid FROM intake._run r WHERE r.id BETWEEN wanted AND wanted
+        ORDER BY r.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT j FROM intake._job j WHERE j.id BETWEEN wanted AND wanted ORDER BY j.id DESC LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._stored_run(wanted bigint) RETURNS intake._run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN (SELECT r FROM intake._run r WHERE r.id BETWEEN wanted AND wanted ORDER BY r.id DESC LIMIT 1);
+END
+$$;
+
+CREATE TABLE intake._lot (
+    nonce uuid PRIMARY KEY,
+    job_id integer NOT NULL,
+    run_id bigint NOT NULL,
+    reserved_at timestamptz NOT NULL,
+    partitions bigint[] NOT NULL,
+    revisions integer[] NOT NULL
+);
+
+CREATE INDEX ON intake._lot (job_id);
+
+CREATE OR REPLACE VIEW intake._reservation AS
+SELECT l.nonce, l.job_id, l.run_id, l.reserved_at, r.partition_id, r.revision
+FROM intake._lot l, ROWS FROM (pg_catalog.unnest(l.partitions), pg_catalog.unnest(l.revisions))
+    r(partition_id, revision);
+
+CREATE OR REPLACE VIEW intake._holding AS
+SELECT p.job_id, p.claimed_by AS run_id, p.name, p.state FROM intake._partition p WHERE p.claimed_by IS NOT NULL
+UNION ALL
+SELECT r.job_id, r.run_id, p.name, p.state FROM intake._reservation r, LATERAL (
+    SELECT s.name, s.state FROM intake._partition s WHERE (s.id, s.revision) = (r.partition_id, r.revision) OFFSET 0) p;
+
+CREATE OR REPLACE FUNCTION intake._reservations(nonces uuid[]) RETURNS intake._lot[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN ARRAY(SELECT l FROM intake._lot l WHERE l.nonce = ANY (nonces));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._reserve(reservation intake._lot) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    DELETE FROM intake._lot l WHERE (l.job_id, l.run_id) = (reservation.job_id, reservation.run_id) AND NOT EXISTS (
+        SELECT FROM unnest(l.partitions, l.revisions) r(id, revision), LATERAL (
+            SELECT FROM intake._partition p WHERE (p.id, p.revision) = (r.id, r.revision) OFFSET 0) holds);
+    INSERT INTO intake._lot SELECT reservation.*;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._scheduled_wall_time(schedule text, wall timestamp, is_next boolean) RETURNS timestamp
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_scheduled_wall_time';
+
+CREATE OR REPLACE FUNCTION intake._scheduled_time(settings jsonb, moment timestamptz, is_next boolean) RETURNS timestamptz
+LANGUAGE sql STABLE
+RETURN intake._scheduled_wall_time(settings ->> 'schedule', moment AT TIME ZONE (settings ->> 'zone'), is_next)
+    AT TIME ZONE (settings ->> 'zone');
+
+CREATE OR REPLACE FUNCTION intake._less_slack(period interval) RETURNS interval LANGUAGE sql IMMUTABLE
+RETURN period - least(period / 10, interval '5 minutes');
+
+CREATE OR REPLACE FUNCTION intake._due_cutoff(settings jsonb, moment timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN least(moment, moment - intake._less_slack((settings ->> 'refresh_every')::interval),
+        intake._scheduled_time(settings, moment, false));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._refresh_interval(version text, refresh_every interval) RETURNS interval LANGUAGE sql IMMUTABLE
+RETURN coalesce(refresh_every, CASE WHEN version IS NULL THEN interval '0' END);
+
+CREATE OR REPLACE VIEW intake._next_due AS
+SELECT j.id AS job_id, CASE WHEN s.settings ->> 'schedule' IS NULL OR j.schedule_met_at IS NULL THEN d.due
+    ELSE intake._scheduled_time(s.settings,
+        greatest(j.schedule_met_at, CASE WHEN s.refresh_every IS NOT NULL THEN d.due END), true) END AS due_at
+FROM intake._job j, LATERAL (
+    SELECT r, (r ->> 'refresh_every')::interval FROM intake._settings('job', j.settings) r OFFSET 0
+) s(settings, refresh_every), LATERAL (
+    SELECT min(CASE WHEN p.state <> 'complete' OR p.is_due_again THEN coalesce(p.settled_at, j.defined_at)
+        WHEN NOT p.is_final AND coalesce(s.refresh_every < interval '100 years', true)
+        THEN coalesce(p.rested_from, p.settled_at)
+            + intake._less_slack(intake._refresh_interval(p.version, s.refresh_every)) END)
+    FROM intake._partition p WHERE p.job_id = j.id AND p.unlisted_at IS NULL
+) d(due);
+
+CREATE OR REPLACE FUNCTION intake._not_due_until(settings jsonb, due timestamptz) RETURNS text LANGUAGE sql STABLE
+RETURN 'not due until ' || intake._spell_time(due, settings ->> 'zone');
+
+CREATE OR REPLACE FUNCTION intake._full_since_variable(settings jsonb) RETURNS jsonb
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_full_since_variable';
+
+CREATE OR REPLACE FUNCTION intake._spell_mark(mark jsonb) RETURNS text
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+    SELECT CASE WHEN mark -> 'is_time' = 'true'
+        THEN to_jsonb(to_timestamp(div(point, 1000000)) + mod(point, 1000000) * interval '1 microsecond') #>> '{}'
+        ELSE point::text END
+    FROM (SELECT (mark ->> 'level')::numeric) m(point)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._mark_basis(settings jsonb, columns jsonb) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_build_array(since -> 'column', since -> 'start', columns -> (since ->> 'column'))
+    FROM (SELECT intake._settings('job', settings) -> 'since' WHERE settings ->> 'since' IS NOT NULL) s(since)
+$$;
+
+CREATE TABLE intake._pending_deletion (
+    partition_id bigint,
+    id bigint GENERATED BY DEFAULT AS IDENTITY,
+    output text NOT NULL,
+    -- The names and types of the key and scope columns when the rows were found.
+    shape text NOT NULL,
+    rows text[] NOT NULL,
+    total integer NOT NULL,
+    done integer NOT NULL DEFAULT 0,
+    PRIMARY KEY (partition_id, id)
+);
+
+CREATE OR REPLACE FUNCTION intake._forget_listings(partitions bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM intake._listing l WHERE l.partition_id = ANY (partitions);
+    DELETE FROM intake._pending_deletion d WHERE d.partition_id = ANY (partitions);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._keep_listings(listings intake._listing[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    INSERT INTO intake._listing (partition_id, output, scopes, digests, scope_digests, is_rereading, old_digests)
+    SELECT l.partition_id, l.output, l.scopes, l.digests, l.scope_digests, l.is_rereading, l.old_digests
+    FROM unnest(listings) l;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._listed_keys(partition_id bigint, output text, OUT first bytea, OUT second bytea, OUT old bytea)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    SELECT string_agg(l.digests, '') FILTER (WHERE NOT l.is_rereading),
+        string_agg(l.digests, '') FILTER (WHERE l.is_rereading), string_agg(l.old_digests, '')
+    INTO first, second, old FROM intake._listing l WHERE (l.partition_id, l.output) = (partition_id, output);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._listed_scopes(partition_id bigint, output text, OUT by_page json, OUT digests bigint[])
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH pages AS (SELECT l.scopes, l.scope_digests FROM intake._listing l WHERE (l.partition_id, l.output) = ($1, $2))
+    SELECT to_json(ARRAY(SELECT p.scopes FROM pages p)), ARRAY(SELECT DISTINCT unnest(p.scope_digests) FROM pages p)
+$$;
+
+CREATE TYPE intake._stored_pass AS (address tid, revision integer, stored intake._partition);
+
+CREATE OR REPLACE FUNCTION intake._lock_pass(id bigint, nonce uuid) RETURNS intake._stored_pass
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT (p.ctid, p.revision, p)::intake._stored_pass FROM intake._partition p
+        WHERE p.id BETWEEN id AND id AND coalesce(p.nonce, nonce) = nonce
+        ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lock_passes(ids bigint[]) RETURNS intake._stored_pass[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT s.pass FROM (SELECT DISTINCT unnest(ids)) i(id), LATERAL (
+            SELECT (p.ctid, p.revision, p)::intake._stored_pass FROM intake._partition p
+            WHERE p.id BETWEEN i.id AND i.id ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED) s(pass));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._save_passes(addresses tid[], passes intake._partition[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    saved bigint;
+BEGIN
+    UPDATE intake._partition s
+    SET state = p.state, settled_at = p.settled_at, completed_at = p.completed_at, is_final = p.is_final,
+        pass_started_at = p.pass_started_at, pass_version = p.pass_version, checkpoint = p.checkpoint,
+        records_by_output = '{}', claimed_by = p.claimed_by, nonce = p.nonce, failures = p.failures,
+        failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
+        pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
+        failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
+        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
+        rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
+        edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
+    FROM unnest(addresses, passes) p(address) WHERE s.ctid = p.address;
+    GET DIAGNOSTICS saved = ROW_COUNT;
+    IF saved < cardinality(passes) THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', 'a partition was changed while its page was written',
+            'A trigger must not reopen or define the job that is writing.');
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_outside(partition_id bigint, has_failed boolean) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_note_outside';
+
+CREATE OR REPLACE FUNCTION intake._release_claims(run bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, revision = intake._next_revision(p.revision)
+    WHERE p.claimed_by = run;
+    DELETE FROM intake._lot l WHERE l.run_id = run;
+$$;
+
+CREATE OR REPLACE FUNCTION intake._reset_partitions(job_id integer, ids bigint[], is_full boolean DEFAULT true) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    listed bigint;
+BEGIN
+    WITH reset AS (
+        UPDATE intake._partition p
+        SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
+            records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
+            pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
+            full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END, revision = intake._next_revision(p.revision)
+        WHERE p.job_id = job_id AND p.id = ANY (ids)
+        RETURNING p.unlisted_at
+    )
+    SELECT count(*) INTO listed FROM reset WHERE unlisted_at IS NULL;
+    PERFORM intake._forget_listings(ids);
+    IF is_full AND listed > 0 THEN
+        UPDATE intake._job j SET schedule_met_at = NULL WHERE j.id = job_id AND j.schedule_met_at IS NOT NULL;
+    END IF;
+    RETURN listed;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_marks(job_id integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET mark = NULL WHERE p.job_id = _forget_marks.job_id AND p.mark IS NOT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION intake._unsettle_windows(ids bigint[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET is_final = false
+    WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
+$$;
+
+CREATE OR REPLACE FUNCTION intake._reap_runs(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    dead bigint;
+BEGIN
+    FOR dead IN
+        UPDATE intake._run r SET outcome = 'abandoned', reason = 'its connection is gone', finished_at = r.seen_at
+        WHERE r.job_id = job_id AND r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)
+        RETURNING r.id
+    LOOP
+        PERFORM intake._release_claims(dead);
+    END LOOP;
+END
+$$;
+
+CREATE TYPE intake._own_run AS (run intake._run, job intake._job, settings jsonb);
+
+CREATE OR REPLACE FUNCTION intake._goes_on(run intake._run) RETURNS boolean LANGUAGE sql
+RETURN coalesce(run.outcome = 'running' AND (run.pid = pg_backend_pid() OR intake._is_live(run.id)), false);
+
+CREATE OR REPLACE FUNCTION intake._running(run bigint) RETURNS intake._own_run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._run := intake._stored_run(run);
+    job intake._job;
+BEGIN
+    IF stored.id IS NULL THEN
+        PERFORM intake._fail('undefined_object', format('run %s does not exist', coalesce(run::text, 'NULL')),
+            'Start one with intake.start_run.');
+    END IF;
+    job := intake._require_owner(intake._stored_job(stored.job_id));
+    IF NOT intake._goes_on(stored) THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
+            'Start another with intake.start_run, and keep that session open until intake.finish_run.');
+    END IF;
+    RETURN (stored, job, intake._settings('job', job.settings));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._heartbeat(run bigint) RETURNS interval
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    lease interval := (intake._running(run)).settings ->> 'lease';
+BEGIN
+    PERFORM intake._end_session_after(lease);
+    UPDATE intake._run r SET has_lease = true, seen_at = intake._now() WHERE r.id = run;
+    RETURN least(lease / 4, interval '1 minute');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.heartbeat(run bigint) RETURNS interval LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.heartbeat
+IS 'Has the server end this session if it is silent for the job''s lease. Returns when to call again.';
+
+CREATE OR REPLACE FUNCTION intake._listed_partitions(partitions jsonb)
+RETURNS TABLE (name text, place bigint, variables jsonb, version text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wrong jsonb;
+BEGIN
+    IF partitions IS NULL THEN
+        RETURN QUERY SELECT NULL, 1::bigint, '{}'::jsonb, NULL;
+        RETURN;
+    END IF;
+    IF jsonb_typeof(partitions) <> 'array' THEN
+        wrong := partitions;
+    ELSE
+        SELECT e INTO wrong FROM jsonb_array_elements(partitions) e
+        WHERE jsonb_typeof(coalesce(e -> 'name', e)) NOT IN ('string', 'number')
+           OR octet_length(coalesce(e -> 'name', e) #>> '{}') NOT BETWEEN 1 AND 1000
+           OR jsonb_typeof(e -> 'columns') <> 'object'
+           OR CASE WHEN jsonb_typeof(e) = 'object' THEN e - '{name,columns,version}'::text[] <> '{}' END
+        LIMIT 1;
+    END IF;
+    IF wrong IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value', format('invalid partition: %s', left(wrong::text, 200)),
+            'Give an array of names of 1 to 1000 bytes, or of objects with "name" and optionally "columns" and '
+            '"version".');
+    END IF;
+    RETURN QUERY
+    SELECT DISTINCT ON (n.name) n.name, e.place,
+        jsonb_build_object('partition', n.name)
+            || coalesce((
+                SELECT jsonb_object_agg('partition.' || c.key, c.value) FROM jsonb_each(e.item -> 'columns') c), '{}'),
+        e.item ->> 'version'
+    FROM jsonb_array_elements(partitions) WITH ORDINALITY e(item, place),
+        LATERAL (SELECT coalesce(e.item -> 'name', e.item) #>> '{}') n(name)
+    ORDER BY n.name, e.place;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._partitions_query(relation regclass, key text[], version text, columns text[]) RETURNS text
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    missing text := (
+        SELECT min(c) FROM unnest(key || columns || version) c
+        WHERE NOT EXISTS (SELECT FROM pg_attribute a WHERE a.attrelid = relation AND a.attname = c AND a.attnum > 0));
+    key_list text := (SELECT string_agg(format('r.%I', k), ', ') FROM unnest(key) k);
+BEGIN
+    IF relation IS NULL OR key_list IS NULL THEN
+        RAISE invalid_parameter_value USING MESSAGE = 'partitions_from needs a relation and a key',
+            HINT = 'Name the columns that tell its rows apart.';
+    ELSIF missing IS NOT NULL THEN
+        RAISE undefined_column USING MESSAGE = format('column "%s" of relation %s does not exist', missing, relation),
+            HINT = 'Check its spelling and case.';
+    END IF;
+    -- Escaping keeps ("a/b", "c") apart from ("a", "b/c").
+    RETURN format(
+        $q$SELECT DISTINCT ON (%1$s)
+            ARRAY[jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version', %4$s)::text]
+        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' ORDER BY %1$s %6$s$q$,
+        key_list,
+        (SELECT string_agg(format(CASE WHEN cardinality(key) = 1 THEN $e$to_jsonb(r.%I) #>> '{}'$e$
+            ELSE $e$replace(replace(to_jsonb(r.%I) #>> '{}', '%%', '%%25'), '/', '%%2F')$e$ END, k), ', ')
+            FROM unnest(key) k),
+        (SELECT string_agg(DISTINCT format('jsonb_build_object(%L, r.%I)', c, c), ' || ')
+            FROM unnest(key || columns) c),
+        CASE WHEN version IS NULL THEN 'NULL' ELSE format($e$coalesce(to_jsonb(r.%I) #>> '{}', '')$e$, version) END,
+        relation,
+        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._queried_items(query text) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+    SELECT ('[' || array_to_string(intake._query_as_invoker(query), ',') || ']')::jsonb
+$$;
+
+CREATE OR REPLACE FUNCTION intake._queried_partitions(query text)
+RETURNS TABLE (name text, place bigint, variables jsonb, version text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp ROWS 100000 AS $$
+DECLARE
+    before bigint := 0;
+    items jsonb;
+BEGIN
+    PERFORM intake._queried_items('DECLARE intake_partitions NO SCROLL CURSOR FOR ' || query);
+    LOOP
+        items := intake._queried_items('FETCH 2000 FROM intake_partitions');
+        EXIT WHEN items = '[]';
+        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version FROM intake._listed_partitions(items) l;
+        before := before + jsonb_array_length(items);
+    END LOOP;
+    PERFORM intake._queried_items('CLOSE intake_partitions');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._partitions_from(relation regclass, key text[], version text, columns text[]) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns))
+$$;
+
+CREATE OR REPLACE FUNCTION intake.partitions_from(
+    relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.partitions_from
+IS 'The rows of a table or view, as the partitions argument of define_partitions.';
+
+CREATE OR REPLACE FUNCTION intake._first_partitions_from(relation regclass, key text[], version text, columns text[])
+RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns) || ' LIMIT 10')
+$$;
+
+CREATE OR REPLACE FUNCTION intake.first_partitions_from(
+    relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL
+) RETURNS jsonb LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.first_partitions_from IS 'The first ten of partitions_from, for a preview.';
+
+CREATE TYPE intake._redefinition AS (
+    id bigint, name text, place bigint, variables jsonb, version text, during tstzrange, final_after timestamptz,
+    is_outdated boolean
+);
+
+CREATE OR REPLACE FUNCTION intake._redefine(job_id integer, changes intake._redefinition[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_custom_plan SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO intake._partition (job_id, name, place, variables, version, during, final_after)
+    SELECT job_id, c.name, c.place, c.variables, c.version, c.during, c.final_after
+    FROM unnest(changes) c WHERE c.id IS NULL;
+    changes := ARRAY(SELECT c FROM unnest(changes) c WHERE c.id IS NOT NULL);
+    IF cardinality(changes) = 0 THEN
+        RETURN;
+    END IF;
+    UPDATE intake._partition p
+    SET (place, variables, version, during, final_after, unlisted_at, revision)
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
+    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
+    UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
+    FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
+    PERFORM intake._unsettle_windows(ARRAY(SELECT c.id FROM unnest(changes) c WHERE c.during IS NOT NULL));
+    PERFORM intake._reset_partitions(job_id, ARRAY(
+        SELECT c.id FROM unnest(changes) c WHERE c.name IS NOT NULL AND c.is_outdated), false);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._set_partitions(job text, partitions jsonb, query text, windows jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET plan_cache_mode = force_custom_plan SET cursor_tuple_fraction = 1 SET jit = off AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    change intake._redefinition;
+    changes intake._redefinition[] := '{}';
+BEGIN
+    -- Two drivers that start together would otherwise insert the same rows in different orders.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
+    FOR change IN
+        WITH listed AS (
+            SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
+            UNION ALL
+            SELECT * FROM intake._queried_partitions(query) WHERE query IS NOT NULL
+        ), wanted AS (
+            SELECT coalesce(l.name || '/' || w.name, l.name, w.name, 'default') AS name,
+                w.place * 4294967296 + l.place AS place, l.variables || w.variables AS variables, l.version, w.during,
+                w.final_after
+            FROM listed l, intake._windows(windows, intake._settings('job', owned.settings) ->> 'zone') w
+        )
+        SELECT p.id, w.name, w.place, w.variables, w.version, w.during, w.final_after,
+            p.during IS DISTINCT FROM w.during OR p.state = 'complete' AND p.version IS DISTINCT FROM w.version
+                -- A pass that 0.1.0 began has not kept its variables.
+                OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
+        FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
+        WHERE CASE WHEN w.name IS NULL THEN p.unlisted_at IS NULL
+            ELSE (p.variables, p.version, p.during, p.final_after, p.unlisted_at)
+                    IS DISTINCT FROM (w.variables, w.version, w.during, w.final_after, NULL)
+                OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
+        ORDER BY w.place
+    LOOP
+        changes := changes || change;
+        IF cardinality(changes) = 5000 THEN
+            PERFORM intake._redefine(owned.id, changes);
+            changes := '{}';
+        END IF;
+    END LOOP;
+    PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
+    RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._set_partitions(job, partitions, NULL, windows)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_partitions
+IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
+
+CREATE OR REPLACE FUNCTION intake._define_partitions_from(
+    job text, relation regclass, key text[], version text, columns text[], windows jsonb
+) RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_partitions_from(
+    job text, relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL,
+    windows jsonb DEFAULT NULL
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_partitions_from
+IS 'Sets a job''s partitions to the rows of a table or view, however many those are.';
+
+CREATE OR REPLACE FUNCTION intake._reopen(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    PERFORM intake._require_partition(owned, job, partition);
+    RETURN intake._reset_partitions(owned, ARRAY(
+        SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition)));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.reopen(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.reopen IS 'Makes one partition, or all of a job''s, start again from the first page.';
+
+CREATE OR REPLACE FUNCTION intake._link(url text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN length(url) <= 2000 AND url COLLATE "C" ~* '^https?://'
+    THEN regexp_replace(url, '^([^/]*//)[^/?#]*@', E'\\1') END;
+
+CREATE OR REPLACE FUNCTION intake._describe_failures(run intake._run) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('partition "%s"%s failed: %s', f.partition,
+        CASE WHEN run.partitions_failed > 1 THEN format(' and %s more', run.partitions_failed - 1) END,
+            coalesce(f.detail, f.kind))
+    FROM intake._failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_failures(job_id integer, run bigint, failures intake._failure[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
+    SELECT job_id, f.partition, run, f.kind, left(f.detail, 2000), intake._now(), intake._link(f.url),
+        left(f.request, 20000)
+    FROM unnest(failures) f;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._breaker_has_tripped(run bigint) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (own.run).outages_in_a_row >= (own.settings ->> 'breaker')::integer FROM intake._running(run) own
+$$;
+
+CREATE OR REPLACE FUNCTION intake.breaker_has_tripped(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the partitions that it has not begun.';
+
+COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
+
+CREATE OR REPLACE FUNCTION intake._all_complete(job_id integer) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT NOT EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = _all_complete.job_id AND p.unlisted_at IS NULL
+          AND (p.state <> 'complete' OR p.claimed_by IS NOT NULL))
+    AND NOT EXISTS (SELECT FROM intake._holding h WHERE h.job_id = _all_complete.job_id)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._urgency(
+    p intake._partition, round_start timestamptz, cutoff timestamptz, refresh_every interval
+) RETURNS integer LANGUAGE sql STABLE
+RETURN CASE WHEN p.unlisted_at IS NOT NULL OR p.claimed_by IS NOT NULL THEN NULL
+    WHEN p.state = 'open' THEN 1
+    WHEN p.state = 'new' THEN 2
+    WHEN p.state = 'failed' THEN
+        CASE WHEN NOT p.is_final AND p.settled_at < round_start THEN CASE WHEN p.failed_runs < 2 THEN 3 ELSE 5 END END
+    WHEN p.completed_at >= round_start THEN NULL
+    WHEN p.is_due_again THEN 4
+    WHEN NOT p.is_final AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
+        AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL THEN 5 END;
+
+CREATE OR REPLACE FUNCTION intake._due(run intake._run) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    settings jsonb := intake._settings('job', (intake._stored_job(run.job_id)).settings);
+    round_start timestamptz := intake._round_start(run);
+    refresh_every interval := settings ->> 'refresh_every';
+    cutoff timestamptz := intake._due_cutoff(settings, round_start);
+BEGIN
+    RETURN ARRAY(
+        SELECT p.id FROM intake._partition p, LATERAL (
+            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
+        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
+        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
+RETURNS intake._stored_pass[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    settings jsonb := intake._settings('job', (intake._stored_job(job_id)).settings);
+    refresh_every interval := settings ->> 'refresh_every';
+    cutoff timestamptz := intake._due_cutoff(settings, round_start);
+BEGIN
+    IF locks THEN
+        candidates := ARRAY(
+            SELECT p.id FROM unnest(candidates) c(id), LATERAL (
+                SELECT s.id FROM intake._partition s WHERE s.id = c.id FOR NO KEY UPDATE SKIP LOCKED) p);
+    END IF;
+    RETURN ARRAY(
+        SELECT p.pass FROM (
+            SELECT u.id, min(u.place) FROM unnest(candidates) WITH ORDINALITY u(id, place) GROUP BY u.id
+        ) c(id, place), LATERAL (
+            SELECT s.revision, (s.ctid, s.revision, s)::intake._stored_pass FROM intake._partition s
+            WHERE s.id = c.id AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0
+        ) p(revision, pass)
+        WHERE (c.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = job_id)
+        ORDER BY c.place);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._first_due(run intake._run) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT (p.stored).name FROM unnest(intake._due(run)) id,
+            unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._look_for_due(run bigint) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._run := intake._stored_run(run);
+BEGIN
+    PERFORM intake._reap_runs(stored.job_id) WHERE EXISTS (
+        SELECT FROM intake._run r WHERE r.job_id = stored.job_id AND r.outcome = 'running' AND r.id <> run);
+    RETURN intake._due(stored);
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.partitions AS
+SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
+    p.checkpoint,
+    CASE WHEN coalesce(p.claimed_by, r.run_id) IN (SELECT l.id FROM intake._live_run l)
+        THEN coalesce(p.claimed_by, r.run_id) END AS claimed_by,
+    p.failures,
+    CASE WHEN p.state = 'failed' THEN
+        (SELECT coalesce(f.detail, f.kind) FROM intake._failure f WHERE (f.job_id, f.partition) = (p.job_id, p.name)
+            ORDER BY f.id DESC LIMIT 1)
+    END AS last_failure,
+    p.completed_at,
+    p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
+        AND intake._refresh_interval(p.version, j.refresh_every) IS NOT NULL
+        AND coalesce(coalesce(p.rested_from, p.settled_at) <= j.cutoff, false) AS due,
+    pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end, p.version,
+    p.unsteady,
+    CASE WHEN p.pass_stage = 'deleting' THEN (
+        SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
+    WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
+    p.quiet_since, intake._spell_mark(p.mark) AS mark, p.full_pass_at
+FROM (
+    SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
+        intake._due_cutoff(intake._settings('job', settings), intake._now()) AS cutoff FROM intake._job
+) j JOIN intake._partition p ON p.job_id = j.id
+LEFT JOIN (
+    SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2
+) r ON (r.partition_id, r.revision) = (p.id, p.revision)
+WHERE p.unlisted_at IS NULL;
+
+COMMENT ON VIEW intake.partitions IS 'Each piece of a job''s work: its state, its checkpoint and who holds it.';
+
+CREATE TABLE intake._scope (
+    job_id integer,
+    output text,
+    digest bigint,
+    partition_id bigint,
+    case_key text[] COLLATE "C",
+    PRIMARY KEY (job_id, output, digest, partition_id, case_key)
+);
+
+CREATE INDEX ON intake._scope (partition_id, case_key);
+
+CREATE TYPE intake._scope_variable AS (name text, format text);
+
+CREATE OR REPLACE FUNCTION intake._scope_variables(o intake._output) RETURNS intake._scope_variable[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    rule jsonb;
+    named intake._scope_variable[];
+    variables intake._scope_variable[] := '{}';
+BEGIN
+    FOR rule IN SELECT o.columns -> c FROM jsonb_array_elements_text(intake._scope_of(o.settings)) c LOOP
+        IF jsonb_typeof(rule) IS DISTINCT FROM 'object' OR NOT rule ?| '{value,variable}' THEN
+            RETURN NULL;
+        ELSIF rule ? 'variable' THEN
+            -- The driver names a variable by its template.
+            named := ARRAY(
+                SELECT (m[1], m[2])::intake._scope_variable
+                FROM regexp_matches(rule ->> 'variable', '[{]([^{}:]+)(?::([^{}]*))?', 'g') m);
+            variables := variables
+                || coalesce(nullif(named, '{}'), ARRAY[(rule ->> 'variable', NULL)::intake._scope_variable]);
+        END IF;
+    END LOOP;
+    IF EXISTS (SELECT FROM unnest(variables) v WHERE v.name !~ '^(partition$|partition[.]|window[.]|case[.])') THEN
+        RETURN NULL;
+    END IF;
+    RETURN variables;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._shown_value(variable intake._scope_variable, value text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
+    WHEN variable.format ~ '^([^%]|%[-_0]?[Yy])+$' THEN left(value, 4)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBh])+$' THEN left(value, 7)
+    WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBhdejFD])+$' THEN left(value, 10)
+    ELSE value END;
+
+CREATE OR REPLACE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    o intake._output;
+    deciding intake._scope_variable[];
+    names text[];
+    sharing text;
+BEGIN
+    FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
+        deciding := intake._scope_variables(o);
+        CONTINUE WHEN deciding IS NULL;
+        IF o.name <> '' AND job.settings #>> '{since,start}' IS NOT NULL THEN
+            PERFORM intake._fail('invalid_parameter_value',
+                format('job "%s" lists nothing from before its start, and would delete that from %s', job.name,
+                    o.target),
+                'Make the table a child, or give replace a scope that comes from the records.');
+        END IF;
+        names := ARRAY(SELECT v.name FROM unnest(deciding) v);
+        IF shared_by_cases IS NOT NULL THEN
+            SELECT 'case' INTO sharing
+            WHERE NOT EXISTS (SELECT FROM unnest(names) n WHERE starts_with(n, 'case.') AND n <> ALL (shared_by_cases));
+        ELSE
+            -- A variable that a partition lacks comes from the collector.
+            SELECT format('partition, such as "%s" and "%s"', min(p.name), max(p.name)) INTO sharing
+            FROM intake._partition p WHERE p.job_id = job.id AND p.unlisted_at IS NULL AND p.variables ?& names
+            GROUP BY ARRAY(SELECT intake._shown_value(v, p.variables ->> v.name) FROM unnest(deciding) v)
+            HAVING count(*) > 1 LIMIT 1;
+        END IF;
+        IF sharing IS NOT NULL THEN
+            PERFORM intake._fail('invalid_parameter_value',
+                format('job "%s" replaces the same rows of %s for more than one %s', job.name, o.target, sharing),
+                'Give replace a scope: the columns that tell the rows of one from those of another.');
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE TYPE intake._scopes AS (partition_id bigint, case_key text, output text, digests bigint[], is_whole boolean);
+
+CREATE OR REPLACE FUNCTION intake._note_scopes(job_id integer, listed intake._scopes[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+DECLARE
+    old intake._scope;
+BEGIN
+    INSERT INTO intake._scope
+    SELECT job_id, l.output, d, l.partition_id, l.case_key::text[] FROM unnest(listed) l, unnest(l.digests) d
+    WHERE NOT l.is_whole ON CONFLICT DO NOTHING;
+    FOR old IN
+        SELECT s.* FROM unnest(listed) l, LATERAL (
+            SELECT * FROM intake._scope o
+            WHERE (o.partition_id, o.case_key, o.output) = (l.partition_id, l.case_key::text[], l.output) OFFSET 0) s
+        WHERE l.is_whole
+        EXCEPT
+        SELECT job_id, l.output, d, l.partition_id, l.case_key::text[] FROM unnest(listed) l, unnest(l.digests) d
+        WHERE l.is_whole
+    LOOP
+        DELETE FROM intake._scope s
+        WHERE (s.job_id, s.output, s.digest, s.partition_id, s.case_key)
+            = (job_id, old.output, old.digest, old.partition_id, old.case_key);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._scope_rival(partition_id bigint, case_key text, output text, digests bigint[])
+RETURNS text LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    job integer := (SELECT p.job_id FROM intake._partition p WHERE p.id = partition_id);
+    rival text;
+    resting bigint[];
+BEGIN
+    SELECT min(coalesce('case ' || array_to_string(nullif(s.case_key, '{}'), '/'), format('partition "%s"', p.name))),
+        array_agg(DISTINCT p.id) FILTER (WHERE s.case_key = '{}' AND p.state = 'complete' AND p.claimed_by IS NULL)
+    INTO rival, resting
+    FROM unnest(digests) d, LATERAL (
+        SELECT * FROM intake._scope l WHERE (l.job_id, l.output, l.digest) = (job, output, d) OFFSET 0) s
+    JOIN intake._partition p ON p.id = s.partition_id AND p.unlisted_at IS NULL
+    WHERE s.case_key <> case_key::text[] OR s.case_key = '{}' AND s.partition_id <> partition_id;
+    IF resting IS NOT NULL THEN
+        PERFORM intake._reset_partitions(job, resting);
+    END IF;
+    RETURN rival;
+END
+$$;
+
+CREATE TABLE intake._held_deletion (
+    partition_id bigint,
+    case_key text[] COLLATE "C",
+    output text,
+    unlisted bigint NOT NULL,
+    in_scope bigint NOT NULL,
+    reason text NOT NULL,
+    held_at timestamptz NOT NULL,
+    is_released boolean NOT NULL DEFAULT false,
+    CONSTRAINT _held_deletion_pkey PRIMARY KEY (partition_id, case_key, output)
+);
+
+CREATE OR REPLACE VIEW intake.held_deletions AS
+SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
+    o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
+FROM intake._held_deletion h
+JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
+JOIN intake._job j ON j.id = p.job_id
+JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
+
+COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
+
+CREATE OR REPLACE FUNCTION intake._release_deletions(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    released bigint;
+BEGIN
+    PERFORM intake._require_partition(owned, job, partition);
+    WITH marked AS (
+        UPDATE intake._held_deletion h SET is_released = true FROM intake._partition p
+        WHERE p.id = h.partition_id AND p.job_id = owned AND p.unlisted_at IS NULL
+          AND p.name = coalesce(partition, p.name)
+        RETURNING h.unlisted
+    )
+    SELECT coalesce(sum(m.unlisted), 0) INTO released FROM marked m;
+    RETURN released;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.release_deletions
+IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
+
+CREATE OR REPLACE FUNCTION intake._released(partition_id bigint, case_key text, output text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce(max(h.unlisted), 0) FROM intake._held_deletion h
+    WHERE (h.partition_id, h.case_key, h.output) = ($1, $2::text[], $3) AND h.is_released
+$$;
+
+CREATE OR REPLACE FUNCTION intake._hold_deletion(
+    partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    INSERT INTO intake._held_deletion
+    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now())
+    ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
+    SET (unlisted, in_scope, reason, held_at, is_released)
+        = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._validate_output(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
+RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
+
+CREATE OR REPLACE FUNCTION intake._key_columns(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
+RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_key_columns';
+
+CREATE OR REPLACE FUNCTION intake._store_output(
+    job_id integer, name text, target regclass, key text[], columns jsonb, settings jsonb
+)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    before intake._output;
+    partitions bigint[];
+BEGIN
+    SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
+    IF (before.target, before.key, before.columns, before.settings)
+        IS NOT DISTINCT FROM (target, key, columns, settings)
+    THEN
+        RETURN;
+    END IF;
+    -- What a reserved partition was asked for follows from the definition.
+    DELETE FROM intake._lot l WHERE l.job_id = job_id;
+    IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN
+        PERFORM intake._forget_marks(job_id);
+        PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
+    END IF;
+    -- What was read for another table, key or scope says nothing about this one.
+    IF (before.target, before.key, intake._scope_of(before.settings))
+        IS DISTINCT FROM (target, key, intake._scope_of(settings))
+    THEN
+        partitions := ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id);
+        PERFORM intake._reset_partitions(job_id, partitions);
+        DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
+        DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
+    ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
+        -- What is pending was weighed against another brake.
+        PERFORM intake._reset_partitions(job_id, ARRAY(
+            SELECT p.id FROM intake._partition p WHERE p.job_id = job_id AND p.pass_stage = 'deleting'));
+    END IF;
+    INSERT INTO intake._output AS o (job_id, name, place, target, key, columns, settings)
+    VALUES (job_id, name, (
+        SELECT coalesce(max(e.place) + 1, 0) FROM intake._output e WHERE e.job_id = job_id),
+        target, key, columns, settings)
+    ON CONFLICT ON CONSTRAINT _output_pkey DO UPDATE
+    SET (target, key, columns, settings) = (target, key, columns, settings),
+        (batch_size, fields, fields_since) = (SELECT o.batch_size, o.fields, o.fields_since WHERE o.target = target);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_free_name(job intake._job, name text, is_child boolean) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_name('name', name);
+    SELECT intake._fail('duplicate_object',
+        format('job "%s" has a %s named "%s"', job.name, CASE WHEN is_child THEN 'table of also' ELSE 'child' END,
+            o.name),
+        'Choose another name.')
+    FROM intake._output o
+    WHERE (o.job_id, o.name) = (job.id, _require_free_name.name) AND (o.parent IS NULL) = is_child;
+$$;
+
+CREATE OR REPLACE FUNCTION intake._define_also(job text, name text, target regclass, key text[], columns jsonb, settings jsonb)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._validate_output(target, key, columns, settings, NULL);
+    SELECT intake._require_free_name(intake._own_job(job), name, false), intake._settings('also', settings);
+    SELECT intake._store_output((intake._own_job(job)).id, name, target, key, columns,
+        coalesce(nullif(settings, 'null'), '{}'));
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_also(
+    job text, name text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL,
+    settings jsonb DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_also IS 'Gives a job one more table, which apply_page writes in the same commit.';
+
+CREATE OR REPLACE FUNCTION intake._definition_digest(job_id integer) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN (
+        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns, o.settings, o.records,
+            o.link, pg_relation_filenode(o.target), ARRAY(
+                SELECT format('%s %s %s', a.attname, a.atttypid, a.atttypmod) FROM pg_attribute a
+                WHERE a.attrelid = o.target AND a.attnum > 0 ORDER BY a.attnum)) ORDER BY o.place), '[]')::text, 0)
+        FROM intake._output o WHERE o.job_id = job_id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._take_batch_size(target regclass) RETURNS integer
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_take_batch_size';
+
+CREATE OR REPLACE FUNCTION intake._save_batch_sizes(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    WITH learned AS MATERIALIZED (
+        SELECT o.name, intake._take_batch_size(o.target) AS size FROM intake._output o
+        WHERE o.job_id = _save_batch_sizes.job_id
+    )
+    UPDATE intake._output o SET batch_size = l.size FROM learned l
+    WHERE (o.job_id, o.name) = (_save_batch_sizes.job_id, l.name) AND l.size <> coalesce(o.batch_size, 0);
+END
+$$;
+
+COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
+
+CREATE OR REPLACE VIEW intake.pages AS
+SELECT p.run_id AS run, j.name AS job, p.number, p.partition, p.received, p.written, p.batch_size, p.timeouts, p.took,
+    p.pause, p.pause_reason, p.applied_at
+FROM intake._page p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
+
+COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each recent run.';
+
+CREATE TYPE intake._counts AS (
+    inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, skipped bigint,
+    deleted bigint, tombstones bigint, batches bigint, timeouts bigint
+);
+
+CREATE TYPE intake._work AS (
+    counts intake._counts, pages bigint, masked bigint, pending bigint, completed bigint, failed bigint,
+    outages_in_a_row integer, unknown_fields text[], reason text, has_begun boolean, has_worked boolean
+);
+
+CREATE OR REPLACE FUNCTION intake._first_names(names text[]) RETURNS text[] LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT DISTINCT left(n, 200) FROM unnest(names) n ORDER BY 1 LIMIT 1000);
+
+CREATE OR REPLACE FUNCTION intake._count_work(run bigint, work intake._work, warnings jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+DECLARE
+    newest tid := intake._lock_run(run);
+    moment timestamptz := intake._now();
+    c intake._counts := work.counts;
+    has_changed boolean := c.inserted + c.updated + c.deleted > 0;
+    job integer;
+    total bigint;
+BEGIN
+    UPDATE intake._run r
+    SET pages = r.pages + work.pages, inserted = r.inserted + c.inserted, updated = r.updated + c.updated,
+        unchanged = r.unchanged + c.unchanged, duplicates = r.duplicates + c.duplicates,
+        rejected = r.rejected + c.rejected, skipped = r.skipped + c.skipped, deleted = r.deleted + c.deleted,
+        tombstones = r.tombstones + c.tombstones, masked = r.masked + work.masked, pending = r.pending + work.pending,
+        partitions_completed = r.partitions_completed + work.completed,
+        partitions_failed = r.partitions_failed + work.failed, outages_in_a_row = work.outages_in_a_row,
+        reason = coalesce(r.reason, work.reason), has_begun = r.has_begun OR work.has_begun, seen_at = moment,
+        worked_at = CASE WHEN work.has_worked THEN moment ELSE r.worked_at END,
+        doubts = CASE WHEN warnings = '{}' THEN r.doubts ELSE r.doubts || warnings END,
+        unknown_fields = CASE WHEN r.unknown_fields @> work.unknown_fields THEN r.unknown_fields
+            ELSE intake._first_names(r.unknown_fields || work.unknown_fields) END
+    WHERE r.ctid = newest RETURNING r.job_id, r.pages INTO job, total;
+    IF has_changed OR work.completed > 0 THEN
+        newest := intake._lock_job(job);
+        UPDATE intake._job j
+        SET completions = j.completions + work.completed, changes = j.changes + has_changed::integer,
+            changed_at = CASE WHEN has_changed THEN moment ELSE j.changed_at END
+        WHERE j.ctid = newest;
+    END IF;
+    RETURN total;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._log_page(
+    run bigint, number bigint, partition text, work intake._work, batch_size integer, took interval, pause interval,
+    pause_reason text
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    c intake._counts := work.counts;
+BEGIN
+    INSERT INTO intake._page VALUES (run, number, partition,
+        c.inserted + c.updated + c.unchanged + c.duplicates + c.rejected + c.skipped + c.tombstones,
+        c.inserted + c.updated + c.deleted, batch_size, c.timeouts, took, coalesce(pause, '0'), pause_reason,
+        intake._now());
+    IF number > 1000 THEN
+        DELETE FROM intake._page p
+        WHERE p.run_id = run AND p.number BETWEEN number - work.pages - 999 AND number - 1000;
+    END IF;
+END
+$$;
+
+CREATE TABLE intake._tally (
+    run_id bigint,
+    output text,
+    inserted bigint NOT NULL DEFAULT 0,
+    updated bigint NOT NULL DEFAULT 0,
+    unchanged bigint NOT NULL DEFAULT 0,
+    duplicates bigint NOT NULL DEFAULT 0,
+    rejected bigint NOT NULL DEFAULT 0,
+    skipped bigint NOT NULL DEFAULT 0,
+    deleted bigint NOT NULL DEFAULT 0,
+    CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
+) WITH (fillfactor = 50);
+
+CREATE OR REPLACE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    newest tid;
+BEGIN
+    -- See newest.sql.
+    LOOP
+        SELECT t.ctid INTO newest FROM intake._tally t WHERE t.run_id = run AND t.output BETWEEN output AND output
+        ORDER BY t.output DESC LIMIT 1 FOR NO KEY UPDATE;
+        EXIT WHEN FOUND;
+        INSERT INTO intake._tally (run_id, output) VALUES (run, output) ON CONFLICT DO NOTHING;
+    END LOOP;
+    UPDATE intake._tally t
+    SET inserted = t.inserted + counts.inserted, updated = t.updated + counts.updated,
+        unchanged = t.unchanged + counts.unchanged, duplicates = t.duplicates + counts.duplicates,
+        rejected = t.rejected + counts.rejected, skipped = t.skipped + counts.skipped,
+        deleted = t.deleted + counts.deleted
+    WHERE t.ctid = newest;
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.run_tables AS
+SELECT r.id AS run, j.name AS job, nullif(t.output, '') AS name, o.target::regclass, t.inserted::bigint,
+    t.updated::bigint, t.unchanged::bigint, t.duplicates::bigint, t.rejected::bigint, t.skipped::bigint,
+    t.deleted::bigint
+FROM intake._run r JOIN intake._job j ON j.id = r.job_id CROSS JOIN LATERAL (
+    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted
+    FROM intake._tally l WHERE l.run_id = r.id
+    UNION ALL
+    SELECT '', r.inserted - coalesce(sum(l.inserted), 0), r.updated - coalesce(sum(l.updated), 0),
+        r.unchanged - coalesce(sum(l.unchanged), 0), r.duplicates - coalesce(sum(l.duplicates), 0),
+        r.rejected - coalesce(sum(l.rejected), 0), r.skipped - coalesce(sum(l.skipped), 0),
+        r.deleted - coalesce(sum(l.deleted), 0)
+    FROM intake._tally l WHERE l.run_id = r.id
+) t LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, t.output)
+-- 0.1.0 did not count by table.
+WHERE r.tick_at IS NOT NULL;
+
+COMMENT ON VIEW intake.run_tables IS 'What each run did to each of its job''s tables.';
+
+CREATE INDEX ON intake._reject (job_id, output, digest) WHERE is_open;
+
+CREATE INDEX ON intake._reject (job_id, id) WHERE is_open;
+
+CREATE OR REPLACE FUNCTION intake._note_rejects(job_id integer, output text, relisted bigint[], rejects intake._reject[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._reject x SET is_open = false
+    WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.digest = ANY (relisted);
+    INSERT INTO intake._reject (run_id, output, partition, position, column_name, value, sqlstate, reason, record,
+        rejected_at, job_id, is_open, digest, circumstances)
+    SELECT r.run_id, output, r.partition, r.position, r.column_name, r.value, r.sqlstate, r.reason, r.record,
+        intake._now(), job_id, r.is_open, r.digest, r.circumstances
+    FROM unnest(rejects) r;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._close_rejects_of(job_id integer, output text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._reject x SET is_open = false
+    WHERE (x.job_id, x.output) = (_close_rejects_of.job_id, _close_rejects_of.output) AND x.is_open
+$$;
+
+CREATE OR REPLACE FUNCTION intake._discard_rejects(job text, id bigint) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    discarded bigint;
+BEGIN
+    UPDATE intake._reject x SET is_open = false WHERE x.job_id = owned AND x.is_open AND x.id = coalesce(id, x.id);
+    GET DIAGNOSTICS discarded = ROW_COUNT;
+    RETURN discarded;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.discard_rejects(job text, id bigint DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.discard_rejects IS 'Gives up on one open reject, or on all of a job''s. Returns how many.';
+
+CREATE OR REPLACE VIEW intake.rejects WITH (security_barrier) AS
+SELECT x.run_id AS run, j.name AS job, x.partition, o.target::regclass, x.position, x.column_name, x.sqlstate,
+    CASE WHEN s.may_read THEN x.reason END AS reason, CASE WHEN s.may_read THEN x.value END AS value,
+    CASE WHEN s.may_read THEN x.record END AS record, x.rejected_at, x.id, x.is_open AS open
+FROM intake._reject x JOIN intake._run r ON r.id = x.run_id JOIN intake._job j ON j.id = r.job_id
+LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, x.output),
+LATERAL (
+    SELECT j.owner = current_user
+        OR pg_catalog.has_table_privilege(o.target::oid, 'SELECT') AND NOT pg_catalog.row_security_active(o.target::oid)
+) s(may_read);
+
+COMMENT ON VIEW intake.rejects IS 'The records that jobs set aside, each with its reason.';
+
+CREATE OR REPLACE VIEW intake.children AS
+SELECT j.name AS job, o.name, o.target::regclass, o.records, o.link AS parent, nullif(o.parent, '') AS "of", o.key,
+    o.columns, o.settings
+FROM intake._output o JOIN intake._job j ON j.id = o.job_id WHERE o.parent IS NOT NULL;
+
+COMMENT ON VIEW intake.children IS 'Each child table as it was defined.';
+
+CREATE OR REPLACE FUNCTION intake._require_parent(job intake._job, child text, parent text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    deepest constant integer := 8;
+    above text := parent;
+BEGIN
+    IF NOT EXISTS (SELECT FROM intake._output o WHERE (o.job_id, o.name) = (job.id, above)) THEN
+        PERFORM intake._fail('undefined_object',
+            format('job "%s" has no table%s for child "%s"', job.name, ' named "' || nullif(parent, '') || '"', child),
+            'Define the parent first.');
+    END IF;
+    FOR depth IN 1 .. deepest LOOP
+        EXIT WHEN above = child;
+        SELECT o.parent INTO above FROM intake._output o WHERE (o.job_id, o.name) = (job.id, above);
+        IF above IS NULL THEN
+            RETURN;
+        END IF;
+    END LOOP;
+    PERFORM intake._fail('invalid_parameter_value',
+        format('child "%s" would lie below itself, or more than %s levels deep', child, deepest), 'Correct its "of".');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._validate_link(
+    target regclass, key text[], columns jsonb, settings jsonb, child text, link jsonb
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_link';
+
+CREATE OR REPLACE FUNCTION intake._define_child(
+    job text, name text, target regclass, records text, parent jsonb, key text[], columns jsonb, settings jsonb,
+    "of" text
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned intake._job := intake._own_job(job);
+    above text := coalesce("of", '');
+BEGIN
+    PERFORM intake._require_free_name(owned, name, true), intake._require_name('records', records),
+        intake._require_parent(owned, name, above), intake._settings('child', settings);
+    IF jsonb_typeof(parent) IS DISTINCT FROM 'object' OR parent = '{}'
+        OR parent @? 'strict $.* ? (@.type() != "string")'
+    THEN
+        PERFORM intake._fail('invalid_parameter_value', format('invalid parent for child "%s"', name),
+            'Give each of the child''s columns with the parent''s that feeds it, such as {"order_id": "id"}.');
+    END IF;
+    settings := coalesce(nullif(settings, 'null'), '{}');
+    PERFORM intake._validate_output(target, key, columns, settings, parent);
+    PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
+    UPDATE intake._output o SET (parent, records, link) = (above, records, parent)
+    WHERE (o.job_id, o.name) = (owned.id, name)
+      AND (o.parent, o.records, o.link) IS DISTINCT FROM (above, records, parent);
+    IF FOUND THEN
+        PERFORM intake._reset_partitions(owned.id, ARRAY(
+            SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
+        PERFORM intake._close_rejects_of(owned.id, name);
+    END IF;
+    PERFORM intake._validate_link(o.target, o.key, o.columns, o.settings, name, parent)
+    FROM intake._output o WHERE (o.job_id, o.name) = (owned.id, above);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_child(
+    job text, name text, target regclass, records text, parent jsonb, key text[] DEFAULT NULL,
+    columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL, "of" text DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_child
+IS 'Gives a job a table that mirrors a list inside each record, and is written in the same commit.';
+
+CREATE OR REPLACE FUNCTION intake._drop_child(job text, name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    DELETE FROM intake._output o WHERE (o.job_id, o.name) = (owned, name) AND o.parent IS NOT NULL;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" has no child "%s"', job, name),
+            'The view intake.children lists them.');
+    END IF;
+    PERFORM intake._close_rejects_of(owned, name);
+    PERFORM intake.drop_child(job, o.name) FROM intake._output o WHERE (o.job_id, o.parent) = (owned, name);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.drop_child(job text, name text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.drop_child IS 'Makes a job forget a child, and those below it. Their tables stay.';
+
+CREATE OR REPLACE FUNCTION intake._drift_watch(job intake._job, o intake._output) RETURNS jsonb LANGUAGE sql
+RETURN jsonb_build_object('fields', o.fields, 'now', intake._now(), 'is_learning',
+    (job.completed_at > o.fields_since OR intake._now() > o.fields_since + interval '7 days') IS NOT TRUE);
+
+CREATE OR REPLACE FUNCTION intake._save_fields(job_id integer, output text, fields jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._output o SET fields = fields, fields_since = coalesce(o.fields_since, intake._now())
+    WHERE (o.job_id, o.name) = (job_id, output);
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.drift AS
+SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
+FROM intake._job j JOIN intake._output o ON o.job_id = j.id, (VALUES ('new'), ('missing')) k(kind),
+    pg_catalog.jsonb_each_text(o.fields -> k.kind) d
+WHERE (k.kind = 'missing') = (pg_catalog.lower(pg_catalog.replace(d.key, '_', '')) = ANY (ARRAY(
+    SELECT pg_catalog.lower(pg_catalog.replace(a.attname::text COLLATE "default", '_', ''))
+    FROM pg_catalog.pg_attribute a WHERE a.attrelid = o.target AND a.attnum > 0)));
+
+COMMENT ON VIEW intake.drift IS 'Each field that is new and has no column, and each column that is no longer fed.';
+
+CREATE OR REPLACE FUNCTION intake._accept_drift(job text, name text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    accepted bigint := (SELECT count(*) FROM intake.drift d WHERE d.job = job AND d.name = coalesce(name, d.name));
+BEGIN
+    IF name IS NULL THEN
+        -- A page that failed on drift has recorded none, so the baseline is taken anew.
+        UPDATE intake._output o
+        SET fields_since = NULL, fields = jsonb_build_object('known',
+            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb)
+        WHERE o.job_id = owned AND o.fields IS NOT NULL;
+    ELSE
+        UPDATE intake._output o
+        SET fields = o.fields #- ARRAY['new', name] #- ARRAY['missing', name] #- ARRAY['sometimes', name]
+            || jsonb_build_object('known', (o.fields -> 'known') - name || to_jsonb(name),
+                'always', coalesce((o.fields -> 'always') - name, '[]'))
+        WHERE o.job_id = owned AND o.fields IS NOT NULL;
+    END IF;
+    RETURN accepted;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.accept_drift
+IS 'Settles the drift of one field or column, or all of a job''s, with no change to a table. Returns how many.';
+
+CREATE TYPE intake._settled AS (
+    partition_id bigint, case_key text, partition text, is_weighed boolean, replaced text[], began timestamptz
+);
+
+CREATE OR REPLACE FUNCTION intake._note_settled(job_id integer, settled intake._settled[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._failure f SET resolved_at = intake._now()
+    WHERE f.job_id = job_id AND f.resolved_at IS NULL
+      AND f.partition = ANY (ARRAY(SELECT s.partition FROM unnest(settled) s));
+    DELETE FROM intake._held_deletion h USING unnest(settled) s
+    WHERE h.partition_id = s.partition_id AND s.is_weighed AND h.case_key = coalesce(s.case_key::text[], h.case_key);
+    UPDATE intake._reject x SET is_open = false FROM unnest(settled) s
+    WHERE (x.job_id, x.partition) = (job_id, s.partition) AND x.is_open AND s.replaced <> '{}'
+      AND x.output = ANY (s.replaced) AND x.rejected_at < s.began;
+END
+$$;
+
+CREATE TYPE intake._output_state AS (
+    name text, target oid, key text[], columns jsonb, settings jsonb, parent text, records text, link jsonb,
+    batch_size integer, drift jsonb, has_open_rejects boolean
+);
+
+CREATE TYPE intake._job_state AS (id integer, name text, settings jsonb, outputs intake._output_state[]);
+
+CREATE TYPE intake._run_state AS (
+    id bigint, job intake._job_state, is_repair boolean, has_begun boolean, round_start timestamptz,
+    tick_at timestamptz, deferral text, stop_reason text, outages_in_a_row integer, warnings jsonb
+);
+
+CREATE OR REPLACE FUNCTION intake._state_of(job intake._job) RETURNS intake._job_state
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    RETURN (job.id, job.name, job.settings, ARRAY(
+        SELECT (o.name, o.target, o.key, o.columns, o.settings, o.parent, o.records, o.link, o.batch_size,
+            intake._drift_watch(job, o),
+            (SELECT true FROM intake._reject x WHERE (x.job_id, x.output) = (o.job_id, o.name) AND x.is_open LIMIT 1)
+                IS NOT NULL)::intake._output_state
+        FROM intake._output o WHERE o.job_id = job.id ORDER BY o.name <> '', o.place));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._own_job_state(job text) RETURNS intake._job_state LANGUAGE sql
+RETURN intake._state_of(intake._own_job(job));
+
+CREATE OR REPLACE FUNCTION intake._run_state(run bigint, is_required boolean) RETURNS intake._run_state
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    r intake._run := intake._stored_run(run);
+BEGIN
+    IF NOT intake._goes_on(r) THEN
+        PERFORM intake._running(run) WHERE is_required;
+        RETURN NULL;
+    END IF;
+    RETURN (r.id, intake._state_of(intake._require_owner(intake._stored_job(r.job_id))), r.is_repair, r.has_begun,
+        intake._round_start(r), r.tick_at, r.deferral, intake._guard_reason(run), r.outages_in_a_row, r.doubts);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._keep_unlisted(partition_id bigint, output text, shape text, rows text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO intake._pending_deletion (partition_id, output, shape, rows, total)
+    VALUES (partition_id, output, shape, rows, cardinality(rows));
+END
+$$;
+
+CREATE TYPE intake._deletions AS (output text, shape text, rows text, is_whole boolean);
+
+CREATE OR REPLACE FUNCTION intake._next_deletions(partition_id bigint, at_once boolean) RETURNS intake._deletions
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    head intake._pending_deletion;
+BEGIN
+    SELECT * INTO head FROM intake._pending_deletion d WHERE d.partition_id = partition_id ORDER BY d.id LIMIT 1;
+    IF NOT FOUND THEN
+        RETURN NULL;
+    END IF;
+    -- Rows that refer to each other can only go together.
+    at_once := at_once OR EXISTS (
+        SELECT FROM intake._partition p JOIN intake._output o ON (o.job_id, o.name) = (p.job_id, head.output)
+        JOIN pg_constraint c ON c.conrelid = o.target AND c.confrelid = o.target AND c.confdeltype IN ('a', 'r')
+        WHERE p.id = partition_id AND intake._settings('deleting', o.settings) -> 'is_soft' = 'false');
+    RETURN (head.output, head.shape, (
+        SELECT '[' || string_agg(array_to_string(d.rows[d.done + 1:], ','), ',') || ']' FROM intake._pending_deletion d
+        WHERE (d.partition_id, d.output) = (partition_id, head.output)
+          AND d.id <= CASE WHEN at_once THEN 9223372036854775807 ELSE head.id END
+    ), at_once);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_deletions(partition_id bigint, taken bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    head record;
+BEGIN
+    WHILE taken > 0 LOOP
+        SELECT d.id, d.total - d.done AS rest INTO STRICT head FROM intake._pending_deletion d
+        WHERE d.partition_id = partition_id ORDER BY d.id LIMIT 1;
+        IF taken < head.rest THEN
+            UPDATE intake._pending_deletion d SET done = d.done + taken
+            WHERE (d.partition_id, d.id) = (partition_id, head.id);
+        ELSE
+            DELETE FROM intake._pending_deletion d WHERE (d.partition_id, d.id) = (partition_id, head.id);
+        END IF;
+        taken := taken - head.rest;
+    END LOOP;
+    RETURN EXISTS (SELECT FROM intake._pending_deletion d WHERE d.partition_id = partition_id);
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.permits AS
+SELECT p.name AS permit, h.holder, h.since, h.waiters,
+    (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.holder LIMIT 1)
+        AS job,
+    CASE WHEN w.is_paused THEN p.paused_until END AS paused_until,
+    CASE WHEN w.is_paused THEN p.pause_reason END AS pause_reason
+FROM intake._permit p JOIN intake._permit_pause w USING (name) CROSS JOIN LATERAL intake._permit_state(p.name) h;
+
+COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
+
+CREATE OR REPLACE FUNCTION intake._describe_holder(permit text) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('permit "%s" is %s', permit, coalesce(
+        (SELECT coalesce('held by job "' || p.job || '" (process ' || p.holder || ')', 'held by process ' || p.holder,
+            'paused: ' || p.pause_reason)
+         FROM intake.permits p WHERE p.permit = _describe_holder.permit),
+        'taken by others'))
+$$;
+
+CREATE OR REPLACE PROCEDURE intake.await_permit(permit text DEFAULT 'default', timeout interval DEFAULT NULL)
+LANGUAGE plpgsql AS $$
+DECLARE
+    deadline pg_catalog.timestamptz := intake._now() OPERATOR(pg_catalog.+) timeout;
+BEGIN
+    WHILE NOT intake.acquire_permit(permit) LOOP
+        IF intake._now() OPERATOR(pg_catalog.>=) deadline THEN
+            PERFORM intake.release_permit(permit);
+            RAISE lock_not_available USING MESSAGE = intake._describe_holder(permit),
+                HINT = 'Try again later, or with a longer timeout.';
+        END IF;
+        CALL intake._commit_and_sleep(25);
+    END LOOP;
+END
+$$;
+
+COMMENT ON PROCEDURE intake.await_permit
+IS 'Waits in line for the permit, holding no snapshot. Call it outside a transaction block.';
+
+CREATE OR REPLACE FUNCTION intake.take_turn(run bigint) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_take_turn';
+
+COMMENT ON FUNCTION intake.take_turn IS 'Asks for the job''s permit on behalf of a run. Answers at once.';
+
+CREATE OR REPLACE FUNCTION intake._end_turn(run bigint) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._give_up_permit(own.settings ->> 'permit', true) FROM intake._running(run) own
+    WHERE own.settings -> 'exclusive' = 'false';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.end_turn(run bigint) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.end_turn IS 'Gives back a turn that no page used. An exclusive run keeps it.';
+
+CREATE OR REPLACE VIEW intake.probes AS
+SELECT p.run_id AS run, j.name AS job, p.endpoint, p.latency, p.baseline, p.problem, p.bad_in_a_row, p.probed_at
+FROM intake._probe p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
+
+COMMENT ON VIEW intake.probes IS 'The last 1,000 probes of the service in each recent run.';
+
+CREATE OR REPLACE FUNCTION intake._record_probe(run bigint, endpoint text, latency interval, problem text, settings jsonb)
+RETURNS intake.verdict LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN intake._store_probe(run, ((intake._running(run)).run).has_begun, endpoint, latency, problem, settings);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_probe(
+    run bigint, endpoint text, latency interval, problem text DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_probe IS 'Records one probe of the service, and says whether the run must stop.';
+
+CREATE OR REPLACE VIEW intake._owed_followup AS
+SELECT j.id AS job_id, m.mark, j.settings @> '{"followup": true}' AND j.followup_mark <> m.mark AS is_owed
+FROM intake._job j, LATERAL (
+    SELECT j.completions + coalesce(sum(f.changes), 0)::bigint FROM intake._job f WHERE j.settings -> 'follows' ? f.name
+) m(mark);
+
+CREATE OR REPLACE FUNCTION intake._followup_mark(job integer) RETURNS bigint LANGUAGE sql STABLE
+RETURN (SELECT f.mark FROM intake._owed_followup f WHERE f.job_id = job);
+
+CREATE OR REPLACE FUNCTION intake._owes_followup(job intake._job) RETURNS boolean LANGUAGE sql STABLE
+RETURN job.settings @> '{"followup": true}' AND (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = job.id);
+
+CREATE OR REPLACE FUNCTION intake._note_outside_change(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._job j SET completions = j.completions + 1, changes = j.changes + 1
+    WHERE j.id = job_id AND (j.settings @> '{"followup": true}' OR EXISTS (
+        SELECT FROM intake._job f WHERE f.settings -> 'follows' ? j.name));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._awaited_job(job intake._job) RETURNS text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT min(f.name) FROM intake._job f
+    WHERE job.settings -> 'follows' ? f.name AND EXISTS (SELECT FROM intake._run r WHERE r.job_id = f.id) AND (
+        EXISTS (
+            SELECT FROM intake._partition p
+            WHERE p.job_id = f.id AND p.unlisted_at IS NULL AND p.state IN ('open', 'new'))
+        OR EXISTS (
+            SELECT FROM intake._live_run l JOIN intake._holding h ON h.run_id = l.id
+            WHERE l.job_id = f.id AND h.state <> 'failed'))
+$$;
+
+CREATE OR REPLACE FUNCTION intake._followup_is_due(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+    awaited text;
+BEGIN
+    PERFORM intake._reap_runs((own.job).id);
+    IF (own.run).is_early OR NOT (intake._owes_followup(own.job) AND intake._all_complete((own.job).id)) THEN
+        RETURN false;
+    END IF;
+    awaited := intake._awaited_job(own.job);
+    IF awaited IS NULL OR coalesce(intake._now() - (own.job).followup_waits_since, '0')
+        >= (own.settings ->> 'follows_wait')::interval
+    THEN
+        RETURN true;
+    END IF;
+    UPDATE intake._job j SET followup_waits_since = intake._now()
+    WHERE j.id = (own.job).id AND j.followup_waits_since IS NULL;
+    PERFORM intake._give_reason(run, format('the follow-up waits for job "%s" to finish its read', awaited));
+    RETURN false;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.followup_is_due(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.followup_is_due
+IS 'Whether the job owes its follow-up, its partitions are complete, and no job that it follows is half read.';
+
+CREATE OR REPLACE FUNCTION intake._start_followup(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF NOT (intake._permit_state(own.settings ->> 'permit')).is_kept THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('run %s does not hold its permit', run),
+            'Call intake.take_turn until it answers continue.');
+    END IF;
+    -- Another run may have done it while this one waited.
+    IF NOT intake.followup_is_due(run) THEN
+        PERFORM intake.end_turn(run);
+        RETURN false;
+    END IF;
+    UPDATE intake._run r SET has_begun = true, worked_at = intake._now(),
+        followup_mark = intake._followup_mark(r.job_id) WHERE r.id = run;
+    RETURN true;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.start_followup(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.start_followup
+IS 'Notes what the follow-up is about to cover; false if it is not due. The run must have its turn.';
+
+CREATE OR REPLACE FUNCTION intake._followup_is_in_the_way(run bigint) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    follower integer := ((intake._running(run)).run).pid;
+BEGIN
+    -- Only a wait for a table lock counts. Nobody queues behind other kinds of wait, and cancelling those of CREATE
+    -- INDEX CONCURRENTLY would leave an invalid index.
+    RETURN EXISTS (
+        WITH waiting AS MATERIALIZED (SELECT l.pid, l.locktype FROM pg_locks l WHERE NOT l.granted)
+        SELECT FROM waiting own, waiting other
+        WHERE (own.pid, own.locktype) = (follower, 'relation') AND follower = ANY (pg_blocking_pids(other.pid)));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.followup_is_in_the_way(run bigint) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.followup_is_in_the_way
+IS 'Whether the run''s session waits for a table''s lock while others queue behind it. Call it from a second session.';
+
+CREATE OR REPLACE FUNCTION intake._finish_followup(run bigint, error text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF (own.run).followup_mark IS NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('run %s has not started its follow-up', run),
+            'Call intake.start_followup first.');
+    ELSIF error IS NULL THEN
+        UPDATE intake._run r SET followup = 'done' WHERE r.id = run;
+        UPDATE intake._job j SET followup_mark = (own.run).followup_mark, followup_waits_since = NULL
+        WHERE j.id = (own.job).id;
+    ELSE
+        UPDATE intake._run r SET followup = 'failed', reason = 'the follow-up failed: ' || left(error, 2000)
+        WHERE r.id = run;
+    END IF;
+    PERFORM intake.end_turn(run);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.finish_followup(run bigint, error text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.finish_followup
+IS 'Records the follow-up as done, or as failed and so still owed, and ends the turn.';
+
+CREATE OR REPLACE FUNCTION intake._forget_old_details(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    old bigint[] := ARRAY(
+        SELECT r.id FROM (SELECT * FROM intake._run l WHERE l.job_id = job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
+        WHERE r.outcome <> 'running');
+BEGIN
+    DELETE FROM intake._page p WHERE p.run_id = ANY (old);
+    DELETE FROM intake._probe p WHERE p.run_id = ANY (old);
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.backlog AS
+SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
+    coalesce(p.failed, 0) AS failed,
+    coalesce(p.due, 0) AS due, (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
+    -- A job that is only reported on has no run to note it.
+    CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
+    (SELECT pg_catalog.count(*) FROM intake._run d
+     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND NOT d.is_repair AND NOT d.is_overlap AND d.id > coalesce(
+         (SELECT pg_catalog.max(b.id) FROM intake._run b
+             WHERE b.job_id = j.id AND NOT b.is_repair AND (b.has_begun OR b.outcome = 'completed')), 0)
+    ) AS deferred_in_a_row,
+    r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
+    (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
+        AS held_deletions,
+    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
+    (SELECT pg_catalog.count(*) FROM intake._run f
+     WHERE f.job_id = j.id AND NOT f.is_repair
+       AND (f.outcome IN ('failed', 'abandoned') OR f.outcome = 'incomplete' AND f.partitions_failed > 0)
+       AND f.id > coalesce(
+           (SELECT pg_catalog.max(c.id) FROM intake._run c
+            WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
+    ) AS failed_in_a_row,
+    j.changed_at AS last_changed_at, (SELECT n.due_at FROM intake._next_due n WHERE n.job_id = j.id) AS next_due_at,
+    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id = j.id AND x.is_open) AS open_rejects
+FROM intake._job j
+LEFT JOIN (
+    SELECT job, pg_catalog.count(*) AS total,
+        pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
+        pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
+        pg_catalog.min(completed_at) AS oldest,
+        pg_catalog.sum(pending_deletions)::bigint AS pending_deletions, pg_catalog.count(unsteady) AS unsteady
+    FROM intake.partitions GROUP BY job
+) p ON p.job = j.name
+LEFT JOIN LATERAL (
+    SELECT * FROM intake.runs l WHERE l.id = (
+        SELECT pg_catalog.max(m.id) FROM intake._run m
+        WHERE m.job_id = j.id AND NOT m.is_repair AND NOT m.is_early
+          AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
+) r ON true;
+
+COMMENT ON VIEW intake.backlog
+IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred or failed.';
+
+COMMENT ON TYPE intake.preview_result IS 'What an upsert would do, and what would feed each column.';
+
+CREATE OR REPLACE FUNCTION intake.preview(
+    target regclass, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL
+) RETURNS intake.preview_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_preview';
+
+COMMENT ON FUNCTION intake.preview IS 'Converts and compares records as upsert would, and writes nothing.';
+
+CREATE OR REPLACE FUNCTION intake._preview_partitions(partitions jsonb, windows jsonb, settings jsonb, at_most integer)
+RETURNS SETOF jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT l.variables || w.variables || intake._full_since_variable(settings)
+    FROM intake._listed_partitions(partitions) l,
+        intake._windows(windows, intake._settings('job', settings) ->> 'zone') w
+    ORDER BY w.place, l.place LIMIT at_most
+$$;
+
+CREATE OR REPLACE FUNCTION intake.preview_partitions(
+    partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL, at_most integer DEFAULT 10
+) RETURNS SETOF jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.preview_partitions
+IS 'The variables of the first partitions that define_partitions would make.';
+
+CREATE OR REPLACE FUNCTION intake._preview_partition(partitions jsonb, windows jsonb, settings jsonb) RETURNS jsonb
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake.preview_partitions(partitions, windows, settings, 1)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.preview_partition(partitions jsonb, windows jsonb, settings jsonb DEFAULT NULL) RETURNS jsonb
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.preview_partition
+IS 'The variables of the first partition that define_partitions would make.';
+
+CREATE OR REPLACE FUNCTION intake._preview_source(settings jsonb) RETURNS interval
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((intake._settings('source', settings) ->> 'spacing')::interval, '0')
+$$;
+
+CREATE OR REPLACE FUNCTION intake.preview_source(settings jsonb) RETURNS interval
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.preview_source IS 'The time between two requests to a source with these settings.';
+
+CREATE TYPE intake.suggestion AS (target text, present boolean, records bigint, sql text);
+
+COMMENT ON TYPE intake.suggestion
+IS 'A table, whether it exists, how many sample records it has, and the SQL that it needs for them, if any.';
+
+CREATE OR REPLACE FUNCTION intake._propose_tables(own jsonb, records text, children jsonb, variables jsonb) RETURNS jsonb
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
+
+CREATE OR REPLACE FUNCTION intake._suggest_tables(
+    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb
+) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_name('name', name), intake._settings('job', settings);
+    IF jsonb_typeof(children) <> 'array' OR children @? '$[*] ? (!exists(@.table) || !exists(@.records))' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'children must be an array of objects with table and records',
+            'For example: [{"table": "order_lines", "records": "/lines", "parent": {"order_id": "id"}}]');
+    END IF;
+    RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
+        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings), records, (
+            SELECT coalesce(jsonb_agg(c || jsonb_build_object(
+                'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'))), '[]')
+            FROM jsonb_array_elements(children) c),
+        variables));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.suggest_tables(
+    name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
+    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL
+) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.suggest_tables
+IS 'The CREATE TABLE or ALTER TABLE ... ADD COLUMN that a job''s table and each child need for these records.';
+
+COMMENT ON TYPE intake.finding
+IS 'An error, which would make a run fail, or a warning; with what to do about it, and the code of an error that '
+'define_job would raise.';
+
+CREATE OR REPLACE FUNCTION intake._unfed_columns(
+    target regclass, fields text[], key text[], columns jsonb, settings jsonb, parent jsonb
+) RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_unfed_columns';
+
+CREATE OR REPLACE FUNCTION intake._spread(target regclass, OUT engine text, OUT has_row_locks boolean)
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_spread';
+
+CREATE OR REPLACE FUNCTION intake._diagnose_heirs(target regclass, key text[]) RETURNS SETOF intake.finding
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH heirs(id) AS (
+        SELECT i.inhrelid::regclass FROM pg_inherits i JOIN pg_class c ON c.oid = i.inhrelid
+        WHERE i.inhparent = target AND NOT c.relispartition
+    )
+    SELECT 'warning',
+        format('no trigger or rule of table %s sends rows to its children, such as %s, so they are left alone', target,
+            min(id::text)),
+        'If they are its partitions, give it a BEFORE INSERT trigger that inserts into them and returns NULL.', NULL
+    FROM heirs HAVING count(*) > 0 AND (intake._spread(target)).engine IS NULL
+    UNION ALL
+    SELECT 'warning',
+        format('%s child(ren) of table %s have no unique index on the key, so each page scans them, and two writers '
+            'could store a key twice', count(*), target),
+        format('For each, run the like of: CREATE UNIQUE INDEX ON %s (%s);', min(id::text),
+            (SELECT string_agg(quote_ident(k), ', ') FROM unnest(key) k)), NULL
+    FROM heirs WHERE NOT EXISTS (
+        SELECT FROM pg_index i WHERE i.indrelid = id AND i.indisunique AND i.indisvalid AND i.indpred IS NULL
+          AND i.indkey[0:i.indnkeyatts - 1]
+              <@ ARRAY(SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = id AND a.attname = ANY (key)))
+    HAVING count(*) > 0 AND (intake._spread(target)).engine = 'inheritance'
+$$;
+
+CREATE OR REPLACE FUNCTION intake._diagnose_unfed(
+    target regclass, fields text[], key text[], columns jsonb, settings jsonb, parent jsonb
+) RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    -- Only a warning, since a job may be meant to change stored rows alone.
+    RETURN QUERY
+    SELECT 'warning',
+        format('nothing feeds column "%s" of table %s, which is NOT NULL, so every new record will be bad', c, target),
+        'Give it a rule in columns, or a default.', NULL
+    FROM unnest(intake._unfed_columns(target, fields, key, columns, settings, parent)) c
+    -- A trigger before each inserted row may fill it.
+    WHERE NOT EXISTS (SELECT FROM pg_trigger g WHERE g.tgrelid = target AND g.tgtype & 7 = 7);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._diagnose_fields(target regclass, fields text[], key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake._diagnose_unfed(target, fields, key, columns, settings, NULL)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.diagnose_fields(
+    target regclass, fields text[], key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.diagnose_fields
+IS 'Warns of each column that records with just these fields would leave NULL.';
+
+CREATE OR REPLACE FUNCTION intake._diagnose_child(target regclass, parent jsonb, key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    invoker regrole := intake._invoker();
+    deletes boolean := false;
+    missing text;
+    hint text;
+BEGIN
+    IF target IS NULL AND settings IS NULL THEN
+        IF pg_is_in_recovery() OR current_setting('transaction_read_only')::boolean THEN
+            RETURN NEXT ('error'::text, 'the connection is read-only'::text,
+                'Connect to the primary, with default_transaction_read_only off.'::text, NULL::text);
+        END IF;
+        IF NOT pg_has_role(invoker, 'pg_read_all_stats', 'USAGE') THEN
+            RETURN NEXT ('warning'::text,
+                format('role %s cannot see whether other sessions are busy or replicas lag, so every page is followed '
+                'by a pause', invoker),
+                format('Run: GRANT pg_read_all_stats TO %s;', invoker), NULL::text);
+        END IF;
+        RETURN;
+    END IF;
+
+    BEGIN
+        PERFORM intake._settings('job', settings);
+        deletes := (intake._scope_of(settings) IS NOT NULL OR settings ->> 'delete_when' IS NOT NULL
+            OR parent IS NOT NULL) AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
+        IF target IS NOT NULL THEN
+            PERFORM intake._validate_output(target, key, columns, settings, parent);
+            RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
+            RETURN QUERY
+            SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, key, columns, settings, parent));
+        END IF;
+    EXCEPTION WHEN OTHERS THEN
+        GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
+        RETURN NEXT ('error'::text, SQLERRM, coalesce(nullif(hint, ''), 'Correct the job''s definition.'), SQLSTATE);
+    END;
+    SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
+    WHERE NOT CASE p
+        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR NOT deletes
+        WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
+        ELSE has_any_column_privilege(invoker, target, p) END;
+    IF missing IS NOT NULL THEN
+        RETURN NEXT ('error'::text, format('role %s lacks %s on table %s', invoker, missing, target),
+            format('Run: GRANT %s ON %s TO %s;', missing, target, invoker), NULL::text);
+    END IF;
+    RETURN QUERY
+    SELECT 'error', format('role %s cannot use sequence %s, which a default of table %s needs', invoker,
+        s.oid::regclass, target),
+        format('Run: GRANT USAGE ON SEQUENCE %s TO %s;', s.oid::regclass, invoker), NULL
+    FROM pg_attrdef a
+    JOIN pg_depend d ON (d.classid, d.objid, d.refclassid) = ('pg_attrdef'::regclass, a.oid, 'pg_class'::regclass)
+    JOIN pg_class s ON s.oid = d.refobjid
+    WHERE a.adrelid = target
+      AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(invoker, s.oid, 'USAGE, UPDATE') END;
+
+    RETURN QUERY
+    SELECT 'warning',
+        format('table %s is unlogged: a crash empties it, and what was read into it stays complete', c.oid::regclass),
+        format('Run: ALTER TABLE %s SET LOGGED; or, after each crash, run the job with --full.', c.oid::regclass), NULL
+    FROM (SELECT target UNION SELECT t.relid FROM pg_partition_tree(target) t) r(id) JOIN pg_class c ON c.oid = r.id
+    WHERE c.relpersistence = 'u' AND c.relkind = 'r';
+    RETURN QUERY
+    SELECT 'error', format('table %s is published and has no replica identity, so no row can be changed', target),
+        format('Give it a primary key, or run: ALTER TABLE %s REPLICA IDENTITY USING INDEX <its key>;', target), NULL
+    FROM pg_class c WHERE c.oid = target AND c.relkind = 'r' AND c.relreplident <> 'f' AND NOT EXISTS (
+        SELECT FROM pg_index i
+        WHERE i.indrelid = target AND (i.indisreplident OR i.indisprimary AND c.relreplident = 'd')
+    ) AND EXISTS (
+        SELECT FROM pg_publication p, pg_get_publication_tables(p.pubname::text) t
+        WHERE p.pubupdate AND t.relid = target);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._diagnose(target regclass, key text[], columns jsonb, settings jsonb)
+RETURNS SETOF intake.finding LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT * FROM intake._diagnose_child(target, NULL, key, columns, settings)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.diagnose(
+    target regclass DEFAULT NULL, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.diagnose
+IS 'What would keep the caller from running such a job; with no arguments, any job.';
+
+CREATE OR REPLACE FUNCTION intake.diagnose_child(
+    target regclass, parent jsonb, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS SETOF intake.finding LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.diagnose_child IS 'What would keep the caller from writing such a child table.';
+
+CREATE OR REPLACE FUNCTION intake._diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'warning',
+        format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
+            'session''s %s', current_setting('TimeZone')),
+        'Set time_zone in the job''s settings to the zone that the source uses.', NULL
+    WHERE settings ->> 'time_zone' IS NULL
+      AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.diagnose_time_zone
+IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
+
+CREATE OR REPLACE FUNCTION intake._diagnose_refresh(view regclass, is_concurrent boolean) RETURNS SETOF intake.finding
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT 'error', f.problem, f.remedy, NULL
+    FROM pg_class c, intake._invoker() invoker, LATERAL (VALUES
+        (c.relkind <> 'm', format('%s is not a materialized view, so it cannot be refreshed', view),
+            'Take the statement out.'),
+        (NOT CASE WHEN current_setting('server_version_num')::integer < 170000
+            THEN pg_has_role(invoker, c.relowner, 'USAGE') ELSE has_table_privilege(invoker, view, 'MAINTAIN') END,
+            format('role %s cannot refresh %s, which belongs to role %s', invoker, view, c.relowner::regrole),
+            format('Run: ALTER MATERIALIZED VIEW %s OWNER TO %s;', view, invoker)),
+        (is_concurrent AND NOT EXISTS (
+            SELECT FROM pg_index i
+            WHERE i.indrelid = view AND i.indisunique AND i.indisvalid AND i.indpred IS NULL AND i.indexprs IS NULL),
+            format('%s has no unique index, so it cannot be refreshed concurrently', view),
+            'Create one on plain columns.')
+    ) f(holds, problem, remedy) WHERE c.oid = view AND f.holds
+    LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION intake.diagnose_refresh(view regclass, is_concurrent boolean DEFAULT false) RETURNS SETOF intake.finding
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.diagnose_refresh IS 'What would keep the caller from refreshing a materialized view.';
+
+CREATE INDEX ON intake._case (job_id, case_group) WHERE is_listed;
+
+CREATE OR REPLACE VIEW intake.cases AS
+SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at,
+    c.pending::text, c.is_listed AS listed
+FROM intake._case c JOIN intake._job j ON j.id = c.job_id;
+
+COMMENT ON VIEW intake.cases IS 'Each tracked case and its state.';
+
+CREATE OR REPLACE VIEW intake.case_events AS
+SELECT e.id, j.name AS job, e.key AS case_key, e.from_state::text, e.to_state::text, e.evidence, e.detail, e.happened_at
+FROM intake._case_event e JOIN intake._job j ON j.id = e.job_id;
+
+COMMENT ON VIEW intake.case_events IS 'Every transition of a case, with its evidence.';
+
+CREATE TYPE intake._tracking AS (
+    job_id integer, job text, target regclass, case_key text[], status_column name, due_column name, group_column name,
+    settings jsonb
+);
+
+CREATE OR REPLACE FUNCTION intake._resolve_labels(labels jsonb) RETURNS jsonb
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_resolve_labels';
+
+CREATE OR REPLACE FUNCTION intake._tracking_of(owned intake._job) RETURNS intake._tracking
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracking intake._tracking;
+BEGIN
+    SELECT owned.id, owned.name, o.target, t.case_key, t.status_column, t.due_column,
+        coalesce(t.settings ->> 'group', CASE WHEN cardinality(t.case_key) > 1 THEN t.case_key[1] END),
+        intake._settings('cases', t.settings) || intake._resolve_labels(t.labels)
+            || jsonb_build_object('zone', intake._settings('job', owned.settings) -> 'zone', 'emit_changes',
+                owned.settings -> 'emit_changes')
+            -- Where a request can tell whether a case has gone, a correction only says why.
+            || CASE WHEN t.settings ->> 'corrections_hide' IS NULL AND EXISTS (
+                SELECT FROM intake._job asking
+                WHERE asking.settings ->> 'each_case' = owned.name AND pg_has_role(
+                    to_regrole(quote_ident(asking.owner)), to_regrole(quote_ident(owned.owner)), 'USAGE')
+            ) THEN '{"corrections_hide": "absent"}'::jsonb ELSE '{}' END
+    INTO tracking FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
+    WHERE t.job_id = owned.id;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" tracks no cases', owned.name),
+            'Call intake.track_cases first.');
+    END IF;
+    PERFORM intake._require_tracked_columns(tracking);
+    RETURN tracking;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._tracked(job text) RETURNS intake._tracking LANGUAGE sql
+RETURN intake._tracking_of(intake._own_job(job));
+
+CREATE OR REPLACE FUNCTION intake._require_tracked_columns(tracking intake._tracking) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._fail('undefined_column',
+        format('column "%s", which job "%s" tracks, is not in table %s', c, tracking.job, tracking.target),
+        'Call intake.track_cases with the table''s columns.')
+    FROM unnest(tracking.case_key || ARRAY[tracking.status_column, tracking.due_column,
+        coalesce(tracking.group_column, tracking.due_column)]::text[]) c
+    WHERE intake._column_type(tracking.target, c) IS NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._tracker_of(target regclass) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT j.name FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
+        JOIN intake._job j ON j.id = t.job_id
+        WHERE o.target = _tracker_of.target AND intake._caller_acts_for(j.owner) LIMIT 1);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._listed_labels(job text) RETURNS text[]
+LANGUAGE plpgsql STABLE PARALLEL SAFE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    listed text[];
+BEGIN
+    SELECT (t.labels ->> 'active') || ARRAY(
+        SELECT unnest(t.other_labels) EXCEPT SELECT l.value FROM jsonb_each_text(t.labels) l ORDER BY 1)
+    INTO listed FROM intake._tracker t JOIN intake._job j ON j.id = t.job_id WHERE j.name = job;
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" tracks no cases', job),
+            'Call intake.track_cases first.');
+    END IF;
+    RETURN listed;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.listed_labels(job text) RETURNS text[]
+LANGUAGE c STABLE PARALLEL SAFE AS 'MODULE_PATHNAME', 'intake_for_any_level';
+
+COMMENT ON FUNCTION intake.listed_labels IS 'The labels of rows that belong in a listing: an allow-list for readers.';
+
+CREATE TYPE intake._case_rows AS (key text[], case_group text, due date, labels text[], hidden_row intake._case_state);
+
+CREATE OR REPLACE FUNCTION intake._rows_of_case(tracking intake._tracking, key text) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT string_agg(format('t.%I OPERATOR(pg_catalog.=) (%s)[%s]::%s', k.name, key, k.place,
+        intake._column_type(tracking.target, k.name)), ' AND ')
+    FROM unnest(tracking.case_key) WITH ORDINALITY k(name, place)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._key_of_row(tracking intake._tracking) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('ARRAY[%s]', string_agg(format('pg_catalog.to_jsonb(t.%I) OPERATOR(pg_catalog.#>>) ''{}''', k), ', '))
+    FROM unnest(tracking.case_key) k
+$$;
+
+CREATE OR REPLACE FUNCTION intake._canonical_keys(tracking intake._tracking, keys text[]) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+BEGIN
+    RETURN intake._query_as_invoker(format(
+        'SELECT array_agg(DISTINCT (%s)::text COLLATE "C") FROM (SELECT %s FROM unnest($1) k) t WHERE t IS NOT NULL',
+        intake._key_of_row(tracking),
+        (SELECT string_agg(format('(k::text[])[%s]::%s AS %I', c.place, intake._column_type(tracking.target, c.name),
+            c.name), ', ')
+         FROM unnest(tracking.case_key) WITH ORDINALITY c(name, place))), keys);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._read_cases(tracking intake._tracking, keys text[], condition text) RETURNS intake._case_rows[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET timezone = 'UTC' SET array_nulls = on AS $$
+BEGIN
+    -- For the cast of a timestamptz to its day. The SET clause undoes it.
+    PERFORM set_config('timezone', tracking.settings ->> 'zone', true);
+    RETURN intake._query_as_invoker(format(
+        $q$SELECT ARRAY(
+            SELECT (k::text[], coalesce(nullif(min(%s), ''), 'default'),
+                max(t.%I::date) FILTER (WHERE isfinite(t.%2$I)), array_agg(DISTINCT t.%I::text), NULL)::text
+            FROM unnest($1) k JOIN %s t ON %s AND %s GROUP BY k)$q$,
+        CASE WHEN tracking.group_column IS NULL THEN ''''''
+            ELSE format('to_jsonb(t.%I) #>> ''{}''', tracking.group_column) END,
+        tracking.due_column, tracking.status_column, tracking.target, intake._rows_of_case(tracking, 'k::text[]'),
+        condition), keys)::intake._case_rows[];
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._find_cases(tracking intake._tracking, condition text, argument text[]) RETURNS text[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._query_as_invoker(format('SELECT ARRAY(SELECT DISTINCT (%s)::text COLLATE "C" FROM %s t WHERE %s)',
+        intake._key_of_row(tracking), tracking.target, condition), argument)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._relabel(
+    tracking intake._tracking, key text[], condition text, old_labels text[], new_label text
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
+DECLARE
+    -- Wait only if the whole lock_timeout above fits into the time that is safe from deadlocks.
+    waiting text := CASE WHEN intake._safe_wait() < 250 THEN 'NOWAIT' END;
+BEGIN
+    condition := format(
+        '%s AND %s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
+        intake._rows_of_case(tracking, '$1'), condition, tracking.status_column);
+    PERFORM intake._execute_as_invoker(
+        format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting), key, old_labels);
+    RETURN intake._execute_as_invoker(
+        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, new_label, condition),
+        key, old_labels);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._owe_followups(tracking intake._tracking) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._note_outside_change(writer.id) FROM (
+        SELECT DISTINCT j.id FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+        WHERE o.target = tracking.target AND intake._caller_acts_for(j.owner) ORDER BY 1) writer;
+END
+$$;
+
+CREATE TABLE intake._hidden_row (
+    job_id integer,
+    key text[] COLLATE "C",
+    -- Columns and their values, spelled as in JSON.
+    case_row jsonb,
+    state intake._case_state NOT NULL,
+    -- The row's due date when it was hidden. A later due date brings the row back.
+    due date,
+    correction text NOT NULL,
+    corrected_on date NOT NULL,
+    hidden_at timestamptz NOT NULL,
+    CONSTRAINT _hidden_row_pkey PRIMARY KEY (job_id, key, case_row)
+);
+
+CREATE OR REPLACE FUNCTION intake._is_row(tracking intake._tracking, case_row jsonb) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('(%s)', string_agg(CASE WHEN type IS NULL THEN 'false'
+        ELSE format('t.%I OPERATOR(pg_catalog.=) %L::%s', r.key, r.value, type) END, ' AND '))
+    FROM jsonb_each_text(case_row) r, intake._column_type(tracking.target, r.key) type
+$$;
+
+CREATE OR REPLACE FUNCTION intake._is_no_hidden_row(tracking intake._tracking, key text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(string_agg(intake._is_row(tracking, h.case_row) || ' IS NOT TRUE', ' AND '), 'true')
+    FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, key);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._canonical_row(tracking intake._tracking, case_row jsonb) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    by_row intake._tracking := tracking;
+    given text[];
+BEGIN
+    IF jsonb_typeof(case_row) <> 'object' OR case_row = '{}'
+        OR case_row @? 'strict $.* ? (@.type() != "string" && @.type() != "number")'
+    THEN
+        PERFORM intake._fail('invalid_parameter_value', 'case_row must be a JSON object of columns and their values',
+            'For example: {"lot_no": 3}');
+    END IF;
+    SELECT array_agg(r.key), array_agg(r.value) INTO by_row.case_key, given FROM jsonb_each_text(case_row) r;
+    PERFORM intake._fail('undefined_column',
+        format('column "%s", by which a correction names its row, is not in table %s', c, tracking.target),
+        'Check its spelling and case.')
+    FROM unnest(by_row.case_key) c WHERE intake._column_type(tracking.target, c) IS NULL;
+    BEGIN
+        RETURN jsonb_object(by_row.case_key, (intake._canonical_keys(by_row, ARRAY[given::text]))[1]::text[]);
+    EXCEPTION WHEN data_exception OR check_violation THEN
+        RETURN NULL;
+    END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._read_rows(tracking intake._tracking, key text[], condition text) RETURNS intake._case_rows
+LANGUAGE sql RETURN (intake._read_cases(tracking, ARRAY[key::text], condition))[1];
+
+CREATE OR REPLACE FUNCTION intake._unsold_labels(tracking intake._tracking, rows intake._case_rows) RETURNS text[]
+LANGUAGE sql IMMUTABLE
+RETURN ARRAY(SELECT l FROM unnest(rows.labels) l WHERE (l = tracking.settings #>> '{labels,sold}') IS NOT TRUE);
+
+CREATE OR REPLACE FUNCTION intake._emit_row_transition(
+    tracking intake._tracking, hidden intake._hidden_row, from_state text, to_state text, evidence text
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+    SELECT intake.emit(topic, array_to_string(hidden.key, '/'), jsonb_build_object(
+        'table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key, 'case_row', hidden.case_row,
+        'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
+    FROM jsonb_extract_path_text(tracking.settings, 'emit_changes') topic
+    WHERE topic IS NOT NULL AND from_state <> to_state
+$$;
+
+CREATE OR REPLACE FUNCTION intake._hide_row(tracking intake._tracking, hidden intake._hidden_row, unsold text[]) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    label text := tracking.settings -> 'labels' ->> hidden.state::text;
+    previous text;
+BEGIN
+    DELETE FROM intake._hidden_row h WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, hidden.key, hidden.case_row)
+    RETURNING h.state INTO previous;
+    INSERT INTO intake._hidden_row SELECT hidden.*;
+    PERFORM intake._emit_row_transition(
+        tracking, hidden, coalesce(previous, 'active'), hidden.state::text, 'correction');
+    RETURN intake._relabel(
+        tracking, hidden.key, intake._is_row(tracking, hidden.case_row), array_remove(unsold, label), label);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._show_row(tracking intake._tracking, hidden intake._hidden_row, evidence text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    DELETE FROM intake._hidden_row h WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, hidden.key, hidden.case_row);
+    PERFORM intake._emit_row_transition(tracking, hidden, hidden.state::text, 'active', evidence);
+    RETURN intake._relabel(tracking, hidden.key, intake._is_row(tracking, hidden.case_row),
+        ARRAY(SELECT jsonb_array_elements_text(tracking.settings -> 'hidden_labels')),
+        tracking.settings #>> '{labels,active}');
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._review_hidden_rows(tracking intake._tracking, key text[], evidence text, relabels boolean)
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    shows_all boolean := evidence = 'restored' OR evidence = 'present' AND intake._unsold_labels(
+        tracking, intake._read_rows(tracking, key, intake._is_no_hidden_row(tracking, key))) = '{}';
+    hidden intake._hidden_row;
+    stored intake._case_rows;
+    relabelled bigint := 0;
+BEGIN
+    FOR hidden IN SELECT * FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, key) LOOP
+        stored := intake._read_rows(tracking, key, intake._is_row(tracking, hidden.case_row));
+        IF relabels AND (shows_all OR stored.due > coalesce(hidden.due, hidden.corrected_on)) THEN
+            relabelled := relabelled
+                + intake._show_row(tracking, hidden, CASE WHEN shows_all THEN evidence ELSE 'announced' END);
+        ELSIF (tracking.settings -> 'hidden_labels' ?| stored.labels) IS NOT TRUE THEN
+            DELETE FROM intake._hidden_row h
+            WHERE (h.job_id, h.key, h.case_row) = (hidden.job_id, key, hidden.case_row);
+        END IF;
+    END LOOP;
+    RETURN relabelled;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._without_hidden_rows(tracking intake._tracking, rows intake._case_rows)
+RETURNS intake._case_rows LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    SELECT h.state INTO rows.hidden_row FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, rows.key)
+    ORDER BY h.corrected_on DESC, h.hidden_at DESC LIMIT 1;
+    IF FOUND THEN
+        rows.labels := coalesce(
+            (intake._read_rows(tracking, rows.key, intake._is_no_hidden_row(tracking, rows.key))).labels, '{}');
+    END IF;
+    RETURN rows;
+END
+$$;
+
+CREATE INDEX ON intake._correction USING hash (key);
+
+CREATE OR REPLACE VIEW intake.corrections AS
+SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at, c.case_row
+FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
+
+COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
+
+CREATE OR REPLACE FUNCTION intake._awaited_correction(hidden intake._case) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF hidden.is_by_row THEN
+        RETURN h.correction FROM intake._hidden_row h WHERE (h.job_id, h.key) = (hidden.job_id, hidden.key)
+        ORDER BY h.corrected_on DESC, h.hidden_at DESC LIMIT 1;
+    END IF;
+    RETURN c.correction FROM intake._correction c
+    WHERE (c.job_id, c.key, c.effect) = (hidden.job_id, hidden.key COLLATE "default", 'pending')
+    ORDER BY c.published_on DESC, c.recorded_at DESC LIMIT 1;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._settle_pending_corrections(settled intake._case) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    UPDATE intake._correction c SET recorded_at = intake._now(), effect = CASE
+        WHEN settled.state NOT IN ('withdrawn', 'postponed', 'sold') THEN 'overruled'
+        WHEN c.published_on < settled.corrected_on THEN 'outdated' ELSE settled.state::text
+    END::intake._correction_effect
+    WHERE (c.job_id, c.key, c.effect) = (settled.job_id, settled.key COLLATE "default", 'pending');
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.hidden_cases AS
+SELECT j.name AS job, c.key COLLATE "default" AS case_key, NULL::jsonb AS case_row, c.state::text,
+    c.case_group COLLATE "default", e.evidence, e.detail, c.changed_at AS hidden_at
+FROM intake._case c JOIN intake._job j ON j.id = c.job_id
+LEFT JOIN LATERAL (
+    SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
+    ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
+WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
+UNION ALL
+SELECT j.name, h.key COLLATE "default", h.case_row, h.state::text, c.case_group COLLATE "default", 'correction',
+    h.correction, h.hidden_at
+FROM intake._hidden_row h JOIN intake._case c USING (job_id, key) JOIN intake._job j ON j.id = h.job_id;
+
+COMMENT ON VIEW intake.hidden_cases IS 'Each hidden case, and each row that is hidden by itself, with the reason.';
+
+COMMENT ON TYPE intake.case_result
+IS 'What evidence did to a case, or in note why it did nothing. state is NULL if the table has no such case.';
+
+CREATE OR REPLACE FUNCTION intake._lock_cases(job text, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    PERFORM FROM unnest(keys) k, LATERAL (
+        SELECT FROM intake._case c WHERE (c.job_id, c.key) = (owned, k::text[]) FOR NO KEY UPDATE) locked;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._states_of_absence(tracking intake._tracking) RETURNS intake._case_state[] LANGUAGE sql IMMUTABLE
+RETURN CASE tracking.settings ->> 'corrections_hide' WHEN 'absent'
+    THEN '{vanished,withdrawn,postponed}'::intake._case_state[] ELSE '{vanished}' END;
+
+CREATE OR REPLACE FUNCTION intake._absence_is_implausible(tracking intake._tracking, case_group text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    since timestamptz := intake._now() - interval '1 day';
+    percent integer := tracking.settings ->> 'absent_percent';
+    absent bigint := (
+        SELECT count(*) FROM intake._case c
+        WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'suspected'))
+        + (SELECT count(*) FROM intake._case c
+            WHERE (c.job_id, c.case_group) = (tracking.job_id, case_group) AND c.changed_at > since
+              AND c.state = ANY (intake._states_of_absence(tracking)));
+    enough bigint := ceil(absent * (100 - percent) / percent::numeric);
+BEGIN
+    RETURN absent >= (tracking.settings ->> 'absent_minimum')::integer AND enough > (
+        SELECT count(*)
+        FROM (SELECT FROM intake._case c
+            WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'active') LIMIT enough) a);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._transitions(rules jsonb, evidence jsonb, cases text) RETURNS text
+LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_transitions';
+
+CREATE TYPE intake._decision AS (key text[], previous text, state text, note text, new_label text, old_labels text[]);
+
+CREATE TYPE intake._decided_case AS (
+    stored intake._case, is_new boolean, differs boolean, previous intake._case_state, cause text, note text,
+    labels text[], new_label text, old_labels text[], was_pending boolean
+);
+
+CREATE OR REPLACE FUNCTION intake._apply_rules(
+    tracking intake._tracking, rows intake._case_rows[], evidence jsonb, moment timestamptz
+) RETURNS SETOF intake._decided_case
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    epoch constant date := '1970-01-01';
+    rules jsonb := tracking.settings || jsonb_build_object('now', extract(epoch FROM moment),
+        'today', (moment AT TIME ZONE (tracking.settings ->> 'zone'))::date - epoch,
+        'confirm_after', extract(epoch FROM (tracking.settings ->> 'confirm_after')::interval),
+        'reach_in_days', ceil(extract(epoch FROM (tracking.settings ->> 'corrections_reach')::interval) / 86400));
+BEGIN
+    RETURN QUERY
+    WITH given AS MATERIALIZED (
+        SELECT r.*, s.stored FROM unnest(rows) WITH ORDINALITY r
+        LEFT JOIN LATERAL (
+            SELECT c FROM intake._case c WHERE (c.job_id, c.key) = (tracking.job_id, r.key) OFFSET 0
+        ) s(stored) ON true
+    ), spelled(cases) AS (
+        SELECT json_agg(json_build_object('labels', g.labels, 'due', g.due - epoch, 'hidden_row', g.hidden_row,
+            'stored', CASE WHEN s.state IS NOT NULL THEN json_build_object(
+                'state', s.state, 'due', s.due - epoch, 'suspected_at', extract(epoch FROM s.suspected_at),
+                'hold', s.hold, 'announced_on', s.announced_on - epoch, 'corrected_on', s.corrected_on - epoch,
+                'revived_on', s.revived_on - epoch, 'pending', s.pending,
+                'pending_since', extract(epoch FROM s.pending_since), 'outdated_through', s.outdated_through - epoch,
+                'is_listed', s.is_listed, 'is_by_row', s.is_by_row) END) ORDER BY g.ordinality)::text
+        FROM given g, LATERAL (SELECT (g.stored).*) s
+    )
+    SELECT (tracking.job_id, g.key, g.case_group, d.state, epoch + d.due, to_timestamp(d.suspected_at), d.hold,
+            epoch + d.announced_on, epoch + d.corrected_on, epoch + d.revived_on,
+            CASE WHEN d.state = (g.stored).state THEN (g.stored).changed_at ELSE moment END,
+            d.pending, to_timestamp(d.pending_since), epoch + d.outdated_through, d.is_listed, d.is_by_row
+        )::intake._case,
+        (g.stored).state IS NULL, d.differs OR g.case_group <> (g.stored).case_group, d.previous, d.cause, d.note,
+        g.labels, d.new_label, d.old_labels, (g.stored).pending IS NOT NULL
+    FROM ROWS FROM (json_to_recordset(intake._transitions(rules, evidence, (TABLE spelled))::json) AS (
+        previous intake._case_state, state intake._case_state, due integer, suspected_at float8, hold intake._hold,
+        announced_on integer, corrected_on integer, revived_on integer, pending intake._case_state,
+        pending_since float8, outdated_through integer, is_listed boolean, is_by_row boolean, differs boolean,
+        cause text, note text, new_label text, old_labels text[])
+    ) WITH ORDINALITY d
+    JOIN given g USING (ordinality);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._store_cases(decided intake._decided_case[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    added bigint;
+BEGIN
+    INSERT INTO intake._case SELECT (d.stored).* FROM unnest(decided) d WHERE d.is_new ON CONFLICT DO NOTHING;
+    GET DIAGNOSTICS added = ROW_COUNT;
+    IF added < (SELECT count(*) FROM unnest(decided) d WHERE d.is_new) THEN
+        PERFORM intake._fail('serialization_failure', 'another session met the same new case',
+            'The transaction might succeed if retried.');
+    END IF;
+    UPDATE intake._case c
+    SET (case_group, state, due, suspected_at, hold, announced_on, corrected_on, revived_on, changed_at, pending,
+            pending_since, outdated_through, is_listed, is_by_row)
+        = (n.case_group, n.state, n.due, n.suspected_at, n.hold, n.announced_on, n.corrected_on, n.revived_on,
+            n.changed_at, n.pending, n.pending_since, n.outdated_through, n.is_listed, n.is_by_row)
+    FROM (SELECT (d.stored).* FROM unnest(decided) d WHERE NOT d.is_new AND d.differs) n
+    WHERE (c.job_id, c.key) = (n.job_id, n.key);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._record_transitions(
+    tracking intake._tracking, decided intake._decided_case[], detail text, moment timestamptz
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+DECLARE
+    topic text := tracking.settings ->> 'emit_changes';
+    moved intake._decided_case[] := ARRAY(SELECT d FROM unnest(decided) d WHERE d.previous <> (d.stored).state);
+BEGIN
+    IF cardinality(moved) = 0 THEN
+        RETURN;
+    END IF;
+    INSERT INTO intake._case_event (job_id, key, from_state, to_state, evidence, detail, happened_at)
+    SELECT tracking.job_id, (m.stored).key, m.previous, (m.stored).state, m.cause,
+        CASE m.cause WHEN 'restored' THEN detail
+            WHEN 'correction' THEN coalesce(detail, intake._awaited_correction(m.stored)) END, moment
+    FROM unnest(moved) m;
+    PERFORM intake.emit(topic, array_to_string((m.stored).key, '/'), jsonb_build_object(
+        'table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
+        'from_state', m.previous, 'to_state', (m.stored).state, 'evidence', m.cause))
+    FROM unnest(moved) m WHERE topic IS NOT NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_other_labels(tracking intake._tracking, decided intake._decided_case[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen text[] := ARRAY(
+        SELECT l FROM unnest(decided) d, unnest(d.labels) l
+        WHERE (d.stored).state IN ('active', 'suspected') AND l IS NOT NULL
+        EXCEPT SELECT n.value FROM jsonb_each_text(tracking.settings -> 'labels') n);
+BEGIN
+    UPDATE intake._tracker t SET other_labels = ARRAY(SELECT DISTINCT unnest(t.other_labels || seen))
+    WHERE t.job_id = tracking.job_id AND NOT t.other_labels @> seen;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._decide_cases(job text, keys text[], rows intake._case_rows[], evidence jsonb)
+RETURNS SETOF intake._decision LANGUAGE plpgsql
+SET search_path = pg_catalog, pg_temp SET jit = off SET enable_seqscan = off SET plan_cache_mode = force_custom_plan
+AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+    moment timestamptz := intake._now();
+    decided intake._decided_case[];
+BEGIN
+    IF evidence ->> 'kind' = 'absent' THEN
+        evidence := evidence
+            || jsonb_build_object('is_implausible', intake._absence_is_implausible(tracking, rows[1].case_group));
+    END IF;
+    IF cardinality(rows) < cardinality(keys) THEN
+        DELETE FROM intake._case c WHERE c.job_id = tracking.job_id
+          AND c.key IN (SELECT k::text[] FROM unnest(keys) k EXCEPT SELECT r.key FROM unnest(rows) r);
+    END IF;
+    decided := ARRAY(SELECT d FROM intake._apply_rules(tracking, rows, evidence, moment) d);
+    PERFORM intake._store_cases(decided);
+    PERFORM intake._record_transitions(tracking, decided, evidence ->> 'text', moment);
+    PERFORM intake._settle_pending_corrections(d.stored) FROM unnest(decided) d
+    WHERE d.was_pending AND (d.stored).pending IS NULL;
+    PERFORM intake._note_other_labels(tracking, decided);
+    RETURN QUERY
+    SELECT (d.stored).key COLLATE "default", d.previous::text, (d.stored).state::text, d.note, d.new_label, d.old_labels
+    FROM unnest(decided) d;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._advance_cases(job text, keys text[], evidence jsonb, relabels boolean)
+RETURNS SETOF intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+    with_hidden_rows text[];
+    -- For each case in with_hidden_rows, how many of its rows came back.
+    shown jsonb;
+    rows intake._case_rows[];
+    decision intake._decision;
+    relabelled bigint;
+    has_relabelled boolean := false;
+BEGIN
+    keys := intake._canonical_keys(tracking, keys);
+    PERFORM intake._lock_cases(job, keys);
+    with_hidden_rows := ARRAY(
+        SELECT k FROM unnest(keys) k, LATERAL (
+            SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key) = (tracking.job_id, k::text[]) LIMIT 1) h);
+    SELECT jsonb_object_agg(k, intake._review_hidden_rows(tracking, k::text[], evidence ->> 'kind', relabels))
+    INTO shown FROM unnest(with_hidden_rows) k;
+    rows := intake._read_cases(tracking, keys, 'true');
+    IF shown IS NOT NULL THEN
+        rows := ARRAY(
+            SELECT CASE WHEN shown ? r.key::text THEN intake._without_hidden_rows(tracking, r) ELSE r END
+            FROM unnest(rows) r);
+    END IF;
+    FOREACH decision IN ARRAY ARRAY(SELECT d FROM intake._decide_cases(job, keys, rows, evidence) d) LOOP
+        relabelled := coalesce((shown ->> decision.key::text)::bigint, 0);
+        IF relabels AND decision.new_label IS NOT NULL THEN
+            relabelled := relabelled + intake._relabel(tracking, decision.key,
+                intake._is_no_hidden_row(tracking, decision.key), decision.old_labels, decision.new_label);
+        END IF;
+        has_relabelled := has_relabelled OR relabelled > 0;
+        RETURN NEXT (decision.key, decision.previous, decision.state, relabelled, decision.note)::intake.case_result;
+    END LOOP;
+    IF has_relabelled THEN
+        PERFORM intake._owe_followups(tracking);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._advance_all(job text, keys text[], evidence jsonb, relabels boolean)
+RETURNS SETOF intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    chunk text[];
+BEGIN
+    PERFORM intake._tracked(job);
+    FOR chunk IN
+        SELECT array_agg(n.key) FROM (
+            SELECT d.key, (row_number() OVER () - 1) / 5000 AS chunk
+            FROM (SELECT DISTINCT k COLLATE "C" FROM unnest(keys) k ORDER BY 1) d(key)) n
+        GROUP BY n.chunk
+    LOOP
+        RETURN QUERY SELECT * FROM intake._advance_cases(job, chunk, evidence, relabels);
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_case_key(tracking intake._tracking, case_key text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF array_dims(case_key) IS DISTINCT FROM array_dims(tracking.case_key) THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('%s is not a case key of job "%s"', quote_nullable(case_key), tracking.job),
+            format('Give one value for each of: %s.', array_to_string(tracking.case_key, ', ')));
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._advance_one(job text, case_key text[], evidence jsonb, relabels boolean)
+RETURNS intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    result intake.case_result;
+BEGIN
+    PERFORM intake._require_case_key(intake._tracked(job), case_key);
+    SELECT * INTO result FROM intake._advance_cases(job, ARRAY[case_key::text], evidence, relabels);
+    RETURN CASE WHEN FOUND THEN result ELSE (case_key, NULL, NULL, 0, 'unknown case')::intake.case_result END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF evidence IS NULL OR evidence NOT IN ('present', 'absent') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('unknown evidence %s', quote_nullable(evidence)),
+            'Give present or absent. A failed request is not evidence.');
+    END IF;
+    RETURN intake._advance_one(job, case_key, jsonb_build_object('kind', evidence), true);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.observe_case(job text, case_key text[], evidence text) RETURNS intake.case_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.observe_case
+IS 'Records that a case answered (present), or that the source said in good form that there is none (absent).';
+
+CREATE OR REPLACE FUNCTION intake._restore_case(job text, case_key text[], reason text) RETURNS intake.case_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    seen intake.case_result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    RETURN intake._advance_one(job, case_key, jsonb_build_object('kind', 'restored', 'text', left(reason, 2000),
+        'row_corrected_on', (
+            SELECT max(h.corrected_on) - date '1970-01-01' FROM intake._hidden_row h
+            WHERE (h.job_id, h.key) = (owned, seen.case_key))), true);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.restore_case(job text, case_key text[], reason text DEFAULT NULL) RETURNS intake.case_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.restore_case
+IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
+
+CREATE OR REPLACE FUNCTION intake._retirement_day(job text) RETURNS date
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT (
+        (coalesce(min(p.completed_at) FILTER (WHERE NOT p.is_final),
+            max(p.completed_at)) - (t.settings ->> 'retire_after')::interval)
+        AT TIME ZONE (t.settings ->> 'zone'))::date
+    FROM intake._tracked(job) t JOIN intake._partition p ON p.job_id = t.job_id AND p.unlisted_at IS NULL
+    GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed')
+$$;
+
+CREATE OR REPLACE FUNCTION intake._retire_overdue(job text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+    day date := intake._retirement_day(job);
+BEGIN
+    IF day IS NULL THEN
+        RETURN 0;
+    END IF;
+    -- The table is searched too, for rows that something else has written.
+    RETURN count(*) FROM intake._advance_all(job,
+        intake._find_cases(tracking,
+            format('t.%I < %L::date + 1 AND array_position($1, t.%I::text COLLATE "default") IS NULL',
+                tracking.due_column, to_char(day, 'YYYY-MM-DD'), tracking.status_column),
+            ARRAY(SELECT jsonb_array_elements_text(tracking.settings -> 'hidden_labels')
+                UNION SELECT tracking.settings #>> '{labels,sold}' EXCEPT SELECT NULL))
+        || ARRAY(SELECT c.case_key::text FROM intake.cases c
+            WHERE c.job = job AND c.due < day AND c.state NOT IN ('sold', 'withdrawn', 'retired')),
+        jsonb_build_object('kind', 'overdue', 'before', day - date '1970-01-01'), true) r
+    WHERE r.state = 'retired' AND r.previous <> 'retired';
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.retire_overdue(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.retire_overdue
+IS 'Retires the cases of which completed crawls have brought no news for retire_after. Returns how many.';
+
+CREATE OR REPLACE FUNCTION intake._release_cases(job text, case_group text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(*) FROM intake._advance_all(job,
+        ARRAY(SELECT c.case_key::text FROM intake.cases c
+            WHERE c.job = _release_cases.job AND c.state = 'suspected'
+              AND c.case_group = coalesce(_release_cases.case_group, c.case_group)),
+        '{"kind": "release"}', true) r
+    WHERE r.previous = 'suspected' AND r.state IN ('vanished', 'withdrawn', 'postponed')
+$$;
+
+CREATE OR REPLACE FUNCTION intake.release_cases(job text, case_group text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.release_cases
+IS 'Accepts that the suspected cases may really be gone. Returns how many held ones were hidden.';
+
+CREATE OR REPLACE FUNCTION intake._rescan_cases(job text) RETURNS bigint
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT count(*) FROM intake._advance_all(job,
+        intake._find_cases(intake._tracked(job), 'true', NULL)
+            || ARRAY(SELECT c.case_key::text FROM intake.cases c WHERE c.job = _rescan_cases.job),
+        '{"kind": "rows"}', false)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.rescan_cases(job text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.rescan_cases
+IS 'Reads every case from the table again, after something else has written it. Changes no row.';
+
+CREATE OR REPLACE FUNCTION intake._correction_evidence(tracking intake._tracking, given intake._correction) RETURNS jsonb
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    readings text[] := ARRAY[normalize(given.correction)];
+BEGIN
+    -- The patterns look for words such as "sale". In a correction to one row, "lot 3" is read as such a word too.
+    IF given.case_row IS NOT NULL THEN
+        readings := readings || regexp_replace(
+            regexp_replace(readings[1], E'\\mlot(\\s+(no[.]?\\s*)?\\d+)?\\M', 'sale', 'gi'),
+            E'(\\d+\\s*번\\s*)?물건\\s*(번호)?\\s*\\d*\\s*번?', '사건 ', 'g');
+    END IF;
+    RETURN jsonb_build_object('kind', 'correction', 'text', given.correction,
+        'on', given.published_on - date '1970-01-01',
+        'withdraws', bool_or(r ~* (tracking.settings ->> 'withdrawn_pattern')),
+        'postpones', bool_or(r ~* (tracking.settings ->> 'postponed_pattern')))
+    FROM unnest(readings) r;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._correct_row(
+    tracking intake._tracking, given intake._correction, OUT result intake.case_result, OUT effect text
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    evidence jsonb := intake._correction_evidence(tracking, given);
+    is_row text := intake._is_row(tracking, given.case_row);
+    stored intake._case_rows := intake._read_rows(tracking, given.key, is_row);
+    unsold text[] := intake._unsold_labels(tracking, stored);
+    is_last boolean := intake._unsold_labels(tracking, intake._read_rows(tracking, given.key,
+        format('%s IS NOT TRUE AND %s', is_row, intake._is_no_hidden_row(tracking, given.key)))) = '{}';
+    relabelled bigint;
+BEGIN
+    result := intake._advance_one(tracking.job, given.key, evidence || '{"kind": "row_correction"}', true);
+    result.note := CASE WHEN stored.key IS NULL THEN 'unknown row' WHEN result.note IS NOT NULL THEN result.note
+        WHEN unsold = '{}' THEN 'sold'
+        WHEN given.published_on < (
+            SELECT h.corrected_on FROM intake._hidden_row h
+            WHERE (h.job_id, h.key, h.case_row) = (given.job_id, given.key COLLATE "C", given.case_row))
+        THEN 'outdated' END;
+    IF result.note IS NOT NULL THEN
+        effect := result.note;
+    ELSIF is_last AND tracking.settings ->> 'corrections_hide' = 'absent' THEN
+        -- To hide the last row is to hide the case.
+        result := intake._advance_one(tracking.job, given.key, evidence, true);
+        effect := coalesce(result.note, result.state);
+    ELSE
+        effect := CASE WHEN evidence -> 'postpones' = 'true' THEN 'postponed' ELSE 'withdrawn' END;
+        relabelled := intake._hide_row(tracking, (given.job_id, given.key, given.case_row, effect, stored.due,
+            given.correction, given.published_on, intake._now())::intake._hidden_row, unsold);
+        PERFORM intake._owe_followups(tracking) WHERE relabelled > 0;
+        result := intake._advance_one(tracking.job, given.key, '{"kind": "rows"}', true);
+        result.relabelled := result.relabelled + relabelled;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._apply_correction(
+    job text, case_key text[], correction text, published_on date, case_row jsonb
+) RETURNS intake.case_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+    canonical_row jsonb;
+    given intake._correction;
+    known intake._correction_effect;
+    corrected record;
+    result intake.case_result;
+BEGIN
+    IF correction IS NULL OR NOT coalesce(isfinite(published_on), false) THEN
+        PERFORM intake._fail('invalid_parameter_value', 'a correction needs its text and its date',
+            'Give the day on which the source published it.');
+    ELSIF case_row <> 'null' THEN
+        canonical_row := intake._canonical_row(tracking, case_row);
+    END IF;
+    -- This also locks the case, so that two sessions cannot both find the correction new.
+    result := intake._advance_one(job, case_key, '{"kind": "rows"}', true);
+    given := (tracking.job_id, NULL, result.case_key, correction, published_on, NULL, intake._now(),
+        coalesce(canonical_row, nullif(case_row, 'null')));
+    given.digest := sha256(convert_to(
+        (jsonb_build_array(given.key, published_on, correction) || coalesce(given.case_row, '[]'))::text, 'UTF8'));
+    SELECT c.effect INTO known FROM intake._correction c WHERE (c.job_id, c.digest) = (given.job_id, given.digest);
+    IF known IN ('withdrawn', 'postponed', 'overruled')
+        OR known = 'pending' AND tracking.settings ->> 'corrections_hide' = 'absent'
+    THEN
+        result.note := 'already applied';
+        RETURN result;
+    END IF;
+
+    IF given.case_row IS NULL OR result.state IS NULL THEN
+        result := intake._advance_one(job, case_key, intake._correction_evidence(tracking, given), true);
+        given.effect := coalesce(result.note, result.state);
+    ELSIF canonical_row IS NULL THEN
+        result.note := 'unknown row';
+        given.effect := result.note;
+    ELSE
+        corrected := intake._correct_row(tracking, given);
+        result := corrected.result;
+        given.effect := corrected.effect;
+    END IF;
+    IF given.effect IS DISTINCT FROM known THEN
+        INSERT INTO intake._correction SELECT given.*
+        ON CONFLICT ON CONSTRAINT _correction_pkey DO UPDATE
+        SET effect = excluded.effect, recorded_at = excluded.recorded_at;
+    END IF;
+    RETURN result;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.apply_correction(
+    job text, case_key text[], correction text, published_on date, case_row jsonb DEFAULT NULL
+) RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.apply_correction
+IS 'Withdraws or postpones a case, or one row of it, by the text of its own correction.';
+
+CREATE OR REPLACE FUNCTION intake._page_revives(job text, keys text[]) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN count(*) > 0 FROM intake._advance_cases(job, keys, '{"kind": "rows"}', true) r
+    WHERE r.state = 'active' AND r.relabelled > 0;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_listed(job text, keys text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(job);
+BEGIN
+    keys := ARRAY(
+        SELECT k FROM unnest(intake._canonical_keys(tracking, keys)) k, LATERAL (
+            SELECT * FROM intake._case l WHERE (l.job_id, l.key) = (tracking.job_id, k::text[]) OFFSET 0) c
+        WHERE c.state = ANY (intake._states_of_absence(tracking)) AND NOT c.is_listed AND NOT c.is_by_row);
+    IF keys <> '{}' THEN
+        PERFORM intake._advance_cases(tracking.job, keys, '{"kind": "listed"}', true);
+    END IF;
+END
+$$;
+
+CREATE TYPE intake._page_tracking AS (
+    job text, case_key text, status_column text, due_column text, sold text, hidden text[]
+);
+
+CREATE OR REPLACE FUNCTION intake._tracking_for(target oid) RETURNS intake._page_tracking
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracker text := intake._tracker_of(target);
+    t intake._tracking;
+BEGIN
+    IF tracker IS NULL THEN
+        RETURN NULL;
+    END IF;
+    t := intake._tracked(tracker);
+    RETURN (tracker, intake._key_of_row(t), t.status_column::text, t.due_column::text, t.settings #>> '{labels,sold}',
+        ARRAY(SELECT jsonb_array_elements_text(t.settings -> 'hidden_labels')));
+END
+$$;
+
+CREATE OR REPLACE VIEW intake.case_requests AS
+SELECT j.name AS job, r.key AS case_key, r.answer::text, r.asked_at
+FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
+
+COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
+
+CREATE OR REPLACE FUNCTION intake._is_asked_about(tracked intake._case) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN tracked.state IN ('active', 'suspected') OR tracked.is_listed;
+
+CREATE OR REPLACE FUNCTION intake._next_asking(hidden_at timestamptz, asked_at timestamptz, confirm_after interval)
+RETURNS timestamptz LANGUAGE sql STABLE
+RETURN (
+    SELECT hidden_at + h.hidden_for + least(
+        4 * confirm_after + h.hidden_for, greatest(interval '23 hours', h.hidden_for / 4), interval '168 hours')
+    FROM (SELECT greatest(extract(epoch FROM asked_at - hidden_at), 0) * interval '1 second') h(hidden_for));
+
+CREATE OR REPLACE FUNCTION intake._owed(own intake._own_run, partition intake._partition, most integer) RETURNS SETOF intake._case
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
+    started timestamptz := intake._round_start(own.run);
+    moment timestamptz := intake._now();
+    confirm_after interval := tracking.settings ->> 'confirm_after';
+    fresh timestamptz := greatest(partition.pass_started_at,
+        started - nullif((own.settings ->> 'refresh_every')::interval, '0'));
+BEGIN
+    RETURN QUERY
+    SELECT c.* FROM intake._case c
+    LEFT JOIN LATERAL (
+        SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
+    WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND intake._is_asked_about(c) AND CASE
+        WHEN r.asked_at >= started THEN false
+        WHEN c.is_listed THEN intake._next_asking(c.changed_at, r.asked_at, confirm_after) <= moment
+        WHEN c.state = 'suspected' THEN c.suspected_at <= moment - confirm_after
+        ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < greatest(fresh, c.pending_since) END
+    ORDER BY r.answer IS NOT DISTINCT FROM 'failed', r.asked_at NULLS FIRST, c.key LIMIT most;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
+    cutoff timestamptz := intake._due_cutoff(own.settings, intake._round_start(own.run));
+    resting intake._partition;
+BEGIN
+    PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
+        SELECT DISTINCT c.case_group FROM intake._case c WHERE c.job_id = tracker AND intake._is_asked_about(c)
+        ORDER BY 1)));
+    FOR resting IN
+        SELECT * FROM intake._partition p
+        WHERE p.job_id = (own.job).id AND p.state = 'complete' AND p.unlisted_at IS NULL AND p.claimed_by IS NULL
+          AND CASE WHEN p.job_id = (own.job).id AND coalesce(p.rested_from, p.settled_at) >= cutoff
+              THEN EXISTS (SELECT FROM intake._owed(own, p, 1)) END
+        FOR NO KEY UPDATE
+    LOOP
+        PERFORM intake._note_outside(resting.id, NULL);
+    END LOOP;
+    -- A case that is no longer asked about cannot give up its scopes itself.
+    DELETE FROM intake._scope s WHERE s.job_id = (own.job).id AND NOT EXISTS (
+        SELECT FROM intake._case c
+        WHERE (c.job_id, c.key) = (tracker, s.case_key) AND c.state IN ('active', 'suspected'));
+END
+$$;
+
+COMMENT ON TYPE intake.owed_case IS 'A case to ask about, with its key, group and due date as case.COLUMN variables.';
+
+CREATE OR REPLACE FUNCTION intake._shared_case_variables(tracker text) RETURNS text[]
+LANGUAGE sql STRICT SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT 'case.' || c FROM intake._tracked(tracker) t, unnest(ARRAY[t.group_column, t.due_column]) c
+        WHERE ARRAY[c::text] <> t.case_key::text[] AND c IS NOT NULL)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._case_variables(tracking intake._tracking, asked intake._case) RETURNS jsonb LANGUAGE sql STABLE
+RETURN jsonb_build_object('partition', asked.case_group,
+    'case.' || coalesce(tracking.group_column, tracking.due_column), asked.case_group,
+        'case.' || tracking.due_column, asked.due)
+    || jsonb_object(ARRAY(SELECT 'case.' || k FROM unnest(tracking.case_key) k), asked.key COLLATE "default");
+
+CREATE OR REPLACE FUNCTION intake._preview_case(job text) RETURNS jsonb LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._case_variables(t, c)
+    FROM intake._tracked(job) t JOIN intake._case c ON c.job_id = t.job_id AND c.state = 'active' LIMIT 1
+$$;
+
+CREATE OR REPLACE FUNCTION intake.preview_case(job text) RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.preview_case IS 'The variables of one active case that the job tracks.';
+
+CREATE OR REPLACE FUNCTION intake._begin_asking(token text) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_begin_asking';
+
+CREATE OR REPLACE FUNCTION intake._owed_cases(token text, at_most integer) RETURNS SETOF intake.owed_case
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    asking bigint := intake._begin_asking(token);
+    claimed intake._partition := (SELECT p FROM intake._partition p WHERE p.id = asking);
+    own intake._own_run;
+    tracking intake._tracking;
+BEGIN
+    IF (at_most BETWEEN 1 AND 100000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 100000', 'Leave it out for 1000.');
+    ELSIF asking IS NULL THEN
+        RETURN;
+    END IF;
+    own := intake._running(claimed.claimed_by);
+    tracking := intake._tracked(own.settings ->> 'each_case');
+    RETURN QUERY
+    SELECT c.key COLLATE "default", intake._case_variables(tracking, c) FROM intake._owed(own, claimed, at_most) c;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.owed_cases(token text, at_most integer DEFAULT 1000) RETURNS SETOF intake.owed_case
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.owed_cases
+IS 'Cases of a claim that are still owed a request. Call it until there are none.';
+
+CREATE OR REPLACE FUNCTION intake._owes_cases(run bigint, partition_id bigint) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (SELECT FROM intake._partition p, intake._owed(intake._running(run), p, 1) WHERE p.id = partition_id)
+$$;
+
+CREATE TYPE intake._asked_case AS (
+    key text, name text, is_hidden boolean, is_near_due boolean, is_held boolean, has_failed boolean
+);
+
+CREATE OR REPLACE FUNCTION intake._asked_cases(run intake._run, tracking intake._tracking, keys text[], near daterange)
+RETURNS intake._asked_case[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT (k.key::text, array_to_string(k.key, '/'), c.is_listed IS TRUE, (c.due <@ near) IS TRUE,
+            (c.hold = 'held') IS TRUE, (r.answer = 'failed' AND r.asked_at >= run.started_at) IS TRUE
+        )::intake._asked_case
+        FROM unnest(keys) WITH ORDINALITY g(given, place) CROSS JOIN LATERAL (
+            SELECT coalesce(
+                (SELECT s.key FROM intake._case s WHERE (s.job_id, s.key) = (tracking.job_id, g.given::text[])),
+                (intake._canonical_keys(tracking, ARRAY[g.given]))[1]::text[], g.given::text[]) OFFSET 0) k(key)
+        LEFT JOIN LATERAL (
+            SELECT * FROM intake._case s WHERE (s.job_id, s.key) = (tracking.job_id, k.key) OFFSET 0) c ON true
+        LEFT JOIN LATERAL (
+            SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (run.job_id, k.key) OFFSET 0) r ON true
+        ORDER BY g.place);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._advance_asked(run bigint, keys text[], evidence text) RETURNS intake._asked_case[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+    tracking intake._tracking := intake._tracked(own.settings ->> 'each_case');
+    today date := intake._now() AT TIME ZONE (tracking.settings ->> 'zone');
+    pending_days integer := own.settings ->> 'pending_days';
+BEGIN
+    PERFORM intake._require_case_key(tracking, k::text[]) FROM unnest(keys) k;
+    PERFORM FROM intake._advance_cases(tracking.job, keys, jsonb_build_object('kind', evidence), evidence <> 'rows');
+    RETURN intake._asked_cases(own.run, tracking, keys, daterange(today - pending_days, today + pending_days, '[]'));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_answers(job_id integer, keys text[], answer intake._answer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+    asked_before text[];
+    addresses tid[];
+BEGIN
+    SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
+        SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
+    UPDATE intake._case_request r SET answer = answer, asked_at = moment WHERE r.ctid = ANY (addresses);
+    INSERT INTO intake._case_request
+    SELECT job_id, k::text[], answer, moment FROM (SELECT unnest(keys) EXCEPT SELECT unnest(asked_before)) n(k);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    remark text := format('found all %s case(s) pending, so the source may be failing', (own.run).pending);
+BEGIN
+    IF (own.run).pending > 0 AND NOT EXISTS (
+        SELECT FROM intake._job t JOIN intake._case c ON c.job_id = t.id AND c.state = 'active'
+        JOIN intake._case_request r ON (r.job_id, r.key) = ((own.job).id, c.key)
+        WHERE t.name = own.settings ->> 'each_case' AND r.answer <> 'pending')
+    THEN
+        PERFORM intake._give_reason((own.run).id, remark);
+        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = (own.run).id;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_case(token text, case_key text[], answer text, detail text DEFAULT NULL)
+RETURNS intake.verdict LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_case';
+
+COMMENT ON FUNCTION intake.record_case IS 'Records a case''s request that brought no page, and says what to do next.';
+
+CREATE OR REPLACE FUNCTION intake._labels_in_constraint(expression text, column_name name) RETURNS text[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
+DECLARE
+    token constant text := $r$"(?:[^"]|"")*"|'(?:[^']|'')*'$r$;
+    -- Each quoted name and string becomes a question mark, and casts and parentheses go.
+    shape text := regexp_replace(regexp_replace(expression, token, '?', 'g'),
+        '::(text|character varying|bpchar)([[][]])?|[()]', '', 'g');
+    subject text := CASE WHEN quote_ident(column_name) = column_name THEN column_name ELSE '[?]' END;
+    strings text[] := ARRAY(
+        SELECT replace(substr(m[1], 2, length(m[1]) - 2), '''''', '''') FROM regexp_matches(expression, token, 'g') m
+        WHERE m[1] LIKE '''%');
+BEGIN
+    shape := regexp_replace(shape, format('^%1$s IS NULL OR | OR %1$s IS NULL$', subject), '');
+    RETURN CASE
+        WHEN shape ~ format('^%1$s = (ANY ARRAY[[][?](, [?])*[]]|[?]( OR %1$s = [?])*)$', subject) THEN strings
+        WHEN shape ~ format('^%s = ANY [?]$', subject) THEN strings[1]::text[] END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._label_constraints(target regclass, column_name name)
+RETURNS TABLE (
+    id oid, relation regclass, name name, expression text, other_columns text, is_valid boolean, no_inherit boolean
+)
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on
+SET quote_all_identifiers = off SET datestyle = iso SET extra_float_digits = 1 AS $$
+    SELECT c.oid, c.conrelid, c.conname, pg_get_expr(c.conbin, c.conrelid),
+        (SELECT string_agg(format(', NULL::%s AS %I', format_type(coalesce(nullif(t.typbasetype, 0), t.oid), -1),
+            o.attname), '')
+         FROM pg_attribute o JOIN pg_type t ON t.oid = o.atttypid
+         WHERE o.attrelid = c.conrelid AND o.attnum = ANY (c.conkey) AND o.attnum <> a.attnum),
+        c.convalidated, c.connoinherit
+    FROM (SELECT target UNION SELECT p.relid FROM pg_partition_tree(target) p) r(id)
+    JOIN pg_attribute a ON (a.attrelid, a.attname) = (r.id, column_name)
+    JOIN pg_constraint c
+        ON c.conrelid = r.id AND c.contype = 'c' AND a.attnum = ANY (c.conkey) AND (c.coninhcount = 0 OR r.id = target)
+    ORDER BY c.conrelid, c.conname
+$$;
+
+CREATE OR REPLACE FUNCTION intake._allowed_labels(target regclass, column_name name) RETURNS SETOF text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT unnest(intake._labels_in_constraint(c.expression, column_name))
+    FROM intake._label_constraints(target, column_name) c
+    UNION
+    SELECT e.enumlabel::text COLLATE "default" FROM pg_attribute a JOIN pg_enum e ON e.enumtypid = a.atttypid
+    WHERE (a.attrelid, a.attname) = (target, column_name)
+    EXCEPT SELECT NULL
+$$;
+
+CREATE OR REPLACE FUNCTION intake._case_labels(tracking intake._tracking) RETURNS text[]
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT DISTINCT l.value FROM jsonb_each_text(tracking.settings -> 'labels') l
+        WHERE l.value IS NOT NULL ORDER BY 1)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_label_type(tracking intake._tracking) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    type record;
+    label text;
+    fits boolean;
+    refused text[];
+    domain_constraint text;
+BEGIN
+    SELECT t.oid::regtype AS name, format_type(a.atttypid, a.atttypmod) AS spelled, e.oid::regtype AS enum INTO type
+    FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+    LEFT JOIN pg_type e ON e.oid IN (t.oid, t.typbasetype) AND e.typtype = 'e'
+    WHERE (a.attrelid, a.attname) = (tracking.target, tracking.status_column);
+    FOREACH label IN ARRAY intake._case_labels(tracking) LOOP
+        BEGIN
+            fits := intake._query_as_invoker(format('SELECT ARRAY[$1[1]::%s::text]', type.spelled), ARRAY[label])
+                = ARRAY[label];
+        EXCEPTION
+            WHEN check_violation THEN
+                GET STACKED DIAGNOSTICS domain_constraint = CONSTRAINT_NAME;
+                fits := false;
+            WHEN data_exception THEN
+                fits := false;
+        END;
+        IF NOT fits THEN
+            refused := refused || label;
+        END IF;
+    END LOOP;
+    IF refused IS NOT NULL THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('type %s of column "%s" does not take the labels %s', type.spelled, tracking.status_column, refused),
+            CASE WHEN domain_constraint IS NOT NULL THEN
+                format('Run: ALTER DOMAIN %1$s DROP CONSTRAINT %2$I; ALTER DOMAIN %1$s ADD CONSTRAINT %2$I CHECK '
+                    '((%3$s) OR VALUE::text = ANY (%4$L)) NOT VALID;',
+                    type.name, domain_constraint, (
+                        SELECT pg_get_expr(c.conbin, 0) FROM pg_constraint c
+                        WHERE c.contypid = type.name AND c.conname = domain_constraint), refused)
+            WHEN type.enum IS NOT NULL THEN 'Run: ' || (
+                SELECT string_agg(format('ALTER TYPE %s ADD VALUE %L;', type.enum, l), ' ') FROM unnest(refused) l)
+            ELSE format('Run: ALTER TABLE %s ALTER COLUMN %I TYPE text;', tracking.target, tracking.status_column) END);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._wider_name(name name) RETURNS name LANGUAGE sql IMMUTABLE
+RETURN ('intake_wider_' || left(md5(name), 12))::name;
+
+CREATE OR REPLACE FUNCTION intake._narrow_constraints(tracking intake._tracking) RETURNS TABLE (id oid, name name, refused text[])
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET standard_conforming_strings = on AS $$
+DECLARE
+    declared record;
+BEGIN
+    PERFORM intake._require_label_type(tracking);
+    FOR declared IN
+        SELECT * FROM intake._label_constraints(tracking.target, tracking.status_column) c
+        WHERE NOT starts_with(c.name, 'intake_wider_')
+    LOOP
+        refused := intake._query_as_invoker(
+            format('SELECT array_agg(l) FROM unnest($1) l WHERE (SELECT %s FROM (SELECT l::%s AS %I%s) t) IS FALSE',
+                declared.expression, intake._column_type(tracking.target, tracking.status_column),
+                tracking.status_column, declared.other_columns),
+            intake._case_labels(tracking));
+        -- Other columns were taken as NULL, which may be all that such a constraint objects to. We never write the sold
+        -- label.
+        IF declared.other_columns IS NOT NULL THEN
+            refused := CASE WHEN tracking.settings #>> '{labels,active}' <> ALL (refused)
+                THEN array_remove(refused, tracking.settings #>> '{labels,sold}') END;
+        END IF;
+        IF cardinality(refused) > 0 THEN
+            id := declared.id;
+            name := declared.name;
+            RETURN NEXT;
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_labels(job text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('object_not_in_prerequisite_state',
+        format('constraint "%s" of table %s does not allow the labels %s', n.name, t.target, n.refused),
+        format('Run%s: CALL intake.widen_status_check(%L);', CASE WHEN NOT pg_has_role(intake._caller(), c.relowner,
+            'USAGE') THEN format(' as role %s, which owns the table', c.relowner::regrole) END, job))
+    FROM intake._tracked(job) t JOIN pg_class c ON c.oid = t.target, intake._narrow_constraints(t) n
+$$;
+
+CREATE OR REPLACE FUNCTION intake._widen_status_check_sql(job text) RETURNS SETOF text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- Only the table's owner can run the statements, so it need not own the job too.
+    tracking intake._tracking := intake._tracking_of(coalesce((
+        SELECT j FROM intake._job j JOIN intake._output o ON (o.job_id, o.name) = (j.id, '')
+        JOIN pg_class c ON c.oid = o.target WHERE j.name = job AND pg_has_role(intake._caller(), c.relowner, 'USAGE')
+    ), intake._own_job(job)));
+    narrow record;
+    labels text[];
+    wider name;
+BEGIN
+    FOR narrow IN
+        SELECT c.*, n.refused FROM intake._narrow_constraints(tracking) n
+        JOIN intake._label_constraints(tracking.target, tracking.status_column) c USING (id)
+    LOOP
+        labels := CASE WHEN narrow.other_columns IS NULL
+            THEN intake._labels_in_constraint(narrow.expression, tracking.status_column) END;
+        IF labels IS NULL THEN
+            PERFORM intake._fail('feature_not_supported',
+                format('constraint "%s" of table %s is more than a list of labels, and cannot be widened safely',
+                    narrow.name, narrow.relation),
+                format('If this keeps its meaning, run: ALTER TABLE %1$s DROP CONSTRAINT %2$I, ADD CONSTRAINT %2$I '
+                    'CHECK (%3$s OR %4$I::text = ANY (%5$L)) NOT VALID; '
+                    'ALTER TABLE %1$s VALIDATE CONSTRAINT %2$I;', narrow.relation, narrow.name, narrow.expression,
+                    tracking.status_column, narrow.refused));
+        END IF;
+        -- The old constraint stays until the new one is valid, and an attempt that was cut short leaves only a copy to
+        -- drop.
+        wider := intake._wider_name(narrow.name);
+        RETURN NEXT format(
+            'ALTER TABLE %s DROP CONSTRAINT IF EXISTS %2$I, ADD CONSTRAINT %2$I CHECK (%3$I IN (%4$s))%5$s NOT VALID;',
+            narrow.relation, wider, tracking.status_column,
+            (SELECT string_agg(quote_nullable(l), ', ') FROM unnest(labels || narrow.refused) l),
+            CASE WHEN narrow.no_inherit THEN ' NO INHERIT' END);
+        IF narrow.is_valid THEN
+            RETURN NEXT format('ALTER TABLE %s VALIDATE CONSTRAINT %I;', narrow.relation, wider);
+        END IF;
+        RETURN NEXT format('ALTER TABLE %1$s DROP CONSTRAINT %2$I; ALTER TABLE %1$s RENAME CONSTRAINT %3$I TO %2$I;',
+            narrow.relation, narrow.name, wider)
+            || coalesce(format(' COMMENT ON CONSTRAINT %I ON %s IS ', narrow.name, narrow.relation)
+                || quote_literal(obj_description(narrow.id, 'pg_constraint')) || ';', '');
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.widen_status_check_sql(job text) RETURNS SETOF text
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.widen_status_check_sql IS 'What widen_status_check would run: a row for each transaction.';
+
+CREATE OR REPLACE PROCEDURE intake.widen_status_check(job text, lock_timeout interval DEFAULT '250ms') LANGUAGE plpgsql AS $$
+DECLARE
+    statements pg_catalog.text[] := ARRAY(SELECT intake.widen_status_check_sql(job));
+    statement pg_catalog.text;
+BEGIN
+    FOREACH statement IN ARRAY statements LOOP
+        -- First, so that inside a transaction block it fails before it has taken a lock.
+        COMMIT;
+        SET LOCAL search_path = pg_catalog, pg_temp;
+        SET LOCAL client_min_messages = warning;
+        PERFORM set_config('lock_timeout', greatest(date_part('epoch', lock_timeout) * 1000, 1)::integer::text, true);
+        BEGIN
+            EXECUTE statement;
+        EXCEPTION
+            WHEN lock_not_available THEN
+                RAISE lock_not_available
+                    USING MESSAGE = 'gave up widening the check, because another transaction is using the table',
+                        HINT = 'Nothing is harmed. Call it again when that transaction has ended.';
+            WHEN insufficient_privilege THEN
+                RAISE insufficient_privilege USING MESSAGE = SQLERRM,
+                    HINT = 'Call it as the table''s owner, which needs the level operator but not the job.';
+        END;
+    END LOOP;
+END
+$$;
+
+COMMENT ON PROCEDURE intake.widen_status_check
+IS 'Adds the missing labels to the status column''s CHECK, with no long lock. Call it outside a transaction block.';
+
+CREATE OR REPLACE FUNCTION intake._store_tracker(
+    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb
+)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned intake._job := intake._own_job(job);
+    target regclass := (SELECT o.target FROM intake._output o WHERE (o.job_id, o.name) = (owned.id, ''));
+    before intake._tracker;
+BEGIN
+    settings := coalesce(nullif(settings, 'null'), '{}');
+    IF target IS NULL OR coalesce(cardinality(case_key), 0) = 0 OR num_nulls(status_column, due_column) > 0
+        OR status_column = ANY (case_key)
+    THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            'tracking needs a job with a table, a case key, a status column outside it, and a due column',
+            'For example: intake.track_cases(''lots'', ''{court,case_no}'', ''status'', ''sale_date'', ...)');
+    ELSIF intake._tracker_of(target) <> job THEN
+        PERFORM intake._fail('duplicate_object',
+            format('job "%s" already tracks table %s', intake._tracker_of(target), target),
+            'Its tracking covers the pages of all your jobs that write this table.');
+    END IF;
+    PERFORM intake._resolve_labels(labels), '' ~* (s ->> 'withdrawn_pattern'), '' ~* (s ->> 'postponed_pattern')
+    FROM intake._settings('cases', settings) s;
+
+    SELECT * INTO before FROM intake._tracker t WHERE t.job_id = owned.id;
+    IF (before.case_key, before.status_column, before.due_column, before.labels, before.settings)
+        = (case_key, status_column, due_column, labels, settings)
+    THEN
+        RETURN false;
+    ELSIF (before.case_key, before.status_column, before.due_column) = (case_key, status_column, due_column) THEN
+        UPDATE intake._tracker t SET (labels, settings) = (labels, settings) WHERE t.job_id = owned.id;
+        RETURN (before.labels, before.settings -> 'group') IS DISTINCT FROM (labels, settings -> 'group');
+    END IF;
+    DELETE FROM intake._tracker t WHERE t.job_id = owned.id;
+    INSERT INTO intake._tracker VALUES (owned.id, case_key, status_column, due_column, labels, settings, ARRAY(
+        SELECT intake._allowed_labels(target, status_column) EXCEPT SELECT l.value FROM jsonb_each_text(labels) l));
+    RETURN true;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._missing_case_index(tracking intake._tracking) RETURNS text
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT format('CREATE INDEX %sON %s (%s);', CASE WHEN c.relkind = 'r' THEN 'CONCURRENTLY ' END, tracking.target,
+        (SELECT string_agg(quote_ident(k), ', ') FROM unnest(tracking.case_key) k))
+    FROM pg_class c WHERE c.oid = tracking.target AND NOT EXISTS (
+        SELECT FROM pg_index i JOIN pg_class x ON x.oid = i.indexrelid JOIN pg_am m ON m.oid = x.relam
+        WHERE i.indrelid = c.oid AND i.indisvalid AND i.indpred IS NULL AND m.amname = 'btree'
+          AND i.indkey[0:least(cardinality(tracking.case_key), i.indnkeyatts) - 1]
+              @> ARRAY(
+                  SELECT a.attnum FROM pg_attribute a WHERE a.attrelid = c.oid AND a.attname = ANY (tracking.case_key)))
+$$;
+
+COMMENT ON TYPE intake.tracking_result IS 'How many cases were read from the table, and the index that it still needs.';
+
+CREATE OR REPLACE FUNCTION intake._track_cases(
+    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb
+) RETURNS intake.tracking_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    is_new boolean := intake._store_tracker(job, case_key, status_column, due_column, labels, settings);
+    tracking intake._tracking := intake._tracked(job);
+    result intake.tracking_result := (0, intake._missing_case_index(tracking));
+BEGIN
+    IF NOT EXISTS (
+        SELECT FROM pg_attribute a JOIN pg_type t ON t.oid = a.atttypid
+        WHERE (a.attrelid, a.attname) = (tracking.target, due_column)
+          AND ARRAY[t.oid, t.typbasetype] && '{date,timestamp,timestamptz}'::regtype[]::oid[])
+    THEN
+        PERFORM intake._fail('datatype_mismatch', format('due column "%s" is not a date or timestamp', due_column),
+            'Add a date column, and feed it from the same field in the job''s columns.');
+    END IF;
+    PERFORM intake._fail('feature_not_supported',
+        format('cases cannot be tracked in table %s, since %s cannot lock all of a case''s rows there', tracking.target,
+            s.engine),
+        'Track them in a table that is neither distributed nor compressed.')
+    FROM intake._spread(tracking.target) s WHERE s.engine = 'Citus' OR NOT s.has_row_locks;
+    IF result.missing_index IS NOT NULL THEN
+        RAISE WARNING 'every observation will scan table %, for want of an index on the case key', tracking.target
+            USING HINT = 'Run: ' || result.missing_index;
+    END IF;
+    IF is_new THEN
+        result.cases_read := intake._rescan_cases(job);
+    END IF;
+    RETURN result;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.track_cases(
+    job text, case_key text[], status_column name, due_column name, labels jsonb, settings jsonb DEFAULT NULL
+) RETURNS intake.tracking_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.track_cases
+IS 'Tracks the cases in a job''s table, including those already there. Changes no row.';
+
+CREATE OR REPLACE FUNCTION intake._untrack_cases(job text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    DELETE FROM intake._tracker t WHERE t.job_id = owned;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.untrack_cases(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.untrack_cases IS 'Forgets a job''s cases. The rows keep their labels.';
+
+CREATE TABLE intake._audit_failure (
+    job_id integer,
+    partition text,
+    reason text NOT NULL,
+    url text,
+    failed_at timestamptz NOT NULL,
+    CONSTRAINT _audit_failure_pkey PRIMARY KEY (job_id, partition)
+);
+
+CREATE OR REPLACE VIEW intake.audits AS
+SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
+    a.is_newest AS newest, a.total, a.unlisted, a.doubt
+FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
+
+COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
+
+CREATE OR REPLACE VIEW intake.lost_keys AS
+SELECT j.name AS job, a.partition, l.loss, k.key::jsonb, a.audited_at
+FROM intake._audit a JOIN intake._job j ON j.id = a.job_id,
+    LATERAL (VALUES ('missing', a.missing_keys), ('unpublished', a.unpublished_keys)) l(loss, keys),
+        json_array_elements(l.keys) k(key)
+WHERE a.is_newest;
+
+COMMENT ON VIEW intake.lost_keys IS 'The keys that each partition''s newest audit found missing or unpublished.';
+
+CREATE OR REPLACE FUNCTION intake._outside_partition(job text, partition text) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+BEGIN
+    PERFORM intake._require_name('partition', partition);
+    IF NOT EXISTS (SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition)) THEN
+        -- Every new job has a partition named default. Such a crawler never reads it, so it would stay unfinished.
+        DELETE FROM intake._partition p WHERE (p.job_id, p.name, p.variables) = (owned, 'default', '{}')
+            AND p.pass_started_at IS NULL AND p.settled_at IS NULL
+          AND NOT EXISTS (SELECT FROM intake._audit a WHERE (a.job_id, a.partition) = (owned, p.name));
+        INSERT INTO intake._partition (job_id, name, place, variables)
+        VALUES (owned, partition, 0, jsonb_build_object('partition', partition))
+        ON CONFLICT DO NOTHING;
+    END IF;
+    UPDATE intake._partition p SET unlisted_at = NULL
+    WHERE (p.job_id, p.name) = (owned, partition) AND p.unlisted_at IS NOT NULL;
+    RETURN (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._report(job text, partition text, failure text, detail text, url text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    named intake._partition := intake._outside_partition(job, partition);
+    moment timestamptz := intake._now();
+BEGIN
+    IF named.claimed_by IS NOT NULL THEN
+        PERFORM intake._reap_runs(named.job_id);
+    END IF;
+    PERFORM intake._require_name('failure', failure) WHERE failure IS NOT NULL;
+    -- A run that holds the partition settles it itself.
+    PERFORM FROM intake._partition p WHERE p.id = named.id AND p.claimed_by IS NULL FOR NO KEY UPDATE;
+    IF FOUND THEN
+        PERFORM intake._note_outside(named.id, failure IS NOT NULL);
+    END IF;
+    IF failure IS NOT NULL THEN
+        INSERT INTO intake._failure (job_id, partition, kind, detail, failed_at, url)
+        VALUES (named.job_id, partition, failure, left(detail, 2000), moment, intake._link(url));
+        RETURN;
+    END IF;
+    UPDATE intake._failure f SET resolved_at = moment
+    WHERE (f.job_id, f.partition) = (named.job_id, partition) AND f.resolved_at IS NULL;
+    PERFORM intake._note_outside_change(named.job_id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.report(
+    job text, partition text, failure text DEFAULT NULL, detail text DEFAULT NULL, url text DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.report
+IS 'Records that a partition was crawled, or the kind of failure that it met, with no run or claim.';
+
+COMMENT ON TYPE intake.audit_result
+IS 'How many distinct keys an audit listed and what it found of them, or the reason why it was no audit.';
+
+CREATE TYPE intake._comparison AS (
+    listed bigint, missing bigint, unpublished bigint, unreadable bigint, missing_keys text, unpublished_keys text,
+    received bigint, total bigint, has_rows boolean
+);
+
+CREATE OR REPLACE FUNCTION intake._compare_listed(
+    target regclass, records text, key text[], columns jsonb, settings jsonb, variables jsonb, scope jsonb,
+    published jsonb
+) RETURNS intake._comparison LANGUAGE c AS 'MODULE_PATHNAME', 'intake_compare_listed';
+
+CREATE TYPE intake._audited AS (
+    target regclass, key text[], columns jsonb, settings jsonb, variables jsonb, scope jsonb
+);
+
+CREATE OR REPLACE FUNCTION intake._prepare_audit(job text, partition text, given jsonb) RETURNS intake._audited
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned intake._job := intake._own_job(job);
+    scope jsonb := nullif(owned.settings -> 'audit_scope', 'null');
+    audited intake._audited;
+BEGIN
+    PERFORM intake._require_name('partition', partition), intake._require_runnable(owned);
+    IF jsonb_typeof(given) <> 'object' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'variables must be a JSON object',
+            'For example: {"court": "B000210"}');
+    END IF;
+    SELECT o.target, o.key, coalesce(nullif(o.columns, 'null'), '{}'), o.settings INTO audited FROM intake._output o
+    WHERE (o.job_id, o.name) = (owned.id, '');
+    IF NOT FOUND THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state', format('job "%s" has no table to audit', job),
+            'Give it one with intake.define_job.');
+    END IF;
+    audited.variables := jsonb_build_object('partition', partition) || coalesce(given, '{}')
+        || coalesce((
+            SELECT p.variables FROM intake._partition p WHERE (p.job_id, p.name) = (owned.id, partition)), '{}');
+    -- The driver names a variable by its template.
+    audited.variables := (SELECT jsonb_object_agg('{' || v.key || '}', v.value) FROM jsonb_each(audited.variables) v)
+        || audited.variables;
+    IF jsonb_typeof(scope) = 'string' THEN
+        scope := jsonb_build_object(scope #>> '{}', '{partition}');
+    END IF;
+    PERFORM intake._fail('undefined_object',
+        format('audit_scope needs %s, which partition "%s" does not have', s.value, partition),
+        'Use {partition}, or {partition.COLUMN} with a column of intake.define_partitions.')
+    FROM jsonb_each_text(scope) s WHERE s.value LIKE '{%}' AND NOT audited.variables ? s.value;
+    SELECT jsonb_object_agg(s.key, CASE WHEN s.value #>> '{}' LIKE '{%}' THEN audited.variables -> (s.value #>> '{}')
+        ELSE s.value END)
+    INTO audited.scope FROM jsonb_each(scope) s;
+    -- A key column that no record names can come from the scope.
+    audited.columns := coalesce((
+        SELECT jsonb_object_agg(s.key, jsonb_build_object('value', s.value)) FROM jsonb_each(audited.scope) s
+        WHERE jsonb_typeof(s.value) <> 'array'
+          AND s.key IN (SELECT unnest(intake._key_columns(audited.target, audited.key, NULL, NULL, NULL)))
+    ), '{}') || audited.columns;
+    RETURN audited;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._begin_audit(job text, partition text) RETURNS intake._partition
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    audited intake._partition := (SELECT p FROM intake._partition p WHERE (p.job_id, p.name) = (owned, partition));
+BEGIN
+    -- A new name would be crawled by the next run, unless the job's partitions are only those that were reported.
+    IF audited.id IS NULL AND EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = owned AND p.unlisted_at IS NULL AND p.place <> 0 AND p.variables <> '{}')
+    THEN
+        PERFORM intake._fail('undefined_object', format('job "%s" has no partition "%s"', job, partition),
+            'The view intake.partitions lists them.');
+    ELSIF audited.id IS NULL THEN
+        audited := intake._outside_partition(job, partition);
+    END IF;
+    PERFORM pg_advisory_xact_lock(intake._lock_class('audit'), intake._lock_key(audited.id));
+    RETURN audited;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._record_audit_failure(job text, partition text, reason text, url text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+BEGIN
+    INSERT INTO intake._audit_failure
+    VALUES (audited.job_id, audited.name, coalesce(left(reason, 2000), 'no reason was given'), intake._link(url),
+        intake._now())
+    ON CONFLICT ON CONSTRAINT _audit_failure_pkey DO UPDATE
+    SET reason = excluded.reason, url = excluded.url, failed_at = excluded.failed_at;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_audit_failure(job text, partition text, reason text, url text DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_audit_failure
+IS 'Records that a partition could not be listed, which leaves it unknown until an audit succeeds.';
+
+CREATE OR REPLACE FUNCTION intake._store_audit(job text, partition text, depth integer, compared intake._comparison, doubt text)
+RETURNS intake.audit_result
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    audited intake._partition := intake._begin_audit(job, partition);
+    last intake._audit;
+    unlisted bigint := 0;
+    result intake.audit_result;
+BEGIN
+    IF depth < 1 THEN
+        PERFORM intake._fail('invalid_parameter_value', 'depth must be at least 1',
+            'Give the number of pages that were listed, or NULL for the whole list.');
+    END IF;
+    -- A list that has changed its form looks just like one that is empty.
+    IF compared.received = 0 AND compared.total IS DISTINCT FROM 0 AND (compared.has_rows OR EXISTS (
+        SELECT FROM intake._audit a
+        WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest AND a.missing > 0))
+    THEN
+        result.reason := 'the listing is empty, the partition is not, and the source gives no total of 0';
+        PERFORM intake.record_audit_failure(job, partition, result.reason);
+        RETURN result;
+    END IF;
+    DELETE FROM intake._audit_failure f WHERE (f.job_id, f.partition) = (audited.job_id, partition);
+    UPDATE intake._audit a SET is_newest = false, missing_keys = NULL, unpublished_keys = NULL
+    WHERE (a.job_id, a.partition) = (audited.job_id, partition) AND a.is_newest RETURNING * INTO last;
+    -- If the source sent as many records as its total, and two audits found the same total and number of keys, then its
+    -- total includes repeats and no key is unlisted.
+    IF compared.received < compared.total
+        OR (last.total, last.listed) IS DISTINCT FROM (compared.total, compared.listed)
+    THEN
+        unlisted := greatest(compared.total - compared.listed - compared.unreadable, 0);
+    END IF;
+    INSERT INTO intake._audit
+    VALUES (DEFAULT, audited.job_id, partition, depth, compared.listed, compared.missing, compared.unpublished,
+        compared.unreadable, intake._now(), true, compared.missing_keys::json, compared.unpublished_keys::json,
+        compared.total, unlisted, left(doubt, 1000));
+    RETURN (compared.listed, compared.missing, compared.unpublished, compared.unreadable, unlisted, NULL::text);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._record_audit(
+    job text, partition text, records text, depth integer, variables jsonb, total bigint, doubt text
+) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    a intake._audited := intake._prepare_audit(job, partition, variables);
+    compared intake._comparison := intake._compare_listed(
+        a.target, records, a.key, a.columns, a.settings, a.variables, a.scope, a.settings -> 'audit_published');
+BEGIN
+    IF total NOT BETWEEN 0 AND 1e15 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
+            'Give NULL if the source has not counted them.');
+    END IF;
+    compared.total := total;
+    RETURN intake._store_audit(job, partition, depth, compared, doubt);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_audit(
+    job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
+    total bigint DEFAULT NULL, doubt text DEFAULT NULL
+) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_audit
+IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';
+
+COMMENT ON TYPE intake.auditable IS 'A partition to audit, with the variables of its requests.';
+
+CREATE OR REPLACE FUNCTION intake._partitions_to_audit(job text) RETURNS SETOF intake.auditable
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT p.name, p.variables || intake._full_since_variable(j.settings)
+    FROM intake._own_job(job) j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
+    LEFT JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest
+    LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+    -- A failed audit counts as a try, so that partitions which always fail do not use up each day's budget.
+    greatest(a.audited_at, f.failed_at, '-infinity') tried_at
+    ORDER BY p.state = 'failed' AND p.settled_at > tried_at DESC, tried_at, p.place
+$$;
+
+CREATE OR REPLACE FUNCTION intake.partitions_to_audit(job text) RETURNS SETOF intake.auditable
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.partitions_to_audit
+IS 'A job''s partitions: first those that failed since the last attempt at an audit, then the longest untried.';
+
+CREATE OR REPLACE FUNCTION intake._next_repair(run intake._run) RETURNS intake._partition
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = on AS $$
+    SELECT p.* FROM intake._audit a JOIN intake._partition p ON (p.job_id, p.name) = (a.job_id, a.partition)
+    WHERE a.job_id = run.job_id AND a.is_newest AND a.missing + a.unpublished > 0 AND p.unlisted_at IS NULL
+      AND p.claimed_by IS NULL
+      AND coalesce(p.settled_at < run.started_at, true)
+    ORDER BY p.state = 'complete' AND coalesce(p.pass_started_at > a.audited_at, false), a.missing + a.unpublished DESC,
+        p.place
+    LIMIT 1 FOR NO KEY UPDATE OF p SKIP LOCKED
+$$;
+
+CREATE OR REPLACE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
+
+CREATE OR REPLACE VIEW intake._verdict AS
+SELECT a.job_id, a.partition, a.missing, a.unpublished, a.unreadable, a.unlisted, a.doubt, a.audited_at,
+    f.failed_at IS NOT NULL AS has_failed_since,
+    -- What a final window lists no longer changes.
+    a.audited_at < j.oldest_trusted AND (p.is_final AND a.audited_at >= p.final_after) IS NOT TRUE AS has_lapsed
+FROM intake._audit a
+JOIN (
+    SELECT id, intake._now() - (intake._settings('job', settings) ->> 'audit_stale_after')::interval FROM intake._job
+) j(id, oldest_trusted) ON j.id = a.job_id
+LEFT JOIN intake._partition p ON (p.job_id, p.name) = (a.job_id, a.partition)
+LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (a.job_id, a.partition)
+WHERE a.is_newest;
+
+CREATE OR REPLACE VIEW intake.coverage AS
+SELECT j.name AS job, p.name AS partition, i.impact,
+    CASE WHEN i.impact <> 'unknown' THEN v.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN v.unpublished END AS unpublished,
+    v.audited_at, g.gap, coalesce(f.reason, v.doubt) AS detail, f.url
+FROM intake._job j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
+LEFT JOIN intake._verdict v ON (v.job_id, v.partition) = (p.job_id, p.name)
+LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+LATERAL (SELECT CASE
+    WHEN f.failed_at IS NOT NULL THEN 'audit failed'
+    WHEN v.audited_at IS NULL THEN 'never audited'
+    WHEN p.state = 'failed' AND p.settled_at > v.audited_at THEN 'crawl failed'
+    WHEN v.has_lapsed THEN 'lapsed'
+    WHEN v.unreadable + v.unlisted > 0 THEN 'partial' END) g(gap),
+LATERAL (SELECT intake._impact(v.missing + v.unpublished, 0, g.gap IS NULL)) i(impact)
+WHERE j.target_name IS NOT NULL AND j.settings ->> 'each_case' IS NULL;
+
+COMMENT ON VIEW intake.coverage
+IS 'Each partition that can be audited: what it is known to have lost, or the gap in what is known.';
+
+CREATE OR REPLACE VIEW intake.failures AS
+SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind,
+    CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
+    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url, f.request
+FROM intake._failure f
+FULL JOIN intake._verdict a ON (a.job_id, a.partition) = (f.job_id, f.partition)
+CROSS JOIN LATERAL (SELECT intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted,
+    a.audited_at >= f.failed_at AND NOT a.has_lapsed AND NOT a.has_failed_since)) i(impact)
+JOIN intake._job j ON j.id = coalesce(f.job_id, a.job_id)
+WHERE f.id IS NOT NULL OR a.missing + a.unpublished > 0;
+
+COMMENT ON VIEW intake.failures
+IS 'Each failure beside its partition''s newest audit, and each loss that has no failure.';
+
+CREATE OR REPLACE VIEW intake.open_failures AS
+SELECT DISTINCT ON (f.job, f.partition) f.*
+FROM intake.failures f JOIN intake._job j ON j.name = f.job
+JOIN intake._partition p ON (p.job_id, p.name) = (j.id, f.partition)
+WHERE p.unlisted_at IS NULL AND (f.resolved_at IS NULL OR f.impact = 'loss')
+ORDER BY f.job, f.partition, f.failed_at DESC;
+
+COMMENT ON VIEW intake.open_failures
+IS 'The newest row of intake.failures for each partition that still fails or has loss.';
+
+CREATE OR REPLACE FUNCTION intake._require_site_owner(site intake._site) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('insufficient_privilege', format('site "%s" belongs to role "%s"', site.name, site.owner),
+        'Act as that role, or use another name.')
+    WHERE NOT intake._caller_acts_for(site.owner)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._start_check(site text, routes text[], settings jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    resolved jsonb := intake._settings('check', settings);
+    stale_after interval := resolved ->> 'stale_after';
+    moment timestamptz := intake._now();
+    stored intake._site;
+    started bigint;
+BEGIN
+    PERFORM intake._require_name('site', site);
+    PERFORM intake._require_name('route', r) FROM unnest(coalesce(nullif(routes, '{}'), '{NULL}')) r;
+    IF NOT EXISTS (SELECT FROM intake._site s WHERE s.name = site) THEN
+        INSERT INTO intake._site (name, owner, stale_after)
+        VALUES (site, pg_get_userbyid(intake._caller()), stale_after) ON CONFLICT DO NOTHING;
+    END IF;
+    SELECT * INTO stored FROM intake._site s WHERE s.name = site;
+    PERFORM intake._require_site_owner(stored);
+    UPDATE intake._site s SET stale_after = stale_after WHERE s.id = stored.id AND s.stale_after <> stale_after;
+    INSERT INTO intake._check (site_id, round, routes, started_at)
+    VALUES (stored.id, date_bin((resolved ->> 'round')::interval, moment, 'epoch'), ARRAY(
+        SELECT DISTINCT unnest(routes) ORDER BY 1), moment)
+    RETURNING id INTO started;
+    RETURN started;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.start_check(site text, routes text[] DEFAULT '{direct}', settings jsonb DEFAULT NULL)
+RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.start_check
+IS 'Notes that a site is about to be pinged, which leaves it unconfirmed until the pings are recorded.';
+
+CREATE OR REPLACE FUNCTION intake._record_ping(check_id bigint, route text, result text, detail text, latency interval)
+RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    started intake._check;
+BEGIN
+    SELECT * INTO started FROM intake._check c WHERE c.id = check_id AND route = ANY (c.routes);
+    IF NOT FOUND THEN
+        PERFORM intake._fail('undefined_object',
+            format('there is no check %s with a route %s', quote_nullable(check_id), quote_nullable(route)),
+            'Pass what intake.start_check returned, and one of the routes that it was given.');
+    ELSIF result IS NULL OR result <> ALL (enum_range(NULL::intake._ping_result)::text[]) THEN
+        PERFORM intake._fail('invalid_parameter_value', format('unknown result %s', quote_nullable(result)),
+            'Give ok, problem or timeout.');
+    END IF;
+    PERFORM intake._require_site_owner(s) FROM intake._site s WHERE s.id = started.site_id;
+    INSERT INTO intake._ping VALUES (check_id, route, result::intake._ping_result, left(detail, 1000), latency)
+    ON CONFLICT DO NOTHING;
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_ping(
+    check_id bigint, route text, result text, detail text DEFAULT NULL, latency interval DEFAULT NULL
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_ping IS 'Records what one route of a check found. The first report stands.';
+
+CREATE OR REPLACE FUNCTION intake._drop_site(site text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_site_owner(s) FROM intake._site s WHERE s.name = site;
+    DELETE FROM intake._site s WHERE s.name = site;
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.drop_site(site text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.drop_site IS 'Forgets a site and its checks. Returns whether there was one.';
+
+CREATE OR REPLACE VIEW intake._judged_check AS
+SELECT c.id, c.site_id, c.round, c.started_at, j.*
+FROM intake._check c, LATERAL (
+    SELECT CASE WHEN bool_or(p.result = 'problem') THEN 'problem'
+            WHEN count(*) FILTER (WHERE p.result = 'ok') = count(*) THEN 'reachable' ELSE 'unconfirmed' END AS status,
+        jsonb_object_agg(r.route, coalesce(p.result::text, 'unfinished')) AS routes,
+        string_agg(r.route || ': ' || p.detail, '; ' ORDER BY r.route) AS detail, max(p.latency) AS latency
+    FROM unnest(c.routes) r(route) LEFT JOIN LATERAL (
+        SELECT * FROM intake._ping l WHERE (l.check_id, l.route) = (c.id, r.route) OFFSET 0) p ON true
+) j;
+
+CREATE OR REPLACE VIEW intake.checks AS
+SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes, c.detail, c.latency
+FROM intake._site s, LATERAL (SELECT max(a.id) FROM intake._check a WHERE a.site_id = s.id GROUP BY a.round) latest(id)
+JOIN intake._judged_check c ON c.id = latest.id;
+
+COMMENT ON VIEW intake.checks IS 'Each site in each round, as the round''s latest attempt found it.';
+
+CREATE OR REPLACE VIEW intake._current_ping AS
+SELECT s.id AS site_id, s.owner, r.route, p.result, p.detail,
+    pg_catalog.bool_or(p.result = 'ok') OVER (PARTITION BY s.id) AS is_reached
+FROM intake._site s
+CROSS JOIN LATERAL (SELECT * FROM intake._check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
+CROSS JOIN pg_catalog.unnest(c.routes) r(route)
+LEFT JOIN intake._ping p ON (p.check_id, p.route) = (c.id, r.route)
+WHERE c.started_at >= intake._now() - s.stale_after;
+
+CREATE OR REPLACE VIEW intake.route_status AS
+SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS ok,
+    count(*) FILTER (WHERE result <> 'ok') AS failed,
+    count(*) FILTER (WHERE result = 'ok') = 0 AND 2 * count(result) > count(*)
+        AND (count(result) >= 3 OR count(result) FILTER (WHERE is_reached) >= 2) AS down,
+    mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok') AS detail
+FROM intake._current_ping GROUP BY route, owner;
+
+COMMENT ON VIEW intake.route_status IS 'Each route over the newest checks. One that is down says nothing about a site.';
+
+CREATE OR REPLACE VIEW intake._cut_off_site AS
+SELECT p.site_id, min(p.route) FILTER (WHERE r.down) AS route,
+    coalesce(bool_or(p.result = 'problem') FILTER (WHERE NOT r.down), false) AS has_own_problem,
+    coalesce(bool_or(p.result IS DISTINCT FROM 'ok') FILTER (WHERE NOT r.down), false) AS has_own_trouble
+FROM intake._current_ping p JOIN intake.route_status r USING (route, owner)
+GROUP BY p.site_id HAVING bool_or(r.down);
+
+CREATE OR REPLACE VIEW intake.site_status AS
+SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' ELSE c.status END AS status,
+    c.started_at AS checked_at, c.routes,
+    CASE WHEN a.is_stale THEN 'the last check is too old to trust'
+        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
+        ELSE c.detail END AS detail,
+    (v.confirmed).status AS last_confirmed, (v.confirmed).started_at AS last_confirmed_at
+FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
+CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
+CROSS JOIN LATERAL (
+    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
+-- As an expression, it costs nothing where its columns are not read. The OFFSET keeps it from running once for each.
+CROSS JOIN LATERAL (SELECT (
+    SELECT l FROM intake._judged_check l
+    WHERE l.site_id = s.id AND l.status <> 'unconfirmed' AND NOT (a.is_cut_off AND l.id = c.id)
+    ORDER BY l.id DESC LIMIT 1) OFFSET 0) v(confirmed);
+
+COMMENT ON VIEW intake.site_status
+IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
+
+COMMENT ON TYPE intake.figure IS 'A share, with the cases that are left out of it because nothing is known of them.';
+
+CREATE OR REPLACE FUNCTION intake._figures_between(since timestamptz, until timestamptz) RETURNS SETOF intake.figure
+LANGUAGE sql STABLE STRICT SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    WITH checks AS (
+        SELECT c.*, min(c.id) FILTER (WHERE c.status <> 'unconfirmed') OVER later AS next_verdict,
+            min(c.id) FILTER (WHERE c.status = 'problem') OVER later AS next_problem
+        FROM intake._judged_check c WHERE c.started_at >= since
+        WINDOW later AS (PARTITION BY c.site_id ORDER BY c.id DESC)
+    ), timeouts AS (
+        -- A ping that never reported ran out of time too.
+        SELECT DISTINCT ON (site_id, round) next_verdict = coalesce(next_problem, 0) AS holds
+        FROM checks WHERE status = 'unconfirmed' AND started_at < until ORDER BY site_id, round, id DESC
+    ), failures AS (
+        -- The first audit after a failure, since a later one may follow the repair.
+        SELECT f.kind,
+            nullif(intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted, true), 'unknown') AS impact,
+            a.id IS NULL AS is_unaudited
+        FROM intake._failure f LEFT JOIN LATERAL (
+            SELECT * FROM intake._audit l WHERE (l.job_id, l.partition) = (f.job_id, f.partition)
+                AND l.audited_at >= f.failed_at ORDER BY l.audited_at LIMIT 1
+        ) a ON true
+        WHERE f.failed_at >= since AND f.failed_at < until
+    ), counts(figure, kind, part, whole, total) AS (
+        SELECT 'timeouts_confirmed', NULL, count(*) FILTER (WHERE holds), count(holds), count(*) FROM timeouts
+        UNION ALL (
+            SELECT 'failures_with_loss', kind, count(*) FILTER (WHERE impact = 'loss'), count(impact), count(*)
+            FROM failures GROUP BY kind ORDER BY kind)
+        UNION ALL SELECT 'failures_unaudited', NULL, count(*) FILTER (WHERE is_unaudited), count(*), count(*)
+        FROM failures
+    )
+    SELECT figure, kind, part, whole, round(part::numeric / nullif(whole, 0), 4), total - whole FROM counts
+$$;
+
+CREATE OR REPLACE FUNCTION intake.figures_between(since timestamptz, until timestamptz DEFAULT 'infinity')
+RETURNS SETOF intake.figure LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_for_reader';
+
+COMMENT ON FUNCTION intake.figures_between
+IS 'Of a period: the timeouts that proved problems, the failures with loss by kind, and those with no audit.';
+
+CREATE OR REPLACE VIEW intake.figures AS
+SELECT p.period, f.*
+FROM unnest('{1 day,7 days,30 days}'::interval[]) p(period), intake.figures_between(intake._now() - p.period) f;
+
+COMMENT ON VIEW intake.figures IS 'intake.figures_between for the last day, week and 30 days.';
+
+CREATE OR REPLACE FUNCTION intake._drift() RETURNS SETOF intake.drift
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
+
+CREATE OR REPLACE VIEW intake._loss_alert(place, weight, severity, name, message) AS
+WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (
+    SELECT job, count(*) AS partitions, count(*) FILTER (WHERE impact <> 'unknown') AS known, count(audited_at) AS ever
+    FROM coverage GROUP BY job
+), failures AS (
+    SELECT job, impact, count(*) AS partitions, min(partition) AS example, sum(missing) AS missing,
+        sum(unpublished) AS unpublished
+    FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
+)
+SELECT 1, f.missing + f.unpublished, 'problem', job,
+    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions,
+        '; ' || nullif(c.known, c.partitions) || ' of ' || c.partitions || ' have a current audit')
+FROM failures f LEFT JOIN covered c USING (job) WHERE f.impact = 'loss'
+UNION ALL
+SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, job,
+    CASE WHEN j.settings ->> 'each_case' IS NOT NULL THEN
+        format('requests for cases failed in %s group(s), such as "%s"; the next run asks again', f.partitions,
+            f.example)
+    ELSE format('%s partition(s) failed, such as "%s"%s', f.partitions, f.example,
+        CASE WHEN f.impact = 'none' THEN ', and lost nothing'
+            WHEN j.target IS NOT NULL THEN ', with no audit since' END)
+    END
+FROM failures f JOIN intake.jobs j USING (job) WHERE f.impact <> 'loss'
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s) failed, such as %s', count(*), min(format('"%s": %s', partition, detail)))
+FROM coverage WHERE gap = 'audit failed' GROUP BY job
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s), such as "%s", is too old to trust', count(*), min(partition))
+FROM coverage WHERE gap = 'lapsed' GROUP BY job
+UNION ALL
+SELECT 4, count(*), 'unknown', job,
+    format('the audit of %s partition(s), such as "%s", %s', count(*), min(partition), concat_ws(', and ',
+        'did not see ' || nullif(sum(a.unlisted), 0) || ' key(s) that the source counts',
+        'could not read ' || nullif(sum(a.unreadable), 0) || ' key(s)'))
+FROM coverage c JOIN intake.audits a USING (job, partition) WHERE c.gap = 'partial' AND a.newest GROUP BY job
+UNION ALL
+SELECT 6, count(*), 'notice', job,
+    format('the audit of %s partition(s) is in doubt, such as %s', count(*), min(format('"%s": %s', partition, detail)))
+FROM coverage WHERE detail IS NOT NULL AND gap IS DISTINCT FROM 'audit failed' GROUP BY job
+UNION ALL
+SELECT 6, count(*), 'notice', job,
+    format('%s of %s partitions were never audited, such as "%s"', count(*), a.partitions, min(c.partition))
+FROM coverage c JOIN covered a USING (job) JOIN intake.partitions p USING (job, partition)
+WHERE c.gap = 'never audited' AND a.ever > 0 AND p.state <> 'failed' GROUP BY job, a.partitions;
+
+CREATE OR REPLACE VIEW intake._run_alert(place, weight, severity, name, message) AS
+SELECT m.place, m.weight, m.severity, b.job, m.message
+FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
+    LATERAL (SELECT intake._settings('job', j.settings), intake._now(),
+        format('run %s is %s: %s', b.last_run, b.last_outcome, b.last_reason)) s(settings, now, last_run),
+    LATERAL (VALUES
+        (b.failed_in_a_row >= 3, 2, b.failed_in_a_row, 'problem',
+            format('%s runs in a row failed; %s', b.failed_in_a_row, CASE WHEN b.last_outcome = 'running'
+                THEN 'another is going on' ELSE s.last_run END)),
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('failed', 'abandoned'), 2, 0, 'problem', s.last_run),
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('stopped', 'incomplete'), 6, 0, 'notice', s.last_run),
+        (b.last_outcome = 'deferred', 3, b.deferred_in_a_row,
+            CASE WHEN b.deferred_in_a_row >= 3 THEN 'problem' ELSE 'notice' END,
+            format('%s run(s) in a row were deferred: %s', b.deferred_in_a_row, b.last_reason)),
+        (coalesce(b.last_completed_at, j.defined_at) < s.now - (s.settings ->> 'expect_every')::interval,
+            2, 0, 'problem',
+            format('it should complete every %s, and %s', j.settings ->> 'expect_every',
+                coalesce('last did at ' || date_trunc('second', b.last_completed_at), 'never has'))),
+        (coalesce(j.changed_at, j.defined_at) < s.now - (s.settings ->> 'expect_changes_every')::interval,
+            3, 0, 'problem',
+            format('it should change a row every %s, and has not since %s', j.settings ->> 'expect_changes_every',
+                date_trunc('second', coalesce(j.changed_at, j.defined_at))))
+    ) m(holds, place, weight, severity, message)
+WHERE m.holds
+UNION ALL
+-- A window or an edition is not expected to change, and a job that is quiet as a whole has its alert above.
+SELECT 6, count(*), 'notice', j.name,
+    format('%s partition(s) have brought no change for %s, such as "%s"', count(*), j.expected, min(p.name))
+FROM (
+    SELECT id, name, changed_at, settings ->> 'expect_changes_every',
+        intake._now() - (intake._settings('job', settings) ->> 'expect_changes_every')::interval
+    FROM intake._job
+) j(id, name, changed_at, expected, since) JOIN intake._partition p ON p.job_id = j.id
+WHERE j.changed_at >= j.since AND p.quiet_since < j.since AND num_nonnulls(p.unlisted_at, p.during, p.version) = 0
+GROUP BY j.name, j.expected
+UNION ALL
+SELECT 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
+FROM intake._job j, LATERAL (
+    SELECT * FROM intake._run l WHERE l.job_id = j.id AND l.notice IS NOT NULL ORDER BY l.id DESC LIMIT 1) r
+WHERE r.seen_at > intake._now() - interval '3 days'
+UNION ALL
+SELECT 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
+-- A run that read nothing says nothing about these.
+FROM intake._job j JOIN intake.runs r ON r.id = (
+    SELECT max(l.id) FROM intake._run l
+    WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
+LATERAL (VALUES
+    (r.masked, format('masked %s credential(s) in its records', r.masked)),
+    (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
+) m(weight, message) WHERE m.weight > 0;
+
+CREATE OR REPLACE VIEW intake._record_alert(place, weight, severity, name, message) AS
+SELECT 6, count(*), 'notice', j.name,
+    format('%s record(s) were set aside%s; see intake.rejects and intake.retry_rejects', count(*),
+        ', such as for column "' || min(x.column_name) || '"')
+FROM intake._reject x JOIN intake._job j ON j.id = x.job_id WHERE x.is_open GROUP BY j.name
+UNION ALL
+SELECT 6, count(*), 'notice', d.job,
+    format(CASE d.kind WHEN 'new' THEN '%s new field(s) have no column in %s: %s; see intake.drift'
+        ELSE '%s column(s) of %s are no longer fed: %s; see intake.drift' END,
+        count(*), d.target, array_to_string((array_agg(d.name ORDER BY d.name))[1:10], ', '))
+FROM intake._drift() d GROUP BY d.job, d.target, d.kind;
+
+CREATE OR REPLACE VIEW intake._hold_alert(place, weight, severity, name, message) AS
+SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, job,
+    format('%s of %s rows of %s were not listed, and %s', sum(unlisted), sum(in_scope), target,
+        CASE WHEN released THEN 'the next whole pass will delete them'
+            ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
+FROM intake.held_deletions GROUP BY job, target, released
+UNION ALL
+SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, j.name,
+    format('%s partition(s) were unsteady%s, such as %s', count(*),
+        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END, min(format('"%s": %s', p.name, p.unsteady)))
+FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
+WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
+UNION ALL
+SELECT 4, count(*), 'problem', job, format('%s absent case(s) are held back as implausible', count(*))
+FROM intake.cases WHERE held GROUP BY job;
+
+CREATE OR REPLACE VIEW intake._sink_alert(place, weight, severity, name, message) AS
+SELECT 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
+FROM intake.outbox_status o LEFT JOIN LATERAL (
+    SELECT format('nothing is accepted: %s key(s) were refused, such as with "%s"; check the secret and the address',
+        count(*), o.last_error)
+    FROM intake._sink s JOIN intake._held_lane l ON l.sink_id = s.id
+    WHERE s.name = o.sink AND l.attempts > 0 AND l.failed_at > coalesce(o.last_delivered_at, '-infinity')
+    HAVING count(*) >= CASE WHEN o.delivered = 0 THEN 1 ELSE 3 END
+) r(refusals) ON true, LATERAL (VALUES
+    (o.dead > 0, 'problem', concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
+    (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'notice', r.refusals),
+    (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
+    (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down
+        AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',
+        format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
+    (o.sink IS NULL, 'notice',
+        format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
+) m(holds, severity, message) WHERE m.holds;
+
+CREATE OR REPLACE VIEW intake._slot_alert(place, weight, severity, name, message) AS
+SELECT 2, coalesce(h.bytes, 0),
+    CASE WHEN s.wal_status IN ('unreserved', 'lost') AND s.database = current_database() THEN 'problem'
+        ELSE 'notice' END,
+    s.slot_name::text COLLATE "default",
+    CASE s.wal_status
+        WHEN 'lost' THEN 'the WAL that it needs is gone, so its subscriber or replica must be made anew'
+        ELSE format('%s, and it holds back %s of WAL; %s',
+            CASE WHEN s.active THEN 'its reader is behind' ELSE 'nothing reads it' END, pg_size_pretty(h.bytes),
+            CASE WHEN s.safe_wal_size IS NULL THEN 'that can fill the disk, since max_slot_wal_keep_size is not set'
+                WHEN s.safe_wal_size <= 0 THEN 'the next checkpoint will give it up'
+                ELSE format('it is given up after %s more', pg_size_pretty(s.safe_wal_size)) END)
+    END
+FROM pg_catalog.pg_replication_slots s, LATERAL (
+    SELECT (CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn() ELSE pg_current_wal_lsn() END
+        - s.restart_lsn)::bigint
+) h(bytes)
+WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
+
+CREATE OR REPLACE VIEW intake.alerts AS
+WITH alerts(subject, place, weight, severity, name, message) AS (
+    SELECT 'job', * FROM intake._loss_alert
+    UNION ALL
+    SELECT 'job', * FROM intake._hold_alert
+    UNION ALL
+    SELECT 'job', * FROM intake._run_alert
+    UNION ALL
+    SELECT 'job', * FROM intake._record_alert
+    UNION ALL
+    SELECT 'sink', * FROM intake._sink_alert
+    UNION ALL
+    SELECT 'slot', * FROM intake._slot_alert
+    UNION ALL
+    SELECT 'route', 2, failed, 'problem', route,
+        format('it reaches none of its %s sites, so they are unconfirmed%s', sites, ': ' || detail)
+    FROM intake.route_status WHERE down
+    UNION ALL
+    SELECT 'site', 5, 0, CASE status WHEN 'problem' THEN 'problem' ELSE 'unknown' END, site,
+        coalesce(detail, 'its check has not finished')
+    FROM intake.site_status WHERE status <> 'reachable' AND site NOT IN (
+        SELECT s.name FROM intake._cut_off_site o JOIN intake._site s ON s.id = o.site_id WHERE NOT o.has_own_trouble)
+    UNION ALL
+    SELECT 'source', 7, 0, 'notice', source,
+        format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
+    FROM intake.sources WHERE blocked_until IS NOT NULL
+)
+SELECT row_number() OVER (
+        ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name, message) AS rank,
+    severity, subject, name, message
+FROM alerts ORDER BY rank;
+
+COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
+
+CREATE OR REPLACE VIEW intake._sample(metric, labels, value) AS
+SELECT m.name, jsonb_build_object('job_name', b.job), m.value::numeric
+FROM intake.backlog b, LATERAL (VALUES
+    ('partitions', b.partitions), ('partitions_unfinished', b.unfinished), ('partitions_failed', b.failed),
+    ('partitions_unsteady', b.unsteady), ('last_run_deleted', b.last_deleted),
+    ('deletions_held', b.held_deletions), ('deletions_pending', b.pending_deletions),
+    ('followup_owed', b.followup_owed::integer), ('runs_deferred_in_a_row', b.deferred_in_a_row),
+    ('runs_failed_in_a_row', b.failed_in_a_row), ('rejects_open', b.open_rejects),
+    ('last_changed_timestamp_seconds', extract(epoch FROM b.last_changed_at)),
+    ('last_completed_timestamp_seconds', extract(epoch FROM b.last_completed_at))) m(name, value)
+UNION ALL
+SELECT 'last_run_outcome', jsonb_build_object('job_name', b.job, 'outcome', o), (b.last_outcome = o::text)::integer
+FROM intake.backlog b, unnest(enum_range(NULL::intake._outcome)) o
+UNION ALL
+SELECT 'last_run_records', jsonb_build_object('job_name', b.job, 'result', m.name), m.value
+FROM intake.backlog b JOIN intake._run r ON r.id = b.last_run, LATERAL (VALUES
+    ('inserted', r.inserted), ('updated', r.updated), ('unchanged', r.unchanged), ('duplicate', r.duplicates),
+    ('rejected', r.rejected), ('skipped', r.skipped)) m(name, value)
+UNION ALL
+SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
+FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
+LEFT JOIN intake.open_failures f ON (f.job, f.impact) = (j.name, i) GROUP BY j.name, i
+HAVING i <> 'loss' OR count(f.job) > 0 OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
+UNION ALL
+SELECT 'partitions_audited', jsonb_build_object('job_name', job), count(*) FILTER (WHERE impact <> 'unknown')
+FROM intake.coverage GROUP BY job
+UNION ALL
+SELECT m.name, jsonb_build_object('job_name', c.job, 'partition', c.partition), m.value
+FROM intake.coverage c, LATERAL (VALUES
+    ('audit_missing', c.missing), ('audit_unpublished', c.unpublished),
+    ('audit_timestamp_seconds', extract(epoch FROM c.audited_at))) m(name, value)
+UNION ALL
+SELECT 'route_down', jsonb_build_object('route', route), bool_or(down)::integer FROM intake.route_status GROUP BY route
+UNION ALL
+SELECT 'site_status', jsonb_build_object('site', s.site, 'status', v), (s.status = v)::integer
+FROM intake.site_status s, unnest('{reachable,problem,unconfirmed}'::text[]) v
+UNION ALL
+SELECT 'site_checked_timestamp_seconds', jsonb_build_object('site', site), extract(epoch FROM checked_at)
+FROM intake.site_status
+UNION ALL
+SELECT 'cases', jsonb_build_object('job_name', job, 'state', state), count(*) FROM intake.cases GROUP BY job, state
+UNION ALL
+SELECT 'cases_held', jsonb_build_object('job_name', job), count(*) FILTER (WHERE held) FROM intake.cases GROUP BY job
+UNION ALL
+SELECT 'source_blocked', jsonb_build_object('source', source), (blocked_until IS NOT NULL)::integer FROM intake.sources
+UNION ALL
+SELECT 'budget_remaining', jsonb_build_object('source', source, 'path', coalesce(path, '')), remaining
+FROM intake.budgets
+UNION ALL
+SELECT 'permit_waiters', jsonb_build_object('permit', permit), waiters FROM intake.permits
+UNION ALL
+SELECT m.name, jsonb_build_object('sink', coalesce(o.sink, '')), m.value FROM intake.outbox_status o, LATERAL (VALUES
+    ('outbox_backlog', o.backlog), ('outbox_held', o.held), ('outbox_dead_letters', o.dead),
+    ('outbox_delivered_total', o.delivered),
+    ('outbox_sink_down', o.down::integer), ('outbox_relay_active', (o.relay IS NOT NULL)::integer),
+    ('outbox_oldest_timestamp_seconds', extract(epoch FROM o.oldest_emitted_at))) m(name, value);
+
+CREATE OR REPLACE FUNCTION intake._metrics() RETURNS text LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    WITH lines AS (
+        SELECT s.metric, format(E'intake_%s{%s} %s\n', s.metric, (
+            SELECT string_agg(format('%s="%s"', l.key,
+                replace(replace(replace(l.value, E'\\', E'\\\\'), '"', E'\\"'), E'\n', E'\\n')), ',' ORDER BY l.key)
+            FROM jsonb_each_text(s.labels) l), trim_scale(s.value)) AS line
+        FROM intake._sample s WHERE s.value IS NOT NULL
+    )
+    SELECT coalesce(string_agg(format(E'# HELP intake_%1$s %2$s\n# TYPE intake_%1$s %3$s\n%4$s', m.metric, m.help,
+        CASE WHEN m.metric LIKE '%total' THEN 'counter' ELSE 'gauge' END, l.lines), '' ORDER BY m.metric), '')
+    FROM (SELECT metric, string_agg(line, '' ORDER BY line) AS lines FROM lines GROUP BY metric) l JOIN (VALUES
+        ('partitions', 'Partitions of the job.'),
+        ('partitions_unfinished', 'Partitions that are new, half read or failed.'),
+        ('partitions_failed', 'Partitions whose last read failed.'),
+        ('partitions_unsteady', 'Partitions whose last pass did not agree with the source''s total.'),
+        ('last_run_deleted', 'Rows that the newest run deleted or marked as deleted, repairs aside.'),
+        ('deletions_held', 'Unlisted rows that the brake holds.'),
+        ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),
+        ('followup_owed', 'Whether the follow-up is owed.'),
+        ('runs_deferred_in_a_row', 'Runs that were deferred since one last began.'),
+        ('runs_failed_in_a_row', 'Runs that failed, in whole or in part, since one last completed.'),
+        ('rejects_open', 'Rejected records that have not been written, replaced or discarded.'),
+        ('last_changed_timestamp_seconds', 'When a page last wrote or deleted a row.'),
+        ('last_completed_timestamp_seconds', 'When all partitions were last complete.'),
+        ('last_run_outcome', 'Whether the newest run, repairs aside, has this outcome.'),
+        ('last_run_records', 'Records of the newest run, repairs aside.'),
+        ('open_failures', 'Partitions that still fail or have loss.'),
+        ('partitions_audited', 'Partitions whose loss is known, which are all that the figures of loss cover.'),
+        ('audit_missing', 'Listed keys that are not stored.'),
+        ('audit_unpublished', 'Listed keys that are stored and not shown to users.'),
+        ('audit_timestamp_seconds', 'When the partition was last audited.'),
+        ('route_down', 'Whether the route fails for every site.'),
+        ('site_status', 'Whether the site has this status.'),
+        ('site_checked_timestamp_seconds', 'When the site was last checked.'),
+        ('cases', 'Tracked cases.'),
+        ('cases_held', 'Absent cases that are held back as implausible.'),
+        ('source_blocked', 'Whether the source has blocked us.'),
+        ('budget_remaining', 'Requests that are left today.'),
+        ('permit_waiters', 'Sessions in line for the permit.'),
+        ('outbox_backlog', 'Events that the sink has yet to get. With no sink, those that none takes.'),
+        ('outbox_held', 'Events that failed, or wait behind one that did.'),
+        ('outbox_dead_letters', 'Events that were refused too often.'),
+        ('outbox_delivered_total', 'Events that were delivered.'),
+        ('outbox_sink_down', 'Whether the sink is down.'),
+        ('outbox_relay_active', 'Whether a relay has the sink.'),
+        ('outbox_oldest_timestamp_seconds', 'When the oldest event of the backlog was emitted.')
+    ) m(metric, help) USING (metric)
+$$;
+
+CREATE OR REPLACE FUNCTION intake.metrics() RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_reader';
+
+COMMENT ON FUNCTION intake.metrics
+IS 'The state of everything, in the text format of Prometheus. What is not known has no sample.';
+
+COMMENT ON TYPE intake.pruned IS 'How many rows of one kind of history were deleted.';
+
+CREATE OR REPLACE FUNCTION intake._prune(older_than interval) RETURNS SETOF intake.pruned
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    cutoff timestamptz := intake._now() - older_than;
+    jobs integer[] := ARRAY(SELECT j.id FROM intake._job j WHERE intake._caller_acts_for(j.owner));
+    deleted bigint;
+BEGIN
+    PERFORM intake._reap_runs(job) FROM unnest(jobs) job;
+
+    -- The newest run, open failure, audit, check and verdict describe the current state, so they are kept however old.
+    -- So is a run with an open reject.
+    DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff AND EXISTS (
+        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair)
+          AND NOT n.is_early)
+      AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('runs'::text, deleted);
+
+    DELETE FROM intake._failure f WHERE f.job_id = ANY (jobs) AND f.failed_at < cutoff
+      AND (f.resolved_at IS NOT NULL OR EXISTS (
+          SELECT FROM intake._failure n WHERE (n.job_id, n.partition) = (f.job_id, f.partition) AND n.id > f.id));
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('failures'::text, deleted);
+
+    DELETE FROM intake._partition p WHERE p.job_id = ANY (jobs) AND p.unlisted_at < cutoff;
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('unlisted partitions'::text, deleted);
+
+    DELETE FROM intake._case_event e WHERE e.job_id = ANY (jobs) AND e.happened_at < cutoff;
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('case events'::text, deleted);
+
+    -- A correction that a case still rests on is kept, so that it is known if it comes again.
+    DELETE FROM intake._correction c WHERE c.job_id = ANY (jobs) AND c.recorded_at < cutoff AND NOT EXISTS (
+        SELECT FROM intake._case k WHERE (k.job_id, k.key, k.corrected_on) = (c.job_id, c.key, c.published_on))
+      AND NOT EXISTS (
+          SELECT FROM intake._hidden_row h WHERE (h.job_id, h.key, h.corrected_on) = (c.job_id, c.key, c.published_on));
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('corrections'::text, deleted);
+
+    DELETE FROM intake._case_request q WHERE q.job_id = ANY (jobs) AND q.asked_at < cutoff AND NOT EXISTS (
+        SELECT FROM intake._job j
+        JOIN intake._job t ON t.name = j.settings ->> 'each_case' JOIN intake._case k ON k.job_id = t.id
+        WHERE j.id = q.job_id AND k.key = q.key AND intake._is_asked_about(k));
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('case requests'::text, deleted);
+
+    DELETE FROM intake._audit a WHERE a.job_id = ANY (jobs) AND a.audited_at < cutoff
+      AND (NOT a.is_newest OR NOT EXISTS (
+          SELECT FROM intake._partition p
+          WHERE (p.job_id, p.name) = (a.job_id, a.partition) AND p.unlisted_at IS NULL));
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('audits'::text, deleted);
+    DELETE FROM intake._audit_failure f WHERE f.job_id = ANY (jobs) AND NOT EXISTS (
+        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (f.job_id, f.partition));
+
+    WITH kept AS MATERIALIZED (
+        SELECT s.id AS site_id, (SELECT max(n.id) FROM intake._check n WHERE n.site_id = s.id) AS newest, (
+            SELECT v.id FROM intake._judged_check v WHERE v.site_id = s.id AND v.status <> 'unconfirmed'
+            ORDER BY v.id DESC LIMIT 1) AS verdict
+        FROM intake._site s WHERE intake._caller_acts_for(s.owner)
+    )
+    DELETE FROM intake._check c USING kept k
+    WHERE c.site_id = k.site_id AND c.started_at < cutoff AND c.id < k.newest AND c.id IS DISTINCT FROM k.verdict;
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('checks'::text, deleted);
+
+    -- Events have no owner, so only a superuser gives up on those that no sink takes.
+    DELETE FROM intake._event e WHERE intake._caller_acts_for(NULL) AND e.emitted_at < cutoff
+      AND NOT EXISTS (SELECT FROM intake._owed_event o WHERE o.id = e.id);
+    GET DIAGNOSTICS deleted = ROW_COUNT;
+    RETURN NEXT ('events with no sink'::text, deleted);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.prune(older_than interval DEFAULT '90 days') RETURNS SETOF intake.pruned
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.prune
+IS 'Deletes the old history of what the caller owns. A run takes its pages, probes and closed rejects with it.';
+
+CREATE OR REPLACE FUNCTION intake._define_job(job text, target regclass, key text[], columns jsonb, settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    stored intake._job;
+BEGIN
+    PERFORM intake._validate_output(target, key, columns, settings, NULL) WHERE target IS NOT NULL;
+    PERFORM intake._require_name('job', job);
+    settings := coalesce(nullif(settings, 'null'), '{}');
+    PERFORM intake._settings('job', settings);
+    IF settings ->> 'since' IS NOT NULL AND settings ->> 'each_case' IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value', format('job "%s" has both since and each_case', job),
+            'Give since to the job that lists the cases.');
+    END IF;
+    IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
+        INSERT INTO intake._job (name, owner, settings, defined_at)
+        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())
+        ON CONFLICT DO NOTHING;
+    END IF;
+    stored := intake._own_job(job);
+    IF target IS NULL THEN
+        DELETE FROM intake._output o WHERE o.job_id = stored.id;
+        DELETE FROM intake._partition p WHERE p.job_id = stored.id AND stored.target_name IS NOT NULL;
+    ELSE
+        -- Its cases were those of the old table.
+        DELETE FROM intake._tracker t USING intake._output o
+        WHERE t.job_id = stored.id AND (o.job_id, o.name) = (stored.id, '') AND o.target <> target;
+        PERFORM intake._store_output(stored.id, '', target, key, columns, settings);
+        IF stored.target_name IS NULL THEN
+            PERFORM intake.define_partitions(job);
+        END IF;
+    END IF;
+    UPDATE intake._job j SET (target_name, settings) = (target::text, settings)
+    WHERE j.id = stored.id AND (j.target_name, j.settings) IS DISTINCT FROM (target::text, settings);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.define_job(
+    job text, target regclass, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target table with the arguments of an upsert.';
+
+CREATE OR REPLACE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_runnable(intake._own_job(job));
+    SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
+    FROM intake._own_job(job) j;
+    SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
+    UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
+    EXCEPT SELECT NULL;
+$$;
+
+CREATE OR REPLACE FUNCTION intake._check_job(job text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
+$$;
+
+CREATE OR REPLACE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.check_job IS 'Raises the error that start_run would, and starts nothing.';
+
+CREATE OR REPLACE FUNCTION intake._is_following_up(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup_mark IS NOT NULL;
+
+CREATE OR REPLACE FUNCTION intake._is_in_mid_round(run intake._run) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
+        RETURN false;
+    ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
+        RETURN true;
+    END IF;
+    RETURN intake._first_due(run) IS NOT NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._start_run(job text, settings jsonb) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned intake._job := intake._own_job(job);
+    moment timestamptz := intake._now();
+    is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
+    late_by interval := intake._settings('run', settings) ->> 'late_by';
+    resolved jsonb := intake._settings('job', owned.settings);
+    is_early boolean := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE
+        AND NOT is_repair;
+    round record;
+    run bigint;
+BEGIN
+    PERFORM intake._check_job(job);
+    PERFORM intake._reap_runs(owned.id);
+    -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
+    DELETE FROM intake._run r
+    WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
+      AND r.outcome <> 'running' AND is_early;
+    PERFORM intake._forget_old_details(owned.id);
+    PERFORM intake._watch_connection();
+    -- Runs that overlap share one round.
+    SELECT min(intake._round_start(r)) AS started_at,
+        coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
+    INTO round FROM intake._run r
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
+    INSERT INTO intake._run (
+        job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
+        is_early)
+    VALUES (owned.id, pg_backend_pid(), is_repair,
+        CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
+        moment, moment, round.started_at, round.is_getting_on,
+        CASE WHEN is_early
+            THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
+            ELSE intake._crowding(owned) END,
+        moment - late_by, is_early)
+    RETURNING id INTO run;
+    IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
+        PERFORM intake._open_case_groups(intake._running(run));
+    END IF;
+    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
+    RETURN run;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
+
+CREATE OR REPLACE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run intake._run := own.run;
+    open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
+    rival bigint := (SELECT min(h.run_id) FROM intake._holding h WHERE h.job_id = run.job_id AND h.run_id <> run.id);
+    follower bigint := (
+        SELECT min(r.id) FROM intake._run r
+        WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
+    untaken text := CASE WHEN run.is_repair THEN (intake._next_repair(run)).name ELSE intake._first_due(run) END;
+BEGIN
+    IF run.deferral IS NOT NULL THEN
+        outcome := CASE WHEN run.is_early THEN 'completed' ELSE 'deferred' END;
+        reason := run.deferral;
+    ELSIF run.followup = 'failed' THEN
+        outcome := 'failed';
+    ELSIF run.partitions_failed > 0 THEN
+        outcome := 'incomplete';
+        reason := concat(CASE WHEN intake._breaker_has_tripped(run.id)
+            THEN format('the breaker ended the run after %s partitions in a row could not reach the source; ',
+                run.outages_in_a_row) END, intake._describe_failures(run));
+    ELSIF open_claim IS NOT NULL THEN
+        outcome := 'incomplete';
+        reason := format('partition "%s" is still open', open_claim);
+    ELSIF untaken IS NOT NULL THEN
+        outcome := 'incomplete';
+        reason := format('partition "%s" is due and was not taken', untaken);
+    ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
+        outcome := 'deferred';
+        reason := format('run %s holds the partitions that are due', rival);
+    ELSIF follower IS NOT NULL AND run.round_started_at IS NOT NULL AND NOT run.has_begun THEN
+        outcome := 'deferred';
+        reason := format('run %s is doing this round''s follow-up', follower);
+    ELSIF NOT run.is_repair AND EXISTS (SELECT FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.state = 'failed' AND p.unlisted_at IS NULL AND NOT p.is_final
+          AND p.name NOT IN (SELECT h.name FROM intake._holding h WHERE h.job_id = run.job_id))
+    THEN
+        outcome := 'incomplete';
+        reason := 'a partition failed in another run';
+    ELSE
+        outcome := 'completed';
+        SELECT intake._not_due_until(own.settings, n.due_at) INTO reason FROM intake._next_due n
+        WHERE n.job_id = run.job_id AND NOT run.has_begun AND NOT run.is_repair AND n.due_at > intake._now();
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._finish_run(run bigint, outcome text, reason text) RETURNS intake.runs
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    own intake._own_run := intake._running(run);
+    judged record := intake._judge_run(own);
+    guard text := intake._guard_reason(run);
+BEGIN
+    IF outcome NOT IN ('completed', 'incomplete', 'deferred', 'stopped', 'failed') THEN
+        PERFORM intake._fail('invalid_parameter_value', format('a run cannot be finished as "%s"', outcome),
+            'Give completed, incomplete, deferred, stopped or failed, or NULL to let the record decide.');
+    ELSIF outcome = 'completed' AND judged.outcome <> 'completed' THEN
+        PERFORM intake._fail('object_not_in_prerequisite_state',
+            format('run %s is not completed: %s', run, coalesce(judged.reason, (own.run).reason)),
+            'Finish its partitions first, or pass NULL as the outcome.');
+    ELSIF (own.run).is_early AND outcome IS DISTINCT FROM 'failed' THEN
+        outcome := judged.outcome;
+        reason := judged.reason;
+    ELSIF outcome IS NULL AND guard IS NOT NULL
+        AND (judged.outcome <> 'completed' OR (own.run).followup = 'not_reached')
+    THEN
+        outcome := 'stopped';
+        reason := coalesce(reason, guard);
+    ELSIF outcome IS NULL THEN
+        outcome := judged.outcome;
+        reason := coalesce(reason, judged.reason);
+    END IF;
+    IF outcome IN ('deferred', 'stopped') THEN
+        outcome := CASE WHEN (own.run).has_begun THEN 'stopped' ELSE 'deferred' END;
+        reason := nullif(concat_ws('; ', reason, intake._describe_failures(own.run)), '');
+    END IF;
+
+    PERFORM intake._release_claims(run);
+    PERFORM intake._note_if_all_pending(own);
+    UPDATE intake._run r
+    SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
+        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
+        followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
+            THEN 'none' ELSE r.followup END
+    WHERE r.id = run;
+    PERFORM intake._save_batch_sizes((own.job).id);
+    IF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early) AND intake._all_complete((own.job).id)
+    THEN
+        UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
+        WHERE j.id = (own.job).id;
+    END IF;
+
+    IF (own.run).pid = pg_backend_pid() THEN
+        -- Kept to the end of the transaction, or the run would look abandoned until the commit.
+        PERFORM pg_advisory_xact_lock(intake._lock_class('run'), intake._lock_key(run));
+        PERFORM pg_advisory_unlock(intake._lock_class('run'), intake._lock_key(run));
+        PERFORM intake._give_up_permit(own.settings ->> 'permit', true);
+        IF (own.run).has_lease THEN
+            RESET idle_session_timeout;
+            RESET idle_in_transaction_session_timeout;
+        END IF;
+    END IF;
+    RETURN (SELECT r FROM intake.runs r WHERE r.id = run);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.finish_run(run bigint, outcome text DEFAULT NULL, reason text DEFAULT NULL) RETURNS intake.runs
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.finish_run IS 'Ends a run and frees its claims. It cannot be called completed unless it is.';
+
+CREATE TYPE intake._lossy AS (id bigint, audited_at timestamptz);
+
+CREATE OR REPLACE FUNCTION intake._lock_lossy(run bigint) RETURNS intake._lossy
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._reap_runs((intake._stored_run(run)).job_id);
+    SELECT p.id, a.audited_at FROM intake._next_repair(intake._stored_run(run)) p
+    JOIN intake._audit a ON (a.job_id, a.partition) = (p.job_id, p.name) AND a.is_newest;
+$$;
+
+CREATE OR REPLACE FUNCTION intake._claim(run bigint, at_most integer) RETURNS intake.claim[]
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_claim';
+
+CREATE OR REPLACE FUNCTION intake._claim_partition(run bigint) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp ROWS 1 AS $$
+BEGIN
+    RETURN QUERY SELECT * FROM unnest(intake._claim(run, 1));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.claim_partition(run bigint) RETURNS SETOF intake.claim
+LANGUAGE c ROWS 1 AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.claim_partition IS 'Claims the next partition that is due; no row when there is none.';
+
+CREATE OR REPLACE FUNCTION intake._claim_partitions(run bigint, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp ROWS 100 AS $$
+DECLARE
+    own intake._own_run := intake._running(run);
+BEGIN
+    IF (at_most BETWEEN 1 AND 1000) IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'at_most must be 1 to 1000',
+            'Take what you can read in a second, so that other runs get their share.');
+    END IF;
+    -- A reservation locks no row, so without this lock two runs could reserve the same partitions.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('reservation'), (own.job).id);
+    RETURN QUERY SELECT * FROM unnest(intake._claim(run, at_most));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.claim_partitions(run bigint, at_most integer) RETURNS SETOF intake.claim
+LANGUAGE c ROWS 100 AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.claim_partitions
+IS 'Claims up to so many partitions that are due, at little more than the cost of one; no row when there is none.';
+
+CREATE OR REPLACE FUNCTION intake.apply_page(
+    token text, records text, checkpoint jsonb DEFAULT NULL, last boolean DEFAULT false,
+    variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
+    total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
+    doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
+    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL
+) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
+
+COMMENT ON FUNCTION intake.apply_page
+IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
+
+CREATE TYPE intake.pages_result AS (
+    action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
+    unchanged bigint, skipped bigint, deleted bigint
+);
+
+COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
+
+CREATE OR REPLACE FUNCTION intake.apply_pages(run bigint, records text[], pages jsonb, doubts jsonb DEFAULT NULL)
+RETURNS intake.pages_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_pages';
+
+COMMENT ON FUNCTION intake.apply_pages
+IS 'Writes many pages, each the whole of a partition or a case, in one transaction. Give the rest to apply_page.';
+
+CREATE OR REPLACE FUNCTION intake.delete_batch(token text) RETURNS intake.page_result
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_batch';
+
+COMMENT ON FUNCTION intake.delete_batch
+IS 'Deletes the next batch of the rows that a pass did not list, under the job''s permit. The last one completes it.';
+
+CREATE OR REPLACE FUNCTION intake.complete_partition(token text) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_complete_partition';
+
+COMMENT ON FUNCTION intake.complete_partition
+IS 'Ends a claim. Returns complete, failed, stale, or open if the partition is to be claimed again.';
+
+CREATE OR REPLACE FUNCTION intake.complete_unchanged(token text, edition text DEFAULT NULL) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_complete_unchanged';
+
+COMMENT ON FUNCTION intake.complete_unchanged
+IS 'Completes a partition whose file still has the claim''s edition, and may give that a new name. Deletes nothing.';
+
+CREATE OR REPLACE FUNCTION intake.record_failure(
+    token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
+    url text DEFAULT NULL, request text DEFAULT NULL
+) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_failure';
+
+COMMENT ON FUNCTION intake.record_failure
+IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
+
+CREATE TYPE intake.retry_result AS (retried bigint, written bigint, outdated bigint, rejected bigint, last_id bigint);
+
+COMMENT ON TYPE intake.retry_result
+IS 'What became of the rejects that were tried: retried = written + outdated + rejected. last_id is the last one''s.';
+
+CREATE OR REPLACE FUNCTION intake._has_parent(child intake._output, parents_values jsonb) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT cardinality(intake._query_as_invoker(
+        format('SELECT ARRAY(SELECT 1::text FROM %s t WHERE %s LIMIT 1)', parent.target::regclass, (
+            SELECT string_agg(format('($1[%s] IS NULL OR t.%I = $1[%1$s]::%3$s)', l.place, l.name,
+                intake._column_type(parent.target, l.name)), ' AND ')
+            FROM (
+                SELECT c.value, row_number() OVER (ORDER BY c.key COLLATE "C") FROM jsonb_each_text(child.link) c
+            ) l(name, place))),
+        ARRAY(SELECT jsonb_array_elements_text(parents_values)))) > 0
+    FROM intake._output parent WHERE (parent.job_id, parent.name) = (child.job_id, child.parent)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._newest_reject(job_id integer) RETURNS bigint LANGUAGE sql
+RETURN (SELECT max(x.id) FROM intake._reject x WHERE x.job_id = _newest_reject.job_id AND x.is_open);
+
+CREATE OR REPLACE FUNCTION intake._open_rejects(
+    job_id integer, after_id bigint, newest bigint, most bigint, OUT ids bigint[], OUT outputs text[]
+) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    WITH open AS (
+        SELECT x.id, x.output FROM intake._reject x
+        WHERE x.job_id = $1 AND x.is_open AND x.id > coalesce(after_id, 0) AND x.id <= newest ORDER BY x.id LIMIT most
+    )
+    SELECT ARRAY(SELECT x.id FROM open x ORDER BY x.id), ARRAY(
+        SELECT o.name FROM intake._output o WHERE o.job_id = $1 AND o.name IN (SELECT x.output FROM open x)
+        ORDER BY o.name <> '', o.place)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._rejects_to_retry(
+    job_id integer, output text, ids bigint[], OUT count bigint, OUT rejects intake._reject[], OUT last_writer bigint
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    child intake._output := (
+        SELECT o FROM intake._output o WHERE (o.job_id, o.name) = (job_id, output) AND o.parent IS NOT NULL);
+BEGIN
+    ids := ARRAY(
+        SELECT x.id FROM intake._reject x
+        WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.id = ANY (ids));
+    count := cardinality(ids);
+    UPDATE intake._reject x SET is_open = false
+    WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) AND child.name IS NOT NULL
+      AND NOT intake._has_parent(child, x.circumstances #> '{family,link}');
+    rejects := ARRAY(
+        SELECT x FROM intake._reject x WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) ORDER BY x.id);
+    last_writer := max(r.id) FROM intake._run r WHERE r.job_id = job_id AND r.inserted + r.updated + r.unchanged > 0;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_retried(job_id integer, tried bigint[], again intake._reject[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._reject x SET is_open = false
+    WHERE x.job_id = $1 AND x.is_open
+      AND x.id = ANY (ARRAY(SELECT unnest(tried) EXCEPT SELECT a.id FROM unnest(again) a));
+    UPDATE intake._reject x
+    SET (column_name, value, sqlstate, reason) = (a.column_name, a.value, a.sqlstate, a.reason)
+    FROM unnest(again) a WHERE (x.job_id, x.id) = ($1, a.id) AND x.is_open;
+$$;
+
+CREATE OR REPLACE FUNCTION intake.retry_rejects(job text, after_id bigint DEFAULT NULL, at_most integer DEFAULT NULL)
+RETURNS intake.retry_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_retry_rejects';
+
+COMMENT ON FUNCTION intake.retry_rejects
+IS 'Writes a job''s open rejects again, under its permit: all of them, or at_most of those after an id.';
+
+CREATE OR REPLACE FUNCTION intake._require_member(role name) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('insufficient_privilege', format('must be a member of role %I', role),
+        'Ask a superuser to do it.')
+    WHERE NOT intake._caller_acts_for(role)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._transfer_job(job text, role regrole) RETURNS void
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    transferred intake._job := intake._own_job(job);
+    heir name := pg_get_userbyid(role);
+BEGIN
+    PERFORM intake._require_member(heir);
+    UPDATE intake._job j SET owner = heir WHERE j.id = transferred.id;
+    UPDATE intake._source s SET owner = heir
+    WHERE (s.name, s.owner) = (transferred.settings ->> 'source', transferred.owner)
+      AND NOT EXISTS (SELECT FROM intake._job j WHERE (j.settings ->> 'source', j.owner) = (s.name, s.owner));
+    UPDATE intake._sealed_token t SET owner = heir
+    WHERE FOUND AND (t.source, t.owner) = (transferred.settings ->> 'source', transferred.owner);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.transfer_job(job text, role regrole) RETURNS void
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.transfer_job
+IS 'Gives a job another owner, and its source too once the old owner has no job that uses it.';
+
+CREATE OR REPLACE FUNCTION intake._reassign_owned(old_role name, new_role regrole) RETURNS bigint
+LANGUAGE plpgsql STRICT SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    heir name := pg_get_userbyid(new_role);
+    owned regclass;
+    moved bigint;
+    total bigint := 0;
+BEGIN
+    PERFORM intake._require_member(old_role), intake._require_member(heir);
+    FOREACH owned IN ARRAY '{intake._job,intake._source,intake._site,intake._sink}'::regclass[] LOOP
+        EXECUTE format('UPDATE %s SET owner = $1 WHERE owner = $2', owned) USING heir, old_role;
+        GET DIAGNOSTICS moved = ROW_COUNT;
+        total := total + moved;
+    END LOOP;
+    UPDATE intake._sealed_token t SET owner = heir WHERE t.owner = old_role;
+    RETURN total;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.reassign_owned(old_role name, new_role regrole) RETURNS bigint
+LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.reassign_owned
+IS 'Gives all of a role''s jobs, sources, sites and sinks to another, and counts them. The old role may be gone.';
+
+CREATE OR REPLACE FUNCTION intake._cascade() RETURNS trigger
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+BEGIN
+    IF EXISTS (SELECT FROM deleted) THEN
+        FOR i IN 1 .. TG_NARGS - 1 BY 2 LOOP
+            EXECUTE format('DELETE FROM intake.%I WHERE %I IN (SELECT %I FROM deleted)', TG_ARGV[i], TG_ARGV[i + 1],
+                TG_ARGV[0]);
+        END LOOP;
+    END IF;
+    RETURN NULL;
+END
+$$;
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
+    '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
+EXECUTE FUNCTION intake._cascade('id',
+    '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',
+    '_scope', 'partition_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
+    '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id', '_lot', 'run_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._tracker REFERENCING OLD TABLE deleted
+EXECUTE FUNCTION intake._cascade('job_id',
+    '_case', 'job_id', '_case_event', 'job_id', '_correction', 'job_id', '_hidden_row', 'job_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._site REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
+    '_check', 'site_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._check REFERENCING OLD TABLE deleted
+EXECUTE FUNCTION intake._cascade('id',
+    '_ping', 'check_id');
+
+CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._sink REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
+    '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._lot', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._listing_id_seq', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._pending_deletion', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._pending_deletion_id_seq', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._held_deletion', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._scope', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._reject_id_seq', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._tally', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._sealed_token', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._hidden_row', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._audit_failure', '');
+
+CREATE OR REPLACE FUNCTION intake._set_first_privileges(kept oid[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    -- What the views call, and what upsert, emit_changes and await_permit call as the operator. None of them writes.
+    open constant name[] := '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _permit_state, _impact,
+        _due_cutoff, _less_slack, _scheduled_time, _scheduled_wall_time, _spell_mark, _drift,
+        _constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}';
+    closed constant name[] := '{grant_access, revoke_access}';
+    statement text;
+BEGIN
+    FOR statement IN
+        WITH objects(kind, name, owner, acl, is_open) AS (
+            SELECT 'ROUTINE', p.oid::regprocedure::text, p.proowner, p.proacl,
+                p.proname = ANY (open) OR left(p.proname, 1) <> '_' AND p.proname <> ALL (closed), p.tableoid, p.oid
+            FROM pg_proc p WHERE p.pronamespace = 'intake'::regnamespace
+            UNION ALL
+            SELECT 'TABLE', c.oid::regclass::text, c.relowner, c.relacl, false, c.tableoid, c.oid FROM pg_class c
+            WHERE c.relnamespace = 'intake'::regnamespace AND c.relkind IN ('r', 'v', 'S') AND c.oid <> ALL (kept)
+        ), own AS (
+            SELECT o.* FROM objects o
+            JOIN pg_depend d ON (d.classid, d.objid, d.objsubid, d.deptype) = (o.tableoid, o.oid, 0, 'e')
+        )
+        SELECT format('REVOKE ALL ON %s %s FROM %s;', o.kind, string_agg(o.name, ', '), (
+                SELECT concat_ws(', ', 'PUBLIC', string_agg(DISTINCT a.grantee::regrole::text, ', '))
+                FROM own g, aclexplode(g.acl) a WHERE a.grantee NOT IN (0, g.owner)))
+            || CASE WHEN o.is_open THEN format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', string_agg(o.name, ', '))
+                ELSE '' END
+        FROM own o GROUP BY o.kind, o.is_open
+    LOOP
+        EXECUTE statement;
+    END LOOP;
+END
+$$;
+
+SELECT intake._execute_outside_script(r.statement, r.owner) FROM intake._restated_by_update r;
+
+-- Drops the old objects. They depend on each other, and CASCADE could take a user's object too.
+DO $$
+DECLARE
+    dropping text;
+    left_over bigint;
+    has_dropped boolean;
+    obstacle text;
+BEGIN
+    LOOP
+        left_over := 0;
+        has_dropped := false;
+        FOR dropping IN
+            SELECT format('DROP %s %s', o.type, o.identity)
+            FROM intake._before_update k, pg_identify_object(k.classid, k.objid, 0) o
+            WHERE starts_with(o.identity, 'intake._old_') AND NOT o.identity LIKE '%[]'
+              AND NOT EXISTS (
+                  SELECT FROM pg_depend d
+                  WHERE (d.classid, d.objid, d.deptype) = (k.classid, k.objid, 'i'))
+        LOOP
+            BEGIN
+                EXECUTE dropping;
+                has_dropped := true;
+            EXCEPTION WHEN dependent_objects_still_exist THEN
+                GET STACKED DIAGNOSTICS obstacle = PG_EXCEPTION_DETAIL;
+                left_over := left_over + 1;
+            END;
+        END LOOP;
+        EXIT WHEN left_over = 0;
+        IF NOT has_dropped THEN
+            RAISE EXCEPTION 'an object depends on a part of pg_intake that this version has replaced'
+                USING ERRCODE = 'dependent_objects_still_exist', DETAIL = replace(obstacle, '_old_', ''),
+                    HINT = 'Drop it and update again. It cannot come back if it uses a name with an underscore first.';
+        END IF;
+    END LOOP;
+END
+$$;
+
+-- The steps from 0.1.0 leave this, since the old views rested on it.
+ALTER TABLE intake._output DROP COLUMN IF EXISTS old_target;
+
+SELECT intake._set_first_privileges(
+    ARRAY(SELECT b.objid FROM intake._before_update b WHERE b.classid = 'pg_class'::regclass));
+
+-- Each level gets the relations that are new. The others have the grants that their users chose.
+SELECT intake._execute_outside_script(format('GRANT %s ON %s TO %s', p.privilege, p.relation, l.grantee))
+FROM intake._level_before_update l JOIN intake._privileges() p ON l.level = ANY (p.levels)
+WHERE ('pg_class'::regclass, p.relation) NOT IN (SELECT b.classid, b.objid FROM intake._before_update b);
+
+DROP TABLE intake._before_update, intake._level_before_update, intake._restated_by_update;
