@@ -3,6 +3,7 @@ mod tests {
     use pgrx::{pg_sys, pg_test};
 
     use crate::in_server::run;
+    use crate::pg::Value;
     use crate::pg::catch::catch;
     use crate::pg::clock::{WallTime, Zone};
     use crate::pg::error::SqlState;
@@ -10,7 +11,6 @@ mod tests {
     use crate::pg::spi::{Access, Spi, connect};
     use crate::pg::table::{self, Table};
     use crate::pg::value::BaseType;
-    use crate::pg::{Value, names};
 
     fn with_table(definition: &str, work: impl FnOnce(&Spi, &Table)) {
         run(&format!("CREATE TABLE made {definition}")).unwrap();

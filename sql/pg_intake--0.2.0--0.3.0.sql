@@ -69,13 +69,8 @@ CREATE OR REPLACE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN
 
 CREATE OR REPLACE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
 
-CREATE OR REPLACE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    -- A superuser has the privileges of every role, and so of one that is gone.
-    RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
-END
-$$;
+CREATE OR REPLACE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean LANGUAGE sql STABLE
+RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
 
 CREATE OR REPLACE FUNCTION intake._settings(subject text, settings jsonb) RETURNS jsonb
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_settings';
@@ -1045,32 +1040,20 @@ LANGUAGE c STRICT AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.discard_dead_letters
 IS 'Gives up on the named dead letters, so that their keys go on. Returns how many.';
 
-CREATE OR REPLACE VIEW intake._permit_pause AS
-SELECT p.name, p.paused_by, p.paused_until - n.now AS rest,
-    coalesce(p.paused_until > n.now AND p.paused_until <= n.now + interval '10 minutes', false) AS is_paused,
-    CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
-FROM intake._permit p, intake._now() n(now);
-
-CREATE OR REPLACE FUNCTION intake._pause_of(permit text, OUT rest interval, OUT cycle interval, OUT paused_by bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+CREATE OR REPLACE FUNCTION intake._name_permit(permit text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle, p.paused_by INTO rest, cycle, paused_by
-    FROM intake._permit_pause p WHERE p.name BETWEEN permit AND permit ORDER BY p.name DESC LIMIT 1;
-    -- The row only gives the permit a name in the view, and is not worth waiting for.
-    IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
+    IF NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), hashtext(permit))
     THEN
-        BEGIN
-            INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
-        EXCEPTION WHEN serialization_failure THEN
-        END;
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
     END IF;
+EXCEPTION WHEN serialization_failure THEN
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._permit_state(
-    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean
+    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
 
 CREATE OR REPLACE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';
@@ -1191,12 +1174,9 @@ BEGIN
 END
 $$;
 
-CREATE TYPE intake._latest_probe AS (latency interval, baseline interval, is_bad boolean);
-
 CREATE OR REPLACE FUNCTION intake._strain(
-    run bigint, since timestamptz, collectors integer[], waiters integer[],
-    OUT blocked bigint, OUT busy bigint, OUT replica_lag interval, OUT probes intake._latest_probe[],
-    OUT stop_reason text
+    since timestamptz, collectors integer[], waiters integer[],
+    OUT blocked bigint, OUT busy bigint, OUT replica_lag interval
 ) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     invoker regrole := intake._invoker();
@@ -1211,7 +1191,6 @@ BEGIN
         SELECT count(*) INTO blocked FROM unnest(waiters) pid WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid));
     END IF;
 
-    PERFORM pg_stat_clear_snapshot();
     SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
             AND (a.state = 'disabled' OR NOT (sees_all OR pg_has_role(invoker, a.usesysid, 'USAGE')))) = 0
         THEN count(*)
@@ -1226,12 +1205,6 @@ BEGIN
         SELECT CASE WHEN sees_all THEN coalesce(max(w.replay_lag), '0') END
         INTO replica_lag FROM pg_stat_get_wal_senders() w WHERE w.replay_lsn IS NOT NULL;
     END IF;
-
-    probes := ARRAY(
-        SELECT DISTINCT ON (p.endpoint) (p.latency, p.baseline, p.problem IS NOT NULL)::intake._latest_probe
-        FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
-        ORDER BY p.endpoint, p.number DESC);
-    stop_reason := CASE WHEN cardinality(probes) > 0 THEN intake._guard_reason(run) END;
 END
 $$;
 
@@ -1762,26 +1735,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._lock_job(wanted integer) RETURNS tid
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN (
-        SELECT j.ctid FROM intake._job j WHERE j.id BETWEEN wanted AND wanted
-        ORDER BY j.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._lock_run(wanted bigint) RETURNS tid
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN (
-        SELECT r.ctid FROM intake._run r WHERE r.id BETWEEN wanted AND wanted
-        ORDER BY r.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
-
 CREATE OR REPLACE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
@@ -1913,56 +1866,6 @@ CREATE OR REPLACE FUNCTION intake._listed_scopes(partition_id bigint, output tex
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH pages AS (SELECT l.scopes, l.scope_digests FROM intake._listing l WHERE (l.partition_id, l.output) = ($1, $2))
     SELECT to_json(ARRAY(SELECT p.scopes FROM pages p)), ARRAY(SELECT DISTINCT unnest(p.scope_digests) FROM pages p)
-$$;
-
-CREATE TYPE intake._stored_pass AS (address tid, revision integer, stored intake._partition);
-
-CREATE OR REPLACE FUNCTION intake._lock_pass(id bigint, nonce uuid) RETURNS intake._stored_pass
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-#variable_conflict use_variable
-BEGIN
-    RETURN (
-        SELECT (p.ctid, p.revision, p)::intake._stored_pass FROM intake._partition p
-        WHERE p.id BETWEEN id AND id AND coalesce(p.nonce, nonce) = nonce
-        ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._lock_passes(ids bigint[]) RETURNS intake._stored_pass[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN ARRAY(
-        SELECT s.pass FROM (SELECT DISTINCT unnest(ids)) i(id), LATERAL (
-            SELECT (p.ctid, p.revision, p)::intake._stored_pass FROM intake._partition p
-            WHERE p.id BETWEEN i.id AND i.id ORDER BY p.id DESC LIMIT 1 FOR NO KEY UPDATE SKIP LOCKED) s(pass));
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._save_passes(addresses tid[], passes intake._partition[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_hashjoin = off SET enable_mergejoin = off
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    saved bigint;
-BEGIN
-    UPDATE intake._partition s
-    SET state = p.state, settled_at = p.settled_at, completed_at = p.completed_at, is_final = p.is_final,
-        pass_started_at = p.pass_started_at, pass_version = p.pass_version, checkpoint = p.checkpoint,
-        records_by_output = '{}', claimed_by = p.claimed_by, nonce = p.nonce, failures = p.failures,
-        failures_in_a_row = p.failures_in_a_row, pass_stage = p.pass_stage, pass_variables = p.pass_variables,
-        pass_evidence = p.pass_evidence, pass_verdict = p.pass_verdict, resumed_at = p.resumed_at,
-        failed_runs = p.failed_runs, is_due_again = p.is_due_again, unsteady = p.unsteady,
-        unsteady_runs = p.unsteady_runs, weak_keys = p.weak_keys, quiet_since = p.quiet_since,
-        rested_from = p.rested_from, mark = p.mark, full_pass_at = p.full_pass_at, pass_since = p.pass_since,
-        edition = p.edition, pass_edition = p.pass_edition, revision = intake._next_revision(s.revision)
-    FROM unnest(addresses, passes) p(address) WHERE s.ctid = p.address;
-    GET DIAGNOSTICS saved = ROW_COUNT;
-    IF saved < cardinality(passes) THEN
-        PERFORM intake._fail('object_not_in_prerequisite_state', 'a partition was changed while its page was written',
-            'A trigger must not reopen or define the job that is writing.');
-    END IF;
-END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._note_outside(partition_id bigint, has_failed boolean) RETURNS void
@@ -2369,7 +2272,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
-RETURNS intake._stored_pass[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+RETURNS intake._partition[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
@@ -2386,7 +2289,7 @@ BEGIN
         SELECT p.pass FROM (
             SELECT u.id, min(u.place) FROM unnest(candidates) WITH ORDINALITY u(id, place) GROUP BY u.id
         ) c(id, place), LATERAL (
-            SELECT s.revision, (s.ctid, s.revision, s)::intake._stored_pass FROM intake._partition s
+            SELECT s.revision, s FROM intake._partition s
             WHERE s.id = c.id AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0
         ) p(revision, pass)
         WHERE (c.id, p.revision) NOT IN (
@@ -2399,7 +2302,7 @@ CREATE OR REPLACE FUNCTION intake._first_due(run intake._run) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT (p.stored).name FROM unnest(intake._due(run)) id,
+        SELECT p.name FROM unnest(intake._due(run)) id,
             unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
 END
 $$;
@@ -2728,76 +2631,20 @@ COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: con
 CREATE OR REPLACE VIEW intake.pages AS
 SELECT p.run_id AS run, j.name AS job, p.number, p.partition, p.received, p.written, p.batch_size, p.timeouts, p.took,
     p.pause, p.pause_reason, p.applied_at
-FROM intake._page p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
+FROM intake._page p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id
+WHERE p.number > r.pages - 1000;
 
 COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each recent run.';
+
+CREATE OR REPLACE FUNCTION intake._forget_pages(run bigint, first bigint, last bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM intake._page p WHERE p.run_id = run AND p.number BETWEEN first AND last
+$$;
 
 CREATE TYPE intake._counts AS (
     inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, skipped bigint,
     deleted bigint, tombstones bigint, batches bigint, timeouts bigint
 );
-
-CREATE TYPE intake._work AS (
-    counts intake._counts, pages bigint, masked bigint, pending bigint, completed bigint, failed bigint,
-    outages_in_a_row integer, unknown_fields text[], reason text, has_begun boolean, has_worked boolean
-);
-
-CREATE OR REPLACE FUNCTION intake._first_names(names text[]) RETURNS text[] LANGUAGE sql IMMUTABLE
-RETURN ARRAY(SELECT DISTINCT left(n, 200) FROM unnest(names) n ORDER BY 1 LIMIT 1000);
-
-CREATE OR REPLACE FUNCTION intake._count_work(run bigint, work intake._work, warnings jsonb) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
-DECLARE
-    newest tid := intake._lock_run(run);
-    moment timestamptz := intake._now();
-    c intake._counts := work.counts;
-    has_changed boolean := c.inserted + c.updated + c.deleted > 0;
-    job integer;
-    total bigint;
-BEGIN
-    UPDATE intake._run r
-    SET pages = r.pages + work.pages, inserted = r.inserted + c.inserted, updated = r.updated + c.updated,
-        unchanged = r.unchanged + c.unchanged, duplicates = r.duplicates + c.duplicates,
-        rejected = r.rejected + c.rejected, skipped = r.skipped + c.skipped, deleted = r.deleted + c.deleted,
-        tombstones = r.tombstones + c.tombstones, masked = r.masked + work.masked, pending = r.pending + work.pending,
-        partitions_completed = r.partitions_completed + work.completed,
-        partitions_failed = r.partitions_failed + work.failed, outages_in_a_row = work.outages_in_a_row,
-        reason = coalesce(r.reason, work.reason), has_begun = r.has_begun OR work.has_begun, seen_at = moment,
-        worked_at = CASE WHEN work.has_worked THEN moment ELSE r.worked_at END,
-        doubts = CASE WHEN warnings = '{}' THEN r.doubts ELSE r.doubts || warnings END,
-        unknown_fields = CASE WHEN r.unknown_fields @> work.unknown_fields THEN r.unknown_fields
-            ELSE intake._first_names(r.unknown_fields || work.unknown_fields) END
-    WHERE r.ctid = newest RETURNING r.job_id, r.pages INTO job, total;
-    IF has_changed OR work.completed > 0 THEN
-        newest := intake._lock_job(job);
-        UPDATE intake._job j
-        SET completions = j.completions + work.completed, changes = j.changes + has_changed::integer,
-            changed_at = CASE WHEN has_changed THEN moment ELSE j.changed_at END
-        WHERE j.ctid = newest;
-    END IF;
-    RETURN total;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._log_page(
-    run bigint, number bigint, partition text, work intake._work, batch_size integer, took interval, pause interval,
-    pause_reason text
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    c intake._counts := work.counts;
-BEGIN
-    INSERT INTO intake._page VALUES (run, number, partition,
-        c.inserted + c.updated + c.unchanged + c.duplicates + c.rejected + c.skipped + c.tombstones,
-        c.inserted + c.updated + c.deleted, batch_size, c.timeouts, took, coalesce(pause, '0'), pause_reason,
-        intake._now());
-    IF number > 1000 THEN
-        DELETE FROM intake._page p
-        WHERE p.run_id = run AND p.number BETWEEN number - work.pages - 999 AND number - 1000;
-    END IF;
-END
-$$;
 
 CREATE OR REPLACE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
@@ -2988,10 +2835,6 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.drop_child IS 'Makes a job forget a child, and those below it. Their tables stay.';
 
-CREATE OR REPLACE FUNCTION intake._drift_watch(job intake._job, o intake._output) RETURNS jsonb LANGUAGE sql
-RETURN jsonb_build_object('fields', o.fields, 'now', intake._now(), 'is_learning',
-    (job.completed_at > o.fields_since OR intake._now() > o.fields_since + interval '7 days') IS NOT TRUE);
-
 CREATE OR REPLACE FUNCTION intake._save_fields(job_id integer, output text, fields jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -3061,47 +2904,6 @@ BEGIN
 END
 $$;
 
-CREATE TYPE intake._output_state AS (
-    name text, target oid, key text[], columns jsonb, settings jsonb, parent text, records text, link jsonb,
-    batch_size integer, drift jsonb, has_open_rejects boolean
-);
-
-CREATE TYPE intake._job_state AS (id integer, name text, settings jsonb, outputs intake._output_state[]);
-
-CREATE TYPE intake._run_state AS (
-    id bigint, job intake._job_state, is_repair boolean, has_begun boolean, round_start timestamptz,
-    tick_at timestamptz, deferral text, stop_reason text, outages_in_a_row integer, warnings jsonb
-);
-
-CREATE OR REPLACE FUNCTION intake._state_of(job intake._job) RETURNS intake._job_state
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    RETURN (job.id, job.name, job.settings, ARRAY(
-        SELECT (o.name, o.target, o.key, o.columns, o.settings, o.parent, o.records, o.link, o.batch_size,
-            intake._drift_watch(job, o),
-            (SELECT true FROM intake._reject x WHERE (x.job_id, x.output) = (o.job_id, o.name) AND x.is_open LIMIT 1)
-                IS NOT NULL)::intake._output_state
-        FROM intake._output o WHERE o.job_id = job.id ORDER BY o.name <> '', o.place));
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._own_job_state(job text) RETURNS intake._job_state LANGUAGE sql
-RETURN intake._state_of(intake._own_job(job));
-
-CREATE OR REPLACE FUNCTION intake._run_state(run bigint, is_required boolean) RETURNS intake._run_state
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-DECLARE
-    r intake._run := intake._stored_run(run);
-BEGIN
-    IF NOT intake._goes_on(r) THEN
-        PERFORM intake._running(run) WHERE is_required;
-        RETURN NULL;
-    END IF;
-    RETURN (r.id, intake._state_of(intake._require_owner(intake._stored_job(r.job_id))), r.is_repair, r.has_begun,
-        intake._round_start(r), r.tick_at, r.deferral, intake._guard_reason(run), r.outages_in_a_row, r.doubts);
-END
-$$;
-
 CREATE OR REPLACE FUNCTION intake._keep_unlisted(partition_id bigint, output text, shape text, rows text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -3160,9 +2962,9 @@ CREATE OR REPLACE VIEW intake.permits AS
 SELECT p.name AS permit, h.holder, h.since, h.waiters,
     (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.holder LIMIT 1)
         AS job,
-    CASE WHEN w.is_paused THEN p.paused_until END AS paused_until,
-    CASE WHEN w.is_paused THEN p.pause_reason END AS pause_reason
-FROM intake._permit p JOIN intake._permit_pause w USING (name) CROSS JOIN LATERAL intake._permit_state(p.name) h;
+    CASE WHEN h.is_paused THEN p.paused_until END AS paused_until,
+    CASE WHEN h.is_paused THEN p.pause_reason END AS pause_reason
+FROM intake._permit p CROSS JOIN LATERAL intake._permit_state(p.name) h;
 
 COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
 

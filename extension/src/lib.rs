@@ -63,8 +63,7 @@ sql_file!("../sql/jobs/rejects.sql", name = "jobs_rejects", requires = ["jobs_ta
 sql_file!("../sql/jobs/children.sql", name = "jobs_children", requires = ["jobs_rejects"]);
 sql_file!("../sql/jobs/drift.sql", name = "jobs_drift", requires = ["jobs_children"]);
 sql_file!("../sql/jobs/settling.sql", name = "jobs_settling", requires = ["jobs_drift"]);
-sql_file!("../sql/jobs/states.sql", name = "jobs_states", requires = ["jobs_settling"]);
-sql_file!("../sql/jobs/replace.sql", name = "jobs_replace", requires = ["jobs_states"]);
+sql_file!("../sql/jobs/replace.sql", name = "jobs_replace", requires = ["jobs_settling"]);
 sql_file!("../sql/jobs/permit_holders.sql", name = "jobs_permit_holders", requires = ["jobs_replace"]);
 sql_file!("../sql/jobs/turns.sql", name = "jobs_turns", requires = ["jobs_permit_holders"]);
 sql_file!("../sql/jobs/probes.sql", name = "jobs_probes", requires = ["jobs_turns"]);

@@ -37,13 +37,9 @@ CREATE FUNCTION intake._now() RETURNS timestamptz LANGUAGE sql RETURN pg_catalog
 CREATE FUNCTION intake._caller() RETURNS regrole LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_caller';
 
 -- Owners are kept by name, so that a dump restores on a cluster that lacks the role.
-CREATE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    -- A superuser has the privileges of every role, and so of one that is gone.
-    RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
-END
-$$;
+-- A superuser has the privileges of every role, and so of one that is gone.
+CREATE FUNCTION intake._caller_acts_for(owner name) RETURNS boolean LANGUAGE sql STABLE
+RETURN pg_has_role(intake._caller(), coalesce(to_regrole(quote_ident(owner))::oid, 4294967295), 'USAGE');
 
 -- Checks a settings object, and fills in the defaults of its subject.
 CREATE FUNCTION intake._settings(subject text, settings jsonb) RETURNS jsonb

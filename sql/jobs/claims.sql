@@ -52,7 +52,7 @@ $$;
 -- Those of the candidates that are due, in their order. With locks, they are locked, and those that another session is
 -- claiming are left out.
 CREATE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
-RETURNS intake._stored_pass[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+RETURNS intake._partition[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
@@ -69,7 +69,7 @@ BEGIN
         SELECT p.pass FROM (
             SELECT u.id, min(u.place) FROM unnest(candidates) WITH ORDINALITY u(id, place) GROUP BY u.id
         ) c(id, place), LATERAL (
-            SELECT s.revision, (s.ctid, s.revision, s)::intake._stored_pass FROM intake._partition s
+            SELECT s.revision, s FROM intake._partition s
             WHERE s.id = c.id AND intake._urgency(s, round_start, cutoff, refresh_every) IS NOT NULL OFFSET 0
         ) p(revision, pass)
         WHERE (c.id, p.revision) NOT IN (
@@ -83,7 +83,7 @@ CREATE FUNCTION intake._first_due(run intake._run) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT (p.stored).name FROM unnest(intake._due(run)) id,
+        SELECT p.name FROM unnest(intake._due(run)) id,
             unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
 END
 $$;

@@ -1,10 +1,5 @@
 -- A table's fields are watched by the extension's jobs/drift.rs, which has their form.
 
--- What comes until the job has once completed is the baseline. A job that never completes has a week.
-CREATE FUNCTION intake._drift_watch(job intake._job, o intake._output) RETURNS jsonb LANGUAGE sql
-RETURN jsonb_build_object('fields', o.fields, 'now', intake._now(), 'is_learning',
-    (job.completed_at > o.fields_since OR intake._now() > o.fields_since + interval '7 days') IS NOT TRUE);
-
 CREATE FUNCTION intake._save_fields(job_id integer, output text, fields jsonb) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable

@@ -1,27 +1,5 @@
 -- Each page updates its job, its run and its partition. An old snapshot, such as pg_dump's, keeps every version of
 -- those rows, and a search by equality would pass them all. A range that is read backwards meets the newest first.
---
--- So a step of a page locks the row with a function from here, and updates it by its ctid with enable_seqscan off.
-
-CREATE FUNCTION intake._lock_job(wanted integer) RETURNS tid
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN (
-        SELECT j.ctid FROM intake._job j WHERE j.id BETWEEN wanted AND wanted
-        ORDER BY j.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
-
-CREATE FUNCTION intake._lock_run(wanted bigint) RETURNS tid
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
-BEGIN
-    RETURN (
-        SELECT r.ctid FROM intake._run r WHERE r.id BETWEEN wanted AND wanted
-        ORDER BY r.id DESC LIMIT 1 FOR NO KEY UPDATE);
-END
-$$;
 
 -- All NULL if there is none.
 CREATE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job

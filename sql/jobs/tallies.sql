@@ -13,6 +13,12 @@ CREATE TABLE intake._tally (
     CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
 ) WITH (fillfactor = 50);
 
+-- See the extension's jobs/counts.rs.
+CREATE TYPE intake._counts AS (
+    inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, skipped bigint,
+    deleted bigint, tombstones bigint, batches bigint, timeouts bigint
+);
+
 CREATE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$

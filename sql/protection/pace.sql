@@ -1,11 +1,8 @@
-CREATE TYPE intake._latest_probe AS (latency interval, baseline interval, is_bad boolean);
-
 -- The signs of strain since a page began, as the invoker may read them. NULL is unknown. collectors are the sessions
 -- that have a run, and waiters those that wait for a lock.
 CREATE FUNCTION intake._strain(
-    run bigint, since timestamptz, collectors integer[], waiters integer[],
-    OUT blocked bigint, OUT busy bigint, OUT replica_lag interval, OUT probes intake._latest_probe[],
-    OUT stop_reason text
+    since timestamptz, collectors integer[], waiters integer[],
+    OUT blocked bigint, OUT busy bigint, OUT replica_lag interval
 ) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     invoker regrole := intake._invoker();
@@ -20,7 +17,6 @@ BEGIN
         SELECT count(*) INTO blocked FROM unnest(waiters) pid WHERE pg_backend_pid() = ANY (pg_blocking_pids(pid));
     END IF;
 
-    PERFORM pg_stat_clear_snapshot();
     SELECT CASE WHEN count(*) FILTER (WHERE a.datid IS NOT NULL
             AND (a.state = 'disabled' OR NOT (sees_all OR pg_has_role(invoker, a.usesysid, 'USAGE')))) = 0
         THEN count(*)
@@ -35,12 +31,6 @@ BEGIN
         SELECT CASE WHEN sees_all THEN coalesce(max(w.replay_lag), '0') END
         INTO replica_lag FROM pg_stat_get_wal_senders() w WHERE w.replay_lsn IS NOT NULL;
     END IF;
-
-    probes := ARRAY(
-        SELECT DISTINCT ON (p.endpoint) (p.latency, p.baseline, p.problem IS NOT NULL)::intake._latest_probe
-        FROM (SELECT * FROM intake._probe l WHERE l.run_id = run ORDER BY l.number DESC LIMIT 20) p
-        ORDER BY p.endpoint, p.number DESC);
-    stop_reason := CASE WHEN cardinality(probes) > 0 THEN intake._guard_reason(run) END;
 END
 $$;
 

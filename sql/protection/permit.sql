@@ -10,35 +10,22 @@ CREATE TABLE intake._permit (
     paused_by bigint
 ) WITH (fillfactor = 20);
 
--- A pause that would last longer than any may was set by 0.1.0, or before the clock was put back.
-CREATE VIEW intake._permit_pause AS
-SELECT p.name, p.paused_by, p.paused_until - n.now AS rest,
-    coalesce(p.paused_until > n.now AND p.paused_until <= n.now + interval '10 minutes', false) AS is_paused,
-    CASE WHEN n.now < p.paused_until + 2 * p.cycle THEN p.cycle END AS cycle
-FROM intake._permit p, intake._now() n(now);
-
--- Reads the newest version; see jobs/newest.sql. rest is NULL unless the permit is paused.
-CREATE FUNCTION intake._pause_of(permit text, OUT rest interval, OUT cycle interval, OUT paused_by bigint)
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
+-- The row only gives the permit a name in the view, and is not worth waiting for.
+CREATE FUNCTION intake._name_permit(permit text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    SELECT CASE WHEN p.is_paused THEN p.rest END, p.cycle, p.paused_by INTO rest, cycle, paused_by
-    FROM intake._permit_pause p WHERE p.name BETWEEN permit AND permit ORDER BY p.name DESC LIMIT 1;
-    -- The row only gives the permit a name in the view, and is not worth waiting for.
-    IF NOT FOUND AND NOT current_setting('transaction_read_only')::boolean
+    IF NOT current_setting('transaction_read_only')::boolean
         AND pg_try_advisory_xact_lock(intake._lock_class('permit name'), hashtext(permit))
     THEN
-        BEGIN
-            INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
-        EXCEPTION WHEN serialization_failure THEN
-        END;
+        INSERT INTO intake._permit (name) VALUES (permit) ON CONFLICT DO NOTHING;
     END IF;
+EXCEPTION WHEN serialization_failure THEN
 END
 $$;
 
 -- is_kept says whether this session holds it beyond a page's transaction.
 CREATE FUNCTION intake._permit_state(
-    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean
+    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
 
 CREATE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';

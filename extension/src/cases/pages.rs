@@ -40,7 +40,8 @@ struct Tracked<'a> {
 
 /// Writes a table's list, whether or not its cases are tracked.
 pub fn write<'j>(job: &Job, output: &'j Output, list: &List, manner: Manner) -> Result<Written<'j>> {
-    let Some(tracking) = &routine::call("_tracking_for", &[("target", &output.target)]) else {
+    let look_up = || routine::call::<Option<_>>("_tracking_for", &[("target", &output.target)]);
+    let Some(tracking) = &job.may_be_tracked.then(look_up).flatten() else {
         return writing::write(job, output, list, manner, &mut ());
     };
     let [mut tracked, mut again] = [(); 2].map(|()| Tracked { tracking, written: Vec::new(), hidden: Vec::new() });

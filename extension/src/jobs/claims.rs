@@ -1,7 +1,7 @@
 //! A partition whose row this transaction has locked, with what its pass has listed.
 
 use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 
 use uuid::Uuid;
 
@@ -12,11 +12,11 @@ use super::passes::pass::Pass;
 use super::passes::step::{self, Effects, Evidence, Keys, Occasion};
 use super::replace::compared::Spelled;
 use crate::pg::clock::Moment;
-use crate::pg::convert::{FromSql, Jsonb};
-use crate::pg::error::{Error, Result};
-use crate::pg::row::{Row, sql_row};
-use crate::pg::value::Address;
-use crate::pg::{Memory, Value, routine};
+use crate::pg::convert::Jsonb;
+use crate::pg::error::{Error, Result, raise};
+use crate::pg::own_table::{self, IfLocked, OwnTable, Purpose};
+use crate::pg::routine;
+use crate::pg::row::{FromRow, Row, sql_row};
 
 const MOST_SETS_KEPT: usize = 16;
 
@@ -108,7 +108,6 @@ sql_row! {
 pub struct Claim {
     pub pass: Pass,
     pub revision: i32,
-    address: Address,
     pub(super) has_stepped: bool,
     /// The nonce that it was found with.
     found_nonce: Option<Uuid>,
@@ -118,25 +117,38 @@ pub struct Claim {
     listings: Vec<(String, bool, Listing)>,
 }
 
-impl FromSql for Claim {
-    fn from_sql(value: Value, memory: &Memory) -> Self {
-        let row = Row::of(value, memory);
-        let pass: Pass = row.get("stored");
+impl FromRow for Claim {
+    fn from_row(row: &Row) -> Self {
+        let pass = Pass::from_row(row);
         let (found_nonce, has_stored) = (pass.holder.map(|holder| holder.nonce), pass.progress.readings.is_some());
-        let (revision, address) = (row.get("revision"), row.get("address"));
-        Self { pass, revision, address, has_stepped: false, found_nonce, has_stored, listings: Vec::new() }
+        Self { pass, revision: row.get("revision"), has_stepped: false, found_nonce, has_stored, listings: Vec::new() }
     }
+}
+
+fn with_partitions<T>(work: impl FnOnce(&OwnTable) -> T) -> T {
+    own_table::open(c"_partition", Purpose::Write, work)
+}
+
+fn partition<'m>(partitions: &OwnTable<'m>, id: i64) -> Option<Row<'m>> {
+    partitions.rows(c"_partition_pkey", &[&id], 1).pop()
 }
 
 impl Claim {
     /// Locks those of the partitions that no other session has locked.
-    pub fn lock_free(partitions: Vec<i64>) -> Vec<Self> {
-        routine::call("_lock_passes", &[("ids", &partitions)])
+    pub fn lock_free(ids: BTreeSet<i64>) -> Vec<Self> {
+        with_partitions(|table| {
+            let locked = ids.into_iter().filter_map(|id| table.lock(&partition(table, id)?, IfLocked::Skip));
+            locked.map(|row| Self::from_row(&row)).collect()
+        })
     }
 
     /// Waits for the partition, unless it has another token.
     pub fn lock(token: Token) -> Option<Self> {
-        routine::call("_lock_pass", &[("id", &token.partition), ("nonce", &token.nonce)])
+        let has_no_other = |row: &Row| row.get::<Option<Uuid>>("nonce").is_none_or(|nonce| nonce == token.nonce);
+        with_partitions(|table| {
+            let locked = table.lock(&partition(table, token.partition).filter(has_no_other)?, IfLocked::Wait);
+            locked.filter(has_no_other).as_ref().map(Self::from_row)
+        })
     }
 
     pub fn token(&self) -> Option<String> {
@@ -222,9 +234,17 @@ impl Claim {
         if claims.is_empty() {
             return;
         }
-        let addresses = Vec::from_iter(claims.iter().map(|claim| claim.address));
-        let passes = Vec::from_iter(claims.iter().map(|claim| &claim.pass));
-        routine::run("_save_passes", &[("addresses", &addresses), ("passes", &passes)]);
+        with_partitions(|table| {
+            for claim in &claims {
+                // It is locked, so only this transaction can have changed it.
+                let locked = partition(table, claim.pass.id).filter(|row| row.get::<i32>("revision") == claim.revision);
+                let error = || {
+                    Error::untimely("a partition was changed while its page was written")
+                        .hint("A trigger must not reopen or define the job that is writing.")
+                };
+                claim.pass.store(table, &locked.unwrap_or_else(|| raise(error())));
+            }
+        });
         let mut listings = Vec::new();
         for claim in claims {
             listings.extend(claim.listings.into_iter().map(|(output, is_rereading, listing)| {

@@ -1,10 +1,12 @@
 //! Drift: a field that is new, and a column that was fed before and no longer is.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
 use crate::base::settings::Reader;
+use crate::pg::clock::Moment;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
@@ -61,12 +63,10 @@ struct Gaps {
     longest: u64,
 }
 
-#[derive(Deserialize)]
 pub struct Watch {
     fields: Option<Fields>,
-    /// Until the job has once completed, whatever comes is the baseline.
     is_learning: bool,
-    now: String,
+    now: Moment,
 }
 
 /// How many of a page's records feed a column, and how many do not.
@@ -77,6 +77,16 @@ struct Presence<'a> {
 }
 
 impl Watch {
+    fn noticed_at(&self) -> String {
+        jiff::Timestamp::from_microsecond(self.now.0).unwrap_or_default().to_string()
+    }
+
+    /// What comes until the job has once completed is the baseline. A job that never completes has a week.
+    pub fn new(fields: Option<Fields>, since: Option<Moment>, completed_at: Option<Moment>, now: Moment) -> Self {
+        let has_learned = |since| completed_at > Some(since) || now - since > Duration::from_hours(7 * 24);
+        Self { fields, is_learning: !since.is_some_and(has_learned), now }
+    }
+
     /// Gives the fields as they are after the page, if that changes them.
     pub fn observe(&self, page: &Page, policies: Policies) -> Result<Option<Fields>> {
         let mut fields = self.fields.clone().unwrap_or_default();
@@ -103,7 +113,7 @@ impl Watch {
             if self.is_learning && fields.known.len() < MOST_NAMES {
                 fields.known.insert(field.clone());
             } else if !self.is_learning && !fields.known.contains(field) && fields.new.len() < MOST_NAMES {
-                fields.new.entry(field.clone()).or_insert_with(|| self.now.clone());
+                fields.new.entry(field.clone()).or_insert_with(|| self.noticed_at());
             }
         }
     }
@@ -139,7 +149,7 @@ impl Watch {
                 None => is_always && without > 0,
             };
             if is_missing && !self.is_learning {
-                fields.missing.entry(column.to_owned()).or_insert_with(|| self.now.clone());
+                fields.missing.entry(column.to_owned()).or_insert_with(|| self.noticed_at());
             }
         }
     }
@@ -205,7 +215,7 @@ mod tests {
             let mut page = |fields: &mut Fields, share: f64, is_learning| {
                 let records = random.u64(1..50);
                 let with = (0..records).filter(|_| random.f64() < share).count() as u64;
-                let watch = Watch { fields: None, is_learning, now: String::new() };
+                let watch = Watch { fields: None, is_learning, now: Moment(0) };
                 watch.note_presences(fields, &[Presence { column: "note", with, without: records - with }]);
                 !fields.missing.is_empty()
             };

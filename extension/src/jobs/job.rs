@@ -5,16 +5,22 @@ use std::rc::Rc;
 use super::batch_sizes;
 use super::definition::{Definition, StoredOutput};
 use super::drift::Watch;
-use super::output::Output;
-use crate::pg::convert::{FromSql, Jsonb};
+use super::output::{OWN, Output};
+use crate::base::clock;
+use crate::pg::clock::Moment;
+use crate::pg::convert::Jsonb;
 use crate::pg::error::raise;
-use crate::pg::row::Row;
-use crate::pg::{Memory, Oid, Value, routine};
+use crate::pg::own_table::{self, Purpose};
+use crate::pg::row::{FromRow, Row};
+use crate::pg::{Oid, routine};
 
 pub struct Job {
     pub id: i32,
     pub name: String,
     pub definition: Rc<Definition>,
+    pub found_at: Moment,
+    /// Some job in the database tracks cases.
+    pub may_be_tracked: bool,
     tables: Vec<Table>,
 }
 
@@ -27,27 +33,28 @@ pub struct Table {
     pub has_open_rejects: bool,
 }
 
-impl FromSql for Job {
-    fn from_sql(value: Value, memory: &Memory) -> Self {
-        let row = Row::of(value, memory);
-        let (id, (outputs, tables)) =
-            (row.get("id"), row.get::<Vec<(StoredOutput, Table)>>("outputs").into_iter().unzip());
-        let definition = Definition::of(id, row.get("settings"), outputs).unwrap_or_else(|error| raise(error));
-        Self { id, name: row.get("name"), definition, tables }
-    }
-}
-
-impl FromSql for (StoredOutput, Table) {
-    fn from_sql(value: Value, memory: &Memory) -> Self {
-        let row = Row::of(value, memory);
-        let table = Table {
-            name: row.get("name"),
-            target: row.get("target"),
-            batch_size: row.get("batch_size"),
-            drift: row.get::<Jsonb<_>>("drift").0,
-            has_open_rejects: row.get("has_open_rejects"),
+impl FromRow for Job {
+    fn from_row(row: &Row) -> Self {
+        let (id, found_at): (i32, _) = (row.get("id"), clock::now().unwrap_or_else(|error| raise(error)));
+        let table = |output: &Row| {
+            let (name, fields): (String, Option<Jsonb<_>>) = (output.get("name"), output.get("fields"));
+            let open_reject = own_table::read(c"_reject", c"_reject_job_id_output_digest_idx", &[&id, &name], |_| ());
+            Table {
+                name,
+                target: output.get("target"),
+                batch_size: output.get("batch_size"),
+                drift: Watch::new(fields.map(|it| it.0), output.get("fields_since"), row.get("completed_at"), found_at),
+                has_open_rejects: open_reject.is_some(),
+            }
         };
-        (StoredOutput::from_sql(value, memory), table)
+        let (outputs, tables) = own_table::open(c"_output", Purpose::Read, |outputs| {
+            let mut rows = outputs.rows(c"_output_pkey", &[&id], usize::MAX);
+            rows.sort_by_key(|output| (output.get::<String>("name") != OWN, output.get::<i32>("place")));
+            rows.iter().map(|output| (StoredOutput::from_row(output), table(output))).unzip()
+        });
+        let definition = Definition::of(id, row.get("settings"), outputs).unwrap_or_else(|error| raise(error));
+        let may_be_tracked = own_table::read(c"_tracker", c"_tracker_pkey", &[], |_| ()).is_some();
+        Self { id, name: row.get("name"), definition, found_at, may_be_tracked, tables }
     }
 }
 

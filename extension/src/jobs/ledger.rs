@@ -13,8 +13,8 @@ use super::passes::step::{Beginning, Evidence, Failure, Occasion};
 use super::queue;
 use super::run::Run;
 use super::warnings::Warnings;
+use super::work::Work;
 use super::writing::Written;
-use crate::base::clock;
 use crate::pg::clock::Moment;
 use crate::pg::convert::Jsonb;
 use crate::pg::error::Result;
@@ -64,25 +64,6 @@ sql_row! {
     }
 }
 
-sql_row! {
-    /// What is added to the run's row.
-    #[derive(Clone, Default)]
-    pub struct Work {
-        pub counts: Counts,
-        pub pages: u64,
-        pub masked: u64,
-        pub pending: u64,
-        pub completed: u64,
-        failed: u64,
-        outages_in_a_row: i32,
-        pub unknown_fields: Vec<String>,
-        /// The first reason stands.
-        pub reason: Option<String>,
-        pub has_begun: bool,
-        pub has_worked: bool,
-    }
-}
-
 #[derive(Clone)]
 pub struct Ledger<'r> {
     pub run: &'r Run,
@@ -98,10 +79,10 @@ pub struct Ledger<'r> {
 }
 
 impl<'r> Ledger<'r> {
-    pub fn new(run: &'r Run, claims: Vec<Claim>) -> Result<Self> {
+    pub fn new(run: &'r Run, claims: Vec<Claim>) -> Self {
         let work = Work { outages_in_a_row: run.outages_in_a_row, ..Work::default() };
         let (warnings, by_output, failures, settled, scopes, coming_back) = Default::default();
-        Ok(Self { run, now: clock::now()?, claims, work, warnings, by_output, failures, settled, scopes, coming_back })
+        Self { run, now: run.job.found_at, claims, work, warnings, by_output, failures, settled, scopes, coming_back }
     }
 
     /// Hands `work` a ledger with the one claim that the token is current for. `None` if it is stale.
@@ -110,7 +91,7 @@ impl<'r> Ledger<'r> {
         let reserved = Reservation::holding(&[token], &claims).remove(&(token.partition, token.nonce));
         let holder = claims.first().and_then(|claim| claim.pass.holder).map(|holder| holder.run);
         let Some(run) = holder.or(reserved.map(|(run, _)| run)).and_then(Run::find) else { return Ok(None) };
-        let mut ledger = Ledger::new(&run, claims)?;
+        let mut ledger = Ledger::new(&run, claims);
         reserved.inspect(|&(_, at)| ledger.claim_reserved(0, token.nonce, at));
         work(ledger).map(Some)
     }
@@ -236,10 +217,9 @@ impl<'r> Ledger<'r> {
         for (output, counts) in self.by_output.iter().filter(|(output, _)| *output != OWN) {
             routine::run("_add_tally", &[("run", &run), ("output", output), ("counts", counts)]);
         }
-        let (work, warnings) = (self.work, Jsonb(self.warnings.beyond(&self.run.warnings).0));
+        let (work, warnings) = (self.work, self.warnings);
         let is_news = work.has_worked || work.has_begun || work.reason.is_some() || !self.failures.is_empty();
-        let count = || routine::call("_count_work", &[("run", &run), ("work", &work), ("warnings", &warnings)]);
-        let pages = if is_news || work.completed + work.pending > 0 { count() } else { 0 };
+        let pages = if is_news || work.completed + work.pending > 0 { work.store(run, warnings, self.now) } else { 0 };
         self.run.job.save_batch_sizes();
         queue::put_first(run, &Vec::from_iter(self.coming_back));
         (work, pages)

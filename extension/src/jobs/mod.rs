@@ -26,4 +26,5 @@ pub mod turn;
 pub mod validation;
 pub mod warnings;
 pub mod windows;
+pub mod work;
 pub mod writing;

@@ -2,12 +2,12 @@
 
 use super::job::Job;
 use super::settings::RunSettings;
-use super::warnings::Warnings;
 use crate::pg::clock::Moment;
-use crate::pg::convert::{FromSql, Jsonb};
-use crate::pg::error::{Error, Result};
-use crate::pg::row::Row;
-use crate::pg::{Memory, Value, routine};
+use crate::pg::convert::Label;
+use crate::pg::error::{Error, Result, raise};
+use crate::pg::row::{FromRow, Row};
+use crate::pg::{locks, own_table, roles, routine};
+use crate::protection::guard;
 
 pub struct Run {
     pub id: i64,
@@ -22,35 +22,39 @@ pub struct Run {
     /// The guard's reason to stop it.
     pub stop_reason: Option<String>,
     pub outages_in_a_row: i32,
-    pub warnings: Warnings,
-}
-
-impl FromSql for Run {
-    fn from_sql(value: Value, memory: &Memory) -> Self {
-        let row = Row::of(value, memory);
-        Self {
-            id: row.get("id"),
-            job: row.get("job"),
-            is_repair: row.get("is_repair"),
-            has_begun: row.get("has_begun"),
-            round_start: row.get("round_start"),
-            tick_at: row.get("tick_at"),
-            deferral: row.get("deferral"),
-            stop_reason: row.get("stop_reason"),
-            outages_in_a_row: row.get("outages_in_a_row"),
-            warnings: Warnings(row.get::<Jsonb<_>>("warnings").0),
-        }
-    }
 }
 
 impl Run {
     /// `None` if it is over.
     pub fn find(id: i64) -> Option<Self> {
-        routine::call("_run_state", &[("run", &id), ("is_required", &false)])
+        own_table::read(c"_run", c"_run_pkey", &[&id], |row| {
+            let is_live = || row.get::<i32>("pid") == locks::own_pid() || routine::call("_is_live", &[("run", &id)]);
+            (row.get::<Option<Moment>>("finished_at").is_none() && is_live()).then(|| Self::read(id, row))
+        })?
+    }
+
+    fn read(id: i64, row: &Row) -> Self {
+        let own_job = |job: &Row| {
+            roles::session_acts_for(&job.get::<Label<String>>("owner").0)
+                .is_ok_and(|acts| acts)
+                .then(|| Job::from_row(job))
+        };
+        let job = own_table::read(c"_job", c"_job_pkey", &[&row.get::<i32>("job_id")], own_job).flatten();
+        Self {
+            id,
+            job: job.unwrap_or_else(|| refuse(Some(id))),
+            is_repair: row.get("is_repair"),
+            has_begun: row.get("has_begun"),
+            round_start: row.get::<Option<_>>("round_started_at").unwrap_or_else(|| row.get("started_at")),
+            tick_at: row.get("tick_at"),
+            deferral: row.get("deferral"),
+            stop_reason: guard::stop_reason(id),
+            outages_in_a_row: row.get("outages_in_a_row"),
+        }
     }
 
     pub fn require(id: Option<i64>) -> Self {
-        routine::call("_run_state", &[("run", &id), ("is_required", &true)])
+        id.and_then(Self::find).unwrap_or_else(|| refuse(id))
     }
 
     pub fn settings(&self) -> &RunSettings {
@@ -63,4 +67,10 @@ impl Run {
                 .hint("Give it the setting each_case.")
         })
     }
+}
+
+/// Raises the error that says why the run is not one of the caller's that is still going.
+fn refuse(id: Option<i64>) -> ! {
+    routine::run("_running", &[("run", &id)]);
+    raise(Error::untimely("the run has only just been started, or handed over").hint("Call again."))
 }

@@ -36,15 +36,19 @@ impl Warnings {
         }
     }
 
-    /// Those that would change what a run has. Most pages bring none, and then write nothing.
-    pub fn beyond(self, known: &Self) -> Self {
+    /// What a run then has. `None` if they change nothing.
+    pub fn added_to(self, mut known: Self) -> Option<Self> {
         let cut = |text: String, most| text.chars().take(most).collect::<String>();
         let given = self.0.into_iter().map(|(subject, warning)| (cut(subject, 200), warning.map(|it| cut(it, 1000))));
         let is_news = |(subject, warning): &Warning| match known.0.get(subject) {
             Some(known) => known.is_some() && warning.is_none(),
             None => known.0.len() < MOST_SUBJECTS,
         };
-        Self(given.filter(is_news).collect())
+        let news = Vec::from_iter(given.filter(is_news));
+        (!news.is_empty()).then(|| {
+            known.0.extend(news);
+            known
+        })
     }
 
     pub fn messages(&self) -> Vec<&str> {

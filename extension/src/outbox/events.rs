@@ -1,15 +1,12 @@
 //! `intake.emit`, and what a claim has to know about the events that it cannot see.
 
-use pgrx::pg_sys;
-
 use super::{TOPIC, is_topic};
 use crate::base::access::Level;
 use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::catch::Ending;
-use crate::pg::error::{Error, Result};
-use crate::pg::own_table::{self, Gate, OwnTable};
-use crate::pg::spi::{self, Access};
-use crate::pg::{Oid, Value, clock, settings};
+use crate::pg::error::Error;
+use crate::pg::own_table::{self, OwnTable, Purpose};
+use crate::pg::sequence::{Gate, next_value};
+use crate::pg::{Oid, Value, clock, locks, routine};
 
 sql_function!("intake_emit", emit);
 sql_function!("intake_ids_are_stored", ids_are_stored);
@@ -26,24 +23,11 @@ fn gate() -> Gate {
     Gate(first_sequence())
 }
 
-/// Runs a statement as the table's owner, and gives its `bigint`.
-fn run(events: &OwnTable, sql: &str, arguments: &[(Oid, Option<Value>)]) -> Result<i64> {
-    let (types, values): (Vec<_>, Vec<_>) = arguments.iter().copied().unzip();
-    let mut result = 0;
-    let read = |row: &[Option<Value>]| result = row[0].map_or(0, Value::as_i64);
-    let query = || spi::connect(|spi| Ok(spi.prepare(sql.into(), &types, Access::Any).query(&values, read)));
-    events.owner().act(|| settings::with(c"search_path", "pg_catalog, pg_temp", Ending::Undo, query))?;
-    Ok(result)
-}
-
 /// See `sql/outbox/events.sql` for why an id is never less than the time at which the server started.
-fn next_id(events: &OwnTable) -> Result<i64> {
-    let Some(sequence) = own_table::find(c"_event_ids") else { return Ok(own_table::next_value(first_sequence())) };
-    let (id, least) = (own_table::next_value(sequence), clock::server_start());
-    if id >= least {
-        return Ok(id);
-    }
-    run(events, "SELECT intake._later_event_id($1, $2)", &[id, least].map(|id| (pg_sys::INT8OID, Some(id.into()))))
+fn next_id() -> i64 {
+    let Some(sequence) = own_table::find(c"_event_ids") else { return next_value(first_sequence()) };
+    let (id, least) = (next_value(sequence), clock::server_start());
+    if id >= least { id } else { routine::call("_later_event_id", &[("id", &id), ("least_id", &least)]) }
 }
 
 fn emit(call: &Call) -> Answer<'_> {
@@ -52,22 +36,22 @@ fn emit(call: &Call) -> Answer<'_> {
         return Err(Error::invalid("invalid topic").hint(format!("Give {TOPIC}.")));
     }
     let store = |events: &OwnTable| {
-        let id = next_id(events)?;
-        let row = [
-            (pg_sys::INT8OID, Some(id.into())),
-            (pg_sys::TIMESTAMPTZOID, Some(Value::timestamptz(clock::now()))),
-            (pg_sys::TEXTOID, call.value("topic")),
-            (pg_sys::TEXTOID, call.value("key")),
-            (pg_sys::JSONBOID, call.value("payload")),
-        ];
-        // While pg_repack copies the table, it learns of new rows by a trigger.
-        if !events.insert(&call.memory, &row.map(|(_, value)| value)) {
-            run(events, "INSERT INTO intake._event VALUES ($1, $2, $3, $4, $5)", &row)?;
-        }
-        Ok(Some(id.into()))
+        // The table is locked and the transaction has an id first, so whoever sees the sequence move can see who moved it.
+        locks::take_transaction_id();
+        gate().pass(|| {
+            let (id, now) = (next_id(), Value::timestamptz(clock::now()));
+            let [topic, key, payload] = ["topic", "key", "payload"].map(|name| call.value(name));
+            events.insert(&[
+                ("id", &id),
+                ("emitted_at", &now),
+                ("topic", &topic),
+                ("key", &key),
+                ("payload", &payload),
+            ]);
+            id
+        })
     };
-    // The table is locked and the transaction has an id first, so whoever sees the sequence move can see who moved it.
-    own_table::open(c"_event", |events| gate().pass(|| store(events)))
+    Ok(Some(call.owner().act(|| own_table::open(c"_event", Purpose::Write, store)).into()))
 }
 
 fn ids_are_stored(_: &Call) -> Answer<'_> {
@@ -75,8 +59,8 @@ fn ids_are_stored(_: &Call) -> Answer<'_> {
 }
 
 fn may_have_event(call: &Call) -> Answer<'_> {
-    let ids = call.required("first")?.as_i64()..call.required("past")?.as_i64();
-    Ok(Some(own_table::open(c"_event", |events| events.may_have(ids)).into()))
+    let ids = call.get("first")..call.get("past");
+    Ok(Some(own_table::open(c"_event", Purpose::Read, |events| events.may_have(c"_event_pkey", ids)).into()))
 }
 
 fn payload_size(call: &Call) -> Answer<'_> {

@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::clock::Moment;
 use super::error::{Error, SqlState, raise};
 use super::types::Type;
-use super::value::{Address, BaseType};
+use super::value::BaseType;
 use super::{Memory, Oid, Value, reserve};
 
 /// How many times its length a text can take once it is unescaped, and JSON once it is parsed whole.
@@ -73,7 +73,6 @@ scalars! {
     u64: |value| value.as_i64() as u64, |own, _| (*own as i64).into();
     usize: |value| value.as_i64() as usize, |own, _| (*own).into();
     Oid: |value| value.as_oid(), |own, _| (*own).into();
-    Address: |value| value.as_address(), |own, _| own.borrowed();
     Uuid: |value| Uuid::from_bytes(value.as_uuid()), |own, memory| memory.uuid(own.into_bytes());
     Moment: |value| Moment::from_2000(value.since_2000()), |own, _| Value::timestamptz(own.0 - Moment::YEAR_2000.0);
     Duration: |value| Duration::from_micros(value.as_microseconds().max(0) as u64),

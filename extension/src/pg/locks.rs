@@ -93,3 +93,15 @@ pub fn each(mut see: impl FnMut(Lock)) {
         }
     })
 }
+
+/// Has the next look at `pg_stat_activity` see the sessions as they are then.
+pub fn forget_activity() {
+    // SAFETY: what pg_stat_clear_snapshot does.
+    unsafe { pg_sys::pgstat_clear_snapshot() }
+}
+
+/// Has whoever sees this transaction's locks see its id too.
+pub fn take_transaction_id() {
+    // SAFETY: a transaction is in progress.
+    unsafe { pg_sys::GetTopTransactionId() };
+}

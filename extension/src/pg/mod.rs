@@ -26,6 +26,7 @@ pub mod roles;
 pub mod routine;
 pub mod row;
 pub mod row_hook;
+pub mod sequence;
 pub mod settings;
 pub mod shape;
 pub mod sleep;

@@ -1,18 +1,22 @@
-//! A table of ours, used as PostgreSQL uses its catalogs: with no plan or privilege.
+//! Single rows of our own tables, read and written as logical replication does it: with their indexes, constraints and
+//! triggers, and with no statement.
+//!
+//! Setting up a statement costs more than such a row does. With statements, the rows that every page touches took its
+//! fixed cost to 0.44 of 0.2.0's (`scripts/bench pages`), and `emit` past its bound (`scripts/bench outbox`).
 
 use std::ffi::{CStr, c_int};
+use std::ops::Range;
+use std::ptr::null_mut;
 
-use pgrx::pg_sys::{self, Datum};
+use pgrx::pg_sys::{self, Datum, TM_Result};
 
-use super::catch::guarded;
-use super::roles::Owner;
+use super::catch::{guarded, snapshot_is_fixed};
+use super::convert::{Named, ToSql};
+use super::error::{Error, SqlState, raise};
+use super::row::{Row, kept_shape};
 use super::shape::Shape;
 use super::value::BaseType;
-use super::{Memory, Oid, Value};
-
-unsafe extern "C-unwind" {
-    fn nextval_internal(sequence: Oid, check_permissions: bool) -> i64;
-}
+use super::{Memory, Oid, memory, roles};
 
 /// A relation in the extension's schema. An older schema may lack it.
 pub fn find(name: &CStr) -> Option<Oid> {
@@ -21,113 +25,190 @@ pub fn find(name: &CStr) -> Option<Oid> {
     (oid != Oid::INVALID).then_some(oid)
 }
 
-pub fn next_value(sequence: Oid) -> i64 {
-    // SAFETY: it raises an error for what is no sequence.
-    unsafe { guarded(|| nextval_internal(sequence, false)) }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Purpose {
+    Read = pg_sys::AccessShareLock as isize,
+    Write = pg_sys::RowExclusiveLock as isize,
 }
 
-/// A lock on a relation, which many can share for a moment at little cost.
-pub struct Gate(pub Oid);
+#[derive(Clone, Copy)]
+pub enum IfLocked {
+    Wait = pg_sys::LockWaitPolicy::LockWaitBlock as isize,
+    Skip = pg_sys::LockWaitPolicy::LockWaitSkip as isize,
+}
 
-impl Gate {
-    /// After an error, the rollback lets go of it.
-    pub fn pass<T>(&self, work: impl FnOnce() -> T) -> T {
-        // SAFETY: any OID can be locked.
-        unsafe { pg_sys::LockRelationOid(self.0, pg_sys::RowShareLock as c_int) };
-        let result = work();
-        // SAFETY: it is held.
-        unsafe { pg_sys::UnlockRelationOid(self.0, pg_sys::RowShareLock as c_int) };
+/// A column of an index, a B-tree's strategy, and a value.
+type Condition<'a> = (usize, u32, &'a dyn ToSql);
+
+pub struct OwnTable<'m> {
+    relation: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+    memory: &'m Memory,
+}
+
+/// `work` sees what a new statement would. No privilege is checked, so it must be running as the extension's owner.
+pub fn open<T>(name: &CStr, purpose: Purpose, work: impl FnOnce(&OwnTable) -> T) -> T {
+    roles::invoker().unwrap_or_else(|error| raise(error));
+    // SAFETY: opening the InvalidOid raises an error. After any error the cleanup closes what is open.
+    memory::scratch(|memory| unsafe {
+        if purpose == Purpose::Write {
+            pg_sys::PreventCommandIfReadOnly(c"INSERT or UPDATE".as_ptr());
+        }
+        let relation = pg_sys::table_open(find(name).unwrap_or_default(), purpose as c_int);
+        assert_eq!((*(*relation).rd_rel).relam, pg_sys::HEAP_TABLE_AM_OID);
+        pg_sys::CommandCounterIncrement();
+        let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot());
+        let result = work(&OwnTable { relation, snapshot, memory });
+        pg_sys::UnregisterSnapshot(snapshot);
+        pg_sys::table_close(relation, pg_sys::NoLock as c_int);
         result
+    })
+}
+
+/// What `read` makes of the last row whose first columns in the index are `key`.
+pub fn read<T>(name: &CStr, index: &CStr, key: &[&dyn ToSql], read: impl FnOnce(&Row) -> T) -> Option<T> {
+    open(name, Purpose::Read, |table| table.rows(index, key, 1).first().map(read))
+}
+
+impl<'m> OwnTable<'m> {
+    /// The rows whose first columns in the index are `key`, last first. An old snapshot, such as pg_dump's, keeps every
+    /// version of a row, and so the newest is met before them.
+    pub fn rows(&self, index: &CStr, key: &[&dyn ToSql], most: usize) -> Vec<Row<'m>> {
+        let equal = key.iter().enumerate().map(|(part, &value)| (part, pg_sys::BTEqualStrategyNumber, value));
+        self.scan(index, &Vec::from_iter(equal), self.snapshot, most)
     }
 
-    /// Whether no other session is passing it. This waits for nobody.
-    pub fn is_clear(&self) -> bool {
-        // SAFETY: any OID can be locked, and it is unlocked only if it was.
+    /// Whether a row has a key in this range, be it committed or still in progress.
+    pub fn may_have(&self, index: &CStr, keys: Range<i64>) -> bool {
+        let mut dirty =
+            pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
+        let bounds = [
+            (0, pg_sys::BTGreaterEqualStrategyNumber, &keys.start as _),
+            (0, pg_sys::BTLessStrategyNumber, &keys.end as _),
+        ];
+        !self.scan(index, &bounds, &mut dirty, 1).is_empty()
+    }
+
+    fn scan(&self, index: &CStr, key: &[Condition], snapshot: pg_sys::Snapshot, most: usize) -> Vec<Row<'m>> {
+        // SAFETY: the index is checked to be this table's, and to have the columns. Each value has its column's type.
         unsafe {
-            let is_clear = pg_sys::ConditionalLockRelationOid(self.0, pg_sys::ExclusiveLock as c_int);
-            if is_clear {
-                pg_sys::UnlockRelationOid(self.0, pg_sys::ExclusiveLock as c_int);
-            }
-            is_clear
+            let index = pg_sys::index_open(find(index).unwrap_or_default(), pg_sys::AccessShareLock as c_int);
+            let described = &*(*index).rd_index;
+            assert!(described.indrelid == (*self.relation).rd_id);
+            let condition = |&(part, strategy, value): &Condition| {
+                assert!(part < described.indnkeyatts as usize);
+                let (family, kind) = (*(*index).rd_opfamily.add(part), *(*index).rd_opcintype.add(part));
+                let function = pg_sys::get_opcode(pg_sys::get_opfamily_member(family, kind, kind, strategy as i16));
+                let (base, mut condition) = (BaseType::of(kind), pg_sys::ScanKeyData::default());
+                let value = value.to_sql(self.memory, base).expect("a key is not null").of(base);
+                let column = *described.indkey.values.as_ptr().add(part);
+                pg_sys::ScanKeyInit(&mut condition, column, strategy as u16, function, value);
+                pg_sys::ScanKeyData { sk_collation: *(*index).rd_indcollation.add(part), ..condition }
+            };
+            let mut conditions = Vec::from_iter(key.iter().map(condition));
+            let scan = pg_sys::systable_beginscan_ordered(
+                self.relation,
+                index,
+                snapshot,
+                key.len() as c_int,
+                conditions.as_mut_ptr(),
+            );
+            let next = || pg_sys::systable_getnext_ordered(scan, pg_sys::ScanDirection::BackwardScanDirection).as_mut();
+            let rows = std::iter::from_fn(next).take(most).map(|tuple| self.row(tuple)).collect();
+            pg_sys::systable_endscan_ordered(scan);
+            pg_sys::index_close(index, pg_sys::NoLock as c_int);
+            rows
         }
     }
-}
 
-pub struct OwnTable(pg_sys::Relation);
-
-/// It is locked as by an INSERT, and the transaction has an id. After an error, the cleanup closes it.
-pub fn open<T>(name: &CStr, work: impl FnOnce(&OwnTable) -> T) -> T {
-    // SAFETY: a read-only transaction is refused first, and opening the InvalidOid raises an error.
-    unsafe {
-        pg_sys::PreventCommandIfReadOnly(c"INSERT".as_ptr());
-        let table = OwnTable(pg_sys::table_open(find(name).unwrap_or_default(), pg_sys::RowExclusiveLock as c_int));
-        pg_sys::GetTopTransactionId();
-        let result = work(&table);
-        pg_sys::table_close(table.0, pg_sys::NoLock as c_int);
-        result
+    /// # Safety
+    /// The tuple must be this table's.
+    unsafe fn row(&self, tuple: pg_sys::HeapTuple) -> Row<'m> {
+        // SAFETY: the caller's promise. The copy is made in our memory.
+        unsafe { Row::of_tuple(self.memory.within(|| pg_sys::heap_copytuple(tuple)), self.shape(), self.memory) }
     }
-}
 
-impl OwnTable {
-    pub fn owner(&self) -> Owner {
+    fn shape(&self) -> &'static Shape<'static> {
         // SAFETY: the table is open.
-        Owner(unsafe { (*(*self.0).rd_rel).relowner })
+        kept_shape(unsafe { (*(*self.relation).rd_rel).reltype }, -1)
     }
 
-    /// Takes a value for each column. Inserts nothing and returns false if the table has gained something that needs
-    /// the executor, such as a trigger.
-    pub fn insert(&self, memory: &Memory, values: &[Option<Value>]) -> bool {
-        // SAFETY: the table is open and locked. It is checked to be a heap with plain indexes.
+    /// As `FOR NO KEY UPDATE`: gives the row as it is once it is locked, or `None` if it has gone or is skipped.
+    pub fn lock(&self, row: &Row, if_locked: IfLocked) -> Option<Row<'m>> {
+        assert!(std::ptr::eq(row.shape, self.shape()));
+        // SAFETY: the table is an open heap, and the row is one of its own. The slot has a tuple if the lock was taken.
         unsafe {
-            let (class, indexes) = (&*(*self.0).rd_rel, pg_sys::CatalogOpenIndexes(self.0));
-            let is_plain = |place: usize| {
-                let index = &**(*indexes).ri_IndexRelationInfo.add(place);
-                index.ii_Expressions.is_null() && index.ii_Predicate.is_null() && index.ii_ExclusionOps.is_null()
-            };
-            let are_for_replicas = |all: &pg_sys::TriggerDesc| {
-                let triggers = std::slice::from_raw_parts(all.triggers, all.numtriggers as usize);
-                triggers.iter().all(|trigger| trigger.tgenabled as u8 == pg_sys::TRIGGER_FIRES_ON_REPLICA)
-            };
-            let shape = Shape::new((*self.0).rd_att);
-            let is_bare = class.relam == pg_sys::HEAP_TABLE_AM_OID
-                && (*self.0).trigdesc.as_ref().is_none_or(are_for_replicas)
-                && shape.types.len() == values.len()
-                && (0..(*indexes).ri_NumIndices as usize).all(is_plain);
-            if is_bare {
-                pg_sys::CatalogTupleInsertWithInfo(
-                    self.0,
-                    shape.tuple(memory, values.iter().copied().enumerate()),
-                    indexes,
-                );
+            let (slot, mut place) = (pg_sys::table_slot_create(self.relation, null_mut()), row.place);
+            let flags = if snapshot_is_fixed() { 0 } else { pg_sys::TUPLE_LOCK_FLAG_FIND_LAST_VERSION as u8 };
+            let (mode, command) = (pg_sys::LockTupleMode::LockTupleNoKeyExclusive, pg_sys::GetCurrentCommandId(true));
+            let (lock, failure) = ((*(*self.relation).rd_tableam).tuple_lock?, &mut pg_sys::TM_FailureData::default());
+            let result = guarded(|| {
+                lock(self.relation, &mut place, self.snapshot, slot, command, mode, if_locked as _, flags, failure)
+            });
+            if snapshot_is_fixed() && matches!(result, TM_Result::TM_Updated | TM_Result::TM_Deleted) {
+                raise(Error::new(
+                    SqlState::SERIALIZATION_FAILURE,
+                    "could not serialize access due to concurrent update",
+                ));
             }
-            pg_sys::CatalogCloseIndexes(indexes);
-            is_bare
+            let locked =
+                (result == TM_Result::TM_Ok).then(|| self.row(pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut())));
+            pg_sys::ExecDropSingleTupleTableSlot(slot);
+            locked
         }
     }
 
-    /// Whether a row has a primary key in this range, be it committed or still in progress. The key is a `bigint` in
-    /// the first column.
-    pub fn may_have(&self, keys: std::ops::Range<i64>) -> bool {
-        // SAFETY: the table is open, its first column is checked, and the snapshot needs no more than its kind.
+    /// The columns that are not given are NULL.
+    pub fn insert(&self, values: &Named) {
+        self.write(None, values);
+    }
+
+    /// `locked` must come from `lock`.
+    pub fn update(&self, locked: &Row, values: &Named) {
+        assert!(std::ptr::eq(locked.shape, self.shape()));
+        self.write(Some(locked), values);
+    }
+
+    fn write(&self, old: Option<&Row>, values: &Named) {
+        let (shape, width) = (self.shape(), self.shape().types.len());
+        // SAFETY: what an apply worker does for a row. Each slot has the table's columns, and each value its column's type.
         unsafe {
-            assert_eq!(Shape::new((*self.0).rd_att).types.first(), Some(&Some(BaseType::INT8)));
-            let bound = |strategy: u32, function: u32, value: i64| {
-                let mut key = pg_sys::ScanKeyData::default();
-                pg_sys::ScanKeyInit(&mut key, 1, strategy as u16, function.into(), Datum::from(value));
-                key
+            let (state, mut target) = (
+                pg_sys::CreateExecutorState(),
+                pg_sys::ResultRelInfo { type_: pg_sys::NodeTag::T_ResultRelInfo, ..Default::default() },
+            );
+            ((*state).es_snapshot, (*state).es_output_cid) = (self.snapshot, pg_sys::GetCurrentCommandId(true));
+            pg_sys::InitResultRelInfo(&mut target, self.relation, 0, null_mut(), 0);
+            pg_sys::ExecOpenIndices(&mut target, false);
+            let slot = || {
+                let slot = pg_sys::ExecInitExtraTupleSlot(state, shape.descriptor, &raw const pg_sys::TTSOpsVirtual);
+                for column in 0..width {
+                    *(*slot).tts_values.add(column) = old.map_or(Datum::null(), |old| old.datums[column]);
+                    *(*slot).tts_isnull.add(column) = old.is_none_or(|old| old.nulls[column]);
+                }
+                pg_sys::ExecStoreVirtualTuple(slot)
             };
-            let mut bounds = [
-                bound(pg_sys::BTGreaterEqualStrategyNumber, pg_sys::F_INT8GE, keys.start),
-                bound(pg_sys::BTLessStrategyNumber, pg_sys::F_INT8LT, keys.end),
-            ];
-            let mut dirty =
-                pg_sys::SnapshotData { snapshot_type: pg_sys::SnapshotType::SNAPSHOT_DIRTY, ..Default::default() };
-            pg_sys::RelationGetIndexList(self.0);
-            let scan =
-                pg_sys::systable_beginscan(self.0, (*self.0).rd_pkindex, true, &mut dirty, 2, bounds.as_mut_ptr());
-            let has_one = !pg_sys::systable_getnext(scan).is_null();
-            pg_sys::systable_endscan(scan);
-            has_one
+            let new = slot();
+            for (name, value) in values {
+                let column = shape.named(name);
+                let datum = value.to_sql(self.memory, column.base).map(|value| value.of(column.base));
+                *(*new).tts_values.add(column.index) = datum.unwrap_or(Datum::null());
+                *(*new).tts_isnull.add(column.index) = datum.is_none();
+            }
+            pg_sys::AfterTriggerBeginQuery();
+            match old {
+                None => pg_sys::ExecSimpleRelationInsert(&mut target, state, new),
+                Some(old) => {
+                    let (found, rechecks) = (slot(), &mut pg_sys::EPQState::default());
+                    (*found).tts_tid = old.place;
+                    pg_sys::ExecSimpleRelationUpdate(&mut target, state, rechecks, found, new);
+                }
+            }
+            pg_sys::AfterTriggerEndQuery(state);
+            pg_sys::ExecCloseIndices(&mut target);
+            pg_sys::ExecCloseResultRelations(state);
+            pg_sys::ExecResetTupleTable((*state).es_tupleTable, false);
+            pg_sys::FreeExecutorState(state);
         }
     }
 }

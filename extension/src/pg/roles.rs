@@ -11,7 +11,7 @@ use pgrx::pg_sys;
 
 use super::catch::Ending;
 use super::error::{Error, Result, SqlState};
-use super::raw::{Override, owned};
+use super::raw::{Override, c_string, owned};
 use super::{Oid, settings};
 
 /// Who called the public function, and how.
@@ -135,4 +135,10 @@ pub fn as_untrusted<T>(role: Oid, work: impl FnOnce() -> Result<T>) -> Result<T>
     // SAFETY: `switch` puts the flags back.
     unsafe { pg_sys::SetUserIdAndSecContext(role, switch.context | pg_sys::SECURITY_RESTRICTED_OPERATION as c_int) };
     settings::with(c"search_path", "pg_catalog, pg_temp", Ending::Undo, work)
+}
+
+/// Whether the session's role has the privileges of the one with this name. A superuser has those of one that is gone.
+pub fn session_acts_for(name: &str) -> Result<bool> {
+    // SAFETY: catalog lookups of a terminated name.
+    Ok(unsafe { pg_sys::has_privs_of_role(session_role()?, pg_sys::get_role_oid(c_string(name).as_ptr(), true)) })
 }

@@ -1,35 +1,65 @@
 //! Composite values, by the names of their attributes. A name that the type lacks is an error.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+
 use pgrx::pg_sys::{self, Datum};
 
 use super::convert::{self, FromSql, Named};
 use super::error::{Error, SqlState, raise};
 use super::shape::{Attribute, Shape};
 use super::value::BaseType;
-use super::{Memory, Value, names};
+use super::{Memory, Oid, Value, names};
+
+thread_local! {
+    /// By an id that changes with the type. Only our own types come here, so they are few.
+    static SHAPES: RefCell<HashMap<u64, &'static Shape<'static>>> = RefCell::default();
+}
+
+pub(super) fn kept_shape(oid: Oid, modifier: i32) -> &'static Shape<'static> {
+    // SAFETY: the lookups raise an error for what is no composite type, and the copy is never freed.
+    unsafe {
+        let id = pg_sys::assign_record_type_identifier(oid, modifier);
+        SHAPES.with_borrow(|shapes| shapes.get(&id).copied()).unwrap_or_else(|| {
+            let copy = Memory(pg_sys::TopMemoryContext).within(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, modifier));
+            let shape = &*Box::leak(Box::new(Shape::new(copy)));
+            SHAPES.with_borrow_mut(|shapes| shapes.insert(id, shape));
+            shape
+        })
+    }
+}
 
 pub struct Row<'m> {
     memory: &'m Memory,
-    shape: Shape<'m>,
-    datums: Vec<Datum>,
-    nulls: Vec<bool>,
+    pub(super) shape: &'static Shape<'static>,
+    pub(super) datums: Vec<Datum>,
+    pub(super) nulls: Vec<bool>,
+    /// Where it lies, if it was read from a table.
+    pub(super) place: pg_sys::ItemPointerData,
 }
 
 impl<'m> Row<'m> {
     pub fn of(value: Value<'m>, memory: &'m Memory) -> Self {
-        // SAFETY: the value is checked to be a row, which names its own type. The vectors have a place for each
-        // attribute, and what they point to lies in `memory` or in the value.
+        // SAFETY: the value is checked to be a row, which names its own type, and lies in `memory` if it is unpacked.
         memory.within(|| unsafe {
             assert!(pg_sys::type_is_rowtype(value.base().oid()), "it is not a row");
             let header: pg_sys::HeapTupleHeader =
                 pg_sys::pg_detoast_datum(value.of(value.base()).cast_mut_ptr()).cast();
-            let named = (*header).t_choice.t_datum;
-            let shape = Shape::new(pg_sys::lookup_rowtype_tupdesc_copy(named.datum_typeid, named.datum_typmod));
-            let mut tuple = pg_sys::HeapTupleData { t_data: header, ..Default::default() };
-            let (mut datums, mut nulls) = (vec![Datum::null(); shape.types.len()], vec![true; shape.types.len()]);
-            pg_sys::heap_deform_tuple(&mut tuple, shape.descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
-            Self { memory, shape, datums, nulls }
+            let (named, tuple) =
+                ((*header).t_choice.t_datum, &mut pg_sys::HeapTupleData { t_data: header, ..Default::default() });
+            Self::of_tuple(tuple, kept_shape(named.datum_typeid, named.datum_typmod), memory)
         })
+    }
+
+    /// # Safety
+    /// The tuple must have that shape, and its data must last as long as `memory`.
+    pub(super) unsafe fn of_tuple(tuple: pg_sys::HeapTuple, shape: &'static Shape, memory: &'m Memory) -> Self {
+        let (mut datums, mut nulls) = (vec![Datum::null(); shape.types.len()], vec![true; shape.types.len()]);
+        // SAFETY: the caller's promise. The vectors have a place for each attribute.
+        unsafe {
+            pg_sys::heap_deform_tuple(tuple, shape.descriptor, datums.as_mut_ptr(), nulls.as_mut_ptr());
+            Self { memory, shape, datums, nulls, place: (*tuple).t_self }
+        }
     }
 
     pub fn get<T: FromSql>(&self, name: &str) -> T {
@@ -40,8 +70,18 @@ impl<'m> Row<'m> {
     }
 }
 
+pub trait FromRow {
+    fn from_row(row: &Row) -> Self;
+}
+
+impl<T: FromRow> FromSql for T {
+    fn from_sql(value: Value, memory: &Memory) -> Self {
+        Self::from_row(&Row::of(value, memory))
+    }
+}
+
 impl Shape<'_> {
-    fn named(&self, name: &str) -> &Attribute {
+    pub(super) fn named(&self, name: &str) -> &Attribute {
         self.attributes.iter().find(|attribute| attribute.name == name).unwrap_or_else(|| {
             let message = format!("type {} has no attribute \"{name}\"", names::of_type(self.oid(), -1));
             raise(Error::new(SqlState::UNDEFINED_COLUMN, message).hint("Run: ALTER EXTENSION pg_intake UPDATE;"))
@@ -56,9 +96,7 @@ impl Shape<'_> {
 }
 
 pub fn make<'m>(memory: &'m Memory, declared: BaseType, values: &Named) -> Option<Value<'m>> {
-    // SAFETY: the lookup makes a copy in `memory`, or raises an error for what is no composite type.
-    let shape = memory.within(|| unsafe { Shape::new(pg_sys::lookup_rowtype_tupdesc_copy(declared.oid(), -1)) });
-    Some(shape.row_of(memory, values))
+    Some(kept_shape(declared.oid(), -1).row_of(memory, values))
 }
 
 /// Declares a struct that crosses as a composite value, each field as the attribute of its name.
@@ -68,12 +106,11 @@ macro_rules! sql_row {
         $seen struct $name { $($(#[$note])* $open $field: $kind),* }
 
         const _: () = {
-            use $crate::pg::convert::{FromSql, ToSql};
+            use $crate::pg::convert::ToSql;
             use $crate::pg::{Memory, Value, row, value::BaseType};
 
-            impl FromSql for $name {
-                fn from_sql(value: Value, memory: &Memory) -> Self {
-                    let row = row::Row::of(value, memory);
+            impl row::FromRow for $name {
+                fn from_row(row: &row::Row) -> Self {
                     Self { $($field: row.get(stringify!($field))),* }
                 }
             }

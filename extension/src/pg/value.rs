@@ -207,7 +207,10 @@ impl<'m> Value<'m> {
     }
 
     pub fn as_oid(self) -> Oid {
-        Oid::from(self.of_any(&[pg_sys::OIDOID, pg_sys::REGCLASSOID, pg_sys::REGPROCOID]).value() as u32)
+        // SAFETY: a catalog lookup.
+        let is_one =
+            self.base == BaseType::OID || unsafe { pg_sys::IsBinaryCoercible(self.base.oid(), pg_sys::OIDOID) };
+        if is_one { Oid::from(self.datum.value() as u32) } else { self.mismatch(pg_sys::OIDOID) }
     }
 
     pub fn as_address(self) -> Address {

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use super::guard::{self, Probe};
+use super::permit::LONGEST_PAUSE;
 use crate::base::settings::Reader;
 use crate::base::verdict::Verdict;
 use crate::pg::clock::Moment;
@@ -17,8 +19,6 @@ const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
 const BUSY_PAUSE_PER_WRITE: f64 = 1.0;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
-/// In seconds. The pause holds up other owners' jobs too. `intake._permit_pause` has the same figure.
-const LONGEST_PAUSE: f64 = 600.0;
 
 #[derive(Clone, Copy)]
 pub struct Limits {
@@ -34,7 +34,7 @@ impl Limits {
         Ok(Self {
             slow_page: seconds("slow_page", 2000)?,
             replica_lag: seconds("replica_lag", 1500)?,
-            pause_max: seconds("pause_max", 30_000)?.min(LONGEST_PAUSE),
+            pause_max: seconds("pause_max", 30_000)?.min(LONGEST_PAUSE.as_secs_f64()),
         })
     }
 }
@@ -46,18 +46,6 @@ sql_row! {
         blocked: u64,
         busy: Option<u64>,
         replica_lag: Option<Duration>,
-        probes: Vec<Probe>,
-        /// The guard's reason to stop the run.
-        stop_reason: Option<String>,
-    }
-}
-
-sql_row! {
-    #[derive(Clone, Copy, Debug)]
-    struct Probe {
-        latency: Duration,
-        baseline: Option<Duration>,
-        is_bad: bool,
     }
 }
 
@@ -69,17 +57,15 @@ pub struct Cost {
     pub timeouts: u64,
 }
 
-impl Probe {
-    /// The pause that it asks for, as a multiple of the page's time.
-    fn strain(&self) -> f64 {
-        let latency = self.latency.as_secs_f64();
-        match self.baseline.map(|usual| usual.as_secs_f64()) {
-            _ if self.is_bad => MOST_PAUSE_PER_WRITE,
-            Some(usual) if latency > (usual * SLOW_PROBE_RATIO).max(usual + SLOW_PROBE_MARGIN) => {
-                (latency / usual).min(MOST_PAUSE_PER_WRITE)
-            }
-            _ => 0.0,
+/// The pause that a probe asks for, as a multiple of the page's time.
+fn probe_strain(probe: &Probe) -> f64 {
+    let latency = probe.latency.as_secs_f64();
+    match probe.baseline.map(|usual| usual.as_secs_f64()) {
+        _ if probe.is_bad => MOST_PAUSE_PER_WRITE,
+        Some(usual) if latency > (usual * SLOW_PROBE_RATIO).max(usual + SLOW_PROBE_MARGIN) => {
+            (latency / usual).min(MOST_PAUSE_PER_WRITE)
         }
+        _ => 0.0,
     }
 }
 
@@ -106,7 +92,7 @@ impl Cause {
     }
 }
 
-fn pause(cost: Cost, strain: &Strain, limits: Limits) -> Option<(Duration, Cause)> {
+fn pause(cost: Cost, strain: &Strain, probes: &[Probe], limits: Limits) -> Option<(Duration, Cause)> {
     let (took, timeouts, &Strain { blocked, busy, .. }) = (cost.took.as_secs_f64(), cost.timeouts, strain);
     let replica_lag = strain.replica_lag.map(|lag| lag.as_secs_f64());
     let when = |holds: bool, seconds: f64| if holds { seconds } else { 0.0 };
@@ -115,7 +101,7 @@ fn pause(cost: Cost, strain: &Strain, limits: Limits) -> Option<(Duration, Cause
         (when(blocked > 0, took * 4.0), Cause::Blocked),
         (when(busy.is_some_and(|busy| busy > 0), took * BUSY_PAUSE_PER_WRITE), Cause::Busy),
         (when(busy.is_none() || replica_lag.is_none(), took * BUSY_PAUSE_PER_WRITE), Cause::Unknown),
-        (took * strain.probes.iter().map(Probe::strain).fold(0.0, f64::max), Cause::Probe),
+        (took * probes.iter().map(probe_strain).fold(0.0, f64::max), Cause::Probe),
         (replica_lag.map_or(0.0, |lag| when(lag > limits.replica_lag, lag)), Cause::ReplicaLag),
     ];
     let (seconds, cause) = asked.into_iter().rev().max_by(|a, b| a.0.total_cmp(&b.0))?;
@@ -131,11 +117,11 @@ pub fn set(run: i64, permit: &str, limits: Limits, cost: Cost) -> (Option<(Durat
         waiters.extend(lock.is_awaited.then_some(lock.pid));
         collectors.extend(matches!(lock.advisory, Some(Key::Pair(RUN_LOCK_CLASS, _))).then_some(lock.pid));
     });
-    let strain: Strain = routine::call(
-        "_strain",
-        &[("run", &run), ("since", &cost.began), ("collectors", &collectors), ("waiters", &waiters)],
-    );
-    let pause = pause(cost, &strain, limits).map(|(pause, cause)| (pause, cause.describe()));
+    locks::forget_activity();
+    let strain =
+        routine::call("_strain", &[("since", &cost.began), ("collectors", &collectors), ("waiters", &waiters)]);
+    let probes = guard::latest_probes(run);
+    let pause = pause(cost, &strain, &probes, limits).map(|(pause, cause)| (pause, cause.describe()));
     if let Some((pause, reason)) = pause {
         routine::run(
             "_pause_permit",
@@ -143,7 +129,10 @@ pub fn set(run: i64, permit: &str, limits: Limits, cost: Cost) -> (Option<(Durat
         );
     }
     let wait = pause.map(|(pause, reason)| Verdict::Wait(pause, reason));
-    (pause, strain.stop_reason.map(Verdict::Stop).or(wait).unwrap_or(Verdict::Continue))
+    (
+        pause,
+        probes.first().and_then(|_| guard::stop_reason(run)).map(Verdict::Stop).or(wait).unwrap_or(Verdict::Continue),
+    )
 }
 
 #[cfg(test)]
@@ -152,23 +141,23 @@ mod tests {
 
     const LIMITS: Limits = Limits { slow_page: 2.0, replica_lag: 1.5, pause_max: 30.0 };
     const QUICK: Cost = Cost { began: Moment(0), took: Duration::from_millis(100), timeouts: 0 };
-    const IDLE: Strain =
-        Strain { blocked: 0, busy: Some(0), replica_lag: Some(Duration::ZERO), probes: Vec::new(), stop_reason: None };
+    const IDLE: Strain = Strain { blocked: 0, busy: Some(0), replica_lag: Some(Duration::ZERO) };
 
     #[test]
     fn each_sign_asks_for_a_pause_and_none_asks_for_none() {
         let time = Duration::from_millis;
         let probe = |latency| vec![Probe { latency: time(latency), baseline: Some(time(100)), is_bad: false }];
-        let cause = |cost, strain| pause(cost, &strain, LIMITS).map(|(_, cause)| cause);
+        let probed = |latency| pause(QUICK, &IDLE, &probe(latency), LIMITS).map(|(_, cause)| cause);
+        let cause = |cost, strain| pause(cost, &strain, &[], LIMITS).map(|(_, cause)| cause);
         assert_eq!(cause(QUICK, IDLE), None);
-        assert_eq!(cause(QUICK, Strain { probes: probe(140), replica_lag: Some(time(1000)), ..IDLE }), None);
+        assert_eq!(cause(QUICK, Strain { replica_lag: Some(time(1000)), ..IDLE }), None);
         assert_eq!(cause(Cost { took: time(3000), ..QUICK }, IDLE), Some(Cause::SlowPage));
         assert_eq!(cause(Cost { timeouts: 1, ..QUICK }, IDLE), Some(Cause::SlowPage));
         assert_eq!(cause(QUICK, Strain { blocked: 1, ..IDLE }), Some(Cause::Blocked));
         assert_eq!(cause(QUICK, Strain { busy: Some(1), ..IDLE }), Some(Cause::Busy));
         assert_eq!(cause(QUICK, Strain { busy: None, ..IDLE }), Some(Cause::Unknown));
         assert_eq!(cause(QUICK, Strain { replica_lag: None, ..IDLE }), Some(Cause::Unknown));
-        assert_eq!(cause(QUICK, Strain { probes: probe(300), ..IDLE }), Some(Cause::Probe));
+        assert_eq!([140, 300].map(probed), [None, Some(Cause::Probe)]);
         assert_eq!(cause(QUICK, Strain { replica_lag: Some(time(2000)), ..IDLE }), Some(Cause::ReplicaLag));
     }
 
@@ -176,29 +165,31 @@ mod tests {
     fn no_setting_makes_a_pause_longer_than_ten_minutes() {
         let limits = Limits::read(&mut Reader::new(Some(r#"{"pause_max": "never"}"#)).unwrap()).unwrap();
         let (cost, strain) = (Cost { took: Duration::from_hours(9000), ..QUICK }, Strain { blocked: 1, ..IDLE });
-        assert_eq!(pause(cost, &strain, limits), Some((Duration::from_mins(10), Cause::Blocked)));
+        assert_eq!(pause(cost, &strain, &[], limits), Some((Duration::from_mins(10), Cause::Blocked)));
     }
 
     #[test]
     fn more_strain_never_shortens_a_pause_and_none_passes_the_limit() {
         let mut random = fastrand::Rng::with_seed(9);
-        let seconds = |cost, strain: &Strain| pause(cost, strain, LIMITS).map_or(0.0, |(time, _)| time.as_secs_f64());
+        let seconds = |cost, strain: &Strain, probe| {
+            pause(cost, strain, &[probe], LIMITS).map_or(0.0, |(time, _)| time.as_secs_f64())
+        };
         for _ in 0..1000 {
             let [took, latency, usual] = [(); 3].map(|()| Duration::from_secs_f64(random.f64()));
-            let probes = vec![Probe { latency, baseline: Some(usual), is_bad: false }];
-            let (mut cost, mut strain) = (Cost { took, ..QUICK }, Strain { probes, ..IDLE });
+            let mut probe = Probe { latency, baseline: Some(usual), is_bad: false };
+            let (mut cost, mut strain) = (Cost { took, ..QUICK }, IDLE);
             for _ in 0..12 {
-                let before = seconds(cost, &strain);
+                let before = seconds(cost, &strain, probe);
                 match random.u8(..7) {
                     0 => cost.took *= 3,
                     1 => cost.timeouts += 1,
                     2 => strain.blocked += 1,
                     3 => strain.busy = strain.busy.map(|busy| busy + 1),
                     4 => strain.replica_lag = strain.replica_lag.map(|lag| lag + usual * 20),
-                    5 => strain.probes[0].latency *= 2,
-                    _ => strain.probes[0].is_bad = true,
+                    5 => probe.latency *= 2,
+                    _ => probe.is_bad = true,
                 }
-                assert!((before..=LIMITS.pause_max).contains(&seconds(cost, &strain)), "{cost:?} {strain:?}");
+                assert!((before..=LIMITS.pause_max).contains(&seconds(cost, &strain, probe)), "{cost:?} {strain:?}");
             }
         }
     }

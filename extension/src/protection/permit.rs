@@ -12,9 +12,8 @@ use crate::pg::clock::Moment;
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
 use crate::pg::locks::{self, Key, Mode, Scope};
-use crate::pg::row::sql_row;
 use crate::pg::value::BaseType;
-use crate::pg::{Value, memory, routine, sleep};
+use crate::pg::{Value, memory, own_table, routine, sleep};
 
 sql_function!("intake_ask_permit", ask_permit);
 sql_function!("intake_give_up_permit", give_up_permit);
@@ -26,6 +25,8 @@ const LOCK_CLASS: i32 = 0x6974_6b02;
 /// A waiter that has not asked for this long has left the line.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const RESTAMP_AFTER: Duration = Duration::from_millis(100);
+/// A pause holds up other owners' jobs too.
+pub const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 /// In milliseconds.
 const LONGEST_SLEEP: i32 = 1000;
 
@@ -46,14 +47,13 @@ struct Stamp {
     at: Moment,
 }
 
-sql_row! {
-    pub struct Pause {
-        /// What is left of it, if the permit is paused.
-        pub rest: Option<Duration>,
-        /// The last pause with the page before it, by which waiters can tell when to ask again.
-        pub cycle: Option<Duration>,
-        pub paused_by: Option<i64>,
-    }
+#[derive(Default)]
+pub struct Pause {
+    /// What is left of it, if the permit is paused.
+    pub rest: Option<Duration>,
+    /// The last pause with the page before it, by which waiters can tell when to ask again.
+    pub cycle: Option<Duration>,
+    pub paused_by: Option<i64>,
 }
 
 pub struct Asked {
@@ -128,6 +128,19 @@ impl<'a> Permit<'a> {
         line
     }
 
+    /// `None` if the permit has no row yet.
+    fn pause(&self) -> Option<Pause> {
+        own_table::read(c"_permit", c"_permit_pkey", &[&self.name], |row| {
+            let until = row.get::<Option<Moment>>("paused_until").unwrap_or_default();
+            Pause {
+                // One that would last longer than any may was set by 0.1.0, or before the clock was put back.
+                rest: Some(until - self.now).filter(|rest| !rest.is_zero() && *rest <= LONGEST_PAUSE),
+                cycle: row.get::<Option<Duration>>("cycle").filter(|&cycle| self.now < until + 2 * cycle),
+                paused_by: row.get("paused_by"),
+            }
+        })
+    }
+
     /// Takes the permit as a holder of that kind, or a place in its line.
     pub fn ask(&mut self, holder: Kind) -> Asked {
         let (line, is_held) = (self.line(), self.has_stamp(&[Kind::Call, Kind::Turn]));
@@ -139,7 +152,10 @@ impl<'a> Permit<'a> {
             self.stamp(holder, Scope::Session);
         }
         // Read after the lock is taken, since its last holder may have only just committed a pause.
-        let pause: Pause = routine::call("_pause_of", &[("permit", &self.name)]);
+        let pause = self.pause().unwrap_or_else(|| {
+            routine::run("_name_permit", &[("permit", &self.name)]);
+            Pause::default()
+        });
         if is_held || has_lock && pause.rest.is_none() {
             self.leave_line();
             return Asked { waited: None, ahead, pause };
@@ -191,7 +207,15 @@ fn permit_state(call: &Call) -> Answer<'_> {
     let holding = permit.stamps.iter().filter(|stamp| !matches!(stamp.kind, Kind::Arrived | Kind::Asked));
     let (since, holder) = holding.map(|stamp| (stamp.at, stamp.pid)).min().unzip();
     let is_kept = permit.has_stamp(&[Kind::Call, Kind::Turn]);
-    call.row(&[("holder", &holder), ("since", &since), ("waiters", &permit.line().len()), ("is_kept", &is_kept)])
+    let (waiters, is_paused) =
+        (permit.line().len(), call.owner().act(|| permit.pause()).is_some_and(|it| it.rest.is_some()));
+    call.row(&[
+        ("holder", &holder),
+        ("since", &since),
+        ("waiters", &waiters),
+        ("is_kept", &is_kept),
+        ("is_paused", &is_paused),
+    ])
 }
 
 fn commit_and_sleep(call: &Call) -> Answer<'_> {

@@ -13,18 +13,19 @@ use super::{ending, tables};
 use crate::base::clock;
 use crate::base::verdict::Verdict;
 use crate::cases::answers::{self, AskedCase, Outcome};
-use crate::jobs::ledger::{Ledger, NO_CASE, Work};
+use crate::jobs::ledger::{Ledger, NO_CASE};
 use crate::jobs::listing::Listing;
 use crate::jobs::passes::pass::{Edition, State};
 use crate::jobs::passes::readings::{self, List};
 use crate::jobs::passes::step::{Evidence, Wrote};
 use crate::jobs::replace::weighing::{self, WholeList};
 use crate::jobs::turn;
+use crate::jobs::work::{Timing, Work};
 use crate::jobs::writing::{Purpose, Written};
+use crate::pg;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::clock::Moment;
 use crate::pg::error::{Error, Result};
-use crate::pg::{self, routine};
 use crate::protection::pace::{self, Cost};
 
 const MOST_TRIES: usize = 2;
@@ -58,22 +59,14 @@ pub fn in_turn(
     ledger.count_outage(false);
     let first = &ledger.claims[0];
     let (token, is_deleting, partition) = (first.token(), first.pass.is_deleting(), first.pass.name.clone());
-    let (work, number) = ledger.store();
+    let (applied_at, (work, number)) = (ledger.now, ledger.store());
     let cost = Cost { began, took: started.elapsed(), timeouts: work.counts.timeouts };
     let (pause, verdict) = pace::set(run.id, &run.settings().permit, run.settings().pace, cost);
     if work.pages > 0 {
-        routine::run(
-            "_log_page",
-            &[
-                ("run", &run.id),
-                ("number", &number),
-                ("partition", &partition),
-                ("work", &work),
-                ("batch_size", &done.batch_size),
-                ("took", &cost.took),
-                ("pause", &pause.map(|(pause, _)| pause)),
-                ("pause_reason", &pause.map(|(_, reason)| reason)),
-            ],
+        work.log(
+            run.id,
+            number,
+            Timing { partition: &partition, batch_size: done.batch_size, took: cost.took, pause, applied_at },
         );
     }
     Ok((verdict, Some(Done { token, is_deleting, work, ..done })))

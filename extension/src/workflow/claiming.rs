@@ -39,7 +39,7 @@ sql_row! {
 
 fn claim(call: &Call) -> Answer<'_> {
     let run = Run::require(call.get("run"));
-    let mut ledger = Ledger::new(&run, Vec::new())?;
+    let mut ledger = Ledger::new(&run, Vec::new());
     if run.deferral.is_none() && run.stop_reason.is_none() && !ledger.breaker_has_tripped() {
         if run.is_repair {
             claim_for_repair(&mut ledger)
@@ -71,7 +71,7 @@ fn describe(run: &Run, claim: &Claim) -> Claimed {
 
 fn claim_for_repair(ledger: &mut Ledger) {
     let Some(Lossy { id, audited_at }) = routine::call("_lock_lossy", &[("run", &ledger.run.id)]) else { return };
-    ledger.claims = Claim::lock_free(vec![id]);
+    ledger.claims = Claim::lock_free([id].into());
     let pass = &ledger.claims[0].pass;
     // What is lost may lie on a page that was read before the audit.
     let is_older = pass.state == State::Complete || pass.started_at.is_some_and(|began| began < audited_at);

@@ -155,7 +155,7 @@ fn apply_pages(call: &Call) -> Answer<'_> {
             )
         })?;
         let tokens = described.iter().map(|page| Token::parse(Some(&page.token))).collect::<Result<Vec<_>>>()?;
-        let (mut ledger, claims) = current_claims(&run, &tokens)?;
+        let (mut ledger, claims) = current_claims(&run, &tokens);
         ledger.warnings.add(warnings(call)?);
 
         let (mut pages, mut repeats) = (Vec::new(), HashMap::<_, usize>::new());
@@ -197,10 +197,10 @@ fn apply_pages(call: &Call) -> Answer<'_> {
 }
 
 /// A ledger of the tokens' partitions, and for each token that is current for this run its place in that.
-fn current_claims<'r>(run: &'r Run, tokens: &[Token]) -> Result<(Ledger<'r>, Vec<Option<usize>>)> {
+fn current_claims<'r>(run: &'r Run, tokens: &[Token]) -> (Ledger<'r>, Vec<Option<usize>>) {
     let claims = Claim::lock_free(tokens.iter().map(|token| token.partition).collect());
     let places: HashMap<_, _> = claims.iter().enumerate().map(|(place, claim)| (claim.pass.id, place)).collect();
-    let (mut reserved, mut ledger) = (Reservation::holding(tokens, &claims), Ledger::new(run, claims)?);
+    let (mut reserved, mut ledger) = (Reservation::holding(tokens, &claims), Ledger::new(run, claims));
     let current = |token: &Token| {
         let place = *places.get(&token.partition)?;
         if let Some((_, at)) = reserved.remove(&(token.partition, token.nonce)).filter(|it| it.0 == run.id) {
@@ -209,7 +209,7 @@ fn current_claims<'r>(run: &'r Run, tokens: &[Token]) -> Result<(Ledger<'r>, Vec
         (ledger.claims[place].pass.holder == Some(Holder { run: run.id, nonce: token.nonce })).then_some(place)
     };
     let places = tokens.iter().map(current).collect();
-    Ok((ledger, places))
+    (ledger, places)
 }
 
 fn delete_batch(call: &Call) -> Answer<'_> {
@@ -284,7 +284,7 @@ fn note_outside(call: &Call) -> Answer<'_> {
         Some(has_failed) => Evidence::Reported { has_failed },
         None => Evidence::CasesOwed { ends_claim: false },
     };
-    let mut claims = Claim::lock_free(vec![call.get("partition_id")]);
+    let mut claims = Claim::lock_free([call.get("partition_id")].into());
     claims[0].step(evidence, Vec::new(), Occasion { rules: &Rules::default(), now: clock::now()?, tick_at: None });
     Claim::save_all(claims);
     Ok(None)

@@ -51,7 +51,7 @@ struct Tally {
 
 fn retry_rejects(call: &Call) -> Answer<'_> {
     Level::Operator.admit(call, || {
-        let job: Job = routine::call("_own_job_state", &[("job", &call.text("job"))]);
+        let job: Job = routine::call("_own_job", &[("job", &call.text("job"))]);
         let at_most = call.get::<Option<i32>>("at_most").map_or(i64::MAX, i64::from);
         if at_most < 1 {
             return Err(Error::invalid("at_most must be at least 1").hint("Give NULL for all."));

@@ -6,10 +6,9 @@ use serde::{Deserialize, Serialize};
 
 use super::pass::{Holder, Pass, Phase, Progress};
 use super::readings::{List, Reading, Readings, Totals};
-use crate::pg::convert::{FromSql, JsonText, Jsonb, Label, ToSql};
-use crate::pg::row::{self, Row};
-use crate::pg::value::BaseType;
-use crate::pg::{Memory, Value};
+use crate::pg::convert::{JsonText, Jsonb, Label, ToSql};
+use crate::pg::own_table::OwnTable;
+use crate::pg::row::{FromRow, Row};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -68,9 +67,8 @@ fn progress(row: &Row) -> Progress {
     }
 }
 
-impl FromSql for Pass {
-    fn from_sql(value: Value, memory: &Memory) -> Self {
-        let row = &Row::of(value, memory);
+impl FromRow for Pass {
+    fn from_row(row: &Row) -> Self {
         Self {
             id: row.get("id"),
             name: row.get("name"),
@@ -101,8 +99,8 @@ impl FromSql for Pass {
     }
 }
 
-impl ToSql for Pass {
-    fn to_sql<'m>(&'m self, memory: &'m Memory, declared: BaseType) -> Option<Value<'m>> {
+impl Pass {
+    pub fn store(&self, partitions: &OwnTable, locked: &Row) {
         let (stage, completion) = match &self.progress.phase {
             Phase::Resting => (None, None),
             Phase::Reading => (Some(Stage::Reading), None),
@@ -140,7 +138,10 @@ impl ToSql for Pass {
             ("mark", &self.mark.map(Jsonb)),
             ("full_pass_at", &self.full_pass_at),
             ("edition", &self.edition.as_ref().map(Jsonb)),
+            ("records_by_output", &JsonText("{}".into())),
+            // As `intake._next_revision`.
+            ("revision", &(locked.get::<i32>("revision") % 1_000_000_000 + 1)),
         ];
-        row::make(memory, declared, attributes)
+        partitions.update(locked, attributes);
     }
 }

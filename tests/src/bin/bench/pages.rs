@@ -42,7 +42,7 @@ fn release(version: &str) -> PathBuf {
 }
 
 fn clusters(version: &str) -> [Cluster; 2] {
-    [Cluster::start(), Cluster::create(&release(version).join("bin"), &[]).started()]
+    [Cluster::start(), Cluster::create(&release(version).join("bin").canonicalize().unwrap(), &[]).started()]
 }
 
 fn fixed_cost() -> bool {

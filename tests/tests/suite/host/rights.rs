@@ -48,6 +48,9 @@ fn an_operator_can_call_few_private_functions_and_none_that_writes_or_takes_sql(
     operator.run("SELECT intake.define_job('j', 't')");
     operator.refuses("SELECT intake._start_run('j', NULL)", "42501", "permission denied for table");
     operator.refuses("SELECT intake._execute_as_invoker('SELECT')", "42501", "on its own");
+    for step in ["_note_outside(1, true)", "_ask_permit('default')", "_claim(1, 1)"] {
+        operator.refuses(&format!("SELECT intake.{step}"), "42501", "on its own");
+    }
     db.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
     assert_eq!(db.run(&private), granted);
 }

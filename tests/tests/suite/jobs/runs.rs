@@ -74,3 +74,27 @@ fn history_is_bounded() {
     assert_eq!(db.run("SELECT intake.discard_rejects('j'); SELECT sum(deleted) FROM intake.prune()"), "1005\n1");
     assert_eq!(db.run(details), "0|0|0");
 }
+
+/// As pg_repack needs of the table that it copies.
+#[test]
+fn a_pages_own_rows_obey_their_tables_triggers_indexes_and_constraints() {
+    let mut db = defined("{}");
+    db.run(
+        "CREATE TABLE seen (name text);
+        CREATE FUNCTION see() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN INSERT INTO public.seen VALUES (TG_TABLE_NAME); RETURN NULL; END $$;
+        CREATE INDEX ON intake._run ((inserted + 1)) WHERE pages > 0",
+    );
+    let run = start(&mut db);
+    let token = claim(&mut db, run);
+    for table in ["_job", "_run", "_partition", "_page"] {
+        db.run(&format!(
+            "CREATE TRIGGER see AFTER INSERT OR UPDATE ON intake.{table} FOR EACH ROW EXECUTE FUNCTION see()"
+        ));
+    }
+    let token = apply(&mut db, &token, r#"[{"id": 1}]"#, "");
+    assert_eq!(db.run("SELECT string_agg(name, ' ' ORDER BY name) FROM seen"), "_job _page _partition _run");
+    let by_the_index = "SET enable_seqscan = off; SELECT id FROM intake._run WHERE inserted + 1 = 2 AND pages > 0";
+    assert_eq!(db.number(by_the_index), run);
+    db.run("ALTER TABLE intake._run ADD CONSTRAINT few CHECK (pages < 2)");
+    db.refuses(&format!(r#"SELECT intake.apply_page('{token}', '[{{"id": 2}}]')"#), "23514", "few");
+}

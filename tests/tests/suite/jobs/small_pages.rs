@@ -311,7 +311,7 @@ fn pages_with_since_further_tables_and_children_commit_together() {
     ));
     let job = "partitions = { from = 'items', key = 'id' }
         request.query = { id = '{partition}', since = '{since}' }
-        since = { column = 'at', start = '2019-01-01', overlap = 0 }
+        since = { column = 'at', start = '2019-01-01', lookback = 0 }
         reply.records = '/items'
         also = [{ table = 'notes', records = '/notes' }]
         children = [{ table = 'lines', records = '/lines', parent.id = 'id', columns.part = '{partition}' }]";
