@@ -1172,7 +1172,8 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._permit_state(
-    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
+    permit text,
+    OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
 
 CREATE OR REPLACE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';

@@ -1,5 +1,6 @@
 -- Each page updates its job, its run and its partition. An old snapshot, such as pg_dump's, keeps every version of
--- those rows, and a search by equality would pass them all. A range that is read backwards meets the newest first.
+-- those rows, and a search by equality would pass them all. A range that is read backwards meets the newest first, as
+-- does the extension's pg/own_table.rs.
 
 -- All NULL if there is none.
 CREATE FUNCTION intake._stored_job(wanted integer) RETURNS intake._job

@@ -1,9 +1,10 @@
 //! Single rows of our own tables, read and written as logical replication does it: with their indexes, constraints and
 //! triggers, and with no statement.
 //!
-//! Setting up a statement costs more than such a row does. With statements, the rows that every page touches took its
-//! fixed cost to 0.44 of 0.2.0's (`scripts/bench pages`), and `emit` past its bound (`scripts/bench outbox`).
+//! Setting up a statement costs more than such a row does. With kept statements instead, a page's fixed cost misses the
+//! bound of `scripts/bench pages` (0.48 of 0.2.0's, against a third), and `emit` takes over a fifth longer.
 
+use std::cell::OnceCell;
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -42,7 +43,7 @@ type Condition<'a> = (usize, u32, &'a dyn ToSql);
 
 pub struct OwnTable<'m> {
     relation: pg_sys::Relation,
-    snapshot: pg_sys::Snapshot,
+    snapshot: OnceCell<pg_sys::Snapshot>,
     memory: &'m Memory,
 }
 
@@ -56,10 +57,9 @@ pub fn open<T>(name: &CStr, purpose: Purpose, work: impl FnOnce(&OwnTable) -> T)
         }
         let relation = pg_sys::table_open(find(name).unwrap_or_default(), purpose as c_int);
         assert_eq!((*(*relation).rd_rel).relam, pg_sys::HEAP_TABLE_AM_OID);
-        pg_sys::CommandCounterIncrement();
-        let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot());
-        let result = work(&OwnTable { relation, snapshot, memory });
-        pg_sys::UnregisterSnapshot(snapshot);
+        let table = OwnTable { relation, snapshot: OnceCell::new(), memory };
+        let result = work(&table);
+        pg_sys::UnregisterSnapshot(table.snapshot.into_inner().unwrap_or_default());
         pg_sys::table_close(relation, pg_sys::NoLock as c_int);
         result
     })
@@ -71,11 +71,20 @@ pub fn read<T>(name: &CStr, index: &CStr, key: &[&dyn ToSql], read: impl FnOnce(
 }
 
 impl<'m> OwnTable<'m> {
+    /// It is taken late, since an insert needs none.
+    fn snapshot(&self) -> pg_sys::Snapshot {
+        // SAFETY: a transaction is in progress, and `open` unregisters it.
+        *self.snapshot.get_or_init(|| unsafe {
+            pg_sys::CommandCounterIncrement();
+            pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot())
+        })
+    }
+
     /// The rows whose first columns in the index are `key`, last first. An old snapshot, such as pg_dump's, keeps every
     /// version of a row, and so the newest is met before them.
     pub fn rows(&self, index: &CStr, key: &[&dyn ToSql], most: usize) -> Vec<Row<'m>> {
         let equal = key.iter().enumerate().map(|(part, &value)| (part, pg_sys::BTEqualStrategyNumber, value));
-        self.scan(index, &Vec::from_iter(equal), self.snapshot, most)
+        self.scan(index, &Vec::from_iter(equal), self.snapshot(), most)
     }
 
     /// Whether a row has a key in this range, be it committed or still in progress.
@@ -139,11 +148,12 @@ impl<'m> OwnTable<'m> {
         // SAFETY: the table is an open heap, and the row is one of its own. The slot has a tuple if the lock was taken.
         unsafe {
             let (slot, mut place) = (pg_sys::table_slot_create(self.relation, null_mut()), row.place);
+            let snapshot = self.snapshot();
             let flags = if snapshot_is_fixed() { 0 } else { pg_sys::TUPLE_LOCK_FLAG_FIND_LAST_VERSION as u8 };
             let (mode, command) = (pg_sys::LockTupleMode::LockTupleNoKeyExclusive, pg_sys::GetCurrentCommandId(true));
             let (lock, failure) = ((*(*self.relation).rd_tableam).tuple_lock?, &mut pg_sys::TM_FailureData::default());
             let result = guarded(|| {
-                lock(self.relation, &mut place, self.snapshot, slot, command, mode, if_locked as _, flags, failure)
+                lock(self.relation, &mut place, snapshot, slot, command, mode, if_locked as _, flags, failure)
             });
             if snapshot_is_fixed() && matches!(result, TM_Result::TM_Updated | TM_Result::TM_Deleted) {
                 raise(Error::new(
@@ -177,7 +187,7 @@ impl<'m> OwnTable<'m> {
                 pg_sys::CreateExecutorState(),
                 pg_sys::ResultRelInfo { type_: pg_sys::NodeTag::T_ResultRelInfo, ..Default::default() },
             );
-            ((*state).es_snapshot, (*state).es_output_cid) = (self.snapshot, pg_sys::GetCurrentCommandId(true));
+            (*state).es_output_cid = pg_sys::GetCurrentCommandId(true);
             pg_sys::InitResultRelInfo(&mut target, self.relation, 0, null_mut(), 0);
             pg_sys::ExecOpenIndices(&mut target, false);
             let slot = || {
@@ -200,7 +210,7 @@ impl<'m> OwnTable<'m> {
                 None => pg_sys::ExecSimpleRelationInsert(&mut target, state, new),
                 Some(old) => {
                     let (found, rechecks) = (slot(), &mut pg_sys::EPQState::default());
-                    (*found).tts_tid = old.place;
+                    ((*found).tts_tid, (*state).es_snapshot) = (old.place, self.snapshot());
                     pg_sys::ExecSimpleRelationUpdate(&mut target, state, rechecks, found, new);
                 }
             }

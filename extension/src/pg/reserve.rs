@@ -2,6 +2,8 @@
 //!
 //! So address space is set aside beforehand, and never touched. When an allocation fails, the allocator frees that and
 //! tries again, and the next safe point raises the error. What may need more than that grows by `try_reserve`.
+//!
+//! With the system's allocator alone, `a_lack_of_memory_is_an_error_wherever_it_strikes` crashes the server.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;

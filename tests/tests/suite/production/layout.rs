@@ -73,7 +73,7 @@ fn no_file_of_the_sql_uses_a_later_one() {
 }
 
 #[test]
-fn one_sql_file_writes_the_state_of_a_partition() {
+fn only_one_sql_file_writes_the_state_of_a_partition() {
     const DEFINITION: [&str; 9] =
         ["job_id", "name", "place", "variables", "version", "during", "final_after", "unlisted_at", "revision"];
     let columns = Database::new("")
