@@ -20,13 +20,39 @@ LEFT JOIN pg_class c ON (c.oid, c.relkind) = (t.typrelid, 'c'),
 LATERAL (SELECT coalesce(p.proname, v.relname, c.relname)) n(name)
 WHERE d.refclassid = 'pg_extension'::regclass AND d.deptype = 'e' AND e.extname = 'pg_intake';
 
--- Who has which level, by a function that intake.grant_access gave with it.
+-- The public functions that each role was granted, which show its level. An operator had some dozens.
+CREATE TABLE intake._granted_before_update AS
+SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee,
+    array_agg(DISTINCT b.name::text) AS functions
+FROM intake._before_update b JOIN pg_proc p ON (p.tableoid, p.oid) = (b.classid, b.objid), aclexplode(p.proacl) a
+WHERE a.grantee <> p.proowner AND NOT starts_with(b.name, '_') GROUP BY a.grantee;
+
 CREATE TABLE intake._level_before_update AS
-SELECT CASE a.grantee WHEN 0 THEN 'PUBLIC' ELSE a.grantee::regrole::text END AS grantee, m.level
-FROM (VALUES ('intake.metrics'::regproc, 'reader'), ('intake.emit', 'emitter'), ('intake.start_run', 'operator'))
-    m(marker, level)
-JOIN pg_proc p ON p.oid = m.marker, aclexplode(p.proacl) a
-WHERE a.grantee <> p.proowner;
+SELECT g.grantee, l.level FROM intake._granted_before_update g, LATERAL (VALUES
+    ('reader', g.functions && '{metrics,figures_between}'), ('emitter', 'emit' = ANY (g.functions)),
+    ('operator', cardinality(g.functions) > 20)) l(level, is_held)
+WHERE l.is_held;
+
+DO $$
+DECLARE
+    odd record;
+BEGIN
+    FOR odd IN
+        SELECT g.grantee, o.is_operator, string_agg(DISTINCT b.name::text, ', ') AS functions
+        FROM intake._granted_before_update g, intake._before_update b,
+            LATERAL (SELECT (g.grantee, 'operator') IN (TABLE intake._level_before_update)) o(is_operator)
+        WHERE b.classid = 'pg_proc'::regclass AND NOT starts_with(b.name, '_')
+          AND b.name <> ALL ('{grant_access, revoke_access, emit, listed_labels, metrics, figures_between, version}')
+          AND o.is_operator <> (b.name = ANY (g.functions))
+        GROUP BY 1, 2
+    LOOP
+        RAISE WARNING 'role % can % call: %', odd.grantee,
+            CASE WHEN odd.is_operator THEN 'now also' ELSE 'no longer' END, odd.functions
+            USING DETAIL = 'Functions now go by levels, and its grants were not just those of a level.',
+                HINT = 'To change its level, call intake.revoke_access or intake.grant_access.';
+    END LOOP;
+END
+$$;
 
 -- Users' views and functions that are bound to a reshaped function. Stating them again binds them to its successor.
 CREATE TABLE intake._restated_by_update AS
@@ -34,11 +60,12 @@ WITH bound AS (
     SELECT d.classid, d.objid FROM pg_depend d
     JOIN intake._before_update b ON (b.classid, b.objid) = (d.refclassid, d.refobjid) WHERE b.is_reshaped
 )
-SELECT v.relowner AS owner, format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
-    'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid)) AS statement
+SELECT 'VIEW ' || v.oid::regclass AS object, v.relowner AS owner,
+    format('CREATE OR REPLACE VIEW %s %s AS %s', v.oid::regclass,
+        'WITH (' || array_to_string(v.reloptions, ', ') || ')', pg_get_viewdef(v.oid)) AS statement
 FROM pg_rewrite r JOIN pg_class v ON (v.oid, v.relkind) = (r.ev_class, 'v') WHERE (r.tableoid, r.oid) IN (TABLE bound)
 UNION ALL
-SELECT p.proowner, pg_get_functiondef(p.oid) FROM pg_proc p
+SELECT 'ROUTINE ' || p.oid::regprocedure, p.proowner, pg_get_functiondef(p.oid) FROM pg_proc p
 WHERE (p.tableoid, p.oid) IN (TABLE bound EXCEPT SELECT classid, objid FROM intake._before_update);
 
 DO $$
@@ -162,7 +189,7 @@ BEGIN
         SELECT p.oid FROM pg_proc p, aclexplode(p.proacl) a
         WHERE p.pronamespace = 'intake'::regnamespace AND a.grantee = role AND p.proowner <> role
     LOOP
-        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s', granted, role);
+        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', granted, role);
     END LOOP;
 END
 $$;
@@ -6305,7 +6332,7 @@ BEGIN
             SELECT o.* FROM objects o
             JOIN pg_depend d ON (d.classid, d.objid, d.objsubid, d.deptype) = (o.tableoid, o.oid, 0, 'e')
         )
-        SELECT format('REVOKE ALL ON %s %s FROM %s;', o.kind, string_agg(o.name, ', '), (
+        SELECT format('REVOKE ALL ON %s %s FROM %s CASCADE;', o.kind, string_agg(o.name, ', '), (
                 SELECT concat_ws(', ', 'PUBLIC', string_agg(DISTINCT a.grantee::regrole::text, ', '))
                 FROM own g, aclexplode(g.acl) a WHERE a.grantee NOT IN (0, g.owner)))
             || CASE WHEN o.is_open THEN format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', string_agg(o.name, ', '))
@@ -6317,7 +6344,22 @@ BEGIN
 END
 $$;
 
-SELECT intake._execute_outside_script(r.statement, r.owner) FROM intake._restated_by_update r;
+-- Reading a definition can run its owner's code, so that must not have our rights.
+DO $$
+DECLARE
+    bound record;
+BEGIN
+    FOR bound IN TABLE intake._restated_by_update LOOP
+        PERFORM intake._execute_outside_script(bound.statement, bound.owner);
+    END LOOP;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE EXCEPTION '% calls a function that has changed, and its owner % cannot define it again: %', bound.object,
+        bound.owner::regrole, SQLERRM
+        USING ERRCODE = 'insufficient_privilege', HINT = format(
+            'Grant that, or if you trust the definition, run before the update: ALTER %s OWNER TO CURRENT_USER;',
+            bound.object);
+END
+$$;
 
 -- Drops the old objects. They depend on each other, and CASCADE could take a user's object too.
 DO $$
@@ -6367,4 +6409,5 @@ SELECT intake._execute_outside_script(format('GRANT %s ON %s TO %s', p.privilege
 FROM intake._level_before_update l JOIN intake._privileges() p ON l.level = ANY (p.levels)
 WHERE ('pg_class'::regclass, p.relation) NOT IN (SELECT b.classid, b.objid FROM intake._before_update b);
 
-DROP TABLE intake._before_update, intake._level_before_update, intake._restated_by_update;
+DROP TABLE intake._before_update, intake._granted_before_update, intake._level_before_update,
+    intake._restated_by_update;

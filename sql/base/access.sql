@@ -32,7 +32,7 @@ BEGIN
         SELECT p.oid FROM pg_proc p, aclexplode(p.proacl) a
         WHERE p.pronamespace = 'intake'::regnamespace AND a.grantee = role AND p.proowner <> role
     LOOP
-        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s', granted, role);
+        EXECUTE format('REVOKE ALL ON ROUTINE %s FROM %s CASCADE', granted, role);
     END LOOP;
 END
 $$;

@@ -22,7 +22,7 @@ BEGIN
             SELECT o.* FROM objects o
             JOIN pg_depend d ON (d.classid, d.objid, d.objsubid, d.deptype) = (o.tableoid, o.oid, 0, 'e')
         )
-        SELECT format('REVOKE ALL ON %s %s FROM %s;', o.kind, string_agg(o.name, ', '), (
+        SELECT format('REVOKE ALL ON %s %s FROM %s CASCADE;', o.kind, string_agg(o.name, ', '), (
                 SELECT concat_ws(', ', 'PUBLIC', string_agg(DISTINCT a.grantee::regrole::text, ', '))
                 FROM own g, aclexplode(g.acl) a WHERE a.grantee NOT IN (0, g.owner)))
             || CASE WHEN o.is_open THEN format('GRANT EXECUTE ON ROUTINE %s TO PUBLIC', string_agg(o.name, ', '))

@@ -1,4 +1,19 @@
-SELECT intake._execute_outside_script(r.statement, r.owner) FROM intake._restated_by_update r;
+-- Reading a definition can run its owner's code, so that must not have our rights.
+DO $$
+DECLARE
+    bound record;
+BEGIN
+    FOR bound IN TABLE intake._restated_by_update LOOP
+        PERFORM intake._execute_outside_script(bound.statement, bound.owner);
+    END LOOP;
+EXCEPTION WHEN insufficient_privilege THEN
+    RAISE EXCEPTION '% calls a function that has changed, and its owner % cannot define it again: %', bound.object,
+        bound.owner::regrole, SQLERRM
+        USING ERRCODE = 'insufficient_privilege', HINT = format(
+            'Grant that, or if you trust the definition, run before the update: ALTER %s OWNER TO CURRENT_USER;',
+            bound.object);
+END
+$$;
 
 -- Drops the old objects. They depend on each other, and CASCADE could take a user's object too.
 DO $$
@@ -48,4 +63,5 @@ SELECT intake._execute_outside_script(format('GRANT %s ON %s TO %s', p.privilege
 FROM intake._level_before_update l JOIN intake._privileges() p ON l.level = ANY (p.levels)
 WHERE ('pg_class'::regclass, p.relation) NOT IN (SELECT b.classid, b.objid FROM intake._before_update b);
 
-DROP TABLE intake._before_update, intake._level_before_update, intake._restated_by_update;
+DROP TABLE intake._before_update, intake._granted_before_update, intake._level_before_update,
+    intake._restated_by_update;

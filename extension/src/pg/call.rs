@@ -2,6 +2,7 @@
 //! results are checked against those declarations.
 
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self, SysCacheIdentifier};
 
@@ -66,7 +67,7 @@ pub unsafe fn enter(info: pg_sys::FunctionCallInfo, body: fn(&Call) -> Answer) -
 
 pub struct Call {
     info: pg_sys::FunctionCallInfo,
-    pub signature: Signature,
+    pub signature: Rc<Signature>,
     /// Where the answer is to be made.
     pub memory: Memory,
 }

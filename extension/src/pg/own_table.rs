@@ -4,7 +4,7 @@
 //! Setting up a statement costs more than such a row does. With kept statements instead, a page's fixed cost misses the
 //! bound of `scripts/bench pages` (0.48 of 0.2.0's, against a third), and `emit` takes over a fifth longer.
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{CStr, c_int};
 use std::ops::Range;
 use std::ptr::null_mut;
@@ -19,11 +19,21 @@ use super::shape::Shape;
 use super::value::BaseType;
 use super::{Memory, Oid, memory, roles};
 
+thread_local! {
+    /// It changes only if the extension is made anew, and then nothing is found in the old one.
+    static SCHEMA: Cell<Oid> = const { Cell::new(Oid::INVALID) };
+}
+
 /// A relation in the extension's schema. An older schema may lack it.
 pub fn find(name: &CStr) -> Option<Oid> {
-    // SAFETY: catalog lookups of terminated names.
-    let oid = unsafe { pg_sys::get_relname_relid(name.as_ptr(), pg_sys::get_namespace_oid(c"intake".as_ptr(), false)) };
-    (oid != Oid::INVALID).then_some(oid)
+    // SAFETY: a catalog lookup of a terminated name.
+    let look_up =
+        || Some(unsafe { pg_sys::get_relname_relid(name.as_ptr(), SCHEMA.get()) }).filter(|&oid| oid != Oid::INVALID);
+    look_up().or_else(|| {
+        // SAFETY: the same.
+        SCHEMA.set(unsafe { pg_sys::get_namespace_oid(c"intake".as_ptr(), false) });
+        look_up()
+    })
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -180,7 +190,7 @@ impl<'m> OwnTable<'m> {
     }
 
     fn write(&self, old: Option<&Row>, values: &Named) {
-        let (shape, width) = (self.shape(), self.shape().types.len());
+        let shape = self.shape();
         // SAFETY: what an apply worker does for a row. Each slot has the table's columns, and each value its column's type.
         unsafe {
             let (state, mut target) = (
@@ -192,7 +202,7 @@ impl<'m> OwnTable<'m> {
             pg_sys::ExecOpenIndices(&mut target, false);
             let slot = || {
                 let slot = pg_sys::ExecInitExtraTupleSlot(state, shape.descriptor, &raw const pg_sys::TTSOpsVirtual);
-                for column in 0..width {
+                for column in 0..shape.types.len() {
                     *(*slot).tts_values.add(column) = old.map_or(Datum::null(), |old| old.datums[column]);
                     *(*slot).tts_isnull.add(column) = old.is_none_or(|old| old.nulls[column]);
                 }

@@ -1,7 +1,9 @@
 //! Functions as the catalog declares them, and calls of the extension's own SQL functions.
 
+use std::cell::RefCell;
 use std::ffi::c_int;
 use std::ptr::null_mut;
+use std::rc::Rc;
 
 use pgrx::pg_sys::{self, Datum, NullableDatum, SysCacheIdentifier};
 
@@ -10,7 +12,7 @@ use super::convert::{self, FromSql, Named};
 use super::error::{Error, SqlState, raise};
 use super::raw::owned;
 use super::types::Type;
-use super::value::BaseType;
+use super::value::{Address, BaseType};
 use super::{Oid, Value, function, memory};
 
 pub struct Signature {
@@ -20,25 +22,46 @@ pub struct Signature {
     pub result: BaseType,
 }
 
+/// Tells the versions of a function's row apart, as PL/pgSQL does.
+type Version = (Oid, pg_sys::TransactionId, Address);
+
+thread_local! {
+    /// The one that was last asked for. Reading it anew would be a tenth of each `emit`.
+    static LAST: RefCell<Option<(Version, Rc<Signature>)>> = RefCell::default();
+}
+
 impl Signature {
-    pub(super) fn of(function: Oid) -> Self {
-        let (mut types, mut names, mut modes) = (null_mut(), null_mut(), null_mut());
-        // SAFETY: the tuple is used before its release. Each array is null, or has an element for each argument.
+    pub(super) fn of(function: Oid) -> Rc<Self> {
+        // SAFETY: the tuple is one of pg_proc, and is used before its release.
         unsafe {
             let tuple = pg_sys::SearchSysCache1(SysCacheIdentifier::PROCOID as c_int, function.into());
-            let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(tuple.as_mut().expect("it exists"));
+            let row = tuple.as_mut().expect("it exists");
+            let version = (function, (*row.t_data).t_choice.t_heap.t_xmin, Address::new(row.t_self));
+            let kept = LAST.take().filter(|last| last.0 == version);
+            let signature = kept.map_or_else(|| Rc::new(Self::read(row)), |last| last.1);
+            pg_sys::ReleaseSysCache(tuple);
+            LAST.set(Some((version, signature.clone())));
+            signature
+        }
+    }
+
+    /// # Safety
+    /// The tuple must be one of pg_proc.
+    unsafe fn read(tuple: pg_sys::HeapTuple) -> Self {
+        let (mut types, mut names, mut modes) = (null_mut(), null_mut(), null_mut());
+        // SAFETY: the caller's promise. Each array is null, or has an element for each argument.
+        unsafe {
+            let row = &*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_proc>(tuple);
             let count = pg_sys::get_func_arg_info(tuple, &mut types, &mut names, &mut modes) as usize;
             let is_given = |&at: &usize| modes.is_null() || matches!(*modes.add(at) as u8, b'i' | b'b');
             let name = |at: usize| if names.is_null() { None } else { owned(*names.add(at)) };
             let argument = |at: usize| (name(at).unwrap_or_default(), BaseType::of(*types.add(at)));
-            let signature = Self {
+            Self {
                 name: pg_sys::name_data_to_str(&row.proname).to_owned(),
                 owner: row.proowner,
                 arguments: (0..count).filter(is_given).map(argument).collect(),
                 result: BaseType::of(row.prorettype),
-            };
-            pg_sys::ReleaseSysCache(tuple);
-            signature
+            }
         }
     }
 

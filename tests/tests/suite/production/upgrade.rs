@@ -263,6 +263,38 @@ fn levels_survive_an_update_and_a_dump_after_it() {
 
 #[test]
 #[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn grants_of_single_functions_become_the_nearest_level_and_the_update_says_what_differs() {
+    for version in FROZEN_VERSIONS.iter().filter(|version| *version != THIS_RELEASE) {
+        let mut db = released(version);
+        let [nearly, whole, emitter] = [("nearly", "operator"), ("whole", "operator"), ("emitter", "emitter")]
+            .map(|(name, level)| with_level(&mut db, name, level).0);
+        let [single, passed_on] = ["single", "passed_on"].map(|name| db.role(name));
+        db.run(&format!(
+            "REVOKE EXECUTE ON FUNCTION intake.start_run FROM {nearly}; GRANT USAGE ON SCHEMA intake TO {single}, {passed_on};
+            GRANT EXECUTE ON FUNCTION intake.start_run TO {single}; GRANT EXECUTE ON FUNCTION intake.emit TO {emitter} WITH GRANT OPTION;
+            SET ROLE {emitter}; GRANT EXECUTE ON FUNCTION intake.emit TO {passed_on}; RESET ROLE"
+        ));
+        install_this_library(&mut db);
+        let psql =
+            Command::new("psql").args(["-X", &db.url(), "-c", "ALTER EXTENSION pg_intake UPDATE"]).output().unwrap();
+        let said = String::from_utf8(psql.stderr).unwrap();
+        assert_same_lines(
+            &Vec::from_iter(said.lines().filter_map(|line| line.strip_prefix("WARNING:  "))).join("\n"),
+            &format!("role {nearly} can now also call: start_run\nrole {single} can no longer call: start_run"),
+        );
+        let may_call = |role: &String, call: &str| {
+            Session::connect(&db.url_as(role)).attempt(&format!("SELECT intake.{call}")).is_ok()
+        };
+        assert_eq!(
+            [&nearly, &whole, &single, &passed_on].map(|role| may_call(role, "lift_pause()")),
+            [true, true, false, false]
+        );
+        assert_eq!([&single, &passed_on].map(|role| may_call(role, "emit('a', 'k', '1')")), [false, true]);
+    }
+}
+
+#[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
 fn users_views_over_every_public_view_and_function_survive_an_update() {
     const VIEWS: &str = r"
         SELECT format('CREATE VIEW public.%I AS SELECT * FROM %s;', 'of_' || relname, oid::regclass)
@@ -301,6 +333,13 @@ fn what_a_user_has_built_on_a_function_that_gains_arguments_is_bound_anew_with_t
         CREATE VIEW proposal WITH (security_barrier) AS SELECT intake.suggest_table('x', '[{{"id": 1}}]'), '{{1}}'::mine[];
         CREATE FUNCTION propose(records text) RETURNS text RETURN intake.suggest_table('x', records)"#
     ));
+    install_this_library(&mut db);
+    let words = format!("VIEW public.proposal calls a function that has changed, and its owner {role} cannot");
+    db.refuses(
+        &format!("REVOKE CREATE ON SCHEMA public FROM {role}; ALTER EXTENSION pg_intake UPDATE"),
+        "42501",
+        &words,
+    );
     update(&mut db);
     let read = r#"SELECT suggest_table = propose('[{"id": 1}]'), reloptions, relowner::regrole FROM proposal, pg_class
         WHERE relname = 'proposal'"#;
