@@ -201,6 +201,7 @@ ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint, ADD ATTRIBUTE reas
 ALTER TYPE intake.preview_result
     ADD ATTRIBUTE warnings text[], ADD ATTRIBUTE skipped bigint, ADD ATTRIBUTE deleted bigint;
 
+-- The tables and public types are those of 0.2.0.
 
 CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

@@ -84,6 +84,7 @@ BEGIN
 END
 $$;
 
+-- The tables and public types are those of 0.2.0.
 
 CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

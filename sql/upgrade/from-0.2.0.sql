@@ -1,0 +1,1 @@
+-- The tables and public types are those of 0.2.0.

@@ -10,7 +10,7 @@ const TABLES: &str = "CREATE TABLE t (id int PRIMARY KEY, v int, gone boolean, n
 const CHILDREN: &str = r#"SELECT intake.define_child('j', 'lines', 'lines', '/lines', '{"order_id": "id"}', columns => '{"place": "$ordinal"}');
     SELECT intake.define_child('j', 'tags', 'tags', 'tags', '{"line_id": "id"}', "of" => 'lines')"#;
 
-fn family(settings: &str) -> Database {
+fn with_children(settings: &str) -> Database {
     Database::new(&format!(
         "{TABLES} SELECT intake.define_job('j', 't', settings => {}); {CHILDREN}",
         literal(settings)
@@ -23,7 +23,7 @@ fn lines(db: &mut Session) -> String {
 
 #[test]
 fn only_a_list_says_anything_about_the_children() {
-    let mut db = family("{}");
+    let mut db = with_children("{}");
     let all =
         (1..=7).map(|id| json!({"id": id, "lines": [{"id": id * 10, "order_id": 99}]})).collect::<serde_json::Value>();
     read_page(&mut db, all, "");
@@ -40,7 +40,7 @@ fn only_a_list_says_anything_about_the_children() {
 
 #[test]
 fn a_rejected_parent_writes_no_children_and_a_rejected_child_deletes_none() {
-    let mut db = family(r#"{"on_bad_record": "reject"}"#);
+    let mut db = with_children(r#"{"on_bad_record": "reject"}"#);
     let order = |id: i32, v, lines| json!({"id": id, "v": v, "lines": lines});
     read_page(
         &mut db,
@@ -68,7 +68,7 @@ fn a_rejected_parent_writes_no_children_and_a_rejected_child_deletes_none() {
 
 #[test]
 fn a_new_line_takes_an_old_ones_place_and_a_link_may_be_a_default() {
-    let mut db = family(r#"{"emit_changes": "changes"}"#);
+    let mut db = with_children(r#"{"emit_changes": "changes"}"#);
     db.run(
         r#"CREATE TABLE notes (number int, v int, list_value text, PRIMARY KEY (list_value, number));
         SELECT intake.define_child('j', 'notes', 'notes', '/a/notes', '{"number": "number", "v": "v"}')"#,
@@ -87,7 +87,7 @@ fn a_new_line_takes_an_old_ones_place_and_a_link_may_be_a_default() {
 
 #[test]
 fn a_definition_that_cannot_work_is_refused() {
-    let mut db = family("{}");
+    let mut db = with_children("{}");
     for (arguments, code, words) in [
         (r#"'x', 'lines', '/l', '{"order_id": "v"}'"#, "42P10", "does not identify a row of public.t"),
         (r#"'x', 'lines', '/l', '{"order_id": "idd"}'"#, "42703", "Did you mean \"id\""),

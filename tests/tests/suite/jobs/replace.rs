@@ -112,7 +112,7 @@ fn a_soft_deletion_marks_once_and_a_record_that_is_listed_again_clears_it() {
 }
 
 #[test]
-fn a_slip_in_replace_is_refused_with_its_name() {
+fn a_typo_in_replace_is_refused_with_its_name() {
     let mut db = Database::new(
         "CREATE TABLE t (id int PRIMARY KEY, shop text, doc json, gone date, off boolean, at timestamptz NOT NULL)",
     );

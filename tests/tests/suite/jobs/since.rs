@@ -116,7 +116,7 @@ fn only_a_full_pass_replaces_and_it_spares_what_lies_below_start() {
 }
 
 #[test]
-fn a_slip_in_since_is_refused_at_its_line() {
+fn a_typo_in_since_is_refused_at_its_line() {
     let site = items::site(1);
     let asks = "request.query.after = '{since}'\n";
     for (keys, words) in [

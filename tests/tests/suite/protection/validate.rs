@@ -59,11 +59,11 @@ fn every_problem_is_listed_at_once() {
 }
 
 #[test]
-fn a_slip_in_the_file_is_told_as_a_run_would_tell_it() {
+fn a_typo_in_the_file_is_told_as_a_run_would_tell_it() {
     let site = items::site(10);
     let (_db, driver) = collector(&site, "");
-    for slip in ["settings.on_bad_records = 'reject'", "columns.nmae = 'v'"] {
-        driver.write("intake.toml", items::job("t", &site, slip));
+    for typo in ["settings.on_bad_records = 'reject'", "columns.nmae = 'v'"] {
+        driver.write("intake.toml", items::job("t", &site, typo));
         for command in ["validate", "run"] {
             driver.run(&[command]).exits(2).says("intake.toml, line ");
         }

@@ -33,7 +33,7 @@ fn a_preview_shows_what_would_happen_and_writes_nothing() {
 }
 
 #[test]
-fn a_preview_warns_of_likely_slips_and_of_what_replace_would_delete() {
+fn a_preview_warns_of_likely_mistakes_and_of_what_replace_would_delete() {
     let site = Site::new(|_| Reply::json(json!({"data": {"tags": ["a"], "items": [{"id": 1}], "total": 1}})));
     let (_db, driver) = bare(&site, "");
     let preview = |config: &str| {

@@ -130,9 +130,9 @@ fn skip_when_and_delete_when_need_every_field_to_match() {
     for condition in ["{}", r#"{"a": []}"#, r#"{"a": {"exist": true}}"#, r#""status""#] {
         db.refuses(&call("[]", &settings(&format!(r#""delete_when": {condition}"#))), "22023", "delete_when");
     }
-    let slip = call(r#"[{"id": 3, "status": "void"}]"#, &settings(r#""delete_when": {"statsu": {"exists": false}}"#));
-    assert_eq!(Outcome::parse(&db.run(&slip)).summary(), "1 unchanged");
-    assert!(db.run(&slip.replace("intake.upsert", "intake.preview")).contains(r#"the records have \"status\""#));
+    let typo = call(r#"[{"id": 3, "status": "void"}]"#, &settings(r#""delete_when": {"statsu": {"exists": false}}"#));
+    assert_eq!(Outcome::parse(&db.run(&typo)).summary(), "1 unchanged");
+    assert!(db.run(&typo.replace("intake.upsert", "intake.preview")).contains(r#"the records have \"status\""#));
 }
 
 #[test]
