@@ -11,21 +11,33 @@ use super::shape::{Attribute, Shape};
 use super::value::BaseType;
 use super::{Memory, Oid, Value, names};
 
+/// A shape, with the id that its type had when the two were last compared.
+type Kept = (u64, &'static Shape<'static>);
+
 thread_local! {
-    /// By an id that changes with the type. Only our own types come here, so they are few.
-    static SHAPES: RefCell<HashMap<u64, &'static Shape<'static>>> = RefCell::default();
+    /// By type and modifier. Only our own types come here, so they are few.
+    static SHAPES: RefCell<HashMap<(Oid, i32), Kept>> = RefCell::default();
 }
 
+/// It is the very same for as long as the type is unchanged. The id alone cannot tell: even a vacuum renews it.
 pub(super) fn kept_shape(oid: Oid, modifier: i32) -> &'static Shape<'static> {
-    // SAFETY: the lookups raise an error for what is no composite type, and the copy is never freed.
+    let kept = SHAPES.with_borrow(|shapes| shapes.get(&(oid, modifier)).copied());
+    // SAFETY: the lookups raise an error for what is no composite type. A copy that a shape rests on is never freed.
     unsafe {
         let id = pg_sys::assign_record_type_identifier(oid, modifier);
-        SHAPES.with_borrow(|shapes| shapes.get(&id).copied()).unwrap_or_else(|| {
-            let copy = Memory(pg_sys::TopMemoryContext).within(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, modifier));
-            let shape = &*Box::leak(Box::new(Shape::new(copy)));
-            SHAPES.with_borrow_mut(|shapes| shapes.insert(id, shape));
-            shape
-        })
+        if let Some((_, shape)) = kept.filter(|kept| kept.0 == id) {
+            return shape;
+        }
+        let copy = Memory(pg_sys::TopMemoryContext).within(|| pg_sys::lookup_rowtype_tupdesc_copy(oid, modifier));
+        let shape = match kept {
+            Some((_, shape)) if pg_sys::equalTupleDescs(shape.descriptor, copy) => {
+                pg_sys::FreeTupleDesc(copy);
+                shape
+            }
+            _ => Box::leak(Box::new(Shape::new(copy))),
+        };
+        SHAPES.with_borrow_mut(|shapes| shapes.insert((oid, modifier), (id, shape)));
+        shape
     }
 }
 

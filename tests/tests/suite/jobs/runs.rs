@@ -98,3 +98,19 @@ fn a_pages_own_rows_obey_their_tables_triggers_indexes_and_constraints() {
     db.run("ALTER TABLE intake._run ADD CONSTRAINT few CHECK (pages < 2)");
     db.refuses(&format!(r#"SELECT intake.apply_page('{token}', '[{{"id": 2}}]')"#), "23514", "few");
 }
+
+/// Autovacuum has a session describe our tables anew all day long, and at any moment of a page.
+#[test]
+fn a_table_of_ours_that_is_described_anew_costs_a_session_no_memory() {
+    let mut db = defined(r#"{"pause_max": 0}"#);
+    let run = start(&mut db);
+    let mut token = claim(&mut db, run);
+    let [before, after] = [(); 2].map(|()| {
+        for _ in 0..100 {
+            db.run("ALTER TABLE intake._partition SET (fillfactor = 40)");
+            token = apply(&mut db, &token, "[]", "");
+        }
+        db.number("SELECT used_bytes FROM pg_backend_memory_contexts WHERE name = 'TopMemoryContext'")
+    });
+    assert!(after - before < 50_000, "{before} {after}");
+}
