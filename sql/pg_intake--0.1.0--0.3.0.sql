@@ -201,7 +201,36 @@ ALTER TYPE intake.audit_result ADD ATTRIBUTE unlisted bigint, ADD ATTRIBUTE reas
 ALTER TYPE intake.preview_result
     ADD ATTRIBUTE warnings text[], ADD ATTRIBUTE skipped bigint, ADD ATTRIBUTE deleted bigint;
 
--- The tables and public types are those of 0.2.0.
+-- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
+
+ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text;
+UPDATE intake._job SET found = '{list}';
+ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
+
+ALTER TABLE intake._output ADD COLUMN storage bigint, ADD COLUMN witnesses jsonb, ADD COLUMN witnessed_at timestamptz;
+
+ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb;
+UPDATE intake._partition SET was_final = false;
+ALTER TABLE intake._partition ALTER COLUMN was_final SET DEFAULT false, ALTER COLUMN was_final SET NOT NULL;
+
+ALTER TABLE intake._run
+    ADD COLUMN outdated bigint,
+    ADD COLUMN weights jsonb,
+    ADD COLUMN unproven jsonb,
+    ADD COLUMN trial_case text[] COLLATE "C";
+UPDATE intake._run SET outdated = 0;
+ALTER TABLE intake._run ALTER COLUMN outdated SET DEFAULT 0, ALTER COLUMN outdated SET NOT NULL;
+
+ALTER TABLE intake._case_request ADD COLUMN has_answered boolean NOT NULL DEFAULT false;
+
+-- On the way from 0.1.0 these two do not exist yet, and are made later with all of their columns.
+ALTER TABLE IF EXISTS intake._tally ADD COLUMN outdated bigint NOT NULL DEFAULT 0;
+CREATE TYPE intake._hold_cause AS ENUM ('itself', 'run', 'shared');
+ALTER TABLE IF EXISTS intake._held_deletion
+    ADD COLUMN held_by bigint,
+    ADD COLUMN cause intake._hold_cause NOT NULL DEFAULT 'itself';
+
+ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
 
 CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -1713,10 +1742,10 @@ CREATE OR REPLACE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
 CREATE OR REPLACE VIEW intake.jobs AS
-SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size
+SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size, j.found
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 
-COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
+COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and what it has learned.';
 
 CREATE OR REPLACE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE
 RETURN nullif(intake._settings('deleting', settings) -> 'scope', 'null');
@@ -1736,6 +1765,13 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN revision % 1000000000 + 1;
+
+CREATE TYPE intake._named AS (id bigint, name text);
+
+CREATE OR REPLACE FUNCTION intake._begun_partitions(job_id integer) RETURNS intake._named[] LANGUAGE sql
+RETURN ARRAY(
+    SELECT (p.id, p.name)::intake._named FROM intake._partition p
+    WHERE p.job_id = _begun_partitions.job_id AND p.unlisted_at IS NULL AND p.state <> 'new');
 
 CREATE OR REPLACE FUNCTION intake._spell_time(moment timestamptz, zone text) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -1827,13 +1863,14 @@ RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
 CREATE OR REPLACE VIEW intake.runs AS
 SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
     CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
-    r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
+    r.pages,
+    r.inserted + r.updated + r.unchanged + r.outdated + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
         AS warnings,
-    r.pending, r.skipped
+    r.pending, r.skipped, r.outdated
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 
@@ -1863,6 +1900,9 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN coalesce(run.round_started_at, run.started_at);
+
+CREATE OR REPLACE FUNCTION intake._unproven(run intake._run, job intake._job) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN nullif(run.unproven - job.found, '{}');
 
 CREATE OR REPLACE FUNCTION intake._give_reason(run bigint, reason text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -2073,7 +2113,8 @@ DECLARE
 BEGIN
     WITH reset AS (
         UPDATE intake._partition p
-        SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
+        SET state = 'new', is_final = false, was_final = p.was_final OR p.is_final,
+            checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
             records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
             pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
             full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END, revision = intake._next_revision(p.revision)
@@ -2096,9 +2137,135 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._unsettle_windows(ids bigint[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET is_final = false
+    UPDATE intake._partition p SET is_final = false, was_final = true
     WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
 $$;
+
+CREATE TABLE intake._written (
+    job_id integer,
+    -- Pages take turns, so their ids are committed in order.
+    id bigint GENERATED BY DEFAULT AS IDENTITY,
+    run_id bigint NOT NULL,
+    output text NOT NULL,
+    written_at timestamptz NOT NULL,
+    words bytea NOT NULL,
+    PRIMARY KEY (job_id, id)
+);
+
+ALTER TABLE intake._written ALTER COLUMN words SET STORAGE EXTERNAL;
+
+CREATE OR REPLACE FUNCTION intake._note_written(job_id integer, run bigint, output text, words bytea) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    INSERT INTO intake._written VALUES (job_id, DEFAULT, run, output, intake._now(), words);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._written_elsewhere(
+    job_id integer, run bigint, output text, after_id bigint, OUT last_id bigint, OUT words bytea
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    SELECT max(w.id), string_agg(w.words, '') FILTER (WHERE w.run_id <> run AND w.output = output) INTO last_id, words
+    FROM intake._written w WHERE w.job_id = job_id AND w.id > after_id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_run(run bigint) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_forget_run';
+
+CREATE OR REPLACE FUNCTION intake._forget_written(job_id integer) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    DELETE FROM intake._written w
+    WHERE w.job_id = job_id AND (w.written_at < intake._now() - interval '7 days' OR NOT EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = job_id AND p.unlisted_at IS NULL
+          AND (p.checkpoint IS NOT NULL OR p.during IS NOT NULL AND p.state <> 'complete')));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_progress(job_id integer, why text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._job j SET forgotten = why WHERE j.id = job_id AND EXISTS (
+        SELECT FROM intake._partition p WHERE p.job_id = job_id
+          AND (p.is_final OR num_nonnulls(p.mark, p.pass_version, p.edition, p.checkpoint) > 0));
+    PERFORM intake._forget_marks(job_id);
+    PERFORM intake._reset_partitions(job_id, ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = job_id));
+    DELETE FROM intake._written w WHERE w.job_id = job_id;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_for_loss(job_id integer, target text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._forget_progress(job_id, format('table %s had lost its rows', target))
+    WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}'
+$$;
+
+CREATE OR REPLACE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
+RETURN (SELECT o.witnesses FROM intake._output o WHERE (o.job_id, o.name) = (_witnesses.job_id, output));
+
+CREATE OR REPLACE FUNCTION intake._note_testimony(
+    job_id integer, output text, storage bigint, is_lost boolean, witnesses jsonb, moment timestamptz
+) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._output o
+    SET storage = coalesce(storage, o.storage),
+        witnesses = coalesce(witnesses, CASE WHEN NOT is_lost THEN o.witnesses END),
+        witnessed_at = CASE WHEN witnesses IS NOT NULL THEN moment WHEN NOT is_lost THEN o.witnessed_at END
+    WHERE (o.job_id, o.name) = (job_id, output);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._find_loss(job intake._job, has_crashed boolean) RETURNS text
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_find_loss';
+
+CREATE UNLOGGED TABLE intake._since_crash (job_id integer PRIMARY KEY);
+
+CREATE OR REPLACE FUNCTION intake._check_tables(job intake._job) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    has_crashed boolean;
+BEGIN
+    INSERT INTO intake._since_crash
+    WITH RECURSIVE tables(id) AS (
+        SELECT o.target::oid FROM intake._output o WHERE o.job_id = job.id
+        UNION SELECT i.inhrelid FROM tables t JOIN pg_inherits i ON i.inhparent = t.id
+    )
+    SELECT job.id FROM tables t WHERE (SELECT c.relpersistence FROM pg_class c WHERE c.oid = t.id) = 'u' LIMIT 1
+    ON CONFLICT DO NOTHING;
+    has_crashed := FOUND;
+    PERFORM intake._forget_for_loss(job.id, lost) FROM intake._find_loss(job, has_crashed) lost WHERE lost IS NOT NULL;
+END
+$$;
+
+CREATE TABLE intake._candidate (
+    partition_id bigint,
+    case_key text COLLATE "C",
+    output text,
+    -- The names and types of the key and scope columns when the rows were found.
+    shape text NOT NULL,
+    digests bytea NOT NULL,
+    PRIMARY KEY (partition_id, case_key, output)
+);
+
+CREATE OR REPLACE FUNCTION intake._candidates(partition_id bigint, case_key text) RETURNS intake._candidate[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(SELECT c FROM intake._candidate c WHERE (c.partition_id, c.case_key) = ($1, $2 COLLATE "C"))
+$$;
+
+CREATE OR REPLACE FUNCTION intake._keep_candidates(candidates intake._candidate[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM intake._candidate c USING unnest(candidates) n
+    WHERE (c.partition_id, c.case_key) = (n.partition_id, n.case_key);
+    INSERT INTO intake._candidate SELECT * FROM unnest(candidates);
+$$;
+
+CREATE OR REPLACE FUNCTION intake._has_budget(source text) RETURNS boolean LANGUAGE sql
+RETURN EXISTS (SELECT FROM intake._source s WHERE s.name = source AND s.settings ->> 'budget' IS NOT NULL);
 
 CREATE OR REPLACE FUNCTION intake._reap_runs(job_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -2272,6 +2439,87 @@ CREATE OR REPLACE FUNCTION intake.first_partitions_from(
 
 COMMENT ON FUNCTION intake.first_partitions_from IS 'The first ten of partitions_from, for a preview.';
 
+CREATE TABLE intake._held_deletion (
+    partition_id bigint,
+    case_key text[] COLLATE "C",
+    output text,
+    unlisted bigint NOT NULL,
+    in_scope bigint NOT NULL,
+    reason text NOT NULL,
+    held_at timestamptz NOT NULL,
+    is_released boolean NOT NULL DEFAULT false,
+    held_by bigint,
+    cause intake._hold_cause NOT NULL DEFAULT 'itself',
+    CONSTRAINT _held_deletion_pkey PRIMARY KEY (partition_id, case_key, output)
+);
+
+CREATE OR REPLACE VIEW intake.held_deletions AS
+SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
+    o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
+FROM intake._held_deletion h
+JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
+JOIN intake._job j ON j.id = p.job_id
+JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
+
+COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
+
+CREATE OR REPLACE FUNCTION intake._release_deletions(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    owned integer := (intake._own_job(job)).id;
+    released bigint;
+BEGIN
+    PERFORM intake._require_partition(owned, job, partition);
+    WITH marked AS (
+        UPDATE intake._held_deletion h SET is_released = true FROM intake._partition p
+        WHERE p.id = h.partition_id AND p.job_id = owned AND p.unlisted_at IS NULL
+          AND p.name = coalesce(partition, p.name)
+        RETURNING h.unlisted
+    )
+    SELECT coalesce(sum(m.unlisted), 0) INTO released FROM marked m;
+    RETURN released;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.release_deletions
+IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
+
+CREATE TYPE intake._held AS (
+    output text, unlisted bigint, in_scope bigint, is_released boolean, is_shared boolean, is_of_this_run boolean,
+    run jsonb
+);
+
+CREATE OR REPLACE FUNCTION intake._holds(run bigint, partition_id bigint, case_key text) RETURNS intake._held[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT ARRAY(
+        SELECT (h.output, h.unlisted, h.in_scope, h.is_released, h.cause = 'shared', (h.held_by = run) IS TRUE,
+            CASE WHEN h.cause = 'run' THEN (intake._stored_run(h.held_by)).weights -> h.output END)::intake._held
+        FROM intake._held_deletion h WHERE (h.partition_id, h.case_key) = ($2, $3::text[]))
+$$;
+
+CREATE OR REPLACE FUNCTION intake._hold_deletion(
+    run bigint, partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text,
+    cause intake._hold_cause, adds boolean
+) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM intake._held_deletion h
+    WHERE (h.partition_id, h.case_key, h.output) = ($2, $3::text[], $4) AND (adds AND h.held_by = run) IS NOT TRUE;
+    INSERT INTO intake._held_deletion AS h
+    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now(), false, run, cause)
+    ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
+    SET (unlisted, in_scope, cause)
+        = (h.unlisted + excluded.unlisted, h.in_scope + excluded.in_scope, greatest(h.cause, excluded.cause));
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lessen_hold(run bigint, partition_id bigint, case_key text, output text, gone bigint)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._held_deletion h SET unlisted = greatest(h.unlisted - gone, 0)
+    WHERE (h.partition_id, h.case_key, h.output) = ($2, $3::text[], $4) AND (h.is_released OR h.held_by <> run)
+$$;
+
 CREATE TYPE intake._redefinition AS (
     id bigint, name text, place bigint, variables jsonb, version text, during tstzrange, final_after timestamptz,
     is_outdated boolean
@@ -2290,7 +2538,8 @@ BEGIN
     END IF;
     UPDATE intake._partition p
     SET (place, variables, version, during, final_after, unlisted_at, revision)
-        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision)),
+        full_pass_at = CASE WHEN p.unlisted_at IS NULL THEN p.full_pass_at END
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
     UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
@@ -2323,6 +2572,8 @@ BEGIN
         )
         SELECT p.id, w.name, w.place, w.variables, w.version, w.during, w.final_after,
             p.during IS DISTINCT FROM w.during OR p.state = 'complete' AND p.version IS DISTINCT FROM w.version
+                -- Its rows may have gone with the row that listed it.
+                OR p.unlisted_at IS NOT NULL
                 -- A pass that 0.1.0 began has not kept its variables.
                 OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
         FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
@@ -2372,10 +2623,17 @@ CREATE OR REPLACE FUNCTION intake._reopen(job text, partition text) RETURNS bigi
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
+    ids bigint[] := ARRAY(
+        SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
+    listed bigint;
 BEGIN
     PERFORM intake._require_partition(owned, job, partition);
-    RETURN intake._reset_partitions(owned, ARRAY(
-        SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition)));
+    listed := intake._reset_partitions(owned, ids);
+    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (ids) AND p.was_final;
+    -- If all are read in one round, that shows anew which lines they share.
+    DELETE FROM intake._held_deletion h
+    WHERE h.partition_id = ANY (ids) AND h.cause = 'shared' AND NOT h.is_released AND partition IS NULL;
+    RETURN listed;
 END
 $$;
 
@@ -2582,6 +2840,19 @@ RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
     WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBhdejFD])+$' THEN left(value, 10)
     ELSE value END;
 
+CREATE OR REPLACE FUNCTION intake._require_sole_replacer(own intake._output) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('invalid_parameter_value',
+        format('job "%s" already replaces rows of %s', j.name, own.target::regclass),
+        format('Give both a scope with a column that is another constant in each, or run: SELECT intake.drop_job(%L);',
+            j.name))
+    FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+    WHERE o.job_id <> own.job_id AND o.target::oid = own.target::oid
+      AND num_nulls(intake._scope_of(own.settings), intake._scope_of(o.settings)) = 0 AND NOT EXISTS (
+          SELECT FROM jsonb_array_elements_text(intake._scope_of(own.settings)) c
+          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value')
+$$;
+
 CREATE OR REPLACE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -2591,6 +2862,7 @@ DECLARE
     sharing text;
 BEGIN
     FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
+        PERFORM intake._require_sole_replacer(o);
         deciding := intake._scope_variables(o);
         CONTINUE WHEN deciding IS NULL;
         IF o.name <> '' AND job.settings #>> '{since,start}' IS NOT NULL THEN
@@ -2669,69 +2941,6 @@ BEGIN
 END
 $$;
 
-CREATE TABLE intake._held_deletion (
-    partition_id bigint,
-    case_key text[] COLLATE "C",
-    output text,
-    unlisted bigint NOT NULL,
-    in_scope bigint NOT NULL,
-    reason text NOT NULL,
-    held_at timestamptz NOT NULL,
-    is_released boolean NOT NULL DEFAULT false,
-    CONSTRAINT _held_deletion_pkey PRIMARY KEY (partition_id, case_key, output)
-);
-
-CREATE OR REPLACE VIEW intake.held_deletions AS
-SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
-    o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
-FROM intake._held_deletion h
-JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
-JOIN intake._job j ON j.id = p.job_id
-JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
-
-COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
-
-CREATE OR REPLACE FUNCTION intake._release_deletions(job text, partition text) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    owned integer := (intake._own_job(job)).id;
-    released bigint;
-BEGIN
-    PERFORM intake._require_partition(owned, job, partition);
-    WITH marked AS (
-        UPDATE intake._held_deletion h SET is_released = true FROM intake._partition p
-        WHERE p.id = h.partition_id AND p.job_id = owned AND p.unlisted_at IS NULL
-          AND p.name = coalesce(partition, p.name)
-        RETURNING h.unlisted
-    )
-    SELECT coalesce(sum(m.unlisted), 0) INTO released FROM marked m;
-    RETURN released;
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake.release_deletions(job text, partition text DEFAULT NULL) RETURNS bigint
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
-
-COMMENT ON FUNCTION intake.release_deletions
-IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
-
-CREATE OR REPLACE FUNCTION intake._released(partition_id bigint, case_key text, output text) RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(max(h.unlisted), 0) FROM intake._held_deletion h
-    WHERE (h.partition_id, h.case_key, h.output) = ($1, $2::text[], $3) AND h.is_released
-$$;
-
-CREATE OR REPLACE FUNCTION intake._hold_deletion(
-    partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text
-) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO intake._held_deletion
-    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now())
-    ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
-    SET (unlisted, in_scope, reason, held_at, is_released)
-        = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false)
-$$;
-
 CREATE OR REPLACE FUNCTION intake._validate_output(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
 RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
 
@@ -2745,6 +2954,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     before intake._output;
+    stored intake._output;
     partitions bigint[];
 BEGIN
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
@@ -2767,6 +2977,8 @@ BEGIN
         PERFORM intake._reset_partitions(job_id, partitions);
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
+        DELETE FROM intake._candidate c WHERE c.partition_id = ANY (partitions) AND c.output = name;
+        UPDATE intake._partition p SET peaks = p.peaks - name WHERE p.id = ANY (partitions) AND p.peaks ? name;
     ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
         -- What is pending was weighed against another brake.
         PERFORM intake._reset_partitions(job_id, ARRAY(
@@ -2778,7 +2990,11 @@ BEGIN
         target, key, columns, settings)
     ON CONFLICT ON CONSTRAINT _output_pkey DO UPDATE
     SET (target, key, columns, settings) = (target, key, columns, settings),
-        (batch_size, fields, fields_since) = (SELECT o.batch_size, o.fields, o.fields_since WHERE o.target = target);
+        (batch_size, fields, fields_since, storage, witnesses, witnessed_at) = (
+            SELECT o.batch_size, o.fields, o.fields_since, o.storage, o.witnesses, o.witnessed_at
+            WHERE o.target = target)
+    RETURNING * INTO stored;
+    PERFORM intake._require_sole_replacer(stored);
 END
 $$;
 
@@ -2813,8 +3029,8 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN (
-        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns, o.settings, o.records,
-            o.link, pg_relation_filenode(o.target), ARRAY(
+        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns,
+            o.settings - '{question,keep_progress}'::text[], o.records, o.link, ARRAY(
                 SELECT format('%s %s %s', a.attname, a.atttypid, a.atttypmod) FROM pg_attribute a
                 WHERE a.attrelid = o.target AND a.attnum > 0 ORDER BY a.attnum)) ORDER BY o.place), '[]')::text, 0)
         FROM intake._output o WHERE o.job_id = job_id);
@@ -2861,12 +3077,13 @@ CREATE TABLE intake._tally (
     rejected bigint NOT NULL DEFAULT 0,
     skipped bigint NOT NULL DEFAULT 0,
     deleted bigint NOT NULL DEFAULT 0,
+    outdated bigint NOT NULL DEFAULT 0,
     CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
 ) WITH (fillfactor = 50);
 
 CREATE TYPE intake._counts AS (
     inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, skipped bigint,
-    deleted bigint, tombstones bigint, batches bigint, timeouts bigint
+    deleted bigint, tombstones bigint, batches bigint, timeouts bigint, outdated bigint
 );
 
 CREATE OR REPLACE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
@@ -2887,7 +3104,7 @@ BEGIN
     SET inserted = t.inserted + counts.inserted, updated = t.updated + counts.updated,
         unchanged = t.unchanged + counts.unchanged, duplicates = t.duplicates + counts.duplicates,
         rejected = t.rejected + counts.rejected, skipped = t.skipped + counts.skipped,
-        deleted = t.deleted + counts.deleted
+        deleted = t.deleted + counts.deleted, outdated = t.outdated + counts.outdated
     WHERE t.ctid = newest;
 END
 $$;
@@ -2895,15 +3112,15 @@ $$;
 CREATE OR REPLACE VIEW intake.run_tables AS
 SELECT r.id AS run, j.name AS job, nullif(t.output, '') AS name, o.target::regclass, t.inserted::bigint,
     t.updated::bigint, t.unchanged::bigint, t.duplicates::bigint, t.rejected::bigint, t.skipped::bigint,
-    t.deleted::bigint
+    t.deleted::bigint, t.outdated::bigint
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id CROSS JOIN LATERAL (
-    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted
+    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted, l.outdated
     FROM intake._tally l WHERE l.run_id = r.id
     UNION ALL
     SELECT '', r.inserted - coalesce(sum(l.inserted), 0), r.updated - coalesce(sum(l.updated), 0),
         r.unchanged - coalesce(sum(l.unchanged), 0), r.duplicates - coalesce(sum(l.duplicates), 0),
         r.rejected - coalesce(sum(l.rejected), 0), r.skipped - coalesce(sum(l.skipped), 0),
-        r.deleted - coalesce(sum(l.deleted), 0)
+        r.deleted - coalesce(sum(l.deleted), 0), r.outdated - coalesce(sum(l.outdated), 0)
     FROM intake._tally l WHERE l.run_id = r.id
 ) t LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, t.output)
 -- 0.1.0 did not count by table.
@@ -3020,13 +3237,14 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
-    UPDATE intake._output o SET (parent, records, link) = (above, records, parent)
+    UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
     WHERE (o.job_id, o.name) = (owned.id, name)
       AND (o.parent, o.records, o.link) IS DISTINCT FROM (above, records, parent);
     IF FOUND THEN
         PERFORM intake._reset_partitions(owned.id, ARRAY(
             SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
         PERFORM intake._close_rejects_of(owned.id, name);
+        UPDATE intake._job j SET found = array_remove(j.found, 'list ' || name) WHERE j.id = owned.id;
     END IF;
     PERFORM intake._validate_link(o.target, o.key, o.columns, o.settings, name, parent)
     FROM intake._output o WHERE (o.job_id, o.name) = (owned.id, above);
@@ -3123,8 +3341,13 @@ BEGIN
     UPDATE intake._failure f SET resolved_at = intake._now()
     WHERE f.job_id = job_id AND f.resolved_at IS NULL
       AND f.partition = ANY (ARRAY(SELECT s.partition FROM unnest(settled) s));
+    -- Every pass weighs its lines, and a partition cannot complete while any are held.
     DELETE FROM intake._held_deletion h USING unnest(settled) s
-    WHERE h.partition_id = s.partition_id AND s.is_weighed AND h.case_key = coalesce(s.case_key::text[], h.case_key);
+    WHERE h.partition_id = s.partition_id AND h.case_key = coalesce(s.case_key::text[], h.case_key)
+      AND (s.is_weighed OR EXISTS (
+          SELECT FROM intake._output o WHERE (o.job_id, o.name) = (job_id, h.output) AND o.parent IS NOT NULL));
+    DELETE FROM intake._candidate c USING unnest(settled) s
+    WHERE (c.partition_id, c.case_key) = (s.partition_id, coalesce(s.case_key, '{}')) AND s.is_weighed;
     UPDATE intake._reject x SET is_open = false FROM unnest(settled) s
     WHERE (x.job_id, x.partition) = (job_id, s.partition) AND x.is_open AND s.replaced <> '{}'
       AND x.output = ANY (s.replaced) AND x.rejected_at < s.began;
@@ -3421,7 +3644,8 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
     (SELECT pg_catalog.count(*) FROM intake._run f
      WHERE f.job_id = j.id AND NOT f.is_repair
-       AND (f.outcome IN ('failed', 'abandoned') OR f.outcome = 'incomplete' AND f.partitions_failed > 0)
+       AND (f.outcome IN ('failed', 'abandoned')
+           OR f.outcome = 'incomplete' AND (f.partitions_failed > 0 OR f.unproven IS NOT NULL))
        AND f.id > coalesce(
            (SELECT pg_catalog.max(c.id) FROM intake._run c
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
@@ -3611,9 +3835,10 @@ BEGIN
     END IF;
 
     BEGIN
-        PERFORM intake._settings('job', settings);
+        PERFORM intake._settings(CASE WHEN parent IS NULL THEN 'job' ELSE 'child' END, settings);
         deletes := (intake._scope_of(settings) IS NOT NULL OR settings ->> 'delete_when' IS NOT NULL
-            OR parent IS NOT NULL) AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
+            OR parent IS NOT NULL AND (settings -> 'mirror' = 'false') IS NOT TRUE)
+            AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, key, columns, settings, parent);
             RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
@@ -3643,12 +3868,6 @@ BEGIN
     WHERE a.adrelid = target
       AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(invoker, s.oid, 'USAGE, UPDATE') END;
 
-    RETURN QUERY
-    SELECT 'warning',
-        format('table %s is unlogged: a crash empties it, and what was read into it stays complete', c.oid::regclass),
-        format('Run: ALTER TABLE %s SET LOGGED; or, after each crash, run the job with --full.', c.oid::regclass), NULL
-    FROM (SELECT target UNION SELECT t.relid FROM pg_partition_tree(target) t) r(id) JOIN pg_class c ON c.oid = r.id
-    WHERE c.relpersistence = 'u' AND c.relkind = 'r';
     RETURN QUERY
     SELECT 'error', format('table %s is published and has no replica identity, so no row can be changed', target),
         format('Give it a primary key, or run: ALTER TABLE %s REPLICA IDENTITY USING INDEX <its key>;', target), NULL
@@ -3720,6 +3939,8 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_refresh IS 'What would keep the caller from refreshing a materialized view.';
 
 CREATE INDEX ON intake._case (job_id, case_group) WHERE is_listed;
+
+CREATE INDEX ON intake._case (job_id, state, changed_at) WHERE state <> 'active';
 
 CREATE OR REPLACE VIEW intake.cases AS
 SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at,
@@ -4100,16 +4321,16 @@ DECLARE
     percent integer := tracking.settings ->> 'absent_percent';
     absent bigint := (
         SELECT count(*) FROM intake._case c
-        WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'suspected'))
-        + (SELECT count(*) FROM intake._case c
-            WHERE (c.job_id, c.case_group) = (tracking.job_id, case_group) AND c.changed_at > since
-              AND c.state = ANY (intake._states_of_absence(tracking)));
+        WHERE c.job_id = tracking.job_id AND (case_group IS NULL OR c.case_group = case_group) AND c.state <> 'active'
+          AND (c.state = 'suspected' OR c.state = ANY (intake._states_of_absence(tracking)) AND c.changed_at > since));
     enough bigint := ceil(absent * (100 - percent) / percent::numeric);
 BEGIN
     RETURN absent >= (tracking.settings ->> 'absent_minimum')::integer AND enough > (
         SELECT count(*)
         FROM (SELECT FROM intake._case c
-            WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'active') LIMIT enough) a);
+            WHERE (c.job_id, c.state) = (tracking.job_id, 'active')
+              AND (case_group IS NULL OR c.case_group = case_group)
+            LIMIT enough) a);
 END
 $$;
 
@@ -4233,8 +4454,9 @@ DECLARE
     decided intake._decided_case[];
 BEGIN
     IF evidence ->> 'kind' = 'absent' THEN
-        evidence := evidence
-            || jsonb_build_object('is_implausible', intake._absence_is_implausible(tracking, rows[1].case_group));
+        evidence := evidence || jsonb_build_object('is_implausible',
+            intake._absence_is_implausible(tracking, rows[1].case_group)
+                OR intake._absence_is_implausible(tracking, NULL));
     END IF;
     IF cardinality(rows) < cardinality(keys) THEN
         DELETE FROM intake._case c WHERE c.job_id = tracking.job_id
@@ -4368,7 +4590,7 @@ CREATE OR REPLACE FUNCTION intake.restore_case(job text, case_key text[], reason
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.restore_case
-IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
+IS 'Makes a case active, with its rows, and can undo its sale. The evidence that hid it cannot hide it again.';
 
 CREATE OR REPLACE FUNCTION intake._retirement_day(job text) RETURNS date
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -4377,7 +4599,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             max(p.completed_at)) - (t.settings ->> 'retire_after')::interval)
         AT TIME ZONE (t.settings ->> 'zone'))::date
     FROM intake._tracked(job) t JOIN intake._partition p ON p.job_id = t.job_id AND p.unlisted_at IS NULL
-    GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed')
+    GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed' AND NOT p.is_due_again)
 $$;
 
 CREATE OR REPLACE FUNCTION intake._retire_overdue(job text) RETURNS bigint
@@ -4626,6 +4848,7 @@ BEGIN
         SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
     WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND intake._is_asked_about(c) AND CASE
         WHEN r.asked_at >= started THEN false
+        WHEN c.key = (own.run).trial_case THEN true
         WHEN c.is_listed THEN intake._next_asking(c.changed_at, r.asked_at, confirm_after) <= moment
         WHEN c.state = 'suspected' THEN c.suspected_at <= moment - confirm_after
         ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < greatest(fresh, c.pending_since) END
@@ -4764,25 +4987,64 @@ DECLARE
 BEGIN
     SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
         SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
-    UPDATE intake._case_request r SET answer = answer, asked_at = moment WHERE r.ctid = ANY (addresses);
+    UPDATE intake._case_request r
+    SET answer = answer, asked_at = moment, has_answered = r.has_answered OR r.answer = 'done'
+    WHERE r.ctid = ANY (addresses);
     INSERT INTO intake._case_request
     SELECT job_id, k::text[], answer, moment FROM (SELECT unnest(keys) EXCEPT SELECT unnest(asked_before)) n(k);
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS void
+CREATE OR REPLACE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean LANGUAGE sql
+RETURN run.pending > 0 AND NOT EXISTS (
+    SELECT FROM intake._case_request r
+    WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+
+CREATE OR REPLACE FUNCTION intake._open_trial_case(run bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    remark text := format('found all %s case(s) pending, so the source may be failing', (own.run).pending);
+    own intake._own_run := intake._running(run);
+    trial record;
 BEGIN
-    IF (own.run).pending > 0 AND NOT EXISTS (
-        SELECT FROM intake._job t JOIN intake._case c ON c.job_id = t.id AND c.state = 'active'
-        JOIN intake._case_request r ON (r.job_id, r.key) = ((own.job).id, c.key)
-        WHERE t.name = own.settings ->> 'each_case' AND r.answer <> 'pending')
+    IF (own.run).trial_case IS NOT NULL OR NOT intake._is_all_pending(own.run)
+        OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run)
     THEN
-        PERFORM intake._give_reason((own.run).id, remark);
-        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = (own.run).id;
+        RETURN;
     END IF;
+    SELECT c.key, p.id INTO trial FROM intake._tracked(own.settings ->> 'each_case') t
+    JOIN intake._case c ON c.job_id = t.job_id AND c.state = 'active'
+    JOIN intake._case_request r ON (r.job_id, r.key, r.answer) = ((own.job).id, c.key, 'done')
+    JOIN intake._partition p ON (p.job_id, p.name, p.state) = (r.job_id, c.case_group, 'complete')
+    WHERE p.claimed_by IS NULL AND p.unlisted_at IS NULL
+    ORDER BY abs(c.due - intake._now()::date) DESC, c.key LIMIT 1 FOR NO KEY UPDATE OF p SKIP LOCKED;
+    IF FOUND THEN
+        UPDATE intake._run r SET trial_case = trial.key WHERE r.id = run;
+        PERFORM intake._note_outside(trial.id, NULL);
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS intake._own_run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run intake._run := own.run;
+    remark text := format('found all %s case(s) pending', run.pending);
+BEGIN
+    IF NOT intake._is_all_pending(run) THEN
+        RETURN own;
+    ELSIF EXISTS (
+        SELECT FROM intake._case_request r
+        WHERE r.job_id = run.job_id AND r.asked_at >= intake._round_start(run) AND r.has_answered)
+    THEN
+        UPDATE intake._run r SET unproven = coalesce(r.unproven, '{}') || jsonb_build_object('cases', remark
+            || ', even those that used to answer, so the source is failing; the next run asks again')
+        WHERE r.id = run.id;
+    ELSE
+        remark := remark || ', so the source may be failing';
+        PERFORM intake._give_reason(run.id, remark);
+        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = run.id;
+    END IF;
+    RETURN intake._running(run.id);
 END
 $$;
 
@@ -5344,17 +5606,27 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._sign_of_more(envelope jsonb, records bigint, pages bigint, ignored text[]) RETURNS text
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_sign_of_more';
+
 CREATE OR REPLACE FUNCTION intake._record_audit(
-    job text, partition text, records text, depth integer, variables jsonb, total bigint, doubt text
+    job text, partition text, records text, depth integer, variables jsonb, total bigint, doubt text, envelope jsonb
 ) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
     compared intake._comparison := intake._compare_listed(
         a.target, records, a.key, a.columns, a.settings, a.variables, a.scope, a.settings -> 'audit_published');
+    result intake.audit_result;
 BEGIN
     IF total NOT BETWEEN 0 AND 1e15 THEN
         PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
             'Give NULL if the source has not counted them.');
+    END IF;
+    result.reason := intake._sign_of_more(envelope, compared.received, greatest(depth, 1),
+        ARRAY(SELECT jsonb_array_elements_text(nullif(a.settings -> 'paging_ignore', 'null'))));
+    IF result.reason IS NOT NULL AND compared.received > 0 AND (total BETWEEN 1 AND compared.received) IS NOT TRUE THEN
+        PERFORM intake.record_audit_failure(job, partition, result.reason);
+        RETURN result;
     END IF;
     compared.total := total;
     RETURN intake._store_audit(job, partition, depth, compared, doubt);
@@ -5363,7 +5635,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake.record_audit(
     job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
-    total bigint DEFAULT NULL, doubt text DEFAULT NULL
+    total bigint DEFAULT NULL, doubt text DEFAULT NULL, envelope jsonb DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.record_audit
@@ -6061,8 +6333,8 @@ BEGIN
             'Give since to the job that lists the cases.');
     END IF;
     IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
-        INSERT INTO intake._job (name, owner, settings, defined_at)
-        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())
+        INSERT INTO intake._job (name, owner, settings, defined_at, found)
+        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now(), '{}')
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);
@@ -6077,6 +6349,10 @@ BEGIN
         IF stored.target_name IS NULL THEN
             PERFORM intake.define_partitions(job);
         END IF;
+    END IF;
+    IF stored.settings ->> 'question' <> settings ->> 'question' AND NOT settings @> '{"keep_progress": true}' THEN
+        PERFORM intake._forget_progress(stored.id, 'the job asks its source something else');
+        UPDATE intake._job j SET found = '{}' WHERE j.id = stored.id;
     END IF;
     UPDATE intake._job j SET (target_name, settings) = (target::text, settings)
     WHERE j.id = stored.id AND (j.target_name, j.settings) IS DISTINCT FROM (target::text, settings);
@@ -6132,13 +6408,15 @@ DECLARE
     is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
     late_by interval := intake._settings('run', settings) ->> 'late_by';
     resolved jsonb := intake._settings('job', owned.settings);
-    is_early boolean := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE
-        AND NOT is_repair;
+    is_early boolean;
     round record;
     run bigint;
 BEGIN
     PERFORM intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
+    PERFORM intake._check_tables(owned);
+    owned := intake._stored_job(owned.id);
+    is_early := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE AND NOT is_repair;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
     DELETE FROM intake._run r
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
@@ -6150,6 +6428,7 @@ BEGIN
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
     WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
+    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
         is_early)
@@ -6174,6 +6453,26 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
+CREATE OR REPLACE FUNCTION intake._record_failed_start(job text, reason text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    INSERT INTO intake._run (job_id, pid, outcome, reason, is_repair, followup, started_at, seen_at, finished_at)
+    SELECT j.id, pg_backend_pid(), 'failed', left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none',
+        moment, moment, moment
+    FROM intake._job j WHERE j.name = job AND intake._caller_acts_for(j.owner);
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.record_failed_start(job text, reason text) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.record_failed_start
+IS 'Records a failed run for a job that could not be defined or started. False if the caller has no such job.';
+
 CREATE OR REPLACE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -6195,6 +6494,9 @@ BEGIN
         reason := concat(CASE WHEN intake._breaker_has_tripped(run.id)
             THEN format('the breaker ended the run after %s partitions in a row could not reach the source; ',
                 run.outages_in_a_row) END, intake._describe_failures(run));
+    ELSIF intake._unproven(run, own.job) IS NOT NULL THEN
+        outcome := 'incomplete';
+        SELECT string_agg(u.value, '. ') INTO reason FROM jsonb_each_text(intake._unproven(run, own.job)) u;
     ELSIF open_claim IS NOT NULL THEN
         outcome := 'incomplete';
         reason := format('partition "%s" is still open', open_claim);
@@ -6225,9 +6527,10 @@ CREATE OR REPLACE FUNCTION intake._finish_run(run bigint, outcome text, reason t
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    own intake._own_run := intake._running(run);
+    own intake._own_run := intake._note_if_all_pending(intake._running(run));
     judged record := intake._judge_run(own);
     guard text := intake._guard_reason(run);
+    forgotten text := 'it was read from the start, because ' || (own.job).forgotten;
 BEGIN
     IF outcome NOT IN ('completed', 'incomplete', 'deferred', 'stopped', 'failed') THEN
         PERFORM intake._fail('invalid_parameter_value', format('a run cannot be finished as "%s"', outcome),
@@ -6254,10 +6557,12 @@ BEGIN
     END IF;
 
     PERFORM intake._release_claims(run);
-    PERFORM intake._note_if_all_pending(own);
+    PERFORM intake._forget_run(run);
+    UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id AND forgotten IS NOT NULL;
     UPDATE intake._run r
-    SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
-        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
+    SET outcome = outcome::intake._outcome,
+        reason = left(nullif(concat_ws('; ', reason, r.reason, forgotten), ''), 4000),
+        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts), unproven = intake._unproven(r, own.job),
         followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
@@ -6266,6 +6571,7 @@ BEGIN
     THEN
         UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
         WHERE j.id = (own.job).id;
+        PERFORM intake._forget_written((own.job).id);
     END IF;
 
     IF (own.run).pid = pg_backend_pid() THEN
@@ -6337,7 +6643,8 @@ CREATE OR REPLACE FUNCTION intake.apply_page(
     variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
     total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
-    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL
+    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
+    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 
 COMMENT ON FUNCTION intake.apply_page
@@ -6381,6 +6688,11 @@ CREATE OR REPLACE FUNCTION intake.record_failure(
 
 COMMENT ON FUNCTION intake.record_failure
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
+
+CREATE OR REPLACE FUNCTION intake.start_over(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_start_over';
+
+COMMENT ON FUNCTION intake.start_over
+IS 'Ends a claim whose checkpoint is of no use. The partition comes back, to be read from its first page.';
 
 CREATE TYPE intake.retry_result AS (retried bigint, written bigint, outdated bigint, rejected bigint, last_id bigint);
 
@@ -6521,12 +6833,12 @@ $$;
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
-    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id');
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id', '_written', 'job_id', '_since_crash', 'job_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
     '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',
-    '_scope', 'partition_id');
+    '_scope', 'partition_id', '_candidate', 'partition_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._run REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_page', 'run_id', '_probe', 'run_id', '_reject', 'run_id', '_tally', 'run_id', '_lot', 'run_id');
@@ -6556,6 +6868,12 @@ SELECT pg_catalog.pg_extension_config_dump('intake._pending_deletion_id_seq', ''
 SELECT pg_catalog.pg_extension_config_dump('intake._held_deletion', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._scope', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._candidate', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._written', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._written_id_seq', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._reject_id_seq', '');
 

@@ -146,17 +146,28 @@ BEGIN
 END
 $$;
 
+-- Why a list may go on after its last page, or NULL.
+CREATE FUNCTION intake._sign_of_more(envelope jsonb, records bigint, pages bigint, ignored text[]) RETURNS text
+LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_sign_of_more';
+
 CREATE FUNCTION intake._record_audit(
-    job text, partition text, records text, depth integer, variables jsonb, total bigint, doubt text
+    job text, partition text, records text, depth integer, variables jsonb, total bigint, doubt text, envelope jsonb
 ) RETURNS intake.audit_result LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     a intake._audited := intake._prepare_audit(job, partition, variables);
     compared intake._comparison := intake._compare_listed(
         a.target, records, a.key, a.columns, a.settings, a.variables, a.scope, a.settings -> 'audit_published');
+    result intake.audit_result;
 BEGIN
     IF total NOT BETWEEN 0 AND 1e15 THEN
         PERFORM intake._fail('invalid_parameter_value', format('total is %s, which is no number of records', total),
             'Give NULL if the source has not counted them.');
+    END IF;
+    result.reason := intake._sign_of_more(envelope, compared.received, greatest(depth, 1),
+        ARRAY(SELECT jsonb_array_elements_text(nullif(a.settings -> 'paging_ignore', 'null'))));
+    IF result.reason IS NOT NULL AND compared.received > 0 AND (total BETWEEN 1 AND compared.received) IS NOT TRUE THEN
+        PERFORM intake.record_audit_failure(job, partition, result.reason);
+        RETURN result;
     END IF;
     compared.total := total;
     RETURN intake._store_audit(job, partition, depth, compared, doubt);
@@ -165,7 +176,7 @@ $$;
 
 CREATE FUNCTION intake.record_audit(
     job text, partition text, records text, depth integer DEFAULT NULL, variables jsonb DEFAULT NULL,
-    total bigint DEFAULT NULL, doubt text DEFAULT NULL
+    total bigint DEFAULT NULL, doubt text DEFAULT NULL, envelope jsonb DEFAULT NULL
 ) RETURNS intake.audit_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.record_audit
 IS 'Compares the keys of the records that a source lists with the job''s table, and records what is lost.';

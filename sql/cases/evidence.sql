@@ -55,7 +55,7 @@ $$;
 CREATE FUNCTION intake.restore_case(job text, case_key text[], reason text DEFAULT NULL) RETURNS intake.case_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.restore_case
-IS 'Makes any case but a sold one active, with all of its rows. The evidence that hid it cannot hide it again.';
+IS 'Makes a case active, with its rows, and can undo its sale. The evidence that hid it cannot hide it again.';
 
 -- The day before which a case must have had its last news to be retired; NULL unless the crawl is whole.
 CREATE FUNCTION intake._retirement_day(job text) RETURNS date
@@ -65,7 +65,7 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
             max(p.completed_at)) - (t.settings ->> 'retire_after')::interval)
         AT TIME ZONE (t.settings ->> 'zone'))::date
     FROM intake._tracked(job) t JOIN intake._partition p ON p.job_id = t.job_id AND p.unlisted_at IS NULL
-    GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed')
+    GROUP BY t.settings HAVING bool_and(p.completed_at IS NOT NULL AND p.state <> 'failed' AND NOT p.is_due_again)
 $$;
 
 CREATE FUNCTION intake._retire_overdue(job text) RETURNS bigint

@@ -7,6 +7,8 @@ CREATE TABLE intake._case_request (
     key text[] COLLATE "C",
     answer intake._answer NOT NULL,
     asked_at timestamptz NOT NULL,
+    -- An answer before the last one was a page.
+    has_answered boolean NOT NULL DEFAULT false,
     CONSTRAINT _case_request_pkey PRIMARY KEY (job_id, key)
 ) WITH (fillfactor = 80);
 
@@ -44,6 +46,7 @@ BEGIN
         SELECT * FROM intake._case_request q WHERE (q.job_id, q.key) = (partition.job_id, c.key) OFFSET 0) r ON true
     WHERE (c.job_id, c.case_group) = (tracking.job_id, partition.name) AND intake._is_asked_about(c) AND CASE
         WHEN r.asked_at >= started THEN false
+        WHEN c.key = (own.run).trial_case THEN true
         WHEN c.is_listed THEN intake._next_asking(c.changed_at, r.asked_at, confirm_after) <= moment
         WHEN c.state = 'suspected' THEN c.suspected_at <= moment - confirm_after
         ELSE r.answer IS DISTINCT FROM 'done' OR r.asked_at < greatest(fresh, c.pending_since) END
@@ -187,26 +190,67 @@ DECLARE
 BEGIN
     SELECT array_agg(k), array_agg(r.ctid) INTO asked_before, addresses FROM unnest(keys) k, LATERAL (
         SELECT q.ctid FROM intake._case_request q WHERE (q.job_id, q.key) = (job_id, k::text[]) OFFSET 0) r;
-    UPDATE intake._case_request r SET answer = answer, asked_at = moment WHERE r.ctid = ANY (addresses);
+    UPDATE intake._case_request r
+    SET answer = answer, asked_at = moment, has_answered = r.has_answered OR r.answer = 'done'
+    WHERE r.ctid = ANY (addresses);
     INSERT INTO intake._case_request
     SELECT job_id, k::text[], answer, moment FROM (SELECT unnest(keys) EXCEPT SELECT unnest(asked_before)) n(k);
 END
 $$;
 
 -- A case may be pending near its date. All of them at once is more likely an outage.
-CREATE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS void
+CREATE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean LANGUAGE sql
+RETURN run.pending > 0 AND NOT EXISTS (
+    SELECT FROM intake._case_request r
+    WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+
+-- Has such a run ask one case that answered last time, once it has nothing else to do.
+CREATE FUNCTION intake._open_trial_case(run bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    remark text := format('found all %s case(s) pending, so the source may be failing', (own.run).pending);
+    own intake._own_run := intake._running(run);
+    trial record;
 BEGIN
-    IF (own.run).pending > 0 AND NOT EXISTS (
-        SELECT FROM intake._job t JOIN intake._case c ON c.job_id = t.id AND c.state = 'active'
-        JOIN intake._case_request r ON (r.job_id, r.key) = ((own.job).id, c.key)
-        WHERE t.name = own.settings ->> 'each_case' AND r.answer <> 'pending')
+    IF (own.run).trial_case IS NOT NULL OR NOT intake._is_all_pending(own.run)
+        OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run)
     THEN
-        PERFORM intake._give_reason((own.run).id, remark);
-        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = (own.run).id;
+        RETURN;
     END IF;
+    SELECT c.key, p.id INTO trial FROM intake._tracked(own.settings ->> 'each_case') t
+    JOIN intake._case c ON c.job_id = t.job_id AND c.state = 'active'
+    JOIN intake._case_request r ON (r.job_id, r.key, r.answer) = ((own.job).id, c.key, 'done')
+    JOIN intake._partition p ON (p.job_id, p.name, p.state) = (r.job_id, c.case_group, 'complete')
+    WHERE p.claimed_by IS NULL AND p.unlisted_at IS NULL
+    ORDER BY abs(c.due - intake._now()::date) DESC, c.key LIMIT 1 FOR NO KEY UPDATE OF p SKIP LOCKED;
+    IF FOUND THEN
+        UPDATE intake._run r SET trial_case = trial.key WHERE r.id = run;
+        PERFORM intake._note_outside(trial.id, NULL);
+    END IF;
+END
+$$;
+
+-- Gives the run as it then is.
+CREATE FUNCTION intake._note_if_all_pending(own intake._own_run) RETURNS intake._own_run
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    run intake._run := own.run;
+    remark text := format('found all %s case(s) pending', run.pending);
+BEGIN
+    IF NOT intake._is_all_pending(run) THEN
+        RETURN own;
+    ELSIF EXISTS (
+        SELECT FROM intake._case_request r
+        WHERE r.job_id = run.job_id AND r.asked_at >= intake._round_start(run) AND r.has_answered)
+    THEN
+        UPDATE intake._run r SET unproven = coalesce(r.unproven, '{}') || jsonb_build_object('cases', remark
+            || ', even those that used to answer, so the source is failing; the next run asks again')
+        WHERE r.id = run.id;
+    ELSE
+        remark := remark || ', so the source may be failing';
+        PERFORM intake._give_reason(run.id, remark);
+        UPDATE intake._run r SET notice = coalesce(r.notice, remark) WHERE r.id = run.id;
+    END IF;
+    RETURN intake._running(run.id);
 END
 $$;
 

@@ -20,7 +20,7 @@ CREATE FUNCTION intake._states_of_absence(tracking intake._tracking) RETURNS int
 RETURN CASE tracking.settings ->> 'corrections_hide' WHEN 'absent'
     THEN '{vanished,withdrawn,postponed}'::intake._case_state[] ELSE '{vanished}' END;
 
--- Whether more of a case's group has lately turned absent than could really have gone.
+-- Whether more of a group, or with NULL of the whole job, has lately turned absent than could really have gone.
 CREATE FUNCTION intake._absence_is_implausible(tracking intake._tracking, case_group text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -29,16 +29,16 @@ DECLARE
     percent integer := tracking.settings ->> 'absent_percent';
     absent bigint := (
         SELECT count(*) FROM intake._case c
-        WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'suspected'))
-        + (SELECT count(*) FROM intake._case c
-            WHERE (c.job_id, c.case_group) = (tracking.job_id, case_group) AND c.changed_at > since
-              AND c.state = ANY (intake._states_of_absence(tracking)));
+        WHERE c.job_id = tracking.job_id AND (case_group IS NULL OR c.case_group = case_group) AND c.state <> 'active'
+          AND (c.state = 'suspected' OR c.state = ANY (intake._states_of_absence(tracking)) AND c.changed_at > since));
     enough bigint := ceil(absent * (100 - percent) / percent::numeric);
 BEGIN
     RETURN absent >= (tracking.settings ->> 'absent_minimum')::integer AND enough > (
         SELECT count(*)
         FROM (SELECT FROM intake._case c
-            WHERE (c.job_id, c.case_group, c.state) = (tracking.job_id, case_group, 'active') LIMIT enough) a);
+            WHERE (c.job_id, c.state) = (tracking.job_id, 'active')
+              AND (case_group IS NULL OR c.case_group = case_group)
+            LIMIT enough) a);
 END
 $$;
 
@@ -165,8 +165,9 @@ DECLARE
     decided intake._decided_case[];
 BEGIN
     IF evidence ->> 'kind' = 'absent' THEN
-        evidence := evidence
-            || jsonb_build_object('is_implausible', intake._absence_is_implausible(tracking, rows[1].case_group));
+        evidence := evidence || jsonb_build_object('is_implausible',
+            intake._absence_is_implausible(tracking, rows[1].case_group)
+                OR intake._absence_is_implausible(tracking, NULL));
     END IF;
     IF cardinality(rows) < cardinality(keys) THEN
         DELETE FROM intake._case c WHERE c.job_id = tracking.job_id

@@ -17,7 +17,8 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
     (SELECT pg_catalog.count(*) FROM intake._run f
      WHERE f.job_id = j.id AND NOT f.is_repair
-       AND (f.outcome IN ('failed', 'abandoned') OR f.outcome = 'incomplete' AND f.partitions_failed > 0)
+       AND (f.outcome IN ('failed', 'abandoned')
+           OR f.outcome = 'incomplete' AND (f.partitions_failed > 0 OR f.unproven IS NOT NULL))
        AND f.id > coalesce(
            (SELECT pg_catalog.max(c.id) FROM intake._run c
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)

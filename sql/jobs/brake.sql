@@ -1,5 +1,8 @@
 -- Deletions that are held until an operator has looked at them.
 
+-- What rows are held for: their own number, that of all that their run would delete, or being another partition's lines.
+CREATE TYPE intake._hold_cause AS ENUM ('itself', 'run', 'shared');
+
 -- case_key is empty for a partition's own pages.
 CREATE TABLE intake._held_deletion (
     partition_id bigint,
@@ -10,6 +13,8 @@ CREATE TABLE intake._held_deletion (
     reason text NOT NULL,
     held_at timestamptz NOT NULL,
     is_released boolean NOT NULL DEFAULT false,
+    held_by bigint,
+    cause intake._hold_cause NOT NULL DEFAULT 'itself',
     CONSTRAINT _held_deletion_pkey PRIMARY KEY (partition_id, case_key, output)
 );
 
@@ -46,19 +51,35 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.release_deletions
 IS 'Lets the next whole pass delete the rows that are held. Returns how many.';
 
--- How many rows an operator has agreed to.
-CREATE FUNCTION intake._released(partition_id bigint, case_key text, output text) RETURNS bigint
+-- See the extension's jobs/replace/brake.rs.
+CREATE TYPE intake._held AS (
+    output text, unlisted bigint, in_scope bigint, is_released boolean, is_shared boolean, is_of_this_run boolean,
+    run jsonb
+);
+
+CREATE FUNCTION intake._holds(run bigint, partition_id bigint, case_key text) RETURNS intake._held[]
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT coalesce(max(h.unlisted), 0) FROM intake._held_deletion h
-    WHERE (h.partition_id, h.case_key, h.output) = ($1, $2::text[], $3) AND h.is_released
+    SELECT ARRAY(
+        SELECT (h.output, h.unlisted, h.in_scope, h.is_released, h.cause = 'shared', (h.held_by = run) IS TRUE,
+            CASE WHEN h.cause = 'run' THEN (intake._stored_run(h.held_by)).weights -> h.output END)::intake._held
+        FROM intake._held_deletion h WHERE (h.partition_id, h.case_key) = ($2, $3::text[]))
 $$;
 
 CREATE FUNCTION intake._hold_deletion(
-    partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text
+    run bigint, partition_id bigint, case_key text, output text, unlisted bigint, in_scope bigint, reason text,
+    cause intake._hold_cause, adds boolean
 ) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    INSERT INTO intake._held_deletion
-    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now())
+    DELETE FROM intake._held_deletion h
+    WHERE (h.partition_id, h.case_key, h.output) = ($2, $3::text[], $4) AND (adds AND h.held_by = run) IS NOT TRUE;
+    INSERT INTO intake._held_deletion AS h
+    VALUES (partition_id, case_key::text[], output, unlisted, in_scope, reason, intake._now(), false, run, cause)
     ON CONFLICT ON CONSTRAINT _held_deletion_pkey DO UPDATE
-    SET (unlisted, in_scope, reason, held_at, is_released)
-        = (excluded.unlisted, excluded.in_scope, excluded.reason, excluded.held_at, false)
+    SET (unlisted, in_scope, cause)
+        = (h.unlisted + excluded.unlisted, h.in_scope + excluded.in_scope, greatest(h.cause, excluded.cause));
+$$;
+
+CREATE FUNCTION intake._lessen_hold(run bigint, partition_id bigint, case_key text, output text, gone bigint)
+RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._held_deletion h SET unlisted = greatest(h.unlisted - gone, 0)
+    WHERE (h.partition_id, h.case_key, h.output) = ($2, $3::text[], $4) AND (h.is_released OR h.held_by <> run)
 $$;

@@ -55,13 +55,14 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
-    UPDATE intake._output o SET (parent, records, link) = (above, records, parent)
+    UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
     WHERE (o.job_id, o.name) = (owned.id, name)
       AND (o.parent, o.records, o.link) IS DISTINCT FROM (above, records, parent);
     IF FOUND THEN
         PERFORM intake._reset_partitions(owned.id, ARRAY(
             SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
         PERFORM intake._close_rejects_of(owned.id, name);
+        UPDATE intake._job j SET found = array_remove(j.found, 'list ' || name) WHERE j.id = owned.id;
     END IF;
     PERFORM intake._validate_link(o.target, o.key, o.columns, o.settings, name, parent)
     FROM intake._output o WHERE (o.job_id, o.name) = (owned.id, above);

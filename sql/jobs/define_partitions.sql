@@ -19,7 +19,8 @@ BEGIN
     END IF;
     UPDATE intake._partition p
     SET (place, variables, version, during, final_after, unlisted_at, revision)
-        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision)),
+        full_pass_at = CASE WHEN p.unlisted_at IS NULL THEN p.full_pass_at END
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
     UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
@@ -55,6 +56,8 @@ BEGIN
         )
         SELECT p.id, w.name, w.place, w.variables, w.version, w.during, w.final_after,
             p.during IS DISTINCT FROM w.during OR p.state = 'complete' AND p.version IS DISTINCT FROM w.version
+                -- Its rows may have gone with the row that listed it.
+                OR p.unlisted_at IS NOT NULL
                 -- A pass that 0.1.0 began has not kept its variables.
                 OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
         FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
@@ -102,10 +105,17 @@ CREATE FUNCTION intake._reopen(job text, partition text) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
+    ids bigint[] := ARRAY(
+        SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
+    listed bigint;
 BEGIN
     PERFORM intake._require_partition(owned, job, partition);
-    RETURN intake._reset_partitions(owned, ARRAY(
-        SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition)));
+    listed := intake._reset_partitions(owned, ids);
+    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (ids) AND p.was_final;
+    -- If all are read in one round, that shows anew which lines they share.
+    DELETE FROM intake._held_deletion h
+    WHERE h.partition_id = ANY (ids) AND h.cause = 'shared' AND NOT h.is_released AND partition IS NULL;
+    RETURN listed;
 END
 $$;
 

@@ -87,9 +87,10 @@ BEGIN
     END IF;
 
     BEGIN
-        PERFORM intake._settings('job', settings);
+        PERFORM intake._settings(CASE WHEN parent IS NULL THEN 'job' ELSE 'child' END, settings);
         deletes := (intake._scope_of(settings) IS NOT NULL OR settings ->> 'delete_when' IS NOT NULL
-            OR parent IS NOT NULL) AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
+            OR parent IS NOT NULL AND (settings -> 'mirror' = 'false') IS NOT TRUE)
+            AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, key, columns, settings, parent);
             RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
@@ -119,12 +120,6 @@ BEGIN
     WHERE a.adrelid = target
       AND CASE WHEN s.relkind = 'S' THEN NOT has_sequence_privilege(invoker, s.oid, 'USAGE, UPDATE') END;
 
-    RETURN QUERY
-    SELECT 'warning',
-        format('table %s is unlogged: a crash empties it, and what was read into it stays complete', c.oid::regclass),
-        format('Run: ALTER TABLE %s SET LOGGED; or, after each crash, run the job with --full.', c.oid::regclass), NULL
-    FROM (SELECT target UNION SELECT t.relid FROM pg_partition_tree(target) t) r(id) JOIN pg_class c ON c.oid = r.id
-    WHERE c.relpersistence = 'u' AND c.relkind = 'r';
     RETURN QUERY
     SELECT 'error', format('table %s is published and has no replica identity, so no row can be changed', target),
         format('Give it a primary key, or run: ALTER TABLE %s REPLICA IDENTITY USING INDEX <its key>;', target), NULL

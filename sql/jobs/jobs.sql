@@ -17,7 +17,11 @@ CREATE TABLE intake._job (
     -- When a page of its own last wrote or deleted a row.
     changed_at timestamptz,
     -- When the last round began that completed. Its schedule is met up to then.
-    schedule_met_at timestamptz
+    schedule_met_at timestamptz,
+    -- The places at which it has ever found something. A job of an earlier release is taken to have found its list.
+    found text[] NOT NULL DEFAULT '{list}',
+    -- Why its progress was forgotten, until a run has said so.
+    forgotten text
 );
 
 -- A table that a job writes. The job's own target has the name ''.
@@ -37,6 +41,10 @@ CREATE TABLE intake._output (
     -- See drift.sql.
     fields jsonb,
     fields_since timestamptz,
+    -- See progress.sql.
+    storage bigint,
+    witnesses jsonb,
+    witnessed_at timestamptz,
     CONSTRAINT _output_pkey PRIMARY KEY (job_id, name)
 );
 
@@ -80,9 +88,9 @@ CREATE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PAT
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
 CREATE VIEW intake.jobs AS
-SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size
+SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size, j.found
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
-COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and the batch size that it has learned.';
+COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and what it has learned.';
 
 -- The columns that an output's replace names. NULL if it replaces nothing.
 CREATE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE

@@ -12,6 +12,7 @@ RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     before intake._output;
+    stored intake._output;
     partitions bigint[];
 BEGIN
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
@@ -34,6 +35,8 @@ BEGIN
         PERFORM intake._reset_partitions(job_id, partitions);
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
+        DELETE FROM intake._candidate c WHERE c.partition_id = ANY (partitions) AND c.output = name;
+        UPDATE intake._partition p SET peaks = p.peaks - name WHERE p.id = ANY (partitions) AND p.peaks ? name;
     ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
         -- What is pending was weighed against another brake.
         PERFORM intake._reset_partitions(job_id, ARRAY(
@@ -45,7 +48,11 @@ BEGIN
         target, key, columns, settings)
     ON CONFLICT ON CONSTRAINT _output_pkey DO UPDATE
     SET (target, key, columns, settings) = (target, key, columns, settings),
-        (batch_size, fields, fields_since) = (SELECT o.batch_size, o.fields, o.fields_since WHERE o.target = target);
+        (batch_size, fields, fields_since, storage, witnesses, witnessed_at) = (
+            SELECT o.batch_size, o.fields, o.fields_since, o.storage, o.witnesses, o.witnessed_at
+            WHERE o.target = target)
+    RETURNING * INTO stored;
+    PERFORM intake._require_sole_replacer(stored);
 END
 $$;
 
@@ -75,14 +82,14 @@ CREATE FUNCTION intake.define_also(
 ) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_also IS 'Gives a job one more table, which apply_page writes in the same commit.';
 
--- A digest of all that decides which rows a file gives. It includes each table's file node, which TRUNCATE changes.
+-- A digest of all that decides which rows a file gives.
 CREATE FUNCTION intake._definition_digest(job_id integer) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     RETURN (
-        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns, o.settings, o.records,
-            o.link, pg_relation_filenode(o.target), ARRAY(
+        SELECT hashtextextended(coalesce(jsonb_agg(jsonb_build_array(o.name, o.key, o.columns,
+            o.settings - '{question,keep_progress}'::text[], o.records, o.link, ARRAY(
                 SELECT format('%s %s %s', a.attname, a.atttypid, a.atttypmod) FROM pg_attribute a
                 WHERE a.attrelid = o.target AND a.attnum > 0 ORDER BY a.attnum)) ORDER BY o.place), '[]')::text, 0)
         FROM intake._output o WHERE o.job_id = job_id);

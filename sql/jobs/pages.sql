@@ -16,7 +16,8 @@ CREATE TYPE intake.page_result AS (
     unknown_fields text[],
     deleting boolean,
     next_record bigint,
-    skipped bigint
+    skipped bigint,
+    outdated bigint
 );
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 

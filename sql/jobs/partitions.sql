@@ -14,7 +14,7 @@ CREATE TABLE intake._partition (
     version text,
     during tstzrange,
     final_after timestamptz,
-    -- One that leaves the list keeps its state, in case it comes back.
+    -- One that leaves the list keeps its history, in case it comes back.
     unlisted_at timestamptz,
 
     state intake._partition_state NOT NULL DEFAULT 'new',
@@ -67,6 +67,9 @@ CREATE TABLE intake._partition (
     -- Any change that concerns a pass counts it up, and so ends a reservation; see reservations.sql.
     revision integer NOT NULL DEFAULT 0,
 
+    was_final boolean NOT NULL DEFAULT false,
+    peaks jsonb,
+
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),
     CONSTRAINT complete_means_no_failure CHECK (state <> 'complete' OR failures = 0)
@@ -90,3 +93,10 @@ $$;
 
 CREATE FUNCTION intake._next_revision(revision integer) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN revision % 1000000000 + 1;
+
+CREATE TYPE intake._named AS (id bigint, name text);
+
+CREATE FUNCTION intake._begun_partitions(job_id integer) RETURNS intake._named[] LANGUAGE sql
+RETURN ARRAY(
+    SELECT (p.id, p.name)::intake._named FROM intake._partition p
+    WHERE p.job_id = _begun_partitions.job_id AND p.unlisted_at IS NULL AND p.state <> 'new');

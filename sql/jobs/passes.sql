@@ -22,7 +22,8 @@ DECLARE
 BEGIN
     WITH reset AS (
         UPDATE intake._partition p
-        SET state = 'new', is_final = false, checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
+        SET state = 'new', is_final = false, was_final = p.was_final OR p.is_final,
+            checkpoint = NULL, claimed_by = NULL, nonce = NULL, failures = 0,
             records_by_output = '{}', pass_stage = NULL, pass_variables = NULL, pass_evidence = NULL,
             pass_verdict = NULL, resumed_at = NULL, pass_since = NULL, edition = NULL, pass_edition = NULL,
             full_pass_at = CASE WHEN NOT is_full THEN p.full_pass_at END, revision = intake._next_revision(p.revision)
@@ -46,6 +47,6 @@ $$;
 -- A window stays final only if its pass began after what is now its end plus lookback.
 CREATE FUNCTION intake._unsettle_windows(ids bigint[]) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    UPDATE intake._partition p SET is_final = false
+    UPDATE intake._partition p SET is_final = false, was_final = true
     WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
 $$;

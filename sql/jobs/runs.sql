@@ -52,6 +52,13 @@ CREATE TABLE intake._run (
     tick_at timestamptz,
     -- Its job's schedule had not come round.
     is_early boolean NOT NULL DEFAULT false,
+    outdated bigint NOT NULL DEFAULT 0,
+    -- By output: the rows that it has weighed, and how many of them were to go.
+    weights jsonb,
+    -- By subject: why it is incomplete, unless its job has found something there by its end.
+    unproven jsonb,
+    -- A case that it asks only because all the others were pending.
+    trial_case text[] COLLATE "C",
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -76,13 +83,14 @@ RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
 CREATE VIEW intake.runs AS
 SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
     CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
-    r.pages, r.inserted + r.updated + r.unchanged + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
+    r.pages,
+    r.inserted + r.updated + r.unchanged + r.outdated + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
     r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
     r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
         AS warnings,
-    r.pending, r.skipped
+    r.pending, r.skipped, r.outdated
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
     LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
 COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
@@ -113,6 +121,9 @@ $$;
 -- What has settled since then is left for the next round.
 CREATE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN coalesce(run.round_started_at, run.started_at);
+
+CREATE FUNCTION intake._unproven(run intake._run, job intake._job) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN nullif(run.unproven - job.found, '{}');
 
 -- The first reason stands.
 CREATE FUNCTION intake._give_reason(run bigint, reason text) RETURNS void

@@ -49,6 +49,20 @@ RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
     WHEN variable.format ~ '^([^%]|%[-_0]?[YymbBhdejFD])+$' THEN left(value, 10)
     ELSE value END;
 
+-- Two jobs would delete each other's rows, unless a column of both scopes is another constant in each.
+CREATE FUNCTION intake._require_sole_replacer(own intake._output) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._fail('invalid_parameter_value',
+        format('job "%s" already replaces rows of %s', j.name, own.target::regclass),
+        format('Give both a scope with a column that is another constant in each, or run: SELECT intake.drop_job(%L);',
+            j.name))
+    FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+    WHERE o.job_id <> own.job_id AND o.target::oid = own.target::oid
+      AND num_nulls(intake._scope_of(own.settings), intake._scope_of(o.settings)) = 0 AND NOT EXISTS (
+          SELECT FROM jsonb_array_elements_text(intake._scope_of(own.settings)) c
+          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value')
+$$;
+
 -- Refuses a job whose definition shows that a scope is shared. shared_by_cases is NULL unless it asks case by case.
 CREATE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -59,6 +73,7 @@ DECLARE
     sharing text;
 BEGIN
     FOR o IN SELECT * FROM intake._output a WHERE a.job_id = job.id AND intake._scope_of(a.settings) IS NOT NULL LOOP
+        PERFORM intake._require_sole_replacer(o);
         deciding := intake._scope_variables(o);
         CONTINUE WHEN deciding IS NULL;
         IF o.name <> '' AND job.settings #>> '{since,start}' IS NOT NULL THEN

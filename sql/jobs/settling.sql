@@ -3,7 +3,7 @@ CREATE TYPE intake._settled AS (
     partition_id bigint, case_key text, partition text, is_weighed boolean, replaced text[], began timestamptz
 );
 
--- Closes the failures, holds and rejects that these have left behind.
+-- Closes the failures, holds, candidates and rejects that these have left behind.
 CREATE FUNCTION intake._note_settled(job_id integer, settled intake._settled[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -12,8 +12,13 @@ BEGIN
     UPDATE intake._failure f SET resolved_at = intake._now()
     WHERE f.job_id = job_id AND f.resolved_at IS NULL
       AND f.partition = ANY (ARRAY(SELECT s.partition FROM unnest(settled) s));
+    -- Every pass weighs its lines, and a partition cannot complete while any are held.
     DELETE FROM intake._held_deletion h USING unnest(settled) s
-    WHERE h.partition_id = s.partition_id AND s.is_weighed AND h.case_key = coalesce(s.case_key::text[], h.case_key);
+    WHERE h.partition_id = s.partition_id AND h.case_key = coalesce(s.case_key::text[], h.case_key)
+      AND (s.is_weighed OR EXISTS (
+          SELECT FROM intake._output o WHERE (o.job_id, o.name) = (job_id, h.output) AND o.parent IS NOT NULL));
+    DELETE FROM intake._candidate c USING unnest(settled) s
+    WHERE (c.partition_id, c.case_key) = (s.partition_id, coalesce(s.case_key, '{}')) AND s.is_weighed;
     UPDATE intake._reject x SET is_open = false FROM unnest(settled) s
     WHERE (x.job_id, x.partition) = (job_id, s.partition) AND x.is_open AND s.replaced <> '{}'
       AND x.output = ANY (s.replaced) AND x.rejected_at < s.began;

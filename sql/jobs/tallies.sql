@@ -10,13 +10,14 @@ CREATE TABLE intake._tally (
     rejected bigint NOT NULL DEFAULT 0,
     skipped bigint NOT NULL DEFAULT 0,
     deleted bigint NOT NULL DEFAULT 0,
+    outdated bigint NOT NULL DEFAULT 0,
     CONSTRAINT _tally_pkey PRIMARY KEY (run_id, output)
 ) WITH (fillfactor = 50);
 
 -- See the extension's jobs/counts.rs.
 CREATE TYPE intake._counts AS (
     inserted bigint, updated bigint, unchanged bigint, duplicates bigint, rejected bigint, skipped bigint,
-    deleted bigint, tombstones bigint, batches bigint, timeouts bigint
+    deleted bigint, tombstones bigint, batches bigint, timeouts bigint, outdated bigint
 );
 
 CREATE FUNCTION intake._add_tally(run bigint, output text, counts intake._counts) RETURNS void
@@ -37,7 +38,7 @@ BEGIN
     SET inserted = t.inserted + counts.inserted, updated = t.updated + counts.updated,
         unchanged = t.unchanged + counts.unchanged, duplicates = t.duplicates + counts.duplicates,
         rejected = t.rejected + counts.rejected, skipped = t.skipped + counts.skipped,
-        deleted = t.deleted + counts.deleted
+        deleted = t.deleted + counts.deleted, outdated = t.outdated + counts.outdated
     WHERE t.ctid = newest;
 END
 $$;
@@ -45,15 +46,15 @@ $$;
 CREATE VIEW intake.run_tables AS
 SELECT r.id AS run, j.name AS job, nullif(t.output, '') AS name, o.target::regclass, t.inserted::bigint,
     t.updated::bigint, t.unchanged::bigint, t.duplicates::bigint, t.rejected::bigint, t.skipped::bigint,
-    t.deleted::bigint
+    t.deleted::bigint, t.outdated::bigint
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id CROSS JOIN LATERAL (
-    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted
+    SELECT l.output, l.inserted, l.updated, l.unchanged, l.duplicates, l.rejected, l.skipped, l.deleted, l.outdated
     FROM intake._tally l WHERE l.run_id = r.id
     UNION ALL
     SELECT '', r.inserted - coalesce(sum(l.inserted), 0), r.updated - coalesce(sum(l.updated), 0),
         r.unchanged - coalesce(sum(l.unchanged), 0), r.duplicates - coalesce(sum(l.duplicates), 0),
         r.rejected - coalesce(sum(l.rejected), 0), r.skipped - coalesce(sum(l.skipped), 0),
-        r.deleted - coalesce(sum(l.deleted), 0)
+        r.deleted - coalesce(sum(l.deleted), 0), r.outdated - coalesce(sum(l.outdated), 0)
     FROM intake._tally l WHERE l.run_id = r.id
 ) t LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, t.output)
 -- 0.1.0 did not count by table.

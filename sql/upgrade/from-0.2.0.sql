@@ -1,1 +1,30 @@
--- The tables and public types are those of 0.2.0.
+-- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
+
+ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text;
+UPDATE intake._job SET found = '{list}';
+ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
+
+ALTER TABLE intake._output ADD COLUMN storage bigint, ADD COLUMN witnesses jsonb, ADD COLUMN witnessed_at timestamptz;
+
+ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb;
+UPDATE intake._partition SET was_final = false;
+ALTER TABLE intake._partition ALTER COLUMN was_final SET DEFAULT false, ALTER COLUMN was_final SET NOT NULL;
+
+ALTER TABLE intake._run
+    ADD COLUMN outdated bigint,
+    ADD COLUMN weights jsonb,
+    ADD COLUMN unproven jsonb,
+    ADD COLUMN trial_case text[] COLLATE "C";
+UPDATE intake._run SET outdated = 0;
+ALTER TABLE intake._run ALTER COLUMN outdated SET DEFAULT 0, ALTER COLUMN outdated SET NOT NULL;
+
+ALTER TABLE intake._case_request ADD COLUMN has_answered boolean NOT NULL DEFAULT false;
+
+-- On the way from 0.1.0 these two do not exist yet, and are made later with all of their columns.
+ALTER TABLE IF EXISTS intake._tally ADD COLUMN outdated bigint NOT NULL DEFAULT 0;
+CREATE TYPE intake._hold_cause AS ENUM ('itself', 'run', 'shared');
+ALTER TABLE IF EXISTS intake._held_deletion
+    ADD COLUMN held_by bigint,
+    ADD COLUMN cause intake._hold_cause NOT NULL DEFAULT 'itself';
+
+ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;

@@ -13,8 +13,8 @@ BEGIN
             'Give since to the job that lists the cases.');
     END IF;
     IF NOT EXISTS (SELECT FROM intake._job j WHERE j.name = job) THEN
-        INSERT INTO intake._job (name, owner, settings, defined_at)
-        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now())
+        INSERT INTO intake._job (name, owner, settings, defined_at, found)
+        VALUES (job, pg_get_userbyid(intake._caller()), settings, intake._now(), '{}')
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);
@@ -29,6 +29,10 @@ BEGIN
         IF stored.target_name IS NULL THEN
             PERFORM intake.define_partitions(job);
         END IF;
+    END IF;
+    IF stored.settings ->> 'question' <> settings ->> 'question' AND NOT settings @> '{"keep_progress": true}' THEN
+        PERFORM intake._forget_progress(stored.id, 'the job asks its source something else');
+        UPDATE intake._job j SET found = '{}' WHERE j.id = stored.id;
     END IF;
     UPDATE intake._job j SET (target_name, settings) = (target::text, settings)
     WHERE j.id = stored.id AND (j.target_name, j.settings) IS DISTINCT FROM (target::text, settings);

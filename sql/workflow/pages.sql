@@ -5,7 +5,8 @@ CREATE FUNCTION intake.apply_page(
     variables jsonb DEFAULT NULL, also text DEFAULT NULL, case_key text[] DEFAULT NULL,
     total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
-    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL
+    source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
+    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 COMMENT ON FUNCTION intake.apply_page
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
@@ -42,3 +43,7 @@ CREATE FUNCTION intake.record_failure(
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_failure';
 COMMENT ON FUNCTION intake.record_failure
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
+
+CREATE FUNCTION intake.start_over(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_start_over';
+COMMENT ON FUNCTION intake.start_over
+IS 'Ends a claim whose checkpoint is of no use. The partition comes back, to be read from its first page.';

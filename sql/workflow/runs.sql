@@ -43,13 +43,15 @@ DECLARE
     is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
     late_by interval := intake._settings('run', settings) ->> 'late_by';
     resolved jsonb := intake._settings('job', owned.settings);
-    is_early boolean := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE
-        AND NOT is_repair;
+    is_early boolean;
     round record;
     run bigint;
 BEGIN
     PERFORM intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
+    PERFORM intake._check_tables(owned);
+    owned := intake._stored_job(owned.id);
+    is_early := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE AND NOT is_repair;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
     DELETE FROM intake._run r
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
@@ -61,6 +63,7 @@ BEGIN
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
     WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
+    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
         is_early)
@@ -84,6 +87,25 @@ CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS 
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
+CREATE FUNCTION intake._record_failed_start(job text, reason text) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    INSERT INTO intake._run (job_id, pid, outcome, reason, is_repair, followup, started_at, seen_at, finished_at)
+    SELECT j.id, pg_backend_pid(), 'failed', left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none',
+        moment, moment, moment
+    FROM intake._job j WHERE j.name = job AND intake._caller_acts_for(j.owner);
+    RETURN FOUND;
+END
+$$;
+
+CREATE FUNCTION intake.record_failed_start(job text, reason text) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.record_failed_start
+IS 'Records a failed run for a job that could not be defined or started. False if the caller has no such job.';
+
 -- How a run has ended by its own record, if nobody stopped it.
 CREATE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -106,6 +128,9 @@ BEGIN
         reason := concat(CASE WHEN intake._breaker_has_tripped(run.id)
             THEN format('the breaker ended the run after %s partitions in a row could not reach the source; ',
                 run.outages_in_a_row) END, intake._describe_failures(run));
+    ELSIF intake._unproven(run, own.job) IS NOT NULL THEN
+        outcome := 'incomplete';
+        SELECT string_agg(u.value, '. ') INTO reason FROM jsonb_each_text(intake._unproven(run, own.job)) u;
     ELSIF open_claim IS NOT NULL THEN
         outcome := 'incomplete';
         reason := format('partition "%s" is still open', open_claim);
@@ -136,9 +161,10 @@ CREATE FUNCTION intake._finish_run(run bigint, outcome text, reason text) RETURN
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    own intake._own_run := intake._running(run);
+    own intake._own_run := intake._note_if_all_pending(intake._running(run));
     judged record := intake._judge_run(own);
     guard text := intake._guard_reason(run);
+    forgotten text := 'it was read from the start, because ' || (own.job).forgotten;
 BEGIN
     IF outcome NOT IN ('completed', 'incomplete', 'deferred', 'stopped', 'failed') THEN
         PERFORM intake._fail('invalid_parameter_value', format('a run cannot be finished as "%s"', outcome),
@@ -165,10 +191,12 @@ BEGIN
     END IF;
 
     PERFORM intake._release_claims(run);
-    PERFORM intake._note_if_all_pending(own);
+    PERFORM intake._forget_run(run);
+    UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id AND forgotten IS NOT NULL;
     UPDATE intake._run r
-    SET outcome = outcome::intake._outcome, reason = left(nullif(concat_ws('; ', reason, r.reason), ''), 4000),
-        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts),
+    SET outcome = outcome::intake._outcome,
+        reason = left(nullif(concat_ws('; ', reason, r.reason, forgotten), ''), 4000),
+        finished_at = intake._now(), doubts = jsonb_strip_nulls(r.doubts), unproven = intake._unproven(r, own.job),
         followup = CASE WHEN r.followup = 'not_reached' AND outcome = 'completed' AND NOT intake._owes_followup(own.job)
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
@@ -177,6 +205,7 @@ BEGIN
     THEN
         UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
         WHERE j.id = (own.job).id;
+        PERFORM intake._forget_written((own.job).id);
     END IF;
 
     IF (own.run).pid = pg_backend_pid() THEN

@@ -1,9 +1,6 @@
 //! Names that people spell in several ways.
 
-/// Without its case and its punctuation, so that `next_page` and `nextPage` are the same.
-pub fn loosely(name: &str) -> String {
-    name.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
+pub use envelope::loosely;
 
 /// Whether one may have been meant for the other. A letter too many, too few or out of place is a typo. Another
 /// letter makes another word, as in `notes` and `votes`, and so does another digit.

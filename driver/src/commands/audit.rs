@@ -26,7 +26,7 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
         bail!(config.refused(job, "it has no list to audit"));
     }
     config.prepare_guard()?;
-    let Ready { jobs, mut exit } = Ready::in_environment(config, jobs);
+    let Ready { jobs, mut exit, .. } = Ready::in_environment(config, jobs);
     if jobs.is_empty() {
         return Ok(exit);
     }

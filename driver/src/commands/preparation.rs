@@ -9,22 +9,38 @@ pub struct Ready<'a> {
     pub jobs: Vec<&'a Job>,
     /// The worst of what the others failed with.
     pub exit: Exit,
+    failures: Vec<(&'a Job, anyhow::Error)>,
+}
+
+/// Has `status` show that the job could not start. If the database is why, it cannot be told.
+pub async fn record_failure(database: &Database, job: &Job, error: &anyhow::Error) {
+    let _ = database.record_failed_start(&job.name, &format!("{error:#}")).await;
 }
 
 impl<'a> Ready<'a> {
+    pub fn of(jobs: Vec<&'a Job>) -> Self {
+        Self { jobs, exit: Exit::Completed, failures: Vec::new() }
+    }
+
     /// Keeps the jobs whose requests find all that they need in the environment.
     pub fn in_environment(config: &Config, mut jobs: Vec<&'a Job>) -> Self {
-        let mut exit = Exit::Completed;
+        let (mut exit, mut failures) = (Exit::Completed, Vec::new());
         jobs.retain(|job| match config.prepare_job(job) {
             Ok(()) => true,
             Err(error) => {
-                exit = exit.max(Exit::of_error(
-                    &anyhow::Error::from(error).context(format!("job \"{}\" is left out", job.name)),
-                ));
+                let error = anyhow::Error::from(error).context(format!("job \"{}\" is left out", job.name));
+                exit = exit.max(Exit::of_error(&error));
+                failures.push((*job, error));
                 false
             }
         });
-        Self { jobs, exit }
+        Self { jobs, exit, failures }
+    }
+
+    pub async fn record_failures(&self, database: &Database) {
+        for (job, error) in &self.failures {
+            record_failure(database, job, error).await;
+        }
     }
 
     /// Defines the jobs and any that they depend on, and keeps those that the database accepts.
@@ -34,7 +50,8 @@ impl<'a> Ready<'a> {
         for job in self.jobs.iter().copied().chain(needed).collect::<Vec<_>>() {
             if let Err(error) = database.define_job(config, job).await {
                 self.exit = self.exit.max(Exit::of_error(&error));
-                self.jobs.retain(|other| other.name != job.name);
+                let was_to_run = self.jobs.extract_if(.., |other| other.name == job.name).next();
+                self.failures.extend(was_to_run.map(|job| (job, error)));
             }
         }
     }

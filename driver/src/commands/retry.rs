@@ -19,7 +19,7 @@ const RETRIES: u32 = 6;
 const PERMIT_WAIT: Duration = Duration::from_mins(10);
 
 pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
-    let mut ready = Ready { jobs: config.select(names)?, exit: Exit::Completed };
+    let mut ready = Ready::of(config.select(names)?);
     ready.jobs.retain(|job| job.table.is_some() && !job.is_only_audited());
     let ((database, _), stop) = (Database::connect_pair(config).await?, Stop::default());
     let work = async {

@@ -20,11 +20,12 @@ pub struct Child {
     pub parent: IndexMap<String, String>,
     /// An earlier child, or a table of `also`, in place of the job's own.
     pub of: Option<String>,
+    mirror: Option<bool>,
     key: Option<Several<String>>,
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
-    #[schemars(with = "super::schema::JobSettings")]
+    #[schemars(with = "super::schema::ChildSettings")]
     settings: Settings,
 }
 
@@ -34,7 +35,9 @@ impl Child {
     }
 
     pub fn output(&self) -> Output<'_> {
-        Output::new(Some(&self.table), &self.key, &self.columns, &self.settings, &None)
+        let mut output = Output::new(Some(&self.table), &self.key, &self.columns, &self.settings, &None);
+        self.mirror.iter().for_each(|&mirror| output.settings["mirror"] = mirror.into());
+        output
     }
 }
 

@@ -5,12 +5,13 @@ use std::num::NonZero;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use super::audit::Audit;
 use super::cases::{Cases, Corrections, EachCase, Verify};
 use super::children::Child;
 use super::columns::Columns;
+use super::question;
 use super::reply::{Fields, Format, List, Paging, Places, Reply, Style};
 use super::request::Request;
 use super::source::Source;
@@ -171,9 +172,23 @@ impl Job {
         let mut output = Output::new(self.table.as_deref(), &self.key, &self.columns, &self.settings, &self.replace);
         if self.table.is_some() {
             output.settings["source"] = self.source_name().into();
+            output.settings["question"] = question::digest(&self.request, self.list().places).into();
         }
         for (setting, value) in [("since", &self.since), ("schedule", &self.schedule)] {
             value.iter().for_each(|value| output.settings[setting] = value.0.clone());
+        }
+        if self.request_templates().iter().any(|(_, template)| template.drops_zone_of("since")) {
+            match &mut output.settings["since"] {
+                Value::Object(since) => drop(since.entry("wall_clock").or_insert(true.into())),
+                column => *column = json!({"column": column, "wall_clock": true}),
+            }
+        }
+        if self.paging.ignore.is_some() {
+            output.settings["paging_ignore"] = self.paging.ignored().into();
+        }
+        // A page for people shows a pinned row twice, and not alike.
+        if self.reply.format() == Format::Html && !self.settings.contains_key("on_key_clash") {
+            output.settings["on_key_clash"] = "last".into();
         }
         if self.after.is_some() {
             output.settings["followup"] = true.into();

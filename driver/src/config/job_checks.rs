@@ -9,7 +9,7 @@ use super::reply::{Class, Style};
 
 impl Job {
     pub(super) fn validate(&self) -> Checked {
-        let own = ["source", "replace", "follows", "followup", "each_case", "corrects"];
+        let own = ["source", "replace", "follows", "followup", "each_case", "corrects", "question", "paging_ignore"];
         if let Some(key) = own.into_iter().find(|key| self.settings.contains_key(*key)) {
             let problem = format!("\"{key}\" does not go in settings; it comes from a key of the job itself");
             return Err(Mistake::new(&format!("settings.{key}"), problem));

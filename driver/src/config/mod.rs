@@ -14,6 +14,7 @@ mod job_checks;
 mod mistake;
 pub mod pick;
 pub mod preset;
+mod question;
 pub mod relay;
 pub mod reply;
 pub mod request;

@@ -292,12 +292,17 @@ pub struct Paging {
     pub max_pages: Option<NonZero<u64>>,
     pub max_empty_pages: Option<NonZero<u32>>,
     pub ahead: Option<NonZero<u8>>,
+    pub ignore: Option<Several<String>>,
 }
 
 impl Paging {
     pub fn fill(&mut self, defaults: &Self) {
-        fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages, max_empty_pages);
+        fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages, max_empty_pages, ignore);
         self.ahead = self.ahead.or(defaults.ahead.filter(|_| self.is_numbered()));
+    }
+
+    pub fn ignored(&self) -> &[String] {
+        self.ignore.as_ref().map_or(&[], |places| &places.0)
     }
 
     pub fn style(&self) -> Style {

@@ -65,17 +65,22 @@ fn null_if() -> Value {
 }
 
 fn since() -> Value {
-    let keys = [("column", text()), ("start lookback", kinds(&["string", "integer"])), ("full_every", duration())];
+    let keys = [
+        ("column", text()),
+        ("start lookback", kinds(&["string", "integer"])),
+        ("full_every", duration()),
+        ("wall_clock", kinds(&["boolean"])),
+    ];
     json!({"anyOf": [text(), table(&keys)]})
 }
 
 fn settings() -> Value {
     table(&[
         ("on_bad_record", json!({"enum": ["fail", "reject"]})),
-        ("on_key_clash", json!({"enum": ["last", "reject"]})),
+        ("on_key_clash", json!({"enum": ["fail", "last", "reject"]})),
         ("on_new_field on_missing_field", json!({"enum": ["notice", "ignore", "fail"]})),
         ("time_zone soft_delete emit_changes permit schedule", text()),
-        ("flatten give_way exclusive", kinds(&["boolean"])),
+        ("flatten give_way exclusive keep_progress", kinds(&["boolean"])),
         ("null_if", null_if()),
         ("skip_when delete_when", kinds(&["object"])),
         ("audit_scope audit_published", kinds(&["object", "string"])),
@@ -109,6 +114,7 @@ macro_rules! schemas {
 
 // These stand for tables that only the database reads. A test holds their keys to the database's.
 pub enum JobSettings {}
+pub enum ChildSettings {}
 pub enum Windows {}
 pub enum Since {}
 pub enum Replace {}
@@ -118,10 +124,16 @@ pub enum SinkSettings {}
 
 schemas! {
     JobSettings => |_| settings();
+    ChildSettings => |_| {
+        let mut settings = settings();
+        settings["properties"]["at_most"] = kinds(&["string", "integer"]);
+        settings
+    };
     Windows => |_| table(&[("from until step", text()), ("lookback", duration()), ("order", json!({"enum": ["oldest", "newest"]}))]);
     Since => |_| since();
     Replace => |_| {
-        let keys = [("scope", several(text())), ("at_most", kinds(&["string", "integer"])), ("soft_delete", text())];
+        let (at_most, confirm) = (kinds(&["string", "integer"]), json!({"enum": ["now", "next_pass"]}));
+        let keys = [("scope", several(text())), ("at_most", at_most), ("soft_delete", text()), ("confirm", confirm)];
         json!({"anyOf": [kinds(&["boolean"]), {"type": "array", "items": text()}, table(&keys)]})
     };
     Labels => |_| table(&[("active suspected vanished withdrawn postponed retired sold", text())]);

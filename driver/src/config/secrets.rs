@@ -84,6 +84,12 @@ pub fn masked_link(url: &url::Url) -> String {
     secrets::scrub(&format!("{}{}{query}", url.origin().ascii_serialization(), url.path()))
 }
 
+/// Whether a parameter, as the file spells it, plainly holds one.
+pub fn is_credential(name: &str, spelled: &str) -> bool {
+    Secret::in_parameter(name, spelled).secrecy == Secrecy::Credential
+        || loosely(name) == "key" && spelled.contains("${")
+}
+
 /// Whether a value under this name is best not shown, although no configuration has it. A cursor is no secret.
 pub fn is_sensitive(name: &str) -> bool {
     let pages = ["page", "cursor", "continuation", "next", "sort"].iter().any(|word| loosely(name).contains(word));

@@ -117,6 +117,13 @@ impl Template {
         self.parts.iter().filter_map(|part| if let Part::Variable { name, .. } = part { Some(&**name) } else { None })
     }
 
+    /// Whether it gives that time in a format that does not say which moment it is.
+    pub fn drops_zone_of(&self, variable: &str) -> bool {
+        static ZONE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"%[-_0^#:.\d]*[zZsQ+]|Z$").unwrap());
+        let drops = |part: &Part| matches!(part, Part::Variable { name, format: Some(it) } if name == variable && !ZONE.is_match(it));
+        self.parts.iter().any(drops)
+    }
+
     pub fn environment_names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| if let Part::Environment(name) = part { Some(&**name) } else { None })
     }

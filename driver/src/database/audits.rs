@@ -21,7 +21,7 @@ impl Database {
     }
 
     pub async fn record_audit(&self, job: &str, partition: &str, listed: &Page, depth: i32) -> Result<Value> {
-        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5, $6, $7) a";
+        let sql = "SELECT to_json(a) FROM intake.record_audit($1, $2, $3, $4, $5, $6, $7, $8) a";
         self.call(
             sql,
             &[
@@ -32,6 +32,7 @@ impl Database {
                 &json!(listed.variables),
                 &listed.total.map(|total| total as i64),
                 &listed.warnings.repeat(),
+                &json!(listed.outline),
             ],
         )
         .await

@@ -17,9 +17,6 @@ pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Op
     };
     let names =
         folder::list(config.directory(), pattern).map_err(|error| config.refused(job, &format!("{error:#}")))?;
-    if names.is_empty() {
-        crate::base::console::warn(&format!("warning: job \"{}\" finds no file at {}", job.name, pattern.source));
-    }
     Ok(Some(names.into()))
 }
 
@@ -71,14 +68,14 @@ impl Database {
         Ok(())
     }
 
-    /// Done just before each run, since time and earlier jobs add partitions.
-    pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
+    /// Done just before each run, since time and earlier jobs add partitions. Gives how many there are, if it can tell.
+    pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<Option<u64>> {
         let windows = job.windows.as_ref().map(|windows| &windows.0);
         let listed = listed_partitions(config, job)?;
-        let defined: Result<()> = match &job.partitions {
-            _ if job.table.is_none() || job.each_case.is_some() => Ok(()),
+        let defined: Result<Option<u64>> = match &job.partitions {
+            _ if job.table.is_none() || job.each_case.is_some() => Ok(None),
             Some(Partitions::Relation(relation)) => {
-                let sql = "SELECT intake.define_partitions_from($1, $2::text::regclass, $3, $4, $5, $6)";
+                let sql = "SELECT to_jsonb(intake.define_partitions_from($1, $2::text::regclass, $3, $4, $5, $6))";
                 self.call(
                     sql,
                     &[
@@ -92,7 +89,10 @@ impl Database {
                 )
                 .await
             }
-            _ => self.call("SELECT intake.define_partitions($1, $2, $3)", &[&job.name, &listed, &windows]).await,
+            _ => {
+                self.call("SELECT to_jsonb(intake.define_partitions($1, $2, $3))", &[&job.name, &listed, &windows])
+                    .await
+            }
         };
         defined.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
@@ -121,7 +121,7 @@ impl Database {
         Ok(Shapes::of(job, &tables))
     }
 
-    pub async fn reopen(&self, job: &str, partition: Option<&str>) -> Result<()> {
-        self.call("SELECT intake.reopen($1, $2)", &[&job, &partition]).await
+    pub async fn reopen(&self, job: &str) -> Result<()> {
+        self.call("SELECT intake.reopen($1)", &[&job]).await
     }
 }

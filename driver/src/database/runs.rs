@@ -43,6 +43,10 @@ impl Claim {
     pub fn token(&self) -> String {
         self.token.borrow().clone()
     }
+
+    pub fn has_ended(&self) -> bool {
+        self.token.borrow().is_empty()
+    }
 }
 
 /// A page that is all of its partition, or of its case.
@@ -83,6 +87,18 @@ impl Database {
         self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &settings]).await
     }
 
+    pub async fn record_failed_start(&self, job: &str, reason: &str) -> Result<()> {
+        self.call("SELECT NULL::jsonb FROM intake.record_failed_start($1, $2)", &[&job, &scrub(reason)]).await
+    }
+
+    pub async fn has_found(&self, job: &str, place: &str) -> Result<bool> {
+        self.call("SELECT to_jsonb($2 = ANY (found)) FROM intake.jobs WHERE job = $1", &[&job, &place]).await
+    }
+
+    pub async fn start_over(&self, token: &str) -> Result<()> {
+        self.call("SELECT NULL::jsonb FROM intake.start_over($1)", &[&token]).await
+    }
+
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
         self.call("SELECT to_jsonb(extract(epoch FROM intake.heartbeat($1)))", &[&run])
             .await
@@ -111,6 +127,8 @@ impl Database {
         let describe = |WholePage { claim, case, page }: &WholePage| {
             json!({
                 "token": claim.token(), "case_key": case, "variables": page.variables, "total": page.total,
+                "envelope": (!page.outline.is_empty()).then_some(&page.outline), "replies": page.replies,
+                "places": (!page.places.is_empty()).then_some(&page.places),
                 "masked": page.masked, "also": (!page.also.is_empty()).then(|| further_lists(job, page)),
                 "source_time": page.source_time.and_then(|time| jiff::Timestamp::try_from(time).ok()),
             })
@@ -138,7 +156,8 @@ impl Database {
         let (from, size) = (part.from as i64, part.size.map(|size| size as i64));
         let sql = with_seconds!(
             "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
-                from_record => $12, part_size => $13, source_time => $14, edition => $15)"
+                from_record => $12, part_size => $13, source_time => $14, edition => $15, envelope => $16, \
+                places => $17, replies => $18, page_zero => $19)"
         );
         let arguments: Arguments = &[
             &token,
@@ -156,6 +175,10 @@ impl Database {
             &size,
             &page.source_time,
             &page.edition,
+            &(!page.outline.is_empty()).then(|| json!(page.outline)),
+            &(!page.places.is_empty()).then(|| json!(page.places)),
+            &page.replies,
+            &page.is_page_zero,
         ];
         self.cancellable(stop, self.call_once(sql, arguments)).await
     }

@@ -3,22 +3,25 @@
 use std::convert::Infallible;
 use std::time::SystemTime;
 
+use envelope::{Read, flag};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::ahead::{Ahead, Fetched};
 use super::files::{Contents, Cut, OpenFile, Opener, Opening};
 use super::graphql::{self, Errors};
+use super::outline::{self, Outline};
+use super::places::{self, Search};
 use super::warnings::Warnings;
-use super::{Failure, Fetcher, Halt, Kind, oversights};
+use super::{Failure, Fetcher, Halt, Kind};
 use crate::base::console::excerpt;
 use crate::config::job::Job;
 use crate::config::reply::{Class, Format, List, Style};
+use crate::config::request::Request;
 use crate::config::template::{Template, Variables};
 use crate::source::http::{Gate, Outgoing, Turn};
 use crate::source::paging::{Clues, Pager, Step};
 use crate::source::reply::corrections::{self, Correction};
-use crate::source::reply::survey::flag;
 use crate::source::reply::{Records, Reply};
 
 pub struct Page {
@@ -38,6 +41,12 @@ pub struct Page {
     pub checkpoint: Value,
     pub step: Step,
     pub warnings: Warnings,
+    pub places: Warnings,
+    /// Only of a last page that nothing else proves to be the last.
+    pub outline: Outline,
+    /// How many replies it is made of.
+    pub replies: i32,
+    pub is_page_zero: bool,
     /// How many credentials were taken out of its records.
     pub masked: u64,
     /// When it was asked for, on the source's clock.
@@ -65,8 +74,10 @@ impl Page {
         self.also.iter_mut().zip(&next.also).for_each(|(list, more)| list.append(more));
         self.corrections.append(&mut next.corrections);
         self.warnings.merge(next.warnings);
+        self.places.merge(next.places);
         self.masked += next.masked;
-        self.step = next.step;
+        self.replies += next.replies;
+        (self.step, self.outline) = (next.step, next.outline);
         let size = self.records.text.len() + self.also.iter().map(|list| list.text.len()).sum::<usize>();
         (size <= max_size)
             .then_some(())
@@ -180,19 +191,16 @@ impl<'a> Pages<'a> {
         let edition = self.file.as_ref().and_then(|file| Some(file.edition.as_ref()?.to_text()));
         let page = async {
             if let Some(Contents::Stream(stream)) = self.file.as_mut().map(|file| &mut file.contents) {
-                let ((Cut { mut records, lines, is_last }, checkpoint), source_time) =
-                    (stream.next().await?, stream.source_time);
-                let (masked, step) =
-                    (self.fetcher.mask().apply(&mut records.text), if is_last { Step::End } else { Step::More });
-                return Ok(Page {
-                    records,
-                    lines,
-                    masked,
-                    step,
-                    checkpoint,
-                    source_time,
-                    ..self.empty_page(Class::Ok)?
-                });
+                let (Cut { mut records, lines, is_last }, checkpoint) = stream.next().await?;
+                let (masked, source_time) =
+                    (self.fetcher.mask().apply(&mut records.text), stream.response.source_time());
+                let (step, is_judged) =
+                    (if is_last { Step::End } else { Step::More }, is_last && self.job.paging.style.is_none());
+                let outline = is_judged.then(|| Outline::of_response(self.job, &stream.response, stream.records()));
+                let empty = Page { outline: outline.unwrap_or_default(), ..self.empty_page(Class::Ok)? };
+                let mut page = Page { records, lines, masked, step, checkpoint, source_time, ..empty };
+                self.note_no_list(&mut page, None);
+                return Ok(page);
             }
             let (class, mut reply) = self.fetch().await?.expect("it is no stream");
             let page = Page { _turn: reply.response.turn.take(), ..self.read(class, &reply)? };
@@ -243,18 +251,15 @@ impl<'a> Pages<'a> {
     /// Makes a page of what `fetch` gave, and moves on to the next.
     pub fn read(&mut self, class: Class, reply: &Reply) -> Result<Page, Failure> {
         let mut page = self.empty_page(class)?;
-        let (mut clues, mut oversight) = (Clues::default(), None);
+        let (job, mut clues, mut problem) = (self.job, Clues::default(), None);
         match class {
-            Class::Verify if self.job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe())),
+            Class::Verify if job.each_case.is_none() => return Err(Failure::new(Kind::Reply, reply.describe())),
             Class::Ok => {
-                oversight = oversights::in_lists(self.job, reply);
-                // If there is an oversight, it is why the lists were not found, so it is reported in place of that failure.
-                let explain =
-                    |failure| oversight.as_ref().map_or(failure, |oversight| Failure::new(Kind::Reply, oversight));
+                problem = places::misnamed_list(job, reply);
+                // That is why the lists were not found, so it is reported in place of their failure.
+                let explain = |failure| problem.as_ref().map_or(failure, |problem| Failure::new(Kind::Reply, problem));
                 clues = self.read_records(reply, &mut page).map_err(explain)?;
-                if self.pager.is_first() {
-                    oversight = oversight.or_else(|| oversights::in_first_page(self.job, reply, &clues));
-                }
+                problem = problem.or_else(|| self.misreading(reply, &clues));
             }
             _ => {
                 page.description = reply.describe();
@@ -263,18 +268,86 @@ impl<'a> Pages<'a> {
                 self.weigh_silence(&mut page, reply, &clues)?;
             }
         }
+        let too_small =
+            |total| format!("reply.total is {total} beside {} records, so it is not heeded", page.records.count);
+        page.warnings.raise("reply.total too small", self.pager.vet_total(&mut clues).map(too_small));
         (page.total, page.source_time) = (clues.total, reply.response.source_time());
-        let has_records = clues.count > 0;
+        self.note_no_list(&mut page, Some(reply));
+        // The job has been told that this is the end, or has asked to stop at a repeat.
+        let is_settled = clues.has_more == Some(false) || clues.next.is_some() || job.paging.style == Some(Style::None);
+        let cursor = self.pager.variables().get("cursor").map(crate::base::console::plain);
         page.step = self.pager.advance(clues);
         if matches!(page.step, Step::End | Step::AtTotal) {
-            oversight = oversight.or_else(|| oversights::in_partial_reply(self.job, reply, &self.pager));
+            problem = problem.or_else(|| outline::in_partial_reply(job, reply, &self.pager));
         }
-        if page.step == Step::End && has_records && oversight.is_none() && !self.pager.has_reached_total() {
-            page.warnings.of_last_page(self.job, reply, self.pager.progress().0);
+        if page.step == Step::End && page.records.count > 0 && !is_settled && !self.pager.has_reached_total() {
+            page.outline = Outline::of(job, reply, &self.pager, cursor.as_deref());
         }
-        page.step = oversight.map_or(page.step, Step::Broken);
+        page.step = problem.map_or(page.step, Step::Broken);
         page.checkpoint = self.pager.checkpoint();
         Ok(page)
+    }
+
+    /// Why paging as the job says would read only a part of the list.
+    fn misreading(&self, reply: &Reply, clues: &Clues) -> Option<String> {
+        let (job, read) = (self.job, Read { records: clues.count, pages: 1 });
+        let has_earlier = |connection: &str| {
+            let flag = format!("{connection}/pageInfo/hasPreviousPage");
+            let is_followed = job.paging.has_more.iter().any(|places| places.0.contains(&flag));
+            !is_followed
+                && reply.value_at(&flag) == Some(true.into())
+                && outline::sizes(job).iter().any(|it| it.0 == "last")
+        };
+        let mut connections =
+            job.list().places.iter().filter_map(|it| it.split_once("/edges/").or(it.split_once("/nodes")));
+        if job.paging.style.is_none() && clues.next.is_some() && !clues.is_whole() {
+            Some(
+                r#"paging.next names a next page; set paging.style to the way to it, or to "none" for one page"#.into(),
+            )
+        } else if self.pager.is_first()
+            && job.paging.style != Some(Style::None)
+            && connections.any(|it| has_earlier(it.0))
+        {
+            Some("the first page has hasPreviousPage; ask with first, not last".into())
+        } else if self.pager.is_repeat(clues) && self.pager.repeats_a_full_first_page(clues) {
+            let objection = Outline::of(job, reply, &self.pager, None).objection(job, read)?;
+            Some(format!("page 2 repeats page 1, so the source may ignore the page number, and {objection}"))
+        } else {
+            outline::cut_list(job, reply)
+        }
+    }
+
+    fn note_no_list(&self, page: &mut Page, reply: Option<&Reply>) {
+        if !page.records.is_list && page.total != Some(0) {
+            Search { job: self.job, places: &mut page.places }.no_list(None, &self.job.list(), reply);
+        }
+    }
+
+    /// Asks once for the page before the first. `None` if it is an error, is empty, or is another page over again.
+    pub async fn page_zero(&self) -> Result<Option<Page>, Halt> {
+        let (job, request) = (self.job, Request { retries: Some(0), ..self.job.request.clone() });
+        let ask = async |number: u64| {
+            let mut variables = self.variables.clone();
+            variables
+                .extend(Pager::start(&job.paging, "").variables().into_iter().chain([("page".into(), number.into())]));
+            let outgoing = Outgoing::new(&request, &variables).map_err(Failure::from)?;
+            let (class, reply) = self.fetcher.fetch(&request, &outgoing, &job.reply, |reply| reply.class()).await?;
+            let pages = Pages::start(job, self.fetcher, self.variables.clone());
+            let mut page = Page { is_page_zero: true, checkpoint: self.pager.checkpoint(), ..pages.empty_page(class)? };
+            if class == Class::Ok {
+                pages.read_records(&reply, &mut page)?;
+            }
+            let (warnings, places) = Default::default();
+            Ok(Page { warnings, places, ..page })
+        };
+        let is_new = |page: &Page| page.records.count > 0 && !self.pager.has_seen(page.records.fingerprint());
+        let zero = match ask(0).await {
+            Err(Halt::Failed(_)) => None,
+            zero => Some(zero?).filter(is_new),
+        };
+        // Many sources give their first page for it, which may have changed since the pass began.
+        let Some(zero) = zero else { return Ok(None) };
+        Ok((ask(1).await?.records.text != zero.records.text).then_some(zero))
     }
 
     fn empty_page(&self, class: Class) -> Result<Page, Failure> {
@@ -290,6 +363,10 @@ impl<'a> Pages<'a> {
             checkpoint: Value::Null,
             step: Step::End,
             warnings: Warnings::default(),
+            places: Warnings::default(),
+            outline: Outline::default(),
+            replies: 1,
+            is_page_zero: false,
             masked: 0,
             source_time: None,
             edition: None,
@@ -307,13 +384,22 @@ impl<'a> Pages<'a> {
             Some(Errors::Fatal(error) | Errors::Elsewhere(error)) => page.warnings.raise("errors", Some(error)),
             None => {}
         }
+        if let Some(name) = reply.unlikely_charset {
+            return Err(reply.failure(&format!("it says that it is {name}, and looks like UTF-8; set reply.charset")));
+        } else if reply.response.has_lost_body {
+            return Err(
+                reply.failure("a 301 turned the POST into a GET with no body; write the new address in request.url")
+            );
+        }
         page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
         page.masked = self.fetcher.mask().apply(&mut page.records.text);
         let clues = self.clues(reply, &page.records)?;
-        page.warnings.of_list("reply.records", &job.list(), reply, &page.records, is_first && clues.total != Some(0));
         page.warnings.of_page(job, reply, &clues, is_first);
+        let mut search = Search { job, places: &mut page.places };
+        search.fields("reply", &job.list(), &page.records);
+        search.paging(reply, &clues, is_first);
         if is_first {
-            page.warnings.of_first_page(job, reply, &clues);
+            search.rules(reply);
         }
         // HTML cannot spell an empty list, so a later page with no rows counts as one.
         page.records.is_list |= job.reply.format() == Format::Html && !is_first;
@@ -326,11 +412,15 @@ impl<'a> Pages<'a> {
             return Ok(clues);
         }
         for (also, records) in job.also.iter().zip(&mut page.also) {
-            let (key, has_records) = (format!("also \"{}\"", also.name()), page.records.count > 0);
+            let has_records = page.records.count > 0;
             let missing = || reply.failure(&format!("it has nothing at {}", also.records.0.join(" or ")));
             *records = reply.list(&also.list())?.or((!has_records).then(Records::no_list)).ok_or_else(missing)?;
             page.masked += self.fetcher.mask().apply(&mut records.text);
-            page.warnings.of_list(&key, &also.list(), reply, records, has_records);
+            let mut search = Search { job, places: &mut page.places };
+            search.fields(&format!("also.{}", also.name()), &also.list(), records);
+            if has_records && !records.is_list {
+                search.no_list(Some(also.name()), &also.list(), Some(reply));
+            }
         }
         self.read_corrections(reply, page)?;
         Ok(clues)
@@ -343,13 +433,13 @@ impl<'a> Pages<'a> {
             let list = List { places: &places.0, ..self.job.reply.list() };
             let records = own.insert(reply.list(&list)?.unwrap_or_else(Records::no_list));
             page.masked += self.fetcher.mask().apply(&mut records.text);
-            page.warnings.of_list("corrections.records", &list, reply, records, true);
+            let warning = || format!("the page has no records at corrections.records ({})", places.0.join(" or "));
+            page.warnings.weigh("corrections.records", !records.is_list && reply.lacks(&places.0), warning);
         }
         let records: Vec<Value> = serde_json::from_str(&own.as_ref().unwrap_or(&page.records).text)
             .map_err(|error| Failure::new(Kind::Reply, error.to_string()))?;
         for (field, is_found) in corrections::fields_found(config, &records) {
-            let warning = || format!("the corrections have nothing at \"{field}\"");
-            page.warnings.weigh(&format!("corrections.{field}"), !is_found, warning);
+            Search { job: self.job, places: &mut page.places }.named("corrections", &field, is_found);
         }
         page.corrections = corrections::read(config, &records, &self.variables())
             .map_err(|error| Failure::new(Kind::Reply, format!("{error:#}")))?;

@@ -54,6 +54,9 @@ struct Position {
     /// Once the records have reached the total, a total that grows later is no sign of a list that was cut short.
     #[serde(default)]
     has_reached_total: bool,
+    /// A page has had more records than the total, which then counts something else, such as pages.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    disbelieves_total: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -110,6 +113,18 @@ impl<'a> Pager<'a> {
         self.position.has_more == Some(true)
     }
 
+    /// Takes a total that is smaller than a page out of the clues, now and for the rest of the pass.
+    pub fn vet_total(&mut self, clues: &mut Clues) -> Option<u64> {
+        let is_too_small = self.is_first() && clues.total.is_some_and(|total| (1..clues.count).contains(&total));
+        self.position.disbelieves_total |= is_too_small;
+        clues.total.take_if(|_| self.position.disbelieves_total).filter(|_| is_too_small)
+    }
+
+    /// Whether the list may have begun a page earlier than the job did, with no total to show that.
+    pub fn may_have_missed_page_zero(&self) -> bool {
+        self.paging.style() == Style::Page && self.paging.first.is_none() && self.position.total.is_none()
+    }
+
     pub fn pages(&self) -> u64 {
         self.position.pages
     }
@@ -161,7 +176,11 @@ impl<'a> Pager<'a> {
 
     /// Whether these records came before. They are then not to be written or counted.
     pub fn is_repeat(&self, clues: &Clues) -> bool {
-        clues.count > 0 && self.pages_seen.contains(&clues.fingerprint)
+        clues.count > 0 && self.has_seen(clues.fingerprint)
+    }
+
+    pub fn has_seen(&self, fingerprint: u64) -> bool {
+        self.pages_seen.contains(&fingerprint)
     }
 
     /// Whether a repeated page suggests that the source ignores the page number. It does not if the first page was

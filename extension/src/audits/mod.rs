@@ -18,6 +18,7 @@ use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::OnKeyClash;
 
 sql_function!("intake_compare_listed", compare_listed);
+sql_function!("intake_sign_of_more", sign_of_more);
 
 const KEYS_AT_ONCE: usize = 2000;
 
@@ -26,6 +27,12 @@ enum Presence {
     Missing,
     Unpublished,
     Published,
+}
+
+fn sign_of_more(call: &Call) -> Answer<'_> {
+    let (envelope, ignored) = (call.json("envelope").unwrap_or_default(), call.get::<Vec<String>>("ignored"));
+    let read = envelope::Read { records: call.get("records"), pages: call.get("pages") };
+    call.answer(&envelope::objection(&envelope::leaves(&envelope, &[], envelope::members), read, &ignored))
 }
 
 fn compare_listed(call: &Call) -> Answer<'_> {

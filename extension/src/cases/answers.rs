@@ -62,8 +62,8 @@ pub fn note(ledger: &mut Ledger, cases: &[(usize, &AskedCase)], outcome: Outcome
             Outcome::Failed if !case.has_failed => {
                 let detail =
                     format!("case {}{}", case.name, detail.as_ref().map_or(String::new(), |it| format!(": {it}")));
-                ledger
-                    .step(claim, Evidence::CaseFailed(Failure { restart: false, ..Failure::of_pass("case", detail) }));
+                let failure = Failure { kind: "case".into(), detail: Some(detail), ..Failure::default() };
+                ledger.step(claim, Evidence::CaseFailed(failure));
             }
             Outcome::Done | Outcome::Absent if ledger.claims[claim].pass.failures_in_a_row > 0 => {
                 ledger.step(claim, Evidence::CaseAnswered);

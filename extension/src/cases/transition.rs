@@ -289,13 +289,16 @@ impl Evidence {
 
 pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: &Rules) -> Decision {
     let labels = &rules.labels;
-    let unsold: Vec<_> = rows.labels.iter().filter(|label| label.is_none() || **label != labels.sold).collect();
+    let is_sold = |label: &Option<String>| label.is_some() && *label == labels.sold;
+    let undoes_sale =
+        matches!(evidence, Evidence::Restored { .. }) && rows.labels.iter().all(is_sold) && rows.hidden_row.is_none();
+    let unsold: Vec<_> = rows.labels.iter().filter(|label| undoes_sale || !is_sold(label)).collect();
     let mut case = stored.unwrap_or_else(|| Case::first_seen(rows, rules));
     let was_hidden = case.state.is_hidden();
 
     let mut cause = case.follow_rows(rows, &unsold, rules);
     case.tidy(rules);
-    let by_rows = case.state;
+    let by_rows = if undoes_sale { State::Sold } else { case.state };
     let note = case.meet(evidence, rules);
     if case.state != by_rows {
         cause = evidence.cause(case.state);
@@ -306,12 +309,12 @@ pub fn transition(stored: Option<Case>, rows: &Rows, evidence: Evidence, rules: 
     case.tidy(rules);
 
     // A hidden case keeps all of its rows hidden, and one that comes back shows them again.
-    let is_revived = was_hidden || by_rows.is_hidden();
+    let is_revived = was_hidden || by_rows.is_hidden() || undoes_sale;
     let is_hidden = |label: &Option<String>| label.as_deref().and_then(|label| labels.hidden_as(label)).is_some();
     let new_label = labels.of(case.state).or(is_revived.then_some(&labels.active));
     let is_stale = |label: &&Option<String>| match labels.of(case.state) {
         Some(hidden) => label.as_ref() != Some(hidden) && (case.state != by_rows || !is_hidden(label)),
-        None => is_revived && is_hidden(label),
+        None => undoes_sale || is_revived && is_hidden(label),
     };
     let old_labels: Vec<_> = unsold.into_iter().filter(is_stale).cloned().collect();
     Decision {

@@ -10,6 +10,7 @@ use super::listing::Listing;
 use super::output::OWN;
 use super::passes::pass::Pass;
 use super::passes::step::{self, Effects, Evidence, Keys, Occasion};
+use super::replace::candidates;
 use super::replace::compared::Spelled;
 use crate::pg::clock::Moment;
 use crate::pg::convert::Jsonb;
@@ -20,11 +21,22 @@ use crate::pg::row::{FromRow, Row, sql_row};
 
 const MOST_SETS_KEPT: usize = 16;
 
-thread_local! {
-    /// The distinct keys of readings that have gone past their total, each under the nonce for its next page. A page that
-    /// is rolled back never hands that out, so its set is never used.
-    static KEPT_KEYS: RefCell<VecDeque<(Uuid, digests::Set)>> = RefCell::default();
+/// A set of digests that a reading's next page will want.
+#[derive(Clone, Copy, PartialEq)]
+enum Kept {
+    /// Its distinct keys, once it has gone past its total.
+    Keys,
+    /// The candidates that it has not listed yet.
+    Unseen,
 }
+
+thread_local! {
+    /// Each is under the nonce for the next page. A page that is rolled back never hands that out, so its set is not used.
+    static KEPT: RefCell<VecDeque<((Uuid, Kept), digests::Set)>> = RefCell::default();
+}
+
+/// The case key of a partition's own pages. A key crosses as the text of its array.
+pub const NO_CASE: &str = "{}";
 
 /// It names its partition, so that the nonce needs no index and a page's update stays on its heap page.
 #[derive(Clone, Copy)]
@@ -197,35 +209,68 @@ impl Claim {
         listing
     }
 
+    fn take_kept(&self, kind: Kept) -> Option<digests::Set> {
+        let wanted = (self.found_nonce?, kind);
+        KEPT.with_borrow_mut(|kept| kept.remove(kept.iter().position(|it| it.0 == wanted)?)).map(|it| it.1)
+    }
+
+    fn keep(&self, kind: Kept, set: digests::Set) {
+        KEPT.with_borrow_mut(|kept| {
+            kept.truncate(MOST_SETS_KEPT - 1);
+            self.pass.holder.map(|holder| kept.push_front(((holder.nonce, kind), set)))
+        });
+    }
+
     /// With `may_go_on`, the session keeps the keys for the next page.
     pub fn count_keys(&self, may_go_on: bool) -> Result<Keys> {
         let (is_second, nothing) = (self.pass.is_second_reading(), Listing::default());
-        if !self.pass.watches_repeats() && !is_second {
+        if !self.pass.watches_repeats() {
             return Ok(Keys::default());
         }
-        let kept =
-            KEPT_KEYS.with_borrow_mut(|kept| kept.remove(kept.iter().position(|it| Some(it.0) == self.found_nonce)?));
+        let kept = self.take_kept(Kept::Keys);
         let stored = if kept.is_none() || is_second { self.stored_keys(OWN) } else { ListedKeys::default() };
-        let (mut set, page) = (kept.unwrap_or_default().1, self.own_listing(OWN).unwrap_or(&nothing));
+        let (mut set, page) = (kept.unwrap_or_default(), self.own_listing(OWN).unwrap_or(&nothing));
         let before = digests::add(&mut set, if is_second { &stored.second } else { &stored.first })?;
         let distinct = digests::add(&mut set, &page.digests)?;
-        let mut keys = Keys { distinct, has_grown: distinct > before, ..Keys::default() };
+        let sum = set.iter().fold(0, |sum: u64, digest| sum.wrapping_add(*digest));
+        let mut keys = Keys { distinct, has_grown: distinct > before, sum, missed: 0 };
         if is_second {
-            let mut pool = digests::Set::default();
-            let first = digests::add(&mut pool, &stored.first)?;
-            digests::add(&mut pool, &stored.old)?;
-            keys.missed = digests::add(&mut pool, &page.old_digests)? - first;
-            keys.pooled = pool.len() as u64 + set.difference(&pool).count() as u64;
+            let mut first = digests::Set::default();
+            digests::add(&mut first, &stored.first)?;
+            keys.missed = match self.pass.progress.asked {
+                Some(_) => stored.old.0.iter().chain(&page.old_digests.0).filter(|it| !first.contains(it)).count(),
+                None => set.difference(&first).count(),
+            } as u64;
         }
-        if let Some(holder) =
-            self.pass.holder.filter(|_| may_go_on && keys.has_grown && distinct < self.pass.records(OWN))
-        {
-            KEPT_KEYS.with_borrow_mut(|kept| {
-                kept.truncate(MOST_SETS_KEPT - 1);
-                kept.push_front((holder.nonce, set));
-            });
+        if may_go_on && keys.has_grown && distinct < self.pass.records(OWN) {
+            self.keep(Kept::Keys, set);
         }
         Ok(keys)
+    }
+
+    /// Whether a second reading has listed all the rows that the first lacked.
+    pub fn has_cleared_all(&self) -> bool {
+        // Two tables may have the same keys.
+        let of_output = |output: &str, digests: &Digests| {
+            let salt = digests::of_text(output);
+            Vec::from_iter(digests.0.iter().map(|digest| digest ^ salt))
+        };
+        let mut unseen = self.take_kept(Kept::Unseen).unwrap_or_else(|| {
+            let mut unseen = digests::Set::default();
+            for candidates in candidates::of(self.pass.id, NO_CASE) {
+                unseen.extend(of_output(&candidates.output, &candidates.digests));
+                for digest in of_output(&candidates.output, &self.stored_keys(&candidates.output).second) {
+                    unseen.remove(&digest);
+                }
+            }
+            unseen
+        });
+        for digest in self.listings.iter().flat_map(|(output, _, listing)| of_output(output, &listing.digests)) {
+            unseen.remove(&digest);
+        }
+        let is_empty = unseen.is_empty();
+        self.keep(Kept::Unseen, unseen);
+        is_empty
     }
 
     /// Stores those that have stepped, with their listings.

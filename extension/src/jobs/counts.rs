@@ -8,6 +8,7 @@ sql_row! {
         pub inserted: u64,
         pub updated: u64,
         pub unchanged: u64,
+        pub outdated: u64,
         pub duplicates: u64,
         pub rejected: u64,
         pub skipped: u64,
@@ -25,6 +26,7 @@ impl Counts {
         self.inserted += other.inserted;
         self.updated += other.updated;
         self.unchanged += other.unchanged;
+        self.outdated += other.outdated;
         self.duplicates += other.duplicates;
         self.rejected += other.rejected;
         self.skipped += other.skipped;
@@ -35,7 +37,8 @@ impl Counts {
     }
 
     pub fn received(self) -> u64 {
-        self.inserted + self.updated + self.unchanged + self.duplicates + self.rejected + self.skipped + self.tombstones
+        let passed_over = self.outdated + self.duplicates + self.rejected + self.skipped;
+        self.inserted + self.updated + self.unchanged + self.tombstones + passed_over
     }
 
     pub fn changed(self) -> u64 {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::output::{ChildSource, OWN, Output};
 use super::passes::pass::Pass;
 use super::passes::step::Rules;
-use super::settings::{OutputSettings, RunSettings};
+use super::settings::{OutputSettings, Role, RunSettings};
 use super::since::mark::Asked;
 use crate::base::settings::Reader;
 use crate::pg::Oid;
@@ -90,6 +90,10 @@ impl Definition {
         })
     }
 
+    pub fn has_since(&self) -> bool {
+        self.roots.first().is_some_and(|own| own.settings.since.is_some())
+    }
+
     /// What a pass that begins at that time asks for. `None` for a job with no `since`.
     pub fn ask(&self, pass: &Pass, at: Moment, is_repair: bool) -> Option<Asked> {
         let settings = &self.roots.first()?.settings;
@@ -104,12 +108,19 @@ fn below(parent: Option<&str>, stored: &Stored) -> Result<Vec<Rc<Output>>> {
     let members = |settings: &JsonText| Reader::new(Some(&settings.0)).map(Reader::into_given);
     let compile = |output: &StoredOutput| {
         let link = output.link.as_ref().and_then(|link| serde_json::from_str(&link.0).ok());
+        let role = if parent.is_some() {
+            Role::Child
+        } else if output.name == OWN {
+            Role::Own
+        } else {
+            Role::Also
+        };
         Ok(Rc::new(Output {
             name: output.name.clone(),
             target: output.target,
             key: output.key.clone(),
             columns: output.columns.clone().map(|columns| columns.0),
-            settings: OutputSettings::inherited(&members(&stored.0)?, members(&output.settings)?)?,
+            settings: OutputSettings::inherited(&members(&stored.0)?, members(&output.settings)?, role)?,
             source: output.records.clone().zip(link).map(|(records, link)| ChildSource { records, link }),
             children: below(Some(&output.name), stored)?,
         }))

@@ -6,11 +6,15 @@ use uuid::Uuid;
 
 use super::claims::{Claim, Reservation, Token};
 use super::counts::Counts;
+use super::keys::round::{self, Had};
 use super::listing::Listing;
 use super::output::OWN;
 use super::passes::pass::{Holder, State};
 use super::passes::step::{Beginning, Evidence, Failure, Occasion};
 use super::queue;
+use super::replace::brake::Weight;
+use super::replace::candidates::Candidates;
+use super::replace::holds::Lister;
 use super::run::Run;
 use super::warnings::Warnings;
 use super::work::Work;
@@ -21,9 +25,6 @@ use crate::pg::error::Result;
 use crate::pg::routine;
 use crate::pg::row::sql_row;
 use crate::upsert::write::removal::Removed;
-
-/// The case key of a partition's own pages. A key crosses as the text of its array.
-pub const NO_CASE: &str = "{}";
 
 sql_row! {
     #[derive(Clone)]
@@ -71,6 +72,12 @@ pub struct Ledger<'r> {
     pub claims: Vec<Claim>,
     pub work: Work,
     pub warnings: Warnings,
+    pub candidates: Vec<Candidates>,
+    /// The partitions to read again, once the claims are stored.
+    pub outdated: Vec<i64>,
+    /// The name of a table that has lost its rows.
+    lost: Option<String>,
+    had: Vec<(String, Vec<Had>)>,
     by_output: BTreeMap<String, Counts>,
     failures: Vec<StoredFailure>,
     settled: Vec<Settled>,
@@ -82,7 +89,23 @@ impl<'r> Ledger<'r> {
     pub fn new(run: &'r Run, claims: Vec<Claim>) -> Self {
         let work = Work { outages_in_a_row: run.outages_in_a_row, ..Work::default() };
         let (warnings, by_output, failures, settled, scopes, coming_back) = Default::default();
-        Self { run, now: run.job.found_at, claims, work, warnings, by_output, failures, settled, scopes, coming_back }
+        let (candidates, outdated, lost, had, now) = (Vec::new(), Vec::new(), None, Vec::new(), run.job.found_at);
+        Self {
+            run,
+            now,
+            claims,
+            work,
+            warnings,
+            candidates,
+            outdated,
+            lost,
+            had,
+            by_output,
+            failures,
+            settled,
+            scopes,
+            coming_back,
+        }
     }
 
     /// Hands `work` a ledger with the one claim that the token is current for. `None` if it is stale.
@@ -127,9 +150,10 @@ impl<'r> Ledger<'r> {
         self.coming_back.extend(effects.comes_back.then_some(pass.id));
         if let Some((completion, is_weighed)) = effects.completion {
             self.work.completed += 1;
+            self.work.unproven.add(completion.unfound.into_iter().map(|(place, said)| (place, Some(said))));
             self.work.reason =
                 self.work.reason.take().or(completion.note.map(|note| format!("partition \"{}\" {note}", pass.name)));
-            let replaced = completion.replacements.into_iter().filter(|it| !it.is_weak).map(|it| it.name).collect();
+            let replaced = completion.replacements.into_iter().filter(|it| !it.has_no_list).map(|it| it.name).collect();
             let (partition_id, partition, began) = (pass.id, Some(pass.name.clone()), pass.started_at);
             self.settled.push(Settled { partition_id, case_key: None, partition, is_weighed, replaced, began });
         }
@@ -169,6 +193,26 @@ impl<'r> Ledger<'r> {
         self.settled.push(Settled { partition_id, case_key, partition: None, is_weighed: true, replaced, began: None });
     }
 
+    pub fn lister<'c>(&self, claim: usize, case_key: &'c str) -> Lister<'c> {
+        Lister { run: self.run.id, partition: self.claims[claim].pass.id, case_key }
+    }
+
+    pub fn weight(&self, output: &str) -> Weight {
+        self.work.weights.as_ref().unwrap_or(&self.run.weights).get(output).copied().unwrap_or_default()
+    }
+
+    pub fn add_weight(&mut self, output: &str, more: Weight) {
+        if more != Weight::default() {
+            let sum = self.weight(output).and(more);
+            self.work.weights.get_or_insert_with(|| self.run.weights.clone()).insert(output.into(), sum);
+        }
+    }
+
+    /// With this call's.
+    pub fn found(&self) -> BTreeSet<String> {
+        &self.run.job.found | &self.work.found
+    }
+
     /// Gives the table's counts.
     pub fn count_removed(&mut self, output: &str, removed: &Removed) -> &mut Counts {
         for (name, count) in &removed.below {
@@ -188,6 +232,9 @@ impl<'r> Ledger<'r> {
         self.work.unknown_fields.extend(written.unknown_fields.into_iter().map(|field| named(".", field)));
         let warnings = written.warnings.0.into_iter();
         self.warnings.add(warnings.map(|(subject, warning)| (named(".", subject), warning.map(|it| named(": ", it)))));
+        self.work.unproven.add(written.unproven);
+        self.had.push((name.clone(), written.had.into_values().collect()));
+        self.lost = self.lost.take().or(written.testimony.store(job, written.output, self.now));
         written.rejects.store(job, name, |page| (self.run.id, &self.claims[claim_of(page)].pass.name));
         if let Some(fields) = written.fields {
             routine::run("_save_fields", &[("job_id", &job), ("output", name), ("fields", &Jsonb(fields))]);
@@ -213,6 +260,19 @@ impl<'r> Ledger<'r> {
         }
         if !self.settled.is_empty() {
             routine::run("_note_settled", &[("job_id", &job), ("settled", &self.settled)]);
+        }
+        if !self.candidates.is_empty() {
+            routine::run("_keep_candidates", &[("candidates", &self.candidates)]);
+        }
+        self.had.iter().for_each(|(output, pages)| round::note(job, run, output, pages));
+        if !self.outdated.is_empty() {
+            routine::call::<i64>(
+                "_reset_partitions",
+                &[("job_id", &job), ("ids", &self.outdated), ("is_full", &false)],
+            );
+        }
+        if let Some(table) = &self.lost {
+            routine::run("_forget_for_loss", &[("job_id", &job), ("target", table)]);
         }
         for (output, counts) in self.by_output.iter().filter(|(output, _)| *output != OWN) {
             routine::run("_add_tally", &[("run", &run), ("output", output), ("counts", counts)]);

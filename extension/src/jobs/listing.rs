@@ -27,6 +27,7 @@ pub struct Listing {
     pub extent: Option<Extent>,
     pub old_digests: Digests,
     pub has_changed_rows: bool,
+    pub inserted: u64,
 }
 
 impl Listing {

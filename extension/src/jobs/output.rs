@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use super::settings::OutputSettings;
+use super::settings::{OutputSettings, Role};
 use crate::base::settings::Reader;
 use crate::pg::Oid;
 use crate::pg::call::Call;
@@ -44,7 +44,7 @@ impl Output {
     pub fn of(call: &Call) -> Result<Self> {
         Ok(Self {
             name: OWN.into(),
-            settings: OutputSettings::among(&mut Reader::new(call.json("settings").as_deref())?)?,
+            settings: OutputSettings::read(&mut Reader::new(call.json("settings").as_deref())?, Role::Own)?,
             target: call.get("target"),
             key: key_of(call),
             columns: call.json("columns"),

@@ -10,7 +10,7 @@ use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
 use crate::pg::error::excerpt;
 use crate::upsert::bad_record::BadRecord;
-use crate::upsert::compare::duplicates;
+use crate::upsert::compare::duplicates::{self, Distinct};
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
@@ -26,7 +26,10 @@ fn preview(call: &Call) -> Answer<'_> {
     output.settings.upsert.on_bad_record = OnBadRecord::Reject;
     let surroundings = Surroundings::new(call.json("variables").as_deref());
     output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
-        let distinct = duplicates::resolve(page, &mut rejects)?.records;
+        let Distinct { records: distinct, clash, .. } = duplicates::resolve(page, &mut rejects)?;
+        let mut warnings = Warnings::of(page);
+        warnings
+            .add(Warnings::of_conditions(page, &[]).0.into_iter().chain(clash.map(|it| ("key".into(), Some(it.1)))));
         let (tombstones, distinct): (Vec<_>, Vec<_>) =
             distinct.into_iter().partition(|&record| page.rows.fates[record] == Fate::Delete);
         let (mut deleted, is_present) = (0, format!(", {}", page.target.is_present()));
@@ -60,7 +63,7 @@ fn preview(call: &Call) -> Answer<'_> {
             ("unknown_fields", &page.rows.unknown_fields),
             ("rejects", &Jsonb(BadRecord::describe_all(rejects, page.inputs.records))),
             ("columns", &Jsonb(describe_columns(page, &changes))),
-            ("warnings", &Warnings::of(page).messages()),
+            ("warnings", &warnings.messages()),
         ])
     })
 }

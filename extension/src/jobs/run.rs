@@ -1,9 +1,12 @@
 //! A run of the caller's that is still going, as one call finds it.
 
+use std::collections::BTreeMap;
+
 use super::job::Job;
+use super::replace::brake::Weight;
 use super::settings::RunSettings;
 use crate::pg::clock::Moment;
-use crate::pg::convert::Label;
+use crate::pg::convert::{Jsonb, Label};
 use crate::pg::error::{Error, Result, raise};
 use crate::pg::row::{FromRow, Row};
 use crate::pg::{locks, own_table, roles, routine};
@@ -22,6 +25,8 @@ pub struct Run {
     /// The guard's reason to stop it.
     pub stop_reason: Option<String>,
     pub outages_in_a_row: i32,
+    /// What it has weighed for deletion, by output.
+    pub weights: BTreeMap<String, Weight>,
 }
 
 impl Run {
@@ -49,6 +54,7 @@ impl Run {
             tick_at: row.get("tick_at"),
             deferral: row.get("deferral"),
             stop_reason: guard::stop_reason(id),
+            weights: row.get::<Option<Jsonb<_>>>("weights").map(|it| it.0).unwrap_or_default(),
             outages_in_a_row: row.get("outages_in_a_row"),
         }
     }

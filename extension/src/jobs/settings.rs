@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::{Map, Value, json};
 
 use super::drift::Policies;
+use super::replace::brake::Limit;
 use super::replace::setting::Replace;
 use super::schedule;
 use super::since::setting::Since;
@@ -13,7 +14,7 @@ use crate::base::zones::sql_zone;
 use crate::outbox;
 use crate::pg::error::{Error, Result};
 use crate::protection::pace;
-use crate::upsert::settings::Settings;
+use crate::upsert::settings::{OnKeyClash, Settings};
 use crate::upsert::shaping::Shaping;
 
 /// The settings of a job that are about its own table, and that its other tables do not inherit.
@@ -28,32 +29,49 @@ pub struct OutputSettings {
     pub on_drift: Policies,
     /// Only the job's own table has it.
     pub since: Option<Since>,
+    /// For a child that mirrors its parent's list: the brake.
+    pub mirror: Option<Limit>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Role {
+    Own,
+    Also,
+    Child,
 }
 
 impl OutputSettings {
-    fn read(reader: &mut Reader) -> Result<Self> {
-        let upsert = Settings { waits_for_rows: true, ..Settings::read(reader)? };
+    /// Passes over the other settings of a job.
+    pub fn read(reader: &mut Reader, role: Role) -> Result<Self> {
+        let since = if role == Role::Own { Since::read(reader)? } else { None };
+        let mut upsert = Settings::read(reader, if role == Role::Also { OnKeyClash::Last } else { OnKeyClash::Fail })?;
+        upsert.waits_for_rows = true;
+        // The column of `since` says which record is the newer.
+        if since.is_some() && upsert.on_key_clash == OnKeyClash::Fail {
+            upsert.on_key_clash = OnKeyClash::Last;
+        }
+        let mut mirror = None;
+        if role == Role::Child {
+            let at_most = reader.take("at_most", Limit::FORMS, Limit::read)?.unwrap_or(Limit::HALF);
+            mirror = reader.flag("mirror", true)?.then_some(at_most);
+        }
         let mut shaping = Shaping::read(reader)?;
         Ok(Self {
             upsert,
             replace: Replace::read(reader, &mut shaping.soft_delete)?,
             shaping,
             on_drift: Policies::read(reader)?,
-            since: None,
+            since,
+            mirror,
             emit_changes: reader
                 .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
         })
     }
 
-    /// Passes over the other settings of a job.
-    pub fn among(reader: &mut Reader) -> Result<Self> {
-        Ok(Self { since: Since::read(reader)?, ..Self::read(reader)? })
-    }
-
     /// A table's own settings, over those that it inherits from its job.
-    pub fn inherited(job: &Map<String, Value>, own: Map<String, Value>) -> Result<Self> {
+    pub fn inherited(job: &Map<String, Value>, own: Map<String, Value>, role: Role) -> Result<Self> {
         let inherited = job.clone().into_iter().filter(|(key, _)| !NOT_INHERITED.contains(&&**key));
-        Self::among(&mut Reader::of(inherited.chain(own).collect()))
+        Self::read(&mut Reader::of(inherited.chain(own).collect()), role)
     }
 }
 
@@ -68,6 +86,8 @@ pub struct RunSettings {
     pub each_case: Option<String>,
     pub breaker: i32,
     pub page_time: Option<Duration>,
+    /// The places that mean something else than they seem to.
+    pub ignored: Vec<String>,
 }
 
 impl RunSettings {
@@ -81,13 +101,14 @@ impl RunSettings {
             source: reader.text("source")?,
             each_case: reader.text("each_case")?,
             breaker: reader.count_or("breaker", 1..=1_000_000_000, 10)? as i32,
+            ignored: reader.names("paging_ignore")?.unwrap_or_default(),
             page_time: reader.optional_duration("page_time", Duration::from_millis(1))?,
         })
     }
 }
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
-    let since = OutputSettings::among(&mut reader)?.since;
+    let since = OutputSettings::read(&mut reader, Role::Own)?.since;
     RunSettings::read(&mut reader)?;
     schedule::read(&mut reader)?;
     reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
@@ -95,6 +116,8 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.names("follows")?;
     reader.duration("follows_wait", Duration::ZERO, Duration::from_hours(24))?;
     reader.text("corrects")?;
+    reader.text("question")?;
+    reader.flag("keep_progress", false)?;
     reader.values_or_name("audit_scope")?;
     reader.values_or_name("audit_published")?;
     reader.duration("audit_stale_after", Duration::from_millis(1), Duration::from_hours(8 * 24))?;
@@ -112,22 +135,16 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
 
 /// What SQL has to know of a table's settings, however they are spelled.
 pub fn resolve_deleting(mut reader: Reader) -> Result<Resolved> {
-    let OutputSettings { replace, shaping, .. } = OutputSettings::among(&mut reader)?;
+    let OutputSettings { replace, shaping, .. } = OutputSettings::read(&mut reader, Role::Own)?;
     let scope = json!(replace.map(|replace| replace.scope));
     Ok(Resolved::from_iter([("scope".into(), scope), ("is_soft".into(), shaping.soft_delete.is_some().into())]))
 }
 
-pub fn resolve_also(mut reader: Reader) -> Result<Resolved> {
-    OutputSettings::read(&mut reader)?;
-    reader.finish()
-}
-
-pub fn resolve_child(reader: Reader) -> Result<Resolved> {
-    let resolved = resolve_also(reader)?;
-    if resolved["replace"].is_null() {
-        return Ok(resolved);
+pub fn resolve_further(mut reader: Reader, role: Role) -> Result<Resolved> {
+    if OutputSettings::read(&mut reader, role)?.replace.is_some() && role == Role::Child {
+        return Err(Error::invalid("a child table takes no setting \"replace\"").hint("It mirrors its parent's list."));
     }
-    Err(Error::invalid("a child table takes no setting \"replace\"").hint("It always mirrors its parent's list."))
+    reader.finish()
 }
 
 pub fn resolve_run(mut reader: Reader) -> Result<Resolved> {

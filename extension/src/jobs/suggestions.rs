@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::children::lists::as_array;
-use super::settings::OutputSettings;
+use super::settings::{OutputSettings, Role};
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
@@ -113,7 +113,8 @@ impl<'a> Suggester<'a> {
                 .map_or(comment(&format!("No record was seen, so nothing is known of table {name}.")), |_| "".into());
             return Ok((sql, stored.collect()));
         }
-        let settings = OutputSettings::inherited(&self.job, own.settings.clone().unwrap_or_default())?;
+        let role = if heritage.link.is_empty() { Role::Own } else { Role::Child };
+        let settings = OutputSettings::inherited(&self.job, own.settings.clone().unwrap_or_default(), role)?;
         let (children, columns) = (self.children_of(own), own.columns.as_deref().map(RawValue::get));
         let places = children.clone().map(|child| Place::parse(&child.records));
         let sample = |key| Sample {

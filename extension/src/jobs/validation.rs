@@ -5,7 +5,7 @@ use serde_json::json;
 use super::children::link::Link;
 use super::output::{ChildSource, Output};
 use super::replace::compared::Compared;
-use super::settings::OutputSettings;
+use super::settings::{OutputSettings, Role};
 use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
@@ -37,7 +37,7 @@ fn describe<T>(output: &Output, work: impl FnOnce(&Target) -> Result<T>) -> Resu
 pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>) -> Answer<'_> {
     let output = output(call)?;
     describe(&output, |target| {
-        output.settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
+        output.settings.replace.as_ref().map(|replace| Compared::new(target, &replace.scope)).transpose()?;
         if let Some(since) = &output.settings.since {
             since.scale(target)?;
             since.above_start(target, output.settings.upsert.time_zone)?;
@@ -52,7 +52,7 @@ fn validate_link(call: &Call) -> Answer<'_> {
 }
 
 fn full_since_variable(call: &Call) -> Answer<'_> {
-    let settings = OutputSettings::among(&mut Reader::new(call.json("settings").as_deref())?)?;
+    let settings = OutputSettings::read(&mut Reader::new(call.json("settings").as_deref())?, Role::Own)?;
     let asked = settings.since.map(|since| since.ask(None, settings.upsert.time_zone));
     call.answer(&Jsonb(asked.map_or(json!({}), |asked| json!({"since": asked.text}))))
 }

@@ -10,7 +10,12 @@ use crate::upsert::read::columns::Source;
 /// A subject and its warning, or `None` if the page clears the subject.
 pub type Warning = (String, Option<String>);
 
-const MOST_SUBJECTS: usize = 1000;
+/// The subject under which a job remembers that a table's list has been found.
+pub fn list_place(output: &str) -> String {
+    format!("list {output}").trim_end().into()
+}
+
+pub const MOST_SUBJECTS: usize = 1000;
 
 /// A subject that nothing was said of is left out.
 #[derive(Clone, Default)]
@@ -24,8 +29,13 @@ impl Warnings {
             let warning = (!finds_anything(page, index)?).then(|| column.source.found_nothing(name));
             Some((format!("columns.{name}"), warning))
         });
-        let conditions = page.target.shaping.conditions().flat_map(|condition| condition.warnings(page.inputs.records));
-        Self(warnings.chain(conditions).collect())
+        Self(warnings.collect())
+    }
+
+    /// The fields of `skip_when` and `delete_when` that the records have, or have only under a similar name.
+    pub fn of_conditions(page: &Page, ignored: &[String]) -> Self {
+        let conditions = page.target.shaping.conditions();
+        Self(conditions.flat_map(|condition| condition.warnings(page.inputs.records, ignored)).collect())
     }
 
     /// Of two about one subject, the one that clears it stands.

@@ -1,11 +1,12 @@
 //! What one call adds to its run, to its job, and to the log of pages.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::time::Duration;
 
 use super::counts::Counts;
-use super::warnings::Warnings;
+use super::replace::brake::Weight;
+use super::warnings::{MOST_SUBJECTS, Warnings};
 use crate::pg::clock::Moment;
 use crate::pg::convert::{Jsonb, Named, ToSql};
 use crate::pg::own_table::{self, IfLocked, OwnTable, Purpose};
@@ -29,6 +30,12 @@ pub struct Work {
     pub unknown_fields: Vec<String>,
     /// The first reason stands.
     pub reason: Option<String>,
+    /// All of the run's, if this call has added to them.
+    pub(super) weights: Option<BTreeMap<String, Weight>>,
+    /// The places at which the job has found something for the first time.
+    pub found: BTreeSet<String>,
+    /// By subject, why the run is incomplete unless the job has found something there by its end.
+    pub unproven: Warnings,
     pub has_begun: bool,
     pub has_worked: bool,
 }
@@ -64,24 +71,28 @@ impl Work {
         };
         let (job, pages) = with_locked(c"_run", c"_run_pkey", &run, add_to_run).unwrap_or_default();
         let has_changed = self.counts.changed() > 0;
-        if has_changed || self.completed > 0 {
+        if has_changed || self.completed > 0 || !self.found.is_empty() {
             with_locked(c"_job", c"_job_pkey", &job, |jobs, job| {
                 let changed_at = if has_changed { Some(now) } else { job.get("changed_at") };
                 let counters = [("completions", self.completed), ("changes", has_changed.into())];
-                add_to(jobs, job, &counters, &[("changed_at", &changed_at)]);
+                let found = job.get::<Vec<String>>("found").into_iter().chain(self.found.iter().cloned());
+                let found = Vec::from_iter(BTreeSet::from_iter(found.take(MOST_SUBJECTS)));
+                add_to(jobs, job, &counters, &[("changed_at", &changed_at), ("found", &found)]);
             });
         }
         pages
     }
 
     fn add_to_run(&self, runs: &OwnTable, run: &Row, warnings: Warnings, now: Moment) {
-        let Counts { inserted, updated, unchanged, duplicates, rejected, skipped, deleted, tombstones, .. } =
-            self.counts;
+        let Counts {
+            inserted, updated, unchanged, outdated, duplicates, rejected, skipped, deleted, tombstones, ..
+        } = self.counts;
         let counters = [
             ("pages", self.pages),
             ("inserted", inserted),
             ("updated", updated),
             ("unchanged", unchanged),
+            ("outdated", outdated),
             ("duplicates", duplicates),
             ("rejected", rejected),
             ("skipped", skipped),
@@ -97,7 +108,12 @@ impl Work {
         let fields = &known | &self.unknown_fields.iter().map(|field| field.chars().take(200).collect()).collect();
         let fields = Vec::from_iter(fields.into_iter().take(MOST_UNKNOWN_FIELDS));
         let warnings = warnings.added_to(Warnings(run.get::<Jsonb<_>>("doubts").0)).map(|all| Jsonb(all.0));
+        let known_unproven = || Warnings(run.get::<Option<Jsonb<_>>>("unproven").map(|it| it.0).unwrap_or_default());
+        let unproven = (!self.unproven.0.is_empty()).then(|| self.unproven.clone().added_to(known_unproven()));
+        let (unproven, weights) = (unproven.flatten().map(|all| Jsonb(all.0)), self.weights.as_ref().map(Jsonb));
         let news = [
+            unproven.as_ref().map(|unproven| ("unproven", unproven as _)),
+            weights.as_ref().map(|weights| ("weights", weights as _)),
             known.iter().ne(&fields).then_some(("unknown_fields", &fields as &dyn ToSql)),
             warnings.as_ref().map(|warnings| ("doubts", warnings as _)),
         ];

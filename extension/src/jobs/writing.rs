@@ -1,24 +1,32 @@
 //! Writes one table's list, and says what that has shown.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use super::children::cascade::Children;
 use super::children::lists::List;
-use super::children::mirror;
+use super::children::mirror::{self, Scales, Weighed};
 use super::counts::Counts;
 use super::drift::Fields;
 use super::job::Job;
+use super::keys::arbiter::{Clashes, Memory, Referee, Standing};
+use super::keys::round::Had;
 use super::listing::{Listing, key_digests};
 use super::output::Output;
+use super::passes::findings::{Findings, Kind};
 use super::rejects::{Listed, Rejects};
+use super::replace::brake::Hold;
 use super::replace::compared::Compared;
-use super::since::sighting::{Bounds, Sighting};
-use super::warnings::Warnings;
+use super::run::Run;
+use super::since::points::Points;
+use super::since::sighting::Sighting;
+use super::warnings::{Warning, Warnings};
+use super::witnesses::Testimony;
 use super::{batch_sizes, changes};
 use crate::pg::convert::TEXT_GROWTH;
 use crate::pg::error::Result;
-use crate::pg::{reserve, roles};
+use crate::pg::reserve;
+use crate::pg::roles::{self, Owner};
 use crate::upsert::page::Page;
 use crate::upsert::read::inputs::Surroundings;
 use crate::upsert::settings::{OnBadRecord, OnKeyClash};
@@ -50,19 +58,21 @@ pub enum Purpose {
     BelowRetry,
 }
 
-/// What a page's pass adds to its records.
-#[derive(Clone, Copy)]
-pub struct Standing {
-    pub is_partial: bool,
-    pub bounds: Option<Bounds>,
+/// What a run adds to the records of its pages.
+pub struct OfRun<'a> {
+    pub run: &'a Run,
+    /// One for each page.
+    pub pages: Rc<[Standing]>,
+    /// Those of the page's list, if it comes alone.
+    pub holds: Vec<Hold>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Manner<'a> {
     pub purpose: Purpose,
     pub part: Part,
-    /// One for each page. With none, nothing is listed.
-    pub pages: &'a [Standing],
+    /// A retry has none, and so nothing is listed or weighed.
+    pub of_run: Option<&'a OfRun<'a>>,
 }
 
 pub struct Written<'j> {
@@ -80,8 +90,18 @@ pub struct Written<'j> {
     pub(super) fields: Option<Fields>,
     pub warnings: Warnings,
     pub rejects: Rejects,
-    /// By page.
+    /// The places that have found something, or nothing.
+    pub places: Warnings,
+    /// Why the run is incomplete, although its passes may conclude.
+    pub(super) unproven: Vec<Warning>,
+    pub findings: Findings,
+    pub clashes: Clashes,
+    /// Only of a child that mirrors.
+    pub weighed: Option<Weighed>,
+    pub(super) testimony: Testimony,
+    /// These two are by page. A child has no listings.
     pub listings: HashMap<usize, Listing>,
+    pub had: BTreeMap<usize, Had>,
     /// The pages that have a bad record, or a key that another record has too.
     pub odd_pages: BTreeSet<usize>,
     pub children: Vec<(&'j Output, List<'static>)>,
@@ -116,63 +136,124 @@ pub fn write<'j>(
     // Each part of a page lists all of it, so only the first looks at what is about the whole.
     let is_news = part.from == 0 && matches!(purpose, Purpose::OnePage | Purpose::Together);
     let closes_rejects = is_news && table.has_open_rejects || purpose == Purpose::BelowRetry;
-    let convert = |size: &mut _| {
+    let mut convert = |size: &mut _, owner: Owner| {
         request.convert(&surroundings, |page, rejects| {
             page.events = changes::all(page.target, settings.emit_changes.as_deref());
             page.dependants = Some(Rc::new(Children::of(output)));
             let fields = if is_news { table.drift.observe(page, settings.on_drift)? } else { None };
-            let is_mirrored = !list.identity.is_empty();
-            let mut removed =
-                if is_mirrored { mirror::remove_unlisted(page, &list.identity)? } else { Removed::default() };
+            let of_run = manner.of_run.map(|it| (it, Rc::new(Memory::new(job.id, it.run.id, &output.name, owner))));
+            let testify = |_| Testimony::of(job, output, page.target, page.watchdog, owner, false);
+            let mut testimony = manner.of_run.map(testify).transpose()?.unwrap_or_default();
+            let referee = of_run.as_ref().map(|(of_run, memory)| referee(page, output, of_run, memory)).transpose()?;
+            page.arbiter = referee.clone().map(|referee| referee as _);
+            let (mut removed, weighed) = match settings.mirror.filter(|_| !list.identity.is_empty()) {
+                None => Default::default(),
+                Some(at_most) => {
+                    let scales = of_run.as_ref().map(|(OfRun { run, pages, holds }, memory)| {
+                        let (run, hold) = (
+                            run.weights.get(&output.name).copied().unwrap_or_default(),
+                            holds.iter().find(|it| it.output == output.name),
+                        );
+                        Scales { at_most, run, hold, memory, pages }
+                    });
+                    mirror::remove_unlisted(page, list, scales)?
+                }
+            };
             hooks.before(page)?;
             let outcome = upsert::write(page, rejects, part, size)?;
             hooks.after(page, &outcome);
             removed.add(Removed { own: 0, ..outcome.tally.removed.clone() });
-            let written = describe(page, output, list, manner, outcome, closes_rejects)?;
-            Ok(Written { removed, fields, batch_size: size.get() as i32, ..written })
+            if let Some(OfRun { run, .. }) = manner.of_run {
+                let news_since = (!outcome.tally.written.is_empty()).then_some(run.round_start);
+                testimony.call_witnesses(job, output, page, &outcome.stored, news_since, owner)?;
+            }
+            let clashes = referee.map(|referee| referee.clashes(page)).unwrap_or_default();
+            let written = describe(page, job, output, list, manner, outcome, closes_rejects)?;
+            Ok(Written { removed, fields, batch_size: size.get() as i32, clashes, weighed, testimony, ..written })
         })
     };
     reserve::during(|| {
         reserve::add(list.records.len() * TEXT_GROWTH);
-        roles::as_invoker(|_| batch_sizes::learning(output.target, batching, table.batch_size, convert))
+        roles::as_invoker(|owner| {
+            batch_sizes::learning(output.target, batching, table.batch_size, |size| convert(size, owner))
+        })
     })
+}
+
+fn referee<'a>(page: &Page<'a>, output: &Output, of_run: &OfRun, memory: &Rc<Memory>) -> Result<Rc<Referee<'a>>> {
+    let since = output.settings.since.as_ref().map(|it| Points::new(page, it).map(|points| (&*it.column, points)));
+    // Under `since` a record comes again because it has changed, and so do its children.
+    let counts_clashes = page.settings.on_key_clash == OnKeyClash::Fail && !of_run.run.job.definition.has_since();
+    Referee::new(page, memory.clone(), of_run.pages.clone(), since.transpose()?, counts_clashes).map(Rc::new)
+}
+
+/// `keys` has a digest for each of `Rows::keyed`.
+fn had_by_page(page: &Page, pages: &[Standing], keys: &[u64], outcome: &Outcome) -> BTreeMap<usize, Had> {
+    let (keyed, mut all) = (&page.rows.keyed, BTreeMap::new());
+    let digest = |&record: &usize| match keyed.get(record) {
+        Some(&same) if same == record => keys[record],
+        _ => keys[keyed.partition_point(|&it| it < record)],
+    };
+    for (records, is_written) in [(&outcome.stored, false), (&outcome.tally.written, true)] {
+        let page_of = |record: usize| if pages.len() == 1 { 0 } else { page.inputs.segment(record).page };
+        for alike in records.chunk_by(|&left, &right| page_of(left) == page_of(right)) {
+            let place = page_of(alike[0]);
+            let had = all.entry(place).or_insert_with(|| Had {
+                origin: pages[place].origin,
+                stored: Vec::new(),
+                written: Vec::new(),
+            });
+            if is_written { &mut had.written } else { &mut had.stored }.extend(alike.iter().map(digest));
+        }
+    }
+    all
 }
 
 fn describe<'j>(
     page: &Page,
+    job: &Job,
     output: &'j Output,
     list: &List,
     manner: Manner,
     mut outcome: Outcome,
     closes_rejects: bool,
 ) -> Result<Written<'j>> {
-    let replace = output.settings.replace.as_ref().filter(|_| manner.pages.iter().any(|standing| !standing.is_partial));
-    let compared = replace.map(|replace| Compared::new(page.target, replace)).transpose()?;
+    let (pages, ignored) = (manner.of_run.map_or(&[][..], |it| &it.pages), &job.definition.settings.ignored);
+    let replace = output.settings.replace.as_ref().filter(|_| pages.iter().any(|standing| !standing.is_incremental));
+    let compared = replace.map(|replace| Compared::new(page.target, &replace.scope)).transpose()?;
     let (keys, shape) = (key_digests(page, compared.is_some())?, compared.as_ref().map(Compared::shape));
     let (mut warnings, mut listings, mut children) = (Warnings::of(page), HashMap::new(), Vec::new());
-    let changed_pages: BTreeSet<_> = outcome.tally.written.iter().map(|&it| page.inputs.segment(it).page).collect();
-    for (segment, records) in page.inputs.spans().filter(|_| !manner.pages.is_empty()) {
-        let (standing, mut listing) = (manner.pages[segment.page], Listing::of(page, &records, &keys));
+    let (mut places, mut unproven, mut findings) =
+        (Warnings::of_conditions(page, ignored), Vec::new(), Findings::default());
+    findings.object(Kind::Key, outcome.clash.take().map(|(_, said)| said));
+    let had = if pages.is_empty() { BTreeMap::new() } else { had_by_page(page, pages, &keys, &outcome) };
+    for (segment, records) in page.inputs.spans().filter(|_| !pages.is_empty() && output.source.is_none()) {
+        let (standing, mut listing) = (pages[segment.page], Listing::of(page, &records, &keys));
         // The outcome does not say whose row was deleted, so after any deletion all pages count as changed.
-        listing.has_changed_rows = changed_pages.contains(&segment.page) || outcome.tally.removed.own > 0;
-        if let Some(compared) = compared.as_ref().filter(|_| !standing.is_partial) {
+        let written = had.get(&segment.page).map_or(0, |had| had.written.len());
+        listing.has_changed_rows = written > 0 || outcome.tally.removed.own > 0;
+        listing.inserted = written.min(outcome.tally.inserted) as u64;
+        if let Some(compared) = compared.as_ref().filter(|_| !standing.is_incremental) {
             listing.shape.clone_from(&shape);
             listing.add_scopes(page, segment, &records, compared)?;
         }
         if let Some((since, bounds)) = output.settings.since.as_ref().zip(standing.bounds) {
-            let sighting = Sighting::of(page, page.rows.keyed_among(&records), since, bounds)?;
+            let sighting = Sighting::of(page, page.rows.keyed_among(&records), since, bounds, ignored)?;
             (listing.extent, listing.old_digests.0) =
                 (sighting.extent, sighting.old.iter().map(|&it| keys[it]).collect());
             warnings.add(sighting.warnings);
+            findings.object(Kind::Since, sighting.objection);
         }
         listings.insert(segment.page, listing);
     }
     for (child, source) in output.child_sources() {
-        let (list, warning) = List::of_child(page, &child.name, source, &outcome.stored)?;
-        warnings.add(warning);
+        let (list, remarks) = List::of_child(page, child, source, &outcome.stored, ignored)?;
+        places.add(remarks.place);
+        unproven.extend(remarks.unproven);
         children.extend((!list.segments.is_empty()).then_some((child, list)));
     }
-    warnings.add((!list.identity.is_empty()).then(|| mirror::warning(page, &list.identity)).transpose()?);
+    let is_mirrored = output.settings.mirror.is_some() && !list.identity.is_empty();
+    warnings.add(is_mirrored.then(|| mirror::warning(page, &list.identity)).transpose()?);
 
     let listed = Listed { page, keys: &keys, identity: &list.identity };
     let rejects = Rejects {
@@ -186,6 +267,7 @@ fn describe<'j>(
         inserted: tally.inserted as u64,
         updated: tally.updated as u64,
         unchanged: tally.unchanged as u64,
+        outdated: tally.outdated.len() as u64,
         duplicates: outcome.duplicates as u64,
         rejected: rejects.new.len() as u64,
         skipped: outcome.skipped as u64,
@@ -194,19 +276,26 @@ fn describe<'j>(
         batches: tally.batches as u64,
         timeouts: outcome.timeouts as u64,
     };
-    let (removed, fields, batch_size, changed) = (Removed::default(), None, 0, tally.written);
+    let (removed, fields, batch_size, clashes, weighed, testimony) = Default::default();
     Ok(Written {
         output,
         counts,
         removed,
         next_record,
         batch_size,
-        changed,
+        changed: tally.written,
         unknown_fields,
         fields,
         warnings,
         rejects,
+        places,
+        unproven,
+        findings,
+        clashes,
+        weighed,
+        testimony,
         listings,
+        had,
         odd_pages,
         children,
     })

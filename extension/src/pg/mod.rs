@@ -34,6 +34,7 @@ pub mod spelling;
 pub mod spi;
 pub mod table;
 mod time_slice;
+pub mod transactions;
 pub mod types;
 pub mod value;
 pub mod watchdog;

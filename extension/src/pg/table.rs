@@ -16,6 +16,7 @@ const RLS_ENABLED: c_int = 2;
 
 unsafe extern "C-unwind" {
     fn check_enable_rls(table: Oid, as_user: Oid, no_error: bool) -> c_int;
+    fn find_all_inheritors(table: Oid, lock: c_int, parents: *mut *mut pg_sys::List) -> *mut pg_sys::List;
     fn evaluate_expr(expression: *mut pg_sys::Node, result: Oid, modifier: i32, collation: Oid) -> *mut pg_sys::Node;
 }
 
@@ -43,6 +44,24 @@ pub fn find(name: &str) -> Option<Oid> {
     memory::scratch(|memory| {
         let to_regclass = Function::new(memory, pg_sys::F_TO_REGCLASS, [BaseType::TEXT]);
         to_regclass.call(pg_sys::DEFAULT_COLLATION_OID, [memory.text(name)]).map(Value::as_oid)
+    })
+}
+
+/// The sum of the file nodes of a table and all below it. `TRUNCATE` changes it, and so does any rewrite. It takes no lock.
+pub fn storage(oid: Oid) -> i64 {
+    // SAFETY: each tuple is one of pg_class, and is used before its release. The list is one of OIDs.
+    memory::scratch(|_| unsafe {
+        let tables = guarded(|| find_all_inheritors(oid, pg_sys::NoLock as c_int, std::ptr::null_mut()));
+        let node = |at| {
+            let tuple = pg_sys::SearchSysCache1(
+                pg_sys::SysCacheIdentifier::RELOID as c_int,
+                pg_sys::list_nth_oid(tables, at).into(),
+            );
+            let node = (*pg_sys::heap_tuple_get_struct::<pg_sys::FormData_pg_class>(tuple.as_mut()?)).relfilenode;
+            pg_sys::ReleaseSysCache(tuple);
+            Some(i64::from(node.to_u32()))
+        };
+        (0..(*tables).length).filter_map(node).sum()
     })
 }
 
@@ -86,7 +105,7 @@ pub fn open<T>(memory: &Memory, oid: Oid, work: impl FnOnce(&Table) -> Result<T>
 
 impl Table<'_> {
     /// Whether the current role may name it, and select every column.
-    pub(super) fn may_be_read(&self) -> bool {
+    pub fn may_be_read(&self) -> bool {
         memory::scratch(|memory| {
             // SAFETY: the table is open.
             let (schema, access) = unsafe {
@@ -98,6 +117,13 @@ impl Table<'_> {
             access == pg_sys::AclResult::ACLCHECK_OK
                 && may_use.call(Oid::INVALID, [schema.into(), memory.text("USAGE")]).is_some_and(Value::as_bool)
         })
+    }
+
+    /// Whether a column is generated from the rest of its row, as an identity is not.
+    pub fn is_computed(&self, attribute: &Attribute) -> bool {
+        // SAFETY: the descriptor is the open table's.
+        let described = unsafe { PgTupleDesc::from_pg_unchecked(self.shape.descriptor) };
+        described.get(attribute.index).is_some_and(|column| column.attgenerated != 0)
     }
 
     /// Hands the expression of a column's default to `work`, unless it has none or is generated from the row.

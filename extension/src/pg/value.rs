@@ -213,6 +213,10 @@ impl<'m> Value<'m> {
         if is_one { Oid::from(self.datum.value() as u32) } else { self.mismatch(pg_sys::OIDOID) }
     }
 
+    pub fn as_xid(self) -> u32 {
+        self.of_any(&[pg_sys::XIDOID]).value() as u32
+    }
+
     pub fn as_address(self) -> Address {
         // SAFETY: a tid is a pointer to three aligned 16-bit words.
         Address(unsafe { self.of(BaseType::TID).cast_mut_ptr::<[u16; 3]>().read() })

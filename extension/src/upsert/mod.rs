@@ -27,7 +27,7 @@ use self::convert::rows::Fate;
 use self::page::Page;
 use self::read::inputs::Surroundings;
 use self::request::{Request, key_of};
-use self::settings::Settings;
+use self::settings::{OnKeyClash, Settings};
 use self::shaping::Shaping;
 use self::write::batch_size::BatchSize;
 use self::write::{Part, Tally, Writer};
@@ -36,7 +36,7 @@ use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::TEXT_GROWTH;
 use crate::pg::convert::{Jsonb, Named};
-use crate::pg::error::Result;
+use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::reserve;
 
 sql_function!("intake_upsert", upsert_text);
@@ -55,7 +55,7 @@ fn upsert_jsonb(call: &Call) -> Answer<'_> {
 fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
     Level::Operator.require(call)?;
     let mut reader = Reader::new(call.json("settings").as_deref())?;
-    let (settings, shaping) = (Settings::read(&mut reader)?, &Shaping::read(&mut reader)?);
+    let (settings, shaping) = (Settings::read(&mut reader, OnKeyClash::Last)?, &Shaping::read(&mut reader)?);
     reader.finish()?;
     let (target, key, columns) = (call.get("target"), key_of(call), call.json("columns"));
     let (key, columns) = (key.as_deref(), columns.as_deref());
@@ -63,6 +63,9 @@ fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
     let mut size = BatchSize::new(settings.batching, None);
     let outcome =
         request.convert(&Surroundings::new(None), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
+    if let Some((_, clash)) = outcome.clash {
+        return Err(Error::new(SqlState::UNIQUE_VIOLATION, clash));
+    }
     let attributes: &Named = &[
         ("received", &outcome.received),
         ("inserted", &outcome.tally.inserted),
@@ -92,6 +95,7 @@ pub struct Outcome {
     /// The records of this part whose values are now in the table, whether or not that took a write.
     pub stored: Vec<usize>,
     pub clashing: Vec<usize>,
+    pub clash: Option<(usize, String)>,
     pub timeouts: usize,
     pub unknown_fields: Vec<String>,
     pub rejects: Vec<Reject>,
@@ -100,7 +104,8 @@ pub struct Outcome {
 /// Writes one part of the page. Only the last part reports the records that were skipped or rejected before writing.
 pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut BatchSize) -> Result<Outcome> {
     let (received, mut distinct) = (page.inputs.records.len(), duplicates::resolve(page, &mut rejects)?);
-    let (count, clashing) = (distinct.records.len(), std::mem::take(&mut distinct.clashing));
+    let (count, clashing, clash) =
+        (distinct.records.len(), std::mem::take(&mut distinct.clashing), distinct.clash.take());
     let mut writer = Writer::new(page, distinct, part, size);
     writer.write()?;
     let next = Some(writer.progress.next).filter(|&next| next < count);
@@ -108,14 +113,21 @@ pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut Ba
     if next.is_some() {
         rejects.clear();
     }
-    let failed: HashSet<_> = writer.progress.rejects.iter().map(|reject| reject.record).collect();
+    let rejected = writer.progress.rejects.iter().map(|reject| reject.record);
+    let failed: HashSet<_> = rejected.chain(writer.progress.tally.outdated.iter().copied()).collect();
     let is_stored = |record: &usize| page.rows.fates[*record] == Fate::Write && !failed.contains(record);
     let taken = if page.settings.only_inserts { &writer.progress.tally.written } else { writer.taken() };
     let stored = taken.iter().copied().filter(is_stored).collect();
     rejects.append(&mut writer.progress.rejects);
     let tally = std::mem::take(&mut writer.progress.tally);
-    let settled =
-        part.from + tally.inserted + tally.updated + tally.unchanged + tally.removed.own + rejects.len() + skipped;
+    let settled = part.from
+        + tally.inserted
+        + tally.updated
+        + tally.unchanged
+        + tally.outdated.len()
+        + tally.removed.own
+        + rejects.len()
+        + skipped;
     Ok(Outcome {
         received,
         next,
@@ -124,6 +136,7 @@ pub fn write(page: &Page, mut rejects: Vec<BadRecord>, part: Part, size: &mut Ba
         tally,
         stored,
         clashing,
+        clash,
         timeouts: writer.timeouts,
         unknown_fields: page.rows.unknown_fields.clone(),
         rejects: BadRecord::describe_all(rejects, page.inputs.records),

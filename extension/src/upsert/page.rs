@@ -27,6 +27,7 @@ pub struct Page<'a> {
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
     pub keepers: Vec<Box<dyn Keeper + 'a>>,
+    pub arbiter: Option<Rc<dyn Arbiter + 'a>>,
     pub lookout: Option<Lookout<'a>>,
     pub events: Events,
     pub foreseen: RefCell<Foreseen>,
@@ -58,6 +59,18 @@ pub trait Keeper {
 
     /// `stored` gives the row's value in each slot past the key.
     fn keeps<'v>(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
+}
+
+/// Says which record of a key is the newer, where that is not simply the one that came last.
+pub trait Arbiter {
+    /// Puts the newest of a page's records with one key last.
+    fn sort(&self, page: &Page, repeats: &mut [usize]);
+
+    /// Sees the row that a record differs from. `stored` is as for a `Keeper`.
+    fn see<'v>(&self, page: &Page, record: usize, stored: &dyn Fn(usize) -> Option<Value<'v>>);
+
+    /// Whether the row stays as it is. `changed` is as in `Change`, and empty for a record that deletes.
+    fn is_outdated(&self, page: &Page, record: usize, changed: &[u8]) -> bool;
 }
 
 /// A flag that is NULL is clear already, and not worth a write.

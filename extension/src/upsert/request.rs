@@ -108,6 +108,7 @@ impl Request<'_> {
                     rows: &rows,
                     reached_insert: false.into(),
                     keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
+                    arbiter: None,
                     lookout: None,
                     events: Default::default(),
                     foreseen: Default::default(),

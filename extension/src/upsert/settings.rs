@@ -18,6 +18,7 @@ pub enum OnBadRecord {
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum OnKeyClash {
+    Fail,
     Last,
     Reject,
 }
@@ -45,10 +46,15 @@ pub struct Settings {
     pub on_bad_record: OnBadRecord,
     pub on_key_clash: OnKeyClash,
     pub time_zone: Zone,
+    /// It is not just the session's.
+    pub is_zone_given: bool,
 }
 
 impl Settings {
-    pub fn read(reader: &mut Reader) -> Result<Self> {
+    pub fn read(reader: &mut Reader, usual_clash: OnKeyClash) -> Result<Self> {
+        let mut clashes = [("fail", OnKeyClash::Fail), ("last", OnKeyClash::Last), ("reject", OnKeyClash::Reject)];
+        clashes.sort_by_key(|(_, choice)| *choice != usual_clash);
+        let given_zone = reader.text("time_zone")?.map(|name| zone(&name)).transpose()?;
         Ok(Self {
             batching: read_batching(reader)?,
             lock_timeout: reader.duration("lock_timeout", SHORTEST, Duration::from_millis(250))?,
@@ -57,9 +63,9 @@ impl Settings {
             gives_way: reader.flag("give_way", true)?,
             on_bad_record: reader
                 .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,
-            on_key_clash: reader
-                .choice("on_key_clash", &[("last", OnKeyClash::Last), ("reject", OnKeyClash::Reject)])?,
-            time_zone: reader.text("time_zone")?.map_or_else(|| Ok(Zone::of_session()), |name| zone(&name))?,
+            on_key_clash: reader.choice("on_key_clash", &clashes)?,
+            time_zone: given_zone.unwrap_or_else(Zone::of_session),
+            is_zone_given: given_zone.is_some(),
         })
     }
 }

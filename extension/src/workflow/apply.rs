@@ -8,17 +8,18 @@ use std::time::Instant;
 
 use uuid::Uuid;
 
-use super::page::{End, Page, as_list};
-use super::{ending, tables};
+use super::page::{End, Page};
+use super::{ending, findings, tables};
 use crate::base::clock;
 use crate::base::verdict::Verdict;
 use crate::cases::answers::{self, AskedCase, Outcome};
-use crate::jobs::ledger::{Ledger, NO_CASE};
-use crate::jobs::listing::Listing;
+use crate::jobs::claims::NO_CASE;
+use crate::jobs::ledger::Ledger;
+use crate::jobs::passes::findings::{Findings, Kind};
 use crate::jobs::passes::pass::{Edition, State};
-use crate::jobs::passes::readings::{self, List};
 use crate::jobs::passes::step::{Evidence, Wrote};
-use crate::jobs::replace::weighing::{self, WholeList};
+use crate::jobs::replace::brake::Hold;
+use crate::jobs::replace::weighing::{self, Settlement, WholeList};
 use crate::jobs::turn;
 use crate::jobs::work::{Timing, Work};
 use crate::jobs::writing::{Purpose, Written};
@@ -108,24 +109,37 @@ impl<'r> Attempt<'r, '_> {
                 self.ledger.step(page.claim, Evidence::BegunAgain(self.ledger.beginning(page.claim, self.ledger.now)));
             }
         }
-        let mut written = tables::write(&self.ledger, self.pages, self.purpose)?;
+        let holds = self.holds();
+        let has_holds = !holds.is_empty();
+        let mut written = tables::write(&self.ledger, self.pages, self.purpose, holds)?;
         self.ledger.now = clock::now()?;
         self.odd.extend(written.iter().flat_map(|written| &written.odd_pages));
+        let mut of_lines = Findings::default();
+        for written in &written {
+            let lacking = written.weighed.iter().filter(|it| it.ruling.held.is_some()).flat_map(|it| &it.pages);
+            self.odd.extend(lacking);
+            of_lines.object(Kind::Held, findings::weigh_lines(&mut self.ledger, self.pages[0], written, has_holds));
+        }
+        if self.purpose == Purpose::Together && !self.odd.is_empty() {
+            return Err(Error::untimely("some pages are to be left out"));
+        }
+        self.ledger.outdated = findings::later_files(&self.ledger, self.pages[0], &written);
         let done = Done { next_record: written[0].next_record, batch_size: written[0].batch_size, ..Done::default() };
         let keys = Vec::from_iter(self.pages.iter().filter_map(|page| page.case_key.as_deref().map(Some)));
         let cases = if keys.is_empty() { Vec::new() } else { answers::advance(&self.ledger, keys, "answered") };
         // Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
         let has_locks = written.iter().any(|it| it.counts.updated + it.counts.deleted + it.removed.own as u64 > 0);
 
-        let (mut lists, mut failures) = (Vec::new(), HashMap::new());
+        let (mut lists, mut failures, is_all_written) = (Vec::new(), HashMap::new(), done.next_record.is_none());
         for place in 0..self.pages.len() {
-            match self.step_page(place, &mut written, cases.get(place), done.next_record.is_none(), has_locks)? {
+            match self.step_page(place, &mut written, cases.get(place), is_all_written, of_lines.clone())? {
+                Ok(list) if self.pages[place].deletes_later && has_locks && cases.is_empty() => drop(list),
                 Ok(list) => lists.extend(list.map(|list| (place, list))),
                 Err(reason) => drop(failures.insert(place, reason)),
             }
         }
         let (places, mut lists): (Vec<_>, Vec<_>) = lists.into_iter().unzip();
-        weighing::count_unlisted(&self.ledger, &mut lists)?;
+        weighing::count_unlisted(&mut self.ledger, &mut lists)?;
         self.odd.extend(weighing::needing_a_look(&lists).map(|list| places[list]).chain(failures.keys().copied()));
         if self.purpose == Purpose::Together && !self.odd.is_empty() {
             return Err(Error::untimely("some pages are to be left out"));
@@ -134,12 +148,31 @@ impl<'r> Attempt<'r, '_> {
         for written in written {
             self.ledger.note_written(written, |page| self.pages[page].claim);
         }
+        let mut asked_again = BTreeSet::new();
         for (place, list) in places.into_iter().zip(lists) {
             let at_once = !self.pages[place].deletes_later || !cases.is_empty();
-            failures.extend(list.settle(&mut self.ledger, at_once)?.and_then(|it| it.detail).map(|it| (place, it)));
+            match list.settle(&mut self.ledger, at_once)? {
+                Settlement::Done => {}
+                Settlement::Refused(objection) => drop(failures.insert(place, objection.detail)),
+                Settlement::AskAgain => drop(asked_again.insert(place)),
+            }
         }
-        self.note_answers(&cases, failures)?;
+        self.note_answers(&cases, failures, &asked_again)?;
         Ok(done)
+    }
+
+    /// What is held of the lines of a page that comes alone. A list that has holds has failed.
+    fn holds(&mut self) -> Vec<Hold> {
+        let has_children = self.ledger.run.job.definition.roots().any(|output| !output.children.is_empty());
+        let holds_of = |page: &Page| match self.ledger.claims[page.claim].pass.failed_runs {
+            1.. if has_children => self.ledger.lister(page.claim, page.case_key.as_deref().unwrap_or(NO_CASE)).holds(),
+            _ => Vec::new(),
+        };
+        if self.purpose != Purpose::Together {
+            return holds_of(self.pages[0]);
+        }
+        self.odd.extend((0..self.pages.len()).filter(|&place| !holds_of(self.pages[place]).is_empty()));
+        Vec::new()
     }
 
     /// Moves a page's pass on. Gives the list that is then to be weighed, or why a case has failed.
@@ -149,7 +182,7 @@ impl<'r> Attempt<'r, '_> {
         written: &mut [Written],
         case: Option<&'c AskedCase>,
         is_all_written: bool,
-        has_locks: bool,
+        mut against: Findings,
     ) -> Result<Result<Option<WholeList<'c>>, String>>
     where
         'r: 'c,
@@ -161,13 +194,15 @@ impl<'r> Attempt<'r, '_> {
         // With each page, since another partition may end while this one is still being read.
         listings.iter().for_each(|(output, listing)| ledger.note_scopes(lister, output, listing, false));
         let holder = ledger.claims[page.claim].pass.holder.filter(|_| self.purpose == Purpose::Together);
+        against.add(findings::against(ledger, page, &listings, written));
         let mut wrote = Box::new(Wrote {
             // The cases of a group share a token, and applying one's page twice does no harm.
             nonce: holder.map_or_else(Uuid::new_v4, |holder| holder.nonce),
             has_changed_rows: own.has_changed_rows,
             edition: page.edition.clone().map(|edition| Edition { edition, definition: ledger.run.job.digest() }),
             checkpoint: page.checkpoint.clone().filter(|_| is_all_written),
-            page: is_all_written.then(|| evidence(ledger, page, &listings)),
+            findings: against,
+            page: is_all_written.then(|| findings::of_lists(ledger, page, &listings)),
         });
         if is_all_written {
             ledger.work.pages += u64::from(listings.iter().any(|(_, listing)| listing.records > 0));
@@ -175,20 +210,29 @@ impl<'r> Attempt<'r, '_> {
         }
 
         if let Some((case, shown)) = case.and_then(|case| Some((case, wrote.page.take()?))) {
+            let against = std::mem::take(&mut wrote.findings);
             ledger.step(page.claim, Evidence::Wrote(wrote));
-            return Ok(ending::judge_case(ledger, shown, own)?.map(|completion| {
-                if let Some(note) = completion.note {
+            return Ok(ending::judge_case(ledger, shown, against, own)?.map(|completion| {
+                if let Some(note) = &completion.note {
                     self.odd.insert(place);
                     ledger.work.reason.get_or_insert(format!("case {} {note}", case.name));
                 }
                 let listed =
                     |name: &str| listings.iter().find(|it| it.0 == name).map(|it| it.1.clone()).unwrap_or_default();
-                (!completion.replacements.is_empty())
-                    .then(|| WholeList::new(ledger, lister, &completion.replacements, listed))
+                (!completion.replacements.is_empty()).then(|| WholeList::new(ledger, lister, &completion, listed))
             }));
         }
         ledger.step_listing(page.claim, Evidence::Wrote(wrote), listings);
-        if is_all_written && page.end != End::NotYet {
+        let claim = &ledger.claims[page.claim];
+        let has_objection = || claim.pass.progress.readings.iter().any(|it| it.reading.findings.failure().is_some());
+        if is_all_written
+            && claim.pass.is_confirming()
+            && claim.pass.failures == 0
+            && !has_objection()
+            && claim.has_cleared_all()
+        {
+            ledger.step(page.claim, Evidence::Cleared);
+        } else if is_all_written && page.end != End::NotYet {
             ending::end_reading(ledger, page.claim, page.end == End::AtTotal)?;
         }
         let pass = &ledger.claims[page.claim].pass;
@@ -196,13 +240,19 @@ impl<'r> Attempt<'r, '_> {
         if !pass.to_weigh().map_or(is_plain, |completion| completion.note.is_none()) {
             self.odd.insert(place);
         }
-        Ok(Ok(if page.deletes_later && has_locks { None } else { WholeList::of_pass(ledger, page.claim) }))
+        Ok(Ok(WholeList::of_pass(ledger, page.claim)))
     }
 
-    fn note_answers(&mut self, cases: &[AskedCase], mut failures: HashMap<usize, String>) -> Result<()> {
+    fn note_answers(
+        &mut self,
+        cases: &[AskedCase],
+        mut failures: HashMap<usize, String>,
+        asked_again: &BTreeSet<usize>,
+    ) -> Result<()> {
         let mut done = Vec::new();
         for (place, (page, case)) in self.pages.iter().zip(cases).enumerate() {
             match failures.remove(&place) {
+                None if asked_again.contains(&place) => {}
                 None => done.push((page.claim, case)),
                 detail => answers::note(&mut self.ledger, &[(page.claim, case)], Outcome::Failed, detail),
             }
@@ -212,19 +262,5 @@ impl<'r> Attempt<'r, '_> {
         }
         let mut last = self.pages.iter().filter(|page| page.case_key.is_some() && page.end == End::Last);
         last.try_for_each(|page| ending::end_without_page(&mut self.ledger, page.claim))
-    }
-}
-
-/// What a page shows about its pass. The job's own table comes first in `listings`.
-fn evidence(ledger: &Ledger, page: &Page, listings: &[(String, Listing)]) -> readings::Page {
-    let list = |(name, listing): &(String, Listing)| {
-        let (is_weak, shape) = (as_list(page.lists[name]).is_none(), listing.shape.clone());
-        (name.clone(), List { records: listing.records, unreadable: listing.unreadable(), is_weak, shape })
-    };
-    readings::Page {
-        total: page.total.map(|total| total as u64),
-        began: ledger.claims[page.claim].pass.bounds(page.source_time).map(|bounds| bounds.began),
-        extent: listings[0].1.extent,
-        lists: listings.iter().map(list).collect(),
     }
 }

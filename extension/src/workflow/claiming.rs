@@ -7,6 +7,7 @@ use crate::jobs::claims::{Claim, Reservation};
 use crate::jobs::ledger::Ledger;
 use crate::jobs::passes::pass::State;
 use crate::jobs::queue;
+use crate::jobs::replace::candidates;
 use crate::jobs::run::Run;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::clock::Moment;
@@ -47,6 +48,10 @@ fn claim(call: &Call) -> Answer<'_> {
             claim_due(&mut ledger, call.get::<i32>("at_most") as usize)
         }
     }
+    // A pass that resumes was asked for earlier.
+    let asking =
+        ledger.claims.iter().filter(|claim| claim.pass.is_at_its_start() || run.settings().each_case.is_some());
+    candidates::note_asking(asking.map(|claim| claim.pass.id));
     let claimed = Vec::from_iter(ledger.claims.iter().map(|claim| describe(&run, claim)));
     ledger.work.has_begun = !run.has_begun && !claimed.is_empty();
     ledger.store();
@@ -75,7 +80,7 @@ fn claim_for_repair(ledger: &mut Ledger) {
     let pass = &ledger.claims[0].pass;
     // What is lost may lie on a page that was read before the audit.
     let is_older = pass.state == State::Complete || pass.started_at.is_some_and(|began| began < audited_at);
-    ledger.claim(0, is_older || pass.is_partial() || pass.edition.is_some());
+    ledger.claim(0, is_older || pass.is_incremental() || pass.edition.is_some());
 }
 
 fn claim_due(ledger: &mut Ledger, at_most: usize) {
@@ -87,6 +92,9 @@ fn claim_due(ledger: &mut Ledger, at_most: usize) {
         } else if std::mem::replace(&mut has_looked, true) {
             return;
         } else {
+            if run.settings().each_case.is_some() {
+                routine::run("_open_trial_case", &[("run", &run.id)]);
+            }
             queue::put_first(run.id, &routine::call::<Vec<_>>("_look_for_due", &[("run", &run.id)]));
         }
     }

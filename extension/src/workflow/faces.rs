@@ -12,6 +12,7 @@ use crate::base::access::Level;
 use crate::base::clock;
 use crate::base::verdict::Verdict;
 use crate::jobs::claims::{Claim, Reservation, Token};
+use crate::jobs::keys::round;
 use crate::jobs::ledger::Ledger;
 use crate::jobs::passes::pass::{Edition, Holder, Phase, State};
 use crate::jobs::passes::step::{Evidence, Failure, Occasion, Rules};
@@ -33,7 +34,9 @@ sql_function!("intake_delete_batch", delete_batch);
 sql_function!("intake_complete_partition", complete_partition);
 sql_function!("intake_complete_unchanged", complete_unchanged);
 sql_function!("intake_record_failure", record_failure);
+sql_function!("intake_start_over", start_over);
 sql_function!("intake_note_outside", note_outside);
+sql_function!("intake_forget_run", forget_run);
 
 const MOST_PAGES: usize = 1000;
 
@@ -42,14 +45,18 @@ fn with_claim<T>(call: &Call, work: impl FnOnce(Ledger) -> Result<T>) -> Result<
     Level::Operator.admit(call, || Ledger::of_token(Token::parse(call.text("token"))?, work))
 }
 
-fn warnings(call: &Call) -> Result<Vec<Warning>> {
-    let Some(Jsonb(given)) = call.get("doubts") else { return Ok(Vec::new()) };
-    let serde_json::Value::Object(members) = given else {
-        return Err(Error::invalid("doubts must be a JSON object")
+/// Reads `doubts` or `places`.
+fn by_subject(argument: &str, given: Option<serde_json::Value>) -> Result<Vec<Warning>> {
+    let serde_json::Value::Object(members) = given.unwrap_or(serde_json::json!({})) else {
+        return Err(Error::invalid(format!("{argument} must be a JSON object"))
             .hint(r#"For example: {"total": "the reply has no total", "title": null}"#));
     };
     let text = |it: serde_json::Value| it.as_str().map(String::from).or((!it.is_null()).then(|| it.to_string()));
     Ok(members.into_iter().map(|(subject, warning)| (subject, text(warning))).collect())
+}
+
+fn argument_by_subject(call: &Call, name: &str) -> Result<Vec<Warning>> {
+    by_subject(name, call.get::<Option<Jsonb<_>>>(name).map(|given| given.0))
 }
 
 fn page_result(call: &Call, result: Option<(Verdict, Option<Done>)>) -> Answer<'_> {
@@ -75,6 +82,7 @@ fn page_result(call: &Call, result: Option<(Verdict, Option<Done>)>) -> Answer<'
             ("deleting", &is_deleting),
             ("next_record", &next_record),
             ("skipped", &work.counts.skipped),
+            ("outdated", &work.counts.outdated),
         ],
     )
 }
@@ -87,6 +95,10 @@ fn apply_page(call: &Call) -> Answer<'_> {
             lists: page::lists(call.required("records")?.str_in(&call.memory), call.text("also"))?,
             variables: call.json("variables"),
             total: call.get("total"),
+            envelope: call.json("envelope"),
+            places: argument_by_subject(call, "places")?,
+            replies: call.get("replies"),
+            is_page_zero: is("page_zero"),
             source_time: call.get("source_time"),
             masked: call.get::<Option<_>>("masked").unwrap_or(0),
             checkpoint: call.get("checkpoint"),
@@ -103,7 +115,7 @@ fn apply_page(call: &Call) -> Answer<'_> {
         };
         page.validate(ledger.run)?;
         page.set_part(ledger.run, call.get("from_record"), call.get("part_size"))?;
-        ledger.warnings.add(warnings(call)?);
+        ledger.warnings.add(argument_by_subject(call, "doubts")?);
         apply::apply(ledger, &[page], Purpose::OnePage)
     })?;
     page_result(call, result)
@@ -116,6 +128,9 @@ struct Described {
     token: String,
     variables: Option<Box<RawValue>>,
     total: Option<i64>,
+    envelope: Option<Box<RawValue>>,
+    places: Option<serde_json::Value>,
+    replies: Option<i32>,
     case_key: Option<Vec<serde_json::Value>>,
     masked: Option<i64>,
     also: Option<String>,
@@ -135,6 +150,9 @@ impl Described {
             lists: page::lists(records, self.also.as_deref())?,
             variables: self.variables.as_ref().map(|variables| variables.get().into()),
             total: self.total,
+            envelope: self.envelope.as_ref().map(|envelope| envelope.get().into()),
+            places: by_subject("places", self.places.clone())?,
+            replies: self.replies,
             source_time: self.source_time.as_ref().map(time).map(Moment::from_2000),
             masked: self.masked.unwrap_or(0),
             end: if self.case_key.is_some() { End::NotYet } else { End::Last },
@@ -151,12 +169,12 @@ fn apply_pages(call: &Call) -> Answer<'_> {
         let fit = |(records, described): &(Vec<_>, Vec<_>)| records.len() == described.len() && (1..=MOST_PAGES).contains(&records.len());
         let (records, described) = records.zip(described).filter(fit).ok_or_else(|| {
             Error::invalid("pages must have an object for each of 1 to 1000 records").hint(
-                r#"Give each its "token", and optionally "variables", "total", "also", "source_time", "case_key" and "masked"."#,
+                r#"Give each its "token", and optionally "variables", "total", "envelope", "places", "replies", "also", "source_time", "case_key" and "masked"."#,
             )
         })?;
         let tokens = described.iter().map(|page| Token::parse(Some(&page.token))).collect::<Result<Vec<_>>>()?;
         let (mut ledger, claims) = current_claims(&run, &tokens);
-        ledger.warnings.add(warnings(call)?);
+        ledger.warnings.add(argument_by_subject(call, "doubts")?);
 
         let (mut pages, mut repeats) = (Vec::new(), HashMap::<_, usize>::new());
         for (place, described) in described.iter().enumerate() {
@@ -276,6 +294,20 @@ fn record_failure(call: &Call) -> Answer<'_> {
         Ok(())
     })?;
     Ok(Some(result.is_some().into()))
+}
+
+fn start_over(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |mut ledger| {
+        ledger.step(0, Evidence::StartedOver);
+        ledger.store();
+        Ok(())
+    })?;
+    Ok(Some(result.is_some().into()))
+}
+
+fn forget_run(call: &Call) -> Answer<'_> {
+    round::forget(call.get("run"));
+    Ok(None)
 }
 
 /// See `intake._note_outside`.

@@ -4,6 +4,7 @@ mod apply;
 mod claiming;
 mod ending;
 mod faces;
+mod findings;
 mod page;
 mod retries;
 mod settings;

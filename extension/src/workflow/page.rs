@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::jobs::output::OWN;
 use crate::jobs::run::Run;
+use crate::jobs::warnings::Warning;
 use crate::pg::clock::Moment;
 use crate::pg::convert::JsonText;
 use crate::pg::error::{Error, Result, SqlState};
@@ -30,6 +31,14 @@ pub struct Page<'a> {
     pub lists: BTreeMap<String, &'a str>,
     pub variables: Option<String>,
     pub total: Option<i64>,
+    /// What the reply has around its records, as JSON.
+    pub envelope: Option<String>,
+    /// What the collector has looked for, and whether it found that.
+    pub places: Vec<Warning>,
+    /// How many the collector has joined into this page.
+    pub replies: Option<i32>,
+    /// It lies before the first page, and was asked for only to see that it has nothing new.
+    pub is_page_zero: bool,
     pub source_time: Option<Moment>,
     pub masked: i64,
     pub checkpoint: Option<JsonText>,
@@ -77,6 +86,10 @@ pub fn require_short_edition(edition: Option<&String>) -> Result<()> {
 }
 
 impl Page<'_> {
+    pub fn replies(&self) -> u64 {
+        self.replies.map_or(1, |replies| replies as u64)
+    }
+
     pub fn validate(&self, run: &Run) -> Result<()> {
         let invalid = |message: String, hint| Err(Error::invalid(message).hint(hint));
         if self.variables.as_ref().is_some_and(|variables| !variables.starts_with('{')) {
@@ -89,6 +102,8 @@ impl Page<'_> {
         } else if !(0..=10_i64.pow(9)).contains(&self.masked) {
             let hint = "Give the number of credentials that were taken out of the page's records.";
             return invalid(format!("masked is {}, which is no count", self.masked), hint);
+        } else if let Some(replies) = self.replies.filter(|replies| *replies < 1) {
+            return invalid(format!("replies is {replies}, which is no count"), "Give 1 for a page that is one reply.");
         } else if self.case_key.is_some() {
             run.require_asking()?;
         }
@@ -116,7 +131,7 @@ impl Page<'_> {
             _ if self.case_key.is_some() => "it is that of a case",
             _ if self.lists.len() > 1 => "it also writes other tables",
             OnKeyClash::Reject => "on_key_clash is \"reject\"",
-            OnKeyClash::Last => {
+            OnKeyClash::Fail | OnKeyClash::Last => {
                 self.part =
                     Part { from: from as usize, most: size.map(|size| size as usize), time: run.settings().page_time };
                 return Ok(());

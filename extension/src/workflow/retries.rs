@@ -136,7 +136,7 @@ fn write(job: &Job, output: &Output, rejects: &[StoredReject], only_inserts: boo
         let variables = circumstances.0.variables.clone().into();
         list.push(&format!("[{record}]"), Segment { first: 0, before: position - 1, page, variables, link });
     }
-    let manner = Manner { purpose: Purpose::Retry { only_inserts }, part: Part::default(), pages: &[] };
+    let manner = Manner { purpose: Purpose::Retry { only_inserts }, part: Part::default(), of_run: None };
     tables::write_tree(job, output, &list, manner, &mut written)?;
     if written.iter().any(|it| it.counts.changed() > 0 || it.removed.own > 0) {
         routine::run("_note_outside_change", &[("job_id", &job.id)]);

@@ -1,6 +1,7 @@
 //! `intake._settings`, which knows the settings of every subject.
 
 use crate::base::settings::Reader;
+use crate::jobs::settings::Role;
 use crate::jobs::{self, windows};
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::error::Error;
@@ -15,8 +16,8 @@ fn settings(call: &Call) -> Answer<'_> {
     let reader = Reader::new(call.json("settings").as_deref())?;
     let resolved = match call.text("subject").unwrap_or_default() {
         "job" => jobs::settings::resolve(reader),
-        "also" => jobs::settings::resolve_also(reader),
-        "child" => jobs::settings::resolve_child(reader),
+        "also" => jobs::settings::resolve_further(reader, Role::Also),
+        "child" => jobs::settings::resolve_further(reader, Role::Child),
         "replace" => jobs::replace::setting::resolve(reader),
         "deleting" => jobs::settings::resolve_deleting(reader),
         "windows" => windows::resolve(reader),

@@ -5,10 +5,15 @@ use std::rc::Rc;
 use super::page::{Page, as_list};
 use crate::cases;
 use crate::jobs::children::lists::List;
+use crate::jobs::digests;
 use crate::jobs::job::Job;
+use crate::jobs::keys::arbiter::Standing;
+use crate::jobs::keys::round::Origin;
+use crate::jobs::keys::series;
 use crate::jobs::ledger::Ledger;
-use crate::jobs::output::Output;
-use crate::jobs::writing::{Manner, Purpose, Standing, Written};
+use crate::jobs::output::{OWN, Output};
+use crate::jobs::replace::brake::Hold;
+use crate::jobs::writing::{Manner, OfRun, Purpose, Written};
 use crate::pg::error::Result;
 use crate::pg::spi::{self, Access};
 use crate::pg::{self, roles};
@@ -34,27 +39,43 @@ pub fn write_tree<'j>(
     let children = std::mem::take(&mut written.children);
     into.push(written);
     let purpose = if let Purpose::Retry { .. } = manner.purpose { Purpose::BelowRetry } else { manner.purpose };
-    let below = Manner { purpose, part: Part::default(), pages: &[] };
+    let below = Manner { purpose, part: Part::default(), ..manner };
     children.iter().try_for_each(|(child, list)| write_tree(job, child, list, below, into))
 }
 
-/// The job's own table comes first. A page whose records are no JSON array is an error if it is alone, and otherwise odd.
-pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose) -> Result<Vec<Written<'r>>> {
-    let pass_of = |page: &Page| &ledger.claims[page.claim].pass;
-    let standing = |page: &&Page| Standing {
-        is_partial: pass_of(page).is_partial(),
-        bounds: pass_of(page).bounds(page.source_time),
+pub fn standing(ledger: &Ledger, page: &Page) -> Standing {
+    let (pass, round) = (&ledger.claims[page.claim].pass, ledger.run.round_start.0);
+    let number = pass.progress.readings.as_ref().map_or(0, |readings| readings.number);
+    let series = page.edition.as_ref().and_then(|_| series::of(&pass.name));
+    let (reading, place) = match &page.case_key {
+        Some(case) => (round, digests::of_text(case)),
+        None => (pass.started_at.map_or(0, |at| at.0) + i64::from(number), pass.records(OWN)),
     };
+    let origin = Origin {
+        round,
+        partition: pass.id,
+        reading,
+        page: place as i64,
+        window: pass.final_after.map_or(0, |at| at.0),
+        series: series.map_or(0, |series| digests::of_text(&series) as i64),
+    };
+    let (is_of_file, is_incremental) = (page.edition.is_some(), pass.is_incremental());
+    Standing { origin, is_of_file, is_incremental, bounds: pass.bounds(page.source_time, ledger.now) }
+}
+
+/// The job's own table comes first. A page whose records are no JSON array is an error if it is alone, and otherwise odd.
+pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: Vec<Hold>) -> Result<Vec<Written<'r>>> {
+    let pass_of = |page: &Page| &ledger.claims[page.claim].pass;
     let variables = |page: &&Page| {
         let own = pass_of(page).progress.variables.as_ref().unwrap_or(&pass_of(page).variables);
         let mut variables = segments::variables(Some(&own.0));
         variables.append(&mut segments::variables(page.variables.as_deref()));
         Rc::new(variables)
     };
-    let (standings, variables) =
-        (Vec::from_iter(pages.iter().map(standing)), Vec::from_iter(pages.iter().map(variables)));
+    let variables = Vec::from_iter(pages.iter().map(variables));
+    let of_run = OfRun { run: ledger.run, pages: pages.iter().map(|page| standing(ledger, page)).collect(), holds };
     let (job, manner, mut written) =
-        (&ledger.run.job, Manner { purpose, part: pages[0].part, pages: &standings }, Vec::new());
+        (&ledger.run.job, Manner { purpose, part: pages[0].part, of_run: Some(&of_run) }, Vec::new());
     for output in job.definition.roots() {
         let (mut list, mut unreadable) = (List::default(), Vec::new());
         for (place, page) in pages.iter().enumerate() {

@@ -62,7 +62,7 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         bail!(config.refused(job, "it only follows other jobs, and has no page to preview"));
     }
     jobs.retain(|job| job.table.is_some());
-    let Ready { jobs, mut exit } = Ready::in_environment(config, jobs);
+    let Ready { jobs, mut exit, .. } = Ready::in_environment(config, jobs);
     if jobs.is_empty() {
         return Ok(exit);
     }

@@ -1,14 +1,16 @@
 //! Guesses at how a list is paged.
 
+use envelope::{Leaf, Role};
+
 use super::relay;
 use super::suggest::Guess;
 use crate::base::names::loosely;
 use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::reply::Style;
-use crate::source::oversights;
+use crate::source::places;
 use crate::source::reply::Reply;
-use crate::source::reply::survey::{Leaf, Role, is_url};
+use crate::source::reply::survey::is_url;
 
 const PAGE_NAMES: [&str; 5] = ["page", "pageno", "pagenum", "pagenumber", "pageindex"];
 const OFFSET_NAMES: [&str; 5] = ["offset", "skip", "start", "startat", "startindex"];
@@ -88,7 +90,7 @@ pub fn guesses(job: &Job, reply: &Reply, evidence: &Evidence) -> Vec<Guess> {
             ];
             let meant = places
                 .into_iter()
-                .filter_map(|(key, given, role)| Some((key, oversights::meant(job, reply, given, role)?)));
+                .filter_map(|(key, given, role)| Some((key, places::meant(job, reply, given, role)?)));
             let keys = meant.fold(Amendment::default(), |keys, (key, place)| keys.with(key, place));
             (!keys.is_empty()).then(|| guess(keys)).into_iter().collect()
         }

@@ -32,11 +32,13 @@ pub struct Sample {
     pub mask: Mask,
     /// Why a later page was not read.
     pub failure: Option<String>,
+    /// Why the last page may not be the last.
+    objection: Option<String>,
 }
 
 impl Sample {
     pub fn is_sound(&self) -> bool {
-        self.failure.is_none() && !matches!(self.page.step, Step::Broken(_))
+        self.failure.is_none() && self.objection.is_none() && !matches!(self.page.step, Step::Broken(_))
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -45,7 +47,8 @@ impl Sample {
             self.failure.iter().map(|failure| format!("page {} could not be read: {failure}", self.pages + 1));
         let masked =
             (self.page.masked > 0).then(|| format!("{} credential(s) are masked in the records", self.page.masked));
-        broken.into_iter().chain(self.page.warnings.raised()).cloned().chain(failure).chain(masked)
+        let remarks = self.objection.iter().chain(self.page.places.raised()).chain(self.page.warnings.raised());
+        broken.into_iter().chain(remarks).cloned().chain(failure).chain(masked)
     }
 }
 
@@ -122,6 +125,20 @@ impl<'a> Sampler<'a> {
         }
         let used = self.partitions[0].clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
         let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.pager.progress().1);
-        Ok((Ok(Sample { page, pages: count, first, total, variables, mask: fetcher.mask().clone(), failure }), seen))
+        let objection =
+            page.outline.objection(job, envelope::Read { records: page.records.count, pages: count.into() });
+        Ok((
+            Ok(Sample {
+                objection,
+                page,
+                pages: count,
+                first,
+                total,
+                variables,
+                mask: fetcher.mask().clone(),
+                failure,
+            }),
+            seen,
+        ))
     }
 }

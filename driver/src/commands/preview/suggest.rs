@@ -1,6 +1,7 @@
 //! The keys that a job lacks or has wrong, from what its first reply holds. Each guess is tried before it is shown.
 
 use anyhow::{Context, Result};
+use envelope::{Leaf, Role};
 use regex::Regex;
 
 use super::paging::{self, Evidence};
@@ -12,8 +13,8 @@ use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
 use crate::config::reply::List;
-use crate::source::oversights;
-use crate::source::reply::survey::{Leaf, Role, has_records};
+use crate::source::places;
+use crate::source::reply::survey::has_records;
 use crate::source::reply::{Json, Reply};
 
 pub struct Guess {
@@ -129,7 +130,7 @@ fn total(job: &Job, reply: &Reply, evidence: &Evidence) -> Option<String> {
     };
     let named = evidence.leaves.iter().find(|leaf| leaf.has_role(Role::Total) && counts(leaf).is_some());
     let found = named.or_else(|| evidence.leaves.iter().find(is_count)).map(|leaf| leaf.place.clone());
-    oversights::meant(job, reply, &job.reply.total, Role::Total)
+    places::meant(job, reply, &job.reply.total, Role::Total)
         .or(found)
         .or(reply.total_in_header().map(|(place, _)| place))
 }

@@ -24,7 +24,7 @@ use self::part_size::PartSize;
 use self::places::Places;
 use self::progress::Progress;
 use super::guard::Prober;
-use super::preparation::Ready;
+use super::preparation::{Ready, record_failure};
 use crate::base::aside;
 use crate::base::console::{Console, plain};
 use crate::base::exit::Exit;
@@ -34,6 +34,7 @@ use crate::config::job::Job;
 use crate::database::{self, Database, Outcome};
 use crate::source::Fetcher;
 use crate::source::http::Gate;
+use crate::source::places::OWN_LIST;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -60,6 +61,9 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     config.prepare_guard()?;
     let (mut ready, started) = (Ready::in_environment(config, jobs), Instant::now());
     if ready.jobs.is_empty() {
+        if let Ok(database) = Database::connect(config).await {
+            ready.record_failures(&database).await;
+        }
         return Ok(ready.exit);
     }
     crate::source::http::prepare_tls();
@@ -68,17 +72,27 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
         let (main, side) = connected?;
         ready.define(config, &main).await;
+        ready.record_failures(&main).await;
         let mut exit = ready.exit;
         for job in &ready.jobs {
             if signal.reason().is_some() {
                 return Ok(exit.max(Exit::TryLater));
             }
-            let row = async {
+            let start = async {
                 if options.full {
-                    main.reopen(&job.name, None).await?;
+                    main.reopen(&job.name).await?;
                 }
-                main.define_partitions(config, job).await?;
-                Run::start(config, job, options.repair, started, &main, &side).await?.complete(&signal).await
+                let lack = lack_of_files(job, main.define_partitions(config, job).await?, &main).await?;
+                anyhow::Ok((Run::start(config, job, options.repair, started, &main, &side).await?, lack))
+            };
+            let row = async {
+                match start.await {
+                    Ok((run, lack)) => run.complete(&signal, lack).await,
+                    Err(error) => {
+                        record_failure(&main, job, &error).await;
+                        Err(error)
+                    }
+                }
             };
             exit = exit.max(match row.await {
                 Ok(row) => conclude(&row, console)?,
@@ -90,6 +104,17 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     signal.on_signal(work).await
 }
 
+/// A folder may be empty for a while, but a pattern that has never matched is more likely wrong.
+async fn lack_of_files(job: &Job, partitions: Option<u64>, database: &Database) -> Result<Option<String>> {
+    let Some(pattern) = job.request.file.as_ref().filter(|_| partitions == Some(0)).map(|it| &it.source) else {
+        return Ok(None);
+    };
+    let is_ignored = job.paging.ignored().iter().any(|it| it == "request.file" || it == pattern);
+    let mend = r#"correct it, or if it is right write paging.ignore = ["request.file"]"#;
+    let is_proven = is_ignored || database.has_found(&job.name, OWN_LIST).await?;
+    Ok((!is_proven).then(|| format!("request.file has never found anything at {pattern}; {mend}")))
+}
+
 fn conclude(row: &Value, console: Console) -> Result<Exit> {
     console.show(row, || {
         let counts = [
@@ -98,6 +123,7 @@ fn conclude(row: &Value, console: Console) -> Result<Exit> {
             "inserted",
             "updated",
             "unchanged",
+            "outdated",
             "duplicates",
             "rejected",
             "skipped",
@@ -151,6 +177,7 @@ struct Run<'a> {
     writing: Mutex<()>,
     /// The database last said to wait for the permit, so it is asked for first, to avoid sending a page in vain.
     expects_wait: Cell<bool>,
+    has_found_page_zero: Cell<bool>,
     claims: Claims,
     places: Places,
     batch: Batch,
@@ -183,6 +210,7 @@ impl<'a> Run<'a> {
             fetcher,
             writing: Mutex::new(()),
             expects_wait: false.into(),
+            has_found_page_zero: false.into(),
             claims: Claims::default(),
             places: Places::new(config.concurrency(job)),
             batch: Batch::default(),
@@ -193,8 +221,8 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Gives the finished run's row.
-    async fn complete(self, signal: &Stop) -> Result<Value> {
+    /// Gives the finished run's row. `lack` is why it cannot be called completed.
+    async fn complete(self, signal: &Stop, lack: Option<String>) -> Result<Value> {
         let forward_signal = async {
             self.stop.request(signal.requested().await);
             std::future::pending().await
@@ -210,7 +238,8 @@ impl<'a> Run<'a> {
         let ending = failure
             .as_deref()
             .map(|reason| (Outcome::Failed, reason))
-            .or(stop.map(|reason| (Outcome::Stopped, reason)));
+            .or(stop.map(|reason| (Outcome::Stopped, reason)))
+            .or(lack.as_deref().map(|reason| (Outcome::Incomplete, reason)));
         match self.main.finish_run(self.id, ending).await {
             Ok(mut row) => {
                 let tables =

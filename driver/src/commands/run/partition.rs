@@ -14,6 +14,9 @@ use crate::source::pages::{Page, Pages, Standing};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
 
+/// The subject under which the database remembers that the job's list does not begin at page 0.
+const PAGE_ZERO: &str = "page 0";
+
 /// Why a page was not written.
 pub enum Unwritten {
     /// The claim has been taken away.
@@ -39,7 +42,7 @@ impl Run<'_> {
         let resumed = pages.resume(claim.last_checkpoint.as_ref(), claim.edition.as_deref());
         match self.stop.unless(resumed).await.ok_or(Halt::Stopped)?? {
             Standing::Ready => {}
-            Standing::Outdated => return Ok(self.main.reopen(&self.job.name, Some(&claim.partition)).await?),
+            Standing::Outdated => return Ok(self.main.start_over(&claim.token()).await?),
             Standing::Unchanged(edition) => {
                 return Ok(self.main.complete_unchanged(&claim.token(), edition.as_deref()).await?);
             }
@@ -64,12 +67,39 @@ impl Run<'_> {
         let mut page = self.fetch(&mut pages).await?;
         loop {
             self.progress.show(&claim.partition, pages.progress());
+            if page.step == Step::End
+                && pages.pager.may_have_missed_page_zero()
+                && !page.is_page_zero
+                && !self.has_found_page_zero().await?
+            {
+                match self.stop.unless(pages.page_zero()).await.ok_or(Halt::Stopped)?? {
+                    Some(zero) => {
+                        page.step = Step::More;
+                        self.write(claim, std::mem::replace(&mut page, zero), None).await?;
+                        is_first = false;
+                    }
+                    // An empty list shows nothing about where a full one begins.
+                    None if pages.progress().0 > 0 => {
+                        page.places.weigh(PAGE_ZERO, false, String::new);
+                        self.has_found_page_zero.set(true);
+                    }
+                    None => {}
+                }
+            }
+            if claim.has_ended() {
+                return Ok(());
+            }
             let step = page.step.clone();
             let is_whole = std::mem::take(&mut is_first) && matches!(step, Step::End | Step::AtTotal);
             if step == Step::More {
                 // A failed fetch must not interrupt the write, so it is kept for afterwards.
                 let next = async { Ok(self.fetch(&mut pages).await) };
-                page = tokio::try_join!(self.write(claim, page, None), next)?.1?;
+                let ((), next) = tokio::try_join!(self.write(claim, page, None), next)?;
+                // A second reading stops once it has seen all that it was looking for.
+                if claim.has_ended() {
+                    return Ok(());
+                }
+                page = next?;
                 continue;
             }
             if is_whole {
@@ -78,14 +108,21 @@ impl Run<'_> {
                 self.write(claim, page, None).await?;
             }
             match step {
-                Step::Broken(problem) => return Err(Failure::new(Kind::Paging, problem).into()),
-                Step::AtTotal if !claim.token.borrow().is_empty() && !claim.deleting.get() => {
+                Step::Broken(problem) if !claim.has_ended() => return Err(Failure::new(Kind::Paging, problem).into()),
+                Step::AtTotal if !claim.has_ended() && !claim.deleting.get() => {
                     place.take_again().await;
                     page = self.fetch(&mut pages).await?;
                 }
                 _ => return Ok(()),
             }
         }
+    }
+
+    async fn has_found_page_zero(&self) -> Result<bool, Halt> {
+        if !self.has_found_page_zero.get() {
+            self.has_found_page_zero.set(self.main.has_found(&self.job.name, PAGE_ZERO).await?);
+        }
+        Ok(self.has_found_page_zero.get())
     }
 
     pub(super) async fn fetch(&self, pages: &mut Pages<'_>) -> Result<Page, Halt> {

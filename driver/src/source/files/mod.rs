@@ -6,7 +6,6 @@ pub mod spool;
 pub mod unpack;
 
 use std::io::Read;
-use std::time::SystemTime;
 
 use reqwest::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use reqwest::{Method, StatusCode};
@@ -67,7 +66,7 @@ pub struct OpenFile<'a> {
 pub enum Contents<'a> {
     /// One page, or a reply that is no file at all.
     Whole(Class, Box<Reply<'a>>),
-    Stream(Stream),
+    Stream(Box<Stream>),
 }
 
 pub struct Stream {
@@ -76,7 +75,8 @@ pub struct Stream {
     place: String,
     /// A file in a folder, which somebody may still be writing, and its stamp.
     watched: Option<(std::fs::File, String)>,
-    pub source_time: Option<SystemTime>,
+    /// With no body.
+    pub response: Response,
 }
 
 impl Stream {
@@ -182,7 +182,8 @@ impl<'a> Opener<'a, '_> {
                 .transpose()
                 .map_err(failure)?;
             let cuts = cutter::start(self.job, &self.fetcher.shapes.expected, packed, charset, checkpoint.records);
-            Contents::Stream(Stream { cuts, checkpoint, watched, source_time: response.source_time(), place })
+            response.body = Vec::new();
+            Contents::Stream(Stream { cuts, checkpoint, watched, response, place }.into())
         } else {
             response.body.clear();
             packed

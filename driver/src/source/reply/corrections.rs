@@ -48,13 +48,10 @@ fn values(part: &KeyPart, record: &Value, variables: &Variables) -> Result<Vec<S
 /// Each field that the corrections are read from, and whether any of the records has it.
 pub fn fields_found(config: &Corrections, records: &[Value]) -> Vec<(String, bool)> {
     let is_filled = |name: &String| records.iter().any(|record| !field(record, name).is_empty());
-    // A row's field is empty in a correction to the whole case.
-    let is_there = |name: &String| records.iter().any(|record| member(record, name).is_some());
     let name_of = |part: &KeyPart| if let KeyPart::Field(name, _) = part { Some(name.clone()) } else { None };
     let of_case = config.case.values().filter_map(name_of).map(|name| (name.clone(), is_filled(&name)));
-    let of_row = config.row.values().filter_map(name_of).map(|name| (name.clone(), is_there(&name)));
     let text = (config.text.0.join(" or "), config.text.0.iter().any(is_filled));
-    of_case.chain(of_row).chain([text]).filter(|_| !records.is_empty()).collect()
+    of_case.chain([text]).filter(|_| !records.is_empty()).collect()
 }
 
 /// The values of the columns, for each case or row that the record names.
@@ -69,6 +66,13 @@ fn keys(columns: &IndexMap<String, KeyPart>, record: &Value, variables: &Variabl
 }
 
 fn rows(config: &Corrections, record: &Value, variables: &Variables) -> Result<Vec<Option<Value>>> {
+    // Only a field that is there and empty speaks of the whole case.
+    for part in config.row.values() {
+        if let KeyPart::Field(name, _) = part {
+            let advice = "correct corrections.row, or leave it out if every correction is about a whole case";
+            anyhow::ensure!(member(record, name).is_some(), "a correction has no field \"{name}\"; {advice}");
+        }
+    }
     let named = |values: Vec<String>| {
         let members = config.row.keys().zip(values).filter(|(_, value)| !value.is_empty());
         let members: serde_json::Map<_, _> = members.map(|(column, value)| (column.clone(), value.into())).collect();

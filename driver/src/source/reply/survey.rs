@@ -2,6 +2,7 @@
 
 use std::sync::LazyLock;
 
+use envelope::{Leaf, Role, scalar};
 use indexmap::IndexSet;
 use json_scanner::pointer;
 use regex::Regex;
@@ -9,36 +10,8 @@ use regex::Regex;
 use super::json::{Json, is_hollow};
 use crate::base::names::{are_alike, loosely};
 
-/// An envelope is small. A larger or deeper object holds data.
+/// A larger object holds data.
 const MOST_MEMBERS: usize = 100;
-const DEEPEST: usize = 6;
-
-/// What a value in an envelope is for.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Role {
-    Next,
-    Total,
-    HasMore,
-}
-
-/// A value that is not an object.
-pub struct Leaf<'a> {
-    pub place: String,
-    pub source: &'a str,
-}
-
-/// The text of a string or a number.
-fn scalar(source: &str) -> Option<String> {
-    serde_json::from_str(source).ok().or_else(|| source.parse::<f64>().is_ok().then(|| source.into()))
-}
-
-pub fn flag(text: &str) -> Option<bool> {
-    match &*text.trim_matches('"').to_lowercase() {
-        "true" | "1" | "y" | "yes" => Some(true),
-        "false" | "0" | "n" | "no" => Some(false),
-        _ => None,
-    }
-}
 
 pub fn is_url(source: &str) -> bool {
     static URL: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)^(https?://|/\S*[/?]|\S*\?\S+=)").unwrap());
@@ -50,66 +23,11 @@ pub fn has_records(source: &str) -> bool {
     !is_hollow(source) && source.trim_start_matches(['[', ' ', '\t', '\r', '\n']).starts_with('{')
 }
 
-impl Role {
-    /// Guesses the role from a place's last name, or from its last two if the last is as vague as `href`.
-    fn of(place: &str) -> Option<Self> {
-        static NAMES: LazyLock<[(Role, Regex); 3]> = LazyLock::new(|| {
-            [
-                (
-                    Role::Next,
-                    "(odata|hydra)?next(page|records)?(url|uri|link|href|cursor|token|after)?|(continuation|resumption)token",
-                ),
-                (
-                    Role::Total,
-                    "odatacount|numfound|nbhits|recordstotal|(hydra)?(total|tot)(results?|records?|items?|elements|size\
-                     |rows|entries|hits)?(count|cnt|value)?",
-                ),
-                (Role::HasMore, "(has|is)?more(results|items|records|pages|data)?|hasnext(page)?|(is)?truncated"),
-            ]
-            .map(|(role, names)| (role, Regex::new(&format!("^(?:{names})$")).unwrap()))
-        });
-        let mut names = place.rsplit('/').map(loosely);
-        let mut name = names.next()?;
-        if ["href", "url", "uri", "link", "after", "cursor", "value"].contains(&&*name) {
-            name.insert_str(0, &names.next()?);
-        }
-        NAMES.iter().find(|(_, names)| names.is_match(&name)).map(|(role, _)| *role)
-    }
-
-    /// Whether a value in this role would have changed how far the list is read.
-    pub fn can_use(self, source: &str) -> bool {
-        match self {
-            Self::Next => scalar(source).is_some_and(|text| !["", "0", "-1"].contains(&&*text)),
-            Self::Total => scalar(source).is_some_and(|text| text.replace(',', "").parse::<u64>().is_ok()),
-            Self::HasMore => flag(source) == Some(true),
-        }
-    }
-}
-
-impl Leaf<'_> {
-    pub fn name(&self) -> &str {
-        self.place.rsplit('/').next().unwrap_or_default()
-    }
-
-    /// Whether this id shows the whole reply to be one record. `id` and `order_id` do; `request_id` does not.
-    fn identifies_the_whole(&self) -> bool {
-        static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^/((?i:_?id)|\w+(_id|Id|ID))$").unwrap());
-        let of_exchange = ["request", "trace", "correlation", "query", "response", "scroll", "next", "first", "last"];
-        ID.is_match(&self.place) && !of_exchange.iter().any(|word| loosely(self.name()).starts_with(word))
-    }
-
-    pub fn has_role(&self, role: Role) -> bool {
-        Role::of(&self.place) == Some(role)
-    }
-
-    /// Whether it has that role, and a value that the role can use.
-    pub fn gives(&self, role: Role) -> bool {
-        self.has_role(role) && role.can_use(self.source)
-    }
-
-    pub fn count(&self) -> Option<u64> {
-        scalar(self.source)?.parse().ok()
-    }
+/// Whether this id shows the whole reply to be one record. `id` and `order_id` do; `request_id` does not.
+fn identifies_the_whole(leaf: &Leaf) -> bool {
+    static ID: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^/((?i:_?id)|\w+(_id|Id|ID))$").unwrap());
+    let of_exchange = ["request", "trace", "correlation", "query", "response", "scroll", "next", "first", "last"];
+    ID.is_match(&leaf.place) && !of_exchange.iter().any(|word| loosely(leaf.name()).starts_with(word))
 }
 
 /// The part of a place that is the same for every record.
@@ -119,24 +37,13 @@ pub fn fixed_part(place: &str) -> &str {
 }
 
 impl Json {
-    /// The values that lie in no array and in none of the `records`, shallowest first.
+    /// The values that lie in none of the `records`, shallowest first.
     pub fn leaves(&self, records: &[String]) -> Vec<Leaf<'_>> {
-        let (mut leaves, mut layer) = (Vec::new(), vec![Leaf { place: String::new(), source: self.whole() }]);
-        for _ in 0..=DEEPEST {
-            for leaf in std::mem::take(&mut layer) {
-                if records.iter().any(|place| fixed_part(place) == leaf.place) {
-                    continue;
-                } else if !leaf.source.starts_with('{') {
-                    leaves.push(leaf);
-                } else if let members = self.members(leaf.source)
-                    && members.len() <= MOST_MEMBERS
-                {
-                    let inner = |(name, source): (String, _)| Leaf { place: pointer::join(&leaf.place, &name), source };
-                    layer.extend(members.into_iter().map(inner));
-                }
-            }
-        }
-        leaves
+        let members = |value: &str| match self.elements(value) {
+            elements if elements.is_empty() => self.members(value),
+            elements => elements.into_iter().enumerate().map(|(at, element)| (at.to_string(), element)).collect(),
+        };
+        envelope::leaves(self.whole(), &Vec::from_iter(records.iter().map(|place| fixed_part(place))), members)
     }
 
     /// Where the records seem to be, if the whole is neither their list nor a record itself.
@@ -148,7 +55,7 @@ impl Json {
         let outermost = || leaves.iter().filter(|leaf| leaf.place.rfind('/') == Some(0));
         let is_paged = outermost().any(|leaf| leaf.has_role(Role::Next) || leaf.has_role(Role::HasMore))
             && outermost().any(|leaf| is_one_of(USUAL, leaf));
-        if self.whole().starts_with('[') || leaves.iter().any(Leaf::identifies_the_whole) && !is_paged {
+        if self.whole().starts_with('[') || leaves.iter().any(identifies_the_whole) && !is_paged {
             return None;
         }
         let is_list = |leaf: &&Leaf| has_records(leaf.source) || leaf.source.starts_with('[') && is_one_of(USUAL, leaf);

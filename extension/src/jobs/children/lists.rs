@@ -1,14 +1,15 @@
 //! Cuts a child table's page out of its parent's.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::value::RawValue;
 
 use super::link::{Link, spell};
+use super::signs::Beside;
 use crate::base::sql_text::{list, quoted};
-use crate::jobs::output::ChildSource;
-use crate::jobs::warnings::Warning;
+use crate::jobs::output::{ChildSource, Output};
+use crate::jobs::warnings::{Warning, list_place};
 use crate::pg::convert::TEXT_GROWTH;
 use crate::pg::error::Result;
 use crate::pg::{self, reserve};
@@ -24,8 +25,18 @@ pub struct List<'a> {
     pub segments: Vec<Segment>,
     /// For a child whose lists are whole: the places in a segment's link that tell one parent from another.
     pub identity: Vec<usize>,
+    /// The segments whose parent has more lines than it lists.
+    pub partial: BTreeSet<usize>,
     /// How many records `push` has added.
     pub length: usize,
+}
+
+#[derive(Default)]
+pub struct Remarks {
+    /// Whether any parent had the list.
+    pub place: Option<Warning>,
+    /// Why lines are missing.
+    pub unproven: Option<Warning>,
 }
 
 /// The JSON array that a value stands for, or `None` where the source says nothing. XML cannot tell a list of one from
@@ -93,10 +104,12 @@ impl List<'_> {
     /// The lists inside `parents`, which are the records that were stored. It has no segment if none of them has one.
     pub fn of_child(
         page: &Page,
-        child: &str,
+        output: &Output,
         source: &ChildSource,
         parents: &[usize],
-    ) -> Result<(Self, Option<Warning>)> {
+        ignored: &[String],
+    ) -> Result<(Self, Remarks)> {
+        let (child, mut remarks) = (&output.name, Remarks::default());
         let (link, place, records) = (Link::new(page.target, child, source)?, source.place(), page.inputs.records);
         let fields = place.fields_in(records);
         let found: Vec<_> =
@@ -105,28 +118,40 @@ impl List<'_> {
         reserve::add(bytes * TEXT_GROWTH * 2);
         let mut links = links(page, &link, &found.iter().map(|(parent, _)| *parent).collect::<Vec<_>>())?;
         let (mut list, mut has_orphans) = (Self { identity: link.identity, ..Self::default() }, false);
+        let mut beside = output.settings.mirror.map(|_| Beside::new(&place, records, ignored));
         for &(parent, value) in &found {
             pg::safe_point();
             let Some(array) = as_array(value) else { continue };
             let Segment { page, variables, .. } = page.inputs.segment(parent);
             match links.remove(&parent) {
                 Some(link) => {
+                    let (segment, before) = (list.segments.len(), list.length);
                     list.push(
                         &array,
                         Segment { page: *page, variables: variables.clone(), link, ..Segment::default() },
                     );
+                    if let Some((sign, place)) = beside.as_mut().and_then(|it| it.sign(parent, list.length - before)) {
+                        list.partial.insert(segment);
+                        let advice =
+                            "read them in a job of their own, or give the child mirror = false to take what comes";
+                        let said = format!(
+                            "child \"{child}\" lacks lines, as a parent has {sign}; {advice}, or write paging.ignore = [\"{place}\"]"
+                        );
+                        remarks.unproven.get_or_insert((format!("lines {child}"), Some(said)));
+                    }
                 }
                 None => has_orphans |= !array[1..].trim_start().starts_with(']'),
             }
         }
-        let subject = format!("children.{child}");
-        let warning = if has_orphans {
-            let warning = format!("child \"{child}\" has records whose parent has no row, or NULL in parent");
-            Some((subject + ".parent", Some(warning)))
-        } else {
-            let warning = format!("child \"{child}\" found no list at \"{}\"", source.records);
-            (!parents.is_empty()).then(|| (subject, found.is_empty().then_some(warning)))
-        };
-        Ok((list, warning))
+        let (records, is_heeded) = (&source.records, !ignored.contains(&source.records));
+        let or_ignore = format!("if that is right, write paging.ignore = [\"{records}\"]");
+        if has_orphans && is_heeded {
+            let said = format!("child \"{child}\" has records whose parent has no row, or NULL in parent; {or_ignore}");
+            remarks.unproven = Some((format!("parent {child}"), Some(said)));
+        }
+        let said = format!("child \"{child}\" found no list at \"{records}\"; {or_ignore}");
+        remarks.place =
+            (!parents.is_empty() && is_heeded).then(|| (list_place(child), found.is_empty().then_some(said)));
+        Ok((list, remarks))
     }
 }

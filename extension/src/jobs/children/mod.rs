@@ -5,3 +5,4 @@ pub mod link;
 pub mod lists;
 pub mod mirror;
 mod rows;
+mod signs;

@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 
 use uuid::Uuid;
 
+use super::completion::Witness;
 use super::pass::{Holder, Pass, Phase};
 use super::readings::{List, Page};
 use super::step::{Beginning, Evidence, Failure, Keys, Occasion, Rules, Wrote, step};
@@ -14,12 +15,14 @@ use crate::pg::convert::JsonText;
 
 const PAGE: usize = 4;
 
-/// By offset, one record that comes can hide one that goes from the total. So such a list only grows or only shrinks.
 #[derive(Clone, Copy, PartialEq)]
 enum Source {
     ByCursor,
+    /// Its total shows whether a record may have been passed over.
     GrowingByOffset,
     ShrinkingByOffset,
+    /// One record that comes can hide one that goes, so only a second reading can find what the first has missed.
+    ChurningByOffset,
 }
 
 #[derive(Clone)]
@@ -37,7 +40,13 @@ struct World {
     pass: Pass,
     /// The keys of a first reading and of a second.
     listed: [BTreeSet<usize>; 2],
+    candidates: BTreeSet<usize>,
     doomed: Vec<usize>,
+    /// Two readings by offset prove nothing if the list moves under both, so it rests while one is being checked.
+    is_being_checked: bool,
+    /// Nothing can show that a new record was passed over while another made up the count.
+    skips_unseen: bool,
+    cleared: usize,
     deleted: usize,
     clock: i64,
 }
@@ -53,7 +62,14 @@ impl World {
         if effects.forgets_listings {
             (self.listed, self.doomed) = Default::default();
         }
-        assert!(!self.pass.is_final || self.lasting.is_subset(&self.rows), "a record is skipped for good");
+        if effects.completion.is_some_and(|(_, is_weighed)| is_weighed) {
+            self.candidates.clear();
+        }
+        self.is_being_checked = !self.candidates.is_empty() || self.pass.is_second_reading();
+        assert!(
+            self.skips_unseen || !self.pass.is_final || self.lasting.is_subset(&self.rows),
+            "a record is skipped for good"
+        );
         effects.keeps_listing
     }
 
@@ -84,13 +100,34 @@ impl World {
             has_changed_rows: true,
             edition: None,
             checkpoint: Some(JsonText(next.to_string())),
-            page: Some(Page { total, lists: [(OWN.into(), list)].into(), ..Page::default() }),
+            findings: Default::default(),
+            page: Some(Page { total, replies: 1, lists: [(OWN.into(), list)].into(), ..Page::default() }),
         }))) {
             self.listed[reading].extend(keys);
         }
-        if is_last {
-            let (distinct, pooled) = (self.listed[reading].len() as u64, self.pool().len() as u64);
-            self.step(Evidence::Ended { keys: Keys { distinct, pooled, ..Keys::default() }, at_total: false });
+        let listed = &self.listed[reading];
+        if self.pass.is_confirming() && self.pass.failures == 0 && self.candidates.is_subset(listed) {
+            self.cleared += 1;
+            self.step(Evidence::Cleared);
+        } else if is_last {
+            let (distinct, sum) = (listed.len() as u64, listed.iter().map(|&key| (key as u64).pow(2)).sum());
+            let keys =
+                Keys { distinct, sum, missed: (&self.listed[1] - &self.listed[0]).len() as u64, has_grown: false };
+            self.step(Evidence::Ended { keys, at_total: false, found: BTreeSet::new() });
+        }
+    }
+
+    /// As `weighing` does it.
+    fn weigh(&mut self, witness: Witness) {
+        let unlisted = &self.rows - &self.pool();
+        let doomed = if witness == Witness::OneReply { unlisted.clone() } else { &unlisted & &self.candidates };
+        if doomed.len() < unlisted.len() && witness != Witness::SecondReading {
+            self.candidates = unlisted;
+            self.step(Evidence::Suspected);
+        } else {
+            self.candidates = &unlisted - &doomed;
+            self.step(Evidence::Weighed { candidates: self.candidates.len() as u64, peaks: Default::default() });
+            self.doomed = Vec::from_iter(doomed);
         }
     }
 
@@ -99,12 +136,8 @@ impl World {
     }
 
     fn work(&mut self, source: Source, driver: &mut Driver) {
-        match self.pass.progress.phase {
-            Phase::Weighing(_) => {
-                let unlisted = Vec::from_iter(&self.rows - &self.pool());
-                self.step(Evidence::Weighed);
-                self.doomed = unlisted;
-            }
+        match &self.pass.progress.phase {
+            Phase::Weighing(completion) => self.weigh(completion.witness),
             Phase::Deleting(_) => match self.doomed.pop() {
                 Some(key) => {
                     assert!(!self.records.contains(&key), "a live row is deleted");
@@ -119,6 +152,7 @@ impl World {
     fn suffer(&mut self, source: Source, drivers: &mut Vec<Driver>, random: &mut fastrand::Rng) {
         let holder = drivers.iter_mut().find(|driver| self.pass.holder == Some(driver.token));
         match (random.u8(..20), holder) {
+            (0..=3, _) if source != Source::ByCursor && self.is_being_checked => {}
             (0 | 1, _) if source != Source::ShrinkingByOffset => {
                 // Each key is new, since one that returns just before its deletion is beyond any proof.
                 self.records.insert(random.usize(..100) * 10_000 + self.clock as usize);
@@ -149,22 +183,26 @@ impl World {
 
 #[test]
 fn no_live_row_is_deleted_and_no_record_is_skipped_for_good() {
-    let (mut deleted, mut second_readings) = (0, 0);
-    for seed in 0..1500 {
+    let (mut deleted, mut cleared) = (0, 0);
+    for seed in 0..4000 {
         let (mut random, mut drivers) = (fastrand::Rng::with_seed(seed), Vec::new());
-        let source = [Source::ByCursor, Source::GrowingByOffset, Source::ShrinkingByOffset][seed as usize % 3];
+        let source = [Source::ByCursor, Source::GrowingByOffset, Source::ShrinkingByOffset, Source::ChurningByOffset]
+            [seed as usize % 4];
         let records = BTreeSet::from_iter((0..random.usize(1..30)).map(|_| random.usize(..100) * 10_000));
         let rows = records.iter().copied().filter(|_| random.bool()).chain([9_999, 19_999]).collect();
         let pass = Pass { final_after: Some(Moment(0)), ..Pass::default() };
         let mut world = World { lasting: records.clone(), records, rows, pass, clock: 1, ..World::default() };
+        world.skips_unseen = source == Source::ChurningByOffset;
         for _ in 0..100 {
             world.suffer(source, &mut drivers, &mut random);
-            second_readings += usize::from(world.pass.progress.phase == Phase::Rereading);
+            // As `--full` does, so that it goes on deleting.
+            world.pass.was_final = false;
         }
-        deleted += world.deleted;
+        (deleted, cleared) = (deleted + world.deleted, cleared + world.cleared);
 
-        // Left in peace, it ends the pass that it is in, with that pass's second reading, and then makes a whole one.
-        for _ in 0..3 {
+        // Left in peace, it ends the pass that it is in, with that pass's further readings, and then makes a whole one.
+        for _ in 0..6 {
+            world.pass.was_final = false;
             let mut driver = world.claim();
             while world.pass.holder.is_some() {
                 world.work(source, &mut driver);
@@ -172,5 +210,5 @@ fn no_live_row_is_deleted_and_no_record_is_skipped_for_good() {
         }
         assert_eq!((&world.rows, world.pass.is_final), (&world.records, true), "seed {seed}");
     }
-    assert!(deleted > 2000 && second_readings > 500, "{deleted} {second_readings}");
+    assert!(deleted > 2000 && cleared > 20, "{deleted} {cleared}");
 }

@@ -1,14 +1,16 @@
 //! A partition's state: what its last pass concluded, who holds it, and how far the present pass has got.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
+use super::completion::Completion;
 use super::readings::Readings;
-use super::verdict::Completion;
+use crate::jobs::replace::brake::Peaks;
 use crate::jobs::since::mark::{Asked, Mark};
-use crate::jobs::since::sighting::Bounds;
+use crate::jobs::since::points::Bounds;
 use crate::pg::clock::Moment;
 use crate::pg::convert::JsonText;
 
@@ -89,6 +91,8 @@ pub struct Pass {
 
     pub state: State,
     pub is_final: bool,
+    /// Sources forget their past, so such a window is deleted from only once it is reopened.
+    pub was_final: bool,
     pub is_due_again: bool,
     /// When it last became failed or complete.
     pub settled_at: Option<Moment>,
@@ -99,7 +103,10 @@ pub struct Pass {
     pub quiet_since: Option<Moment>,
     pub unsteady: Option<String>,
     pub unsteady_runs: i32,
-    pub weak_keys: Option<u64>,
+    /// See `Completion`.
+    pub fingerprint: Option<u64>,
+    /// By output.
+    pub peaks: BTreeMap<String, Peaks>,
     pub mark: Option<Mark>,
     pub full_pass_at: Option<Moment>,
     pub edition: Option<Edition>,
@@ -121,12 +128,21 @@ impl Pass {
     }
 
     /// Whether it lists only what has changed, and so replaces nothing.
-    pub fn is_partial(&self) -> bool {
-        self.progress.asked.as_ref().is_some_and(|asked| asked.is_partial)
+    pub fn is_incremental(&self) -> bool {
+        self.progress.asked.as_ref().is_some_and(|asked| asked.is_incremental)
     }
 
     pub fn is_second_reading(&self) -> bool {
         self.progress.readings.as_ref().is_some_and(|readings| readings.earlier.is_some())
+    }
+
+    /// Whether it reads only to look for the rows that a whole reading lacked.
+    pub fn is_confirming(&self) -> bool {
+        self.progress.readings.as_ref().is_some_and(|readings| readings.confirming.is_some())
+    }
+
+    pub fn may_delete(&self) -> bool {
+        !self.is_incremental() && !self.was_final
     }
 
     /// Whether a key that comes twice would say something about the list.
@@ -146,11 +162,14 @@ impl Pass {
     }
 
     /// For a job with `since`. The first page fixes when the pass began.
-    pub fn bounds(&self, source_time: Option<Moment>) -> Option<Bounds> {
-        let (asked, readings) = (self.progress.asked.as_ref()?, self.progress.readings.as_ref());
+    pub fn bounds(&self, source_time: Option<Moment>, now: Moment) -> Option<Bounds> {
+        let (asked, readings, started_at) =
+            (self.progress.asked.as_ref()?, self.progress.readings.as_ref(), self.started_at?);
+        let began = readings.and_then(|it| it.began).unwrap_or(source_time.unwrap_or(started_at).0);
         Some(Bounds {
             since: asked.point,
-            began: readings.and_then(|it| it.began).or(source_time.or(self.started_at).map(|moment| moment.0))?,
+            began,
+            now: began + (now.0 - started_at.0),
             earlier_greatest: readings.and_then(|it| Some(it.earlier.as_ref()?.reading.extent?.greatest)),
         })
     }

@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
+use super::completion::Completion;
+use super::findings::Findings;
 use crate::jobs::output::OWN;
 use crate::jobs::since::extent::Extent;
 
@@ -11,18 +13,25 @@ use crate::jobs::since::extent::Extent;
 #[serde(default)]
 pub struct Readings {
     pub reading: Reading,
-    /// An unsteady reading just before it, whose keys it pools.
+    /// How many readings the pass has ended.
+    pub number: u8,
+    /// The one just before it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub earlier: Option<Earlier>,
+    /// What a whole reading has concluded, if this one only looks for the rows that it lacked.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub confirming: Option<Completion>,
     /// For a job with `since`: when the first page was asked for, as a point on the source's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub began: Option<i64>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Earlier {
     pub reading: Reading,
-    pub keys: u64,
+    /// That of its keys, if it sent as many records as its total.
+    pub fingerprint: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -36,6 +45,9 @@ pub struct Reading {
     pub ends_in_silence: bool,
     /// The pages that had records.
     pub pages: u64,
+    pub replies: u64,
+    #[serde(skip_serializing_if = "Findings::is_empty")]
+    pub findings: Findings,
     #[serde(rename = "levels", skip_serializing_if = "Option::is_none")]
     pub extent: Option<Extent>,
     /// By the output's name.
@@ -65,7 +77,9 @@ pub struct List {
     /// Those whose key could not be read.
     pub unreadable: u64,
     /// A reply had nothing where the list should be.
-    pub is_weak: bool,
+    #[serde(rename = "is_weak")]
+    pub has_no_list: bool,
+    pub inserted: u64,
     /// For a table that is replaced, the columns that its listing is of. `None` once pages have disagreed on them.
     pub shape: Option<String>,
 }
@@ -73,6 +87,8 @@ pub struct List {
 #[derive(Default)]
 pub struct Page {
     pub total: Option<u64>,
+    /// More than one if the collector has joined them.
+    pub replies: u64,
     /// Only a job with `since` has these two.
     pub began: Option<i64>,
     pub extent: Option<Extent>,
@@ -93,16 +109,18 @@ impl Reading {
         let has_records = page.lists.get(OWN).is_some_and(|own| own.records > 0);
         let keyed = page.lists.get(OWN).map_or(0, |own| own.records.saturating_sub(own.unreadable));
         let is_replaced = page.lists.get(OWN).is_some_and(|own| own.shape.is_some());
-        self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.is_weak);
+        self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.has_no_list);
+        self.replies = self.replies.max(self.pages) + page.replies;
         self.pages += u64::from(has_records);
         self.extent = self.extent.into_iter().chain(page.extent).reduce(Extent::then);
         for (name, given) in page.lists {
             // A page with no records of its own is not expected to have the other tables' lists.
-            let is_weak = given.is_weak && (has_records || name == OWN);
+            let has_no_list = given.has_no_list && (has_records || name == OWN);
             let list = self.lists.entry(name).or_insert(List { shape: given.shape.clone(), ..List::default() });
             list.records += given.records;
             list.unreadable += given.unreadable;
-            list.is_weak |= is_weak;
+            list.inserted += given.inserted;
+            list.has_no_list |= has_no_list;
             list.shape = list.shape.take().filter(|shape| given.shape.as_ref() == Some(shape));
         }
         // Past the first page, or beside records, a total of 0 only means that nothing was counted.
@@ -114,5 +132,13 @@ impl Reading {
         if is_replaced || self.totals.is_some() || page.began.is_some() {
             self.watched += keyed;
         }
+    }
+}
+
+impl Readings {
+    /// Those with which the pass goes on to read its list once more.
+    pub fn next(self, fingerprint: Option<u64>, confirming: Option<Completion>) -> Self {
+        let earlier = Some(Earlier { reading: self.reading, fingerprint });
+        Self { reading: Reading::default(), number: self.number + 1, earlier, confirming, began: self.began }
     }
 }

@@ -1,13 +1,17 @@
 //! The one place where a pass moves on: `step(pass, evidence) -> (pass, effects)`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::completion::Completion;
+use super::findings::{Findings, Objection};
 use super::pass::{Edition, Holder, Pass, Phase, Progress, State};
-use super::readings::{Earlier, Page};
-use super::verdict::{self, Completion, Ending, Verdict};
+use super::readings::{Page, Readings};
+use super::verdict::{self, Ending, Verdict};
 use crate::jobs::output::OWN;
+use crate::jobs::replace::brake::Peaks;
 use crate::jobs::since::mark::Asked;
 use crate::pg::clock::Moment;
 use crate::pg::convert::JsonText;
@@ -41,17 +45,29 @@ pub enum Evidence {
     },
     /// Its holder reads from the first page, where it could have deleted.
     BegunAgain(Beginning),
+    /// Its checkpoint is of another request, or another edition.
+    StartedOver,
     Wrote(Box<Wrote>),
     /// The last page has come or, with `at_total`, one that is the last unless keys have repeated.
     Ended {
         keys: Keys,
         at_total: bool,
+        /// The places at which the job has ever found something.
+        found: BTreeSet<String>,
     },
     Unchanged(Edition),
     Failed(Failure),
-    /// Its unlisted rows may go, may not, or have gone. The first and last say nothing of a pass that asks by case.
-    Weighed,
-    Refused(Failure),
+    /// It lacks rows, which a second reading is to look for at once.
+    Suspected,
+    /// That reading has listed them all.
+    Cleared,
+    /// Rows may go, may not, or have gone. The first and last say nothing of a pass that asks by case.
+    Weighed {
+        /// How many are left for the next pass to look for.
+        candidates: u64,
+        peaks: BTreeMap<String, Peaks>,
+    },
+    Refused(Objection),
     Deleted,
     /// Cases are owed a request. With `ends_claim` another claim is to ask them.
     CasesOwed {
@@ -75,6 +91,7 @@ pub struct Wrote {
     pub has_changed_rows: bool,
     pub edition: Option<Edition>,
     pub checkpoint: Option<JsonText>,
+    pub findings: Findings,
     /// `None` for a case's page, and for all but the last part of a page, which so counts once if it is read again.
     pub page: Option<Page>,
 }
@@ -85,9 +102,9 @@ pub struct Keys {
     pub distinct: u64,
     /// The latest page brought a new one.
     pub has_grown: bool,
-    /// Those of both readings together.
-    pub pooled: u64,
-    /// Those of a second reading that the first lacked, although they had not changed since it began.
+    /// The sum of their digests.
+    pub sum: u64,
+    /// Those of a second reading that the first lacked. Under `since`, only the ones that have not changed since it began.
     pub missed: u64,
 }
 
@@ -102,9 +119,9 @@ pub struct Failure {
     pub request: Option<String>,
 }
 
-impl Failure {
-    pub fn of_pass(kind: &str, detail: String) -> Self {
-        Self { kind: kind.into(), detail: Some(detail), restart: true, ..Self::default() }
+impl From<Objection> for Failure {
+    fn from(Objection { kind, detail }: Objection) -> Self {
+        Self { kind: kind.name().into(), detail: Some(detail), restart: true, ..Self::default() }
     }
 }
 
@@ -117,7 +134,7 @@ pub struct Effects {
     /// The same run is to claim it again.
     pub comes_back: bool,
     pub failure: Option<Failure>,
-    /// With whether the pass has shown which rows are to go, so that none stays held.
+    /// With whether the pass has shown which rows are to go, so that none stays held or suspected.
     pub completion: Option<(Completion, bool)>,
 }
 
@@ -126,9 +143,10 @@ pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effect
     match evidence {
         Evidence::Claimed { holder, beginning, afresh } => step.claim(holder, beginning, afresh),
         Evidence::BegunAgain(beginning) => step.begin(beginning),
+        Evidence::StartedOver => step.start_over(),
         Evidence::Wrote(wrote) => step.take_page(*wrote),
         Evidence::Ended { .. } | Evidence::CasesOwed { ends_claim: true } if step.pass.failures > 0 => step.release(),
-        Evidence::Ended { keys, at_total } => step.end_reading(keys, at_total),
+        Evidence::Ended { keys, at_total, found } => step.end_reading(keys, at_total, found),
         Evidence::Unchanged(edition) => {
             step.pass.progress.edition = Some(Some(edition));
             let note = Some("is unchanged".into());
@@ -136,15 +154,14 @@ pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effect
         }
         Evidence::Failed(failure) if step.has_lost_its_place(&failure) => step.start_over(),
         Evidence::Failed(failure) => step.fail(failure),
-        Evidence::Weighed => {
-            if let Some(completion) = step.pass.to_weigh().cloned() {
-                (step.pass.progress.phase, step.effects.forgets_listings) = (Phase::Deleting(completion), true);
+        Evidence::Suspected => step.confirm(),
+        Evidence::Cleared => {
+            if let Some(first) = step.pass.progress.readings.take().and_then(|readings| readings.confirming) {
+                step.complete(first);
             }
         }
-        Evidence::Refused(failure) => {
-            step.fail(failure);
-            step.release();
-        }
+        Evidence::Weighed { candidates, peaks } => step.begin_deleting(candidates, peaks),
+        Evidence::Refused(objection) => step.refuse(objection),
         Evidence::Deleted => {
             if let Phase::Deleting(completion) = step.pass.progress.phase.clone() {
                 step.complete(completion);
@@ -228,6 +245,9 @@ impl Step<'_> {
         }
         (pass.state, progress.resumed_at) = (State::Open, None);
         progress.checkpoint = wrote.checkpoint.or(progress.checkpoint.take());
+        if !wrote.findings.is_empty() {
+            progress.readings.get_or_insert_default().reading.findings.add(wrote.findings);
+        }
         if let Some(page) = wrote.page {
             let readings = progress.readings.get_or_insert_default();
             readings.began = readings.began.or(page.began);
@@ -239,43 +259,66 @@ impl Step<'_> {
         }
     }
 
-    fn end_reading(&mut self, counted: Keys, at_total: bool) {
+    fn end_reading(&mut self, counted: Keys, at_total: bool, found: BTreeSet<String>) {
         let (pass, rules) = (&self.pass, self.occasion.rules);
         let (readings, records) = (pass.progress.readings.clone().unwrap_or_default(), pass.records(OWN));
-        let unwatched = readings.reading.unwatched();
-        let keys = if pass.watches_repeats() { counted.distinct + unwatched } else { records };
+        let keys = if pass.watches_repeats() { counted.distinct + readings.reading.unwatched() } else { records };
         // Repeats push records past the total, so there the list goes on until a page brings nothing new.
         if at_total && keys < records && counted.has_grown {
             return;
         }
-        // Records with no known key may be the same ones twice.
-        let pooled = |earlier: &Earlier| counted.pooled + unwatched.max(earlier.reading.unwatched());
+        let is_one_file = matches!(pass.progress.edition, Some(Some(_)));
         let ending = Ending {
             keys,
-            pooled_keys: readings.earlier.as_ref().map_or(keys, pooled),
+            fingerprint: counted.sum.wrapping_add(keys),
+            last_fingerprint: pass.fingerprint,
             missed_keys: counted.missed,
-            replaced: if pass.is_partial() { Vec::new() } else { rules.replaced.clone() },
+            is_one_reply: is_one_file || readings.reading.replies <= 1,
+            found,
+            replaced: if pass.may_delete() { rules.replaced.clone() } else { Vec::new() },
             is_past: self.began_after_it_settled(),
             is_read_once: rules.refresh_every.map_or(pass.version.is_some(), |every| every >= FOR_EVER),
-            weak_keys: pass.weak_keys,
             mark: pass.mark,
-            is_partial: pass.is_partial(),
+            is_incremental: pass.is_incremental(),
         };
         match verdict::judge(readings, &ending) {
-            Verdict::Fail(reason) => {
-                self.fail(Failure::of_pass("key", reason));
-                self.release();
-            }
+            Verdict::Fail(objection) => self.refuse(objection),
             Verdict::ReadAgain(readings) if readings.earlier.is_none() => self.start_over(),
-            Verdict::ReadAgain(readings) => {
-                let progress = &mut self.pass.progress;
-                (progress.phase, progress.readings, progress.checkpoint) = (Phase::Rereading, Some(readings), None);
-                self.pass.state = State::Open;
-                self.come_back();
-            }
+            Verdict::ReadAgain(readings) => self.read_again(*readings),
             Verdict::Complete(completion) if completion.replacements.is_empty() => self.complete(completion),
             Verdict::Complete(completion) => self.pass.progress.phase = Phase::Weighing(completion),
         }
+    }
+
+    fn read_again(&mut self, readings: Readings) {
+        let progress = &mut self.pass.progress;
+        (progress.phase, progress.readings, progress.checkpoint) = (Phase::Rereading, Some(readings), None);
+        self.pass.state = State::Open;
+        self.come_back();
+    }
+
+    fn confirm(&mut self) {
+        if let Some((first, readings)) = self.pass.to_weigh().cloned().zip(self.pass.progress.readings.clone()) {
+            self.effects.forgets_listings = true;
+            self.read_again(readings.next(first.fingerprint, Some(first)));
+        }
+    }
+
+    fn begin_deleting(&mut self, candidates: u64, peaks: BTreeMap<String, Peaks>) {
+        let Some(mut completion) = self.pass.to_weigh().cloned() else { return };
+        if candidates > 0 {
+            completion.put_off();
+            completion.has_candidates = true;
+            completion.note = Some(format!("lacks {candidates} row(s), which go if its next pass lacks them too"));
+            self.pass.full_pass_at = None;
+        }
+        self.pass.peaks.extend(peaks);
+        (self.pass.progress.phase, self.effects.forgets_listings) = (Phase::Deleting(completion), true);
+    }
+
+    fn refuse(&mut self, objection: Objection) {
+        self.fail(objection.into());
+        self.release();
     }
 
     /// Pages that were read before a window had settled may be out of date.
@@ -284,25 +327,28 @@ impl Step<'_> {
     }
 
     fn complete(&mut self, completion: Completion) {
-        let (is_past, is_partial, progress) = (self.began_after_it_settled(), self.pass.is_partial(), self.forget());
+        let (is_past, is_incremental, progress) =
+            (self.began_after_it_settled(), self.pass.is_incremental(), self.forget());
         let (pass, Occasion { rules, now, tick_at }) = (&mut self.pass, self.occasion);
         let is_current = pass.version == pass.started_version;
         pass.mark = completion.mark.or(pass.mark);
-        if completion.is_whole && progress.asked.is_some() && !is_partial {
+        if completion.is_whole && progress.asked.is_some() && !is_incremental {
             pass.full_pass_at = pass.started_at;
         }
         pass.edition = progress.edition.flatten().filter(|_| completion.is_whole && is_current);
         pass.state = if is_current { State::Complete } else { State::New };
         // Its lookback may have grown while rows were being deleted.
         pass.is_final = is_current && completion.is_final && is_past;
+        pass.was_final |= pass.is_final;
         // Going back for a few cases must not put off the next whole pass.
         pass.settled_at = if rules.asks_by_case { pass.started_at } else { Some(now) };
         pass.rested_from = pass.settled_at.into_iter().chain(tick_at).min();
         (pass.completed_at, pass.failed_runs, pass.holder) = (Some(now), 0, None);
-        (pass.is_due_again, pass.weak_keys) = (completion.is_due_again, completion.weak_keys);
+        (pass.is_due_again, pass.fingerprint) = (completion.is_due_again, completion.fingerprint);
         pass.unsteady.clone_from(&completion.unsteady);
-        pass.unsteady_runs = if pass.unsteady.is_some() && pass.is_due_again { pass.unsteady_runs + 1 } else { 0 };
-        self.effects.completion = Some((completion, pass.unsteady.is_none() && !is_partial));
+        pass.unsteady_runs = if pass.unsteady.is_some() { pass.unsteady_runs + 1 } else { 0 };
+        let is_weighed = !is_incremental && !completion.has_candidates && completion.unfound.is_empty();
+        self.effects.completion = Some((completion, is_weighed));
     }
 
     /// Whether the first request from a checkpoint shows that the place is gone: a page past the end of a list that has

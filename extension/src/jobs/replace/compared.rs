@@ -3,7 +3,6 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
-use super::setting::Replace;
 use crate::base::sql_text::{list, quoted};
 use crate::jobs::digests::Digester;
 use crate::pg::error::{Error, Result};
@@ -44,9 +43,9 @@ impl Alike<'_> {
 }
 
 impl<'a> Compared<'a> {
-    pub fn new(target: &'a Target<'a>, replace: &Replace) -> Result<Self> {
+    pub fn new(target: &'a Target<'a>, scope: &[String]) -> Result<Self> {
         let key = target.key.columns();
-        let scope = replace.scope.iter().map(|name| target.named_in("replace", name)).collect::<Result<Vec<_>>>()?;
+        let scope = scope.iter().map(|name| target.named_in("replace", name)).collect::<Result<Vec<_>>>()?;
         let mut columns = BTreeMap::new();
         for &column in key.iter().chain(&scope) {
             let (oid, name) = (target.columns[column].attribute.oid, target.name(column));

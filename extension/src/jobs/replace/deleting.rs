@@ -73,7 +73,7 @@ pub fn delete_pending(ledger: &mut Ledger, claim: usize, amount: Amount) -> Resu
 fn delete(output: &Output, pending: &Pending, batch_size: Option<i32>, now: Moment) -> Result<Done> {
     let (settings, rows, now) = (&output.settings, &pending.rows.0, now.0 - Moment::YEAR_2000.0);
     output.request("[]").describe(|_, watchdog, target| {
-        let compared = settings.replace.as_ref().map(|replace| Compared::new(target, replace)).transpose()?;
+        let compared = settings.replace.as_ref().map(|replace| Compared::new(target, &replace.scope)).transpose()?;
         // These rows were named by columns that have changed since. The next pass will find them again.
         let Some(compared) = compared.filter(|compared| pending.shape == compared.shape()) else {
             return Ok(Done { taken: rows.len(), ..Done::default() });

@@ -10,6 +10,15 @@ pub struct Replace {
     /// The scope's columns. With none, the scope is the whole table.
     pub scope: Vec<String>,
     pub(super) at_most: Limit,
+    /// `None` leaves it to the source's budget.
+    pub(super) confirm: Option<Confirm>,
+}
+
+/// When the second reading is made.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Confirm {
+    Now,
+    NextPass,
 }
 
 impl Replace {
@@ -28,13 +37,17 @@ impl Replace {
     }
 
     fn from_members(reader: &mut Reader, soft_delete: &mut Option<String>) -> Result<Self> {
-        let at_most = reader.take("at_most", r#"a share such as "20%", or a whole number of rows"#, Limit::read)?;
+        let at_most = reader.take("at_most", Limit::FORMS, Limit::read)?;
+        let confirm = reader.parsed("confirm", r#""now" or "next_pass""#, |given| match &*given.to_lowercase() {
+            "now" => Some(Confirm::Now),
+            other => (other == "next_pass").then_some(Confirm::NextPass),
+        })?;
         let scope = reader.take("scope", "a column's name, or an array of them", names)?;
         if reader.text("soft_delete")?.is_some_and(|name| *soft_delete.get_or_insert_with(|| name.clone()) != name) {
             return Err(Error::invalid("soft_delete names one column in replace, and another in the settings")
                 .hint("Give it once."));
         }
-        Ok(Self { scope: scope.unwrap_or_default(), at_most: at_most.unwrap_or(Limit::HALF) })
+        Ok(Self { scope: scope.unwrap_or_default(), at_most: at_most.unwrap_or(Limit::HALF), confirm })
     }
 }
 

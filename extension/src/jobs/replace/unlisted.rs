@@ -1,6 +1,7 @@
 //! Finds the rows of some scopes that were not listed. It locks no row.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use super::compared::{Compared, Spelled};
 use crate::jobs::digests::{self, Digester};
@@ -8,14 +9,17 @@ use crate::jobs::listing::Listing;
 use crate::jobs::output::Output;
 use crate::pg::error::Result;
 use crate::pg::roles::{self, Owner};
+use crate::pg::transactions::Horizon;
 use crate::pg::{Value, routine};
+use crate::upsert::spread::Engine;
 
 /// The most rows in one row of `intake._pending_deletion`, and so in one batch.
 const ROWS_KEPT_TOGETHER: usize = 1000;
 
 /// What becomes of the unlisted rows, each of which is its key and then its scope.
 trait Finder {
-    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]);
+    /// `xmin` is there if the table has one that means something here.
+    fn unlisted(&mut self, compared: &Compared, digest: u64, row: &[Option<Value>], xmin: Option<u32>);
 
     /// Called now and then, when a statement may be run.
     fn pause(&mut self, _: Owner, _is_last: bool) {}
@@ -29,7 +33,7 @@ fn scan(output: &Output, listings: &[&Listing], finder: &mut impl Finder) -> Res
     let scopes: HashSet<&Spelled> = listings.iter().flat_map(|listing| &listing.scopes).collect();
     roles::as_invoker(|owner| {
         output.request("[]").describe(|_, watchdog, target| {
-            let compared = Compared::new(target, replace)?;
+            let compared = Compared::new(target, &replace.scope)?;
             if listings[0].shape != Some(compared.shape()) {
                 return Ok(0);
             }
@@ -37,14 +41,18 @@ fn scan(output: &Output, listings: &[&Listing], finder: &mut impl Finder) -> Res
             let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.time_zone));
             let above_start = start.transpose()?.flatten().unwrap_or("true".into());
             let (columns, table) = (compared.select_list(&compared.key_and_scope()), target.rows());
-            let sql = |matches: &str| format!("SELECT {columns} FROM {table} t WHERE {matches} AND {above_start}");
+            let has_xmin = matches!(target.engine(), None | Some(Engine::Inheritance)) && target.table.may_be_read();
+            let xmin = if has_xmin { "t.xmin" } else { "NULL::pg_catalog.xid" };
+            let sql =
+                |matches: &str| format!("SELECT {xmin}, {columns} FROM {table} t WHERE {matches} AND {above_start}");
             watchdog.watch(None, || {
                 for alike in compared.read(&compared.scope, scopes.into_iter()) {
                     target.with_matching(&alike.search(&compared.scope, None), &[], sql, |statement, arguments| {
                         let see = |finder: &mut _, row: &[Option<Value>]| {
                             in_scope += 1;
-                            if !listed.contains(&digester.digest(row.iter().copied())) {
-                                Finder::unlisted(finder, &compared, row);
+                            let digest = digester.digest(row[1..].iter().copied());
+                            if !listed.contains(&digest) {
+                                Finder::unlisted(finder, &compared, digest, &row[1..], row[0].map(Value::as_xid));
                             }
                         };
                         statement.stream(arguments, finder, see, |finder| finder.pause(owner, false));
@@ -60,20 +68,24 @@ fn scan(output: &Output, listings: &[&Listing], finder: &mut impl Finder) -> Res
 #[derive(Default)]
 pub struct Counted {
     pub in_scope: u64,
-    pub unlisted: u64,
-    /// The scopes that have unlisted rows.
+    /// The digests of the unlisted rows.
+    pub unlisted: Vec<u64>,
+    /// The scopes that have them.
     pub scopes: digests::Set,
+    /// `None` once one of them may have been written after this.
+    pub all_before: Option<Rc<Horizon>>,
 }
 
 impl Finder for Counted {
-    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
-        self.unlisted += 1;
+    fn unlisted(&mut self, compared: &Compared, digest: u64, row: &[Option<Value>], xmin: Option<u32>) {
+        self.unlisted.push(digest);
         self.scopes.insert(compared.scope_digest(&row[compared.key.len()..]));
+        self.all_before.take_if(|horizon| xmin.is_none_or(|xmin| horizon.precedes(xmin)));
     }
 }
 
-pub fn count(output: &Output, listings: &[&Listing]) -> Result<Counted> {
-    let mut counted = Counted::default();
+pub fn count(output: &Output, listings: &[&Listing], asked_at: Option<Rc<Horizon>>) -> Result<Counted> {
+    let mut counted = Counted { all_before: asked_at, ..Counted::default() };
     counted.in_scope = scan(output, listings, &mut counted)?;
     Ok(counted)
 }
@@ -82,12 +94,15 @@ struct Keeper<'a> {
     partition: i64,
     output: &'a str,
     shape: Option<&'a str>,
+    doomed: &'a digests::Set,
     rows: Vec<String>,
 }
 
 impl Finder for Keeper<'_> {
-    fn unlisted(&mut self, compared: &Compared, row: &[Option<Value>]) {
-        self.rows.push(serde_json::to_string(&compared.spell(&compared.key_and_scope(), row)).expect("plain data"));
+    fn unlisted(&mut self, compared: &Compared, digest: u64, row: &[Option<Value>], _: Option<u32>) {
+        if self.doomed.contains(&digest) {
+            self.rows.push(serde_json::to_string(&compared.spell(&compared.key_and_scope(), row)).expect("plain data"));
+        }
     }
 
     fn pause(&mut self, owner: Owner, is_last: bool) {
@@ -104,8 +119,9 @@ impl Finder for Keeper<'_> {
     }
 }
 
-/// Stores the unlisted rows as the partition's pending deletions.
-pub fn keep(partition: i64, output: &Output, listing: &Listing) -> Result<()> {
-    let mut keeper = Keeper { partition, output: &output.name, shape: listing.shape.as_deref(), rows: Vec::new() };
+/// Stores those of the unlisted rows that are doomed as the partition's pending deletions.
+pub fn keep(partition: i64, output: &Output, listing: &Listing, doomed: &digests::Set) -> Result<()> {
+    let mut keeper =
+        Keeper { partition, output: &output.name, shape: listing.shape.as_deref(), doomed, rows: Vec::new() };
     scan(output, &[listing], &mut keeper).map(drop)
 }

@@ -1,4 +1,4 @@
-//! How far a steady pass moves the mark. Every record at or below it must have been seen as it is now.
+//! How far a whole pass moves the mark. Every record at or below it must have been seen as it is now.
 
 use serde::{Deserialize, Serialize};
 
@@ -22,7 +22,8 @@ pub struct Asked {
     /// The value of `{since}`.
     pub text: Option<String>,
     /// It comes from the mark, so the pass lists only what has changed.
-    pub is_partial: bool,
+    #[serde(rename = "is_partial")]
+    pub is_incremental: bool,
 }
 
 /// What a pass has shown.
@@ -31,8 +32,8 @@ pub struct Seen {
     pub began: i64,
     pub pages: u64,
     /// Its list ended with nothing to confirm that.
-    pub is_weak: bool,
-    pub is_partial: bool,
+    pub has_no_list: bool,
+    pub is_incremental: bool,
 }
 
 pub fn advance(mark: Option<Mark>, seen: Seen) -> Option<Mark> {
@@ -40,11 +41,11 @@ pub fn advance(mark: Option<Mark>, seen: Seen) -> Option<Mark> {
     let (is_time, mark) = (extent.is_time, mark.filter(|mark| mark.is_time == extent.is_time));
     // A record that changed while the pass went on may have changed on a page that was already read.
     let reached = if is_time { extent.greatest.min(seen.began) } else { extent.greatest };
-    let is_sure = !seen.is_weak && (is_time || seen.pages <= 1 || extent.are_in_order());
+    let is_sure = !seen.has_no_list && (is_time || seen.pages <= 1 || extent.are_in_order());
     let point = if is_sure { Some(reached) } else { mark.map(|mark| mark.reached.min(reached)) };
     let before = mark.and_then(|mark| mark.point);
     // Only a full pass can show that the source has gone back.
-    Some(Mark { is_time, point: if seen.is_partial { point.max(before) } else { point.or(before) }, reached })
+    Some(Mark { is_time, point: if seen.is_incremental { point.max(before) } else { point.or(before) }, reached })
 }
 
 #[cfg(test)]
@@ -76,7 +77,10 @@ mod tests {
                 if is_deceived {
                     continue;
                 }
-                mark = advance(mark, Seen { extent, began, pages: 10, is_weak: false, is_partial: since.is_some() });
+                mark = advance(
+                    mark,
+                    Seen { extent, began, pages: 10, has_no_list: false, is_incremental: since.is_some() },
+                );
                 let point = mark.and_then(|mark| mark.point);
                 assert!(point >= since && (0..30).all(|id| stored[id] == source[id] || Some(source[id]) > point));
                 moved += usize::from(point > since);

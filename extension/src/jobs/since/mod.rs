@@ -4,5 +4,6 @@
 
 pub mod extent;
 pub mod mark;
+pub mod points;
 pub mod setting;
 pub mod sighting;

@@ -29,6 +29,8 @@ pub struct Since {
     /// As a difference of points. The scale is `None` for a lookback of 0, which suits both times and numbers.
     lookback: Option<(i64, Option<Scale>)>,
     pub full_every: Option<Duration>,
+    /// `{since}` reaches the source with no zone.
+    pub is_wall_clock: bool,
 }
 
 enum Start {
@@ -64,11 +66,12 @@ impl Since {
             reader.take("start", r#"a date with the year first, such as "2024-01-01", or a whole number"#, start)?;
         let lookback = reader.take("lookback", r#"a duration such as "10min", or a whole number"#, lookback)?;
         let full_every = reader.optional_duration("full_every", Duration::ZERO)?;
+        let is_wall_clock = reader.flag("wall_clock", false)?;
         reader.require_no_other()?;
         let column = column.ok_or_else(|| {
             Error::invalid("column is missing").hint("Name the column that grows when a record is added or changed.")
         })?;
-        Ok(Self { column, start, lookback, full_every })
+        Ok(Self { column, start, lookback, full_every, is_wall_clock })
     }
 
     /// What a mark rests on.
@@ -94,9 +97,10 @@ impl Since {
         });
         let marked = mark.and_then(|mark| mark.point);
         let point = marked.map(|point| point.saturating_sub(lookback)).max(start);
+        let point = point.map(|point| if is_time && self.is_wall_clock { before_repeat(point, zone) } else { point });
         let text =
             point.and_then(|point| if is_time { spell_time(Moment(point), zone) } else { Some(point.to_string()) });
-        Asked { point, text, is_partial: marked.is_some() }
+        Asked { point, text, is_incremental: marked.is_some() }
     }
 
     /// Finds the column, and checks the other members against its type.
@@ -147,6 +151,13 @@ impl Since {
         };
         Ok(Some(format!("t.{} OPERATOR(pg_catalog.>) {start}", quoted(&column.name))))
     }
+}
+
+/// The first of two moments that clocks show alike is moved to before both, since the source may take it for the second.
+fn before_repeat(point: i64, zone: Zone) -> i64 {
+    let set_back_within =
+        |span: i64| i64::from(zone.offset_of(Moment(point)) - zone.offset_of(Moment(point + span))) * 1_000_000;
+    point - set_back_within(set_back_within(3 * 3_600_000_000).max(0)).max(0)
 }
 
 /// As clocks in the zone show it, to the second, with their offset: 2026-01-01T00:00:00+09:00.

@@ -2,30 +2,14 @@
 
 use std::ops::Range;
 
-use pgrx::pg_sys;
-
 use super::extent::{Extent, Scale};
+use super::points::{Bounds, DAY, Points};
 use super::setting::Since;
 use crate::jobs::warnings::Warning;
+use crate::pg;
 use crate::pg::clock::Moment;
 use crate::pg::error::Result;
-use crate::pg::function::Function;
-use crate::pg::value::BaseType;
-use crate::pg::{self, Oid, Value};
 use crate::upsert::page::Page;
-
-const DAY: i64 = 86_400_000_000;
-
-/// The points that a page's records are compared with.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    /// What the pass asks for.
-    pub since: Option<i64>,
-    /// When the pass began, on the source's clock.
-    pub began: i64,
-    /// In a second reading: the greatest of the first.
-    pub earlier_greatest: Option<i64>,
-}
 
 #[derive(Default)]
 pub struct Sighting {
@@ -33,48 +17,51 @@ pub struct Sighting {
     /// In a second reading, the places in `Rows::keyed` of the records that the first should have had too.
     pub old: Vec<usize>,
     pub warnings: Vec<Warning>,
+    /// Why no mark can rest on the page.
+    pub objection: Option<String>,
 }
 
 impl Sighting {
     /// `keyed` has the page's places in `Rows::keyed`.
-    pub fn of(page: &Page, keyed: Range<usize>, since: &Since, bounds: Bounds) -> Result<Self> {
-        let (column, scale) = since.scale(page.target)?;
-        let base = page.target.columns[column].attribute.base;
-        let to_instant = match base {
-            BaseType::DATE => Some(pg_sys::F_TIMESTAMPTZ_DATE),
-            BaseType::TIMESTAMP => Some(pg_sys::F_TIMESTAMPTZ_TIMESTAMP),
-            _ => None,
-        };
-        let to_instant = to_instant.map(|function| Function::new(page.target.memory, function, [base]));
-        let point = |value: Value| match (&to_instant, scale) {
-            (_, Scale::Number) => number_point(value),
-            (None, Scale::Time) => time_point(value),
-            (Some(cast), Scale::Time) => {
-                time_point(page.settings.time_zone.apply(|| cast.call(Oid::INVALID, [value]))?)
-            }
-        };
-        let (mut sighting, mut least) = (Self::default(), i64::MAX);
-        let old = bounds.earlier_greatest.map(|greatest| if scale == Scale::Time { bounds.began } else { greatest });
-        let slot = page.inputs.slot(column);
-        for place in keyed.clone() {
-            let record = page.rows.keyed[place];
+    pub fn of(page: &Page, keyed: Range<usize>, since: &Since, bounds: Bounds, ignored: &[String]) -> Result<Self> {
+        let (points, name, mut sighting) = (Points::new(page, since)?, &since.column, Self::default());
+        let (slot, scale) = (page.inputs.slot(points.column), points.scale);
+        let point = |place: usize| {
             pg::safe_point();
-            let Some(point) = slot.and_then(|slot| page.rows.cells(record)[slot].value()).and_then(point) else {
-                continue;
+            Some((points.of(page.rows.cells(page.rows.keyed[place])[slot?].value()?)?, place))
+        };
+        let all = Vec::from_iter(keyed.clone().filter_map(point));
+        let median = (scale == Scale::Number && !all.is_empty())
+            .then(|| all.clone().select_nth_unstable((all.len() - 1) / 2).1.0);
+        let old = bounds.earlier_greatest.map(|greatest| if scale == Scale::Time { bounds.began } else { greatest });
+        for &(point, place) in &all {
+            if points.is_credible(point, bounds, median) {
+                let one = Extent::one(point, scale, bounds.began);
+                sighting.extent = Some(sighting.extent.map_or(one, |extent| extent.then(one)));
+                sighting.old.extend(old.is_some_and(|old| point <= old).then_some(place));
+            } else if let Some(median) = median.filter(|_| !ignored.contains(name)) {
+                sighting.objection = Some(format!(
+                    "\"{name}\", the column of since, has {point} among values such as {median}, as if in another unit; \
+                     to keep such values from the mark, write paging.ignore = [\"{name}\"]"
+                ));
+            }
+        }
+        if since.is_wall_clock && !page.settings.is_zone_given && scale == Scale::Time {
+            let in_other_zone = |&(point, place): &(i64, usize)| {
+                let spelled = page.inputs.quote(page.rows.keyed[place], points.column)?;
+                (offset_in(&spelled)? != page.settings.time_zone.offset_of(Moment(point))).then_some(spelled)
             };
-            let one = Extent::one(point, scale, bounds.began);
-            sighting.extent = Some(sighting.extent.map_or(one, |extent| extent.then(one)));
-            sighting.old.extend(old.is_some_and(|old| point <= old).then_some(place));
-            least = least.min(point);
+            sighting.objection = all.first().into_iter().chain(all.last()).find_map(in_other_zone).map(|spelled| {
+                format!("{{since}} is sent with no zone, and \"{name}\" has {spelled}; set time_zone to the source's")
+            });
         }
         if !keyed.is_empty() {
-            let warning =
-                format!("no record has a value for \"{}\", the column of since, so the mark stays", since.column);
+            let warning = format!("no record has a value for \"{name}\", the column of since, so the mark stays");
             sighting.warnings.push(("since.column".into(), sighting.extent.is_none().then_some(warning)));
         }
         // A source may round to a day, in a zone of its own.
         let leeway = if scale == Scale::Time { 2 * DAY } else { 1 };
-        if bounds.since.is_some_and(|since| least < since.saturating_sub(leeway)) {
+        if bounds.since.is_some_and(|since| all.iter().any(|&(point, _)| point < since.saturating_sub(leeway))) {
             let warning = "the source lists records from before {since}, so it may not know the request's parameter";
             sighting.warnings.push(("since".into(), Some(warning.into())));
         }
@@ -82,20 +69,13 @@ impl Sighting {
     }
 }
 
-/// `None` for the infinities, and for the years that stand for "never".
-fn time_point(instant: Value) -> Option<i64> {
-    const YEARS_1000_TO_9000: Range<i64> = -365_242 * DAY..2_556_697 * DAY;
-    YEARS_1000_TO_9000.contains(&instant.since_2000()).then(|| Moment::from_2000(instant.since_2000()).0)
-}
-
-fn number_point(value: Value) -> Option<i64> {
-    match value.base() {
-        BaseType::INT8 => Some(value.as_i64()),
-        BaseType::INT4 => Some(value.as_i32().into()),
-        _ => {
-            let text = value.spelled();
-            let (whole, is_exact) = crate::upsert::convert::number::scaled(&text, 0)?;
-            whole.checked_sub((!is_exact && text.starts_with('-')).into())
-        }
+/// The seconds east of UTC that a time ends with, as in `Z`, `-05:00` or `+0900`.
+fn offset_in(spelled: &str) -> Option<i32> {
+    let (_, time) = spelled.trim_end_matches(['"', ' ']).split_once(':')?;
+    if ["Z", "GMT", "UTC"].iter().any(|name| time.ends_with(name)) {
+        return Some(0);
     }
+    let (sign, digits) = time.split_at(time.rfind(['+', '-'])? + 1);
+    let digits: i32 = format!("{:0<4}", digits.replace(':', "")).parse().ok().filter(|digits| *digits < 2400)?;
+    Some((digits / 100 * 60 + digits % 100) * if sign.ends_with('-') { -60 } else { 60 })
 }

@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::pg::error::{Error, Result, SqlState};
+use crate::base::sql_text::list;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::convert::rows::{Cell, Fate};
 use crate::upsert::page::Page;
 use crate::upsert::settings::OnKeyClash;
 
+#[derive(Default)]
 pub struct Distinct {
     /// One record for each key, in the order received.
     pub records: Vec<usize>,
@@ -15,6 +17,8 @@ pub struct Distinct {
     pub overridden: HashMap<usize, usize>,
     /// The records that were set aside for differing from another with their key.
     pub clashing: Vec<usize>,
+    /// Under `OnKeyClash::Fail`: the first such record, which is still written, and what to say of it.
+    pub clash: Option<(usize, String)>,
 }
 
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
@@ -29,31 +33,35 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| page.key_order(left.1, right.1));
     sorted.sort_by(order);
 
-    let mut distinct =
-        Distinct { records: Vec::with_capacity(sorted.len()), overridden: HashMap::new(), clashing: Vec::new() };
+    let mut distinct = Distinct { records: Vec::with_capacity(sorted.len()), ..Distinct::default() };
     let mut clashes = Vec::new();
     for repeats in sorted.chunk_by(|left, right| order(left, right).is_eq()) {
         if let [(_, only)] = repeats {
             distinct.records.push(*only);
             continue;
         }
-        let repeats: Vec<_> = repeats.iter().map(|&(_, record)| record).collect();
+        let mut repeats: Vec<_> = repeats.iter().map(|&(_, record)| record).collect();
         // A tombstone (a record that deletes its key) is a later change to the row, so it does not count as a clash.
-        let has_tombstone = || repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
-        if settings.on_key_clash == OnKeyClash::Reject && !has_tombstone() {
+        let has_tombstone = repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
+        let policy = if has_tombstone { OnKeyClash::Last } else { settings.on_key_clash };
+        if policy != OnKeyClash::Last {
+            let clash = |&repeat: &usize| Some((repeat, repeats[0], *differences(page, repeats[0], repeat).first()?));
+            clashes.extend(repeats[1..].iter().filter_map(clash));
+        }
+        if policy == OnKeyClash::Reject {
             distinct.records.push(repeats[0]);
-            clashes.extend(
-                repeats[1..]
-                    .iter()
-                    .filter_map(|&repeat| Some((repeat, repeats[0], difference(page, repeats[0], repeat)?))),
-            );
         } else {
+            page.arbiter.iter().for_each(|arbiter| arbiter.sort(page, &mut repeats));
             distinct.records.extend(repeats.last());
             distinct.overridden.extend(repeats.windows(2).map(|pair| (pair[1], pair[0])));
         }
     }
     distinct.records.sort_unstable();
     clashes.sort_unstable();
+    if settings.on_key_clash == OnKeyClash::Fail {
+        let describe = |&(record, first, _): &_| (record, describe(page, record, &differences(page, first, record)));
+        return Ok(Distinct { clash: clashes.first().map(describe), ..distinct });
+    }
     for (record, first, column) in clashes {
         crate::pg::safe_point();
         distinct.clashing.push(record);
@@ -68,8 +76,23 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     Ok(distinct)
 }
 
-/// The first column in which two records differ.
-fn difference(page: &Page, left: usize, right: usize) -> Option<usize> {
+/// For a failure. `columns` are those in which the record differs from another with its key.
+pub fn describe(page: &Page, record: usize, columns: &[usize]) -> String {
+    let names = |columns: &[usize]| list(columns.iter().map(|&column| page.target.name(column).to_owned()), ", ");
+    let key = &page.inputs.fed[page.key_slots()];
+    let values = list(key.iter().map(|&column| page.inputs.quote(record, column).unwrap_or("null".into())), ", ");
+    format!(
+        "records for {} share the key ({})=({}) and differ in {}; give the table a key that tells them apart, or set \
+         on_key_clash = \"last\"",
+        page.target.table.name,
+        names(key),
+        excerpt(&values),
+        excerpt(&names(columns))
+    )
+}
+
+/// The columns in which two records differ.
+fn differences(page: &Page, left: usize, right: usize) -> Vec<usize> {
     let cells = page.rows.cells(left).iter().zip(page.rows.cells(right));
     let differs = |&(&column, (left, right)): &(&usize, (&Cell, &Cell))| {
         let described = &page.target.columns[column];
@@ -77,5 +100,12 @@ fn difference(page: &Page, left: usize, right: usize) -> Option<usize> {
         described.source != crate::upsert::read::columns::Source::Ordinal
             && (left.is_absent() != right.is_absent() || !left.keeps(right.value()))
     };
-    page.inputs.fed.iter().zip(cells).skip(page.target.key.parts.len()).find(differs).map(|(&column, _)| column)
+    page.inputs
+        .fed
+        .iter()
+        .zip(cells)
+        .skip(page.target.key.parts.len())
+        .filter(differs)
+        .map(|(&column, _)| column)
+        .collect()
 }

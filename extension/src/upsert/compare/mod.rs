@@ -45,6 +45,7 @@ impl Page<'_> {
             |slot: usize| self.keepers.iter().any(|keeper| keeper.slot() == slot && keeper.keeps(cells, &stored));
         let differs = |slot: usize| !cells[slot].keeps(stored(slot)) && !is_kept(slot);
         let first = self.slots().skip(self.target.key.parts.len()).find(|&slot| differs(slot))?;
+        self.arbiter.iter().for_each(|arbiter| arbiter.see(self, record, &stored));
         Some(self.slots().map(|slot| u8::from(slot == first || slot > first && differs(slot))).collect())
     }
 

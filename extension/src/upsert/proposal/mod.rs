@@ -18,7 +18,7 @@ use super::read::columns::{Rule, Source};
 use super::read::json::Json;
 use super::read::matching::position;
 use super::read::segments::{self, POSITION_COLUMN, VALUE_COLUMN};
-use super::settings::Settings;
+use super::settings::{OnKeyClash, Settings};
 use super::shaping::Shaping;
 use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
@@ -154,7 +154,7 @@ fn propose_table(call: &Call) -> Answer<'_> {
     let (name, columns, variables) = (call.get::<Vec<String>>("name"), call.json("columns"), call.json("variables"));
     let (records, reader) =
         (records(call.required_text("records")?)?, &mut Reader::new(call.json("settings").as_deref())?);
-    let (zone, shaping) = (Settings::read(reader)?.time_zone, Shaping::read(reader)?);
+    let (zone, shaping) = (Settings::read(reader, OnKeyClash::Last)?.time_zone, Shaping::read(reader)?);
     let sample = Sample::new(name.last().map_or("", String::as_str), &records, &shaping, zone);
     let (key, columns, variables) = (call.get("key"), columns.as_deref(), variables.as_deref());
     let proposal = Proposal::new(Sample { key, columns, variables, ..sample })?;

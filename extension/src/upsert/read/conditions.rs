@@ -92,10 +92,10 @@ impl Condition {
     /// A subject and a warning for each tested field: no warning if the records have the field, and one if they have a
     /// similar name instead. Other absent fields are left out, since many sources send a deletion flag only in deleted
     /// records.
-    pub fn warnings(&self, records: &Records) -> Vec<(String, Option<String>)> {
+    pub fn warnings(&self, records: &Records, ignored: &[String]) -> Vec<(String, Option<String>)> {
         let warning = |place: &Place| {
             let subject = format!("{}.{}", self.setting, place.field);
-            if !place.fields_in(records).is_empty() {
+            if !place.fields_in(records).is_empty() || ignored.contains(&place.field) {
                 return Some((subject, None));
             }
             let is_near = |field: &&str| {
@@ -103,7 +103,10 @@ impl Condition {
                     || place.field.strip_prefix(*field).is_some_and(|rest| rest.starts_with('.'))
             };
             let near = records.fields.iter().map(|field| &**field).filter(|field| field.len() < 200).find(is_near)?;
-            let warning = format!("{} found no field \"{}\"; the records have \"{near}\"", self.setting, place.field);
+            let warning = format!(
+                "{} found no field \"{}\"; the records have \"{near}\", so write that, or else paging.ignore = [\"{1}\"]",
+                self.setting, place.field
+            );
             Some((subject, Some(warning)))
         };
         self.places().filter_map(warning).collect()

@@ -3,6 +3,7 @@
 //! statements that the engine passes on.
 
 pub mod groups;
+mod routing;
 
 use pgrx::pg_sys::OIDOID;
 
@@ -50,23 +51,6 @@ const TIMESCALE: &str = "
       ON d.hypertable_schema OPERATOR(pg_catalog.=) n.nspname AND d.hypertable_name OPERATOR(pg_catalog.=) c.relname
     WHERE c.oid OPERATOR(pg_catalog.=) $1 AND d.dimension_number OPERATOR(pg_catalog.=) 1";
 
-/// Finds an INSTEAD rule, or a BEFORE INSERT row trigger that seems to send rows elsewhere. Without either, the table's
-/// children are not its partitions (they may be an archive), and must be left alone. A trigger may also
-/// make the first child when the first row comes.
-const INHERITANCE: &str = "
-    SELECT NULL::pg_catalog.text, true, 0::pg_catalog.int8 FROM pg_catalog.pg_class c
-    WHERE c.oid OPERATOR(pg_catalog.=) $1 AND (c.relhassubclass AND EXISTS (
-        SELECT FROM pg_catalog.pg_rewrite r
-        WHERE r.ev_class OPERATOR(pg_catalog.=) $1 AND r.ev_type OPERATOR(pg_catalog.=) '3' AND r.is_instead
-    ) OR EXISTS (
-        SELECT FROM pg_catalog.pg_trigger g
-        JOIN pg_catalog.pg_proc f ON f.oid OPERATOR(pg_catalog.=) g.tgfoid
-        WHERE g.tgrelid OPERATOR(pg_catalog.=) $1 AND (g.tgtype OPERATOR(pg_catalog.&) 7::pg_catalog.int2) OPERATOR(pg_catalog.=) 7
-          AND f.prosrc OPERATOR(pg_catalog.~*) 'insert[[:space:]]+into|execute|perform'
-          AND f.prosrc OPERATOR(pg_catalog.~*) 'return[[:space:]]+null'
-          AND (c.relhassubclass OR f.prosrc OPERATOR(pg_catalog.~*) 'inherits')
-    ))";
-
 const FOREIGN_CHILD: &str = "
     WITH RECURSIVE heirs(id) AS (
         SELECT $1
@@ -98,7 +82,8 @@ impl Spread {
         {
             return Ok(Some(spread));
         }
-        let inherited = table.may_route_rows.then(|| ask(INHERITANCE, |_| Engine::Inheritance)).flatten();
+        let is_routed = table.may_route_rows && routing::sends_rows_to_children(spi, table)?;
+        let inherited = is_routed.then_some(Self { engine: Engine::Inheritance, column: None, has_row_locks: true });
         inherited.map(|spread| refuse_foreign_children(spi, table).map(|()| spread)).transpose()
     }
 

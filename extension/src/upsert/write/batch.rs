@@ -18,6 +18,7 @@ use crate::upsert::spread::groups::{Given, Joining};
 
 pub struct Written {
     pub records: Vec<usize>,
+    pub outdated: Vec<usize>,
     pub inserted: usize,
     pub updated: usize,
     pub removed: Removed,
@@ -30,14 +31,19 @@ impl Page<'_> {
         self.reached_insert.set(false);
         let (tombstones, records): (Vec<_>, Vec<_>) =
             records.iter().partition(|&&record| self.rows.fates[record] == Fate::Delete);
+        let is_outdated =
+            |record, changed: &[u8]| self.arbiter.as_ref().is_some_and(|it| it.is_outdated(self, record, changed));
+        let (mut outdated, tombstones): (Vec<_>, Vec<_>) = tombstones.iter().partition(|&&it| is_outdated(it, &[]));
         let mut removed = self.remove_rows(if self.settings.only_inserts { &[] } else { &tombstones })?;
         removed.own = removed.own.min(tombstones.len());
         let mut unlockable = HashSet::new();
         let comparison = loop {
             let mut comparison = self.compare(&records);
             comparison.changes.retain(|_| !self.settings.only_inserts);
+            let older = Vec::from_iter(comparison.changes.extract_if(.., |it| is_outdated(it.record, &it.changed)));
             let missed = self.lock_changes(&comparison.changes);
             if missed.is_empty() {
+                outdated.extend(older.iter().map(|change| change.record));
                 break comparison;
             }
             // Another session got to a row first, so compare again. If the same row version is missed twice, a
@@ -62,6 +68,7 @@ impl Page<'_> {
                 .map(|change| change.record)
                 .chain(comparison.new.iter().copied())
                 .collect(),
+            outdated,
             updated,
             inserted: self.insert_new(&comparison.new).min(comparison.new.len()),
             touched: removed.own > 0

@@ -1,6 +1,8 @@
 //! Inserts a batch's new rows.
 
+use crate::base::sql_text::EQUALS;
 use crate::pg::memory::scratch;
+use crate::pg::spi::Access;
 use crate::upsert::events::Emitter;
 use crate::upsert::page::Page;
 use crate::upsert::spread::Engine;
@@ -14,7 +16,10 @@ impl Page<'_> {
         }
         Emitter::around(self.target, self.events.insert.as_deref(), |returning, emitter| {
             if self.target.engine() != Some(Engine::Inheritance) {
-                return self.insert_rows(records, returning, emitter);
+                let count = self.insert_rows(records, returning, emitter);
+                let may_have_made_a_child = count < records.len() && self.target.table.may_route_rows;
+                return count
+                    + if may_have_made_a_child { self.count_in_new_children(records, returning, emitter) } else { 0 };
             }
             // INSERT neither counts nor returns a row that is redirected to a child, so the rows are read back.
             self.insert_rows(records, "", emitter);
@@ -25,6 +30,24 @@ impl Page<'_> {
             });
             count
         })
+    }
+
+    /// A trigger may make the table's first child for a row. Only children that this transaction has made are read.
+    fn count_in_new_children(&self, records: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
+        let (name, columns, mut count) = (&self.target.table.name, if returning.is_empty() { "" } else { ", t.*" }, 0);
+        let is_new = format!(
+            "t.tableoid {EQUALS} ANY (ARRAY(
+                SELECT i.inhrelid FROM pg_catalog.pg_inherits i
+                WHERE i.inhparent {EQUALS} {} AND pg_catalog.age(i.xmin) OPERATOR(pg_catalog.<=) 0))",
+            self.target.table.oid.to_u32()
+        );
+        self.each_search(records, &is_new, |search, _| {
+            let sql =
+                format!("SELECT 1{columns} FROM {} JOIN {name} t ON {}", self.target.source(&[]), search.condition);
+            let statement = self.spi.prepare(sql, &[self.target.table.shape.array_oid()], Access::ByArguments);
+            count += statement.query(&[Some(search.rows)], |row| emitter.note(&row[1..]));
+        });
+        count
     }
 
     /// Neighbours that leave out the same defaulted columns share a statement, which keeps the order.

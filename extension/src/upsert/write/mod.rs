@@ -35,6 +35,8 @@ const FORESEEN_RECORDS: usize = 2000;
 #[derive(Clone, Default)]
 pub struct Tally {
     pub written: Vec<usize>,
+    /// The records that gave way to a newer row.
+    pub outdated: Vec<usize>,
     pub inserted: usize,
     pub updated: usize,
     pub unchanged: usize,
@@ -52,6 +54,7 @@ impl Tally {
         self.batches += other.batches;
         self.touched |= other.touched;
         self.written.extend(other.written);
+        self.outdated.extend(other.outdated);
     }
 }
 
@@ -220,7 +223,8 @@ impl<'a> Writer<'a> {
             tally.add(Tally {
                 inserted,
                 updated,
-                unchanged: records.len() - changed,
+                unchanged: records.len() - changed - written.outdated.len(),
+                outdated: written.outdated,
                 removed: written.removed,
                 batches: 1,
                 touched: written.touched,
