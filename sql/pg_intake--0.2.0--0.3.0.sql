@@ -1983,6 +1983,16 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
 $$;
 
+CREATE OR REPLACE FUNCTION intake._allow_deleting(windows bigint[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (windows) AND p.was_final
+$$;
+
+CREATE OR REPLACE FUNCTION intake._forget_peaks(ids bigint[], output text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET peaks = p.peaks - output WHERE p.id = ANY (ids) AND p.peaks ? output
+$$;
+
 CREATE TABLE intake._written (
     job_id integer,
     -- Pages take turns, so their ids are committed in order.
@@ -2364,10 +2374,13 @@ BEGIN
     IF cardinality(changes) = 0 THEN
         RETURN;
     END IF;
+    -- One that returns to its list is read again, in full.
+    PERFORM intake._reset_partitions(job_id, ARRAY(
+        SELECT p.id FROM intake._partition p JOIN unnest(changes) c USING (id)
+        WHERE c.name IS NOT NULL AND p.unlisted_at IS NOT NULL));
     UPDATE intake._partition p
     SET (place, variables, version, during, final_after, unlisted_at, revision)
-        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision)),
-        full_pass_at = CASE WHEN p.unlisted_at IS NULL THEN p.full_pass_at END
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
     UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
@@ -2457,7 +2470,7 @@ DECLARE
 BEGIN
     PERFORM intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
-    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (ids) AND p.was_final;
+    PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.
     DELETE FROM intake._held_deletion h
     WHERE h.partition_id = ANY (ids) AND h.cause = 'shared' AND NOT h.is_released AND partition IS NULL;
@@ -2795,7 +2808,7 @@ BEGIN
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
         DELETE FROM intake._candidate c WHERE c.partition_id = ANY (partitions) AND c.output = name;
-        UPDATE intake._partition p SET peaks = p.peaks - name WHERE p.id = ANY (partitions) AND p.peaks ? name;
+        PERFORM intake._forget_peaks(partitions, name);
     ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
         -- What is pending was weighed against another brake.
         PERFORM intake._reset_partitions(job_id, ARRAY(
@@ -5965,7 +5978,7 @@ CREATE OR REPLACE FUNCTION intake._metrics() RETURNS text LANGUAGE sql SET searc
         ('partitions', 'Partitions of the job.'),
         ('partitions_unfinished', 'Partitions that are new, half read or failed.'),
         ('partitions_failed', 'Partitions whose last read failed.'),
-        ('partitions_unsteady', 'Partitions whose last pass did not agree with the source''s total.'),
+        ('partitions_unsteady', 'Partitions whose list moved under both readings of their last pass.'),
         ('last_run_deleted', 'Rows that the newest run deleted or marked as deleted, repairs aside.'),
         ('deletions_held', 'Unlisted rows that the brake holds.'),
         ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),

@@ -1,6 +1,6 @@
 -- Deletions that are held until an operator has looked at them.
 
--- What rows are held for: their own number, that of all that their run would delete, or being another partition's lines.
+-- What rows are held for: their own number, all that their run would delete, or being another partition's lines.
 CREATE TYPE intake._hold_cause AS ENUM ('itself', 'run', 'shared');
 
 -- case_key is empty for a partition's own pages.

@@ -17,10 +17,13 @@ BEGIN
     IF cardinality(changes) = 0 THEN
         RETURN;
     END IF;
+    -- One that returns to its list is read again, in full.
+    PERFORM intake._reset_partitions(job_id, ARRAY(
+        SELECT p.id FROM intake._partition p JOIN unnest(changes) c USING (id)
+        WHERE c.name IS NOT NULL AND p.unlisted_at IS NOT NULL));
     UPDATE intake._partition p
     SET (place, variables, version, during, final_after, unlisted_at, revision)
-        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision)),
-        full_pass_at = CASE WHEN p.unlisted_at IS NULL THEN p.full_pass_at END
+        = (c.place, c.variables, c.version, c.during, c.final_after, NULL, intake._next_revision(p.revision))
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NOT NULL;
     UPDATE intake._partition p SET unlisted_at = intake._now(), revision = intake._next_revision(p.revision)
     FROM unnest(changes) c WHERE p.id = c.id AND c.name IS NULL;
@@ -111,7 +114,7 @@ DECLARE
 BEGIN
     PERFORM intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
-    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (ids) AND p.was_final;
+    PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.
     DELETE FROM intake._held_deletion h
     WHERE h.partition_id = ANY (ids) AND h.cause = 'shared' AND NOT h.is_released AND partition IS NULL;

@@ -36,7 +36,7 @@ BEGIN
         DELETE FROM intake._scope s WHERE (s.job_id, s.output) = (job_id, name);
         DELETE FROM intake._held_deletion h WHERE h.partition_id = ANY (partitions) AND h.output = name;
         DELETE FROM intake._candidate c WHERE c.partition_id = ANY (partitions) AND c.output = name;
-        UPDATE intake._partition p SET peaks = p.peaks - name WHERE p.id = ANY (partitions) AND p.peaks ? name;
+        PERFORM intake._forget_peaks(partitions, name);
     ELSIF before.settings -> 'replace' IS DISTINCT FROM settings -> 'replace' THEN
         -- What is pending was weighed against another brake.
         PERFORM intake._reset_partitions(job_id, ARRAY(

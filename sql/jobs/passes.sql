@@ -50,3 +50,13 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._partition p SET is_final = false, was_final = true
     WHERE p.id = ANY (ids) AND p.is_final AND (p.pass_started_at >= p.final_after) IS NOT TRUE
 $$;
+
+CREATE FUNCTION intake._allow_deleting(windows bigint[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET was_final = false WHERE p.id = ANY (windows) AND p.was_final
+$$;
+
+CREATE FUNCTION intake._forget_peaks(ids bigint[], output text) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._partition p SET peaks = p.peaks - output WHERE p.id = ANY (ids) AND p.peaks ? output
+$$;

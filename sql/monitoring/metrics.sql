@@ -70,7 +70,7 @@ CREATE FUNCTION intake._metrics() RETURNS text LANGUAGE sql SET search_path = pg
         ('partitions', 'Partitions of the job.'),
         ('partitions_unfinished', 'Partitions that are new, half read or failed.'),
         ('partitions_failed', 'Partitions whose last read failed.'),
-        ('partitions_unsteady', 'Partitions whose last pass did not agree with the source''s total.'),
+        ('partitions_unsteady', 'Partitions whose list moved under both readings of their last pass.'),
         ('last_run_deleted', 'Rows that the newest run deleted or marked as deleted, repairs aside.'),
         ('deletions_held', 'Unlisted rows that the brake holds.'),
         ('deletions_pending', 'Unlisted rows that a pass has yet to delete.'),

@@ -116,7 +116,9 @@ impl Role {
         if leaf.place.starts_with("request:") {
             return Some(Self::Size);
         }
-        let names = Vec::from_iter(leaf.place.rsplit(['/', ':']).map(|name| Name(loosely(name))));
+        let names = Vec::from_iter(
+            leaf.place.rsplit(['/', ':', '@']).map(|name| Name(loosely(name))).filter(|it| !it.0.is_empty()),
+        );
         let (name, outer) = names.split_first().filter(|_| !names.iter().any(Name::is_aside))?;
         let parent = outer.first().map_or("", |parent| &parent.0);
         let (with_parent, is_boolean) = (Name(format!("{parent}{}", name.0)), matches!(leaf.source, "true" | "false"));
@@ -136,6 +138,7 @@ impl Role {
             _ if name.is("after") && parent != "cursors" || name.is("more") => Self::Next,
             _ if name.is("offset") && leaf.source.starts_with('"') && leaf.count().is_none() => Self::Next,
             _ if name.is_cursor() && !with_parent.ends("tokencursor") => Self::Next,
+            _ if name.has("date expir") => return None,
             _ if outer.iter().any(Name::leads_on) && !with_parent.is_for_another_way() => Self::Next,
             _ => return None,
         })

@@ -323,6 +323,13 @@ impl<'a> Pages<'a> {
         }
     }
 
+    /// Whether the list may have begun a page earlier than the job did, with no total to show that.
+    pub fn may_have_missed_page_zero(&self) -> bool {
+        let (paging, (records, total)) = (&self.job.paging, self.pager.progress());
+        let is_counted = total.is_some() || records == 0 && self.job.reply.total.is_some();
+        paging.style() == Style::Page && paging.first.is_none() && !is_counted
+    }
+
     /// Asks once for the page before the first. `None` if it is an error, is empty, or is another page over again.
     pub async fn page_zero(&self) -> Result<Option<Page>, Halt> {
         let (job, request) = (self.job, Request { retries: Some(0), ..self.job.request.clone() });

@@ -120,11 +120,6 @@ impl<'a> Pager<'a> {
         clues.total.take_if(|_| self.position.disbelieves_total).filter(|_| is_too_small)
     }
 
-    /// Whether the list may have begun a page earlier than the job did, with no total to show that.
-    pub fn may_have_missed_page_zero(&self) -> bool {
-        self.paging.style() == Style::Page && self.paging.first.is_none() && self.position.total.is_none()
-    }
-
     pub fn pages(&self) -> u64 {
         self.position.pages
     }

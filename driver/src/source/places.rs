@@ -133,7 +133,9 @@ fn may_have_next(job: &Job, reply: &Reply, places: &Places, clues: &Clues) -> bo
     let could_be_cursor = |leaf: &Leaf| {
         let (name, text) = (loosely(leaf.name()), scalar(leaf.source).unwrap_or_default());
         let is_token = leaf.count().map_or(text.len() > 3 && !text.contains(' '), |count| count == clues.count);
+        // A pair of cursors marks the edges of any page.
         is_token
+            && !leaf.place.contains("/cursors/")
             && leaf.role().is_none()
             && !Role::is_size(&name)
             && !DESCRIBING.split_whitespace().any(|it| name.contains(it))

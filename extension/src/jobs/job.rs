@@ -9,7 +9,6 @@ use super::drift::Watch;
 use super::output::{OWN, Output};
 use super::warnings::list_place;
 use crate::base::clock;
-use crate::base::sql_text::literal;
 use crate::pg::clock::Moment;
 use crate::pg::convert::Jsonb;
 use crate::pg::error::raise;
@@ -78,7 +77,7 @@ impl Job {
     }
 
     pub fn release_advice(&self) -> String {
-        format!("if they have gone, run: SELECT intake.release_deletions({});", literal(&self.name))
+        format!("if they have gone, run: SELECT intake.release_deletions('{}');", self.name.replace('\'', "''"))
     }
 
     pub fn save_batch_sizes(&self) {

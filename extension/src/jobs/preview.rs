@@ -28,8 +28,7 @@ fn preview(call: &Call) -> Answer<'_> {
     output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
         let Distinct { records: distinct, clash, .. } = duplicates::resolve(page, &mut rejects)?;
         let mut warnings = Warnings::of(page);
-        warnings
-            .add(Warnings::of_conditions(page, &[]).0.into_iter().chain(clash.map(|it| ("key".into(), Some(it.1)))));
+        warnings.add(Warnings::of_conditions(page, &[]).0.into_iter().chain(clash.map(|it| ("key".into(), Some(it)))));
         let (tombstones, distinct): (Vec<_>, Vec<_>) =
             distinct.into_iter().partition(|&record| page.rows.fates[record] == Fate::Delete);
         let (mut deleted, is_present) = (0, format!(", {}", page.target.is_present()));

@@ -225,7 +225,7 @@ fn describe<'j>(
     let (mut warnings, mut listings, mut children) = (Warnings::of(page), HashMap::new(), Vec::new());
     let (mut places, mut unproven, mut findings) =
         (Warnings::of_conditions(page, ignored), Vec::new(), Findings::default());
-    findings.object(Kind::Key, outcome.clash.take().map(|(_, said)| said));
+    findings.object(Kind::Key, outcome.clash.take());
     let had = if pages.is_empty() { BTreeMap::new() } else { had_by_page(page, pages, &keys, &outcome) };
     for (segment, records) in page.inputs.spans().filter(|_| !pages.is_empty() && output.source.is_none()) {
         let (standing, mut listing) = (pages[segment.page], Listing::of(page, &records, &keys));
@@ -248,6 +248,8 @@ fn describe<'j>(
     }
     for (child, source) in output.child_sources() {
         let (list, remarks) = List::of_child(page, child, source, &outcome.stored, ignored)?;
+        // A list that the job has found before may be missing by chance, and no line goes for that.
+        warnings.add(remarks.place.clone().filter(|(subject, _)| job.found.contains(subject)));
         places.add(remarks.place);
         unproven.extend(remarks.unproven);
         children.extend((!list.segments.is_empty()).then_some((child, list)));

@@ -63,7 +63,7 @@ fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
     let mut size = BatchSize::new(settings.batching, None);
     let outcome =
         request.convert(&Surroundings::new(None), |page, rejects| write(page, rejects, Part::default(), &mut size))?;
-    if let Some((_, clash)) = outcome.clash {
+    if let Some(clash) = outcome.clash {
         return Err(Error::new(SqlState::UNIQUE_VIOLATION, clash));
     }
     let attributes: &Named = &[
@@ -95,7 +95,7 @@ pub struct Outcome {
     /// The records of this part whose values are now in the table, whether or not that took a write.
     pub stored: Vec<usize>,
     pub clashing: Vec<usize>,
-    pub clash: Option<(usize, String)>,
+    pub clash: Option<String>,
     pub timeouts: usize,
     pub unknown_fields: Vec<String>,
     pub rejects: Vec<Reject>,

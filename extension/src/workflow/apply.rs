@@ -1,7 +1,7 @@
 //! The path of every page: take the turn, write the tables, step the passes, store.
 //!
 //! Pages that come together go the same way, in a subtransaction. Any that turns out to need a look of its own is odd:
-//! the rest are then tried once more without it, and the collector gives it again by itself.
+//! the rest are then tried again without it, and the collector gives it again by itself.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
@@ -29,7 +29,8 @@ use crate::pg::clock::Moment;
 use crate::pg::error::{Error, Result};
 use crate::protection::pace::{self, Cost};
 
-const MOST_TRIES: usize = 2;
+/// Writing can show some pages to be odd, and stepping their passes others.
+const MOST_TRIES: usize = 3;
 
 /// What work under the permit leaves for the answer.
 #[derive(Default)]

@@ -11,6 +11,7 @@ mod jobs;
 mod monitoring;
 mod outbox;
 mod production;
+mod proof;
 mod protection;
 mod sources;
 mod upsert;

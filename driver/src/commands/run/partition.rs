@@ -68,7 +68,7 @@ impl Run<'_> {
         loop {
             self.progress.show(&claim.partition, pages.progress());
             if page.step == Step::End
-                && pages.pager.may_have_missed_page_zero()
+                && pages.may_have_missed_page_zero()
                 && !page.is_page_zero
                 && !self.has_found_page_zero().await?
             {

@@ -174,26 +174,28 @@ impl<'r> WholeList<'r> {
             return Ok(Settlement::AskAgain);
         }
 
-        let (mut peaks, mut rows, mut one_batch) = (BTreeMap::new(), 0, u64::MAX);
-        for (Lack { table: Table { output, listing, .. }, own, peaks: before, ruling, .. }, doomed) in
-            lacking.into_iter().zip(doomed)
-        {
-            let going = doomed.len() as u64;
-            ledger.add_weight(&output.name, Weight { going: ruling.weight.going.min(going), ..ruling.weight });
-            if going > 0 {
-                // Rows that were released begin no new peak.
-                let is_released = ruling.weight.rows < own.rows;
-                let after = if is_released { before } else { before.after(Weight { going, ..own }, ledger.now) };
-                peaks.insert(output.name.clone(), after);
-                unlisted::keep(partition, output, listing, &doomed)?;
-                rows += going;
-                one_batch = one_batch.min(ledger.run.job.table(output).batch_size.unwrap_or(1) as u64);
+        let mut peaks = BTreeMap::new();
+        for (Lack { table, own, peaks: before, ruling, .. }, doomed) in lacking.iter().zip(&doomed) {
+            let (name, going) = (&table.output.name, doomed.len() as u64);
+            ledger.add_weight(name, Weight { going: ruling.weight.going.min(going), ..ruling.weight });
+            // Rows that were released begin no new peak.
+            if going > 0 && ruling.weight.rows < own.rows {
+                peaks.insert(name.clone(), before.clone());
+            } else if going > 0 {
+                peaks.insert(name.clone(), before.clone().after(Weight { going, ..*own }, ledger.now));
             }
         }
-        if rows > 0 || count == 0 {
+        if !peaks.is_empty() || count == 0 {
             ledger.note_weighed(claim, self.case_key);
         }
+        // This forgets all that the pass has stored, so the rows to delete come after it.
         ledger.step(claim, Evidence::Weighed { candidates: count, peaks });
+        let (mut rows, mut one_batch) = (0, u64::MAX);
+        for (Lack { table, .. }, doomed) in lacking.iter().zip(doomed).filter(|(_, doomed)| !doomed.is_empty()) {
+            unlisted::keep(partition, table.output, &table.listing, &doomed)?;
+            rows += doomed.len() as u64;
+            one_batch = one_batch.min(ledger.run.job.table(table.output).batch_size.unwrap_or(1) as u64);
+        }
         if rows == 0 {
             ledger.step(claim, Evidence::Deleted);
         } else if at_once || rows <= one_batch {

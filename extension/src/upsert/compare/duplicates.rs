@@ -17,8 +17,8 @@ pub struct Distinct {
     pub overridden: HashMap<usize, usize>,
     /// The records that were set aside for differing from another with their key.
     pub clashing: Vec<usize>,
-    /// Under `OnKeyClash::Fail`: the first such record, which is still written, and what to say of it.
-    pub clash: Option<(usize, String)>,
+    /// Under `OnKeyClash::Fail`: what to say of one such record, which is still written.
+    pub clash: Option<String>,
 }
 
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
@@ -44,7 +44,14 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         // A tombstone (a record that deletes its key) is a later change to the row, so it does not count as a clash.
         let has_tombstone = repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
         let policy = if has_tombstone { OnKeyClash::Last } else { settings.on_key_clash };
-        if policy != OnKeyClash::Last {
+        if policy == OnKeyClash::Fail && distinct.clash.is_none() {
+            let clash = |&repeat: &usize| {
+                let columns = Some(differences(page, repeats[0], repeat)).filter(|columns| !columns.is_empty());
+                let list = || page.inputs.differing_list(repeats[0], repeat).map(String::from);
+                Some(describe_by(page, repeat, &columns.map(|columns| names(page, &columns)).or_else(list)?))
+            };
+            distinct.clash = repeats[1..].iter().find_map(clash);
+        } else if policy == OnKeyClash::Reject {
             let clash = |&repeat: &usize| Some((repeat, repeats[0], *differences(page, repeats[0], repeat).first()?));
             clashes.extend(repeats[1..].iter().filter_map(clash));
         }
@@ -58,10 +65,6 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     }
     distinct.records.sort_unstable();
     clashes.sort_unstable();
-    if settings.on_key_clash == OnKeyClash::Fail {
-        let describe = |&(record, first, _): &_| (record, describe(page, record, &differences(page, first, record)));
-        return Ok(Distinct { clash: clashes.first().map(describe), ..distinct });
-    }
     for (record, first, column) in clashes {
         crate::pg::safe_point();
         distinct.clashing.push(record);
@@ -78,16 +81,23 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
 
 /// For a failure. `columns` are those in which the record differs from another with its key.
 pub fn describe(page: &Page, record: usize, columns: &[usize]) -> String {
-    let names = |columns: &[usize]| list(columns.iter().map(|&column| page.target.name(column).to_owned()), ", ");
+    describe_by(page, record, &names(page, columns))
+}
+
+fn names(page: &Page, columns: &[usize]) -> String {
+    list(columns.iter().map(|&column| page.target.name(column).to_owned()), ", ")
+}
+
+fn describe_by(page: &Page, record: usize, differences: &str) -> String {
     let key = &page.inputs.fed[page.key_slots()];
     let values = list(key.iter().map(|&column| page.inputs.quote(record, column).unwrap_or("null".into())), ", ");
     format!(
         "records for {} share the key ({})=({}) and differ in {}; give the table a key that tells them apart, or set \
          on_key_clash = \"last\"",
         page.target.table.name,
-        names(key),
+        names(page, key),
         excerpt(&values),
-        excerpt(&names(columns))
+        excerpt(differences)
     )
 }
 

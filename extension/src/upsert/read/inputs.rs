@@ -181,6 +181,16 @@ impl<'a> Inputs<'a> {
         segments.iter().zip(ends).map(|(segment, end)| (segment, segment.first..end))
     }
 
+    /// The first field that is read for a child, and is not the same in both records.
+    pub fn differing_list(&self, left: usize, right: usize) -> Option<&str> {
+        let differs = |place: &&Place| {
+            let fields = place.fields_in(self.records);
+            let [left, right] = [left, right].map(|record| Some(place.find(self.records, &fields, record)?.source()));
+            left.zip(right).is_some_and(|(left, right)| left != right)
+        };
+        self.surroundings.taken.iter().find(differs).map(|place| &*place.field)
+    }
+
     /// The record's value for a column, as JSON text for a message.
     pub fn quote(&self, record: usize, column: usize) -> Option<String> {
         let mut gathered = self.gatherer();

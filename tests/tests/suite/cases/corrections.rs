@@ -93,7 +93,7 @@ fn a_restored_case_is_hidden_only_by_new_evidence() {
     vanish(&mut db, 2);
     assert_eq!([restore(&mut db, 2), observe(&mut db, 2, "absent")], ["active", "suspected"]);
     db.run("UPDATE lots SET status = '매각' WHERE no = 2");
-    assert_eq!([restore(&mut db, 2), restore(&mut db, 9)], ["sold sold", "unknown case"]);
+    assert_eq!([restore(&mut db, 2), restore(&mut db, 9)], ["active", "unknown case"]);
 }
 
 #[test]

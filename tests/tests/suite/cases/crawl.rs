@@ -81,12 +81,12 @@ fn dead_and_pending_cases_do_not_block_a_court_and_only_they_are_asked_again() {
     assert_eq!(crawl.db.run("SELECT DISTINCT state FROM intake.partitions WHERE job = 'service_records'"), "complete");
     assert_eq!([crawl.ask(0).0, crawl.states()], ["1? 2", "active vanished active active"]);
     assert_eq!(crawl.db.number("SELECT count(*) FROM lots WHERE status <> ALL (intake.listed_labels('lots'))"), 119);
-    assert_eq!(crawl.ask(0).0, "2");
-    assert_eq!(crawl.site.requests().len(), 2, "the other court is left alone");
+    assert_eq!(crawl.ask(0).0, "2 0", "one that has answered shows that the source is up");
+    assert_eq!(crawl.site.requests().len(), 3, "the other court is left alone");
 
     crawl.db.advance_clock("2 days");
     crawl.world.lock().unwrap().case(0, 0).service_records = 1;
-    assert_eq!([crawl.ask(0).0, crawl.states()], ["0 3 2?", "active vanished suspected active"]);
+    assert_eq!([crawl.ask(0).0, crawl.states()], ["3 2? 0", "active vanished suspected active"]);
     assert_eq!(crawl.db.run("SELECT count(*), (SELECT count(*) FROM filed_documents) FROM service_records"), "11|6");
     crawl.set([2], Health::Alive);
     assert_eq!([crawl.ask(0).0, crawl.states()], ["2", "active vanished active active"]);

@@ -15,9 +15,10 @@ fn one_page(count: usize) -> Site {
 }
 
 fn job(site: &Site, extra: &str) -> String {
+    let clash = if extra.contains("on_key_clash") { "" } else { "settings.on_key_clash = 'last'" };
     format!(
         "[jobs.t]\ntable = 't'\nrequest.url = '{}'\nreply.records = '/items'\ncolumns.place = '$ordinal'
-         settings.on_bad_record = 'reject'\nsettings.pause_max = 0\n{extra}",
+         settings.on_bad_record = 'reject'\nsettings.pause_max = 0\n{clash}\n{extra}",
         site.url
     )
 }

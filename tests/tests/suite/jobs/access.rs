@@ -107,8 +107,8 @@ fn a_reader_reads_every_view_and_a_stranger_can_do_nothing() {
 fn everything_stored_is_marked_for_dumps_and_everything_public_is_described_and_granted() {
     let mut db = Database::new("");
     let unmarked = "SELECT relname FROM pg_class, pg_extension WHERE relnamespace = 'intake'::regnamespace AND relkind IN ('r', 'S')
-        AND extname = 'pg_intake' AND pg_class.oid <> ALL (extconfig)";
-    assert_eq!(db.run(unmarked), "_event_ids");
+        AND extname = 'pg_intake' AND pg_class.oid <> ALL (extconfig) ORDER BY 1";
+    assert_eq!(db.run(unmarked), "_event_ids\n_since_crash");
     let undescribed = r"SELECT proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' AND obj_description(oid, 'pg_proc') IS NULL
         UNION SELECT relname FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relname NOT LIKE '\_%'
         AND coalesce(obj_description(oid, 'pg_class'), obj_description(reltype, 'pg_type')) IS NULL";

@@ -139,7 +139,7 @@ fn the_tables_mirror_any_run_of_changes() {
         Site::new(move |_| Reply::json(body.lock().unwrap()))
     };
     let keys = "replace = true
-        settings = { delete_when.x = true, page_time = '1ms', batch_start = 2, batch_max = 2 }
+        settings = { on_key_clash = 'last', delete_when.x = true, page_time = '1ms', batch_start = 2, batch_max = 2 }
         children = [{ table = 'lines', records = 'lines', parent.order_id = 'id', columns.place = '$ordinal' },
             { table = 'tags', records = 'tags', parent.line_id = 'id', of = 'lines' }]";
     let mut db = Database::new(TABLES);

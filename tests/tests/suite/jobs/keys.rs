@@ -17,7 +17,8 @@ fn replaces(schema: &str, [kept, gone]: [&str; 2], listed: &str, scope: &str) {
     apply(&mut db, &token, &format!("[{listed}]"), ", '1'");
     finish(&mut db, run);
     db.reconnect();
-    assert_eq!(read_page(&mut db, "[]", ""), "completed", "{schema}");
+    assert_eq!(read_page(&mut db, "[]", ""), "incomplete", "{schema}: a second reading is owed");
+    assert_eq!(read_page(&mut db, format!("[{listed}]"), ""), "completed", "{schema}");
     assert_eq!(db.run("SELECT sum(inserted), sum(deleted) FROM intake.runs"), "0|1", "{schema}");
     assert_eq!(db.run("SELECT k FROM t"), db.run("TABLE kept"), "{schema}");
 
@@ -112,7 +113,11 @@ fn a_key_column_that_is_swapped_for_another_deletes_nothing_that_is_listed() {
             assert_eq!(count(&mut db), 4);
             token = claim(&mut db, run);
         }
-        apply(&mut db, &token, &items::records(0..3).to_string(), ", last => true");
+        // The rows have been written since the list was asked for, so it is read twice.
+        while !token.is_empty() {
+            apply(&mut db, &token, &items::records(0..3).to_string(), ", last => true");
+            token = claim(&mut db, run);
+        }
         assert_eq!((finish(&mut db, run), count(&mut db)), ("completed".into(), 3));
         assert!(db.run(audit).contains('9'));
     }

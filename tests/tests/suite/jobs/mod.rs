@@ -32,7 +32,7 @@ use serde_json::json;
 use crate::{collector, last_run};
 
 /// The keys of a driver's job that has one window, long past.
-const PAST_WINDOW: &str =
+pub const PAST_WINDOW: &str =
     "windows = { from = '2020-01-01', until = '2020-01-02', step = '1 day' }\nrequest.query.from = '{window.start}'\n";
 
 /// Table `t`, and job `j` that writes it.

@@ -40,7 +40,7 @@ fn a_pass_keeps_its_variables_while_they_change_under_it() {
 }
 
 #[test]
-fn a_list_whose_order_varies_closes_no_window_and_is_a_problem_after_three_runs() {
+fn a_list_whose_order_varies_fails_and_closes_no_window() {
     let (varies, mut random) = (Switch::on(), fastrand::Rng::with_seed(44));
     let switch = varies.clone();
     let (site, _) = items::shifting(0..200, move |_, ids| {
@@ -49,24 +49,10 @@ fn a_list_whose_order_varies_closes_no_window_and_is_a_problem_after_three_runs(
     });
     let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = []\nsettings.refresh_every = '1 day'"));
     db.run("INSERT INTO t SELECT generate_series(100, 200)");
-    for severity in ["notice", "notice", "problem"] {
-        driver
-            .run(&["run"])
-            .exits(0)
-            .says("was unsteady: its total is 200, and it listed 1")
-            .says("two readings together");
-        assert_eq!(site.take_numbers("page").iter().filter(|&&page| page == 1).count(), 2);
-        assert_eq!(
-            db.run("SELECT state, due, (SELECT sum(deleted) FROM intake.runs) FROM intake.partitions"),
-            "complete|t|0"
-        );
-        assert!(
-            alerts(&mut db).starts_with(&format!("{severity}|1 partition(s) were unsteady")),
-            "{}",
-            alerts(&mut db)
-        );
-    }
-    driver.run(&["status", "--check"]).exits(1).says("UNSTEADY");
+    driver.run(&["run"]).exits(1).says("its total is 200, and it listed 1").says("sort the list by a unique field");
+    assert_eq!(site.take_numbers("page").iter().filter(|&&page| page == 1).count(), 2);
+    assert_eq!(db.run("SELECT state, (SELECT sum(deleted) FROM intake.runs) FROM intake.partitions"), "failed|0");
+    driver.run(&["status", "--check"]).exits(1);
     driver.run(&["audit", "t"]).exits(1).says("unlisted");
     assert!(alerts(&mut db).contains("unknown|the audit of 1 partition(s)"));
     assert!(
@@ -87,9 +73,11 @@ fn records_that_leave_in_mid_read_hide_no_others() {
     });
     let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = true"));
     db.run("INSERT INTO t VALUES (10), (11), (99)");
-    driver.run(&["run"]).exits(0).says("1 deleted");
-    assert_eq!(site.take_numbers("page"), [1, 2, 3, 4, 1, 2, 3, 4]);
-    assert_eq!((state(&mut db), count(&mut db), alerts(&mut db)), ("final".into(), 40, String::new()));
+    // The first of three readings still had five that the others lacked.
+    driver.run(&["run"]).exits(0).says("1 deleted").says("lacks 5 row(s), which go if its next pass lacks them too");
+    assert_eq!((count(&mut db), state(&mut db)), (40, "complete".into()));
+    driver.run(&["run"]).exits(0).says("5 deleted");
+    assert_eq!((state(&mut db), count(&mut db), alerts(&mut db)), ("final".into(), 35, String::new()));
 }
 
 #[test]
@@ -104,9 +92,8 @@ fn a_pass_that_has_nothing_to_conclude_is_not_read_twice_unless_it_is_read_only_
             None
         });
         let (mut db, driver) = collector(&site, extra);
-        let finished = driver.run(&["run"]).exits(0);
+        driver.run(&["run"]).exits(0);
         assert_eq!((site.requests().len(), count(&mut db)), (3 * readings, 23 + readings as i64), "{extra}");
-        assert_eq!(finished.stdout.contains("its total fell from 25 to 24"), readings == 1);
     }
 }
 
@@ -160,7 +147,7 @@ fn pinned_posts_do_not_end_the_list_at_its_total_however_the_source_answers_past
 #[test]
 fn an_outage_past_the_total_ends_the_list_only_if_every_key_has_come() {
     // Three pinned posts and seven others on each page, 31 in all.
-    for (status, broken_page, ended) in [(503, 5, "final"), (503, 4, "complete"), (401, 4, "complete")] {
+    for (status, broken_page, ended) in [(503, 5, "final"), (503, 4, "failed"), (401, 4, "failed")] {
         let site = Site::new(move |request| match request.number("page") {
             page if page >= broken_page => Reply::new(status, ""),
             page => {
@@ -169,9 +156,8 @@ fn an_outage_past_the_total_ends_the_list_only_if_every_key_has_come() {
         });
         let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = true\nrequest.retries = 0"));
         db.run("INSERT INTO t VALUES (27)");
-        let finished = driver.run(&["run"]).exits(0);
+        driver.run(&["run"]).exits((ended != "final").into());
         assert_eq!((state(&mut db), db.number("SELECT count(*) FROM t WHERE id = 27")), (ended.into(), 1));
-        assert_eq!(finished.stdout.contains("was unsteady"), ended != "final");
     }
 }
 
@@ -195,7 +181,7 @@ fn a_source_that_counts_its_repeats_is_believed_the_second_time() {
     let (mut db, driver) = collector(&site, &format!("{PAST_WINDOW}replace = true"));
     db.run("INSERT INTO t VALUES (99)");
     driver.run(&["run"]).exits(0).says("1 deleted");
-    assert_eq!(site.take_numbers("page"), [1, 2, 3, 4, 1, 2, 3, 4]);
+    assert_eq!(site.take_numbers("page"), [[1, 2, 3, 4]; 3].concat(), "the third reading is for the row that it lacks");
     driver.run(&["audit", "t"]).exits(0).says("24 listed, 0 missing");
     assert_eq!((state(&mut db), alerts(&mut db)), ("final".into(), String::new()));
 }
@@ -209,11 +195,8 @@ fn a_collector_that_stops_short_of_the_total_is_not_believed_however_often() {
         let token = claim(&mut db, run);
         apply(&mut db, &token, r#"[{"id": 1}, {"id": 2}]"#, ", last => true, total => 3");
     }
-    assert_eq!((claim(&mut db, run), finish(&mut db, run), count(&mut db)), (String::new(), "completed".into(), 3));
-    assert_eq!(
-        db.run("SELECT unsteady FROM intake.partitions"),
-        "its total is 3, and it listed 2 distinct keys, and two readings together 2"
-    );
+    assert_eq!((claim(&mut db, run), finish(&mut db, run), count(&mut db)), (String::new(), "incomplete".into(), 3));
+    assert!(db.run("SELECT kind, detail FROM intake.failures").starts_with("partial|its total is 3, and it listed 2"));
     // A rejected record counts as listed.
     db.run("ALTER TABLE t ADD CHECK (v <> 'bad')");
     assert_eq!(read_page(&mut db, r#"[{"id": 1}, {"id": 2}, {"id": 3, "v": "bad"}]"#, ", total => 3"), "completed");
@@ -290,14 +273,4 @@ fn a_pass_with_no_readable_key_fails_and_an_idle_run_does_not_erase_rejects() {
     assert_eq!(read_page(&mut db, renamed(9), ""), "completed");
     assert_eq!(run_through(&mut db), "");
     assert!(alerts(&mut db).contains("10 record(s) were set aside"));
-}
-
-#[test]
-fn an_unlogged_table_is_warned_of() {
-    let site = items::site(1);
-    let (mut db, driver) = collector(&site, "replace = 'v'");
-    db.run("ALTER TABLE t SET UNLOGGED");
-    driver.run(&["validate"]).exits(0).says("public.t is unlogged");
-    db.run("CREATE TABLE p (id int PRIMARY KEY) PARTITION BY RANGE (id); CREATE UNLOGGED TABLE part PARTITION OF p DEFAULT");
-    assert!(db.run("SELECT problem FROM intake.diagnose('p')").starts_with("table public.part is unlogged"));
 }

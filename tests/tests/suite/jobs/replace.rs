@@ -27,7 +27,9 @@ fn what_a_whole_read_did_not_list_is_deleted_even_across_runs() {
         db.refuses(&format!("SELECT intake.complete_partition('{token}')"), "55000", "last => true");
         finish(&mut db, run);
         assert_eq!(db.run(ROWS), "a1 a2 a3 b1 b2 b3");
-        read(&mut db, "[{}]");
+        assert_eq!(read_page(&mut db, "[{}]", ""), "incomplete", "a second reading is owed");
+        assert_eq!(db.run(ROWS), "a1 a2 a3 b1 b2 b3");
+        read(&mut db, "[{}, {}]");
         assert_eq!(db.run(ROWS), "a1 a2 b1 b2 b3");
         read(&mut db, "[]");
         assert_eq!(db.run(ROWS), "b1 b2 b3");
@@ -77,9 +79,11 @@ fn a_further_table_is_replaced_if_any_page_named_it_and_left_alone_if_none_did()
     read(&mut db, r#"[{"id": 1}]"#);
     assert_eq!(db.run("TABLE notes"), "1\n2");
     let run = start(&mut db);
-    let token = claim(&mut db, run);
-    let token = apply(&mut db, &token, r#"[{"id": 1}]"#, r#", '1', also => '{"notes": [{"id": 1}]}'"#);
-    apply(&mut db, &token, "[]", ", last => true");
+    for _reading in 0..2 {
+        let token = claim(&mut db, run);
+        let token = apply(&mut db, &token, r#"[{"id": 1}]"#, r#", '1', also => '{"notes": [{"id": 1}]}'"#);
+        apply(&mut db, &token, "[]", ", last => true");
+    }
     assert_eq!((finish(&mut db, run), db.run("TABLE notes")), ("completed".into(), "1".into()));
 }
 

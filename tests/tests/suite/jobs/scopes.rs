@@ -125,8 +125,8 @@ fn cases_do_not_share_a_scope_either() {
 fn a_cases_rows_have_the_brake_and_are_not_deleted_short_of_its_total() {
     let mut db = by_case(r#"{"shop": {"variable": "case.no"}}"#, r#"{"scope": ["shop"], "at_most": 1}"#);
     db.run("INSERT INTO t VALUES (1, '1'), (2, '1'), (3, '2')");
-    assert_eq!((ask_both(&mut db, ["[]", "[]"], ", total => 1"), count(&mut db)), ("completed".into(), 3));
-    assert!(last_run(&mut db, "reason").contains("case 1 listed fewer distinct keys than its total"));
+    assert_eq!((ask_both(&mut db, ["[]", "[]"], ", total => 1"), count(&mut db)), ("incomplete".into(), 3));
+    assert!(last_run(&mut db, "reason").contains("its total is 1, and it listed 0 distinct keys"));
     assert_eq!((ask_both(&mut db, ["[]", "[]"], ""), count(&mut db)), ("incomplete".into(), 2));
     assert_eq!(
         db.run("SELECT case_key, unlisted FROM intake.held_deletions; SELECT intake.release_deletions('j')"),

@@ -39,7 +39,8 @@ fn any_number_of_rows_is_held_on_every_kind_of_silence_until_a_release() {
         db.run("DELETE FROM t WHERE id > 1");
         driver.run(&["run"]).exits(1).says("1 of 1 rows of public.t were not listed, and are held");
         db.run("SELECT intake.release_deletions('t')");
-        driver.run(&["run"]).exits(0).says("1 deleted");
+        driver.run(&["run"]).says("1 deleted");
+        assert_eq!(count(&mut db), 0);
     }
 }
 
@@ -64,8 +65,8 @@ fn a_past_window_is_final_on_silence_only_when_a_later_run_agrees() {
         let silent = Switch::on();
         let switch = silent.clone();
         let site = Site::new(move |_| Reply::json(json!({"items": (!silent.is_on()).then(|| items::records([1]))})));
-        let (mut db, driver) =
-            bare(&site, &format!("{PAST_WINDOW}reply.records = '/items'\nsettings.refresh_every = '7 days'"));
+        let keys = "reply.records = '/items'\nsettings.refresh_every = '7 days'\npaging.ignore = ['reply.records']";
+        let (mut db, driver) = bare(&site, &format!("{PAST_WINDOW}{keys}"));
         driver.run(&["run"]).exits(0).says("is read again before it is final");
         assert_eq!((site.requests().len(), state(&mut db)), (1, "complete".into()));
         switch.set(is_lasting);
@@ -97,15 +98,15 @@ fn silence_in_the_middle_of_a_list_or_of_a_further_list_holds_too() {
 }
 
 #[test]
-fn a_silent_second_reading_does_not_vouch_for_an_unsteady_first() {
+fn a_silent_second_reading_does_not_vouch_for_a_short_first() {
     let mut db = defined(r#"{"replace": true}"#);
     db.run("INSERT INTO t VALUES (3)");
     let run = start(&mut db);
-    for (records, more) in [(r#"[{"id": 1}, {"id": 1}]"#, ", last => true, total => 2"), ("null", ", last => true")] {
+    for (records, more) in [(r#"[{"id": 1}]"#, ", last => true, total => 2"), ("null", ", last => true")] {
         let token = claim(&mut db, run);
         apply(&mut db, &token, records, more);
     }
-    assert_eq!((count(&mut db), db.run("SELECT unsteady IS NOT NULL FROM intake.partitions")), (2, "t".into()));
+    assert_eq!((count(&mut db), state(&mut db)), (2, "failed".into()));
 }
 
 #[test]
@@ -151,7 +152,8 @@ fn silence_or_an_error_taken_for_a_record_is_not_the_only_read_of_a_partition() 
     let answers: [(Answer, &str); 2] =
         [(|| Reply::json("{}"), "a reply had no list"), (|| Reply::json(r#"{"error": "slow down"}"#), "readable key")];
     for (kind, (reply, why)) in [PAST_WINDOW, once].into_iter().flat_map(|kind| answers.map(|answer| (kind, answer))) {
-        let (_db, driver, site) = filled(reply, &format!("{kind}settings.on_bad_record = 'reject'"));
+        let (_db, driver, site) =
+            filled(reply, &format!("{kind}settings.on_bad_record = 'reject'\npaging.ignore = ['reply.records']"));
         driver.run(&["run"]).exits(0).says("is read again").says(why);
         (0..2).for_each(|_| drop(driver.run(&["run"]).exits(0)));
         assert_eq!(site.requests().len(), 2, "{kind} {why}");

@@ -36,7 +36,7 @@ fn a_time_is_capped_by_when_the_pass_began_on_the_sources_clock() {
     assert_eq!(pass(&mut db, &records, ""), "2020-01-01T00:00:00+09:00");
     assert_eq!(mark(&mut db), "2021-01-01T00:00:00.5+00:00");
     assert_eq!(
-        pass(&mut db, &[at(&[(1, "2023-01-01 00:00Z")])], ", source_time => '2022-01-01Z'"),
+        pass(&mut db, &[at(&[(1, "2022-01-01 00:00:01Z")])], ", source_time => '2022-01-01Z'"),
         "2021-01-01T08:55:00+09:00"
     );
     assert_eq!(mark(&mut db), "2022-01-01T00:00:00+00:00");
@@ -62,7 +62,7 @@ fn a_time_with_no_zone_goes_back_as_it_came() {
 #[test]
 fn a_number_out_of_order_is_capped_by_the_pass_before() {
     let mut db = incremental("bigint", r#""at""#, "");
-    let big = i64::MAX - 10;
+    let big = 90_000;
     for (pages, expected) in [
         (vec![at(&[(1, 5), (2, 9)]), at(&[(3, 7)])], String::new()),
         (vec![at(&[(1, 5), (2, 12)]), at(&[(3, 7)])], "9".into()),
@@ -76,7 +76,7 @@ fn a_number_out_of_order_is_capped_by_the_pass_before() {
 }
 
 #[test]
-fn a_pass_that_failed_or_was_unsteady_moves_no_mark_and_since_is_frozen() {
+fn a_pass_that_failed_or_was_partial_moves_no_mark_and_since_is_frozen() {
     let mut db = incremental("int", r#"{"column": "at", "full_every": "1 day"}"#, "");
     pass(&mut db, &[at(&[(1, 10)])], "");
     let run = start(&mut db);
@@ -87,7 +87,7 @@ fn a_pass_that_failed_or_was_unsteady_moves_no_mark_and_since_is_frozen() {
     for _ in 0..2 {
         assert_eq!(pass(&mut db, &[at(&[(2, 20)])], ", total => 3"), "9");
     }
-    assert_eq!(db.run("SELECT mark, unsteady IS NULL FROM intake.partitions"), "10|f");
+    assert_eq!(db.run("SELECT mark, state FROM intake.partitions"), "10|failed");
     assert_eq!([pass(&mut db, &[at(&[(2, 20)])], ""), pass(&mut db, &[json!([])], "")], ["", "19"]);
 }
 

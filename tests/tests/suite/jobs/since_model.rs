@@ -57,7 +57,7 @@ impl Source {
             Order::Scattered => row.version.into(),
         });
         let record = |row: &&Row| json!({"id": row.id, "v": row.version, "at": Timestamp::from_second(row.at).unwrap().to_string(), "gone": row.is_gone});
-        let items: Vec<_> = rows.iter().skip((page - 1) * PAGE).take(PAGE).map(record).collect();
+        let items: Vec<_> = rows.iter().skip(page.saturating_sub(1) * PAGE).take(PAGE).map(record).collect();
         let date = Timestamp::from_second(self.clock).unwrap().strftime("%a, %d %b %Y %H:%M:%S GMT").to_string();
         let reply =
             Reply::json(json!({"items": items, "total": self.has_total.then_some(rows.len())})).header("Date", &date);

@@ -33,6 +33,8 @@ fn a_page_emits_for_the_rows_that_it_wrote_as_they_were_stored() {
     });
     assert_eq!(db.run(EVENTS), "");
     apply(&mut db, &token, r#"[{"id": 1, "v": "b"}]"#, ", last => true");
+    let token = jobs::claim(&mut db, run);
+    apply(&mut db, &token, r#"[{"id": 1, "v": "b"}, {"id": 2, "v": "skip"}]"#, ", last => true");
     assert_eq!(db.run(EVENTS), "1|update|b\n9|delete|old");
 }
 

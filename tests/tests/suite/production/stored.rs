@@ -89,6 +89,15 @@ pub fn fill_newer(session: &mut Session) {
     );
     finish(session, run);
     session.run(
+        r#"CREATE TABLE offers (id int PRIMARY KEY); INSERT INTO offers VALUES (1), (2), (3);
+        SELECT intake.define_job('offers', 'offers', settings => '{"replace": true, "pause_max": 0}')"#,
+    );
+    let run = session.number("SELECT intake.start_run('offers')");
+    let token = claim(session, run);
+    let token = apply(session, &token, r#"[{"id": 1}]"#, ", '1'");
+    apply(session, &token, r#"[{"id": 2}]"#, ", last => true");
+    finish(session, run);
+    session.run(
         r#"SELECT intake.define_job('reserved', 'carts'), intake.define_partitions('reserved', '["a", "b"]');
         SELECT intake.claim_partitions(intake.start_run('reserved'), 2)"#,
     );
@@ -100,11 +109,16 @@ pub fn resume_newer(session: &mut Session) {
     let run = session.number("SELECT intake.start_run('stock')");
     let token = claim(session, run);
     session.until(&format!("SELECT deleting FROM intake.delete_batch('{token}')"), "f");
-    for _ in 0..2 {
+    // The list that came in two replies is read a second time.
+    for records in ["[]", r#"[{"size": "l"}]"#, "[]"] {
         let token = claim(session, run);
-        apply(session, &token, "[]", ", last => true");
+        apply(session, &token, records, ", last => true");
     }
     assert_eq!((finish(session, run), session.run("TABLE stock")), ("completed".into(), "pending|s\nreading|l".into()));
+    let run = session.number("SELECT intake.start_run('offers')");
+    let token = claim(session, run);
+    apply(session, &token, r#"[{"id": 1}, {"id": 2}]"#, ", last => true");
+    assert_eq!([finish(session, run), session.run("TABLE offers ORDER BY 1")], ["completed", "1\n2"]);
     assert_eq!(session.run("SELECT relabelled FROM intake.restore_case('parcels', '{1}')"), "1");
     assert_eq!(session.run("SELECT convert_from(sealed, 'UTF8') FROM intake.take_token('shop', 'key')"), "sealed");
     session.run("ALTER TABLE cart_lines ALTER count TYPE text");
@@ -113,13 +127,13 @@ pub fn resume_newer(session: &mut Session) {
     let since =
         session.run(&format!("SELECT variables OPERATOR(pg_catalog.->>) 'since' FROM intake.claim_partition({run})"));
     assert_eq!((&*since, &*finish(session, run)), ("2020-01-01T00:00:00+00:00", "incomplete"));
-    session.run("SELECT intake.drop_job('stock'), intake.drop_job('parcels'), intake.drop_job('carts')");
+    session.run("SELECT intake.drop_job('stock'), intake.drop_job('offers'), intake.drop_job('parcels'), intake.drop_job('carts')");
 }
 
 pub fn layout(session: &mut Session) -> Layout {
     let tables = session.run(
         "SELECT attrelid::regclass, string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_attribute JOIN pg_class c ON c.oid = attrelid
-         WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r' AND attnum > 0 AND NOT attisdropped GROUP BY 1",
+         WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r' AND relpersistence = 'p' AND attnum > 0 AND NOT attisdropped GROUP BY 1",
     );
     tables
         .lines()

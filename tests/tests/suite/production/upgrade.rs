@@ -207,7 +207,7 @@ fn a_partition_that_the_first_release_left_half_read_resumes_and_is_replaced_onl
     // In the last, the total has fallen since.
     for (replace, total, pages, rows) in [
         ("", 25, vec![3], "26"),
-        ("replace = []", 25, vec![3, 1, 2, 3], "25"),
+        ("replace = []", 25, vec![3, 1, 2, 3, 1, 2, 3], "25"),
         ("settings.refresh_every = 'never'", 26, vec![3, 1, 2, 3], "26"),
     ] {
         let site = items::site(25);

@@ -11,7 +11,7 @@ use super::*;
 use crate::last_run;
 
 const BY_PAGE: &str =
-    "request.query.page = '{page}'\nreply.records = '/items'\npaging = { style = 'page', ahead = 8 }\n";
+    "request.query.page = '{page}'\nreply.records = '/items'\npaging = { style = 'page', first = 1, ahead = 8 }\n";
 const BY_OFFSET: &str =
     "request.query.from = '{offset}'\nreply.records = '/items'\npaging = { style = 'offset', ahead = 8 }\n";
 const TOTAL: &str = "reply.total = '/total'\n";

@@ -213,7 +213,7 @@ fn a_file_that_has_not_changed_is_not_loaded_again_and_deletes_nothing() {
 fn each_file_of_a_folder_is_a_partition() {
     let mut db = Database::new(items::TABLE);
     let driver = folder(&db, &format!("{CSV}columns.v = '{{partition}}'\nreplace.scope = 'v'"));
-    driver.run(&["run"]).exits(0).says("finds no file at in/*.csv*");
+    driver.run(&["run"]).exits(1).says("request.file has never found anything at in/*.csv*");
     driver.write("in/a [1].csv", "id\n1\n2");
     driver.write("in/b.csv", "id,x\n3");
     driver.write("in/c.csv.gz", gzip(b"id\n4"));
@@ -253,10 +253,11 @@ fn a_file_resumes_where_it_committed_unless_it_has_changed() {
         driver.write("in/a.csv", text(500));
         driver.run(&["run"]).exits(1).says("200 unchanged");
         db.run("ALTER TABLE t DROP CONSTRAINT low; INSERT INTO t VALUES (999)");
+        // Three pages are left, and then five show that row 999 is not just newer than the first two.
         driver.run(&["run"]).exits(0);
         assert_eq!(
             [last_run(&mut db, "pages, fetched, deleted"), db.run("SELECT count(*) FROM t")],
-            ["3|300|1", "500"]
+            ["8|800|1", "500"]
         );
     }
 }

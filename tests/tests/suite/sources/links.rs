@@ -30,7 +30,7 @@ fn every_valid_spelling_of_a_next_link_is_followed() {
     ] {
         run(&db, &linking(headers), BY_LINK).exits(0);
         assert_eq!(take_rows(&mut db), format!("1|\n2|{target}"), "{headers:?}");
-        run(&db, &linking(headers), "").exits(1).says("set paging.style");
+        run(&db, &linking(headers), "").exits(1).says("a next link at header:Link");
     }
 }
 
@@ -38,7 +38,7 @@ fn every_valid_spelling_of_a_next_link_is_followed() {
 fn a_header_that_cannot_be_read_fails_the_page_that_depends_on_it() {
     let mut db = Database::new(&format!("{} INSERT INTO t VALUES (2)", items::TABLE));
     run(&db, &linking(&["/p2; rel=next"]), BY_LINK).exits(1).says("Link header cannot be read (/p2; rel=next)");
-    run(&db, &linking(&["/p2; rel=next"]), "replace = true").exits(1).says("set paging.style");
+    run(&db, &linking(&["/p2; rel=next"]), "replace = true").exits(1).says("a next link at header:Link");
     assert_eq!(db.number("SELECT count(*) FROM t WHERE id = 2"), 1);
     run(&db, &linking(&["style.css"]), "").exits(0);
 }

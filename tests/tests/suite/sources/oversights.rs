@@ -10,7 +10,7 @@ use super::{bare_job, run, saying, take_rows};
 use crate::last_run;
 
 const CURSOR: &str = "request.query.after = '{cursor}'\npaging.style = 'cursor'";
-const NUMBERED: &str = "request.query.page = '{page}'\npaging.style = 'page'";
+const NUMBERED: &str = "request.query.page = '{page}'\npaging.style = 'page'\npaging.first = 1";
 
 /// One record at `/items`, beside the members of `envelope`.
 fn page(mut envelope: Value) -> Site {
@@ -26,24 +26,22 @@ fn a_place_that_the_reply_has_under_a_similar_name_is_a_failure_that_names_it() 
     let mut db = Database::new(&format!("{} INSERT INTO t VALUES (99)", items::TABLE));
     let link = "paging.style = 'link'";
     for (envelope, style, keys, words) in [
-        (json!({"nextCursor": "a"}), CURSOR, "paging.next = '/next_cursor'", "has /nextCursor"),
-        (json!({"next": "/p?n=2"}), link, "paging.next = '/next_url'", "has /next;"),
-        (json!({"links": {"next": {"href": "/p?n=2"}}}), link, "paging.next = '/next'", "has /links/next/href"),
+        (json!({"nextCursor": "a"}), CURSOR, "paging.next = '/next_cursor'", r#"next = "/nextCursor""#),
+        (json!({"next": "/p?n=2"}), link, "paging.next = '/next_url'", r#"next = "/next""#),
+        (json!({"links": {"next": {"href": "/p?n=2"}}}), link, "paging.next = '/next'", "at /links/next/href"),
         (
             json!({"pageInfo": {"endCursor": "a"}}),
             CURSOR,
             "paging.next = '/page_info/end_cursor'",
             "/pageInfo/endCursor",
         ),
-        (json!({"@odata.nextLink": "Items?$skip=1"}), link, "paging.next = '/nextLink'", "has /@odata.nextLink"),
-        (json!({"hasMore": true}), NUMBERED, "paging.has_more = '/has_more'", "has /hasMore"),
-        (json!({"meta": {"has_next": true}}), NUMBERED, "paging.has_more = '/more'", "has /meta/has_next"),
+        (json!({"@odata.nextLink": "Items?$skip=1"}), link, "paging.next = '/nextLink'", "at /@odata.nextLink"),
         (json!({"totalCount": 5}), NUMBERED, "reply.total = '/total'", "has /totalCount"),
         (json!({"total": "5"}), NUMBERED, "reply.total = '/totla'", "has /total;"),
-        (json!({"next": "http://127.0.0.1:1/p2"}), "", "", "names a next page at /next"),
-        (json!({"next": "/p?n=2"}), link, "", "names a next page at /next"),
-        (json!({"has_more": true}), "", "", "at /has_more that there is more"),
-        (json!({"truncated": true}), "", "", "at /truncated that there is more"),
+        (json!({"next": "http://127.0.0.1:1/p2"}), "", "", "a next link at /next"),
+        (json!({"next": "/p?n=2"}), link, "", "a next link at /next"),
+        (json!({"has_more": true}), "", "", "a flag for more at /has_more"),
+        (json!({"truncated": true}), "", "", "a flag for more at /truncated"),
         (json!({"after": "a"}), "", "paging.next = '/after'", "set paging.style"),
     ] {
         let config = format!("replace = []\nreply.records = '/items'\n{style}\n{keys}");
@@ -68,11 +66,10 @@ fn a_last_page_may_lack_the_place_and_have_its_neighbours() {
     let db = Database::new(items::TABLE);
     let by_token = format!("{CURSOR}\npaging.next = '/nextPageToken'");
     for (envelope, keys) in [
-        (json!({"nextSyncToken": "a", "prevPageToken": "b", "pageToken": "c"}), &*by_token),
-        (json!({"nextPageToken": null, "next": "a"}), &by_token),
+        (json!({"nextSyncToken": "a", "prevPageToken": "b"}), &*by_token),
         (json!({"next_page_token": ""}), &by_token),
         (json!({"next": "a", "more": false}), &format!("{by_token}\npaging.has_more = '/more'")),
-        (json!({"total_pages": 1}), "reply.total = '/total'"),
+        (json!({"total_pages": 1}), ""),
         (json!({"next": null, "has_more": false}), ""),
         (json!({"next": "/p?n=2", "has_more": true}), "paging.style = 'none'"),
     ] {
@@ -86,43 +83,28 @@ fn a_last_page_may_lack_the_place_and_have_its_neighbours() {
     ] {
         assert!(!run(&db, &saying(body), keys).exits(0).stdout.contains("warning"));
     }
-    let also = "reply.records = '/o'\nalso = [{ name = 'notes', table = 't', records = '/o/*/notes' }]";
+    let also = "reply.records = '/o'\nalso = [{ name = 'notes', table = 't', records = '/o/*/notes' }]\npaging.ignore = 'also.notes'";
     run(&db, &saying(json!({"o": [{"id": 1, "votes": [{"id": 2}]}]})), also).exits(0);
 }
 
 #[test]
-fn a_list_that_ends_beside_a_sign_of_more_is_doubted() {
+fn a_list_that_ends_beside_a_sign_of_more_is_partial() {
     let db = Database::new(items::TABLE);
-    let deaf = format!("{}\npaging.on_repeat = 'end'", NUMBERED.replace("query.page", "query.p"));
-    let by_flag = format!("{CURSOR}\npaging.next = '/end'\npaging.has_more = '/hasPreviousPage'");
+    let deaf = format!("{}\npaging.on_repeat = 'end'\npaging.size = 1", NUMBERED.replace("query.page", "query.p"));
     for (envelope, keys, words) in [
-        (json!({"next": "/p?n=2"}), &*deaf, "a cursor at /next"),
-        (
-            json!({"next": "/p?n=2", "previous": null}),
-            "paging = { style = 'link', next = '/previous' }",
-            "a cursor at /next",
-        ),
-        (
-            json!({"end": "a", "hasPreviousPage": false, "hasNextPage": true}),
-            &by_flag,
-            "a flag for more at /hasNextPage",
-        ),
+        (json!({"next": "/p?n=2"}), &*deaf, "may ignore the page number"),
+        (json!({"next": "/p?n=2", "previous": null}), "paging = { style = 'link', next = '/previous' }", "at /next"),
         (json!({"has_more": true}), "paging.style = 'link'", "a flag for more"),
         (json!({"links": [{"rel": "self"}, {"rel": "next"}]}), "", "a next link at /links"),
-        (json!({"resumptionToken": "a"}), "", "a cursor at /resumptionToken"),
-        (json!({"total": 253}), "", "a greater total at /total"),
+        (json!({"resumptionToken": "a"}), "", "at /resumptionToken"),
     ] {
-        run(&db, &page(envelope), &format!("reply.records = '/items'\n{keys}")).exits(0).says(words);
+        run(&db, &page(envelope), &format!("reply.records = '/items'\n{keys}")).exits(1).says(words);
     }
     let two = saying(json!({"items": items::records(1..=2)}));
-    run(&db, &two, "reply = { records = '/items', total = '/items/0/id' }").exits(0).says("is not their count");
-    for (connection, words) in
-        [(json!({}), "no pageInfo"), (json!({"pageInfo": {"hasPreviousPage": true}}), "not last")]
-    {
-        let mut body = json!({"data": connection});
-        body["data"]["edges"] = json!([{"node": {"id": 1}}]);
-        run(&db, &saying(body), "reply.records = '/data/edges/*/node'").exits(0).says(words);
-    }
+    run(&db, &two, "reply = { records = '/items', total = '/items/0/id' }").exits(0).says("so it is not heeded");
+    let last = saying(json!({"data": {"pageInfo": {"hasPreviousPage": true}, "edges": [{"node": {"id": 1}}]}}));
+    let keys = "reply.records = '/data/edges/*/node'\nrequest.body.query = '{{ data(last: 5) {{ id }} }}'";
+    run(&db, &last, keys).exits(1).says("ask with first, not last");
 }
 
 #[test]
@@ -133,10 +115,10 @@ fn a_total_or_a_cursor_may_be_in_a_header() {
         Reply::json(items::records(at..at + 2)).header("x-total-count", "6").header("X-Next", &next)
     });
     let db = Database::new(items::TABLE);
-    run(&db, &site, "").exits(1).says("at header:X-Total-Count that there is more");
+    run(&db, &site, "").exits(1).says("a next link at header:x-next");
     run(&db, &site, "reply.total = 'header:X-Total-Count'").exits(1).says("short of its own total of 6");
     run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-next'")).exits(0).says("6 fetched");
-    run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-nxt'")).exits(0).says("no next page at paging.next");
+    run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-nxt'")).exits(1).says(r#"next = "header:x-next""#);
     run(&db, &site, "reply.records = 'header:X-Next'").exits(2).says("not a JSON Pointer");
 }
 
@@ -153,7 +135,7 @@ fn a_misnamed_list_of_also_deletes_nothing() {
     };
     run(&db, &site, &also("/orders/*/line_items", "replace = []")).exits(1).says("has /orders/*/lineItems");
     run(&db, &site, &also("/staff/*/rows", "replace = []")).exits(1).says("has /staff/~*/rows");
-    run(&db, &site, &also("/orders/*/lines", "")).exits(0).says("it has a list at /orders/*/lineItems");
+    run(&db, &site, &also("/orders/*/lines", "")).exits(1).says("has a list at /orders/*/lineItems");
     assert_eq!(db.run("TABLE u"), "9|");
     run(&db, &site, &also("/staff/~*/rows", "replace = []\ncolumns.v = '$key'")).exits(0);
     assert_eq!(db.run("TABLE u ORDER BY id"), "1|a\n2|b");
@@ -172,8 +154,6 @@ fn the_values_of_an_object_are_records_and_get_their_name_only_if_a_column_takes
 fn a_run_tells_what_a_preview_tells_and_still_completes() {
     let mut db = Database::new(&format!("{} SET jit = off", items::TABLE));
     let site = saying(json!({"items": [{"id": 1, "address": {"city": "Seoul"}}], "errorCode": 0, "next_cursor": "a"}));
-    let html = saying("<ul><li data-id=1><b>x</b></ul>");
-    let fields = "reply = { format = 'html', envelope = 'ul', records = 'li', fields = { id = '@data-id', v = 'i' } }";
     let items = |keys: &str| format!("reply.records = '/items'\npaging.style = 'none'\n{keys}");
     for (site, config, words) in [
         (
@@ -184,17 +164,8 @@ fn a_run_tells_what_a_preview_tells_and_still_completes() {
         (&site, items("columns.v = '../id'"), "a rule sees only its own record"),
         (&site, items("columns.v = '/address/town'"), r#"found nothing at "/address/town""#),
         (&site, items("columns.v = { extract = 'x' }"), r#"found nothing at "v""#),
-        (&site, items("reply.total = '/size'"), "no count at reply.total (/size)"),
         (&site, items("paging.has_more = '/last'"), "no flag at paging.has_more"),
-        (&site, items("reply.rules = [{ at = '/error_code', is = 1, then = 'fail' }]"), "the reply has /errorCode"),
-        (&site, "reply.records = '/items'".into(), "a cursor at /next_cursor"),
-        (
-            &site,
-            "reply = { records = '/rows', envelope = '/errorCode' }\npaging.style = 'none'".into(),
-            "a list at /items",
-        ),
         (&site, "columns.id = { value = 1 }\npaging.style = 'none'".into(), r#"set reply.records = "/items""#),
-        (&html, fields.into(), r#"the field v of reply.records found nothing at "i""#),
     ] {
         let driver = Driver::new(&db, &bare_job(site, &config));
         driver.run(&["preview", "t"]).exits(0).says(words);
@@ -205,6 +176,24 @@ fn a_run_tells_what_a_preview_tells_and_still_completes() {
     db.run("SELECT intake.accept_drift('t')");
     run(&db, &site, &items("columns.v = '/address/city'")).exits(0);
     assert_eq!((last_run(&mut db, "warnings"), db.run("TABLE intake.alerts")), ("{}".into(), String::new()));
+}
+
+#[test]
+fn a_place_that_has_never_found_anything_leaves_the_run_incomplete_until_it_is_ignored() {
+    let site = saying(json!({"items": [{"id": 1}], "errorCode": 0}));
+    let html = saying("<ul><li data-id=1><b>x</b></ul>");
+    let fields = "reply = { format = 'html', envelope = 'ul', records = 'li', fields = { id = '@data-id', v = 'i' } }";
+    let items = |keys: &str| format!("reply.records = '/items'\n{keys}");
+    for (site, config, words) in [
+        (&site, items("reply.total = '/size'"), "reply.total has never found anything at /size"),
+        (&site, items("reply.rules = [{ at = '/error_code', is = 1, then = 'fail' }]"), "the reply has /errorCode"),
+        (&site, "reply = { records = '/rows', envelope = '/errorCode' }".into(), "a list at /items"),
+        (&html, fields.into(), "reply.fields.v has never found anything at i"),
+    ] {
+        let db = Database::new(items::TABLE);
+        let failed = run(&db, site, &config).exits(1).says(words);
+        run(&db, site, &format!("{config}\n{}", crate::proof::advice(&failed, "paging.ignore"))).exits(0);
+    }
 }
 
 #[test]

@@ -12,14 +12,15 @@ const BY_CURSOR: &str =
 fn a_silently_capped_page_is_not_the_end() {
     for (parameter, tells_total) in [("page", true), ("page", false), ("offset", true), ("offset", false)] {
         let site = Site::new(move |request| {
-            let start = if parameter == "page" { (request.number("at") - 1) * 100 } else { request.number("at") };
+            let start =
+                if parameter == "page" { request.number("at").saturating_sub(1) * 100 } else { request.number("at") };
             Reply::json(json!({"items": records(start..250.min(start + 100)), "total": tells_total.then_some("250")}))
         });
         let config = format!(
             "request.query = {{ at = '{{{parameter}}}', size = '{{size}}' }}\nreply = {{ records = '/items', total = '/total' }}\npaging = {{ style = '{parameter}', size = 999 }}"
         );
         bare(&site, &config).1.run(&["run"]).exits(0).says("3 pages, 250 fetched, 250 inserted");
-        assert_eq!(site.requests().len(), if tells_total { 3 } else { 4 });
+        assert_eq!(site.requests().len(), if tells_total { 3 } else { 4 + usize::from(parameter == "page") });
     }
 }
 
@@ -70,8 +71,9 @@ fn a_source_that_repeats_itself_leaves_the_partition_incomplete() {
         );
     }
 
-    let board = Site::new(|request| Reply::json(json!({"items": records([request.number("page").min(3)])})));
-    collector(&board, "paging.on_repeat = 'end'").1.run(&["run"]).exits(0).says("3 fetched");
+    let board =
+        Site::new(|request| Reply::json(json!({"items": records([request.number("page").min(3)]), "total": null})));
+    collector(&board, "paging.on_repeat = 'end'\npaging.first = 1").1.run(&["run"]).exits(0).says("3 fetched");
 
     let endless = Site::new(|request| Reply::json(json!({"items": records([request.number("page")])})));
     collector(&endless, "paging.max_pages = 5").1.run(&["run"]).exits(1).says("max_pages");
@@ -111,7 +113,7 @@ fn a_next_link_is_ignored_only_on_the_jobs_word() {
         Site::new(|_| Reply::json(r#"[{"id": 1}]"#).header("Link", r#"<http://127.0.0.1/list?page=2>; rel="next""#));
     let (mut db, driver) = bare(&site, "replace = []");
     db.run("INSERT INTO t VALUES (2)");
-    driver.run(&["run"]).exits(1).says("incomplete").says("set paging.style");
+    driver.run(&["run"]).exits(1).says("incomplete").says(r#"write paging = { style = "link" }"#);
     assert_eq!(db.number("SELECT count(*) FROM t"), 2);
     driver.write("intake.toml", bare_job(&site, "replace = []\npaging.style = 'none'"));
     driver.run(&["run"]).exits(0).says("1 deleted");

@@ -41,10 +41,9 @@ fn a_preview_warns_of_likely_mistakes_and_of_what_replace_would_delete() {
         driver.run(&["preview", "t"]).exits(0)
     };
     preview("").says(r#"set reply.records = "/data/items""#);
-    preview("reply = { records = '/data/items', total = '/data/totl' }").says("no count at reply.total");
+    preview("reply = { records = '/data/items', total = '/data/totl' }").says(r#"reply.total = "/data/total""#);
     preview("reply = { records = '/data/item', total = '/data/total' }").says(r#"reply.records = "/data/items""#);
     preview("reply = { records = '/data/item', envelope = '/data' }\nreplace = []")
-        .says("the page has no records")
         .says("delete every row of the table that no page listed");
     let sound = preview("reply = { records = '/data/items', total = '/data/total' }\nreplace = ['v']");
     assert_eq!(sound.says("every row with the same v").stderr, "");

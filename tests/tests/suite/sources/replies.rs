@@ -213,12 +213,12 @@ fn hostile_replies_are_refused_under_a_memory_cap() {
 }
 
 #[test]
-fn a_charset_that_cannot_fail_is_doubted_for_text_that_looks_like_utf8() {
+fn a_charset_that_cannot_fail_is_refused_for_text_that_looks_like_utf8() {
     let site = Site::new(|_| {
         Reply::new(200, "<r><id>1</id><v>낙찰</v></r>").header("Content-Type", "text/xml; charset=ISO-8859-1")
     });
     let (mut db, config) = (Database::new(items::TABLE), "reply.format = 'xml'\nreply.records = '/r'");
-    super::run(&db, &site, config).exits(0).says("looks like UTF-8; set reply.charset");
+    super::run(&db, &site, config).exits(1).says("looks like UTF-8; set reply.charset");
     assert!(!super::run(&db, &site, &format!("{config}\nreply.charset = 'utf-8'")).exits(0).stdout.contains("warning"));
     assert_eq!(db.run("TABLE t"), "1|낙찰");
 }

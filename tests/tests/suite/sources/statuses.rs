@@ -72,11 +72,14 @@ fn a_redirect_keeps_the_body_unless_the_standard_drops_it() {
         ("POST", 308, "POST {\"q\":1}"),
     ] {
         let site = at_first(move || Reply::new(status, "").header("Location", "/moved"));
-        let finished = run(&db, &site, &format!("request.method = '{method}'\nrequest.body.q = 1")).exits(0);
+        let finished = run(&db, &site, &format!("request.method = '{method}'\nrequest.body.q = 1"));
         let moved = site.requests().remove(1);
         assert_eq!(format!("{} {}", moved.method, moved.body), expected, "{method} at {status}");
         assert_eq!(moved.header("Content-Type").is_some(), !moved.body.is_empty());
-        assert_eq!(finished.stdout.contains("a 301 turned the POST"), (method, status) == ("POST", 301));
+        match (method, status) {
+            ("POST", 301) => finished.exits(1).says("a 301 turned the POST"),
+            _ => finished.exits(0),
+        };
     }
     run(&db, &at_first(|| Reply::new(304, "").header("Location", "/moved")), "").exits(1).says("HTTP 304");
 }

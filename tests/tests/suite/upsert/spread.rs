@@ -84,7 +84,7 @@ fn a_job_replaces_emits_and_audits(engine: Engine) {
     db.run("UPDATE t SET v = 'stale' WHERE id = 7");
     ids.lock().unwrap().splice(..2, [26]);
     deleting.run(&["run"]).exits(0);
-    assert_eq!(last_run(&mut db, "inserted, updated, deleted, unchanged"), "1|1|2|22");
+    assert_eq!(last_run(&mut db, "inserted, updated, deleted, unchanged"), "1|1|2|46");
     assert_eq!(events(&mut db), "delete 1 item 1, delete 2 item 2, update 7 item 7, insert 26 item 26");
 
     db.run("DELETE FROM t WHERE id = 9");
@@ -340,8 +340,8 @@ fn a_trigger_may_make_the_first_child_when_the_first_row_comes() {
 fn a_foreign_table_is_refused_when_the_job_is_defined() {
     let Installation { mut db, .. } = spread(Engine::Inheritance, PLAIN, &[("t", "id")]);
     db.run(
-        "CREATE FOREIGN DATA WRAPPER nothing; CREATE SERVER nowhere FOREIGN DATA WRAPPER nothing;
-         CREATE FOREIGN TABLE far () INHERITS (t_0) SERVER nowhere",
+        "CREATE EXTENSION file_fdw; CREATE SERVER files FOREIGN DATA WRAPPER file_fdw;
+         CREATE FOREIGN TABLE far () INHERITS (t_0) SERVER files OPTIONS (filename '/dev/null')",
     );
     db.refuses("SELECT intake.define_job('j', 'far')", "42809", "foreign table");
     db.refuses("SELECT intake.define_job('j', 't')", "42809", "keeps rows in the foreign table public.far");
