@@ -226,15 +226,11 @@ impl<'r> Attempt<'r, '_> {
         ledger.step_listing(page.claim, Evidence::Wrote(wrote), listings);
         let claim = &ledger.claims[page.claim];
         let has_objection = || claim.pass.progress.readings.iter().any(|it| it.reading.findings.failure().is_some());
-        if is_all_written
-            && claim.pass.is_confirming()
-            && claim.pass.failures == 0
-            && !has_objection()
-            && claim.has_cleared_all()
-        {
-            ledger.step(page.claim, Evidence::Cleared);
-        } else if is_all_written && page.end != End::NotYet {
+        let may_stop = claim.pass.is_confirming() && claim.pass.failures == 0 && !has_objection();
+        if is_all_written && page.end != End::NotYet {
             ending::end_reading(ledger, page.claim, page.end == End::AtTotal)?;
+        } else if is_all_written && may_stop && claim.has_cleared_all() {
+            ledger.step(page.claim, Evidence::Cleared);
         }
         let pass = &ledger.claims[page.claim].pass;
         let is_plain = pass.state == State::Complete && pass.unsteady.is_none() && !pass.is_due_again;

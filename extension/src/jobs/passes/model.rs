@@ -106,7 +106,7 @@ impl World {
             self.listed[reading].extend(keys);
         }
         let listed = &self.listed[reading];
-        if self.pass.is_confirming() && self.pass.failures == 0 && self.candidates.is_subset(listed) {
+        if !is_last && self.pass.is_confirming() && self.pass.failures == 0 && self.candidates.is_subset(listed) {
             self.cleared += 1;
             self.step(Evidence::Cleared);
         } else if is_last {

@@ -110,7 +110,7 @@ fn what_is_dropped_takes_its_rows_with_it() {
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
     db.run(
-        "SELECT intake.drop_job(j) FROM unnest('{parcels,stock,carts,reserved,documents,j}'::text[]) j;
+        "SELECT intake.drop_job(j) FROM unnest('{parcels,stock,offers,carts,reserved,documents,j}'::text[]) j;
          SELECT intake.drop_site('school'), intake.drop_sink('s')",
     );
     let mut left: Vec<_> = stored::layout(&mut db)

@@ -16,13 +16,14 @@ use super::*;
 
 const PARTITIONS: usize = 4;
 const ROWS_EACH: usize = 100;
-const PAGE_ROWS: usize = 20;
+/// The last page then has a fifth of the ids, so a second reading cannot stop before it with two editions mixed.
+const PAGE_ROWS: usize = 21;
 
 /// Job `t` reads partitions and tracks cases, `w` reads past windows, and `d` asks about each case. Each replaces.
 ///
 /// A list's first record gives the edition that was read, from which `expected` knows the rest. `written` is the truth
 /// about what each run of `t` committed, `emitted` about the events that were committed, and `compared` has what was
-/// wrong at the moment that a run was completed.
+/// wrong at the moment that a run was completed. A row that only one reading has lacked may still be there.
 const SCHEMA: &str = "
     CREATE TABLE t (id int PRIMARY KEY, list int NOT NULL, edition int NOT NULL, views int NOT NULL DEFAULT 0,
         bundle int GENERATED ALWAYS AS (id / 50) STORED, status text, due date);
@@ -49,14 +50,17 @@ const SCHEMA: &str = "
         WHERE n = list * 100 OR (n + edition) % 5 <> 0;
     END;
     CREATE VIEW stored AS SELECT 't' AS job, id, list, edition FROM t UNION ALL SELECT 'w', * FROM w UNION ALL SELECT 'd', * FROM d;
-    CREATE VIEW whole(job, list) AS
-        SELECT job, CASE job WHEN 't' THEN partition::int ELSE right(partition, 2)::int END FROM intake.partitions
-        WHERE job <> 'd' AND state IN ('complete', 'final')
-        UNION ALL SELECT job, case_key[1]::int FROM intake.case_requests WHERE answer = 'done';
+    CREATE VIEW lacked(job, name) AS
+        SELECT j.name, coalesce((c.case_key::text[])[1], p.name) FROM intake._candidate c
+        JOIN intake._partition p ON p.id = c.partition_id JOIN intake._job j ON j.id = p.job_id;
+    CREATE VIEW whole(job, list, has_candidates) AS
+        SELECT job, CASE job WHEN 't' THEN partition::int ELSE right(partition, 2)::int END, (job, partition) IN (TABLE lacked)
+        FROM intake.partitions WHERE job <> 'd' AND state IN ('complete', 'final')
+        UNION ALL SELECT job, case_key[1]::int, (job, case_key[1]) IN (TABLE lacked) FROM intake.case_requests WHERE answer = 'done';
     CREATE VIEW differences AS SELECT l.*, (
         SELECT count(*) FROM (SELECT * FROM stored s WHERE (s.job, s.list) = (l.job, l.list)) s
         FULL JOIN expected(l.list, coalesce((SELECT f.edition FROM stored f WHERE (f.job, f.id) = (l.job, l.list * 100)), -1)) e USING (id)
-        WHERE s.edition IS DISTINCT FROM e.edition) AS wrong FROM whole l;
+        WHERE s.edition IS DISTINCT FROM e.edition AND NOT (e.edition IS NULL AND l.has_candidates)) AS wrong FROM whole l;
     CREATE TABLE compared (run bigint, job text, lists bigint, wrong bigint);
     CREATE FUNCTION compare() RETURNS trigger LANGUAGE plpgsql SET jit = off AS $$ BEGIN
         INSERT INTO public.compared SELECT NEW.id, job, count(*), sum(wrong) FROM public.differences
@@ -224,7 +228,7 @@ fn under_many_faults_each_completed_run_leaves_what_the_source_had_and_no_event_
     let last = source.edition.load(SeqCst);
     let is_current = format!(
         "SELECT count(*) FILTER (WHERE edition = {last}), count(*) FROM stored WHERE job <> 'w' AND id % {ROWS_EACH} = 0;
-         SELECT count(DISTINCT job) FROM compared; SELECT count(*) FROM intake.partitions WHERE state = 'final'"
+         SELECT count(DISTINCT job) FROM compared; SELECT count(*) FROM intake.partitions WHERE state = 'final'; TABLE lacked"
     );
     keep_going(&mut processes, "the last edition is read", &mut || db.run(&is_current) == "12|12\n3\n3");
     drop(processes);
