@@ -3101,6 +3101,24 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._is_shared(job_id integer, output text, target oid) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM intake._output o
+        WHERE o.target::oid = target AND (o.job_id, o.name) <> (job_id, output) AND o.fields IS NOT NULL);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._previewed_output(target oid, source text, OUT fields jsonb, OUT is_shared boolean)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_agg(o.fields) FILTER (WHERE is_own) -> 0, count(*) > bool_or(is_own)::integer IS TRUE
+    FROM intake._output o JOIN intake._job j ON j.id = o.job_id,
+        LATERAL (SELECT o.name = '' AND j.settings ->> 'source' IS NOT DISTINCT FROM $2) own(is_own)
+    WHERE o.target::oid = $1 AND o.fields IS NOT NULL
+$$;
+
 CREATE OR REPLACE VIEW intake.drift AS
 SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
 FROM intake._job j JOIN intake._output o ON o.job_id = j.id, (VALUES ('new'), ('missing')) k(kind),
@@ -3117,18 +3135,21 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
     accepted bigint := (SELECT count(*) FROM intake.drift d WHERE d.job = job AND d.name = coalesce(name, d.name));
+    released jsonb := jsonb_build_object(coalesce(name, ''), (extract(epoch FROM intake._now()) * 1e6)::bigint);
 BEGIN
     IF name IS NULL THEN
         -- A page that failed on drift has recorded none, so the baseline is taken anew.
         UPDATE intake._output o
         SET fields_since = NULL, fields = jsonb_build_object('known',
-            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb)
+            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb,
+            'fed', coalesce(o.fields -> 'fed', '[]'), 'released', released)
         WHERE o.job_id = owned AND o.fields IS NOT NULL;
     ELSE
         UPDATE intake._output o
         SET fields = o.fields #- ARRAY['new', name] #- ARRAY['missing', name] #- ARRAY['sometimes', name]
             || jsonb_build_object('known', (o.fields -> 'known') - name || to_jsonb(name),
-                'always', coalesce((o.fields -> 'always') - name, '[]'))
+                'always', coalesce((o.fields -> 'always') - name, '[]'),
+                'released', coalesce(o.fields -> 'released', '{}') || released)
         WHERE o.job_id = owned AND o.fields IS NOT NULL;
     END IF;
     RETURN accepted;
@@ -3139,7 +3160,7 @@ CREATE OR REPLACE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.accept_drift
-IS 'Settles the drift of one field or column, or all of a job''s, with no change to a table. Returns how many.';
+IS 'Settles the drift of one field or column, or all of a job''s, and lets held values go. Returns how many.';
 
 CREATE TYPE intake._settled AS (
     partition_id bigint, case_key text, partition text, is_weighed boolean, replaced text[], began timestamptz
@@ -3711,8 +3732,8 @@ COMMENT ON FUNCTION intake.diagnose_child IS 'What would keep the caller from wr
 CREATE OR REPLACE FUNCTION intake._diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning',
-        format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
-            'session''s %s', current_setting('TimeZone')),
+        format('time_zone is not set, so windows and due dates are in UTC, and a value that names no zone is bad '
+            'in this session''s %s', current_setting('TimeZone')),
         'Set time_zone in the job''s settings to the zone that the source uses.', NULL
     WHERE settings ->> 'time_zone' IS NULL
       AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
@@ -3722,7 +3743,7 @@ CREATE OR REPLACE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SET
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.diagnose_time_zone
-IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
+IS 'Warns if a job has no time zone, and the session is not in UTC.';
 
 CREATE OR REPLACE FUNCTION intake._diagnose_refresh(view regclass, is_concurrent boolean) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

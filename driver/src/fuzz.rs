@@ -3,13 +3,14 @@
 #[path = "../../tests/src/mutate.rs"]
 mod mutate;
 
+use readers::shapes::Shapes;
 use serde_json::json;
 
 use self::mutate::{mutate, rounds};
 use crate::config::template::{Place, Template};
 use crate::config::{Config, reply as config};
 use crate::source::http::Response;
-use crate::source::reply::{Reply, Shapes};
+use crate::source::reply::Reply;
 
 #[test]
 fn a_reply_gives_a_json_array_or_a_failure() {

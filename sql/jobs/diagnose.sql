@@ -151,8 +151,8 @@ COMMENT ON FUNCTION intake.diagnose_child IS 'What would keep the caller from wr
 CREATE FUNCTION intake._diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
     SELECT 'warning',
-        format('time_zone is not set, so windows and due dates are in UTC, and values that name no zone are in this '
-            'session''s %s', current_setting('TimeZone')),
+        format('time_zone is not set, so windows and due dates are in UTC, and a value that names no zone is bad '
+            'in this session''s %s', current_setting('TimeZone')),
         'Set time_zone in the job''s settings to the zone that the source uses.', NULL
     WHERE settings ->> 'time_zone' IS NULL
       AND (extract(timezone FROM now()), extract(timezone FROM now() + interval '6 months')) <> (0, 0)
@@ -161,7 +161,7 @@ $$;
 CREATE FUNCTION intake.diagnose_time_zone(settings jsonb) RETURNS SETOF intake.finding
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.diagnose_time_zone
-IS 'Warns if a job with windows or cases would keep them in one time zone, and read its values in another.';
+IS 'Warns if a job has no time zone, and the session is not in UTC.';
 
 CREATE FUNCTION intake._diagnose_refresh(view regclass, is_concurrent boolean) RETURNS SETOF intake.finding
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -9,6 +9,26 @@ BEGIN
 END
 $$;
 
+-- Whether records have come for the same table by another way.
+CREATE FUNCTION intake._is_shared(job_id integer, output text, target oid) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM intake._output o
+        WHERE o.target::oid = target AND (o.job_id, o.name) <> (job_id, output) AND o.fields IS NOT NULL);
+END
+$$;
+
+-- What the job that a preview is about, which is the one with that source, knows of its table.
+CREATE FUNCTION intake._previewed_output(target oid, source text, OUT fields jsonb, OUT is_shared boolean)
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT jsonb_agg(o.fields) FILTER (WHERE is_own) -> 0, count(*) > bool_or(is_own)::integer IS TRUE
+    FROM intake._output o JOIN intake._job j ON j.id = o.job_id,
+        LATERAL (SELECT o.name = '' AND j.settings ->> 'source' IS NOT DISTINCT FROM $2) own(is_own)
+    WHERE o.target::oid = $1 AND o.fields IS NOT NULL
+$$;
+
 -- A change to the table settles drift at once, though the next page is the first to take it out of fields.
 CREATE VIEW intake.drift AS
 SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
@@ -25,18 +45,21 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
     accepted bigint := (SELECT count(*) FROM intake.drift d WHERE d.job = job AND d.name = coalesce(name, d.name));
+    released jsonb := jsonb_build_object(coalesce(name, ''), (extract(epoch FROM intake._now()) * 1e6)::bigint);
 BEGIN
     IF name IS NULL THEN
         -- A page that failed on drift has recorded none, so the baseline is taken anew.
         UPDATE intake._output o
         SET fields_since = NULL, fields = jsonb_build_object('known',
-            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb)
+            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb,
+            'fed', coalesce(o.fields -> 'fed', '[]'), 'released', released)
         WHERE o.job_id = owned AND o.fields IS NOT NULL;
     ELSE
         UPDATE intake._output o
         SET fields = o.fields #- ARRAY['new', name] #- ARRAY['missing', name] #- ARRAY['sometimes', name]
             || jsonb_build_object('known', (o.fields -> 'known') - name || to_jsonb(name),
-                'always', coalesce((o.fields -> 'always') - name, '[]'))
+                'always', coalesce((o.fields -> 'always') - name, '[]'),
+                'released', coalesce(o.fields -> 'released', '{}') || released)
         WHERE o.job_id = owned AND o.fields IS NOT NULL;
     END IF;
     RETURN accepted;
@@ -46,4 +69,4 @@ $$;
 CREATE FUNCTION intake.accept_drift(job text, name text DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.accept_drift
-IS 'Settles the drift of one field or column, or all of a job''s, with no change to a table. Returns how many.';
+IS 'Settles the drift of one field or column, or all of a job''s, and lets held values go. Returns how many.';

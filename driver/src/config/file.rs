@@ -19,7 +19,7 @@ impl File {
     pub fn read(path: &Path) -> Result<Self, BadConfig> {
         let bytes =
             std::fs::read(path).map_err(|error| BadConfig(format!("cannot read {}: {error}", path.display())))?;
-        let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+        let (text, _, is_damaged) = readers::charset::UTF_8.decode(&bytes);
         let file = Self { path: path.into(), text: text.into() };
         if is_damaged {
             return Err(file.error(file.text.find('\u{FFFD}').unwrap_or(0), "the file is not UTF-8; save it as UTF-8"));

@@ -245,6 +245,15 @@ impl Job {
         }
     }
 
+    /// Values that people read have no types, and are written as their writer is used to.
+    pub(super) fn infer_from_text(&mut self) {
+        if matches!(self.reply.format(), Format::Csv | Format::Xlsx | Format::Html) {
+            for settings in self.also.iter_mut().map(|also| &mut also.settings).chain([&mut self.settings]) {
+                settings.entry("infer".into()).or_insert(Json(true.into()));
+            }
+        }
+    }
+
     /// Whether its reply is a run of rows, which is cut into pages as it is read.
     pub fn is_streamed(&self) -> bool {
         let reply = &self.reply;

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::children::Child;
 use super::job::{Job, Partitions};
 use super::mistake::{At, Checked, Mistake};
-use super::reply::{Class, Style};
+use super::reply::{Class, Format, Style};
 
 impl Job {
     pub(super) fn validate(&self) -> Checked {
@@ -22,6 +22,11 @@ impl Job {
         self.request.validate().at("request")?;
         self.reply.validate().at("reply")?;
         self.paging.validate(&self.reply, |prefix| self.requests(prefix)).at("paging")?;
+        if self.reply.format() == Format::Xlsx && !self.is_streamed() {
+            let problem =
+                "a workbook is one file of rows, so the job takes no paging, total, also, each_case or corrections";
+            return Err(Mistake::new("reply.format", problem));
+        }
         self.validate_variables()?;
         self.validate_verify().at("verify")?;
         if let Some(corrections) = &self.corrections {

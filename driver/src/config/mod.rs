@@ -12,7 +12,6 @@ pub mod guard;
 pub mod job;
 mod job_checks;
 mod mistake;
-pub mod pick;
 pub mod preset;
 mod question;
 pub mod relay;
@@ -108,6 +107,7 @@ impl Config {
                     verify.reply.fill(&preset.reply);
                 }
             }
+            job.infer_from_text();
             if let Some(base) = source.url.as_ref().filter(|_| job.table.is_some()) {
                 job.request.go_under(base);
                 job.verify.iter_mut().for_each(|verify| verify.request.go_under(base));

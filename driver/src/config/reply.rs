@@ -2,16 +2,20 @@
 
 use std::num::NonZero;
 
-use indexmap::IndexMap;
+pub use readers::DEFAULT_MAX_SIZE;
+use readers::charset::{self, Encoding};
+use readers::files::unpack::Limits;
+pub use readers::html::Fields;
+use readers::names::Expected;
+use readers::pick::Pick;
+use readers::table::workbook::Sheet;
+use readers::table::{Layout, Quotes};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mistake::{At, Checked, Mistake};
-use super::pick::Pick;
 use super::values::{Json, Several, Size, fill};
-use crate::base::charsets;
-
-pub const DEFAULT_MAX_SIZE: usize = 64 << 20;
+use crate::base::console::excerpt;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -21,6 +25,8 @@ pub enum Format {
     #[serde(alias = "ndjson")]
     Jsonl,
     Csv,
+    #[serde(alias = "xls", alias = "ods")]
+    Xlsx,
     Xml,
     Html,
     /// JSON or XML, whichever comes.
@@ -30,13 +36,12 @@ pub enum Format {
 impl Format {
     /// Whether it is one record after another, with nothing around them.
     pub fn has_rows(self) -> bool {
-        matches!(self, Self::Csv | Self::Jsonl)
+        matches!(self, Self::Csv | Self::Xlsx | Self::Jsonl)
     }
 }
 
 /// JSON Pointers, CSS selectors for HTML, or headers. The first that finds something counts.
 pub type Places = Several<String>;
-pub type Fields = IndexMap<String, String>;
 
 /// The name of the header that a place such as `header:X-Total-Count` is.
 pub fn header_of(place: &str) -> Option<reqwest::header::HeaderName> {
@@ -60,9 +65,17 @@ pub struct Reply {
     pub delimiter: Option<String>,
     /// A line's number.
     pub header_row: Option<NonZero<u16>>,
+    pub skip_last: Option<u8>,
+    pub short_rows: Option<bool>,
+    #[schemars(with = "Option<super::schema::Quotes>")]
+    pub quotes: Option<Quotes>,
+    #[schemars(with = "Option<super::schema::Sheet>")]
+    pub sheet: Option<Sheet>,
     /// A pattern for a name in a zip.
     pub member: Option<String>,
     pub max_expansion: Option<NonZero<u32>>,
+    #[schemars(with = "Option<Size>")]
+    pub max_download: Option<bytesize::ByteSize>,
 }
 
 /// The names of the values in rows that are arrays.
@@ -149,7 +162,8 @@ impl Rule {
 impl Reply {
     pub fn fill(&mut self, defaults: &Self) {
         fill!(self, defaults; format, charset, envelope, records, fields, total, max_size, max_depth);
-        fill!(self, defaults; names, delimiter, header_row, member, max_expansion);
+        fill!(self, defaults; names, delimiter, header_row, skip_last, short_rows, quotes, sheet);
+        fill!(self, defaults; member, max_expansion, max_download);
         self.rules.extend(defaults.rules.iter().cloned());
     }
 
@@ -167,9 +181,36 @@ impl Reply {
         self.max_size.map_or(DEFAULT_MAX_SIZE, |size| size.0)
     }
 
-    /// How many times its size a file may unpack to. Deflate reaches about 1,030.
-    pub fn max_expansion(&self) -> u64 {
-        self.max_expansion.map_or(300, |times| times.get().into())
+    pub fn charset(&self) -> Option<&'static Encoding> {
+        self.charset.as_deref().and_then(charset::named)
+    }
+
+    pub fn limits(&self) -> Limits {
+        Limits {
+            member: self.member.clone(),
+            charset: self.charset(),
+            is_workbook: self.format() == Format::Xlsx,
+            // Deflate reaches about 1,030.
+            max_expansion: self.max_expansion.map_or(300, |times| times.get().into()),
+            max_size: self.max_size(),
+            max_download: self.max_download.map_or(10 << 30, |size| size.0),
+            excerpt,
+        }
+    }
+
+    pub fn layout(&self, expected: &Expected) -> Layout {
+        Layout {
+            delimiter: self.delimiter.as_ref().map(|delimiter| delimiter.as_bytes()[0]),
+            quotes: self.quotes.unwrap_or_default(),
+            sheet: self.sheet.clone(),
+            header_row: self.header_row.map(|line| line.get().into()),
+            given_names: if let Some(Names::Given(names)) = &self.names { Some(names.clone()) } else { None },
+            skip_last: self.skip_last.map(usize::from),
+            short_rows: self.short_rows == Some(true),
+            expected: expected.clone(),
+            max_size: self.max_size.map(|size| size.0),
+            excerpt,
+        }
     }
 
     pub fn max_depth(&self) -> usize {
@@ -207,17 +248,27 @@ impl Reply {
     }
 
     fn validate_table(&self) -> Checked {
-        let is_csv = self.format() == Format::Csv;
-        for (key, is_given, is_for_csv) in [
-            ("delimiter", self.delimiter.is_some(), true),
-            ("header_row", self.header_row.is_some(), true),
-            ("records", self.records.as_ref().is_some_and(|places| places.0 != [""]), false),
-            ("envelope", self.envelope.is_some(), false),
-            ("names", matches!(self.names, Some(Names::At(_))), false),
+        let (format, tables) = (self.format(), [Format::Csv, Format::Xlsx]);
+        for (key, is_given, formats) in [
+            ("delimiter", self.delimiter.is_some(), &tables[..1]),
+            ("quotes", self.quotes.is_some(), &tables[..1]),
+            ("short_rows", self.short_rows.is_some(), &tables[..1]),
+            ("sheet", self.sheet.is_some(), &tables[1..]),
+            ("header_row", self.header_row.is_some(), &tables),
+            ("skip_last", self.skip_last.is_some(), &tables),
         ] {
-            if is_given && is_for_csv != is_csv {
-                let problem = if is_csv { "has no place in a CSV reply" } else { "needs reply.format = \"csv\"" };
-                return Err(Mistake::new(key, format!("reply.{key} {problem}")));
+            if is_given && !formats.contains(&format) {
+                let needed = serde_json::json!(formats[0]);
+                return Err(Mistake::new(key, format!("reply.{key} needs reply.format = {needed}")));
+            }
+        }
+        for (key, is_given) in [
+            ("records", self.records.as_ref().is_some_and(|places| places.0 != [""])),
+            ("envelope", self.envelope.is_some()),
+            ("names", matches!(self.names, Some(Names::At(_)))),
+        ] {
+            if is_given && tables.contains(&format) {
+                return Err(Mistake::new(key, format!("reply.{key} has no place in a CSV reply or a workbook")));
             }
         }
         if self
@@ -238,7 +289,7 @@ impl Reply {
                     .into(),
             );
         }
-        if let Some(name) = self.charset.as_ref().filter(|name| charsets::named(name).is_none()) {
+        if let Some(name) = self.charset.as_ref().filter(|name| charset::named(name).is_none()) {
             return Err(Mistake::new("charset", format!("unknown charset \"{name}\"")));
         }
         if self.max_depth() > 1000 {

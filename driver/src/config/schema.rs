@@ -64,6 +64,10 @@ fn null_if() -> Value {
     several(kinds(&["string", "number", "boolean"]))
 }
 
+fn decimal_mark() -> Value {
+    json!({"enum": [".", ","]})
+}
+
 fn since() -> Value {
     let keys = [
         ("column", text()),
@@ -78,9 +82,11 @@ fn settings() -> Value {
     table(&[
         ("on_bad_record", json!({"enum": ["fail", "reject"]})),
         ("on_key_clash", json!({"enum": ["fail", "last", "reject"]})),
+        ("on_absent", json!({"enum": ["clear", "keep"]})),
+        ("decimal_mark", decimal_mark()),
         ("on_new_field on_missing_field", json!({"enum": ["notice", "ignore", "fail"]})),
         ("time_zone soft_delete emit_changes permit schedule", text()),
-        ("flatten give_way exclusive keep_progress", kinds(&["boolean"])),
+        ("flatten infer give_way exclusive keep_progress", kinds(&["boolean"])),
         ("null_if", null_if()),
         ("skip_when delete_when", kinds(&["object"])),
         ("audit_scope audit_published", kinds(&["object", "string"])),
@@ -92,7 +98,12 @@ fn settings() -> Value {
 }
 
 fn column_rule() -> Value {
-    let keys = [("from extract call format variable", text()), ("value", json!({})), ("null_if", null_if())];
+    let keys = [
+        ("from extract call format variable", text()),
+        ("value", json!({})),
+        ("null_if", null_if()),
+        ("decimal_mark", decimal_mark()),
+    ];
     json!({"anyOf": [text(), {"const": false}, table(&keys)]})
 }
 
@@ -121,6 +132,10 @@ pub enum Replace {}
 pub enum Labels {}
 pub enum CaseSettings {}
 pub enum SinkSettings {}
+
+// These stand for types of another crate.
+pub enum Quotes {}
+pub enum Sheet {}
 
 schemas! {
     JobSettings => |_| settings();
@@ -151,9 +166,11 @@ schemas! {
     Span => |_| text();
     Size => |_| kinds(&["string", "integer"]);
     Scalar => |_| kinds(&["string", "number", "boolean"]);
+    Quotes => |_| json!({"enum": ["doubled", "backslash", "none"]});
+    Sheet => |_| kinds(&["string", "integer"]);
     Names => |_| several(text());
     Method => |_| json!({"enum": ["GET", "POST", "get", "post"]});
-    Format => |_| json!({"enum": ["json", "jsonl", "ndjson", "csv", "xml", "html", "auto"]});
+    Format => |_| json!({"enum": ["json", "jsonl", "ndjson", "csv", "xlsx", "xls", "ods", "xml", "html", "auto"]});
     Columns => |_| json!({"type": "object", "additionalProperties": column_rule()});
     KeyPart => |_| json!({"anyOf": [text(), table(&[("from extract value", text())])]});
     Site => |_| json!({"anyOf": [text(), table(&[("url contains", text())])]});

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
+use envelope::loosely;
 use regex::Regex;
 
 use super::template::{Place, Template, environment};
-use crate::base::names::loosely;
 use crate::base::secrets;
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]

@@ -1,5 +1,6 @@
 //! Telling the database what the configuration says.
 
+use readers::shapes::Shapes;
 use serde_json::{Value, json};
 
 use super::{Database, Result};
@@ -8,7 +9,7 @@ use crate::config::children::Child;
 use crate::config::job::{Job, Output, Partitions};
 use crate::config::reply::Format;
 use crate::source::files::folder;
-use crate::source::reply::Shapes;
+use crate::source::reply::shapes;
 
 /// The partitions that the configuration lists, or the files that `request.file` matches.
 pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Option<Value>> {
@@ -113,12 +114,12 @@ impl Database {
                         WHERE k.conrelid = to_regclass($1) AND k.contype = 'p' AND c.number = ANY (k.conkey)))
                 FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype <> 'd'))";
         let mut tables = Vec::new();
-        let needs_columns =
-            matches!(job.reply.format(), Format::Xml | Format::Auto | Format::Csv) || job.reply.names.is_some();
+        let needs_columns = matches!(job.reply.format(), Format::Xml | Format::Auto | Format::Csv | Format::Xlsx)
+            || job.reply.names.is_some();
         for output in job.outputs().filter(|_| needs_columns) {
             tables.push(self.call(sql, &[&output.table]).await?);
         }
-        Ok(Shapes::of(job, &tables))
+        Ok(shapes::of(job, &tables))
     }
 
     pub async fn reopen(&self, job: &str) -> Result<()> {

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use readers::Records;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -14,7 +15,6 @@ use crate::config::job::{Also, Job};
 use crate::config::template::Variables;
 use crate::source::pages::Page;
 use crate::source::paging::Step;
-use crate::source::reply::Records;
 use crate::source::warnings::Warnings;
 use crate::source::{Failure, Kind};
 

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use readers::shapes::Shapes;
 use tokio::sync::OnceCell;
 
 use super::auth::{Asker, Credentials, Renewals, Serial, Session};
@@ -20,7 +21,7 @@ use crate::config::request::Request;
 use crate::config::source::Source;
 use crate::config::template::Place;
 use crate::source::http::{Http, Outgoing, Response, Trust, describe};
-use crate::source::reply::{Reply, Shapes};
+use crate::source::reply::Reply;
 
 pub struct Fetcher<'a> {
     ledger: &'a dyn Ledger,

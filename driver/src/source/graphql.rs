@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 
 use json_scanner::pointer;
+use readers::survey::fixed_part;
 use regex::Regex;
 use serde_json::Value;
 
 use super::reply::Reply;
-use super::reply::survey::fixed_part;
 use crate::base::console::{excerpt, plain};
 use crate::config::job::Job;
 use crate::config::reply::header_of;

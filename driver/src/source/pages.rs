@@ -4,11 +4,14 @@ use std::convert::Infallible;
 use std::time::SystemTime;
 
 use envelope::{Read, flag};
+use readers::Records;
+use readers::files::cutter::Cut;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use url::Url;
 
 use super::ahead::{Ahead, Fetched};
-use super::files::{Contents, Cut, OpenFile, Opener, Opening};
+use super::files::{Contents, OpenFile, Opener, Opening};
 use super::graphql::{self, Errors};
 use super::outline::{self, Outline};
 use super::places::{self, Search};
@@ -18,11 +21,12 @@ use crate::base::console::excerpt;
 use crate::config::job::Job;
 use crate::config::reply::{Class, Format, List, Style};
 use crate::config::request::Request;
+use crate::config::secrets::masked_link;
 use crate::config::template::{Template, Variables};
-use crate::source::http::{Gate, Outgoing, Turn};
+use crate::source::http::{Gate, Outgoing, Turn, describe};
 use crate::source::paging::{Clues, Pager, Step};
+use crate::source::reply::Reply;
 use crate::source::reply::corrections::{self, Correction};
-use crate::source::reply::{Records, Reply};
 
 pub struct Page {
     pub class: Class,
@@ -30,7 +34,9 @@ pub struct Page {
     pub description: String,
     pub corrections: Vec<Correction>,
     pub records: Records,
-    /// Where each of them begins in a CSV file.
+    /// The file or the request that they came from.
+    url: Option<Url>,
+    /// Where each of them begins in a file.
     lines: Vec<u64>,
     /// For each of the job's `also`.
     pub also: Vec<Records>,
@@ -58,11 +64,23 @@ pub struct Page {
 }
 
 impl Page {
-    /// The line of the record that an error of the database calls bad.
-    pub fn line_named_in(&self, message: &str) -> Option<u64> {
-        let position: usize =
-            message.strip_prefix("bad record at position ")?.split([',', ':']).next()?.parse().ok()?;
-        self.lines.get(position.checked_sub(1)?).copied()
+    /// Adds to a message of the database about a bad record where to find that.
+    pub fn locate(&self, message: &mut String) {
+        let (Some(url), Some((before, rest))) = (&self.url, message.split_once("bad record at position ")) else {
+            return;
+        };
+        // A child's records have positions of their own, and its name comes first.
+        let position =
+            rest.split([',', ':']).next().and_then(|it| it.parse::<usize>().ok()).filter(|_| before.is_empty());
+        let line = position.and_then(|position| self.lines.get(position.checked_sub(1)?));
+        let place = if url.scheme() == "file" { describe(url) } else { masked_link(url) };
+        *message =
+            format!("{}{message} It came from {place}", line.map_or(String::new(), |line| format!("line {line}: ")));
+    }
+
+    /// The database takes it as a sign of how numbers are written.
+    fn note_delimiter(&mut self, delimiter: Option<char>) {
+        self.variables.extend(delimiter.map(|delimiter| ("delimiter".into(), delimiter.to_string().into())));
     }
 
     /// All the pages of one case are written together, and those of an audit compared together.
@@ -191,14 +209,16 @@ impl<'a> Pages<'a> {
         let edition = self.file.as_ref().and_then(|file| Some(file.edition.as_ref()?.to_text()));
         let page = async {
             if let Some(Contents::Stream(stream)) = self.file.as_mut().map(|file| &mut file.contents) {
-                let (Cut { mut records, lines, is_last }, checkpoint) = stream.next().await?;
+                let (Cut { mut records, lines, delimiter, is_last }, checkpoint) = stream.next().await?;
                 let (masked, source_time) =
                     (self.fetcher.mask().apply(&mut records.text), stream.response.source_time());
                 let (step, is_judged) =
                     (if is_last { Step::End } else { Step::More }, is_last && self.job.paging.style.is_none());
                 let outline = is_judged.then(|| Outline::of_response(self.job, &stream.response, stream.records()));
-                let empty = Page { outline: outline.unwrap_or_default(), ..self.empty_page(Class::Ok)? };
+                let url = Some(stream.response.url.clone());
+                let empty = Page { url, outline: outline.unwrap_or_default(), ..self.empty_page(Class::Ok)? };
                 let mut page = Page { records, lines, masked, step, checkpoint, source_time, ..empty };
+                page.note_delimiter(delimiter);
                 self.note_no_list(&mut page, None);
                 return Ok(page);
             }
@@ -363,6 +383,7 @@ impl<'a> Pages<'a> {
             description: String::new(),
             corrections: Vec::new(),
             records: Records::none(),
+            url: None,
             lines: Vec::new(),
             also: self.job.also.iter().map(|_| Records::no_list()).collect(),
             variables: self.column_values()?,
@@ -400,6 +421,8 @@ impl<'a> Pages<'a> {
         }
         page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
         page.masked = self.fetcher.mask().apply(&mut page.records.text);
+        page.url = Some(reply.response.url.clone());
+        page.note_delimiter(reply.delimiter.get());
         let clues = self.clues(reply, &page.records)?;
         page.warnings.of_page(job, reply, &clues, is_first);
         let mut search = Search { job, places: &mut page.places };
@@ -443,8 +466,12 @@ impl<'a> Pages<'a> {
             let warning = || format!("the page has no records at corrections.records ({})", places.0.join(" or "));
             page.warnings.weigh("corrections.records", !records.is_list && reply.lacks(&places.0), warning);
         }
-        let records: Vec<Value> = serde_json::from_str(&own.as_ref().unwrap_or(&page.records).text)
+        let mut records: Vec<Value> = serde_json::from_str(&own.as_ref().unwrap_or(&page.records).text)
             .map_err(|error| Failure::new(Kind::Reply, error.to_string()))?;
+        // HTML has no null: what a correction does not speak of has no element.
+        for record in records.iter_mut().filter_map(Value::as_object_mut) {
+            self.job.reply.fields.iter().flatten().for_each(|(name, _)| _ = record.entry(name).or_insert(Value::Null));
+        }
         for (field, is_found) in corrections::fields_found(config, &records) {
             Search { job: self.job, places: &mut page.places }.named("corrections", &field, is_found);
         }

@@ -2,13 +2,14 @@
 //! of them has never done so.
 
 use envelope::{Leaf, Role, loosely, scalar};
+use readers::Records;
+use readers::names::are_alike;
+use readers::survey::has_records;
 
 use super::outline;
 use super::paging::Clues;
-use super::reply::survey::has_records;
-use super::reply::{Records, Reply};
+use super::reply::Reply;
 use super::warnings::Warnings;
-use crate::base::names::are_alike;
 use crate::config::job::Job;
 use crate::config::reply::{List, Places, header_of};
 

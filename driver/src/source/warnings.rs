@@ -1,12 +1,12 @@
 //! Remarks by subject. Of the pages of a run, one that clears a subject outweighs any that raise it.
 
 use indexmap::IndexMap;
+use readers::survey::has_records;
 use serde::Serialize;
 use serde_json::Value;
 
 use super::paging::Clues;
 use super::reply::Reply;
-use super::reply::survey::has_records;
 use crate::base::console::plain;
 use crate::base::secrets::scrub;
 use crate::config::job::Job;

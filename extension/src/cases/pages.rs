@@ -3,6 +3,7 @@
 //! live rows costs no look at the cases.
 
 use std::collections::HashSet;
+use std::rc::Rc;
 
 use crate::jobs::children::lists::List;
 use crate::jobs::job::Job;
@@ -71,14 +72,15 @@ impl Hooks for Tracked<'_> {
         let tracking = self.tracking;
         let Some(column) = page.target.column(&tracking.status_column) else { return Ok(()) };
         let attribute = page.target.columns[column].attribute;
-        let converter = Converter::new(page.target.memory, attribute, &Rule::default(), page.settings.time_zone)?;
+        let converter = Converter::new(page.target.memory, attribute, &Rule::default(), page.settings.zones)?;
         let convert = |label: &String| converter.convert(Json::well_formed(&serde_json::json!(label).to_string()));
         let hidden: Vec<_> =
             tracking.hidden.iter().filter_map(|label| convert(label).transpose()).collect::<Result<_>>()?;
         page.lookout = Some(Lookout { attribute, values: hidden.clone(), found: Default::default() });
         if let Some(status) = page.slot_of(&tracking.status_column) {
             let sold = tracking.sold.as_ref().map_or(Ok(None), convert)?;
-            page.keepers.push(Box::new(KeptLabels { status, due: page.slot_of(&tracking.due_column), sold, hidden }));
+            page.blanks[status] = None;
+            page.keepers.push(Rc::new(KeptLabels { status, due: page.slot_of(&tracking.due_column), sold, hidden }));
         }
         Ok(())
     }
@@ -109,7 +111,7 @@ impl Keeper for KeptLabels<'_> {
     }
 
     /// A hidden label gives way to a sale, or to a later due date.
-    fn keeps<'v>(&self, cells: &[Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
+    fn keeps<'v>(&self, _: usize, cells: &[Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
         let is = |value: Option<Value>, label: Option<Value>| {
             value.zip(label).is_some_and(|(value, label)| value.is_identical(label))
         };

@@ -36,7 +36,7 @@ sql_row! {
     }
 }
 
-/// All that a definition is made from. The zone is the session's, which is a default.
+/// All that a definition is made from. The zone is the session's, which can cast doubt on the default.
 type Stored = (JsonText, Vec<StoredOutput>, Zone);
 
 thread_local! {
@@ -100,7 +100,7 @@ impl Definition {
         let since = settings.since.as_ref()?;
         let full_every = since.full_every.or((!self.rules.replaced.is_empty()).then_some(FULL_EVERY_WITH_REPLACE));
         let mark = pass.mark.filter(|_| !is_repair && !pass.needs_full_pass(full_every, at));
-        Some(since.ask(mark, settings.upsert.time_zone))
+        Some(since.ask(mark, settings.upsert.zones.own))
     }
 }
 

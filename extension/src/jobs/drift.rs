@@ -29,7 +29,7 @@ pub enum Policy {
 #[derive(Clone, Copy)]
 pub struct Policies {
     new: Policy,
-    missing: Policy,
+    pub missing: Policy,
 }
 
 impl Policies {
@@ -54,6 +54,29 @@ pub struct Fields {
     /// These two are the drift, each name with the time at which it was noticed.
     new: BTreeMap<String, String>,
     missing: BTreeMap<String, String>,
+    /// The columns that any record has ever fed.
+    fed: BTreeSet<String>,
+    /// When the brake on clearing last held a column's values, and when that was accepted, for "" of all columns. Both
+    /// last until the job next completes.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    held: BTreeMap<String, i64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    released: BTreeMap<String, i64>,
+}
+
+impl Fields {
+    /// `fed`, which those from 0.2.0 lack.
+    pub fn into_fed(self) -> BTreeSet<String> {
+        self.fed.into_iter().chain(self.always).chain(self.sometimes.into_keys()).collect()
+    }
+}
+
+/// What the brake on clearing knows of a column.
+pub enum Standing {
+    AlwaysFed,
+    SometimesFed,
+    Held,
+    Released,
 }
 
 /// The current and the longest run of records that lacked a field.
@@ -66,6 +89,7 @@ struct Gaps {
 pub struct Watch {
     fields: Option<Fields>,
     is_learning: bool,
+    completed_at: Option<Moment>,
     now: Moment,
 }
 
@@ -84,7 +108,39 @@ impl Watch {
     /// What comes until the job has once completed is the baseline. A job that never completes has a week.
     pub fn new(fields: Option<Fields>, since: Option<Moment>, completed_at: Option<Moment>, now: Moment) -> Self {
         let has_learned = |since| completed_at > Some(since) || now - since > Duration::from_hours(7 * 24);
-        Self { fields, is_learning: !since.is_some_and(has_learned), now }
+        let fields = fields.map(|it| if it.fed.is_empty() { Fields { fed: it.clone().into_fed(), ..it } } else { it });
+        Self { fields, is_learning: !since.is_some_and(has_learned), completed_at, now }
+    }
+
+    pub fn fed(&self) -> Option<&BTreeSet<String>> {
+        self.fields.as_ref().map(|fields| &fields.fed)
+    }
+
+    fn lasts(&self, at: &i64) -> bool {
+        self.completed_at <= Some(Moment(*at))
+    }
+
+    pub fn standing(&self, column: &str) -> Standing {
+        let has = |times: &BTreeMap<String, i64>, name| times.get(name).is_some_and(|at| self.lasts(at));
+        match &self.fields {
+            Some(fields) if has(&fields.released, column) || has(&fields.released, "") => Standing::Released,
+            Some(fields) if has(&fields.held, column) => Standing::Held,
+            Some(fields) if fields.always.contains(column) => Standing::AlwaysFed,
+            _ => Standing::SometimesFed,
+        }
+    }
+
+    /// `observed` is what `observe` gave.
+    pub fn holding(&self, observed: Option<Fields>, columns: &[String]) -> Option<Fields> {
+        if columns.is_empty() {
+            return observed;
+        }
+        let mut fields = observed.or(self.fields.clone()).unwrap_or_default();
+        for column in columns {
+            fields.held.insert(column.clone(), self.now.0);
+            fields.missing.entry(column.clone()).or_insert_with(|| self.noticed_at());
+        }
+        Some(fields)
     }
 
     /// Gives the fields as they are after the page, if that changes them.
@@ -124,7 +180,12 @@ impl Watch {
         fields.always.retain(|column| columns.contains(&**column));
         fields.sometimes.retain(|column, _| columns.contains(&**column));
         fields.missing.retain(|column, _| columns.contains(&**column));
+        fields.fed.retain(|column| columns.contains(&**column));
+        [&mut fields.held, &mut fields.released].into_iter().for_each(|times| times.retain(|_, at| self.lasts(at)));
         for &Presence { column, with, without } in presences {
+            if with > 0 && !fields.fed.contains(column) {
+                fields.fed.insert(column.to_owned());
+            }
             let was_missing = with > 0 && fields.missing.remove(column).is_some();
             let is_always = fields.always.contains(column);
             let is_missing = match fields.sometimes.get_mut(column) {
@@ -168,7 +229,7 @@ fn apply(policy: Policy, drift: &mut BTreeMap<String, String>, say: impl Fn(&str
 }
 
 fn presence<'a>(page: &'a Page, column: usize) -> Option<Presence<'a>> {
-    matches!(page.target.columns[column].source, Source::Namesake | Source::Field(..)).then_some(())?;
+    page.target.columns[column].source.is_field().then_some(())?;
     let mut presence = Presence { column: page.target.name(column), with: 0, without: 0 };
     let Some(slot) = page.inputs.slot(column) else {
         return Some(Presence { without: page.rows.whole().count() as u64, ..presence });
@@ -215,7 +276,7 @@ mod tests {
             let mut page = |fields: &mut Fields, share: f64, is_learning| {
                 let records = random.u64(1..50);
                 let with = (0..records).filter(|_| random.f64() < share).count() as u64;
-                let watch = Watch { fields: None, is_learning, now: Moment(0) };
+                let watch = Watch { fields: None, is_learning, completed_at: None, now: Moment(0) };
                 watch.note_presences(fields, &[Presence { column: "note", with, without: records - with }]);
                 !fields.missing.is_empty()
             };

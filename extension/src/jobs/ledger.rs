@@ -233,6 +233,7 @@ impl<'r> Ledger<'r> {
         let warnings = written.warnings.0.into_iter();
         self.warnings.add(warnings.map(|(subject, warning)| (named(".", subject), warning.map(|it| named(": ", it)))));
         self.work.unproven.add(written.unproven);
+        round::of(self.run.id, name).borrow_mut().add_values(written.values);
         self.had.push((name.clone(), written.had.into_values().collect()));
         self.lost = self.lost.take().or(written.testimony.store(job, written.output, self.now));
         written.rejects.store(job, name, |page| (self.run.id, &self.claims[claim_of(page)].pass.name));

@@ -4,6 +4,7 @@ mod batch_sizes;
 mod changes;
 pub mod children;
 pub mod claims;
+pub mod clearing;
 pub mod counts;
 pub mod definition;
 pub mod digests;

@@ -3,29 +3,46 @@
 use serde_json::json;
 
 use crate::base::access::Level;
+use crate::base::settings::Reader;
+use crate::jobs::drift::Fields;
 use crate::jobs::output::Output;
 use crate::jobs::warnings::Warnings;
-use crate::pg::Value;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
 use crate::pg::error::excerpt;
+use crate::pg::row::sql_row;
+use crate::pg::{Value, routine};
 use crate::upsert::bad_record::BadRecord;
 use crate::upsert::compare::duplicates::{self, Distinct};
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::inputs::Surroundings;
-use crate::upsert::settings::OnBadRecord;
+use crate::upsert::settings::{OnAbsent, OnBadRecord};
 
 sql_function!("intake_preview", preview);
 
+sql_row! {
+    struct Known {
+        fields: Option<Jsonb<Fields>>,
+        is_shared: bool,
+    }
+}
+
 fn preview(call: &Call) -> Answer<'_> {
     Level::Operator.require(call)?;
-    let mut output = Output::of(call)?;
+    let (mut output, source) = (Output::of(call)?, Reader::new(call.json("settings").as_deref())?.text("source")?);
     // Every bad record is worth showing, not only the first.
     output.settings.upsert.on_bad_record = OnBadRecord::Reject;
-    let surroundings = Surroundings::new(call.json("variables").as_deref());
+    let look_up = || Ok(routine::call("_previewed_output", &[("target", &output.target), ("source", &source)]));
+    let Known { fields, is_shared } = Level::Operator.admit(call, look_up)?;
+    let fed = fields.map(|fields| fields.0.into_fed());
+    let surroundings =
+        Surroundings { fed_before: fed.as_ref(), ..Surroundings::new(call.json("variables").as_deref()) };
     output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
+        if is_shared && page.settings.on_absent == OnAbsent::ClearUnlessShared {
+            page.keep_absent();
+        }
         let Distinct { records: distinct, clash, .. } = duplicates::resolve(page, &mut rejects)?;
         let mut warnings = Warnings::of(page);
         warnings.add(Warnings::of_conditions(page, &[]).0.into_iter().chain(clash.map(|it| ("key".into(), Some(it)))));

@@ -10,10 +10,12 @@ use super::replace::setting::Replace;
 use super::schedule;
 use super::since::setting::Since;
 use crate::base::settings::{Reader, Resolved};
-use crate::base::zones::sql_zone;
+use crate::base::zones::{sql_zone, zone};
 use crate::outbox;
+use crate::pg::clock::Zone;
 use crate::pg::error::{Error, Result};
 use crate::protection::pace;
+use crate::upsert::convert::Zones;
 use crate::upsert::settings::{OnKeyClash, Settings};
 use crate::upsert::shaping::Shaping;
 
@@ -44,7 +46,11 @@ impl OutputSettings {
     /// Passes over the other settings of a job.
     pub fn read(reader: &mut Reader, role: Role) -> Result<Self> {
         let since = if role == Role::Own { Since::read(reader)? } else { None };
-        let mut upsert = Settings::read(reader, if role == Role::Also { OnKeyClash::Last } else { OnKeyClash::Fail })?;
+        let mut upsert = Settings::read(reader, role != Role::Also)?;
+        // Two hosts must store the same.
+        if !upsert.is_zone_given {
+            upsert.zones = Zones { own: zone("UTC")?, rival: Some(Zone::of_session()).filter(|it| !it.is_utc()) };
+        }
         upsert.waits_for_rows = true;
         // The column of `since` says which record is the newer.
         if since.is_some() && upsert.on_key_clash == OnKeyClash::Fail {
@@ -126,7 +132,6 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.count_or("pending_days", 0..=10_000, 4)?;
     reader.count("max_runs", 1..=1_000_000)?;
     let mut resolved = reader.finish()?;
-    // Not the session's zone: two hosts must cut the same windows.
     let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;
     resolved.insert("zone".into(), zone.into());
     resolved["since"] = since.as_ref().map(Since::resolved).into();

@@ -130,7 +130,7 @@ impl<'a> Suggester<'a> {
                 own.table.last().map_or("", String::as_str),
                 records,
                 &settings.shaping,
-                settings.upsert.time_zone,
+                settings.upsert.zones.own,
             )
         };
         let mut proposal = Proposal::new(sample(own.key.clone()))?;

@@ -40,7 +40,7 @@ pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>)
         output.settings.replace.as_ref().map(|replace| Compared::new(target, &replace.scope)).transpose()?;
         if let Some(since) = &output.settings.since {
             since.scale(target)?;
-            since.above_start(target, output.settings.upsert.time_zone)?;
+            since.above_start(target, output.settings.upsert.zones.own)?;
         }
         further(target).map(|()| None)
     })
@@ -53,7 +53,7 @@ fn validate_link(call: &Call) -> Answer<'_> {
 
 fn full_since_variable(call: &Call) -> Answer<'_> {
     let settings = OutputSettings::read(&mut Reader::new(call.json("settings").as_deref())?, Role::Own)?;
-    let asked = settings.since.map(|since| since.ask(None, settings.upsert.time_zone));
+    let asked = settings.since.map(|since| since.ask(None, settings.upsert.zones.own));
     call.answer(&Jsonb(asked.map_or(json!({}), |asked| json!({"since": asked.text}))))
 }
 

@@ -6,13 +6,14 @@ use std::rc::Rc;
 use super::children::cascade::Children;
 use super::children::lists::List;
 use super::children::mirror::{self, Scales, Weighed};
+use super::clearing::{self, Clearing, Weights};
 use super::counts::Counts;
-use super::drift::Fields;
+use super::drift::{Fields, Policy};
 use super::job::Job;
 use super::keys::arbiter::{Clashes, Memory, Referee, Standing};
 use super::keys::round::Had;
 use super::listing::{Listing, key_digests};
-use super::output::Output;
+use super::output::{OWN, Output};
 use super::passes::findings::{Findings, Kind};
 use super::rejects::{Listed, Rejects};
 use super::replace::brake::Hold;
@@ -23,13 +24,14 @@ use super::since::sighting::Sighting;
 use super::warnings::{Warning, Warnings};
 use super::witnesses::Testimony;
 use super::{batch_sizes, changes};
-use crate::pg::convert::TEXT_GROWTH;
+use crate::pg::convert::{Named, TEXT_GROWTH};
 use crate::pg::error::Result;
-use crate::pg::reserve;
 use crate::pg::roles::{self, Owner};
+use crate::pg::{reserve, routine};
+use crate::upsert::convert::habits::Habits;
 use crate::upsert::page::Page;
 use crate::upsert::read::inputs::Surroundings;
-use crate::upsert::settings::{OnBadRecord, OnKeyClash};
+use crate::upsert::settings::{OnAbsent, OnBadRecord, OnKeyClash};
 use crate::upsert::write::Part;
 use crate::upsert::write::removal::Removed;
 use crate::upsert::{self, Outcome};
@@ -65,6 +67,8 @@ pub struct OfRun<'a> {
     pub pages: Rc<[Standing]>,
     /// Those of the page's list, if it comes alone.
     pub holds: Vec<Hold>,
+    /// What the list's earlier pages have shown, if it comes alone.
+    pub habits: Habits,
 }
 
 #[derive(Clone, Copy)]
@@ -99,6 +103,8 @@ pub struct Written<'j> {
     /// Only of a child that mirrors.
     pub weighed: Option<Weighed>,
     pub(super) testimony: Testimony,
+    pub(super) values: Weights,
+    pub habits: Habits,
     /// These two are by page. A child has no listings.
     pub listings: HashMap<usize, Listing>,
     pub had: BTreeMap<usize, Had>,
@@ -130,6 +136,8 @@ pub fn write<'j>(
         watched_column: settings.since.as_ref().map(|since| &*since.column),
         taken: output.child_sources().map(|(_, source)| source.place()).collect(),
         keys_only: false,
+        fed_before: table.drift.fed(),
+        habits: manner.of_run.map(|it| if output.name == OWN { it.habits.clone() } else { Habits::new() }),
     };
     let mut batching = settings.upsert.batching;
     batching.target = part.time.map_or(batching.target, |time| batching.target.min(time));
@@ -149,7 +157,7 @@ pub fn write<'j>(
             let (mut removed, weighed) = match settings.mirror.filter(|_| !list.identity.is_empty()) {
                 None => Default::default(),
                 Some(at_most) => {
-                    let scales = of_run.as_ref().map(|(OfRun { run, pages, holds }, memory)| {
+                    let scales = of_run.as_ref().map(|(OfRun { run, pages, holds, .. }, memory)| {
                         let (run, hold) = (
                             run.weights.get(&output.name).copied().unwrap_or_default(),
                             holds.iter().find(|it| it.output == output.name),
@@ -160,6 +168,16 @@ pub fn write<'j>(
                 }
             };
             hooks.before(page)?;
+            let is_shared = || {
+                let own: &Named = &[("job_id", &job.id), ("output", &output.name), ("target", &output.target)];
+                !page.clearing_slots().is_empty() && owner.act(|| routine::call("_is_shared", own))
+            };
+            if page.settings.on_absent == OnAbsent::ClearUnlessShared && is_shared() {
+                page.keep_absent();
+            }
+            let has_brake = page.settings.on_absent != OnAbsent::Keep && settings.on_drift.missing != Policy::Ignore;
+            let begin = |memory: &Memory| Clearing::begin(page, &table.drift, &memory.round.borrow().values, is_news);
+            let clearing = of_run.as_ref().filter(|_| has_brake).map(|(_, memory)| &**memory).map(begin);
             let outcome = upsert::write(page, rejects, part, size)?;
             hooks.after(page, &outcome);
             removed.add(Removed { own: 0, ..outcome.tally.removed.clone() });
@@ -168,15 +186,26 @@ pub fn write<'j>(
                 testimony.call_witnesses(job, output, page, &outcome.stored, news_since, owner)?;
             }
             let clashes = referee.map(|referee| referee.clashes(page)).unwrap_or_default();
-            let written = describe(page, job, output, list, manner, outcome, closes_rejects)?;
-            Ok(Written { removed, fields, batch_size: size.get() as i32, clashes, weighed, testimony, ..written })
+            let mut written = describe(page, job, output, list, manner, outcome, closes_rejects)?;
+            let (values, held) = clearing.unwrap_or_default().end();
+            let objection = held.first().map(|column| clearing::objection(&job.name, &page.target.table.name, column));
+            written.findings.object(Kind::Held, objection);
+            let (fields, batch_size) = (table.drift.holding(fields, &held), size.get() as i32);
+            Ok(Written { removed, fields, batch_size, clashes, weighed, testimony, values, ..written })
         })
     };
-    reserve::during(|| {
+    let written = reserve::during(|| {
         reserve::add(list.records.len() * TEXT_GROWTH);
         roles::as_invoker(|owner| {
             batch_sizes::learning(output.target, batching, table.batch_size, |size| convert(size, owner))
         })
+    });
+    written.map_err(|mut error| {
+        // Its position is not among the job's own records.
+        if output.name != OWN && error.message.starts_with("bad record") {
+            error.message = format!("in \"{}\": {}", output.name, error.message);
+        }
+        error
     })
 }
 
@@ -278,7 +307,7 @@ fn describe<'j>(
         batches: tally.batches as u64,
         timeouts: outcome.timeouts as u64,
     };
-    let (removed, fields, batch_size, clashes, weighed, testimony) = Default::default();
+    let (removed, fields, batch_size, clashes, weighed, testimony, values) = Default::default();
     Ok(Written {
         output,
         counts,
@@ -296,6 +325,8 @@ fn describe<'j>(
         clashes,
         weighed,
         testimony,
+        values,
+        habits: page.rows.habits.clone(),
         listings,
         had,
         odd_pages,

@@ -104,6 +104,21 @@ impl Zone {
         parts.map_or(0, |parts| parts.tm_gmtoff as i32)
     }
 
+    /// Seconds east of Greenwich of an abbreviation in capitals, if this zone has ever used it.
+    pub fn offset_named(self, abbreviation: &str) -> Option<i32> {
+        let (name, now) = (c_string(abbreviation), Moment::from_2000(now()).0 / 1_000_000);
+        let (mut offset, mut is_summer) = (0, 0);
+        // SAFETY: a terminated string, local numbers and a loaded zone.
+        unsafe { pg_sys::pg_interpret_timezone_abbrev(name.as_ptr(), &now, &mut offset, &mut is_summer, self.0) }
+            .then_some(offset as i32)
+    }
+
+    /// Whether its clocks show UTC all year.
+    pub fn is_utc(self) -> bool {
+        let now = Moment::from_2000(now());
+        [now, now + Duration::from_hours(183 * 24)].map(|moment| self.offset_of(moment)) == [0, 0]
+    }
+
     /// Seconds east of Greenwich when this zone's clocks show `time`.
     pub fn offset_at(self, time: &WallTime) -> i32 {
         let mut parts = pg_sys::pg_tm {

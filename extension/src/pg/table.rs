@@ -137,13 +137,21 @@ impl Table<'_> {
         })
     }
 
-    /// Evaluates a column's default as an INSERT would, for the error that it may raise.
-    pub fn try_default(&self, attribute: &Attribute) {
-        // SAFETY: such an expression needs no row.
+    /// What an INSERT would store that left the column out.
+    pub fn default<'v>(&self, memory: &'v Memory, attribute: &Attribute) -> Option<Value<'v>> {
+        // SAFETY: such an expression needs no row. Its result is a constant of the column's type, made in `memory`.
         self.with_default(attribute, |default| unsafe {
             let (result, planned) = (pg_sys::exprType(default), pg_sys::expression_planner(default.cast()).cast());
-            guarded(|| evaluate_expr(planned, result, -1, Oid::INVALID));
-        });
+            let evaluated = memory.within(|| guarded(|| evaluate_expr(planned, result, -1, Oid::INVALID)));
+            let constant = &*evaluated.cast::<pg_sys::Const>();
+            (!constant.constisnull).then(|| Value::new(constant.constvalue, attribute.base))
+        })?
+    }
+
+    /// Having none counts too.
+    pub fn has_constant_default(&self, attribute: &Attribute) -> bool {
+        // SAFETY: it only walks the expression.
+        self.with_default(attribute, |default| unsafe { pg_sys::contain_mutable_functions(default) }) != Some(true)
     }
 
     /// Whether its default is another value each time, as a sequence's is.

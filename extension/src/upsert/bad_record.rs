@@ -5,6 +5,7 @@ use serde::Serialize;
 use super::settings::OnBadRecord;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::reserve;
+use crate::upsert::read::inputs::Inputs;
 use crate::upsert::read::records::Records;
 
 /// The memory to reserve for describing a reject, on top of what its record's length calls for.
@@ -46,7 +47,7 @@ pub fn is_conversion_error(error: &Error) -> bool {
 
 impl BadRecord {
     /// Adds the record to `rejects`, or gives the error that fails the call.
-    pub fn set_aside(self, policy: OnBadRecord, rejects: &mut Vec<Self>) -> Result<()> {
+    pub fn set_aside(self, inputs: &Inputs, policy: OnBadRecord, rejects: &mut Vec<Self>) -> Result<()> {
         if rejects.len() >= MOST_REJECTS {
             return Err(Error::new(
                 SqlState::PROGRAM_LIMIT,
@@ -67,7 +68,7 @@ impl BadRecord {
             place += &format!(", value {}", excerpt(value));
         }
         let mut error = self.cause;
-        error.message = format!("{place}: {}", excerpt(&error.message));
+        error.message = format!("{place}: {}; its key is {}", excerpt(&error.message), inputs.quote_key(self.record));
         error.fields.context = None;
         error.fields.column = error.fields.column.or(self.column);
         error.fields.hint.get_or_insert_with(|| {

@@ -1,5 +1,6 @@
 //! `intake.upsert`. A record flows one way: `read` → `convert` → `compare` → `write`.
 
+pub mod absence;
 pub mod bad_record;
 mod clauses;
 pub mod compare;
@@ -27,7 +28,7 @@ use self::convert::rows::Fate;
 use self::page::Page;
 use self::read::inputs::Surroundings;
 use self::request::{Request, key_of};
-use self::settings::{OnKeyClash, Settings};
+use self::settings::Settings;
 use self::shaping::Shaping;
 use self::write::batch_size::BatchSize;
 use self::write::{Part, Tally, Writer};
@@ -55,7 +56,7 @@ fn upsert_jsonb(call: &Call) -> Answer<'_> {
 fn upsert<'m>(call: &'m Call, records: &str) -> Answer<'m> {
     Level::Operator.require(call)?;
     let mut reader = Reader::new(call.json("settings").as_deref())?;
-    let (settings, shaping) = (Settings::read(&mut reader, OnKeyClash::Last)?, &Shaping::read(&mut reader)?);
+    let (settings, shaping) = (Settings::read(&mut reader, false)?, &Shaping::read(&mut reader)?);
     reader.finish()?;
     let (target, key, columns) = (call.get("target"), key_of(call), call.json("columns"));
     let (key, columns) = (key.as_deref(), columns.as_deref());

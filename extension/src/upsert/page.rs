@@ -26,7 +26,9 @@ pub struct Page<'a> {
     pub rows: &'a Rows<'a>,
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
-    pub keepers: Vec<Box<dyn Keeper + 'a>>,
+    /// For each slot, what is written where a record lacks the field, if anything.
+    pub blanks: Vec<Option<rows::Cell<'a>>>,
+    pub keepers: Vec<Rc<dyn Keeper + 'a>>,
     pub arbiter: Option<Rc<dyn Arbiter + 'a>>,
     pub lookout: Option<Lookout<'a>>,
     pub events: Events,
@@ -58,7 +60,7 @@ pub trait Keeper {
     fn slot(&self) -> usize;
 
     /// `stored` gives the row's value in each slot past the key.
-    fn keeps<'v>(&self, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
+    fn keeps<'v>(&self, record: usize, cells: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool;
 }
 
 /// Says which record of a key is the newer, where that is not simply the one that came last.
@@ -81,12 +83,18 @@ impl Keeper for NullFlag {
         self.0
     }
 
-    fn keeps<'v>(&self, _: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
+    fn keeps<'v>(&self, _: usize, _: &[rows::Cell], stored: &dyn Fn(usize) -> Option<Value<'v>>) -> bool {
         stored(self.0).is_none()
     }
 }
 
-impl Page<'_> {
+impl<'a> Page<'a> {
+    /// The record's cell as it is written over a stored value.
+    pub fn cell(&self, record: usize, slot: usize) -> rows::Cell<'a> {
+        let cell = self.rows.cells(record)[slot];
+        if cell.is_absent() { self.blanks[slot].unwrap_or(cell) } else { cell }
+    }
+
     pub fn slots(&self) -> std::ops::Range<usize> {
         0..self.inputs.fed.len()
     }
@@ -121,8 +129,8 @@ impl Page<'_> {
     /// A value of the table's row type that holds the record's cells in `slots`.
     pub fn row<'m>(&self, memory: &'m Memory, record: usize, slots: impl Iterator<Item = usize>) -> Value<'m> {
         pg::safe_point();
-        let cells = self.rows.cells(record);
-        self.target.table.shape.row(memory, slots.map(|slot| (self.attribute(slot).index, cells[slot].value())))
+        let value = |slot: usize| self.cell(record, slot).value();
+        self.target.table.shape.row(memory, slots.map(|slot| (self.attribute(slot).index, value(slot))))
     }
 
     pub fn row_array<'m>(&self, memory: &'m Memory, rows: impl Iterator<Item = Value<'m>>) -> Value<'m> {

@@ -1,5 +1,7 @@
 //! From a call's arguments to an open table and converted records.
 
+use std::rc::Rc;
+
 use super::bad_record::BadRecord;
 use super::convert::rows::Rows;
 use super::key::Key;
@@ -66,7 +68,7 @@ impl Request<'_> {
             let (key, spread) = watchdog.watch(None, look)?;
             let has_column = |name: &str| table.shape.attributes.iter().any(|attribute| attribute.name == name);
             segments::add_rules(&self.link, has_column, &mut rules)?;
-            work(&Target::describe(spi, table, spread, key, rules, self.shaping, self.settings.time_zone)?)
+            work(&Target::describe(spi, table, spread, key, rules, self.shaping, self.settings.zones)?)
         });
         described.ok_or_else(|| {
             Error::new(SqlState::UNDEFINED_TABLE, "the target table no longer exists")
@@ -98,24 +100,24 @@ impl Request<'_> {
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
             let marked = target.marker.and_then(|marker| inputs.slot(marker.column));
-            work(
-                &mut Page {
-                    spi,
-                    watchdog,
-                    settings,
-                    target,
-                    inputs: &inputs,
-                    rows: &rows,
-                    reached_insert: false.into(),
-                    keepers: marked.into_iter().map(|slot| Box::new(NullFlag(slot)) as Box<dyn Keeper>).collect(),
-                    arbiter: None,
-                    lookout: None,
-                    events: Default::default(),
-                    foreseen: Default::default(),
-                    dependants: None,
-                },
-                rejects,
-            )
+            let mut page = Page {
+                spi,
+                watchdog,
+                settings,
+                target,
+                inputs: &inputs,
+                rows: &rows,
+                reached_insert: false.into(),
+                blanks: vec![None; inputs.fed.len()],
+                keepers: marked.into_iter().map(|slot| Rc::new(NullFlag(slot)) as Rc<dyn Keeper>).collect(),
+                arbiter: None,
+                lookout: None,
+                events: Default::default(),
+                foreseen: Default::default(),
+                dependants: None,
+            };
+            page.prepare_blanks()?;
+            work(&mut page, rejects)
         })
     }
 }

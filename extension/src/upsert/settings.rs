@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::convert::Zones;
 use crate::base::settings::Reader;
 use crate::base::zones::zone;
 use crate::pg::clock::Zone;
@@ -21,6 +22,15 @@ pub enum OnKeyClash {
     Fail,
     Last,
     Reject,
+}
+
+/// What becomes of a stored value whose field a record lacks.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OnAbsent {
+    Keep,
+    Clear,
+    /// Another job may bring the value.
+    ClearUnlessShared,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -45,13 +55,20 @@ pub struct Settings {
     pub gives_way: bool,
     pub on_bad_record: OnBadRecord,
     pub on_key_clash: OnKeyClash,
-    pub time_zone: Zone,
-    /// It is not just the session's.
+    pub on_absent: OnAbsent,
+    pub zones: Zones,
     pub is_zone_given: bool,
 }
 
 impl Settings {
-    pub fn read(reader: &mut Reader, usual_clash: OnKeyClash) -> Result<Self> {
+    /// The defaults are those of `intake.upsert`, or with `mirrors` those of a table that mirrors its source.
+    pub fn read(reader: &mut Reader, mirrors: bool) -> Result<Self> {
+        let (usual_clash, usual_absent) =
+            if mirrors { (OnKeyClash::Fail, OnAbsent::ClearUnlessShared) } else { (OnKeyClash::Last, OnAbsent::Keep) };
+        let on_absent = reader.parsed("on_absent", r#""clear" or "keep""#, |given| match &*given.to_lowercase() {
+            "clear" => Some(OnAbsent::Clear),
+            other => (other == "keep").then_some(OnAbsent::Keep),
+        })?;
         let mut clashes = [("fail", OnKeyClash::Fail), ("last", OnKeyClash::Last), ("reject", OnKeyClash::Reject)];
         clashes.sort_by_key(|(_, choice)| *choice != usual_clash);
         let given_zone = reader.text("time_zone")?.map(|name| zone(&name)).transpose()?;
@@ -64,7 +81,8 @@ impl Settings {
             on_bad_record: reader
                 .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,
             on_key_clash: reader.choice("on_key_clash", &clashes)?,
-            time_zone: given_zone.unwrap_or_else(Zone::of_session),
+            on_absent: on_absent.unwrap_or(usual_absent),
+            zones: given_zone.unwrap_or_else(Zone::of_session).into(),
             is_zone_given: given_zone.is_some(),
         })
     }

@@ -1,5 +1,6 @@
 //! The settings that change a record, or decide its fate, before it is compared.
 
+use super::convert::habits::Habit;
 use super::read::columns::{Place, spellings};
 use super::read::conditions::Condition;
 use crate::base::settings::Reader;
@@ -9,6 +10,9 @@ use crate::pg::error::Result;
 pub struct Shaping {
     pub flatten: bool,
     pub null_if: Vec<String>,
+    pub decimal_mark: Option<Habit>,
+    /// The values are written for people, and show their own decimal mark, order of day and month, and type.
+    pub infers: bool,
     pub skip_when: Option<Condition>,
     pub delete_when: Option<Condition>,
     pub soft_delete: Option<String>,
@@ -21,6 +25,8 @@ impl Shaping {
             null_if: reader
                 .take("null_if", r#"the values that mean NULL, such as ["n/a", -1]"#, spellings)?
                 .unwrap_or_default(),
+            decimal_mark: reader.parsed("decimal_mark", Habit::MARKS, Habit::of_mark)?,
+            infers: reader.flag("infer", false)?,
             skip_when: Condition::read(reader, "skip_when")?,
             delete_when: Condition::read(reader, "delete_when")?,
             soft_delete: reader.text("soft_delete")?,

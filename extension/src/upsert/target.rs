@@ -2,15 +2,15 @@
 
 use std::cmp::Ordering;
 
-use super::convert::Converter;
 use super::convert::call::Callee;
+use super::convert::habits::Holds;
+use super::convert::{Converter, Zones};
 use super::key::{Equality, Key, KeyPart};
 use super::marker::Marker;
 use super::read::flatten::Namesake;
 use super::shaping::Shaping;
 use super::spread::{Engine, Spread};
 use crate::base::sql_text::{list, quoted};
-use crate::pg::clock::Zone;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::function::Function;
 use crate::pg::shape::Attribute;
@@ -26,6 +26,8 @@ pub struct Column<'a> {
     pub converter: Converter<'a>,
     /// An explicit rule feeds the column from a field, so finding no such field suggests a mistake in the rule.
     pub has_field_rule: bool,
+    /// What it holds, if its values are to show how they are written.
+    pub infers: Option<Holds>,
 }
 
 impl Column<'_> {
@@ -62,18 +64,18 @@ impl<'a> Target<'a> {
         key: Key,
         mut rules: Vec<(String, Rule<'a>)>,
         shaping: &'a Shaping,
-        zone: Zone,
+        zones: Zones,
     ) -> Result<Self> {
         let marker = shaping.soft_delete.as_ref().map(|name| Marker::add(table, name, &mut rules)).transpose()?;
         let (memory, attributes) = (&spi.memory, &table.shape.attributes);
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
             let given = rules.iter().position(|(name, _)| *name == attribute.name).map(|at| rules.swap_remove(at).1);
-            let has_field_rule =
-                given.as_ref().is_some_and(|rule| matches!(rule.source, Source::Namesake | Source::Field(..)));
+            let has_field_rule = given.as_ref().is_some_and(|rule| rule.source.is_field());
             let mut rule = given.unwrap_or_default();
-            if matches!(rule.source, Source::Namesake | Source::Field(..)) {
+            if rule.source.is_field() {
                 rule.null_if.get_or_insert_with(|| shaping.null_if.clone());
+                rule.decimal_mark = rule.decimal_mark.or(shaping.decimal_mark);
             }
             let is_fed = !matches!(rule.source, Source::Namesake | Source::Nothing) || key.has(column);
             if attribute.is_generated && is_fed {
@@ -84,8 +86,11 @@ impl<'a> Target<'a> {
                 .hint("Give key the columns that identify a record at the source, with a unique index on them."));
             }
             let callee = rule.call.as_ref().map(|name| Callee::find(spi, name, table.oid)).transpose()?;
-            let converter = Converter::new(memory, attribute, &rule, zone)?.calling(callee);
-            columns.push(Column { attribute, converter, source: rule.source, has_field_rule });
+            let mut converter = Converter::new(memory, attribute, &rule, zones)?.calling(callee);
+            converter.is_key = key.has(column);
+            let is_left_open = rule.decimal_mark.is_none() || converter.holds() == Some(Holds::Dates);
+            let infers = converter.holds().filter(|_| shaping.infers && rule.source.is_field() && is_left_open);
+            columns.push(Column { attribute, converter, source: rule.source, has_field_rule, infers });
         }
         if let Some((name, _)) = rules.first() {
             return Err(Error::new(
@@ -103,6 +108,11 @@ impl<'a> Target<'a> {
             has_source(|source| matches!(source, Source::Parent(_))) && has_source(|source| *source == Source::Record);
         let comparisons = key.parts.iter().map(callable).collect();
         Ok(Self { spi, memory, table, spread, columns, comparisons, key, marker, shaping, takes_plain_values })
+    }
+
+    /// Whether a row's key is a place in a list, so that another record may come to have it.
+    pub fn is_positional(&self) -> bool {
+        self.key.parts.iter().any(|part| self.columns[part.column].source == Source::Ordinal)
     }
 
     pub fn engine(&self) -> Option<Engine> {

@@ -203,7 +203,7 @@ impl<'r> Attempt<'r, '_> {
             edition: page.edition.clone().map(|edition| Edition { edition, definition: ledger.run.job.digest() }),
             checkpoint: page.checkpoint.clone().filter(|_| is_all_written),
             findings: against,
-            page: is_all_written.then(|| findings::of_lists(ledger, page, &listings)),
+            page: is_all_written.then(|| findings::of_lists(ledger, page, &listings, &written[0])),
         });
         if is_all_written {
             ledger.work.pages += u64::from(listings.iter().any(|(_, listing)| listing.records > 0));

@@ -28,7 +28,7 @@ sql_row! {
 }
 
 /// The job's own table comes first in `listings`.
-pub fn of_lists(ledger: &Ledger, page: &Page, listings: &[(String, Listing)]) -> readings::Page {
+pub fn of_lists(ledger: &Ledger, page: &Page, listings: &[(String, Listing)], own: &Written) -> readings::Page {
     let list = |(name, listing): &(String, Listing)| {
         let (has_no_list, shape) = (as_list(page.lists[name]).is_none(), listing.shape.clone());
         let (records, unreadable, inserted) = (listing.records, listing.unreadable(), listing.inserted);
@@ -39,6 +39,7 @@ pub fn of_lists(ledger: &Ledger, page: &Page, listings: &[(String, Listing)]) ->
         replies: page.replies(),
         began: ledger.claims[page.claim].pass.bounds(page.source_time, ledger.now).map(|bounds| bounds.began),
         extent: listings[0].1.extent,
+        habits: own.habits.clone(),
         lists: listings.iter().map(list).collect(),
     }
 }

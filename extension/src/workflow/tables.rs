@@ -73,7 +73,9 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
         Rc::new(variables)
     };
     let variables = Vec::from_iter(pages.iter().map(variables));
-    let of_run = OfRun { run: ledger.run, pages: pages.iter().map(|page| standing(ledger, page)).collect(), holds };
+    let habits = pass_of(pages[0]).progress.readings.as_ref().map(|it| it.reading.habits.clone()).unwrap_or_default();
+    let standings = pages.iter().map(|page| standing(ledger, page)).collect();
+    let of_run = OfRun { run: ledger.run, pages: standings, holds, habits };
     let (job, manner, mut written) =
         (&ledger.run.job, Manner { purpose, part: pages[0].part, of_run: Some(&of_run) }, Vec::new());
     for output in job.definition.roots() {

@@ -13,8 +13,10 @@ mod outbox;
 mod production;
 mod proof;
 mod protection;
+mod scene;
 mod sources;
 mod upsert;
+mod values;
 
 use intake_tests::database::Database;
 use intake_tests::driver::Driver;

@@ -127,7 +127,7 @@ impl Preview<'_> {
             }
         };
         let Some((amendment, sample)) = self.try_out(&suggestions, pages).await? else {
-            return self.print(&own?, &Amendment::default()).await.map(|()| Exit::Completed);
+            return self.print(own?, &Amendment::default(), proposes).await.map(|()| Exit::Completed);
         };
         // A job that says nothing of its reply yet is not wrong, only unfinished.
         let is_wrong = own.is_err() && (self.job.reply.records.is_some() || self.job.reply.format.is_some());
@@ -138,7 +138,7 @@ impl Preview<'_> {
             }
             _ => {}
         }
-        self.print(&sample, &amendment).await?;
+        self.print(sample, &amendment, proposes).await?;
         Ok(if is_wrong { Exit::Failed } else { Exit::Completed })
     }
 
@@ -157,9 +157,12 @@ impl Preview<'_> {
         Ok(None)
     }
 
-    async fn print(&self, sample: &Sample, amendment: &Amendment) -> Result<(), Halt> {
+    async fn print(&self, mut sample: Sample, amendment: &Amendment, proposes: bool) -> Result<(), Halt> {
         let amended = self.config.amended(&self.job.name, amendment).map_err(|error| Halt::Fatal(error.into()))?;
         let job = amended.job(&self.job.name).expect("just amended");
+        if proposes {
+            self.sampler.add_files(&amended, job, &mut sample).await?;
+        }
         let refused = |error: database::Error| Halt::Fatal(self.config.refused(self.job, &error.to_string()).into());
         let heading = (!self.new_job.is_empty()).then(|| format!("[jobs.{}]", job.name));
         let lines = self.new_job.clone().and(amendment).lines();
@@ -169,7 +172,7 @@ impl Preview<'_> {
         for (place, (output, records)) in job.outputs().zip(lists).enumerate() {
             let children = job.children_below(place.checked_sub(1).map(|also| job.also[also].name()));
             let tables =
-                tables::suggest(self.database, job, &output, &children, records, sample).await.map_err(refused)?;
+                tables::suggest(self.database, job, &output, &children, records, &sample).await.map_err(refused)?;
             if !self.options.sql {
                 let mut result = match tables[0].present {
                     true => self.database.preview(&output, &records.text, &sample.variables).await.map_err(refused)?,

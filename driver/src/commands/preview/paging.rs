@@ -1,16 +1,16 @@
 //! Guesses at how a list is paged.
 
+use envelope::loosely;
 use envelope::{Leaf, Role};
+use readers::survey::is_url;
 
 use super::relay;
 use super::suggest::Guess;
-use crate::base::names::loosely;
 use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::reply::Style;
 use crate::source::places;
 use crate::source::reply::Reply;
-use crate::source::reply::survey::is_url;
 
 const PAGE_NAMES: [&str; 5] = ["page", "pageno", "pagenum", "pagenumber", "pageindex"];
 const OFFSET_NAMES: [&str; 5] = ["offset", "skip", "start", "startat", "startindex"];

@@ -20,6 +20,8 @@ use crate::source::paging::Step;
 use crate::source::reply::Reply;
 use crate::source::{Failure, Fetcher, Halt, Kind};
 
+const FURTHER_FILES: usize = 3;
+
 pub struct Sample {
     /// The first page, with the records of the later ones appended.
     pub page: Page,
@@ -91,6 +93,22 @@ impl<'a> Sampler<'a> {
     /// Leaves a partition that has no records for the next. False if there is none.
     pub fn pass_over_partition(&mut self) -> bool {
         self.partitions.drain(..usize::from(self.partitions.len() > 1)).count() > 0
+    }
+
+    /// Adds the start of the next few files, since a key must hold for all of them. A file that fails is left for the run.
+    pub async fn add_files(&self, config: &Config, job: &Job, sample: &mut Sample) -> Result<(), Halt> {
+        let tells_files_apart = job.column_templates().any(|template| template.variables().next().is_some());
+        if !job.reads_files() || tells_files_apart {
+            return Ok(());
+        }
+        let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
+        for partition in self.partitions.iter().skip(1).take(FURTHER_FILES) {
+            if let Ok(page) = Pages::start(job, &fetcher, partition.clone()).next().await {
+                sample.page.records.append(&page.records);
+                sample.pages += 1;
+            }
+        }
+        Ok(())
     }
 
     /// `inspect` sees the first reply, even one that the job cannot make a page of.

@@ -1,21 +1,22 @@
 //! The keys that a job lacks or has wrong, from what its first reply holds. Each guess is tried before it is shown.
 
 use anyhow::{Context, Result};
+use envelope::loosely;
 use envelope::{Leaf, Role};
+use readers::Json;
+use readers::survey::has_records;
 use regex::Regex;
 
 use super::paging::{self, Evidence};
 use super::sample::Sample;
 use crate::base::console::plain;
-use crate::base::names::loosely;
 use crate::config::Config;
 use crate::config::amendment::Amendment;
 use crate::config::job::Job;
 use crate::config::preset::Preset;
 use crate::config::reply::List;
 use crate::source::places;
-use crate::source::reply::survey::has_records;
-use crate::source::reply::{Json, Reply};
+use crate::source::reply::Reply;
 
 pub struct Guess {
     pub amendment: Amendment,
@@ -51,8 +52,8 @@ impl Suggestions {
             return Self { reply: preset, paging: Vec::new() };
         }
         let mut keys = Amendment::default();
-        if job.reply.format.is_none() && reply.is_labelled_csv() {
-            return Self { reply: keys.with("reply.format", "csv"), paging: Vec::new() };
+        if let Some(format) = reply.labelled_format().filter(|_| job.reply.format.is_none()) {
+            return Self { reply: keys.with("reply.format", plain(&serde_json::json!(format))), paging: Vec::new() };
         } else if let Some(format) = reply.other_format() {
             keys = keys.with("reply.format", plain(&serde_json::json!(format)));
         }

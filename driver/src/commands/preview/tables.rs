@@ -2,15 +2,15 @@
 
 use std::collections::HashSet;
 
+use envelope::loosely;
+use readers::Records;
 use serde_json::Value;
 
 use super::sample::Sample;
 use super::warn;
 use crate::base::console::{plain, rows};
-use crate::base::names::loosely;
 use crate::config::job::{Job, Output};
 use crate::database::{Database, Result, Suggestion};
-use crate::source::reply::Records;
 
 /// Suggests SQL for the table and then its children. Records that the table has rejected count too, since they may come
 /// from pages that were not sampled.

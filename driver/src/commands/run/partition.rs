@@ -154,11 +154,8 @@ impl Run<'_> {
                 }
                 Err(mut unwritten) => {
                     self.part_size.forget();
-                    // A child's records have positions of their own.
-                    if let Unwritten::Halted(Halt::Failed(failure)) = &mut unwritten
-                        && let Some(line) = page.line_named_in(&failure.detail).filter(|_| self.job.children.is_empty())
-                    {
-                        failure.detail = format!("line {line}: {}", failure.detail);
+                    if let Unwritten::Halted(Halt::Failed(failure)) = &mut unwritten {
+                        page.locate(&mut failure.detail);
                     }
                     if let (Unwritten::Halted(Halt::Failed(failure)), Some(cancel), 0) = (&mut unwritten, cancel, from)
                     {

@@ -1,27 +1,23 @@
 //! A partition that is one file, from a URL or a folder.
 
-mod cutter;
 pub mod folder;
-pub mod spool;
-pub mod unpack;
 
 use std::io::Read;
 
+use readers::files::cutter::{self, Cut, Plan, Rows};
+use readers::files::spool::{self, Download};
+use readers::files::unpack::Packed;
 use reqwest::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub use self::cutter::Cut;
-use self::spool::Download;
-use self::unpack::{Limits, Packed};
 use super::http::{Outgoing, Response, describe};
 use super::reply::{Reply, charset};
 use super::{Failure, Fetcher, Halt, Kind};
-use crate::base::charsets;
 use crate::base::console::plain;
 use crate::config::job::Job;
-use crate::config::reply::Class;
+use crate::config::reply::{Class, Format};
 use crate::config::template::{Template, Variables};
 
 /// What tells one state of a file from another. It is stored, so a new field needs a default.
@@ -111,7 +107,7 @@ impl<'a> Opener<'a, '_> {
 
     pub async fn open_url(&self, mut outgoing: Outgoing) -> Result<Opening<'a>, Halt> {
         let (job, stored) = (self.job, self.stored().filter(|_| outgoing.method == Method::GET));
-        outgoing.spools = Some(Limits::of(&job.reply));
+        outgoing.spools = Some(job.reply.limits());
         for (name, value) in stored.iter().flat_map(|it| [(IF_NONE_MATCH, &it.etag), (IF_MODIFIED_SINCE, &it.modified)])
         {
             outgoing.headers.extend(value.as_ref().and_then(|value| Some((name, value.parse().ok()?))));
@@ -166,14 +162,8 @@ impl<'a> Opener<'a, '_> {
         } else if matches!(resumed, Some(None)) {
             return Ok(Opening::Outdated);
         }
-        let (limits, failure) = (Limits::of(config), |error| Failure::new(Kind::Reply, format!("{place}: {error}")));
+        let (limits, failure) = (config.limits(), |error| Failure::new(Kind::Reply, format!("{place}: {error}")));
         let contents = if self.job.is_streamed() {
-            response.body = spool::start_of(&packed, &limits);
-            let charset = config
-                .charset
-                .as_deref()
-                .and_then(charsets::named)
-                .unwrap_or_else(|| charset::choose(config, &response));
             let checkpoint = resumed.flatten().unwrap_or(Checkpoint { file, records: 0 });
             let watched = edition
                 .stamp
@@ -181,7 +171,13 @@ impl<'a> Opener<'a, '_> {
                 .map(|stamp| Ok((packed.file.try_clone()?, stamp)))
                 .transpose()
                 .map_err(failure)?;
-            let cuts = cutter::start(self.job, &self.fetcher.shapes.expected, packed, charset, checkpoint.records);
+            let rows = match (config.format(), config.layout(&self.fetcher.shapes.expected)) {
+                (Format::Csv, layout) => Rows::Csv(layout),
+                (Format::Xlsx, layout) => Rows::Workbook(layout),
+                _ => Rows::JsonLines { max_depth: config.max_depth() },
+            };
+            let (label, page_size) = (charset::in_header(&response), self.job.paging.size.map(|it| it.get().into()));
+            let cuts = cutter::start(packed, Plan { rows, limits, label, page_size, to_skip: checkpoint.records });
             response.body = Vec::new();
             Contents::Stream(Stream { cuts, checkpoint, watched, response, place }.into())
         } else {

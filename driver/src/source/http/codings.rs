@@ -1,38 +1,16 @@
-//! Content codings (RFC 9110, section 8.4). Their names have any case, and one may be applied on top of another.
+//! A reply's content codings. Their names have any case, and one may be applied on top of another.
 
 use std::borrow::Cow;
 use std::io::{self, Read};
 
+use readers::codings::{MOST_CODINGS, decoder, is_known};
 use reqwest::header::{CONTENT_ENCODING, HeaderMap};
-
-pub const ACCEPTED: &str = "gzip, deflate, br, zstd";
-pub const MOST_CODINGS: usize = 4;
 
 /// The codings of a reply, outermost first.
 pub fn named(headers: &HeaderMap) -> Vec<String> {
     let lists = headers.get_all(CONTENT_ENCODING).iter().filter_map(|value| value.to_str().ok());
     let names = lists.flat_map(|list| list.split(',')).map(|name| name.trim().to_ascii_lowercase());
     names.filter(|name| !["", "identity"].contains(&&**name)).rev().collect()
-}
-
-pub fn is_known(coding: &str) -> bool {
-    coding == "x-gzip" || ACCEPTED.split(", ").any(|known| known == coding)
-}
-
-/// What may be the real cause where a body is no text.
-pub fn complaint(unknown: &[String]) -> String {
-    format!("its Content-Encoding ({}) is not one of: {ACCEPTED}", unknown.join(", "))
-}
-
-/// Leaves what is in an unknown coding as it is.
-pub fn decoder<'a>(coding: &str, encoded: Box<dyn Read + 'a>) -> io::Result<Box<dyn Read + 'a>> {
-    Ok(match coding {
-        "gzip" | "x-gzip" => Box::new(flate2::read::MultiGzDecoder::new(encoded)),
-        "deflate" => Box::new(flate2::read::ZlibDecoder::new(encoded)),
-        "br" => Box::new(brotli_decompressor::Decompressor::new(encoded, 1 << 16)),
-        "zstd" => Box::new(zstd::Decoder::new(encoded)?),
-        _ => encoded,
-    })
 }
 
 /// `None` if the decoded body is larger than `max_size`. The `Content-Encoding` header is removed, unless it names an

@@ -15,6 +15,8 @@ use anyhow::Context;
 use futures_util::TryFutureExt;
 use hyper_util::client::proxy::matcher::Matcher;
 use native_tls::TlsConnector;
+use readers::files::spool::{Download, Spool};
+use readers::files::unpack::Limits;
 use reqwest::header::{self, AsHeaderName, HeaderMap, HeaderValue};
 use reqwest::{Client, Method, Proxy, StatusCode, redirect};
 use tokio::time::Instant;
@@ -26,8 +28,6 @@ pub use self::outgoing::Outgoing;
 pub use self::trust::{Trust, prepare_tls};
 use crate::base::secrets;
 use crate::base::urls::check_proxy;
-use crate::source::files::spool::{Download, Spool};
-use crate::source::files::unpack::Limits;
 use crate::source::{Failure, Kind};
 
 const MOST_REDIRECTS: usize = 10;
@@ -150,7 +150,8 @@ async fn in_time<T>(
 /// A file may be of any size, so the timeout is for each wait.
 async fn download(request: &Outgoing, mut response: reqwest::Response, limits: &Limits) -> Result<Response, Failure> {
     let failure = |error| Failure::new(Kind::Reply, format!("{}: {error}", describe(&request.url)));
-    let mut spool = Spool::new(codings::named(response.headers()), limits.clone()).map_err(failure)?;
+    let mut spool =
+        Spool::new(codings::named(response.headers()), response.content_length(), limits.clone()).map_err(failure)?;
     let mut next = async || {
         let chunk = response.chunk().map_err(|error| broken(request, error));
         in_time(request, Instant::now() + request.timeout, chunk).await
@@ -193,7 +194,7 @@ impl Http {
     }
 
     pub async fn send(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
-        request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(codings::ACCEPTED));
+        request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(readers::codings::ACCEPTED));
         let (mut has_lost_body, mut deadline) = (false, Instant::now() + request.timeout);
         for _ in 0..=MOST_REDIRECTS {
             let (started, response) = (Instant::now(), self.exchange(&request, max_size, &mut deadline).await);

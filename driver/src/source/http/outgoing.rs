@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
+use readers::files::unpack::Limits;
 use reqwest::Method;
 use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use url::{Origin, Url};
@@ -12,7 +13,6 @@ use crate::base::urls::escape_url;
 use crate::config::request::{self, Parameters, Request};
 use crate::config::template::{Place, Variables};
 use crate::config::values::Tree;
-use crate::source::files::unpack::Limits;
 
 #[derive(Clone)]
 pub struct Outgoing {

@@ -2,28 +2,21 @@
 
 pub mod charset;
 pub mod corrections;
-pub mod csv;
-mod html;
-pub mod json;
-pub mod lines;
-pub mod names;
 mod records;
 mod rules;
 pub mod shapes;
-pub mod survey;
-mod xml;
 
-use std::cell::OnceCell;
+use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 
+use readers::html::Html;
+use readers::shapes::Shapes;
+use readers::table::csv;
+use readers::{Json, xml};
 use serde_json::Value;
 use url::Url;
 
 use self::charset::Decoded;
-use self::html::Html;
-pub use self::json::Json;
-pub use self::records::Records;
-pub use self::shapes::Shapes;
 use crate::config::reply::{self as config, Format, Places, header_of};
 use crate::source::http::Response;
 use crate::source::{Failure, Kind};
@@ -41,6 +34,8 @@ pub struct Reply<'a> {
     pub text: Rc<String>,
     damage: Option<String>,
     pub unlikely_charset: Option<&'static str>,
+    /// Of CSV, once it has been read.
+    pub delimiter: Cell<Option<char>>,
     document: OnceCell<Result<Document, String>>,
 }
 
@@ -55,6 +50,7 @@ impl<'a> Reply<'a> {
             text: text.into(),
             damage,
             unlikely_charset: unlikely,
+            delimiter: Cell::new(None),
             document: OnceCell::new(),
         }
     }
@@ -69,8 +65,9 @@ impl<'a> Reply<'a> {
         let parse = || match self.config.format() {
             Format::Html => Html::parse(&self.text, depth, self.config.max_size()).map(Document::Html),
             Format::Csv if !self.is_markup() => {
-                Json::parse(csv::to_json(&self.text, &csv::Layout::new(self.config, &self.shapes.expected))?, 2)
-                    .map(Document::Json)
+                let (json, delimiter) = csv::to_json(&self.text, &self.config.layout(&self.shapes.expected))?;
+                self.delimiter.set(delimiter);
+                Json::parse(json, 2).map(Document::Json)
             }
             _ if self.is_markup() => {
                 Json::parse(xml::to_json(&self.text, depth, self.shapes)?, usize::MAX).map(Document::Json)

@@ -1,60 +1,14 @@
 //! The records of a reply.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
+use readers::Records;
+use readers::json::{Json, is_hollow};
 use reqwest::header::CONTENT_TYPE;
 use serde_json::Value;
 
-use super::json::{Json, array, is_hollow};
 use super::{Document, Html, Reply};
 use crate::base::console::plain;
 use crate::config::reply::{Fields, Format, List, Names};
 use crate::source::Failure;
-
-/// A JSON array.
-pub struct Records {
-    pub text: String,
-    pub count: u64,
-    /// False where the reply had nothing in place of a list, which is not the same as an empty one.
-    pub is_list: bool,
-    /// The HTML fields that no record has.
-    pub unfilled: Vec<String>,
-}
-
-impl Records {
-    pub fn new<S: AsRef<str>>(records: &[S]) -> Self {
-        Self { text: array(records), count: records.len() as u64, is_list: true, unfilled: Vec::new() }
-    }
-
-    pub fn none() -> Self {
-        Self::new::<&str>(&[])
-    }
-
-    pub fn no_list() -> Self {
-        Self { is_list: false, ..Self::none() }
-    }
-
-    /// As the database takes it, which makes its own judgement of a reply with no list.
-    pub fn as_seen(&self) -> &str {
-        if self.is_list { &self.text } else { "null" }
-    }
-
-    pub fn append(&mut self, more: &Self) {
-        self.is_list |= more.count > 0;
-        if more.count > 0 {
-            self.text.pop();
-            self.text += if self.count > 0 { "," } else { "" };
-            self.text += &more.text[1..];
-            self.count += more.count;
-        }
-    }
-
-    pub fn fingerprint(&self) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        self.text.hash(&mut hasher);
-        hasher.finish()
-    }
-}
 
 fn is_empty_array(source: &str) -> bool {
     source.starts_with('[') && is_hollow(source)
@@ -74,7 +28,7 @@ fn html_list(html: &Html, places: &[String], fields: &Fields) -> Records {
     for place in places {
         let mut records = Records { unfilled: fields.keys().cloned().collect(), ..Records::none() };
         for record in html.records(place, fields) {
-            records.unfilled.retain(|name| record[name].is_null());
+            records.unfilled.retain(|name| record.get(name).is_none());
             records.append(&Records::new(&[record.to_string()]));
         }
         if records.count > 0 {
@@ -196,19 +150,26 @@ impl Reply<'_> {
         }
     }
 
-    pub fn is_labelled_csv(&self) -> bool {
+    /// The format of a file that its name or its label gives, where it cannot be read as the job's.
+    pub fn labelled_format(&self) -> Option<Format> {
         let (path, label) =
             (self.response.url.path().to_lowercase(), self.response.header(CONTENT_TYPE).unwrap_or_default());
-        let has_name =
-            [".csv", ".tsv"].iter().any(|end| path.trim_end_matches(".gz").trim_end_matches(".zip").ends_with(end));
-        (has_name || label.contains("/csv")) && !self.is_markup() && self.document().is_err()
+        let name = path.trim_end_matches(".gz").trim_end_matches(".zip");
+        let format = match name.rsplit('.').next() {
+            Some("csv" | "tsv") => Format::Csv,
+            Some("xlsx" | "xls" | "ods") => Format::Xlsx,
+            _ if label.contains("spreadsheet") => Format::Xlsx,
+            _ => label.contains("/csv").then_some(Format::Csv)?,
+        };
+        (!self.is_markup() && self.document().is_err()).then_some(format)
     }
 
     fn require_format(&self, list: &List, is_paged: bool) -> Result<(), Failure> {
         let start = self.text.trim_start();
         let is_one_record = start.starts_with('{') && !is_paged;
         let problem = match (self.config.format(), &self.damage) {
-            (Format::Json, _) if self.is_labelled_csv() => "it is CSV; set reply.format = \"csv\"",
+            (Format::Json, _) if self.labelled_format() == Some(Format::Csv) => "it is CSV; set reply.format = \"csv\"",
+            (Format::Json, _) if self.labelled_format().is_some() => "it is a workbook; set reply.format = \"xlsx\"",
             (_, Some(damage)) => damage,
             _ if self.other_format() == Some(Format::Jsonl) => "it is JSON Lines; set reply.format = \"jsonl\"",
             (Format::Json | Format::Jsonl, _) if self.is_markup() => "it is markup, not JSON (see reply.format)",

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::rc::Rc;
 
+use crate::jobs::clearing::Weights;
 use crate::jobs::digests::{self, Digests};
 use crate::pg::routine;
 use crate::pg::row::sql_row;
@@ -98,6 +99,8 @@ pub struct Round {
     pub clashing: digests::Set,
     /// What to say of one of those.
     pub example: String,
+    /// For the brake on clearing.
+    pub values: Weights,
 }
 
 pub fn of(run: i64, output: &str) -> Rc<RefCell<Round>> {
@@ -130,6 +133,13 @@ pub fn note(job: i32, run: i64, output: &str, pages: &[Had]) {
 }
 
 impl Round {
+    pub fn add_values(&mut self, page: Weights) {
+        for (column, more) in page {
+            let known = self.values.entry(column).or_default();
+            *known = known.and(more);
+        }
+    }
+
     fn add(&mut self, origin: Origin, digests: &[u64]) {
         let page = self.origins.len() as u32;
         self.origins.push(origin);

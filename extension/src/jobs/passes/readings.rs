@@ -8,6 +8,7 @@ use super::completion::Completion;
 use super::findings::Findings;
 use crate::jobs::output::OWN;
 use crate::jobs::since::extent::Extent;
+use crate::upsert::convert::habits::Habits;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -50,6 +51,8 @@ pub struct Reading {
     pub findings: Findings,
     #[serde(rename = "levels", skip_serializing_if = "Option::is_none")]
     pub extent: Option<Extent>,
+    #[serde(skip_serializing_if = "Habits::is_empty")]
+    pub habits: Habits,
     /// By the output's name.
     pub lists: BTreeMap<String, List>,
 }
@@ -92,6 +95,7 @@ pub struct Page {
     /// Only a job with `since` has these two.
     pub began: Option<i64>,
     pub extent: Option<Extent>,
+    pub habits: Habits,
     pub lists: BTreeMap<String, List>,
 }
 
@@ -113,6 +117,7 @@ impl Reading {
         self.replies = self.replies.max(self.pages) + page.replies;
         self.pages += u64::from(has_records);
         self.extent = self.extent.into_iter().chain(page.extent).reduce(Extent::then);
+        self.habits.extend(page.habits);
         for (name, given) in page.lists {
             // A page with no records of its own is not expected to have the other tables' lists.
             let has_no_list = given.has_no_list && (has_records || name == OWN);

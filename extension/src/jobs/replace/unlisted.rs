@@ -38,7 +38,7 @@ fn scan(output: &Output, listings: &[&Listing], finder: &mut impl Finder) -> Res
                 return Ok(0);
             }
             let mut digester = Digester::new(target, &compared.key);
-            let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.time_zone));
+            let start = settings.since.as_ref().map(|since| since.above_start(target, settings.upsert.zones.own));
             let above_start = start.transpose()?.flatten().unwrap_or("true".into());
             let (columns, table) = (compared.select_list(&compared.key_and_scope()), target.rows());
             let has_xmin = matches!(target.engine(), None | Some(Engine::Inheritance)) && target.table.may_be_read();

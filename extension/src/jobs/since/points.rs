@@ -49,7 +49,12 @@ impl<'a> Points<'a> {
             _ => None,
         };
         let to_instant = to_instant.map(|function| Function::new(page.target.memory, function, [base]));
-        Ok(Self { column, scale, to_instant, zone: page.settings.time_zone })
+        Ok(Self { column, scale, to_instant, zone: page.settings.zones.own })
+    }
+
+    /// Whether the column's values are times with no zone.
+    pub fn are_zoneless(&self) -> bool {
+        self.to_instant.is_some()
     }
 
     pub fn of(&self, value: Value) -> Option<i64> {

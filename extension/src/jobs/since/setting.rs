@@ -16,7 +16,6 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::memory;
 use crate::pg::types::Type;
 use crate::upsert::convert::Converter;
-use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
 use crate::upsert::target::Target;
 
@@ -118,7 +117,7 @@ impl Since {
             }
         };
         let described = &target.columns[column];
-        if !matches!(described.source, Source::Namesake | Source::Field(..)) || described.attribute.is_generated {
+        if !described.source.is_field() || described.attribute.is_generated {
             return Err(Error::invalid(format!("column \"{name}\" in since does not come from the records"))
                 .hint("Name a column that one of the source's fields feeds."));
         }
@@ -143,7 +142,7 @@ impl Since {
             Some(Start::Number(number)) => format!("'{number}'::pg_catalog.int8"),
             Some(Start::Time(text)) => {
                 let (reader, text) =
-                    (Converter::of_type(target.memory, column.base.oid(), -1, zone), json!(text).to_string());
+                    (Converter::of_type(target.memory, column.base.oid(), -1, zone.into()), json!(text).to_string());
                 let start =
                     reader.convert(Json::well_formed(&text))?.map(|start| Zone::fixed(0).apply(|| start.spelled()));
                 format!("{}::{}", literal(&start.unwrap_or_default()), crate::pg::names::of_type(column.base.oid(), -1))

@@ -49,11 +49,16 @@ impl Sighting {
         if since.is_wall_clock && !page.settings.is_zone_given && scale == Scale::Time {
             let in_other_zone = |&(point, place): &(i64, usize)| {
                 let spelled = page.inputs.quote(page.rows.keyed[place], points.column)?;
-                (offset_in(&spelled)? != page.settings.time_zone.offset_of(Moment(point))).then_some(spelled)
+                (offset_in(&spelled)? != page.settings.zones.own.offset_of(Moment(point))).then_some(spelled)
             };
             sighting.objection = all.first().into_iter().chain(all.last()).find_map(in_other_zone).map(|spelled| {
                 format!("{{since}} is sent with no zone, and \"{name}\" has {spelled}; set time_zone to the source's")
             });
+        }
+        if points.are_zoneless() && page.settings.zones.rival.is_some() && !all.is_empty() {
+            let said =
+                format!("\"{name}\", the column of since, has no zone, and the session's is not UTC; set time_zone");
+            sighting.objection = Some(said);
         }
         if !keyed.is_empty() {
             let warning = format!("no record has a value for \"{name}\", the column of since, so the mark stays");

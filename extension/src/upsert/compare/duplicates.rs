@@ -74,7 +74,7 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         )
         .hint("The key may be too weak to tell the source's records apart.");
         let (value, column) = (page.inputs.quote(record, column), Some(target.name(column).to_owned()));
-        BadRecord { record, column, value, cause }.set_aside(settings.on_bad_record, rejects)?;
+        BadRecord { record, column, value, cause }.set_aside(page.inputs, settings.on_bad_record, rejects)?;
     }
     Ok(distinct)
 }
@@ -89,14 +89,11 @@ fn names(page: &Page, columns: &[usize]) -> String {
 }
 
 fn describe_by(page: &Page, record: usize, differences: &str) -> String {
-    let key = &page.inputs.fed[page.key_slots()];
-    let values = list(key.iter().map(|&column| page.inputs.quote(record, column).unwrap_or("null".into())), ", ");
     format!(
-        "records for {} share the key ({})=({}) and differ in {}; give the table a key that tells them apart, or set \
+        "records for {} share the key {} and differ in {}; give the table a key that tells them apart, or set \
          on_key_clash = \"last\"",
         page.target.table.name,
-        names(page, key),
-        excerpt(&values),
+        page.inputs.quote_key(record),
         excerpt(differences)
     )
 }

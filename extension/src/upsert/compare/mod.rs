@@ -41,12 +41,18 @@ impl Page<'_> {
     /// slot.
     fn differences<'v>(&self, record: usize, stored: impl Fn(usize) -> Option<Value<'v>>) -> Option<Vec<u8>> {
         let cells = self.rows.cells(record);
-        let is_kept =
-            |slot: usize| self.keepers.iter().any(|keeper| keeper.slot() == slot && keeper.keeps(cells, &stored));
-        let differs = |slot: usize| !cells[slot].keeps(stored(slot)) && !is_kept(slot);
+        let is_kept = |slot| self.keepers.iter().any(|it| it.slot() == slot && it.keeps(record, cells, &stored));
+        let is_other = |slot: usize| !self.cell(record, slot).keeps(stored(slot));
+        let differs = |slot: usize| is_other(slot) && !is_kept(slot);
         let first = self.slots().skip(self.target.key.parts.len()).find(|&slot| differs(slot))?;
         self.arbiter.iter().for_each(|arbiter| arbiter.see(self, record, &stored));
-        Some(self.slots().map(|slot| u8::from(slot == first || slot > first && differs(slot))).collect())
+        // Under a position, a row that differs may be another line's, of which nothing is to stay.
+        let is_left_over = |slot: usize| cells[slot].is_absent() && self.target.is_positional() && is_other(slot);
+        Some(
+            self.slots()
+                .map(|slot| u8::from(slot == first || slot > first && differs(slot) || is_left_over(slot)))
+                .collect(),
+        )
     }
 
     fn compare_by_statement(&self, records: &[usize]) -> Comparison {

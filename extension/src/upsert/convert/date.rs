@@ -3,7 +3,7 @@
 use pgrx::pg_sys;
 
 use super::date_format::{Format, Template};
-use super::{date_text, number};
+use super::{date_text, number, zone_names};
 use crate::pg::clock::{WallTime, Zone};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
@@ -26,6 +26,7 @@ pub enum Precision {
 pub struct Dates<'m> {
     precision: Precision,
     zone: Zone,
+    memory: &'m Memory,
     to_wall_time: Function<'m, 1>,
     instant: Type<'m>,
     /// `to_date` or `to_timestamp`.
@@ -48,6 +49,7 @@ impl<'m> Dates<'m> {
         Self {
             precision,
             zone,
+            memory,
             to_wall_time: Function::new(memory, pg_sys::F_TIMESTAMP_TIMESTAMPTZ, [BaseType::TIMESTAMPTZ]),
             instant: Type::new(memory, pg_sys::TIMESTAMPTZOID, -1),
             by_template: Function::new(memory, by_template, [BaseType::TEXT; 2]),
@@ -55,27 +57,62 @@ impl<'m> Dates<'m> {
         }
     }
 
+    /// The value has every digit that the type can hold, whatever the column's own precision.
     pub fn read(&self, column: &Type<'m>, text: &str, format: Option<&Format>) -> Result<Option<Value<'m>>> {
-        let value = match format {
+        Ok(match format {
             Some(Format::Seconds) => Some(self.count(text, SECOND)?),
             Some(Format::Milliseconds) => Some(self.count(text, 1000)?),
+            Some(Format::Spreadsheet) => Some(self.free(column, &of_day_number(text)?)?),
             Some(Format::Template(template)) => self.formatted(text, template)?,
             Some(Format::Strftime(pattern)) => Some(self.free(column, &pattern.respell(text)?)?),
             None => Some(self.free(column, text)?),
-        };
-        Ok(match value.zip(self.round.as_ref()).filter(|_| column.modifier() >= 0) {
-            Some((value, round)) => round.call(Oid::INVALID, [value, column.modifier().into()]),
-            None => value,
         })
+    }
+
+    pub fn rounded(&self, column: &Type<'m>, value: Value<'m>) -> Option<Value<'m>> {
+        match self.round.as_ref().filter(|_| column.modifier() >= 0) {
+            Some(round) => round.call(Oid::INVALID, [value, column.modifier().into()]),
+            None => Some(value),
+        }
+    }
+
+    /// For a `time` column, with the precision `Timestamp`. One that names a zone is stored as our clocks show it.
+    pub fn time_of_day(&self, column: &Type<'m>, text: &str) -> Result<Value<'m>> {
+        if text.bytes().all(|byte| matches!(byte, b'0'..=b':' | b'.')) {
+            return Ok(column.read(text));
+        }
+        let (text, zoned) = (&zone_names::resolve(text, self.zone)?, Type::new(self.memory, pg_sys::TIMETZOID, -1));
+        let [at_greenwich, elsewhere] = [0, 3600].map(|offset| Zone::fixed(offset).apply(|| zoned.read(text)));
+        if !at_greenwich.is_identical(elsewhere) {
+            return Ok(column.read(text));
+        }
+        let on = |day: &str| {
+            let dated = if date_text::unambiguous(text).is_some() { text.to_string() } else { format!("{day} {text}") };
+            Ok::<_, Error>(self.free(&self.instant, &dated)?.since_2000().rem_euclid(DAY))
+        };
+        let time = on("2026-01-15")?;
+        if time != on("2026-07-15")? {
+            return Err(Error::new(SqlState::INVALID_DATETIME, "it has no date, and time_zone has summer time")
+                .hint("Give the column the type timetz, or set time_zone to an offset."));
+        }
+        let seconds = time / SECOND;
+        Ok(column.read(&format!(
+            "{}:{:02}:{:02}.{:06}",
+            seconds / 3600,
+            seconds / 60 % 60,
+            seconds % 60,
+            time % SECOND
+        )))
     }
 
     fn free(&self, column: &Type<'m>, text: &str) -> Result<Value<'m>> {
         if let Some(value) = self.plain(text) {
             return Ok(value);
         }
+        let text = &if self.precision == Precision::Date { text.into() } else { zone_names::resolve(text, self.zone)? };
         let text = date_text::unambiguous(text).ok_or_else(|| {
-            Error::new(SqlState::INVALID_DATETIME, "not a date that can be read one way only")
-                .hint(r#"Give the column a format, such as {"format": "DD/MM/YYYY"} or {"format": "epoch"}."#)
+            let error = Error::new(SqlState::INVALID_DATETIME, "not a date that can be read one way only");
+            if text.contains(|c: char| c.is_ascii_digit()) { error.hint(date_text::advice(text)) } else { error }
         })?;
         Ok(self.plain(&text).unwrap_or_else(|| match self.precision {
             Precision::Date => column.read(&text),
@@ -99,7 +136,7 @@ impl<'m> Dates<'m> {
 
     fn formatted(&self, text: &str, template: &Template) -> Result<Option<Value<'m>>> {
         let offset = template.inspect(text, self.precision != Precision::Date)?;
-        let arguments = [text, &template.pattern].map(|text| self.instant.memory.text(text));
+        let arguments = [text, &template.pattern].map(|text| self.memory.text(text));
         let call = || self.by_template.call(pg_sys::DEFAULT_COLLATION_OID, arguments);
         Ok(match (self.precision, offset) {
             (Precision::Date, _) => call(),
@@ -147,4 +184,13 @@ fn days_since_2000(time: &WallTime) -> i32 {
     // With March as the first month, the leap day ends the year.
     let (year, month) = if time.month > 2 { (time.year, time.month - 3) } else { (time.year - 1, time.month + 9) };
     year * 365 + year / 4 - year / 100 + year / 400 + (153 * month + 2) / 5 + time.day - 730_426
+}
+
+/// Spreadsheets count days from 1899-12-30, but for their first two months. A time is right to about a millisecond.
+fn of_day_number(text: &str) -> Result<String> {
+    let days = text.replace(',', ".").parse::<f64>().ok().filter(|days| (61.0..2_958_466.0).contains(days));
+    let days =
+        days.ok_or_else(|| Error::new(SqlState::INVALID_DATETIME, "not a spreadsheet's day from March 1900 on"))?;
+    let since_start = jiff::SignedDuration::from_millis((days * 86_400_000.0).round() as i64);
+    Ok(jiff::civil::date(1899, 12, 30).at(0, 0, 0, 0).saturating_add(since_start).to_string())
 }

@@ -5,6 +5,7 @@ use std::borrow::Cow;
 
 use year_first::digits;
 
+use super::habits::Habit;
 use crate::pg::clock::WallTime;
 
 const MONTHS: [&str; 12] = [
@@ -36,6 +37,69 @@ pub fn unambiguous(text: &str) -> Option<Cow<'_, str>> {
     let is_year = |word: &str| word.len() == 4 && digits(word).1.is_empty() && word >= "1600";
     let has_full_year = lower.split([' ', ',', '.', '/', '-']).any(is_year);
     (names_month && has_full_year || matches!(&*lower, "infinity" | "-infinity")).then_some(Cow::Borrowed(text))
+}
+
+/// A date such as `25/03/2026` or `4.3.2026 09:30`.
+pub struct YearLast<'t> {
+    parts: [u8; 2],
+    separator: char,
+    year: &'t str,
+    pub time: &'t str,
+}
+
+impl<'t> YearLast<'t> {
+    pub fn read(text: &'t str) -> Option<Self> {
+        let (first, rest) = digits(text);
+        let separator = rest.chars().next().filter(|c| "./-".contains(*c))?;
+        let (second, rest) = digits(rest[1..].trim_start());
+        let (year, time) = digits(rest.strip_prefix(separator)?.trim_start());
+        let parts = [first.parse().ok()?, second.parse().ok()?];
+        (year.len() == 4 && first.len().max(second.len()) <= 2).then_some(Self { parts, separator, year, time })
+    }
+
+    /// The one that it shows by itself. Nobody puts the month first between dots.
+    pub fn habit(&self) -> Option<Habit> {
+        match self.parts {
+            [13..=31, 1..=12] => Some(Habit::DayFirst),
+            [1..=12, 13..=31] => Some(Habit::MonthFirst),
+            _ => (self.separator == '.').then_some(Habit::DayFirst),
+        }
+    }
+
+    pub fn with_year_first(&self, habit: Habit) -> String {
+        let [month, day] = if habit == Habit::DayFirst { [self.parts[1], self.parts[0]] } else { self.parts };
+        format!("{}-{month:02}-{day:02}{}", self.year, self.time.trim_start_matches(','))
+    }
+
+    /// A `strftime` pattern that reads it.
+    pub fn format(&self, habit: Habit) -> String {
+        let [first, second] = if habit == Habit::DayFirst { ["%d", "%m"] } else { ["%m", "%d"] };
+        let seconds = if self.time.matches(':').count() > 1 { ":%S" } else { "" };
+        let time = match self.time.to_uppercase() {
+            time if time.is_empty() => String::new(),
+            time if time.ends_with('M') => format!(" %I:%M{seconds} %p"),
+            _ => format!(" %H:%M{seconds}"),
+        };
+        format!("{first}{0}{second}{0}%Y{time}", self.separator)
+    }
+}
+
+/// How to read a date that could mean two things.
+pub fn advice(text: &str) -> String {
+    let (whole, _) = text.split_once('.').unwrap_or((text, ""));
+    let formats = match (YearLast::read(text), whole.parse::<u64>().map(|_| whole.len())) {
+        (Some(date), _) => match date.habit() {
+            Some(habit) => format!("format = \"{}\"", date.format(habit)),
+            None => {
+                [Habit::DayFirst, Habit::MonthFirst].map(|it| format!("format = \"{}\"", date.format(it))).join(" or ")
+            }
+        },
+        (_, Ok(5)) => r#"format = "spreadsheet", which counts days from 1900"#.into(),
+        (_, Ok(9 | 10)) => r#"format = "epoch""#.into(),
+        (_, Ok(12 | 13)) => r#"format = "epoch_ms""#.into(),
+        _ => r#"a format, such as format = "%d/%m/%y""#.into(),
+    };
+    format!("Give the column's rule {formats}.")
 }
 
 fn is_month(word: &str) -> bool {

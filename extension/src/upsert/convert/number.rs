@@ -2,20 +2,70 @@
 
 use std::borrow::Cow;
 
-/// Drops well-formed thousands separators. `None` if a comma could be a decimal one.
-pub fn without_separators(text: &str) -> Option<Cow<'_, str>> {
-    if !text.contains(',') {
-        return Some(Cow::Borrowed(text));
+use super::habits::Habit;
+
+const CURRENCIES: [char; 10] = ['$', '€', '£', '¥', '₩', '₹', '₽', '₺', '￦', '￥'];
+
+/// A number as PostgreSQL reads it, and the currency's sign that it had.
+#[derive(Debug, PartialEq)]
+pub struct Plain<'t> {
+    pub text: Cow<'t, str>,
+    pub currency: Option<char>,
+}
+
+/// `None` unless it is a number with that decimal mark, and its thousands are set apart in a regular way or not at all.
+pub fn plain(text: &str, mark: Habit) -> Option<Plain<'_>> {
+    let (mark, other) = if mark == Habit::Comma { (',', '.') } else { ('.', ',') };
+    if mark == '.' && is_decimal(text.strip_prefix(['-', '+']).unwrap_or(text), mark) {
+        return Some(Plain { text: text.into(), currency: None });
     }
-    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    let (mut ascii, mut currency) = (String::new(), None);
+    for c in text.chars() {
+        match c {
+            _ if CURRENCIES.contains(&c) && currency.is_none() => currency = Some(c),
+            '−' | '–' => ascii.push('-'),
+            '’' => ascii.push('\''),
+            '！'..='～' => ascii.push(char::from_u32(c as u32 - 0xFEE0)?),
+            _ => ascii.push(if c.is_whitespace() { ' ' } else { c }),
+        }
+    }
+    let ascii = ascii.trim();
+    let in_brackets = ascii.strip_prefix('(').and_then(|rest| rest.strip_suffix(')'));
+    let negative = in_brackets.or(ascii.strip_prefix('-')).or(ascii.strip_suffix('-'));
+    let unsigned = negative.or(ascii.strip_prefix('+')).unwrap_or(ascii).trim();
+    let (whole, fraction) = unsigned.split_at(unsigned.find(mark).unwrap_or(unsigned.len()));
+    let whole = match whole.matches([other, ' ', '\'']).next() {
+        Some(separator) => ungrouped(whole, separator)?,
+        None => whole.into(),
+    };
+    let (sign, number) = (if negative.is_some() { "-" } else { "" }, whole + fraction);
+    is_decimal(&number, mark).then(|| Plain { text: format!("{sign}{}", number.replace(',', ".")).into(), currency })
+}
+
+/// In groups of three or, as in India, of two before the last.
+fn ungrouped(whole: &str, separator: &str) -> Option<String> {
+    let groups = Vec::from_iter(whole.split(separator));
+    let [first, between @ .., last] = &groups[..] else { return None };
+    let is_regular = |width| (1..=width).contains(&first.len()) && between.iter().all(|group| group.len() == width);
+    let is_sound = last.len() == 3 && !first.starts_with('0') && (is_regular(3) || separator == "," && is_regular(2));
+    (is_sound && groups.iter().all(|group| is_digits(group))).then(|| groups.concat())
+}
+
+fn is_decimal(unsigned: &str, mark: char) -> bool {
+    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
+    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
+    whole.len() + fraction.len() > 0 && is_digits(whole) && is_digits(fraction) && exponent.parse::<i32>().is_ok()
+}
+
+/// Its digits from the first to the last that is not 0, and the power of ten before them. The sign is left out.
+pub fn significant(text: &str) -> Option<(String, i64)> {
+    let (mantissa, exponent) = text.split_once(['e', 'E']).unwrap_or((text, "0"));
+    let unsigned = mantissa.trim_start_matches(['+', '-']);
     let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let (first, rest) = whole.split_once(',')?;
-    let well_formed = (1..=3).contains(&first.len())
-        && !first.starts_with('0')
-        && is_digits(first)
-        && is_digits(fraction)
-        && rest.split(',').all(|group| group.len() == 3 && is_digits(group));
-    well_formed.then(|| Cow::Owned(text.replace(',', "")))
+    let all = format!("{whole}{fraction}");
+    let digits = Some(all.trim_start_matches('0')).filter(|digits| is_digits(digits))?;
+    let power = exponent.parse::<i64>().ok()? + digits.len() as i64 - fraction.len() as i64;
+    Some((digits.trim_end_matches('0').into(), if digits.is_empty() { 0 } else { power }))
 }
 
 fn is_digits(text: &str) -> bool {
@@ -58,21 +108,38 @@ mod tests {
                 format!("{head}.{tail}e{}", tail.len()),
                 format!("{digits}0E-1"),
             ] {
-                assert_eq!(
-                    whole(&without_separators(&format!("{sign}{spelling}")).unwrap()),
-                    Some(number),
-                    "{spelling}"
-                );
+                let signed = format!("{sign}{spelling}");
+                assert_eq!(whole(&plain(&signed, Habit::Point).unwrap().text), Some(number), "{spelling}");
+                assert_eq!(significant(&spelling.replace(',', "")), significant(&digits), "{spelling}");
             }
             assert_eq!(whole(&format!("{sign}{digits}.5")), None);
         }
     }
 
     #[test]
-    fn a_comma_that_could_be_decimal_is_refused() {
-        for text in ["1,5", "0,123", "1234,567", "1.234,56", "1,23,456", ",123", "1,", "1,234.5,6"] {
-            assert_eq!(without_separators(text), None, "{text}");
+    fn any_number_comes_back_from_each_way_of_writing_it_and_two_readings_differ_only_after_one_group() {
+        let mut random = fastrand::Rng::with_seed(59);
+        for _ in 0..5000 {
+            let digits = (random.u64(..) >> random.u32(20..64)).to_string();
+            let fraction: String = (0..random.usize(..5)).map(|_| random.digit(10)).collect();
+            let (habit, mark, own) = [(Habit::Point, ".", ","), (Habit::Comma, ",", ".")][random.usize(..2)];
+            let groups: Vec<_> = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy).collect();
+            let whole = groups.join(["", own, " ", "\u{a0}", "\u{202f}", "'", "’"][random.usize(..7)]);
+            let with = |mark: &str| if fraction.is_empty() { String::new() } else { format!("{mark}{fraction}") };
+            let form = ["-N", "−N", "(N)", "N-", "-$N", "($N)", "-N €", "$-N"][random.usize(..8)];
+            let text = form.replace('N', &(whole + &with(mark)));
+            let read = plain(&text, habit).unwrap().text;
+            assert_eq!(read, format!("-{digits}{}", with(".")), "{text}");
+            let other = plain(&text, if habit == Habit::Point { Habit::Comma } else { Habit::Point });
+            let has_one_group = text.matches(['.', ',']).count() == 1 && [0, 3].contains(&fraction.len());
+            assert!(other.is_none_or(|other| other.text == read || has_one_group), "{text}");
         }
-        assert_eq!(without_separators("-1,234.50").unwrap(), "-1234.50");
+    }
+
+    #[test]
+    fn what_is_not_plainly_a_number_is_refused() {
+        let refused = "1,5|0,123|1234,567|1.234,56|,123|1,|1,234.5,6|1 23|1,234 567|--1|(-1)|$1€|1-2|-|$|.|1e|12 kg";
+        refused.split('|').for_each(|text| assert_eq!(plain(text, Habit::Point), None, "{text}"));
+        assert_eq!(plain("12,34,567.５", Habit::Point).unwrap().text, "1234567.5");
     }
 }

@@ -1,5 +1,6 @@
 //! Records converted to the table's types.
 
+use super::habits::Habits;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, Value};
@@ -38,6 +39,10 @@ impl<'m> Cell<'m> {
 
     pub fn is_absent(self) -> bool {
         matches!(self, Self::Empty(Empty::Absent))
+    }
+
+    pub fn of(value: Option<Value<'m>>) -> Self {
+        value.map_or(Self::Empty(Empty::Null), Self::Value)
     }
 
     /// Whether storing the cell would leave `stored` as it is.
@@ -79,6 +84,9 @@ pub struct Rows<'m> {
     /// The records whose key converted, whatever became of the rest.
     pub keyed: Vec<usize>,
     pub unknown_fields: Vec<String>,
+    pub habits: Habits,
+    /// For each slot, whether some record lacks its field.
+    pub has_absent: Vec<bool>,
 }
 
 impl<'m> Rows<'m> {
@@ -107,6 +115,8 @@ impl<'m> Rows<'m> {
             good: Vec::new(),
             keyed: Vec::new(),
             unknown_fields: Vec::new(),
+            habits: inputs.settle_habits(),
+            has_absent: vec![false; width],
         };
         let mut gathered = inputs.gatherer();
         let mut record = 0;
@@ -124,12 +134,13 @@ impl<'m> Rows<'m> {
             });
             match outcome {
                 Err(cause) if is_conversion_error(&cause) && rows.fates[record] == Fate::Skip => record += 1,
-                Err(cause) if is_conversion_error(&cause) => {
-                    let value = column
-                        .and_then(|column| inputs.value(&gathered, column).ok()?)
-                        .map(|value| value.storable().into_owned());
+                Err(mut cause) if is_conversion_error(&cause) => {
+                    let value = column.and_then(|column| inputs.value(&gathered, column).ok()?);
+                    let advice = || target.columns[column?].converter.advice(value?);
+                    cause.fields.hint = cause.fields.hint.take().or_else(advice);
+                    let value = value.map(|value| value.storable().into_owned());
                     let column = column.map(|column| target.name(column).to_owned());
-                    BadRecord { record, column, value, cause }.set_aside(policy, rejects)?;
+                    BadRecord { record, column, value, cause }.set_aside(inputs, policy, rejects)?;
                     record += 1;
                 }
                 outcome => outcome?,
@@ -158,7 +169,7 @@ impl<'m> Rows<'m> {
             let described = &target.columns[column];
             let mut cell = match inputs.value(gathered, column)? {
                 None => Cell::Empty(Empty::Absent),
-                Some(json) => described.converter.convert(json)?.map_or(Cell::Empty(Empty::Null), Cell::Value),
+                Some(json) => Cell::of(described.converter.convert(json)?),
             };
             if let Some(part) = target.key.parts.get(slot) {
                 match cell {
@@ -167,7 +178,10 @@ impl<'m> Rows<'m> {
                             .hint("If the field has another name, map it in the columns argument."));
                     }
                     Cell::Empty(Empty::Null) if !part.may_be_null => {
-                        return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "a key column is null"));
+                        return Err(Error::new(SqlState::NOT_NULL_VIOLATION, "a key column is null").hint(format!(
+                            "If such a row is no record, as one of units, set skip_when = {{ {} = {{ exists = false }} }}.",
+                            serde_json::json!(inputs.field_of(column).unwrap_or(target.name(column)))
+                        )));
                     }
                     Cell::Empty(Empty::Absent) => cell = Cell::Empty(Empty::Null),
                     _ => {}
@@ -176,6 +190,7 @@ impl<'m> Rows<'m> {
                     self.keyed.push(record);
                 }
             }
+            self.has_absent[slot] |= cell.is_absent();
             self.cells[record * self.width + slot] = cell;
         }
         self.good.extend((fate != Fate::Skip).then_some(record));

@@ -39,7 +39,12 @@ impl Proposal<'_> {
             is_fed[at] = true;
             if column.rule.call.is_none()
                 && let Some(fault) = memory::scratch(|memory| {
-                    column.fault_under(&Converter::new(memory, &attributes[at], &column.rule, self.zone)?)
+                    column.fault_under(&column.with_habit(Converter::new(
+                        memory,
+                        &attributes[at],
+                        &column.rule,
+                        self.zone.into(),
+                    )?))
                 })?
             {
                 let own = quoted(&attributes[at].name);

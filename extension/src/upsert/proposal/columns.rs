@@ -13,6 +13,7 @@ use crate::pg::error::{Error, Result};
 use crate::pg::{self, Memory};
 use crate::upsert::bad_record::is_conversion_error;
 use crate::upsert::convert::Converter;
+use crate::upsert::convert::habits::Habit;
 use crate::upsert::read::columns::{Rule, Source};
 use crate::upsert::read::flatten::JOINT;
 use crate::upsert::read::json::Json;
@@ -31,6 +32,8 @@ pub struct Column<'a> {
     pub is_spare: bool,
     /// The column must be a time or a number, so it takes `Guess::narrow` even if that changes how values are spelled.
     pub is_ordered: bool,
+    /// Under `infer`: the type that its values spell, and how they are written.
+    pub inferred: Option<(Kind, Option<Habit>)>,
     /// The column's field, if their names do not match and a rule must connect them.
     unmatched: Option<String>,
 }
@@ -106,6 +109,7 @@ pub fn survey<'a>(
         }
     }
     for (_, Column { rule, values, .. }) in &mut columns {
+        rule.decimal_mark = rule.decimal_mark.or(sample.shaping.decimal_mark);
         let null_if = rule.null_if.get_or_insert_with(|| sample.shaping.null_if.clone());
         values.values_mut().filter(|value| value.is_any_of(null_if)).for_each(|value| *value = Json::NULL);
     }
@@ -116,18 +120,30 @@ pub fn survey<'a>(
 impl Column<'_> {
     pub fn new(name: String) -> Self {
         let (rule, values) = (Rule::default(), Values::new());
-        Self { name, kind: Kind::Text, rule, values, is_spare: false, is_ordered: false, unmatched: None }
+        Self {
+            name,
+            kind: Kind::Text,
+            rule,
+            values,
+            is_spare: false,
+            is_ordered: false,
+            inferred: None,
+            unmatched: None,
+        }
     }
 
     fn guess(&self) -> Option<Guess> {
         match &self.rule {
             Rule { source: Source::Ordinal, .. } => Some(Guess::exactly(Kind::Bigint)),
             Rule { format: Some(format), .. } => {
-                let has_time = ["epoch", "hh", "ss", "%h", "%i", "%k", "%l", "%t", "%r", "%s"]
-                    .iter()
-                    .any(|word| format.to_ascii_lowercase().contains(word));
+                let has_fraction = || self.values.values().any(|value| value.source().contains(['.', ',']));
+                let has_time = format == "spreadsheet" && has_fraction()
+                    || ["epoch", "hh", "ss", "%h", "%i", "%k", "%l", "%t", "%r", "%s"]
+                        .iter()
+                        .any(|word| format.to_ascii_lowercase().contains(word));
                 Some(Guess::exactly(if has_time { Kind::Timestamptz } else { Kind::Date }))
             }
+            _ if let Some((kind, _)) = self.inferred => Some(Guess::exactly(kind)),
             Rule { extract: Some(_), .. } => None,
             _ => (self.values.values().filter_map(|&value| Guess::of(value)).reduce(Guess::join))
                 .map(|guess| if self.is_ordered { Guess::exactly(guess.narrow) } else { guess }),
@@ -136,7 +152,16 @@ impl Column<'_> {
 
     /// Why a column of this kind could not take all of the values.
     fn fault(&self, memory: &Memory, kind: Kind, zone: Zone) -> Result<Option<String>> {
-        self.fault_under(&Converter::of_type(memory, kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?)
+        self.fault_under(&self.converter(memory, kind, zone)?)
+    }
+
+    pub fn converter<'m>(&self, memory: &'m Memory, kind: Kind, zone: Zone) -> Result<Converter<'m>> {
+        Ok(self.with_habit(Converter::of_type(memory, kind.oid(), -1, zone.into()).with_rule(&self.name, &self.rule)?))
+    }
+
+    pub fn with_habit<'m>(&self, converter: Converter<'m>) -> Converter<'m> {
+        self.inferred.inspect(|(_, habit)| converter.habit.set(*habit));
+        converter
     }
 
     pub fn fault_under(&self, converter: &Converter) -> Result<Option<String>> {
@@ -150,7 +175,8 @@ impl Column<'_> {
         });
         match converted {
             Err(cause) if is_conversion_error(&cause) => {
-                Ok(Some(format!("{} would be a bad record: {}", start(current.source()), cause.message)))
+                let hint = cause.fields.hint.as_ref().map_or(String::new(), |hint| format!(". {hint}"));
+                Ok(Some(format!("{} would be a bad record: {}{hint}", start(current.source()), cause.message)))
             }
             converted => converted.map(|()| None),
         }
@@ -164,7 +190,7 @@ impl Column<'_> {
         }
         let guess = self.guess().unwrap_or(Guess::exactly(Kind::Text));
         let fault = self.fault(memory, guess.safe, zone)?;
-        let is_ruled = self.rule.format.is_some() || self.rule.extract.is_some();
+        let is_ruled = self.rule.format.is_some() || self.rule.extract.is_some() || self.inferred.is_some();
         self.kind = if fault.is_none() || is_ruled { guess.safe } else { Kind::Text };
         let mut notes = vec![match fault.filter(|_| is_ruled) {
             Some(fault) => fault,
@@ -193,7 +219,7 @@ impl Column<'_> {
                 _ => "no value was seen, so the type is a guess".into(),
             });
         };
-        let converter = Converter::of_type(memory, self.kind.oid(), -1, zone).with_rule(&self.name, &self.rule)?;
+        let converter = self.converter(memory, self.kind, zone)?;
         let stored = converter.convert(value)?.map_or("NULL".into(), |stored| converter.show(stored));
         Ok(if stored == value.text() || matches!(self.kind, Kind::Jsonb | Kind::Boolean) {
             start(value.source())

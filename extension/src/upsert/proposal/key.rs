@@ -4,6 +4,7 @@
 use std::collections::HashSet;
 
 use super::columns::{Column, Variables};
+use super::kinds::Kind;
 use super::names::snake_case;
 use crate::upsert::read::columns::Source;
 use crate::upsert::read::json::Json;
@@ -142,6 +143,15 @@ impl<'a> Survey<'a> {
         named.chain(lone).chain(bare).chain(leading).map(|&column| with_edition(column)).collect()
     }
 
+    /// A file's readings are often one for each thing and day.
+    fn dated(&self, keys: Vec<Vec<usize>>) -> Vec<Vec<usize>> {
+        let is_time =
+            |column: &usize| matches!(self.columns[*column].inferred, Some((Kind::Date | Kind::Timestamptz, _)));
+        let times = Vec::from_iter((0..self.columns.len()).filter(is_time));
+        let is_of_thing = |key: &Vec<usize>| times.len() == 1 && !split(&self.columns[key[0]].name).0.is_empty();
+        keys.into_iter().filter(is_of_thing).map(|key| [key, times.clone()].concat()).collect()
+    }
+
     /// The columns that say which partition a record is of: by a rule, or as a field with the partition's value.
     fn partition_columns(&self, variables: &Variables) -> Vec<usize> {
         let is_of_partition = |column: usize| match &self.columns[column].rule.source {
@@ -223,6 +233,7 @@ impl Key {
         let is_item = partition.iter().any(|&column| split(&columns[column].name) == (String::new(), "id".into()));
         let candidates = (whole.clone().filter(|_| is_item).into_iter())
             .chain(survey.candidates(table, &fields))
+            .chain(survey.dated(survey.candidates(table, &fields)))
             .chain(with_source(|source| *source == Source::Ordinal).into_iter().map(|column| vec![column]))
             .chain(whole);
         let Some(own) = candidates.into_iter().find(|key| survey.tells_apart(key)) else {

@@ -3,6 +3,8 @@
 use pgrx::pg_sys;
 
 use crate::pg::Oid;
+use crate::upsert::convert::habits::Habit;
+use crate::upsert::convert::number;
 use crate::upsert::read::json::Json;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -81,7 +83,7 @@ impl Guess {
         } else if is_iso_time(&shape) && !text.contains(":60") && &text[11..13] != "24" {
             return Self::exactly(Kind::Timestamptz);
         }
-        let number = crate::upsert::convert::number::without_separators(text).filter(|number| is_decimal(number));
+        let number = number::plain(text, Habit::Point).map(|it| it.text).filter(|_| is_decimal(&text.replace(',', "")));
         let narrow = match (year_first::read(text).filter(|date| (1900..2200).contains(&date.year)), number) {
             (Some(date), _) if date.time.is_empty() => Kind::Date,
             (Some(_), _) => Kind::Timestamptz,

@@ -3,6 +3,7 @@
 mod changes;
 mod columns;
 mod fields;
+mod inferred;
 mod key;
 mod kinds;
 mod names;
@@ -18,7 +19,7 @@ use super::read::columns::{Rule, Source};
 use super::read::json::Json;
 use super::read::matching::position;
 use super::read::segments::{self, POSITION_COLUMN, VALUE_COLUMN};
-use super::settings::{OnKeyClash, Settings};
+use super::settings::Settings;
 use super::shaping::Shaping;
 use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
@@ -59,6 +60,10 @@ impl<'a> Proposal<'a> {
         let is_needed = |name: &str| is_named(name) || name == VALUE_COLUMN && needs_value;
         segments::add_rules(&sample.link.iter().map(|(name, _)| *name).collect::<Vec<_>>(), is_needed, &mut rules)?;
         let mut columns = columns::survey(&sample, rules, &variables)?;
+        if sample.shaping.infers {
+            let has_semicolons = segments::has_semicolons(&segments::variables(sample.variables));
+            memory::scratch(|memory| inferred::choose_kinds(memory, &mut columns, has_semicolons, sample.zone))?;
+        }
         let key = match sample.key {
             Some(names) => Key::given(names, &mut columns, records),
             None if sample.link.is_empty() => Key::propose(sample.table, &columns, records, &variables),
@@ -154,7 +159,7 @@ fn propose_table(call: &Call) -> Answer<'_> {
     let (name, columns, variables) = (call.get::<Vec<String>>("name"), call.json("columns"), call.json("variables"));
     let (records, reader) =
         (records(call.required_text("records")?)?, &mut Reader::new(call.json("settings").as_deref())?);
-    let (zone, shaping) = (Settings::read(reader, OnKeyClash::Last)?.time_zone, Shaping::read(reader)?);
+    let (zone, shaping) = (Settings::read(reader, false)?.zones.own, Shaping::read(reader)?);
     let sample = Sample::new(name.last().map_or("", String::as_str), &records, &shaping, zone);
     let (key, columns, variables) = (call.get("key"), columns.as_deref(), variables.as_deref());
     let proposal = Proposal::new(Sample { key, columns, variables, ..sample })?;

@@ -8,6 +8,7 @@ use super::json::Json;
 use super::matching::loosely;
 use super::records::Records;
 use crate::pg::error::{Error, Result, excerpt};
+use crate::upsert::convert::habits::Habit;
 
 const FORMS: &str = r#"Give a field name, a JSON Pointer, "$record", "$ordinal", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
 
@@ -36,6 +37,8 @@ pub struct Rule<'a> {
     /// Overrides the `null_if` of the settings.
     pub null_if: Option<Vec<String>>,
     pub call: Option<String>,
+    /// Overrides that of the settings.
+    pub decimal_mark: Option<Habit>,
 }
 
 /// Where a value lies in a record, given as a field's name or a JSON Pointer. Conditions and child lists use it too.
@@ -98,6 +101,7 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
             "extract" => rule.extract = Some(string(value)?),
             "format" => rule.format = Some(string(value)?),
             "call" => rule.call = Some(string(value)?),
+            "decimal_mark" => rule.decimal_mark = Some(Habit::of_mark(&string(value)?).ok_or_else(invalid)?),
             "null_if" => {
                 let given = serde_json::from_str(value.source()).map_err(|_| invalid())?;
                 rule.null_if = Some(spellings(&given).ok_or_else(invalid)?);
@@ -107,7 +111,7 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
                     "unknown key \"{}\" in the rule for column \"{column}\"",
                     excerpt(&key)
                 ))
-                .suggest(&key, ["from", "value", "variable", "extract", "format", "call", "null_if"]));
+                .suggest(&key, ["from", "value", "variable", "extract", "format", "call", "null_if", "decimal_mark"]));
             }
         }
     }
@@ -123,6 +127,10 @@ fn parse_source(text: &str) -> Source<'static> {
 }
 
 impl Source<'_> {
+    pub fn is_field(&self) -> bool {
+        matches!(self, Self::Namesake | Self::Field(..))
+    }
+
     /// As a rule would spell it.
     fn place(&self) -> Option<String> {
         match self {

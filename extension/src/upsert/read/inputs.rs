@@ -1,7 +1,7 @@
 //! Finds each column's JSON value in a record.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
 use serde_json::value::RawValue;
@@ -11,8 +11,11 @@ use super::json::Json;
 use super::matching::{self, Feed, Seeker};
 use super::records::{Origin, Records};
 use super::segments::{self, Segment};
-use crate::pg::error::{Error, Result, SqlState};
-use crate::upsert::target::Target;
+use crate::base::sql_text::list;
+use crate::pg::error::{Error, Result, SqlState, excerpt};
+use crate::upsert::convert::habits::Habits;
+use crate::upsert::convert::signs::{Company, Signs};
+use crate::upsert::target::{Column, Target};
 
 /// What pages add to their records.
 #[derive(Default)]
@@ -25,13 +28,21 @@ pub struct Surroundings<'a> {
     pub watched_column: Option<&'a str>,
     /// Places that are read for something other than a column, so that their fields are not unknown.
     pub taken: Vec<Place>,
+    /// The columns that earlier records have fed.
+    pub fed_before: Option<&'a BTreeSet<String>>,
+    /// Under `infer`: what earlier pages of the list have shown. `None` where those cannot be known.
+    pub habits: Option<Habits>,
 }
 
 impl Surroundings<'_> {
+    pub fn has_fed(&self, column: &str) -> bool {
+        self.fed_before.is_some_and(|columns| columns.contains(column))
+    }
+
     /// For a list that stands by itself. `variables` is the text of a `jsonb` argument.
     pub fn new(variables: Option<&str>) -> Self {
         let segment = Segment { variables: segments::variables(variables).into(), ..Segment::default() };
-        Self { segments: vec![segment], ..Self::default() }
+        Self { segments: vec![segment], habits: Some(Habits::new()), ..Self::default() }
     }
 }
 
@@ -83,7 +94,8 @@ impl<'a> Inputs<'a> {
         let mut has_field = vec![false; target.columns.len()];
         feeds.iter().flatten().for_each(|feed| has_field[feed.column] = true);
         let is_fed = |&column: &usize| match target.columns[column].source {
-            Source::Namesake | Source::Field(..) => has_field[column] && !target.columns[column].attribute.is_generated,
+            _ if target.columns[column].attribute.is_generated => false,
+            Source::Namesake | Source::Field(..) => has_field[column] || surroundings.has_fed(target.name(column)),
             Source::Nothing => false,
             _ => true,
         };
@@ -98,6 +110,49 @@ impl<'a> Inputs<'a> {
                 ordinals.map(|ordinal| serde_json::value::to_raw_value(&ordinal).expect("a number")).collect();
         }
         Ok(inputs)
+    }
+
+    /// Has each column that infers take the habit that its values show, and gives those that are then known.
+    pub fn settle_habits(&self) -> Habits {
+        let (columns, known) = (&self.target.columns, self.surroundings.habits.as_ref());
+        let shown = |column: usize| known?.get(self.target.name(column)).copied();
+        let mut signs = Vec::from_iter((0..columns.len()).map(|at| Some(Signs::new(columns[at].infers?, shown(at)))));
+        if signs.iter().all(Option::is_none) {
+            return Habits::new();
+        }
+        for &(field, value) in (0..self.records.len()).filter_map(|record| self.records.members(record)).flatten() {
+            for &Feed { column, .. } in &self.feeds[field] {
+                let Some(signs) = signs[column].as_mut().filter(|signs| signs.shown.is_none()) else { continue };
+                let value = if let Source::Field(_, path) = &columns[column].source {
+                    value.descend(path)
+                } else {
+                    Some(value)
+                };
+                value.and_then(|value| columns[column].converter.written(value)).inspect(|text| signs.see(text.trim()));
+            }
+        }
+        let has_semicolons = self.surroundings.segments.iter().any(|it| segments::has_semicolons(&it.variables));
+        let company = Company::of(known.is_none() || has_semicolons, signs.iter().flatten().filter_map(|it| it.shown));
+        let settle = |(column, signs): (&Column, &Option<Signs>)| {
+            column.converter.habit.set(signs.as_ref()?.habit(company));
+            Some((column.attribute.name.clone(), column.converter.habit.get()?))
+        };
+        columns.iter().zip(&signs).filter_map(settle).collect()
+    }
+
+    /// Such as `(shop, id)=("north", 7)`.
+    pub fn quote_key(&self, record: usize) -> String {
+        let key = &self.fed[..self.target.key.parts.len()];
+        let values = list(key.iter().map(|&column| self.quote(record, column).unwrap_or("null".into())), ", ");
+        format!(
+            "({})=({})",
+            list(key.iter().map(|&column| self.target.name(column).to_owned()), ", "),
+            excerpt(&values)
+        )
+    }
+
+    pub fn has_fed(&self, column: usize) -> bool {
+        self.surroundings.has_fed(self.target.name(column))
     }
 
     /// A column's place in `fed`.

@@ -33,6 +33,11 @@ pub fn variables(object: Option<&str>) -> Variables {
     object.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
 }
 
+/// Such a CSV file mostly comes from where the decimal mark is a comma.
+pub fn has_semicolons(variables: &Variables) -> bool {
+    variables.get("delimiter").is_some_and(|delimiter| delimiter.get() == r#"";""#)
+}
+
 /// Adds a child table's implicit rules. `link` names the columns that its parent feeds, and is empty for other tables.
 pub fn add_rules(link: &[&str], has_column: impl Fn(&str) -> bool, rules: &mut Vec<(String, Rule)>) -> Result<()> {
     for (place, &name) in link.iter().enumerate() {

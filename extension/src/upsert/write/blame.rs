@@ -25,7 +25,11 @@ impl Writer<'_> {
         if self.page.reached_insert.get() {
             self.require_sound_defaults(record, &cause, &columns)?;
         }
-        self.blame(record, cause, &columns).set_aside(self.page.settings.on_bad_record, &mut self.progress.rejects)?;
+        self.blame(record, cause, &columns).set_aside(
+            self.page.inputs,
+            self.page.settings.on_bad_record,
+            &mut self.progress.rejects,
+        )?;
         // After two bad records in a row more are likely, so go on one record at a time. After one, go back to full
         // steps.
         let place = self.progress.next;
@@ -47,7 +51,7 @@ impl Writer<'_> {
         let hint = "No record is at fault: mend the column's default, or its sequence.";
         if cause.code.in_class(&["22"]) {
             let try_all = || {
-                defaulted.for_each(|column| target.table.try_default(target.columns[column].attribute));
+                defaulted.for_each(|column| _ = target.table.default(target.memory, target.columns[column].attribute));
                 Ok(())
             };
             return subtransaction(Ending::Undo, || watchdog.watch(None, try_all)).map_err(|error| error.hint(hint));

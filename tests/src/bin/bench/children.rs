@@ -50,7 +50,7 @@ pub fn run() -> bool {
         let [nested, flat] = alternate(ROUNDS, |contender, round| {
             let db = &mut databases[round][contender];
             let config = format!(
-                "[jobs.orders]\ntable = 'orders'\nrequest.url = '{}/?page={{page}}'\npaging.style = 'page'\n\
+                "[jobs.orders]\ntable = 'orders'\nrequest.url = '{}/?page={{page}}'\npaging = {{ style = 'page', first = 1 }}\n\
                  reply = {{ records = '/orders', total = '/total' }}\n{}",
                 sites[contender].url,
                 [NESTED, FLAT][contender]

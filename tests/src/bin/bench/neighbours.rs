@@ -25,7 +25,7 @@ pub fn run() -> bool {
         )
     };
     let parts = |count| format!("partitions = {:?}\n", Vec::from_iter(1..=count));
-    let paged = "paging.style = 'page'\n";
+    let paged = "paging = { style = 'page', first = 1 }\n";
     old_snapshot(cluster, "a page", 1000, |count| job(&format!("part=0&pages={count}&page={{page}}"), paged))
         & old_snapshot(cluster, "a partition of two pages", 500, |count| {
             job("part={partition}&pages=1&page={page}", &(parts(count) + paged))

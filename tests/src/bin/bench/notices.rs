@@ -74,7 +74,8 @@ pub fn site() -> Site {
 /// A job with default settings, for the table of its own name.
 pub fn job(name: &str, site: &Site, pages: usize) -> String {
     format!(
-        "[jobs.{name}]\ntable = '{name}'\nrequest.url = '{}/?pages={pages}&page={{page}}'\npaging.style = 'page'\n",
+        "[jobs.{name}]\ntable = '{name}'\nrequest.url = '{}/?pages={pages}&page={{page}}'\n\
+         paging.style = 'page'\npaging.first = 1\n",
         site.url
     )
 }

@@ -15,7 +15,7 @@ fn an_added_a_renamed_and_a_retyped_field_are_noticed_and_mended() {
     assert_eq!(db.run(alerts), "");
 
     shop.turn("release", 2);
-    driver.run(&["run"]).exits(0).says("25 updated");
+    driver.run(&["run"]).exits(1).says("25 updated").says("no longer feed column \"name\"");
     assert_eq!(db.run("SELECT kind, name FROM intake.drift ORDER BY 1"), "missing|name\nnew|title");
     let rename = "ALTER TABLE products RENAME COLUMN name TO title;";
     driver.run(&["preview", "--sql"]).exits(0).says("ADD COLUMN title text;").says(&format!("-- {rename}"));

@@ -52,8 +52,8 @@ fn a_time_is_capped_by_when_the_pass_began_on_the_sources_clock() {
 #[test]
 fn a_time_with_no_zone_goes_back_as_it_came() {
     for kind in ["timestamptz", "timestamp"] {
-        let mut db = incremental(kind, r#"{"column": "at", "lookback": 0}"#, "");
-        db.run("SET timezone = 'America/Los_Angeles'");
+        let mut db = incremental(kind, r#"{"column": "at", "lookback": 0}, "time_zone": "America/Los_Angeles""#, "");
+        db.run("SET timezone = 'Asia/Seoul'");
         assert_eq!(pass(&mut db, &[at(&[(1, "2021-01-01 12:00")])], ""), "");
         assert_eq!(pass(&mut db, &[json!([])], ""), "2021-01-01T12:00:00-08:00");
     }

@@ -74,7 +74,7 @@ fn a_value_that_has_no_json_is_given_as_its_text() {
         r#"[{"id": 1, "v": "POINT(1 2)"}, {"id": 2, "v": "CIRCULARSTRING(0 0,1 1,2 0)", "n": 1.50}]"#,
         "",
     );
-    jobs::read_page(&mut db, r#"[{"id": 1}]"#, "");
+    jobs::read_page(&mut db, r#"[{"id": 1, "v": "POINT(1 2)"}]"#, "");
     let events = "SELECT payload ->> 'change', payload #> '{row,n}', coalesce(payload #>> '{row,v,type}', ST_AsText((payload #>> '{row,v}')::geometry))
         FROM intake._event ORDER BY id";
     assert_eq!(

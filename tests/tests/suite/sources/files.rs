@@ -21,7 +21,7 @@ fn gzip(bytes: &[u8]) -> Vec<u8> {
     encoder.finish().unwrap()
 }
 
-fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
+pub fn zip(members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in members {
         archive.start_file(*name, zip::write::SimpleFileOptions::default()).unwrap();
@@ -80,8 +80,13 @@ fn plain_gzipped_and_zipped_in_utf8_and_cp949() {
     gives_the_rows(&mut db, &several, "reply.member = '*.csv'");
     is_refused(&mut db, &several, CSV, "finds 2; it has: readme.txt, /tmp/Data.CSV");
     assert!(!std::path::Path::new("/tmp/Data.CSV").exists());
-    is_refused(&mut db, &zip(&[("[Content_Types].xml", b"")]), CSV, "save it as CSV");
-    is_refused(&mut db, &encoding_rs::EUC_KR.encode(CLEAN).0, CSV, "line 2: it is not valid UTF-8 (see reply.charset)");
+    is_refused(&mut db, &zip(&[("[Content_Types].xml", b"")]), CSV, r#"set reply.format = "xlsx""#);
+    is_refused(
+        &mut db,
+        &encoding_rs::EUC_KR.encode(CLEAN).0,
+        CSV,
+        "line 2: it is not valid UTF-8; name its character set",
+    );
     is_refused(
         &mut db,
         b"id,v\n1,a\n2,\xff\xff\n",
@@ -130,7 +135,7 @@ fn as_spreadsheets_save_it() {
     gives_the_rows(&mut db, format!("id\n{CLEAN}").as_bytes(), "reply.header_row = 2\nreply.delimiter = ','");
     for (text, words) in [
         (renamed.as_str(), "none of its first rows names the key (id); line 1 is \"주문 번호,Note (long)\""),
-        ("id,v\n1,a\nTotal\n", "line 3: it has 1 value(s), and the header has 2"),
+        ("id,v\n1,a\n2\n", "line 3: it has 1 value(s), and the header has 2"),
         ("id,v\n1,a\n2,\"b\n3,c\n", "line 3: a quote is never closed"),
         ("<!DOCTYPE html><p>Log in, id", "markup"),
     ] {
@@ -291,6 +296,6 @@ fn csv_may_come_in_pages_and_preview_proposes_its_job() {
         .run(&["preview", &format!("{}/prices", site.url)])
         .exits(0)
         .says("reply.format = \"csv\"")
-        .says("unit_price text");
+        .says("unit_price numeric");
     bare(&site, "").1.run(&["run"]).exits(1).says("it is CSV; set reply.format");
 }

@@ -3,7 +3,7 @@
 mod ahead;
 mod auth;
 mod defaults;
-mod files;
+pub mod files;
 mod graphql;
 mod limits;
 mod links;

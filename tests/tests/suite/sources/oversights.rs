@@ -192,7 +192,7 @@ fn a_place_that_has_never_found_anything_leaves_the_run_incomplete_until_it_is_i
     ] {
         let db = Database::new(items::TABLE);
         let failed = run(&db, site, &config).exits(1).says(words);
-        run(&db, site, &format!("{config}\n{}", crate::proof::advice(&failed, "paging.ignore"))).exits(0);
+        run(&db, site, &format!("{config}\n{}", crate::scene::advice(&failed, "paging.ignore"))).exits(0);
     }
 }
 

@@ -97,7 +97,9 @@ impl Model {
                 Field::Absent => return None,
                 Field::Null => "null".into(),
                 Field::Unconvertible => column.kind.unconvertible.into(),
-                Field::Value(value) => spell(column.kind.spellings[random.usize(..2)], value),
+                // A key is never rounded.
+                Field::Value(value) => spell(column.kind.spellings[random.usize(..2)], value)
+                    .replace(".04", if at < self.key_length { ".00" } else { ".04" }),
             };
             Some((format!("{}{at}", ["c_", "C"][random.usize(..2)]), value.parse().unwrap()))
         };

@@ -10,6 +10,7 @@ use crate::pg::error::{Error, Result, SqlState, excerpt};
 pub enum Format {
     Seconds,
     Milliseconds,
+    Spreadsheet,
     Template(Template),
     Strftime(Strftime),
 }
@@ -19,6 +20,7 @@ impl Format {
         let format = match text {
             "epoch" => Ok(Self::Seconds),
             "epoch_ms" => Ok(Self::Milliseconds),
+            "spreadsheet" => Ok(Self::Spreadsheet),
             _ if text.contains('%') && !text.to_ascii_uppercase().contains("YY") => {
                 Strftime::new(text).map(Self::Strftime)
             }
@@ -26,7 +28,7 @@ impl Format {
         };
         format.map_err(|problem| {
             Error::invalid(format!("invalid format \"{}\" for column \"{column}\": {problem}", excerpt(text))).hint(
-                "Give a pattern such as \"DD/MM/YYYY\" or \"%d/%m/%Y\", or \"epoch\" or \"epoch_ms\". \
+                "Give a pattern such as \"DD/MM/YYYY\" or \"%d/%m/%Y\", or \"epoch\", \"epoch_ms\" or \"spreadsheet\". \
                  A date that has its year first or names its month needs no format.",
             )
         })

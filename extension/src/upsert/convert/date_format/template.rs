@@ -1,5 +1,5 @@
-//! Patterns of `to_timestamp`. That function takes a zero for "not given" and ignores text that the pattern has no
-//! field for, so each value is checked here first.
+//! Patterns of `to_timestamp`. That function takes a zero for "not given", makes up what a value lacks and ignores
+//! what follows it, so each value is checked here first.
 
 use year_first::digits;
 
@@ -15,7 +15,8 @@ enum Field {
     Hour24,
     Hour12,
     Second,
-    OtherNumber,
+    Minute,
+    Fraction,
     Meridiem,
     Zone,
     Word,
@@ -39,13 +40,13 @@ const KEYWORDS: [(&str, Field, usize); 35] = [
     ("HH24", Field::Hour24, 2),
     ("HH12", Field::Hour12, 2),
     ("HH", Field::Hour12, 2),
-    ("MI", Field::OtherNumber, 2),
+    ("MI", Field::Minute, 2),
     ("SSSS", Field::Unknown, 0),
     ("SS", Field::Second, 2),
-    ("MS", Field::OtherNumber, 3),
-    ("US", Field::OtherNumber, 6),
-    ("FF3", Field::OtherNumber, 3),
-    ("FF6", Field::OtherNumber, 6),
+    ("MS", Field::Fraction, 3),
+    ("US", Field::Fraction, 6),
+    ("FF3", Field::Fraction, 3),
+    ("FF6", Field::Fraction, 6),
     ("AM", Field::Meridiem, 0),
     ("PM", Field::Meridiem, 0),
     ("A.M.", Field::Meridiem, 0),
@@ -74,10 +75,17 @@ struct Part {
 pub struct Template {
     pub pattern: String,
     parts: Vec<Part>,
+    /// How many words follow its last number.
+    last_words: usize,
 }
 
-fn parts(mut rest: &str) -> Vec<Part> {
-    let (mut parts, mut follows_number) = (Vec::<Part>::new(), false);
+fn count_words(text: &str) -> usize {
+    text.split_whitespace().filter(|word| word.contains(char::is_alphabetic)).count()
+}
+
+/// With what follows the last number.
+fn parts(mut rest: &str) -> (Vec<Part>, &str) {
+    let (mut parts, mut follows_number, mut tail) = (Vec::<Part>::new(), false, rest);
     while let Some(first) = rest.chars().next() {
         let keyword = KEYWORDS.iter().find(|(word, ..)| rest.starts_with(word));
         let length = match (keyword, first) {
@@ -97,8 +105,9 @@ fn parts(mut rest: &str) -> Vec<Part> {
         }
         parts.extend(part.map(|(field, digits)| Part { field, digits, is_joined: false }));
         (follows_number, rest) = (is_number, &rest[length..]);
+        tail = if is_number { rest } else { tail };
     }
-    parts
+    (parts, tail)
 }
 
 impl Template {
@@ -109,7 +118,8 @@ impl Template {
         if !upper.contains("YY") && !upper.starts_with('J') {
             return Err(NO_YEAR.into());
         }
-        let template = Self { parts: parts(&upper), pattern };
+        let (parts, tail) = parts(&upper);
+        let template = Self { parts, last_words: count_words(tail), pattern };
         // Patterns such as `M/d/yyyy` and `HH:mm` come from other languages, and PostgreSQL would misread them.
         let unquoted: String = upper.split('"').step_by(2).collect();
         if template.has(Field::Lone)
@@ -147,29 +157,37 @@ impl Template {
                 (Field::Hour12, Some(12)) if lacks_meridiem => {
                     return Err(bad_date("HH would read the hour 12 as midnight").hint("Write HH24, or add AM."));
                 }
-                (Field::Second | Field::OtherNumber, Some(_))
+                (Field::Second | Field::Minute | Field::Fraction, Some(_))
                     if needs_time && skipped.contains(['+', '-']) && has_colons =>
                 {
                     return Err(bad_date("its zone stands where the format has seconds or their fraction"));
                 }
                 (_, Some(_)) => rest = &start[number.len()..],
-                (_, None) => {}
+                (Field::Fraction, None) => {}
+                (_, None) => return Err(bad_date("it lacks a part of its format")),
             }
-        }
-        if !needs_time || !self.has(Field::Hour24) && !self.has(Field::Hour12) {
-            return Ok(None);
         }
         if lacks_meridiem && (rest.to_ascii_uppercase().replace('.', "").contains("PM") || text.contains("오후")) {
             return Err(bad_date("its format has no field for the afternoon").hint("Write HH12:MI AM."));
         }
+        let has_time = self.has(Field::Hour24) || self.has(Field::Hour12);
+        let before_zone =
+            rest.trim_start_matches(|c: char| c.is_alphabetic() && !"ZUG".contains(c) || ". ".contains(c));
         // Without seconds, "10:00-12:00" is more likely a span of time.
-        Ok(offset(rest).filter(|offset| *offset >= 0 || self.has(Field::Second) || text.contains('T')))
+        let is_zone = |offset: &i32| has_time && (*offset >= 0 || self.has(Field::Second) || text.contains('T'));
+        let zone = offset(before_zone).filter(is_zone);
+        let rest = if zone.is_some() { &rest[..rest.len() - before_zone.len()] } else { rest };
+        let fits = count_words(rest) == self.last_words || zone.is_some() && count_words(rest) < self.last_words;
+        if !fits || rest.contains(|c: char| c.is_ascii_digit()) {
+            let hint = "Have the format say all of it, as SS.US does for a fraction, or take a part with extract.";
+            return Err(bad_date("its end does not fit its format").hint(hint));
+        }
+        Ok(zone.filter(|_| needs_time))
     }
 }
 
-/// The UTC offset, in seconds, in the text that follows a time, such as `.250+09:00`.
-fn offset(rest: &str) -> Option<i32> {
-    let zone = rest.trim_start_matches(|c: char| c.is_ascii_digit() || ".:, ".contains(c));
+/// The UTC offset, in seconds, of `Z` or `+09:00`.
+fn offset(zone: &str) -> Option<i32> {
     if matches!(zone, "Z" | "UTC" | "GMT") {
         return Some(0);
     }

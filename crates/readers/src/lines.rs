@@ -1,8 +1,6 @@
 //! Readers for text that comes in lines.
 
-use std::cell::Cell;
 use std::io::{self, Read};
-use std::rc::Rc;
 
 /// Gives every line end as LF, so that a file has the same values and line numbers from any system.
 pub struct UnixLines<R> {
@@ -36,40 +34,7 @@ impl<R: Read> Read for UnixLines<R> {
     }
 }
 
-/// How much may be read before the next record ends.
-#[derive(Clone)]
-pub struct Allowance {
-    longest: usize,
-    used: Rc<Cell<usize>>,
-}
-
-pub struct Allowed<R>(R, Allowance);
-
-impl Allowance {
-    pub fn new(longest: usize) -> Self {
-        Self { longest, used: Rc::default() }
-    }
-
-    pub fn over<R>(&self, inner: R) -> Allowed<R> {
-        Allowed(inner, self.clone())
-    }
-
-    pub fn renew(&self) {
-        self.used.set(0);
-    }
-}
-
 pub fn too_long(longest: usize) -> io::Error {
     let limit = bytesize::ByteSize(longest as u64);
     io::Error::new(io::ErrorKind::FileTooLarge, format!("a record is longer than reply.max_size ({limit})"))
-}
-
-impl<R: Read> Read for Allowed<R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let Allowance { longest, used } = &self.1;
-        if used.get() > *longest {
-            return Err(too_long(*longest));
-        }
-        self.0.read(buffer).inspect(|count| used.set(used.get() + count))
-    }
 }

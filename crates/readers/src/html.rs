@@ -16,9 +16,11 @@ use scraper::{ElementRef, HtmlTreeSink, Node};
 use serde_json::Value;
 
 use super::json::too_deep;
-use crate::base::charsets;
-use crate::config::pick::Pick;
-use crate::config::reply::{DEFAULT_MAX_SIZE, Fields};
+use crate::pick::Pick;
+use crate::{DEFAULT_MAX_SIZE, charset};
+
+/// The name of each field, and where it is in its record.
+pub type Fields = indexmap::IndexMap<String, String>;
 
 /// Elements whose edges part two words.
 const BREAKS: &str = "address article aside blockquote br caption center dd details dialog div dl dt fieldset \
@@ -66,7 +68,7 @@ pub fn declared_charset(head: &str) -> Option<&'static Encoding> {
     parser.input_buffer.push_back(head.into());
     loop {
         match parser.tokenizer.feed(&parser.input_buffer) {
-            TokenizerResult::EncodingIndicator(label) if let Some(charset) = charsets::named(&label) => {
+            TokenizerResult::EncodingIndicator(label) if let Some(charset) = charset::named(&label) => {
                 return Some(charset);
             }
             TokenizerResult::Done => return None,
@@ -208,12 +210,12 @@ impl Html {
         Pick::known(pick).value(self.document.root_element())
     }
 
-    /// An element in which no field is found, such as a heading or a "no posts" row, is no record.
+    /// A field that is not found is absent. An element with no field, such as a "no posts" row, is no record.
     pub fn records(&self, selector: &str, fields: &Fields) -> impl Iterator<Item = Value> {
         let picks: Vec<_> = fields.iter().map(|(name, pick)| (name, Pick::known(pick))).collect();
         let record = move |element| {
-            let values: Vec<_> = picks.iter().map(|(name, pick)| (*name, pick.value(element))).collect();
-            values.iter().any(|(_, value)| value.is_some()).then(|| values.into_iter().collect())
+            let found = picks.iter().filter_map(|(name, pick)| Some((name.to_string(), pick.value(element)?.into())));
+            Some(serde_json::Map::from_iter(found)).filter(|record| !record.is_empty()).map(Value::from)
         };
         self.select(selector).into_iter().filter_map(record)
     }

@@ -4,28 +4,48 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 
+use encoding_rs::Encoding;
 use zip::ZipArchive;
 
-use crate::base::console::excerpt;
-use crate::config::reply as config;
-use crate::source::http::codings;
+use crate::{Excerpt, codings};
 
 /// Up to here, any ratio is harmless.
 const FREE_BYTES: u64 = 8 << 20;
 
+/// How Office's files began before they were zips.
+pub(crate) const COMPOUND_FILE: &[u8] = b"\xd0\xcf\x11\xe0";
+const IS_WORKBOOK: &str = r#"it is a workbook or another document of an office suite; set reply.format = "xlsx""#;
+
 #[derive(Clone)]
 pub struct Limits {
-    member: Option<String>,
-    max_expansion: u64,
+    pub member: Option<String>,
+    /// It holds for the names in a zip too.
+    pub charset: Option<&'static Encoding>,
+    /// A workbook is a zip that is read as a whole.
+    pub is_workbook: bool,
+    pub max_expansion: u64,
     pub max_size: usize,
+    pub max_download: u64,
+    pub excerpt: Excerpt,
 }
 
 impl Limits {
-    pub fn of(config: &config::Reply) -> Self {
-        Self { member: config.member.clone(), max_expansion: config.max_expansion(), max_size: config.max_size() }
+    pub(crate) fn check_disk(&self, size: u64) -> io::Result<()> {
+        if size <= self.max_download {
+            return Ok(());
+        }
+        let problem = format!("it is larger than reply.max_download ({})", bytesize::ByteSize(self.max_download));
+        Err(io::Error::new(io::ErrorKind::QuotaExceeded, problem))
     }
 
-    fn check(&self, packed: u64, unpacked: u64) -> io::Result<()> {
+    /// For a reader that goes back and forth.
+    pub(crate) fn keep(&self, contents: impl Read) -> io::Result<File> {
+        let mut file = tempfile::tempfile()?;
+        io::copy(&mut Counted(contents, 0, |size| self.check_disk(size)), &mut file)?;
+        file.rewind().map(|()| file)
+    }
+
+    pub(crate) fn check(&self, packed: u64, unpacked: u64) -> io::Result<()> {
         if unpacked <= FREE_BYTES.max(packed.saturating_mul(self.max_expansion)) {
             return Ok(());
         }
@@ -78,8 +98,12 @@ impl Packed {
         }
         let mut text = BufReader::new(text);
         let start = text.fill_buf()?;
-        let (is_gzip, is_zip) =
-            (start.starts_with(b"\x1f\x8b"), start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"));
+        if start.starts_with(COMPOUND_FILE) && !limits.is_workbook {
+            return Err(io::Error::other(IS_WORKBOOK));
+        }
+        let is_gzip = start.starts_with(b"\x1f\x8b");
+        let is_zip = (start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"))
+            && (!limits.is_workbook || limits.member.is_some());
         let text: Box<dyn Read> =
             if is_gzip { Box::new(Decoded(codings::decoder("gzip", Box::new(text))?)) } else { Box::new(text) };
         let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
@@ -92,17 +116,23 @@ impl Packed {
         } else if self.codings.is_empty() {
             return unzip(&self.file, limits, read);
         }
-        let mut archive = tempfile::tempfile()?;
-        io::copy(&mut text, &mut archive)?;
-        unzip(&archive, limits, read)
+        unzip(&limits.keep(text)?, limits, read)
     }
 }
 
 fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
     let unreadable = |error| io::Error::other(format!("the zip cannot be read: {error}"));
     let mut archive = ZipArchive::new(BufReader::new(file)).map_err(unreadable)?;
-    let names: Vec<_> = archive.file_names().map(|name| name.unwrap_or_default().replace('\\', "/")).collect();
-    let place = choose_member(&names, limits.member.as_deref()).map_err(io::Error::other)?;
+    let mut names = Vec::new();
+    for place in 0..archive.len() {
+        let member = archive.by_index_raw(place).map_err(unreadable)?;
+        let name = match limits.charset.filter(|_| str::from_utf8(member.name_raw()).is_err()) {
+            Some(charset) => charset.decode_without_bom_handling(member.name_raw()).0,
+            None => str::from_utf8(member.name_raw()).map(Into::into).or_else(|_| member.name()).unwrap_or_default(),
+        };
+        names.push(name.replace('\\', "/"));
+    }
+    let place = choose_member(&names, limits).map_err(io::Error::other)?;
     let member = archive.by_index(place).map_err(unreadable)?;
     // What a zip says of its sizes may be false.
     let packed = member.compressed_size().min(file.metadata()?.len());
@@ -110,7 +140,8 @@ fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io
     read(&mut Counted(Decoded(member), 0, |unpacked| limits.check(packed, unpacked)))
 }
 
-fn choose_member(names: &[String], wanted: Option<&str>) -> Result<usize, String> {
+fn choose_member(names: &[String], limits: &Limits) -> Result<usize, String> {
+    let (wanted, excerpt) = (limits.member.as_deref(), limits.excerpt);
     let last = |name: &'_ str| name.rsplit('/').next().unwrap_or_default().to_owned();
     // Leaves out folders, and the dot files that macOS adds.
     let files: Vec<_> =
@@ -119,8 +150,8 @@ fn choose_member(names: &[String], wanted: Option<&str>) -> Result<usize, String
     let options = glob::MatchOptions { case_sensitive: false, ..Default::default() };
     let fits = |&at: &usize| [&names[at], &last(&names[at])].iter().any(|name| pattern.matches_with(name, options));
     match files.iter().copied().filter(fits).collect::<Vec<_>>()[..] {
-        _ if wanted.is_none() && names.iter().any(|name| name == "[Content_Types].xml") => {
-            Err("it is a workbook or a document of Office; save it as CSV".into())
+        _ if wanted.is_none() && names.iter().any(|name| ["[Content_Types].xml", "mimetype"].contains(&&**name)) => {
+            Err(IS_WORKBOOK.into())
         }
         [only] => Ok(only),
         ref found => {

@@ -6,7 +6,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use sha2::{Digest, Sha256};
 
 use super::unpack::{Limits, Packed};
-use crate::source::reply::lines::too_long;
+use crate::lines::too_long;
 
 /// How much of a download's start the reply's rules are tested on.
 const START_BYTES: u64 = 64 << 10;
@@ -44,7 +44,7 @@ pub fn digest_of(mut file: &std::fs::File) -> io::Result<String> {
 
 /// The start of the contents, cut after an ASCII byte so as not to split a character. Errors are ignored here, since
 /// reading the whole file meets them again.
-pub fn start_of(packed: &Packed, limits: &Limits) -> Vec<u8> {
+fn start_of(packed: &Packed, limits: &Limits) -> Vec<u8> {
     let mut start = Vec::new();
     let _ = packed.unpack(limits, |text| text.take(START_BYTES).read_to_end(&mut start));
     if start.len() as u64 == START_BYTES {
@@ -58,7 +58,8 @@ fn not_stored(error: io::Error) -> io::Error {
 }
 
 impl Spool {
-    pub fn new(codings: Vec<String>, limits: Limits) -> io::Result<Self> {
+    pub fn new(codings: Vec<String>, announced_size: Option<u64>, limits: Limits) -> io::Result<Self> {
+        limits.check_disk(announced_size.unwrap_or(0))?;
         let file = tempfile::tempfile().map_err(not_stored)?;
         let writer = BufWriter::with_capacity(1 << 18, file.try_clone()?);
         Ok(Self { packed: Packed { file, codings }, writer, limits, hasher: Sha256::new(), size: 0, line_length: 0 })
@@ -70,6 +71,7 @@ impl Spool {
         if self.line_length > self.limits.max_size {
             return Err(too_long(self.limits.max_size));
         }
+        self.limits.check_disk(self.size + chunk.len() as u64)?;
         self.hasher.update(chunk);
         self.writer.write_all(chunk).map_err(not_stored)?;
         let before = self.size;

@@ -2,13 +2,13 @@
 
 use std::sync::LazyLock;
 
-use envelope::{Leaf, Role, scalar};
+use envelope::{Leaf, Role, loosely, scalar};
 use indexmap::IndexSet;
 use json_scanner::pointer;
 use regex::Regex;
 
 use super::json::{Json, is_hollow};
-use crate::base::names::{are_alike, loosely};
+use crate::names::are_alike;
 
 /// A larger object holds data.
 const MOST_MEMBERS: usize = 100;

@@ -1,0 +1,81 @@
+//! Which character set a text is in, by the rule of each format.
+
+use std::io::{self, Read};
+
+pub use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::{WINDOWS_1252, X_USER_DEFINED};
+use quick_xml::encoding::{DetectedEncoding, detect_encoding};
+use quick_xml::events::Event;
+
+use crate::html;
+
+/// As far as a declaration is looked for.
+const HEAD: usize = 16 << 10;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Expects {
+    Html,
+    Xml,
+    Other,
+}
+
+/// The Encoding Standard's labels, and those that Java and Python servers send for the same sets.
+pub fn named(label: &str) -> Option<&'static Encoding> {
+    match &*label.trim().to_ascii_lowercase() {
+        "ms949" | "cp949" | "x-windows-949" | "uhc" | "euckr" | "euc_kr" => Some(encoding_rs::EUC_KR),
+        "cp932" => Some(encoding_rs::SHIFT_JIS),
+        "ms936" | "cp936" => Some(encoding_rs::GBK),
+        "ms950" | "cp950" => Some(encoding_rs::BIG5),
+        label => Encoding::for_label(label.as_bytes()),
+    }
+}
+
+fn in_xml_declaration(head: &str) -> Option<&'static Encoding> {
+    let Ok(Event::Decl(declaration)) = quick_xml::Reader::from_str(head.trim_start()).read_event() else { return None };
+    named(&declaration.encoding()?.ok()?)
+}
+
+fn in_markup(expects: Expects, body: &[u8]) -> Option<&'static Encoding> {
+    let head = String::from_utf8_lossy(&body[..body.len().min(HEAD)]);
+    let declared = match (detect_encoding(body), expects) {
+        (Some(DetectedEncoding::Utf16LeLike), _) => return Some(encoding_rs::UTF_16LE),
+        (Some(DetectedEncoding::Utf16BeLike), _) => return Some(encoding_rs::UTF_16BE),
+        _ if body.is_ascii() => return None,
+        (_, Expects::Html) => html::declared_charset(&head).or_else(|| in_xml_declaration(&head)),
+        (_, Expects::Xml) => in_xml_declaration(&head),
+        // Markup in a job of another format is no page, but a rule or a probe may still search its text.
+        _ => in_xml_declaration(&head).or_else(|| html::declared_charset(&head)),
+    }?;
+    // A declaration that could be read as ASCII is not in UTF-16, whatever it says.
+    Some(if declared == X_USER_DEFINED { WINDOWS_1252 } else { declared.output_encoding() })
+}
+
+/// The charset that a label or the markup declares. A byte-order mark overrules it in the decoding.
+pub fn choose(labelled: Option<&'static Encoding>, expects: Expects, body: &[u8]) -> &'static Encoding {
+    if expects == Expects::Html || body.trim_ascii_start().starts_with(b"<") || body.starts_with(b"\0<") {
+        return labelled.or_else(|| in_markup(expects, body)).unwrap_or(UTF_8);
+    }
+    of_data(labelled, || str::from_utf8(body).is_ok())
+}
+
+/// JSON is UTF-8 under any label (RFC 8259), and servers label CSV no better. The label counts for a text that is not.
+pub(crate) fn of_data(labelled: Option<&'static Encoding>, is_utf8: impl FnOnce() -> bool) -> &'static Encoding {
+    labelled.filter(|&labelled| labelled == UTF_8 || !labelled.is_ascii_compatible() || !is_utf8()).unwrap_or(UTF_8)
+}
+
+pub(crate) fn is_utf8(text: &mut dyn Read) -> io::Result<bool> {
+    let (mut decoder, mut bytes, mut spare) = (UTF_8.new_decoder(), vec![0; 1 << 16], vec![0; 1 << 17]);
+    loop {
+        let count = text.read(&mut bytes)?;
+        let (result, ..) = decoder.decode_to_utf8_without_replacement(&bytes[..count], &mut spare, count == 0);
+        if count == 0 || result != encoding_rs::DecoderResult::InputEmpty {
+            return Ok(result == encoding_rs::DecoderResult::InputEmpty);
+        }
+    }
+}
+
+/// For bytes that are not of a charset.
+pub fn complaint(charset: &'static Encoding) -> String {
+    let example = if charset == UTF_8 { r#", as in reply.charset = "windows-1252""# } else { " in reply.charset" };
+    format!("it is not valid {}; name its character set{example}", charset.name())
+}

@@ -1,0 +1,144 @@
+//! Cuts a file of rows into pages, on a thread of its own and a page ahead of the writing.
+
+use std::io::{self, Read};
+
+use encoding_rs::{Encoding, UTF_8};
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use tokio::sync::mpsc;
+
+use super::json_lines;
+use super::unpack::{Limits, Packed};
+use crate::json::{is_hollow, nests_deeper, too_deep};
+use crate::table::{Layout, Table, csv, workbook};
+use crate::{Records, charset};
+
+/// Pages are kept small, since other runs wait for the permit while one is written.
+const USUAL_RECORDS: u64 = 5000;
+const USUAL_BYTES: usize = 2 << 20;
+
+pub enum Rows {
+    JsonLines { max_depth: usize },
+    Csv(Layout),
+    Workbook(Layout),
+}
+
+pub struct Plan {
+    pub rows: Rows,
+    pub limits: Limits,
+    /// The charset that the source says it is in.
+    pub label: Option<&'static Encoding>,
+    pub page_size: Option<u64>,
+    /// The records that earlier runs have written.
+    pub to_skip: u64,
+}
+
+pub struct Cut {
+    pub records: Records,
+    /// Where each record begins.
+    pub lines: Vec<u64>,
+    pub delimiter: Option<char>,
+    pub is_last: bool,
+}
+
+pub type Cuts = mpsc::Receiver<Result<Cut, String>>;
+
+struct Cutter {
+    pages: mpsc::Sender<Result<Cut, String>>,
+    json: Vec<u8>,
+    lines: Vec<u64>,
+    delimiter: Option<char>,
+    to_skip: u64,
+    /// A header alone is an empty list. JSON Lines has no way to say that.
+    is_list: bool,
+    most_records: u64,
+    most_bytes: usize,
+}
+
+pub fn start(packed: Packed, plan: Plan) -> Cuts {
+    let ((pages, cuts), max_size) = (mpsc::channel(1), plan.limits.max_size);
+    let mut cutter = Cutter {
+        pages,
+        json: Vec::new(),
+        lines: Vec::new(),
+        delimiter: None,
+        to_skip: plan.to_skip,
+        is_list: false,
+        most_records: plan.page_size.unwrap_or(USUAL_RECORDS),
+        most_bytes: if plan.page_size.is_some() { max_size } else { USUAL_BYTES.min(max_size) },
+    };
+    std::thread::spawn(move || {
+        // An error is met again by the reading.
+        let is_utf8 = || packed.unpack(&plan.limits, charset::is_utf8).unwrap_or(true);
+        let charset = plan.limits.charset.unwrap_or_else(|| charset::of_data(plan.label, is_utf8));
+        let cut = packed.unpack(&plan.limits, |bytes| cutter.cut(bytes, &plan, charset).map_err(io::Error::other));
+        let last = cut.map(|()| cutter.take_page(true)).map_err(|error| error.to_string());
+        // Nobody listens if the run has stopped.
+        let _ = cutter.pages.blocking_send(last);
+    });
+    cuts
+}
+
+/// A byte-order mark overrules `charset`. UTF-8 is passed on unchecked, and any other gets U+FFFD for bad bytes.
+fn decoded(bytes: impl Read, charset: &'static Encoding) -> impl Read {
+    let mut decoder = DecodeReaderBytesBuilder::new();
+    decoder.encoding(Some(charset).filter(|&it| it != UTF_8)).bom_override(true).strip_bom(true).utf8_passthru(true);
+    decoder.build(bytes)
+}
+
+impl Cutter {
+    fn cut(&mut self, bytes: &mut dyn Read, plan: &Plan, charset: &'static Encoding) -> Result<(), String> {
+        match plan.rows {
+            Rows::Csv(ref layout) => self.cut_table(csv::open(decoded(bytes, charset), layout, charset)?),
+            Rows::Workbook(ref layout) => workbook::read(bytes, layout, &plan.limits, |table| self.cut_table(table)),
+            Rows::JsonLines { max_depth } => {
+                json_lines::read(decoded(bytes, charset), plan.limits.max_size, |record, line| {
+                    if nests_deeper(record, max_depth) {
+                        Err(format!("line {line}: {}", too_deep(max_depth)))
+                    } else if charset != UTF_8 && record.contains('\u{FFFD}') {
+                        Err(format!("line {line}: {}", charset::complaint(charset)))
+                    } else if matches!(record, "null" | "\"\"") || record.starts_with('{') && is_hollow(record) {
+                        Ok(())
+                    } else {
+                        self.add(line, |json| {
+                            json.extend_from_slice(record.as_bytes());
+                            Ok(())
+                        })
+                    }
+                })
+            }
+        }
+    }
+
+    fn cut_table(&mut self, table: Option<Table>) -> Result<(), String> {
+        let Some(mut table) = table else { return Ok(()) };
+        (self.is_list, self.delimiter) = (true, table.delimiter);
+        while table.advance()? {
+            self.add(table.line(), |json| table.write(json))?;
+        }
+        Ok(())
+    }
+
+    fn take_page(&mut self, is_last: bool) -> Cut {
+        let text = String::from_utf8([b"[", &self.json[..], b"]"].concat()).expect("made of text");
+        self.json.clear();
+        let lines = std::mem::take(&mut self.lines);
+        let records = Records { text, count: lines.len() as u64, is_list: self.is_list, unfilled: Vec::new() };
+        Cut { records, lines, delimiter: self.delimiter, is_last }
+    }
+
+    /// A full page goes only once another record has come, so that the last one is known to be the last.
+    fn add(&mut self, line: u64, write: impl FnOnce(&mut Vec<u8>) -> Result<(), String>) -> Result<(), String> {
+        self.is_list = true;
+        if self.to_skip > 0 {
+            self.to_skip -= 1;
+            return if self.pages.is_closed() { Err(String::new()) } else { Ok(()) };
+        }
+        if self.lines.len() as u64 >= self.most_records || self.json.len() >= self.most_bytes {
+            let page = self.take_page(false);
+            self.pages.blocking_send(Ok(page)).map_err(|_| String::new())?;
+        }
+        self.json.extend((!self.lines.is_empty()).then_some(b','));
+        self.lines.push(line);
+        write(&mut self.json)
+    }
+}

@@ -1,0 +1,65 @@
+//! Under `infer`, a column's habit is what its values show.
+
+use super::habits::{Habit, Holds};
+use super::{date_text, number};
+
+/// What one column's values have shown.
+pub struct Signs {
+    holds: Holds,
+    /// By the first value that can be read in one way only.
+    pub shown: Option<Habit>,
+    /// Values such as `1.659`, and such as `1,659`.
+    has_open_point: bool,
+    has_open_comma: bool,
+}
+
+/// What the rest of a file says of its decimal mark.
+#[derive(Clone, Copy, Default)]
+pub struct Company {
+    pub doubts_points: bool,
+    has_points: bool,
+    has_commas: bool,
+}
+
+impl Company {
+    pub fn of(doubts_points: bool, shown: impl Iterator<Item = Habit> + Clone) -> Self {
+        let has = |mark| shown.clone().any(|habit| habit == mark);
+        Self { doubts_points, has_points: has(Habit::Point), has_commas: has(Habit::Comma) }
+    }
+
+    pub fn vouches_for_points(self) -> bool {
+        self.has_points && !self.has_commas && !self.doubts_points
+    }
+}
+
+impl Signs {
+    pub fn new(holds: Holds, shown: Option<Habit>) -> Self {
+        Self { holds, shown, has_open_point: false, has_open_comma: false }
+    }
+
+    pub fn see(&mut self, text: &str) {
+        if self.shown.is_some() {
+        } else if self.holds == Holds::Dates {
+            self.shown = date_text::YearLast::read(text).and_then(|date| date.habit());
+        } else if text.contains(['.', ',']) || !text.is_ascii() {
+            match [Habit::Point, Habit::Comma].map(|mark| number::plain(text, mark)) {
+                [Some(_), None] => self.shown = Some(Habit::Point),
+                [None, Some(_)] => self.shown = Some(Habit::Comma),
+                [Some(one), Some(other)] if one != other && text.contains([',', '，']) => self.has_open_comma = true,
+                [Some(one), Some(other)] if one != other => self.has_open_point = true,
+                _ => {}
+            }
+        }
+    }
+
+    /// `None` leaves a value that could mean two things a bad record.
+    pub fn habit(&self, company: Company) -> Option<Habit> {
+        let (is_open, is_whole) = (self.has_open_point || self.has_open_comma, self.holds == Holds::WholeNumbers);
+        match company {
+            _ if self.shown.is_some() || !is_open => self.shown,
+            Company { has_commas: true, has_points: false, .. } if is_whole => Some(Habit::Comma),
+            Company { has_commas: true, .. } | Company { doubts_points: true, .. } => None,
+            _ => (is_whole || !self.has_open_comma).then_some(Habit::Point),
+        }
+    }
+}
