@@ -66,11 +66,13 @@ impl Clearing {
         }
         for slot in page.clearing_slots() {
             let column = page.attribute(slot).name.clone();
-            let all_lack_it = || records.clone().all(|record| page.rows.cells(record)[slot].is_absent());
+            let lacking = records.clone().filter(|&record| page.rows.cells(record)[slot].is_absent()).count();
+            let count = records.clone().count();
             let is_on = match watch.standing(&column) {
                 Standing::Released => continue,
-                Standing::Held => true,
-                Standing::AlwaysFed => records.clone().count() >= FEWEST_RECORDS && all_lack_it(),
+                // Once most records have the field again, the few that lack it mean that.
+                Standing::Held => lacking * 2 >= count,
+                Standing::AlwaysFed => count >= FEWEST_RECORDS && lacking == count,
                 Standing::SometimesFed => false,
             };
             let before = [run, &clearing.weights]

@@ -66,7 +66,10 @@ fn a_renamed_field_wipes_no_column_until_that_is_accepted() {
         assert_eq!(scene.rows("t WHERE v = 'x'"), 20);
     }
     scene.configure("columns.v = 'label'").run(0);
-    scene.set(records(20, "v", |_| false)).configure("").run(1);
+
+    let mut scene = saying(&table_of("text"), "", records(20, "v", |_| true));
+    scene.run(0);
+    scene.set(records(20, "v", |_| false)).run(1);
     scene.db.run("SELECT intake.accept_drift('t', 'v')");
     scene.run(0);
     assert_eq!(scene.rows("t WHERE v IS NULL"), 20);

@@ -2,7 +2,7 @@
 
 use intake_tests::http::Reply;
 
-use super::{CSV, serving, table_of};
+use super::{CSV, WHOLE, serving, table_of};
 use crate::scene::Scene;
 use crate::sources::files::zip;
 
@@ -28,7 +28,7 @@ fn a_title_block_is_never_the_header() {
 #[test]
 fn a_sum_or_a_note_is_no_record() {
     for end in ["3 rows exported", "Total,10", "Total,10\n\nPrinted by the store,"] {
-        for paging in ["", "paging.size = 1", "reply.total = 'header:N'"] {
+        for paging in ["", "paging.size = 1", WHOLE] {
             let mut scene = serving(BY_TEXT, &format!("{CSV}{paging}"), format!("id,v\nrice,8\nsalt,2\n{end}\n"));
             scene.follow("reply.skip_last").stores("rice|8\nsalt|2");
         }
@@ -42,7 +42,7 @@ fn the_message_for_a_row_of_units_says_how_to_skip_it() {
     let mut scene = serving(&table_of("int"), CSV, "id,v\n,kg\n1,5");
     let said = scene.run(1).output();
     let advice = &said[said.find("skip_when = ").expect(&said)..];
-    scene.add(&format!("settings.{}", &advice[..=advice.find('}').unwrap()])).stores("1|5");
+    scene.add(&format!("settings.{}", &advice[..=advice.find("} }").unwrap() + 2])).stores("1|5");
 }
 
 #[test]

@@ -13,6 +13,8 @@ use crate::last_run;
 use crate::scene::Scene;
 
 const CSV: &str = "reply.format = 'csv'\n";
+/// Has CSV read as one reply, and not as a stream.
+const WHOLE: &str = "reply.records = ''";
 
 fn table_of(kind: &str) -> String {
     format!("CREATE TABLE t (id int PRIMARY KEY, v {kind});")

@@ -4,7 +4,7 @@ use intake_tests::database::{Database, literal};
 use intake_tests::http::Reply;
 use serde_json::json;
 
-use super::{CSV, serving, table_of};
+use super::{CSV, WHOLE, serving, table_of};
 use crate::scene::{Scene, saying};
 
 /// What `intake.upsert` stores for the text, or its error and hint.
@@ -33,7 +33,7 @@ fn a_column_settles_its_decimal_mark_and_what_stays_open_is_bad() {
         serving(&table_of(kind), CSV, text).stores(rows);
     }
     for (kind, text, row) in [("numeric", "id;v\n1;1,659", "1|1.659"), ("int", "id;v\n1;1.000", "1|1000")] {
-        for (paging, mark) in [("", "settings.decimal_mark"), ("reply.total = 'header:N'", "columns.v.decimal_mark")] {
+        for (paging, mark) in [("", "settings.decimal_mark"), (WHOLE, "columns.v.decimal_mark")] {
             let mut scene = serving(&table_of(kind), &format!("{CSV}{paging}"), text);
             scene.run(1).says("decimal_mark");
             scene.add(&format!("{mark} = ','")).driver.run(&["preview"]).says(&row[2..]);
