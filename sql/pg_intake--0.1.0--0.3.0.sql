@@ -3341,9 +3341,9 @@ BEGIN
     IF name IS NULL THEN
         -- A page that failed on drift has recorded none, so the baseline is taken anew.
         UPDATE intake._output o
-        SET fields_since = NULL, fields = jsonb_build_object('known',
-            o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'), 'new', '{}'::jsonb,
-            'fed', coalesce(o.fields -> 'fed', '[]'), 'released', released)
+        SET fields_since = NULL, fields = o.fields - ARRAY['always', 'sometimes', 'missing']
+            || jsonb_build_object('new', '{}'::jsonb, 'released', released,
+                'known', o.fields -> 'known' || jsonb_path_query_array(o.fields, '$.new.keyvalue().key'))
         WHERE o.job_id = owned AND o.fields IS NOT NULL;
     ELSE
         UPDATE intake._output o

@@ -40,12 +40,18 @@ impl Expected {
         let (mut members, mut taken) = (Vec::new(), std::collections::HashSet::new());
         for (place, &heading) in headings.iter().enumerate() {
             let loose = loosely(heading);
-            let known = self.names.iter().find(|name| as_field(name) != **name && loosely(name) == loose);
+            let alike_names = Vec::from_iter(self.names.iter().filter(|name| loosely(name) == loose));
+            // Of `close` and `close %`, the heading `Close` means the first.
+            let is_meant = |name: &&&String| {
+                alike_names.iter().all(|other| other == *name) || name.to_lowercase() == heading.to_lowercase()
+            };
+            let known =
+                alike_names.iter().find(is_meant).filter(|name| as_field(name) != ***name || alike_names.len() > 1);
             let name = match known {
                 _ if heading.is_empty() => format!("column_{}", place + 1),
                 // Such headings are kept as written, since only punctuation tells `growth` from `growth %`.
                 _ if loose.is_empty() || alike[&loose] > 1 => heading.to_owned(),
-                Some(name) => name.clone(),
+                Some(name) => name.to_string(),
                 None => as_field(heading),
             };
             if !taken.insert(name.clone()) {

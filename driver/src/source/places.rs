@@ -61,7 +61,8 @@ impl Search<'_> {
         let is_ignored = self.job.paging.ignored().iter().any(|it| it == key || places.contains(it));
         self.places.weigh(subject, lack.is_some() && !is_ignored, || {
             let at = if places == [""] { String::new() } else { format!(" at {}", places.join(" or ")) };
-            let mend = lack.flatten().map_or("correct it".into(), |meant| format!("the reply has {meant}; write that"));
+            let usual = if places == [""] { "the reply is empty, so check the request" } else { "correct it" };
+            let mend = lack.flatten().map_or(usual.into(), |meant| format!("the reply has {meant}; write that"));
             format!("{key} has never found anything{at}; {mend}, or if it is right write paging.ignore = [\"{key}\"]")
         });
     }

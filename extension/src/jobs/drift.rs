@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::base::settings::Reader;
 use crate::pg::clock::Moment;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
+use crate::upsert::convert::habits::Habit;
 use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
@@ -56,6 +57,8 @@ pub struct Fields {
     missing: BTreeMap<String, String>,
     /// The columns that any record has ever fed.
     fed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    has_had_commas: bool,
     /// When the brake on clearing last held a column's values, and when that was accepted, for "" of all columns. Both
     /// last until the job next completes.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
@@ -116,6 +119,10 @@ impl Watch {
         self.fields.as_ref().map(|fields| &fields.fed)
     }
 
+    pub fn has_had_commas(&self) -> bool {
+        self.fields.as_ref().is_some_and(|fields| fields.has_had_commas)
+    }
+
     fn lasts(&self, at: &i64) -> bool {
         self.completed_at <= Some(Moment(*at))
     }
@@ -151,6 +158,7 @@ impl Watch {
             let is_taken = taken_fields(page);
             fields.new.retain(|field, _| !is_taken(field));
         }
+        fields.has_had_commas |= page.rows.habits.values().any(|&habit| habit == Habit::Comma);
         self.note_unknown(&mut fields, &page.rows.unknown_fields);
         self.note_presences(&mut fields, &presences);
         let table = &page.target.table.name;

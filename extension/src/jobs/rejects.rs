@@ -14,6 +14,7 @@ use crate::pg::routine;
 use crate::pg::row::sql_row;
 use crate::upsert::Outcome;
 use crate::upsert::bad_record::Reject;
+use crate::upsert::convert::habits::Habits;
 use crate::upsert::page::Page;
 use crate::upsert::read::segments::{Segment, Variables};
 
@@ -25,6 +26,8 @@ pub struct Circumstances {
     pub key_shape: Option<String>,
     pub is_clash: bool,
     pub variables: Variables,
+    #[serde(skip_serializing_if = "Habits::is_empty")]
+    pub habits: Habits,
     #[serde(rename = "family", skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
 }
@@ -127,7 +130,13 @@ impl Listed<'_> {
                 record: text,
                 is_open: is_clash || key.is_none_or(|key| last_with_key[&key] == record),
                 digest: if self.identity.is_empty() { self.digest(record) } else { self.parent_digest(segment) },
-                circumstances: Jsonb(Circumstances { key_shape, is_clash, variables, parent }),
+                circumstances: Jsonb(Circumstances {
+                    key_shape,
+                    is_clash,
+                    variables,
+                    habits: rows.habits.clone(),
+                    parent,
+                }),
             };
             (segment.page, reject)
         };

@@ -137,7 +137,9 @@ pub fn write<'j>(
         taken: output.child_sources().map(|(_, source)| source.place()).collect(),
         keys_only: false,
         fed_before: table.drift.fed(),
-        habits: manner.of_run.map(|it| if output.name == OWN { it.habits.clone() } else { Habits::new() }),
+        habits: manner.of_run.filter(|_| output.name == OWN).map_or(&list.habits, |it| &it.habits).clone(),
+        are_apart: matches!(purpose, Purpose::Retry { .. }),
+        doubts_points: table.drift.has_had_commas(),
     };
     let mut batching = settings.upsert.batching;
     batching.target = part.time.map_or(batching.target, |time| batching.target.min(time));

@@ -112,14 +112,15 @@ fn retry_output(job: &Job, output: &Output, ids: &Vec<i64>, tally: &mut Tally) -
     let OfOutput { count, rejects, last_writer } =
         routine::call("_rejects_to_retry", &[("job_id", &job.id), ("output", &output.name), ("ids", ids)]);
     let describe = |_| output.request("[]").describe(|_, _, target| Ok(target.shape_of(&target.key.columns())));
-    let (key_shape, mut groups) = (Some(roles::as_invoker(describe)?), Vec::<(bool, Vec<_>)>::new());
+    let (key_shape, mut groups) = (Some(roles::as_invoker(describe)?), Vec::<(bool, Vec<StoredReject>)>::new());
     tally.retried += count;
     for reject in rejects {
         let is_current = reject.circumstances.0.key_shape == key_shape;
         // A reject with no digest of the current key is not closed by a newer record. So if a later run has written, it
         // may only insert, and never overwrite a row.
         let only_inserts = output.source.is_none() && !is_current && Some(reject.run_id) < last_writer;
-        match groups.iter_mut().find(|group| group.0 == only_inserts) {
+        let has_same_habits = |other: &StoredReject| other.circumstances.0.habits == reject.circumstances.0.habits;
+        match groups.iter_mut().find(|group| group.0 == only_inserts && has_same_habits(&group.1[0])) {
             _ if is_current && reject.circumstances.0.is_clash => tally.rejected += 1,
             Some((_, alike)) => alike.push(reject),
             None => groups.push((only_inserts, vec![reject])),
@@ -130,7 +131,8 @@ fn retry_output(job: &Job, output: &Output, ids: &Vec<i64>, tally: &mut Tally) -
 
 /// Each reject is a page of its own. Those that are not rejected again are closed.
 fn write(job: &Job, output: &Output, rejects: &[StoredReject], only_inserts: bool, tally: &mut Tally) -> Result<()> {
-    let (mut list, mut written) = (List::default(), Vec::new());
+    let (mut list, mut written) =
+        (List { habits: rejects[0].circumstances.0.habits.clone(), ..List::default() }, Vec::new());
     for (page, StoredReject { record, position, circumstances, .. }) in rejects.iter().enumerate() {
         let link = circumstances.0.parent.iter().flat_map(|parent| parent.link.clone()).collect();
         let variables = circumstances.0.variables.clone().into();

@@ -36,8 +36,13 @@ fn is_note(row: &Row, header: &Row, layout: &Layout) -> bool {
 }
 
 pub fn refuse(last_rows: &[Row], header: &Row, layout: &Layout) -> Result<(), String> {
+    let skipped = layout.skip_last.unwrap_or(0);
+    let last_rows = &last_rows[..last_rows.len().saturating_sub(skipped)];
     let count = last_rows.iter().rev().take_while(|row| is_sum(row) || is_note(row, header, layout)).count();
-    let Some(first) = last_rows.get(last_rows.len() - count) else { return Ok(()) };
+    let Some(first) = last_rows.get(last_rows.len() - count).filter(|_| layout.skip_last != Some(0)) else {
+        return Ok(());
+    };
+    let count = count + skipped;
     let text = (layout.excerpt)(&Vec::from_iter(first.texts()).join(" "), 60);
     Err(format!(
         "line {}: \"{text}\" looks like a sum or a note; set reply.skip_last = {count}, or to 0 if it is a record",

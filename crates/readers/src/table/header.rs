@@ -74,7 +74,10 @@ impl Header {
         let counts = Vec::from_iter(rows.iter().map(count_names));
         let (most, mut rival) = (counts.iter().copied().max()?, None);
         let place = match layout.header_row {
-            Some(line) => rows.iter().position(|row| row.line == line)?,
+            Some(line) => {
+                let names_key = |&place: &usize| counts[place] > 0 || key.is_empty() || layout.given_names.is_some();
+                rows.iter().position(|row| row.line == line).filter(names_key)?
+            }
             None if layout.given_names.is_some() => 0,
             None if most > 0 => {
                 let mut best = (0..rows.len()).filter(|&place| counts[place] == most);
@@ -100,7 +103,7 @@ pub fn line_of(found: Option<Header>, first: (u64, &str), layout: &Layout) -> Re
         (Some(Header { line, rival: Some(rival), .. }), _) => Err(format!(
             "lines {line} and {rival} could both be the header; name one, as in reply.header_row = {rival}"
         )),
-        (None, Some(line)) => Err(format!("no row begins at line {line} (see reply.header_row)")),
+        (None, Some(line)) => Err(format!("no row that names the key begins at line {line} (see reply.header_row)")),
         (None, None) => {
             let (key, line, text) = (layout.expected.key.join(", "), first.0, (layout.excerpt)(first.1, 200));
             let advice = "see columns, reply.delimiter, and for a file with no header reply.names";

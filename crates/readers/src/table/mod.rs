@@ -11,6 +11,7 @@ mod workbook_size;
 use std::collections::VecDeque;
 
 use encoding_rs::{Encoding, UTF_8};
+use envelope::loosely;
 
 pub use self::quotes::Quotes;
 use self::row::{Row, Rows, is_blank};
@@ -55,7 +56,7 @@ pub struct Table<'r> {
 
 impl<'r> Table<'r> {
     fn open(mut rows: Rows<'r>, header_line: u64, layout: Layout, charset: &'static Encoding) -> Result<Self, String> {
-        let mut header = Row::default();
+        let mut header = Row { line: header_line, ..Row::default() };
         if layout.given_names.is_none() || layout.header_row.is_some() {
             while rows.read(&mut header)? && header.line < header_line {}
         }
@@ -78,18 +79,27 @@ impl<'r> Table<'r> {
         self.ahead[0].line
     }
 
+    /// A file whose names are given may have a header all the same.
+    fn is_header(&self, row: &Row) -> bool {
+        let is_alike =
+            |&place: &usize| row.text(place).map(|it| loosely(&it)) == self.header.text(place).map(|it| loosely(&it));
+        row.cells == self.header.cells
+            || row.line == self.header.line
+                && (0..self.members.len()).filter(is_alike).count() * 2 >= self.members.len()
+    }
+
     /// Moves to the next record, past empty rows and repeats of the header. False at the end.
     pub fn advance(&mut self) -> Result<bool, String> {
         let (mut row, skipped) = (self.ahead.pop_front().unwrap_or_default(), self.layout.skip_last.unwrap_or(0));
         let may_close = |last: &Row| last.cells.as_slice().len() + last.cells.len() <= LONGEST_CLOSING_LINE;
         while !self.has_read_all
             && (self.ahead.len() <= skipped
-                || self.ahead.len() < ROWS_AHEAD && self.ahead.back().is_some_and(may_close))
+                || self.ahead.len() < skipped + ROWS_AHEAD && self.ahead.back().is_some_and(may_close))
         {
             self.has_read_all = !self.rows.read(&mut row)?;
-            if self.has_read_all && self.layout.skip_last.is_none() {
+            if self.has_read_all {
                 closing::refuse(self.ahead.make_contiguous(), &self.header, &self.layout)?;
-            } else if !self.has_read_all && row.cells != self.header.cells {
+            } else if !self.is_header(&row) {
                 self.ahead.push_back(std::mem::take(&mut row));
             }
         }

@@ -16,7 +16,8 @@ pub struct Row {
 }
 
 pub fn is_blank(cell: &[u8]) -> bool {
-    cell.trim_ascii().is_empty()
+    // DOS ends a file with Ctrl-Z.
+    matches!(cell.trim_ascii(), [] | [0x1a])
 }
 
 /// Whether it is neither a number nor a date.

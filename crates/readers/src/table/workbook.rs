@@ -4,7 +4,9 @@ use std::fs::File;
 use std::io::{BufRead, BufReader, Read, Seek};
 use std::num::NonZero;
 
-use calamine::{Data, ExcelDateTime, Ods, Reader, SheetType, SheetVisible, Sheets, Xls, XlsError, XlsOptions, Xlsx};
+use calamine::{
+    Data, DataRef, ExcelDateTime, Ods, Reader, SheetType, SheetVisible, Sheets, Xls, XlsError, XlsOptions, Xlsx,
+};
 use encoding_rs::UTF_8;
 use serde::Deserialize;
 
@@ -61,8 +63,12 @@ fn open(bytes: &mut dyn Read, limits: &Limits) -> Result<Workbook, String> {
 fn cells<'w>(workbook: &'w mut Workbook, sheet: &str) -> Result<Cells<'w>, String> {
     let all: Cells = if let Sheets::Xlsx(workbook) = workbook {
         let mut reader = workbook.worksheet_cells_reader(sheet).map_err(unreadable)?;
-        let read = std::iter::from_fn(move || reader.next_cell().transpose()).fuse();
-        Box::new(read.map(|cell| cell.map(|it| (it.get_position(), it.get_value().clone().into())).map_err(unreadable)))
+        let read = std::iter::from_fn(move || reader.next_cell_with_formula().transpose()).fuse();
+        Box::new(read.map(|cell| match cell.map_err(unreadable)? {
+            // Libraries save formulas uncalculated, and that is no NULL.
+            cell if cell.formula.is_some() && cell.value == DataRef::Empty => Ok((cell.pos, "#UNCALCULATED!".into())),
+            cell => Ok((cell.pos, cell.value.into())),
+        }))
     } else {
         let range = workbook.worksheet_range(sheet).map_err(unreadable)?;
         let ((top, left), (height, width)) = (range.start().unwrap_or_default(), range.get_size());
@@ -118,6 +124,8 @@ fn spell(value: Data) -> (String, bool) {
         }
         Data::Float(number) => (number.to_string(), number.is_finite()),
         Data::Int(_) | Data::Bool(_) => (value.to_string(), true),
+        // Spreadsheets disagree on days before 1900.
+        Data::DateTime(time) if time.is_datetime() && time.as_f64() < 0.0 => (time.as_f64().to_string(), true),
         Data::DateTime(time) => (spell_time(&time), false),
         // An `.ods` has a time of day as `PT09H30M00S`.
         Data::DurationIso(text) if text.starts_with("PT") && text.contains('H') && text.ends_with('S') => {

@@ -13,6 +13,7 @@ use crate::jobs::warnings::{Warning, list_place};
 use crate::pg::convert::TEXT_GROWTH;
 use crate::pg::error::Result;
 use crate::pg::{self, reserve};
+use crate::upsert::convert::habits::Habits;
 use crate::upsert::page::Page;
 use crate::upsert::read::json::Json;
 use crate::upsert::read::segments::Segment;
@@ -20,6 +21,8 @@ use crate::upsert::read::segments::Segment;
 /// The records for one table, of one or more pages.
 #[derive(Default)]
 pub struct List<'a> {
+    /// Of rejects: those of the pages that they came in.
+    pub habits: Habits,
     /// A JSON array.
     pub records: Cow<'a, str>,
     pub segments: Vec<Segment>,

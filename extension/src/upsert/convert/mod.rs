@@ -302,7 +302,10 @@ impl<'m> Converter<'m> {
                 Err(rounded_key())
             }
             Kind::Date(dates) => {
-                let respelled = habit.and_then(|habit| Some(date_text::YearLast::read(text)?.with_year_first(habit)));
+                // One that goes against its column is left as it is, and so is bad.
+                let spelled = habit.and_then(|habit| Some((date_text::YearLast::read(text)?, habit)));
+                let fitting = spelled.filter(|(date, habit)| date.habit().is_none_or(|own| own == *habit));
+                let respelled = fitting.map(|(date, habit)| date.with_year_first(habit));
                 let text = respelled.as_deref().unwrap_or(text);
                 let Some(exact) = agreed(dates.iter().map(|it| it.read(column, text, self.format.as_ref())))? else {
                     return Ok(None);

@@ -6,8 +6,10 @@ use super::{date_text, number};
 /// What one column's values have shown.
 pub struct Signs {
     holds: Holds,
-    /// By the first value that can be read in one way only.
+    /// By the values that can be read in one way only, if they agree.
     pub shown: Option<Habit>,
+    /// It was known before, or they do not agree.
+    pub is_final: bool,
     /// Values such as `1.659`, and such as `1,659`.
     has_open_point: bool,
     has_open_comma: bool,
@@ -34,29 +36,37 @@ impl Company {
 
 impl Signs {
     pub fn new(holds: Holds, shown: Option<Habit>) -> Self {
-        Self { holds, shown, has_open_point: false, has_open_comma: false }
+        Self { holds, shown, is_final: shown.is_some(), has_open_point: false, has_open_comma: false }
     }
 
     pub fn see(&mut self, text: &str) {
-        if self.shown.is_some() {
-        } else if self.holds == Holds::Dates {
-            self.shown = date_text::YearLast::read(text).and_then(|date| date.habit());
-        } else if text.contains(['.', ',']) || !text.is_ascii() {
-            match [Habit::Point, Habit::Comma].map(|mark| number::plain(text, mark)) {
-                [Some(_), None] => self.shown = Some(Habit::Point),
-                [None, Some(_)] => self.shown = Some(Habit::Comma),
-                [Some(one), Some(other)] if one != other && text.contains([',', '，']) => self.has_open_comma = true,
-                [Some(one), Some(other)] if one != other => self.has_open_point = true,
-                _ => {}
-            }
+        let Some(habit) = (!self.is_final).then(|| self.habit_of(text)).flatten() else { return };
+        if self.shown.replace(habit).is_some_and(|earlier| earlier != habit) {
+            (self.shown, self.is_final) = (None, true);
         }
+    }
+
+    fn habit_of(&mut self, text: &str) -> Option<Habit> {
+        if self.holds == Holds::Dates {
+            return date_text::YearLast::read(text)?.habit();
+        } else if text.is_ascii() && !text.contains(['.', ',']) {
+            return None;
+        }
+        match [Habit::Point, Habit::Comma].map(|mark| number::plain(text, mark)) {
+            [Some(_), None] => return Some(Habit::Point),
+            [None, Some(_)] => return Some(Habit::Comma),
+            [Some(one), Some(other)] if one != other && text.contains([',', '，']) => self.has_open_comma = true,
+            [Some(one), Some(other)] if one != other => self.has_open_point = true,
+            _ => {}
+        }
+        None
     }
 
     /// `None` leaves a value that could mean two things a bad record.
     pub fn habit(&self, company: Company) -> Option<Habit> {
         let (is_open, is_whole) = (self.has_open_point || self.has_open_comma, self.holds == Holds::WholeNumbers);
         match company {
-            _ if self.shown.is_some() || !is_open => self.shown,
+            _ if self.shown.is_some() || self.is_final || !is_open => self.shown,
             Company { has_commas: true, has_points: false, .. } if is_whole => Some(Habit::Comma),
             Company { has_commas: true, .. } | Company { doubts_points: true, .. } => None,
             _ => (is_whole || !self.has_open_comma).then_some(Habit::Point),

@@ -68,7 +68,8 @@ fn kind_of(texts: &[&str]) -> Option<Kind> {
     let is_date = |text: &&str| date_text::unambiguous(text).is_some() || YearLast::read(text).is_some();
     match texts {
         [] => None,
-        _ if texts.iter().all(is_flag) => Some(Kind::Boolean),
+        // NO is Norway too.
+        _ if texts.iter().all(is_flag) && texts.iter().any(|text| *text != "NO") => Some(Kind::Boolean),
         _ if texts.iter().all(|text| is_quantity(text)) => Some(Kind::Numeric),
         _ if !texts.iter().all(is_date) => None,
         _ if texts

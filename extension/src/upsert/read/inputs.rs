@@ -30,8 +30,12 @@ pub struct Surroundings<'a> {
     pub taken: Vec<Place>,
     /// The columns that earlier records have fed.
     pub fed_before: Option<&'a BTreeSet<String>>,
-    /// Under `infer`: what earlier pages of the list have shown. `None` where those cannot be known.
-    pub habits: Option<Habits>,
+    /// Under `infer`: what earlier pages of the list have shown.
+    pub habits: Habits,
+    /// The records are torn from their lists, and so show nothing of each other's habits.
+    pub are_apart: bool,
+    /// The source has had decimal commas before.
+    pub doubts_points: bool,
 }
 
 impl Surroundings<'_> {
@@ -42,7 +46,7 @@ impl Surroundings<'_> {
     /// For a list that stands by itself. `variables` is the text of a `jsonb` argument.
     pub fn new(variables: Option<&str>) -> Self {
         let segment = Segment { variables: segments::variables(variables).into(), ..Segment::default() };
-        Self { segments: vec![segment], habits: Some(Habits::new()), ..Self::default() }
+        Self { segments: vec![segment], ..Self::default() }
     }
 }
 
@@ -114,15 +118,17 @@ impl<'a> Inputs<'a> {
 
     /// Has each column that infers take the habit that its values show, and gives those that are then known.
     pub fn settle_habits(&self) -> Habits {
-        let (columns, known) = (&self.target.columns, self.surroundings.habits.as_ref());
-        let shown = |column: usize| known?.get(self.target.name(column)).copied();
+        let (columns, Surroundings { habits, are_apart, doubts_points, .. }) =
+            (&self.target.columns, self.surroundings);
+        let shown = |column: usize| habits.get(self.target.name(column)).copied();
         let mut signs = Vec::from_iter((0..columns.len()).map(|at| Some(Signs::new(columns[at].infers?, shown(at)))));
-        if signs.iter().all(Option::is_none) {
-            return Habits::new();
-        }
-        for &(field, value) in (0..self.records.len()).filter_map(|record| self.records.members(record)).flatten() {
+        let has_open = !are_apart && signs.iter().flatten().any(|signs| !signs.is_final);
+        for &(field, value) in (0..if has_open { self.records.len() } else { 0 })
+            .filter_map(|record| self.records.members(record))
+            .flatten()
+        {
             for &Feed { column, .. } in &self.feeds[field] {
-                let Some(signs) = signs[column].as_mut().filter(|signs| signs.shown.is_none()) else { continue };
+                let Some(signs) = signs[column].as_mut().filter(|signs| !signs.is_final) else { continue };
                 let value = if let Source::Field(_, path) = &columns[column].source {
                     value.descend(path)
                 } else {
@@ -132,7 +138,7 @@ impl<'a> Inputs<'a> {
             }
         }
         let has_semicolons = self.surroundings.segments.iter().any(|it| segments::has_semicolons(&it.variables));
-        let company = Company::of(known.is_none() || has_semicolons, signs.iter().flatten().filter_map(|it| it.shown));
+        let company = Company::of(*doubts_points || has_semicolons, signs.iter().flatten().filter_map(|it| it.shown));
         let settle = |(column, signs): (&Column, &Option<Signs>)| {
             column.converter.habit.set(signs.as_ref()?.habit(company));
             Some((column.attribute.name.clone(), column.converter.habit.get()?))

@@ -129,3 +129,15 @@ fn the_cookbook_prints_what_it_shows() {
 fn the_walkthroughs_print_what_they_show() {
     follow_page("walkthroughs.md");
 }
+
+#[test]
+fn the_history_trigger_takes_a_column_that_is_added_to_both_tables() {
+    let cookbook = std::fs::read_to_string(project_path("docs/cookbook.md")).unwrap();
+    let recipe = cookbook.split("```").find(|block| block.contains("CREATE TRIGGER keep_history")).unwrap();
+    let mut db = Database::new(recipe.trim_start_matches("sql"));
+    db.run(
+        "ALTER TABLE products ADD restocked_at timestamptz; ALTER TABLE product_history ADD restocked_at timestamptz;
+         INSERT INTO products VALUES (1, 'tea', 5, '2020-01-01'); DELETE FROM products",
+    );
+    assert_eq!(db.run("SELECT restocked_at::date, replaced_at > '2021-01-01' FROM product_history"), "2020-01-01|t");
+}

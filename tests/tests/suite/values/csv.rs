@@ -26,6 +26,24 @@ fn a_title_block_is_never_the_header() {
 }
 
 #[test]
+fn a_header_row_must_name_the_key() {
+    let mut scene =
+        serving(&table_of("text"), &format!("{CSV}reply.header_row = 1\nreplace = true"), "id,v\n1,a\n\x1a");
+    scene.stores("1|a").set("Service unavailable".into()).run(1).says("no row that names the key");
+    assert_eq!(scene.table(), "1|a");
+}
+
+#[test]
+fn a_heading_feeds_the_column_that_has_its_name() {
+    let schema = r#"CREATE TABLE t (id int PRIMARY KEY, close int, "close %" int)"#;
+    serving(schema, CSV, "id,Close\n1,100").stores("1|100|");
+    serving(schema, CSV, "id,Close %\n1,5").stores("1||5");
+    let mut scene = serving("CREATE TABLE t (id text PRIMARY KEY, v text, w text)", CSV, "ID,v,v\n1,a,b");
+    scene.run(1).says("reply.names");
+    scene.add("reply.names = ['id', 'v', 'w']").stores("1|a|b");
+}
+
+#[test]
 fn a_sum_or_a_note_is_no_record() {
     for end in ["3 rows exported", "Total,10", "Total,10\n\nPrinted by the store,"] {
         for paging in ["", "paging.size = 1", WHOLE] {
@@ -33,6 +51,8 @@ fn a_sum_or_a_note_is_no_record() {
             scene.follow("reply.skip_last").stores("rice|8\nsalt|2");
         }
     }
+    let two = "id,v\nrice,8\nTotal,8\nSource: the store,";
+    serving(BY_TEXT, &format!("{CSV}reply.skip_last = 1"), two).run(1).says("reply.skip_last = 2");
     serving(BY_TEXT, &format!("{CSV}reply.skip_last = 0"), "id,v\nShell,8\nTotal,7").stores("Shell|8\nTotal|7");
     serving(BY_TEXT, "reply.skip_last = 1", "[]").run(2).says(r#"reply.skip_last needs reply.format = "csv""#);
 }

@@ -27,6 +27,7 @@ fn columns_have_the_types_that_all_their_values_spell() {
         ("id,price,zip,phone\n1,4.50,01234,+4930", "id bigint, price numeric, zip text, phone text"),
         ("id,ok,a,b\n1,true,2026/03/04,4 Mar 2026\n2,false,,", "id bigint, ok boolean, a date, b date"),
         ("id;price;day\n1;4,5;25.12.2026\n2;1.200;01.02.2026", "id bigint, price numeric, day date"),
+        ("id,country\n1,NO", "id bigint, country text"),
         ("id,code,at\n1,12,2026-03-04T09:00Z\n2,A7,", "id bigint, code text, at timestamp with time zone"),
     ] {
         let (found, key, _) = proposed(&[text]);

@@ -40,7 +40,10 @@ fn a_column_settles_its_decimal_mark_and_what_stays_open_is_bad() {
             scene.stores(row);
         }
     }
-    serving(&table_of("numeric"), CSV, "id;v\n1;1,5\n2;2.5").run(1).says("line 3: bad record");
+    serving(&table_of("numeric"), CSV, "id;v\n1;1,5\n2;1.250\n3;2.5").run(1).says("line 3: bad record");
+    let by_rows = format!("{CSV}paging.size = 1");
+    serving(&table_of("numeric"), &by_rows, "id;v\n1;1,5\n2;2.5").run(1).says("line 3: bad record");
+    serving(&table_of("date"), &by_rows, "id;v\n1;25/04/2026\n2;04/25/2026").run(1).says("format = ");
     saying(&table_of("numeric"), "", json!([{"id": 1, "v": "1,5"}])).run(1).says("decimal_mark");
     saying(&table_of("numeric"), "settings.decimal_mark = ','", json!([{"id": 1, "v": 1.25}, {"id": 2, "v": "1.250"}]))
         .stores("1|1.25\n2|1250");
@@ -51,6 +54,25 @@ fn a_column_settles_its_decimal_mark_and_what_stays_open_is_bad() {
 fn the_mark_holds_for_a_whole_file_and_not_for_the_next() {
     let mut scene = serving(&table_of("numeric"), &format!("{CSV}paging.size = 1"), "id;v\n1;1,5\n2;1,659");
     scene.stores("1|1.5\n2|1.659").set("id;v\n1;1.5\n2;1,659".into()).stores("1|1.5\n2|1659");
+}
+
+#[test]
+fn a_source_that_has_had_decimal_commas_is_not_taken_for_one_with_points() {
+    let mut scene = serving(&table_of("numeric"), CSV, "id,v\n1,\"1,5\"\n2,1.250");
+    scene.stores("1|1.5\n2|1250").set("id,v\n2,1.250".into()).run(1).says("decimal_mark");
+    assert_eq!(scene.table(), "1|1.5\n2|1250");
+}
+
+#[test]
+fn a_reject_is_tried_again_as_its_file_was_read() {
+    let schema = table_of("numeric") + "ALTER TABLE t ADD CONSTRAINT first CHECK (id = 1)";
+    let keys = format!("{CSV}settings.on_bad_record = 'reject'");
+    let mut scene = serving(&schema, &keys, "id;v\n1;1,5\n2;1.250\n3;1,250");
+    scene.run(0);
+    scene.set("id;v\n1;1.5\n4;1.250".into()).run(0);
+    scene.db.run("ALTER TABLE t DROP CONSTRAINT first");
+    scene.driver.run(&["retry"]).exits(0);
+    assert_eq!(scene.table(), "1|1.5\n2|1250\n3|1.250\n4|1.250");
 }
 
 #[test]

@@ -17,6 +17,7 @@ fn row(number: usize, cells: &str) -> String {
             (_, "") => return String::new(),
             (Some((style @ ("1" | "2" | "3"), value)), _) => format!(r#"s="{style}"><v>{value}</v>"#),
             (_, "true" | "false") => format!(r#"t="b"><v>{}</v>"#, u8::from(cell == "true")),
+            (_, "=") => "><f>1+1</f><v/>".into(),
             (_, "#DIV/0!") => format!(r#"t="e"><f>1/0</f><v>{cell}</v>"#),
             _ if cell.parse::<f64>().is_ok() => format!("><v>{cell}</v>"),
             _ => format!(r#"t="inlineStr"><is><t>{}</t></is>"#, cell.trim_start_matches('\'')),
@@ -127,6 +128,7 @@ fn one_sheet_must_be_chosen_and_the_rules_of_csv_hold() {
         scene.run(1).says("line 2: bad record");
         scene.follow("null_if").stores("1|\n2|");
     }
+    scene.configure(XLSX).set(xlsx(&[("Stock", &["id|v", "1|="])])).run(1).says("#UNCALCULATED!");
     scene.set(b"<html>Please log in".into()).run(1).says("it is not a workbook");
     scene.set(xlsx(&sheets)[..300].into()).run(1).says("the workbook cannot be read");
     scene.configure(&format!("{CSV}reply.sheet = 1")).run(2).says(r#"needs reply.format = "xlsx""#);
