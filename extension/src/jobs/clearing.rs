@@ -60,9 +60,13 @@ impl Clearing {
     /// Its keepers come last, so that they see only what no other keeps. A later part of a page brings no new values.
     pub fn begin(page: &mut Page, watch: &Watch, run: &Weights, is_first_part: bool) -> Self {
         let (mut clearing, records) = (Self::default(), page.rows.whole());
-        for slot in page.slots().skip(page.key_slots().len()).filter(|_| is_first_part) {
-            let values = records.clone().filter(|&record| page.rows.cells(record)[slot].value().is_some()).count();
-            clearing.weights.insert(page.attribute(slot).name.clone(), Weight { rows: values as u64, going: 0 });
+        let mut values = vec![0; page.slots().len()];
+        for record in records.clone().filter(|_| is_first_part) {
+            let cells = values.iter_mut().zip(page.rows.cells(record));
+            cells.for_each(|(count, cell)| *count += u64::from(cell.value().is_some()));
+        }
+        for slot in page.slots().skip(page.key_slots().len()) {
+            clearing.weights.insert(page.attribute(slot).name.clone(), Weight { rows: values[slot], going: 0 });
         }
         for slot in page.clearing_slots() {
             let column = page.attribute(slot).name.clone();
