@@ -78,7 +78,9 @@ fn histories(hide: CorrectionsHide, mut check: impl FnMut(&World, &[(f64, Eviden
             let sold_before = world.sold_rows();
             history.push((world.rules.now, evidence));
             let decision = world.apply(evidence);
-            assert_eq!(world.sold_rows(), sold_before);
+            // Only restoring a case that is wholly sold undoes a sale.
+            let undoes_sale = matches!(evidence, Evidence::Restored { .. }) && sold_before == [true; 3];
+            assert_eq!(world.sold_rows(), if undoes_sale { vec![false; 3] } else { sold_before });
             check(&world, &history, &decision);
         }
     }

@@ -23,7 +23,17 @@ enum Source {
     ShrinkingByOffset,
     /// One record that comes can hide one that goes, so only a second reading can find what the first has missed.
     ChurningByOffset,
+    /// The same holds for any record that goes, where there is no total.
+    UncountedByOffset,
 }
+
+const SOURCES: [Source; 5] = [
+    Source::ByCursor,
+    Source::GrowingByOffset,
+    Source::ShrinkingByOffset,
+    Source::ChurningByOffset,
+    Source::UncountedByOffset,
+];
 
 #[derive(Clone)]
 struct Driver {
@@ -44,7 +54,7 @@ struct World {
     doomed: Vec<usize>,
     /// Two readings by offset prove nothing if the list moves under both, so it rests while one is being checked.
     is_being_checked: bool,
-    /// Nothing can show that a new record was passed over while another made up the count.
+    /// Nothing can show that a new record was passed over while another made up the count, or with no count.
     skips_unseen: bool,
     cleared: usize,
     deleted: usize,
@@ -91,7 +101,8 @@ impl World {
     fn read_page(&mut self, source: Source, driver: &mut Driver) {
         let (keys, next, is_last) = self.reply(source, driver.place);
         let list = List { records: keys.len() as u64, shape: Some("id".into()), ..List::default() };
-        let total = (source != Source::ByCursor).then_some(self.records.len() as u64);
+        let has_total = !matches!(source, Source::ByCursor | Source::UncountedByOffset);
+        let total = has_total.then_some(self.records.len() as u64);
         (driver.token.nonce, driver.place) = (Uuid::from_u128(self.clock as u128), next);
         self.rows.extend(&keys);
         let reading = usize::from(self.pass.is_second_reading());
@@ -184,15 +195,14 @@ impl World {
 #[test]
 fn no_live_row_is_deleted_and_no_record_is_skipped_for_good() {
     let (mut deleted, mut cleared) = (0, 0);
-    for seed in 0..4000 {
+    for seed in 0..5000 {
         let (mut random, mut drivers) = (fastrand::Rng::with_seed(seed), Vec::new());
-        let source = [Source::ByCursor, Source::GrowingByOffset, Source::ShrinkingByOffset, Source::ChurningByOffset]
-            [seed as usize % 4];
+        let source = SOURCES[seed as usize % SOURCES.len()];
         let records = BTreeSet::from_iter((0..random.usize(1..30)).map(|_| random.usize(..100) * 10_000));
-        let rows = records.iter().copied().filter(|_| random.bool()).chain([9_999, 19_999]).collect();
+        let rows = records.iter().copied().chain([9_999, 19_999]).filter(|_| random.bool()).collect();
         let pass = Pass { final_after: Some(Moment(0)), ..Pass::default() };
         let mut world = World { lasting: records.clone(), records, rows, pass, clock: 1, ..World::default() };
-        world.skips_unseen = source == Source::ChurningByOffset;
+        world.skips_unseen = matches!(source, Source::ChurningByOffset | Source::UncountedByOffset);
         for _ in 0..100 {
             world.suffer(source, &mut drivers, &mut random);
             // As `--full` does, so that it goes on deleting.
