@@ -52,9 +52,15 @@ fn ungrouped(whole: &str, separator: &str) -> Option<String> {
 }
 
 fn is_decimal(unsigned: &str, mark: char) -> bool {
-    let (mantissa, exponent) = unsigned.split_once(['e', 'E']).unwrap_or((unsigned, "0"));
-    let (whole, fraction) = mantissa.split_once(mark).unwrap_or((mantissa, ""));
-    whole.len() + fraction.len() > 0 && is_digits(whole) && is_digits(fraction) && exponent.parse::<i32>().is_ok()
+    let (whole, rest) = split_digits(unsigned);
+    let (fraction, rest) = rest.strip_prefix(mark).map_or(("", rest), split_digits);
+    let is_exponent = || rest.strip_prefix(['e', 'E']).is_some_and(|exponent| exponent.parse::<i32>().is_ok());
+    whole.len() + fraction.len() > 0 && (rest.is_empty() || is_exponent())
+}
+
+/// The digits at its start, and the rest.
+fn split_digits(text: &str) -> (&str, &str) {
+    text.split_at(text.bytes().take_while(u8::is_ascii_digit).count())
 }
 
 /// Its digits from the first to the last that is not 0, and the power of ten before them. The sign is left out.
