@@ -203,7 +203,7 @@ ALTER TYPE intake.preview_result
 
 -- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
 
-ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text;
+ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text, ADD COLUMN left_out text;
 UPDATE intake._job SET found = '{list}';
 ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
 
@@ -231,6 +231,16 @@ ALTER TABLE IF EXISTS intake._held_deletion
     ADD COLUMN cause intake._hold_cause NOT NULL DEFAULT 'itself';
 
 ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
+
+ALTER TABLE intake._failure ADD COLUMN status integer, ADD COLUMN place text;
+ALTER TABLE intake._source ADD COLUMN blocked_by name;
+ALTER TABLE intake._budget ADD COLUMN asked_by name;
+
+ALTER TABLE intake._event ADD COLUMN target intake._table_id, ADD COLUMN writer text;
+UPDATE intake._event e SET (target, writer) = (o.target, j.owner)
+FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+WHERE e.payload ->> 'table' = o.target::regclass::text
+  AND e.topic IN (o.settings ->> 'emit_changes', j.settings ->> 'emit_changes');
 
 CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -266,7 +276,7 @@ CREATE OR REPLACE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAG
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'reservation' THEN 10 END;
+    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 END;
 
 CREATE OR REPLACE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -276,7 +286,8 @@ FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
 
-CREATE OR REPLACE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
+CREATE OR REPLACE FUNCTION intake._watch_connection(class integer, key integer) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
 
 CREATE OR REPLACE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_safe_wait';
 
@@ -369,6 +380,18 @@ END
 $$;
 
 COMMENT ON FUNCTION intake.revoke_access IS 'Takes every level from a role.';
+
+CREATE OR REPLACE FUNCTION intake._is_own(owner name) RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_is_own';
+
+CREATE OR REPLACE FUNCTION intake._may_read(target oid, role name DEFAULT NULL) RETURNS boolean
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_may_read';
+
+CREATE OR REPLACE FUNCTION intake._shown(may_see boolean, said text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN may_see THEN said WHEN said IS NOT NULL THEN '(hidden)' END;
+
+CREATE OR REPLACE FUNCTION intake._shown_failure(may_see boolean, said text) RETURNS text LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN may_see THEN said
+    ELSE coalesce(substring(said, 'HTTP [1-5][0-9][0-9]') || ' ', '') || intake._shown(false, said) END;
 
 COMMENT ON TYPE intake.upsert_result
 IS 'What an upsert did: received = inserted + updated + unchanged + duplicates + rejected + skipped + deleted.';
@@ -501,6 +524,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_may_have_event';
 CREATE OR REPLACE FUNCTION intake._payload_size(payload jsonb) RETURNS bigint
 LANGUAGE c IMMUTABLE AS 'MODULE_PATHNAME', 'intake_payload_size';
 
+CREATE OR REPLACE FUNCTION intake._emit_change(target intake._table_id, topic text, key text, payload jsonb) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_emit_change';
+
+CREATE OR REPLACE FUNCTION intake._may_get(owner name, target oid, writer text) RETURNS boolean LANGUAGE sql STABLE
+RETURN target IS NULL OR writer = owner::text COLLATE "default" OR intake._may_read(target, owner);
+
 CREATE OR REPLACE FUNCTION intake._as_json(value anyelement) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres
 SET extra_float_digits = 1 SET bytea_output = hex SET quote_all_identifiers = off AS $$
@@ -531,6 +560,19 @@ BEGIN
     RETURN result;
 END
 $$;
+
+CREATE TABLE intake._withheld (
+    sink_id integer,
+    first_id bigint,
+    target intake._table_id NOT NULL,
+    writer text NOT NULL,
+    PRIMARY KEY (sink_id, first_id)
+);
+
+CREATE OR REPLACE VIEW intake._withheld_event AS
+SELECT w.sink_id, w.first_id, e.id, e.emitted_at FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id
+JOIN intake._event e ON e.id >= w.first_id AND (e.target::oid, e.writer) = (w.target::oid, w.writer)
+    AND e.topic LIKE ANY (s.patterns);
 
 CREATE OR REPLACE VIEW intake._sink_state AS
 SELECT s.name, s.owner, s.topics, s.patterns, c.*
@@ -661,7 +703,10 @@ SELECT s.sink_id, e.id, e.emitted_at FROM intake._sink_state s, unnest(s.pending
         SELECT * FROM intake._event l
         WHERE l.id >= lower(r) AND l.id < upper(r) AND l.topic LIKE ANY (s.patterns) OFFSET 0) e
 UNION ALL
-SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id;
+SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
+UNION ALL
+SELECT w.sink_id, w.id, w.emitted_at FROM intake._withheld_event w JOIN intake._sink_state s USING (sink_id)
+WHERE NOT s.pending @> w.id;
 
 CREATE OR REPLACE FUNCTION intake._forget_events(sink_id integer, ids int8multirange) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
@@ -681,7 +726,10 @@ BEGIN
             WHERE s.sink_id = other.id
             UNION ALL
             SELECT h.event_id FROM intake._held_event h
-            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)));
+            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)
+            UNION ALL
+            SELECT w.id FROM intake._withheld_event w
+            WHERE w.sink_id = other.id AND w.id >= lower(ids) AND w.id < upper(ids)));
     END LOOP;
     FOR span IN SELECT unnest(ids) LOOP
         DELETE FROM intake._event e WHERE e.id >= lower(span) AND e.id < upper(span);
@@ -697,7 +745,7 @@ SELECT s.name AS sink, s.topics, coalesce(o.events, 0) AS backlog, o.oldest AS o
     s.delivered, s.delivered_at AS last_delivered_at,
     (SELECT min(l.pid) FROM intake._advisory_lock l
         WHERE l.is_pair AND (l.high, l.low) = (intake._lock_class('relay'), s.sink_id)) AS relay,
-    s.outages > 0 AS down, s.last_error
+    s.outages > 0 AS down, intake._shown_failure(intake._is_own(s.owner), s.last_error) AS last_error
 FROM intake._sink_state s
 LEFT JOIN (SELECT sink_id, count(*) AS events, min(emitted_at) AS oldest FROM intake._owed_event GROUP BY sink_id) o
     USING (sink_id)
@@ -797,6 +845,58 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    lanes bigint[];
+BEGIN
+    WITH freed AS (
+        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
+    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
+    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
+      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
+    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
+    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._withhold(sink_id integer, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    barred record;
+BEGIN
+    FOR barred IN
+        SELECT e.target::oid, e.writer, min(e.id) AS first_id FROM intake._event e WHERE e.id = ANY (ids) GROUP BY 1, 2
+    LOOP
+        UPDATE intake._withheld w SET first_id = least(w.first_id, barred.first_id)
+        WHERE (w.sink_id, w.target::oid, w.writer) = (sink_id, barred.target, barred.writer);
+        IF NOT FOUND THEN
+            INSERT INTO intake._withheld VALUES (sink_id, barred.first_id, barred.target::regclass, barred.writer);
+        END IF;
+    END LOOP;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._end_withholding(sink intake._sink) RETURNS int8multirange
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    allowed bigint[] := ARRAY(
+        SELECT w.first_id FROM intake._withheld w
+        WHERE w.sink_id = sink.id AND intake._may_get(sink.owner, w.target, w.writer));
+    ids int8multirange := '{}';
+BEGIN
+    IF allowed <> '{}' THEN
+        ids := intake._id_set(ARRAY(
+            SELECT e.id FROM intake._withheld_event e WHERE e.sink_id = sink.id AND e.first_id = ANY (allowed)
+            EXCEPT SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = sink.id));
+        DELETE FROM intake._withheld w WHERE w.sink_id = sink.id AND w.first_id = ANY (allowed);
+    END IF;
+    RETURN ids;
+END
+$$;
+
 COMMENT ON TYPE intake.event IS 'An event to deliver, with the token to settle it by.';
 
 CREATE OR REPLACE FUNCTION intake._sink_is_taken(state intake._cursor) RETURNS boolean
@@ -831,11 +931,11 @@ DECLARE
     own intake._own_sink := intake._lock_sink(sink);
     state intake._cursor := own.state;
 BEGIN
-    PERFORM intake._watch_connection();
     IF intake._sink_is_taken(state) OR NOT pg_try_advisory_lock(intake._lock_class('relay'), state.sink_id) THEN
         PERFORM intake._end_frozen_consumer(own.sink);
         RETURN NULL;
     END IF;
+    PERFORM intake._watch_connection(intake._lock_class('relay'), state.sink_id);
     PERFORM intake._end_session_after((intake._settings('sink', (own.sink).settings) ->> 'lease')::interval);
     state.nonce := gen_random_uuid();
     state.lease_until := NULL;
@@ -924,6 +1024,7 @@ DECLARE
     watched record;
     has_held boolean;
     claimed bigint[] := '{}'::bigint[];
+    withheld bigint[];
     scan record;
     wanted integer;
 BEGIN
@@ -939,20 +1040,31 @@ BEGIN
     END IF;
     watched := intake._watch_horizon(state);
     state := watched.state;
+    state.pending := state.pending + intake._end_withholding(own.sink);
     has_held := EXISTS (SELECT FROM intake._held_lane l WHERE l.sink_id = state.sink_id);
     IF has_held THEN
         claimed := intake._due_events(state, max_events);
+        withheld := ARRAY(
+            SELECT v.id FROM intake._event v
+            WHERE v.id = ANY (claimed) AND NOT intake._may_get((own.sink).owner, v.target, v.writer));
+        IF withheld <> '{}' THEN
+            PERFORM intake._withhold(state.sink_id, withheld), intake._free_events(state.sink_id, withheld);
+            claimed := ARRAY(SELECT unnest(claimed) EXCEPT SELECT unnest(withheld));
+        END IF;
         state.in_flight := state.in_flight + intake._id_set(claimed);
     END IF;
     LOOP
         wanted := max_events - cardinality(claimed);
         EXIT WHEN wanted = 0;
-        SELECT count(*), max(e.id) AS last, array_agg(e.id) FILTER (WHERE e.is_taken AND NOT e.waits) AS free,
-            array_agg(e.id) FILTER (WHERE e.is_taken AND e.waits) AS waiting,
+        SELECT count(*), max(e.id) AS last,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND e.may_go AND NOT e.waits) AS free,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND e.may_go AND e.waits) AS waiting,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND NOT e.may_go) AS barred,
             array_agg(e.id) FILTER (WHERE NOT e.is_taken) AS others
         INTO scan FROM (
             SELECT n.* FROM unnest(state.pending - state.in_flight) r, LATERAL (
                 SELECT v.id, v.topic LIKE ANY ((own.sink).patterns) AS is_taken,
+                    intake._may_get((own.sink).owner, v.target, v.writer) AS may_go,
                     has_held AND (
                         SELECT count(*) > 0 FROM intake._held_lane l
                         WHERE (l.sink_id, l.lane) = (state.sink_id, intake._lane(v.key, v.id))) AS waits
@@ -963,10 +1075,13 @@ BEGIN
             INSERT INTO intake._held_event SELECT state.sink_id, intake._lane(v.key, v.id), v.id FROM intake._event v
             WHERE v.id = ANY (scan.waiting);
         END IF;
+        IF scan.barred IS NOT NULL THEN
+            PERFORM intake._withhold(state.sink_id, scan.barred);
+        END IF;
         claimed := claimed || scan.free;
         state.in_flight := state.in_flight + intake._id_set(scan.free);
         -- Below both the horizon and the scan's end, what was not found will never be.
-        state.pending := state.pending - intake._id_set(scan.waiting || scan.others)
+        state.pending := state.pending - intake._id_set(scan.waiting || scan.barred || scan.others)
             - (int8multirange(int8range(0,
                 least(watched.final_below, CASE WHEN scan.count = wanted THEN scan.last END))) - state.in_flight);
         EXIT WHEN scan.count < wanted;
@@ -1008,22 +1123,6 @@ IS 'The next events for a sink, in the order in which each key''s must be sent. 
 
 CREATE OR REPLACE FUNCTION intake._backoff(settings jsonb, failures integer) RETURNS interval LANGUAGE sql STABLE
 RETURN least((settings ->> 'backoff')::interval * 2 ^ least(failures - 1, 16), (settings ->> 'backoff_max')::interval);
-
-CREATE OR REPLACE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    lanes bigint[];
-BEGIN
-    WITH freed AS (
-        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
-    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
-    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
-      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
-    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
-    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
-END
-$$;
 
 CREATE TYPE intake._failed_event AS (id bigint, lane bigint, outcome text, error text, retry_after interval);
 
@@ -1159,15 +1258,13 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.settle_events
 IS 'Records which claimed events were delivered and which failed. A stale token changes nothing.';
 
-CREATE OR REPLACE VIEW intake.dead_letters WITH (security_barrier) AS
-SELECT s.name AS sink, e.id, e.topic, e.key, CASE WHEN o.may_read THEN e.payload END AS payload, e.emitted_at,
-    l.attempts, l.error, l.failed_at,
+CREATE OR REPLACE VIEW intake.dead_letters AS
+SELECT s.name AS sink, e.id, e.topic, intake._shown(o.may_see, e.key) AS key,
+    CASE WHEN o.may_see THEN e.payload END AS payload, e.emitted_at, l.attempts,
+    intake._shown_failure(o.may_see, l.error) AS error, l.failed_at,
     (SELECT count(*) - 1 FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane)) AS waiting
-FROM intake._held_lane l JOIN intake._sink s ON s.id = l.sink_id
-JOIN intake._event e ON e.id = l.head,
--- A superuser has the privileges of every role, and so of one that is gone.
-pg_catalog.pg_has_role(coalesce(pg_catalog.to_regrole(pg_catalog.quote_ident(s.owner))::oid, 4294967295), 'USAGE')
-    o(may_read)
+FROM intake._held_lane l JOIN intake._sink s ON s.id = l.sink_id JOIN intake._event e ON e.id = l.head,
+    LATERAL (SELECT intake._is_own(s.owner) AND intake._may_get(s.owner, e.target, e.writer)) o(may_see)
 WHERE l.due_at IS NULL;
 
 COMMENT ON VIEW intake.dead_letters
@@ -1229,8 +1326,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._permit_state(
-    permit text,
-    OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
+    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
 
 CREATE OR REPLACE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';
@@ -1241,7 +1337,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_give_up_permit';
 CREATE OR REPLACE FUNCTION intake._acquire_permit(permit text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM intake._require_name('permit', permit), intake._watch_connection();
+    PERFORM intake._require_name('permit', permit);
     RETURN intake._ask_permit(permit);
 END
 $$;
@@ -1406,13 +1502,18 @@ $$;
 CREATE OR REPLACE VIEW intake.sources AS
 SELECT s.name AS source, s.settings, s.owner,
     CASE WHEN s.blocked_until > intake._now() THEN s.blocked_until END AS blocked_until,
-    CASE WHEN s.blocked_until > intake._now() THEN s.blocked_reason END AS blocked_reason
+    CASE WHEN s.blocked_until > intake._now()
+        THEN intake._shown_failure(intake._is_own(coalesce(s.blocked_by, s.owner)), s.blocked_reason)
+    END AS blocked_reason
 FROM intake._source s;
 
 COMMENT ON VIEW intake.sources IS 'Each remote site: its limits, and the block that it is under.';
 
 CREATE OR REPLACE VIEW intake.budgets AS
-SELECT b.source, nullif(b.path, '') AS path, b.used,
+SELECT b.source,
+    CASE WHEN b.path = '' THEN NULL WHEN intake._is_own(coalesce(b.asked_by, s.owner)) THEN b.path
+        ELSE '#' || row_number() OVER (PARTITION BY b.source ORDER BY b.path) END AS path,
+    b.used,
     CASE WHEN b.is_exhausted THEN 0 ELSE greatest((s.settings ->> 'budget')::integer - b.used, 0) END AS remaining,
         b.resets_at
 FROM intake._budget b JOIN intake._source s ON s.name = b.source
@@ -1481,9 +1582,9 @@ COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its 
 
 CREATE OR REPLACE FUNCTION intake._block_reason(source text) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('source "%s" is blocked until %s: %s', s.name, date_trunc('second', s.blocked_until),
+    SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
         s.blocked_reason)
-    FROM intake._source s WHERE s.name = source AND s.blocked_until > intake._now()
+    FROM intake.sources s WHERE s.source = $1 AND s.blocked_until IS NOT NULL
 $$;
 
 CREATE OR REPLACE FUNCTION intake._todays_budget(source text, path text, settings jsonb) RETURNS intake._budget
@@ -1501,7 +1602,8 @@ BEGIN
         DELETE FROM intake._budget b WHERE b.source = source AND b.resets_at <= intake._now();
         INSERT INTO intake._budget
         VALUES (source, path,
-            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false)
+            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false,
+            pg_get_userbyid(intake._caller()))
         RETURNING * INTO budget;
     END IF;
     RETURN budget;
@@ -1611,7 +1713,8 @@ BEGIN
     END IF;
     UPDATE intake._source s
     SET blocked_until = greatest(s.blocked_until,
-        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)), blocked_reason = detail
+        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)),
+        blocked_reason = detail, blocked_by = pg_get_userbyid(intake._caller())
     WHERE s.name = source;
     RETURN ('stop'::text, NULL::interval, coalesce(intake._block_reason(source), detail));
 END
@@ -1693,13 +1796,15 @@ BEGIN
     UPDATE intake._sealed_token t
     SET sealed = coalesce(_store_token.sealed, t.sealed), renewer = nullif(t.renewer, pg_backend_pid())
     WHERE t.key_id = stored.key_id;
+    DELETE FROM intake._sealed_token t WHERE t.key_id = stored.key_id AND t.sealed = '';
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.store_token(source text, key_id text, sealed bytea DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
-COMMENT ON FUNCTION intake.store_token IS 'Stores a sealed token, if one is given, and lets other sessions renew it.';
+COMMENT ON FUNCTION intake.store_token
+IS 'Stores a sealed token, if one is given, and lets other sessions renew it. An empty one forgets it.';
 
 CREATE OR REPLACE FUNCTION intake._require_owner(job intake._job) RETURNS intake._job
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -1729,10 +1834,17 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._share_job(job_id integer) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
+
+CREATE OR REPLACE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(intake._lock_class('job'), job_id);
+
 CREATE OR REPLACE FUNCTION intake._drop_job(job text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped integer := (intake._own_job(job)).id;
 BEGIN
+    PERFORM intake._lock_job(dropped);
     DELETE FROM intake._job j WHERE j.id = dropped;
 END
 $$;
@@ -1741,14 +1853,38 @@ CREATE OR REPLACE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 
 
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
+CREATE OR REPLACE VIEW intake._seen_job AS
+SELECT j.name, j.target_name, j.settings, s.*
+FROM intake._job j, LATERAL (
+    SELECT j.id, intake._settings('job', j.settings) AS resolved, intake._is_own(j.owner) AS is_own,
+        intake._is_own(j.owner) OR EXISTS (
+            SELECT FROM intake._output o WHERE (o.job_id, o.name) = (j.id, '') AND intake._may_read(o.target)
+        ) AS reads_target
+    OFFSET 0
+) s;
+
+CREATE OR REPLACE FUNCTION intake._shown_settings(may_see boolean, settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN may_see THEN settings ELSE settings - '{delete_when,null_if,question,since,skip_when}'::text[] END;
+
 CREATE OR REPLACE VIEW intake.jobs AS
-SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size, j.found
+SELECT j.name AS job, o.target::regclass, o.key, CASE WHEN intake._is_own(j.owner) THEN o.columns END AS columns,
+    intake._shown_settings(intake._is_own(j.owner), j.settings) AS settings, j.owner, o.batch_size, j.found
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 
 COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and what it has learned.';
 
 CREATE OR REPLACE FUNCTION intake._scope_of(settings jsonb) RETURNS jsonb LANGUAGE sql STABLE
 RETURN nullif(intake._settings('deleting', settings) -> 'scope', 'null');
+
+CREATE OR REPLACE FUNCTION intake._public_name(id bigint, name text, variables jsonb, settings jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN settings ->> 'each_case' IS NULL AND NOT variables @? '$.keyvalue().key ? (@ starts with "partition.")'
+    THEN name ELSE '#' || id::text END;
+
+CREATE OR REPLACE VIEW intake._public_names AS
+SELECT p.job_id, p.name, intake._public_name(p.id, p.name, p.variables,
+    (SELECT j.settings FROM intake._job j WHERE j.id = p.job_id)) AS shown
+FROM intake._partition p;
 
 CREATE OR REPLACE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
@@ -1859,22 +1995,6 @@ END;
 
 CREATE OR REPLACE FUNCTION intake._is_live(run bigint) RETURNS boolean LANGUAGE sql
 RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
-
-CREATE OR REPLACE VIEW intake.runs AS
-SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
-    CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
-    r.pages,
-    r.inserted + r.updated + r.unchanged + r.outdated + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
-    r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
-    r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
-    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
-    ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
-        AS warnings,
-    r.pending, r.skipped, r.outdated
-FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
-    LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
-
-COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
 
 CREATE OR REPLACE FUNCTION intake._crowding(job intake._job) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -1994,13 +2114,11 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._scheduled_wall_time(schedule text, wall timestamp, is_next boolean) RETURNS timestamp
-LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_scheduled_wall_time';
+CREATE OR REPLACE FUNCTION intake._cron_time(schedule text, zone text, moment timestamptz, is_next boolean) RETURNS timestamptz
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_cron_time';
 
 CREATE OR REPLACE FUNCTION intake._scheduled_time(settings jsonb, moment timestamptz, is_next boolean) RETURNS timestamptz
-LANGUAGE sql STABLE
-RETURN intake._scheduled_wall_time(settings ->> 'schedule', moment AT TIME ZONE (settings ->> 'zone'), is_next)
-    AT TIME ZONE (settings ->> 'zone');
+LANGUAGE sql STABLE RETURN intake._cron_time(settings ->> 'schedule', settings ->> 'zone', moment, is_next);
 
 CREATE OR REPLACE FUNCTION intake._less_slack(period interval) RETURNS interval LANGUAGE sql IMMUTABLE
 RETURN period - least(period / 10, interval '5 minutes');
@@ -2016,6 +2134,15 @@ $$;
 CREATE OR REPLACE FUNCTION intake._refresh_interval(version text, refresh_every interval) RETURNS interval LANGUAGE sql IMMUTABLE
 RETURN coalesce(refresh_every, CASE WHEN version IS NULL THEN interval '0' END);
 
+CREATE OR REPLACE VIEW intake._seen_partition AS
+SELECT j.name AS job, j.target_name, j.resolved, j.is_own, j.reads_target, p.*,
+    CASE WHEN j.is_own THEN p.name ELSE intake._public_name(p.id, p.name, p.variables, j.settings) END AS shown
+FROM intake._seen_job j, LATERAL (
+    SELECT *, (SELECT (j.resolved ->> 'refresh_every')::interval) AS refresh_every,
+        (SELECT intake._due_cutoff(j.resolved, intake._now())) AS cutoff
+    FROM intake._partition l WHERE l.job_id BETWEEN j.id AND j.id AND l.unlisted_at IS NULL OFFSET 0
+) p;
+
 CREATE OR REPLACE VIEW intake._next_due AS
 SELECT j.id AS job_id, CASE WHEN s.settings ->> 'schedule' IS NULL OR j.schedule_met_at IS NULL THEN d.due
     ELSE intake._scheduled_time(s.settings,
@@ -2027,7 +2154,7 @@ FROM intake._job j, LATERAL (
         WHEN NOT p.is_final AND coalesce(s.refresh_every < interval '100 years', true)
         THEN coalesce(p.rested_from, p.settled_at)
             + intake._less_slack(intake._refresh_interval(p.version, s.refresh_every)) END)
-    FROM intake._partition p WHERE p.job_id = j.id AND p.unlisted_at IS NULL
+    FROM intake._partition p WHERE p.job_id BETWEEN j.id AND j.id AND p.unlisted_at IS NULL
 ) d(due);
 
 CREATE OR REPLACE FUNCTION intake._not_due_until(settings jsonb, due timestamptz) RETURNS text LANGUAGE sql STABLE
@@ -2309,9 +2436,10 @@ BEGIN
             'Start one with intake.start_run.');
     END IF;
     job := intake._require_owner(intake._stored_job(stored.job_id));
+    PERFORM intake._share_job(job.id);
     IF NOT intake._goes_on(stored) THEN
         PERFORM intake._fail('object_not_in_prerequisite_state',
-            format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
+            format('run %s is over: it is %s', run, coalesce(nullif(stored.outcome, 'running'), 'abandoned')),
             'Start another with intake.start_run, and keep that session open until intake.finish_run.');
     END IF;
     RETURN (stored, job, intake._settings('job', job.settings));
@@ -2334,7 +2462,7 @@ CREATE OR REPLACE FUNCTION intake.heartbeat(run bigint) RETURNS interval LANGUAG
 COMMENT ON FUNCTION intake.heartbeat
 IS 'Has the server end this session if it is silent for the job''s lease. Returns when to call again.';
 
-CREATE OR REPLACE FUNCTION intake._listed_partitions(partitions jsonb)
+CREATE OR REPLACE FUNCTION intake._listed_partitions(partitions jsonb, is_checked boolean DEFAULT true)
 RETURNS TABLE (name text, place bigint, variables jsonb, version text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -2346,7 +2474,7 @@ BEGIN
     END IF;
     IF jsonb_typeof(partitions) <> 'array' THEN
         wrong := partitions;
-    ELSE
+    ELSIF is_checked THEN
         SELECT e INTO wrong FROM jsonb_array_elements(partitions) e
         WHERE jsonb_typeof(coalesce(e -> 'name', e)) NOT IN ('string', 'number')
            OR octet_length(coalesce(e -> 'name', e) #>> '{}') NOT BETWEEN 1 AND 1000
@@ -2419,7 +2547,8 @@ BEGIN
     LOOP
         items := intake._queried_items('FETCH 2000 FROM intake_partitions');
         EXIT WHEN items = '[]';
-        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version FROM intake._listed_partitions(items) l;
+        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version
+        FROM intake._listed_partitions(items, false) l;
         before := before + jsonb_array_length(items);
     END LOOP;
     PERFORM intake._queried_items('CLOSE intake_partitions');
@@ -2427,7 +2556,7 @@ END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._partitions_from(relation regclass, key text[], version text, columns text[]) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
     SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns))
 $$;
 
@@ -2464,12 +2593,14 @@ CREATE TABLE intake._held_deletion (
 );
 
 CREATE OR REPLACE VIEW intake.held_deletions AS
-SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
+SELECT p.job, p.shown AS partition,
+    CASE WHEN p.is_own OR intake._may_read(o.target) THEN nullif(h.case_key, '{}') END COLLATE "default" AS case_key,
     o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
-FROM intake._held_deletion h
-JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
-JOIN intake._job j ON j.id = p.job_id
-JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
+FROM intake._seen_partition p,
+    LATERAL (SELECT * FROM intake._held_deletion l WHERE l.partition_id = p.id OFFSET 0) h,
+    LATERAL (SELECT l.target FROM intake._output l WHERE (l.job_id, l.name) = (p.job_id, h.output) OFFSET 0) o
+-- Mostly there are none, and no partition need be read.
+WHERE EXISTS (SELECT FROM intake._held_deletion);
 
 COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
 
@@ -2569,6 +2700,7 @@ DECLARE
     owned intake._job := intake._own_job(job);
     change intake._redefinition;
     changes intake._redefinition[] := '{}';
+    too_long text;
 BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
     PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
@@ -2596,6 +2728,11 @@ BEGIN
                 OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
         ORDER BY w.place
     LOOP
+        IF octet_length(change.variables ->> 'partition') > 1000 THEN
+            too_long := format('a row is left out of its partitions, since its key is over 1000 bytes: "%s..."',
+                left(change.name, 60));
+            CONTINUE;
+        END IF;
         changes := changes || change;
         IF cardinality(changes) = 5000 THEN
             PERFORM intake._redefine(owned.id, changes);
@@ -2603,6 +2740,7 @@ BEGIN
         END IF;
     END LOOP;
     PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
+    UPDATE intake._job j SET left_out = too_long WHERE j.id = owned.id AND owned.left_out IS DISTINCT FROM too_long;
     RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
 END
 $$;
@@ -2620,8 +2758,13 @@ IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 
 CREATE OR REPLACE FUNCTION intake._define_partitions_from(
     job text, relation regclass, key text[], version text, columns text[], windows jsonb
-) RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows)
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+DECLARE
+    longest_wait interval := intake._settings('job', (intake._own_job(job)).settings) ->> 'lock_timeout';
+BEGIN
+    PERFORM set_config('lock_timeout', least(extract(epoch FROM longest_wait) * 1000, 2147483647)::integer::text, true);
+    RETURN intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.define_partitions_from(
@@ -2640,7 +2783,7 @@ DECLARE
         SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
     listed bigint;
 BEGIN
-    PERFORM intake._require_partition(owned, job, partition);
+    PERFORM intake._share_job(owned), intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
     PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.
@@ -2659,21 +2802,40 @@ CREATE OR REPLACE FUNCTION intake._link(url text) RETURNS text LANGUAGE sql IMMU
 RETURN CASE WHEN length(url) <= 2000 AND url COLLATE "C" ~* '^https?://'
     THEN regexp_replace(url, '^([^/]*//)[^/?#]*@', E'\\1') END;
 
+CREATE OR REPLACE VIEW intake._seen_failure AS
+SELECT f.id, f.job_id, f.partition, f.run_id, f.kind, f.failed_at, f.resolved_at, p.status, p.host,
+    CASE WHEN j.is_own THEN f.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (f.job_id, f.partition))
+    END AS shown,
+    CASE WHEN j.is_own THEN f.detail || coalesce(CASE f.kind WHEN 'write' THEN ' It came from ' || f.place END, '')
+        WHEN f.kind IN ('write', 'key')
+            AND (SELECT bool_and(intake._may_read(o.target)) FROM intake._output o WHERE o.job_id = f.job_id)
+        THEN f.detail
+        ELSE concat_ws(', ', f.kind, p.host, 'HTTP ' || p.status) || ' ' || intake._shown(false, f.detail)
+    END AS detail,
+    CASE WHEN j.is_own THEN f.url END AS url, CASE WHEN j.is_own THEN f.request END AS request
+FROM intake._failure f,
+    LATERAL (SELECT intake._is_own(l.owner) FROM intake._job l WHERE l.id = f.job_id OFFSET 0) j(is_own),
+    LATERAL (
+        SELECT coalesce(f.status, substring(f.detail, 'answered HTTP ([1-5][0-9][0-9])')::integer),
+            substring(intake._link(coalesce(f.place, f.url)), '//([^/?#]*)')
+    ) p(status, host);
+
 CREATE OR REPLACE FUNCTION intake._describe_failures(run intake._run) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('partition "%s"%s failed: %s', f.partition,
+    SELECT format('partition "%s"%s failed: %s', f.shown,
         CASE WHEN run.partitions_failed > 1 THEN format(' and %s more', run.partitions_failed - 1) END,
             coalesce(f.detail, f.kind))
-    FROM intake._failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
+    FROM intake._seen_failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
 $$;
 
 CREATE OR REPLACE FUNCTION intake._note_failures(job_id integer, run bigint, failures intake._failure[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
-    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request, status, place)
     SELECT job_id, f.partition, run, f.kind, left(f.detail, 2000), intake._now(), intake._link(f.url),
-        left(f.request, 20000)
+        left(f.request, 20000), f.status, coalesce(intake._link(left(f.place, 2000)), left(f.place, 2000))
     FROM unnest(failures) f;
 END
 $$;
@@ -2777,33 +2939,29 @@ END
 $$;
 
 CREATE OR REPLACE VIEW intake.partitions AS
-SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
-    p.checkpoint,
+SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
+    CASE WHEN p.is_own THEN p.checkpoint END AS checkpoint,
     CASE WHEN coalesce(p.claimed_by, r.run_id) IN (SELECT l.id FROM intake._live_run l)
         THEN coalesce(p.claimed_by, r.run_id) END AS claimed_by,
     p.failures,
-    CASE WHEN p.state = 'failed' THEN
-        (SELECT coalesce(f.detail, f.kind) FROM intake._failure f WHERE (f.job_id, f.partition) = (p.job_id, p.name)
-            ORDER BY f.id DESC LIMIT 1)
+    CASE WHEN p.state = 'failed' THEN (
+        SELECT coalesce(f.detail, f.kind) FROM intake._seen_failure f
+        WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
     p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
-        AND intake._refresh_interval(p.version, j.refresh_every) IS NOT NULL
-        AND coalesce(coalesce(p.rested_from, p.settled_at) <= j.cutoff, false) AS due,
-    pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end, p.version,
-    p.unsteady,
+        AND intake._refresh_interval(p.version, p.refresh_every) IS NOT NULL
+        AND coalesce(coalesce(p.rested_from, p.settled_at) <= p.cutoff, false) AS due,
+    pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end,
+    intake._shown(p.is_own, p.version) AS version, p.unsteady,
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
     WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
-    p.quiet_since, intake._spell_mark(p.mark) AS mark, p.full_pass_at
-FROM (
-    SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
-        intake._due_cutoff(intake._settings('job', settings), intake._now()) AS cutoff FROM intake._job
-) j JOIN intake._partition p ON p.job_id = j.id
+    p.quiet_since, intake._shown(p.reads_target, intake._spell_mark(p.mark)) AS mark, p.full_pass_at
+FROM intake._seen_partition p
 LEFT JOIN (
     SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2
-) r ON (r.partition_id, r.revision) = (p.id, p.revision)
-WHERE p.unlisted_at IS NULL;
+) r ON (r.partition_id, r.revision) = (p.id, p.revision);
 
 COMMENT ON VIEW intake.partitions IS 'Each piece of a job''s work: its state, its checkpoint and who holds it.';
 
@@ -2976,6 +3134,8 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    PERFORM intake._lock_job(job_id);
+    SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
     -- What a reserved partition was asked for follows from the definition.
     DELETE FROM intake._lot l WHERE l.job_id = job_id;
     IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN
@@ -3068,8 +3228,11 @@ $$;
 COMMENT ON TYPE intake.page_result IS 'What a page did, and what to do next: continue, wait, stop or stale.';
 
 CREATE OR REPLACE VIEW intake.pages AS
-SELECT p.run_id AS run, j.name AS job, p.number, p.partition, p.received, p.written, p.batch_size, p.timeouts, p.took,
-    p.pause, p.pause_reason, p.applied_at
+SELECT p.run_id AS run, j.name AS job, p.number,
+    CASE WHEN intake._is_own(j.owner) THEN p.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, p.partition))
+    END AS partition,
+    p.received, p.written, p.batch_size, p.timeouts, p.took, p.pause, p.pause_reason, p.applied_at
 FROM intake._page p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id
 WHERE p.number > r.pages - 1000;
 
@@ -3145,17 +3308,51 @@ CREATE INDEX ON intake._reject (job_id, output, digest) WHERE is_open;
 
 CREATE INDEX ON intake._reject (job_id, id) WHERE is_open;
 
+CREATE INDEX ON intake._reject (job_id, partition) WHERE is_open;
+
 CREATE OR REPLACE FUNCTION intake._note_rejects(job_id integer, output text, relisted bigint[], rejects intake._reject[])
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
-    UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.digest = ANY (relisted);
+    WITH earlier AS (
+        SELECT x.*, row_number() OVER (PARTITION BY x.digest, x.record) AS copy
+        FROM (SELECT DISTINCT unnest(relisted)) l(digest), LATERAL (
+            SELECT e.ctid AS address, e.digest, e.record COLLATE "C" FROM intake._reject e
+            WHERE (e.job_id, e.output) = (job_id, output) AND e.is_open AND e.digest BETWEEN l.digest AND l.digest
+            ORDER BY e.digest OFFSET 0) x
+    ), listed AS (
+        SELECT r.*, row_number() OVER (PARTITION BY r.digest, r.record COLLATE "C", r.is_open) AS copy
+        FROM unnest(rejects) WITH ORDINALITY r
+    ), paired AS MATERIALIZED (
+        SELECT e.address, l.* FROM earlier e
+        FULL JOIN listed l ON (l.digest, l.record, l.copy) = (e.digest, e.record, e.copy) AND l.is_open
+    ), closed AS (
+        UPDATE intake._reject x SET is_open = false
+        WHERE x.ctid = ANY (ARRAY(SELECT p.address FROM paired p WHERE p.run_id IS NULL))
+    ), moved AS (
+        UPDATE intake._reject x
+        SET (run_id, partition, position, column_name, value, sqlstate, reason, rejected_at, circumstances) = (p.run_id,
+            p.partition, p.position, p.column_name, p.value, p.sqlstate, p.reason, intake._now(), p.circumstances)
+        FROM paired p WHERE x.ctid = p.address AND p.run_id IS NOT NULL
+    )
     INSERT INTO intake._reject (run_id, output, partition, position, column_name, value, sqlstate, reason, record,
         rejected_at, job_id, is_open, digest, circumstances)
-    SELECT r.run_id, output, r.partition, r.position, r.column_name, r.value, r.sqlstate, r.reason, r.record,
-        intake._now(), job_id, r.is_open, r.digest, r.circumstances
-    FROM unnest(rejects) r;
+    SELECT p.run_id, output, p.partition, p.position, p.column_name, p.value, p.sqlstate, p.reason, p.record,
+        intake._now(), job_id, p.is_open, p.digest, p.circumstances
+    FROM paired p WHERE p.address IS NULL ORDER BY p.ordinality;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._close_unlisted_rejects(job_id integer, partition text, outputs text[], began timestamptz)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._reject x SET is_open = false WHERE x.ctid = ANY (ARRAY(
+        SELECT e.ctid FROM intake._reject e
+        WHERE e.job_id = job_id AND e.is_open AND e.partition BETWEEN partition AND partition
+          AND e.output = ANY (outputs) AND e.rejected_at < began
+        ORDER BY e.partition));
 END
 $$;
 
@@ -3183,22 +3380,24 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.discard_rejects IS 'Gives up on one open reject, or on all of a job''s. Returns how many.';
 
-CREATE OR REPLACE VIEW intake.rejects WITH (security_barrier) AS
-SELECT x.run_id AS run, j.name AS job, x.partition, o.target::regclass, x.position, x.column_name, x.sqlstate,
+CREATE OR REPLACE VIEW intake.rejects AS
+SELECT x.run_id AS run, j.name AS job,
+    CASE WHEN intake._is_own(j.owner) THEN x.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, x.partition))
+    END AS partition,
+    o.target::regclass, x.position, x.column_name, x.sqlstate,
     CASE WHEN s.may_read THEN x.reason END AS reason, CASE WHEN s.may_read THEN x.value END AS value,
     CASE WHEN s.may_read THEN x.record END AS record, x.rejected_at, x.id, x.is_open AS open
 FROM intake._reject x JOIN intake._run r ON r.id = x.run_id JOIN intake._job j ON j.id = r.job_id
 LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, x.output),
-LATERAL (
-    SELECT j.owner = current_user
-        OR pg_catalog.has_table_privilege(o.target::oid, 'SELECT') AND NOT pg_catalog.row_security_active(o.target::oid)
-) s(may_read);
+LATERAL (SELECT intake._is_own(j.owner) OR intake._may_read(o.target)) s(may_read);
 
 COMMENT ON VIEW intake.rejects IS 'The records that jobs set aside, each with its reason.';
 
 CREATE OR REPLACE VIEW intake.children AS
 SELECT j.name AS job, o.name, o.target::regclass, o.records, o.link AS parent, nullif(o.parent, '') AS "of", o.key,
-    o.columns, o.settings
+    CASE WHEN intake._is_own(j.owner) THEN o.columns END AS columns,
+    intake._shown_settings(intake._is_own(j.owner), o.settings) AS settings
 FROM intake._output o JOIN intake._job j ON j.id = o.job_id WHERE o.parent IS NOT NULL;
 
 COMMENT ON VIEW intake.children IS 'Each child table as it was defined.';
@@ -3250,10 +3449,12 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
-    UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
+    PERFORM intake._lock_job(owned.id) FROM intake._output o
     WHERE (o.job_id, o.name) = (owned.id, name)
       AND (o.parent, o.records, o.link) IS DISTINCT FROM (above, records, parent);
     IF FOUND THEN
+        UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
+        WHERE (o.job_id, o.name) = (owned.id, name);
         PERFORM intake._reset_partitions(owned.id, ARRAY(
             SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
         PERFORM intake._close_rejects_of(owned.id, name);
@@ -3278,6 +3479,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
 BEGIN
+    PERFORM intake._lock_job(owned);
     DELETE FROM intake._output o WHERE (o.job_id, o.name) = (owned, name) AND o.parent IS NOT NULL;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" has no child "%s"', job, name),
@@ -3321,7 +3523,8 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
 $$;
 
 CREATE OR REPLACE VIEW intake.drift AS
-SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
+SELECT j.name AS job, o.target::regclass, k.kind,
+    intake._shown(k.kind = 'missing' OR intake._is_own(j.owner), d.key) AS name, d.value::timestamptz AS noticed_at
 FROM intake._job j JOIN intake._output o ON o.job_id = j.id, (VALUES ('new'), ('missing')) k(kind),
     pg_catalog.jsonb_each_text(o.fields -> k.kind) d
 WHERE (k.kind = 'missing') = (pg_catalog.lower(pg_catalog.replace(d.key, '_', '')) = ANY (ARRAY(
@@ -3382,9 +3585,8 @@ BEGIN
           SELECT FROM intake._output o WHERE (o.job_id, o.name) = (job_id, h.output) AND o.parent IS NOT NULL));
     DELETE FROM intake._candidate c USING unnest(settled) s
     WHERE (c.partition_id, c.case_key) = (s.partition_id, coalesce(s.case_key, '{}')) AND s.is_weighed;
-    UPDATE intake._reject x SET is_open = false FROM unnest(settled) s
-    WHERE (x.job_id, x.partition) = (job_id, s.partition) AND x.is_open AND s.replaced <> '{}'
-      AND x.output = ANY (s.replaced) AND x.rejected_at < s.began;
+    PERFORM intake._close_unlisted_rejects(job_id, s.partition, s.replaced, s.began) FROM unnest(settled) s
+    WHERE s.replaced <> '{}' AND EXISTS (SELECT FROM intake._reject x WHERE x.job_id = job_id AND x.is_open);
 END
 $$;
 
@@ -3446,9 +3648,11 @@ CREATE OR REPLACE VIEW intake.permits AS
 SELECT p.name AS permit, h.holder, h.since, h.waiters,
     (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.holder LIMIT 1)
         AS job,
-    CASE WHEN h.is_paused THEN p.paused_until END AS paused_until,
-    CASE WHEN h.is_paused THEN p.pause_reason END AS pause_reason
-FROM intake._permit p CROSS JOIN LATERAL intake._permit_state(p.name) h;
+    CASE WHEN s.is_paused THEN p.paused_until END AS paused_until,
+    CASE WHEN s.is_paused THEN p.pause_reason END AS pause_reason
+FROM intake._permit p, intake._permit_state(p.name) h,
+    -- A longer one does not count; see the extension's protection/permit.rs.
+    LATERAL (SELECT p.paused_until BETWEEN intake._now() AND intake._now() + interval '10 minutes') s(is_paused);
 
 COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
 
@@ -3496,7 +3700,8 @@ CREATE OR REPLACE FUNCTION intake.end_turn(run bigint) RETURNS void LANGUAGE c A
 COMMENT ON FUNCTION intake.end_turn IS 'Gives back a turn that no page used. An exclusive run keeps it.';
 
 CREATE OR REPLACE VIEW intake.probes AS
-SELECT p.run_id AS run, j.name AS job, p.endpoint, p.latency, p.baseline, p.problem, p.bad_in_a_row, p.probed_at
+SELECT p.run_id AS run, j.name AS job, intake._shown(intake._is_own(j.owner), p.endpoint) AS endpoint, p.latency,
+    p.baseline, intake._shown_failure(intake._is_own(j.owner), p.problem) AS problem, p.bad_in_a_row, p.probed_at
 FROM intake._probe p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
 
 COMMENT ON VIEW intake.probes IS 'The last 1,000 probes of the service in each recent run.';
@@ -3517,7 +3722,8 @@ COMMENT ON FUNCTION intake.record_probe IS 'Records one probe of the service, an
 CREATE OR REPLACE VIEW intake._owed_followup AS
 SELECT j.id AS job_id, m.mark, j.settings @> '{"followup": true}' AND j.followup_mark <> m.mark AS is_owed
 FROM intake._job j, LATERAL (
-    SELECT j.completions + coalesce(sum(f.changes), 0)::bigint FROM intake._job f WHERE j.settings -> 'follows' ? f.name
+    SELECT j.completions + coalesce(sum((SELECT f.changes FROM intake._job f WHERE f.name = n.name)), 0)::bigint
+    FROM (SELECT DISTINCT pg_catalog.jsonb_array_elements_text(nullif(j.settings -> 'follows', 'null'))) n(name)
 ) m(mark);
 
 CREATE OR REPLACE FUNCTION intake._followup_mark(job integer) RETURNS bigint LANGUAGE sql STABLE
@@ -3648,6 +3854,29 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.finish_followup
 IS 'Records the follow-up as done, or as failed and so still owed, and ends the turn.';
 
+CREATE OR REPLACE VIEW intake.runs AS
+SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
+    CASE WHEN s.is_gone OR r.outcome = 'abandoned' THEN 'its connection is gone'
+        WHEN s.is_own THEN r.reason
+        ELSE coalesce((
+            SELECT format('partition "%s" failed: %s', f.shown, coalesce(f.detail, f.kind))
+            FROM intake._seen_failure f WHERE f.run_id = r.id ORDER BY f.id LIMIT 1
+        ), r.deferral, intake._shown_failure(false, r.reason)) END AS reason,
+    r.pages,
+    r.inserted + r.updated + r.unchanged + r.outdated + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
+    r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected,
+    CASE WHEN s.is_own THEN r.unknown_fields END AS unknown_fields, r.followup::text,
+    r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
+    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
+    ARRAY(SELECT intake._shown(s.is_own, d.value) FROM pg_catalog.jsonb_each_text(r.doubts) d
+        WHERE d.value IS NOT NULL ORDER BY d.key) AS warnings,
+    r.pending, r.skipped, r.outdated
+FROM intake._run r JOIN intake._job j ON j.id = r.job_id, LATERAL (
+    SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l), intake._is_own(j.owner)
+) s(is_gone, is_own);
+
+COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
+
 CREATE OR REPLACE FUNCTION intake._forget_old_details(job_id integer) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -3662,9 +3891,8 @@ END
 $$;
 
 CREATE OR REPLACE VIEW intake.backlog AS
-SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
-    coalesce(p.failed, 0) AS failed,
-    coalesce(p.due, 0) AS due, (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
+SELECT j.name AS job, p.total AS partitions, p.unfinished, p.failed, p.due,
+    (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
     -- A job that is only reported on has no run to note it.
     CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
@@ -3675,7 +3903,7 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
     (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
         AS held_deletions,
-    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
+    coalesce(p.pending_deletions, 0) AS pending_deletions, p.unsteady,
     (SELECT pg_catalog.count(*) FROM intake._run f
      WHERE f.job_id = j.id AND NOT f.is_repair
        AND (f.outcome IN ('failed', 'abandoned')
@@ -3685,21 +3913,23 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
     ) AS failed_in_a_row,
     j.changed_at AS last_changed_at, (SELECT n.due_at FROM intake._next_due n WHERE n.job_id = j.id) AS next_due_at,
-    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id = j.id AND x.is_open) AS open_rejects
+    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id BETWEEN j.id AND j.id AND x.is_open)
+        AS open_rejects
 FROM intake._job j
-LEFT JOIN (
-    SELECT job, pg_catalog.count(*) AS total,
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.count(*) AS total,
         pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
         pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
         pg_catalog.min(completed_at) AS oldest,
         pg_catalog.sum(pending_deletions)::bigint AS pending_deletions, pg_catalog.count(unsteady) AS unsteady
-    FROM intake.partitions GROUP BY job
-) p ON p.job = j.name
+    FROM intake.partitions WHERE job = j.name
+) p
 LEFT JOIN LATERAL (
     SELECT * FROM intake.runs l WHERE l.id = (
         SELECT pg_catalog.max(m.id) FROM intake._run m
         WHERE m.job_id = j.id AND NOT m.is_repair AND NOT m.is_early
           AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
+    OFFSET 0
 ) r ON true;
 
 COMMENT ON VIEW intake.backlog
@@ -3977,15 +4207,17 @@ CREATE INDEX ON intake._case (job_id, case_group) WHERE is_listed;
 CREATE INDEX ON intake._case (job_id, state, changed_at) WHERE state <> 'active';
 
 CREATE OR REPLACE VIEW intake.cases AS
-SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at,
-    c.pending::text, c.is_listed AS listed
-FROM intake._case c JOIN intake._job j ON j.id = c.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN c.key END AS case_key, c.state::text,
+    intake._shown(j.reads_target, c.case_group) AS case_group, CASE WHEN j.reads_target THEN c.due END AS due,
+    c.hold = 'held' AS held, c.changed_at, c.pending::text, c.is_listed AS listed
+FROM intake._case c JOIN intake._seen_job j ON j.id = c.job_id;
 
 COMMENT ON VIEW intake.cases IS 'Each tracked case and its state.';
 
 CREATE OR REPLACE VIEW intake.case_events AS
-SELECT e.id, j.name AS job, e.key AS case_key, e.from_state::text, e.to_state::text, e.evidence, e.detail, e.happened_at
-FROM intake._case_event e JOIN intake._job j ON j.id = e.job_id;
+SELECT e.id, j.name AS job, CASE WHEN j.reads_target THEN e.key END AS case_key, e.from_state::text, e.to_state::text,
+    e.evidence, intake._shown(j.is_own, e.detail) AS detail, e.happened_at
+FROM intake._case_event e JOIN intake._seen_job j ON j.id = e.job_id;
 
 COMMENT ON VIEW intake.case_events IS 'Every transition of a case, with its evidence.';
 
@@ -4212,9 +4444,9 @@ RETURN ARRAY(SELECT l FROM unnest(rows.labels) l WHERE (l = tracking.settings #>
 CREATE OR REPLACE FUNCTION intake._emit_row_transition(
     tracking intake._tracking, hidden intake._hidden_row, from_state text, to_state text, evidence text
 ) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
-    SELECT intake.emit(topic, array_to_string(hidden.key, '/'), jsonb_build_object(
-        'table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key, 'case_row', hidden.case_row,
-        'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
+    SELECT intake._emit_change(tracking.target::intake._table_id, topic, array_to_string(hidden.key, '/'),
+        jsonb_build_object('table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key,
+            'case_row', hidden.case_row, 'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
     FROM jsonb_extract_path_text(tracking.settings, 'emit_changes') topic
     WHERE topic IS NOT NULL AND from_state <> to_state
 $$;
@@ -4286,8 +4518,10 @@ $$;
 CREATE INDEX ON intake._correction USING hash (key);
 
 CREATE OR REPLACE VIEW intake.corrections AS
-SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at, c.case_row
-FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN c.key END AS case_key,
+    intake._shown(j.is_own, c.correction) AS correction, c.published_on, c.effect::text, c.recorded_at,
+    CASE WHEN j.reads_target THEN c.case_row END AS case_row
+FROM intake._correction c JOIN intake._seen_job j ON j.id = c.job_id;
 
 COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
 
@@ -4316,17 +4550,21 @@ END
 $$;
 
 CREATE OR REPLACE VIEW intake.hidden_cases AS
-SELECT j.name AS job, c.key COLLATE "default" AS case_key, NULL::jsonb AS case_row, c.state::text,
-    c.case_group COLLATE "default", e.evidence, e.detail, c.changed_at AS hidden_at
-FROM intake._case c JOIN intake._job j ON j.id = c.job_id
-LEFT JOIN LATERAL (
-    SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
-    ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
-WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
-UNION ALL
-SELECT j.name, h.key COLLATE "default", h.case_row, h.state::text, c.case_group COLLATE "default", 'correction',
-    h.correction, h.hidden_at
-FROM intake._hidden_row h JOIN intake._case c USING (job_id, key) JOIN intake._job j ON j.id = h.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN h.key END COLLATE "default" AS case_key,
+    CASE WHEN j.reads_target THEN h.case_row END AS case_row, h.state::text,
+    intake._shown(j.reads_target, h.case_group) COLLATE "default" AS case_group, h.evidence,
+    intake._shown(j.is_own, h.detail) AS detail, h.hidden_at
+FROM (
+    SELECT c.job_id, c.key, NULL::jsonb, c.state, c.case_group, e.evidence, e.detail, c.changed_at
+    FROM intake._case c LEFT JOIN LATERAL (
+        SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
+        ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
+    WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
+    UNION ALL
+    SELECT r.job_id, r.key, r.case_row, r.state, c.case_group, 'correction', r.correction, r.hidden_at
+    FROM intake._hidden_row r JOIN intake._case c USING (job_id, key)
+) h(job_id, key, case_row, state, case_group, evidence, detail, hidden_at)
+JOIN intake._seen_job j ON j.id = h.job_id;
 
 COMMENT ON VIEW intake.hidden_cases IS 'Each hidden case, and each row that is hidden by itself, with the reason.';
 
@@ -4458,9 +4696,9 @@ BEGIN
         CASE m.cause WHEN 'restored' THEN detail
             WHEN 'correction' THEN coalesce(detail, intake._awaited_correction(m.stored)) END, moment
     FROM unnest(moved) m;
-    PERFORM intake.emit(topic, array_to_string((m.stored).key, '/'), jsonb_build_object(
-        'table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
-        'from_state', m.previous, 'to_state', (m.stored).state, 'evidence', m.cause))
+    PERFORM intake._emit_change(tracking.target::intake._table_id, topic, array_to_string((m.stored).key, '/'),
+        jsonb_build_object('table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
+            'from_state', m.previous, 'to_state', (m.stored).state, 'evidence', m.cause))
     FROM unnest(moved) m WHERE topic IS NOT NULL;
 END
 $$;
@@ -4851,8 +5089,9 @@ END
 $$;
 
 CREATE OR REPLACE VIEW intake.case_requests AS
-SELECT j.name AS job, r.key AS case_key, r.answer::text, r.asked_at
-FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
+SELECT j.name AS job, CASE WHEN j.is_own OR t.reads_target THEN r.key END AS case_key, r.answer::text, r.asked_at
+FROM intake._case_request r JOIN intake._seen_job j ON j.id = r.job_id
+LEFT JOIN intake._seen_job t ON t.name = j.settings ->> 'each_case';
 
 COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
 
@@ -5425,15 +5664,23 @@ CREATE TABLE intake._audit_failure (
 );
 
 CREATE OR REPLACE VIEW intake.audits AS
-SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
-    a.is_newest AS newest, a.total, a.unlisted, a.doubt
-FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
+SELECT j.name AS job,
+    CASE WHEN j.is_own THEN a.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, a.partition))
+    END AS partition,
+    a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at, a.is_newest AS newest, a.total, a.unlisted,
+    intake._shown(j.is_own, a.doubt) AS doubt
+FROM intake._audit a JOIN intake._seen_job j ON j.id = a.job_id;
 
 COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
 
 CREATE OR REPLACE VIEW intake.lost_keys AS
-SELECT j.name AS job, a.partition, l.loss, k.key::jsonb, a.audited_at
-FROM intake._audit a JOIN intake._job j ON j.id = a.job_id,
+SELECT j.name AS job,
+    CASE WHEN j.is_own THEN a.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, a.partition))
+    END AS partition,
+    l.loss, CASE WHEN j.reads_target THEN k.key::jsonb END AS key, a.audited_at
+FROM intake._audit a JOIN intake._seen_job j ON j.id = a.job_id,
     LATERAL (VALUES ('missing', a.missing_keys), ('unpublished', a.unpublished_keys)) l(loss, keys),
         json_array_elements(l.keys) k(key)
 WHERE a.is_newest;
@@ -5708,60 +5955,71 @@ $$;
 CREATE OR REPLACE FUNCTION intake._impact(lost bigint, unknown bigint, is_current boolean) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN lost > 0 THEN 'loss' WHEN is_current AND unknown = 0 THEN 'none' ELSE 'unknown' END;
 
-CREATE OR REPLACE VIEW intake._verdict AS
-SELECT a.job_id, a.partition, a.missing, a.unpublished, a.unreadable, a.unlisted, a.doubt, a.audited_at,
-    f.failed_at IS NOT NULL AS has_failed_since,
-    -- What a final window lists no longer changes.
-    a.audited_at < j.oldest_trusted AND (p.is_final AND a.audited_at >= p.final_after) IS NOT TRUE AS has_lapsed
-FROM intake._audit a
-JOIN (
-    SELECT id, intake._now() - (intake._settings('job', settings) ->> 'audit_stale_after')::interval FROM intake._job
-) j(id, oldest_trusted) ON j.id = a.job_id
-LEFT JOIN intake._partition p ON (p.job_id, p.name) = (a.job_id, a.partition)
-LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (a.job_id, a.partition)
-WHERE a.is_newest;
+CREATE OR REPLACE FUNCTION intake._has_lapsed(audited_at timestamptz, resolved jsonb, is_final boolean, final_after timestamptz)
+RETURNS boolean LANGUAGE sql
+RETURN audited_at < intake._now() - (resolved ->> 'audit_stale_after')::interval
+    AND (is_final AND audited_at >= final_after) IS NOT TRUE;
 
-CREATE OR REPLACE VIEW intake.coverage AS
-SELECT j.name AS job, p.name AS partition, i.impact,
-    CASE WHEN i.impact <> 'unknown' THEN v.missing END AS missing,
-    CASE WHEN i.impact <> 'unknown' THEN v.unpublished END AS unpublished,
-    v.audited_at, g.gap, coalesce(f.reason, v.doubt) AS detail, f.url
-FROM intake._job j JOIN intake._partition p ON p.job_id = j.id AND p.unlisted_at IS NULL
-LEFT JOIN intake._verdict v ON (v.job_id, v.partition) = (p.job_id, p.name)
-LEFT JOIN intake._audit_failure f ON (f.job_id, f.partition) = (p.job_id, p.name),
+CREATE OR REPLACE VIEW intake._coverage AS
+SELECT p.job, p.shown AS partition, p.state, i.impact,
+    CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
+    a.unlisted, a.unreadable, a.audited_at, g.gap,
+    intake._shown_failure(p.is_own, coalesce(f.reason, a.doubt)) AS detail, CASE WHEN p.is_own THEN f.url END AS url
+FROM intake._seen_partition p
+LEFT JOIN LATERAL (
+    SELECT * FROM intake._audit l WHERE (l.job_id, l.partition) = (p.job_id, p.name) AND l.is_newest OFFSET 0) a ON true
+LEFT JOIN LATERAL (
+    SELECT * FROM intake._audit_failure l WHERE (l.job_id, l.partition) = (p.job_id, p.name) OFFSET 0) f ON true,
 LATERAL (SELECT CASE
     WHEN f.failed_at IS NOT NULL THEN 'audit failed'
-    WHEN v.audited_at IS NULL THEN 'never audited'
-    WHEN p.state = 'failed' AND p.settled_at > v.audited_at THEN 'crawl failed'
-    WHEN v.has_lapsed THEN 'lapsed'
-    WHEN v.unreadable + v.unlisted > 0 THEN 'partial' END) g(gap),
-LATERAL (SELECT intake._impact(v.missing + v.unpublished, 0, g.gap IS NULL)) i(impact)
-WHERE j.target_name IS NOT NULL AND j.settings ->> 'each_case' IS NULL;
+    WHEN a.audited_at IS NULL THEN 'never audited'
+    WHEN p.state = 'failed' AND p.settled_at > a.audited_at THEN 'crawl failed'
+    WHEN intake._has_lapsed(a.audited_at, p.resolved, p.is_final, p.final_after) THEN 'lapsed'
+    WHEN a.unreadable + a.unlisted > 0 THEN 'partial' END) g(gap),
+LATERAL (SELECT intake._impact(a.missing + a.unpublished, 0, g.gap IS NULL)) i(impact)
+WHERE p.target_name IS NOT NULL AND p.resolved ->> 'each_case' IS NULL;
+
+CREATE OR REPLACE VIEW intake.coverage AS
+SELECT job, partition, impact, missing, unpublished, audited_at, gap, detail, url FROM intake._coverage;
 
 COMMENT ON VIEW intake.coverage
 IS 'Each partition that can be audited: what it is known to have lost, or the gap in what is known.';
 
+CREATE OR REPLACE VIEW intake._judged_failure AS
+SELECT j.name AS job, p.id AS partition_id, p.unlisted_at,
+    CASE WHEN j.is_own THEN x.partition ELSE intake._public_name(p.id, p.name, p.variables, j.settings) END AS shown,
+    x.kind, CASE WHEN i.impact <> 'unknown' THEN x.missing END AS missing,
+    CASE WHEN i.impact <> 'unknown' THEN x.unpublished END AS unpublished,
+    x.audited_at, i.impact, x.detail, x.failed_at, x.resolved_at, x.run_id, x.url, x.request, x.status, x.host
+FROM intake._seen_job j CROSS JOIN LATERAL (
+    SELECT * FROM (SELECT * FROM intake._seen_failure l WHERE l.job_id BETWEEN j.id AND j.id) f
+    FULL JOIN (
+        SELECT l.partition, l.missing, l.unpublished, l.unreadable, l.unlisted, l.audited_at FROM intake._audit l
+        WHERE l.job_id BETWEEN j.id AND j.id AND l.is_newest
+    ) a USING (partition)
+    WHERE f.id IS NOT NULL OR a.missing + a.unpublished > 0 OFFSET 0
+) x LEFT JOIN LATERAL (
+    SELECT * FROM intake._partition l WHERE (l.job_id, l.name) = (j.id, x.partition) OFFSET 0) p ON true,
+LATERAL (SELECT intake._impact(x.missing + x.unpublished, x.unreadable + x.unlisted,
+    x.audited_at >= x.failed_at AND NOT intake._has_lapsed(x.audited_at, j.resolved, p.is_final, p.final_after)
+    AND NOT EXISTS (SELECT FROM intake._audit_failure l WHERE (l.job_id, l.partition) = (j.id, x.partition) OFFSET 0)
+)) i(impact);
+
 CREATE OR REPLACE VIEW intake.failures AS
-SELECT j.name AS job, coalesce(f.partition, a.partition) AS partition, f.kind,
-    CASE WHEN i.impact <> 'unknown' THEN a.missing END AS missing,
-    CASE WHEN i.impact <> 'unknown' THEN a.unpublished END AS unpublished,
-    a.audited_at, i.impact, f.detail, f.failed_at, f.resolved_at, f.run_id AS run, f.url, f.request
-FROM intake._failure f
-FULL JOIN intake._verdict a ON (a.job_id, a.partition) = (f.job_id, f.partition)
-CROSS JOIN LATERAL (SELECT intake._impact(a.missing + a.unpublished, a.unreadable + a.unlisted,
-    a.audited_at >= f.failed_at AND NOT a.has_lapsed AND NOT a.has_failed_since)) i(impact)
-JOIN intake._job j ON j.id = coalesce(f.job_id, a.job_id)
-WHERE f.id IS NOT NULL OR a.missing + a.unpublished > 0;
+SELECT job, shown AS partition, kind, missing, unpublished, audited_at, impact, detail, failed_at, resolved_at,
+    run_id AS run, url, request, status, host
+FROM intake._judged_failure;
 
 COMMENT ON VIEW intake.failures
 IS 'Each failure beside its partition''s newest audit, and each loss that has no failure.';
 
 CREATE OR REPLACE VIEW intake.open_failures AS
-SELECT DISTINCT ON (f.job, f.partition) f.*
-FROM intake.failures f JOIN intake._job j ON j.name = f.job
-JOIN intake._partition p ON (p.job_id, p.name) = (j.id, f.partition)
-WHERE p.unlisted_at IS NULL AND (f.resolved_at IS NULL OR f.impact = 'loss')
-ORDER BY f.job, f.partition, f.failed_at DESC;
+SELECT DISTINCT ON (job, shown, partition_id) job, shown AS partition, kind, missing, unpublished, audited_at, impact,
+    detail, failed_at, resolved_at, run_id AS run, url, request, status, host
+FROM intake._judged_failure
+WHERE partition_id IS NOT NULL AND unlisted_at IS NULL AND (resolved_at IS NULL OR impact = 'loss')
+ORDER BY job, shown, partition_id, failed_at DESC;
 
 COMMENT ON VIEW intake.open_failures
 IS 'The newest row of intake.failures for each partition that still fails or has loss.';
@@ -5859,7 +6117,8 @@ FROM intake._check c, LATERAL (
 ) j;
 
 CREATE OR REPLACE VIEW intake.checks AS
-SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes, c.detail, c.latency
+SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes,
+    intake._shown_failure(intake._is_own(s.owner), c.detail) AS detail, c.latency
 FROM intake._site s, LATERAL (SELECT max(a.id) FROM intake._check a WHERE a.site_id = s.id GROUP BY a.round) latest(id)
 JOIN intake._judged_check c ON c.id = latest.id;
 
@@ -5879,7 +6138,8 @@ SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS
     count(*) FILTER (WHERE result <> 'ok') AS failed,
     count(*) FILTER (WHERE result = 'ok') = 0 AND 2 * count(result) > count(*)
         AND (count(result) >= 3 OR count(result) FILTER (WHERE is_reached) >= 2) AS down,
-    mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok') AS detail
+    intake._shown_failure(intake._is_own(owner), mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok'))
+        AS detail
 FROM intake._current_ping GROUP BY route, owner;
 
 COMMENT ON VIEW intake.route_status IS 'Each route over the newest checks. One that is down says nothing about a site.';
@@ -5895,13 +6155,15 @@ CREATE OR REPLACE VIEW intake.site_status AS
 SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' ELSE c.status END AS status,
     c.started_at AS checked_at, c.routes,
     CASE WHEN a.is_stale THEN 'the last check is too old to trust'
-        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
-        ELSE c.detail END AS detail,
+        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), a.detail)
+        ELSE a.detail END AS detail,
     (v.confirmed).status AS last_confirmed, (v.confirmed).started_at AS last_confirmed_at
 FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
 CROSS JOIN LATERAL (
-    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
+    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE,
+        intake._shown_failure(intake._is_own(s.owner), c.detail)
+) a(is_stale, is_cut_off, detail)
 -- As an expression, it costs nothing where its columns are not read. The OFFSET keeps it from running once for each.
 CROSS JOIN LATERAL (SELECT (
     SELECT l FROM intake._judged_check l
@@ -5957,32 +6219,31 @@ FROM unnest('{1 day,7 days,30 days}'::interval[]) p(period), intake.figures_betw
 
 COMMENT ON VIEW intake.figures IS 'intake.figures_between for the last day, week and 30 days.';
 
-CREATE OR REPLACE FUNCTION intake._drift() RETURNS SETOF intake.drift
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
-
 CREATE OR REPLACE VIEW intake._loss_alert(place, weight, severity, name, message) AS
-WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (
-    SELECT job, count(*) AS partitions, count(*) FILTER (WHERE impact <> 'unknown') AS known, count(audited_at) AS ever
-    FROM coverage GROUP BY job
+WITH coverage AS MATERIALIZED (
+    SELECT c.* FROM intake._job j, LATERAL (SELECT * FROM intake._coverage l WHERE l.job = j.name OFFSET 0) c
+    WHERE j.id IN (SELECT job_id FROM intake._audit WHERE is_newest)
+       OR j.id IN (SELECT job_id FROM intake._audit_failure)
 ), failures AS (
     SELECT job, impact, count(*) AS partitions, min(partition) AS example, sum(missing) AS missing,
         sum(unpublished) AS unpublished
     FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
 )
-SELECT 1, f.missing + f.unpublished, 'problem', job,
-    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions,
-        '; ' || nullif(c.known, c.partitions) || ' of ' || c.partitions || ' have a current audit')
-FROM failures f LEFT JOIN covered c USING (job) WHERE f.impact = 'loss'
+SELECT 1, f.missing + f.unpublished, 'problem', f.job,
+    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions, (
+        SELECT '; ' || nullif(count(c.missing), count(*)) || ' of ' || count(*) || ' have a current audit'
+        FROM intake._coverage c WHERE c.job = f.job))
+FROM failures f WHERE f.impact = 'loss'
 UNION ALL
-SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, job,
+SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, f.job,
     CASE WHEN j.settings ->> 'each_case' IS NOT NULL THEN
         format('requests for cases failed in %s group(s), such as "%s"; the next run asks again', f.partitions,
             f.example)
     ELSE format('%s partition(s) failed, such as "%s"%s', f.partitions, f.example,
         CASE WHEN f.impact = 'none' THEN ', and lost nothing'
-            WHEN j.target IS NOT NULL THEN ', with no audit since' END)
+            WHEN j.target_name IS NOT NULL THEN ', with no audit since' END)
     END
-FROM failures f JOIN intake.jobs j USING (job) WHERE f.impact <> 'loss'
+FROM failures f, LATERAL (SELECT * FROM intake._job l WHERE l.name = f.job OFFSET 0) j WHERE f.impact <> 'loss'
 UNION ALL
 SELECT 4, count(*), 'unknown', job,
     format('the audit of %s partition(s) failed, such as %s', count(*), min(format('"%s": %s', partition, detail)))
@@ -5994,22 +6255,22 @@ FROM coverage WHERE gap = 'lapsed' GROUP BY job
 UNION ALL
 SELECT 4, count(*), 'unknown', job,
     format('the audit of %s partition(s), such as "%s", %s', count(*), min(partition), concat_ws(', and ',
-        'did not see ' || nullif(sum(a.unlisted), 0) || ' key(s) that the source counts',
-        'could not read ' || nullif(sum(a.unreadable), 0) || ' key(s)'))
-FROM coverage c JOIN intake.audits a USING (job, partition) WHERE c.gap = 'partial' AND a.newest GROUP BY job
+        'did not see ' || nullif(sum(unlisted), 0) || ' key(s) that the source counts',
+        'could not read ' || nullif(sum(unreadable), 0) || ' key(s)'))
+FROM coverage WHERE gap = 'partial' GROUP BY job
 UNION ALL
 SELECT 6, count(*), 'notice', job,
     format('the audit of %s partition(s) is in doubt, such as %s', count(*), min(format('"%s": %s', partition, detail)))
 FROM coverage WHERE detail IS NOT NULL AND gap IS DISTINCT FROM 'audit failed' GROUP BY job
 UNION ALL
-SELECT 6, count(*), 'notice', job,
-    format('%s of %s partitions were never audited, such as "%s"', count(*), a.partitions, min(c.partition))
-FROM coverage c JOIN covered a USING (job) JOIN intake.partitions p USING (job, partition)
-WHERE c.gap = 'never audited' AND a.ever > 0 AND p.state <> 'failed' GROUP BY job, a.partitions;
+SELECT 6, count(unaudited), 'notice', job,
+    format('%s of %s partitions were never audited, such as "%s"', count(unaudited), count(*), min(unaudited))
+FROM coverage, LATERAL (SELECT CASE WHEN gap = 'never audited' AND state <> 'failed' THEN partition END) u(unaudited)
+GROUP BY job HAVING count(unaudited) > 0 AND count(audited_at) > 0;
 
 CREATE OR REPLACE VIEW intake._run_alert(place, weight, severity, name, message) AS
 SELECT m.place, m.weight, m.severity, b.job, m.message
-FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
+FROM intake._job j, LATERAL (SELECT * FROM intake.backlog l WHERE l.job = j.name OFFSET 0) b,
     LATERAL (SELECT intake._settings('job', j.settings), intake._now(),
         format('run %s is %s: %s', b.last_run, b.last_outcome, b.last_reason)) s(settings, now, last_run),
     LATERAL (VALUES
@@ -6033,15 +6294,18 @@ FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
 WHERE m.holds
 UNION ALL
 -- A window or an edition is not expected to change, and a job that is quiet as a whole has its alert above.
-SELECT 6, count(*), 'notice', j.name,
-    format('%s partition(s) have brought no change for %s, such as "%s"', count(*), j.expected, min(p.name))
-FROM (
-    SELECT id, name, changed_at, settings ->> 'expect_changes_every',
-        intake._now() - (intake._settings('job', settings) ->> 'expect_changes_every')::interval
-    FROM intake._job
-) j(id, name, changed_at, expected, since) JOIN intake._partition p ON p.job_id = j.id
-WHERE j.changed_at >= j.since AND p.quiet_since < j.since AND num_nonnulls(p.unlisted_at, p.during, p.version) = 0
-GROUP BY j.name, j.expected
+SELECT 6, q.partitions, 'notice', j.name,
+    format('%s partition(s) have brought no change for %s, such as "%s"', q.partitions,
+        j.settings ->> 'expect_changes_every', q.example)
+FROM intake._job j,
+    LATERAL (
+        SELECT intake._now() - (intake._settings('job', j.settings) ->> 'expect_changes_every')::interval) s(since),
+    LATERAL (
+        SELECT count(*), min(p.shown) FROM intake._seen_partition p
+        WHERE j.changed_at >= s.since AND p.job = j.name AND p.quiet_since < s.since
+          AND num_nonnulls(p.during, p.version) = 0
+    ) q(partitions, example)
+WHERE q.partitions > 0
 UNION ALL
 SELECT 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
 FROM intake._job j, LATERAL (
@@ -6050,25 +6314,27 @@ WHERE r.seen_at > intake._now() - interval '3 days'
 UNION ALL
 SELECT 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
 -- A run that read nothing says nothing about these.
-FROM intake._job j JOIN intake.runs r ON r.id = (
-    SELECT max(l.id) FROM intake._run l
-    WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
-LATERAL (VALUES
+FROM intake._job j, LATERAL (
+    SELECT * FROM intake.runs n WHERE n.id = (
+        SELECT max(l.id) FROM intake._run l
+        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair)
+    OFFSET 0
+) r, LATERAL (VALUES
     (r.masked, format('masked %s credential(s) in its records', r.masked)),
     (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
 ) m(weight, message) WHERE m.weight > 0;
 
 CREATE OR REPLACE VIEW intake._record_alert(place, weight, severity, name, message) AS
-SELECT 6, count(*), 'notice', j.name,
+SELECT 6, count(*), 'notice', (SELECT j.name FROM intake._job j WHERE j.id = x.job_id),
     format('%s record(s) were set aside%s; see intake.rejects and intake.retry_rejects', count(*),
         ', such as for column "' || min(x.column_name) || '"')
-FROM intake._reject x JOIN intake._job j ON j.id = x.job_id WHERE x.is_open GROUP BY j.name
+FROM intake._reject x WHERE x.is_open GROUP BY x.job_id
 UNION ALL
 SELECT 6, count(*), 'notice', d.job,
     format(CASE d.kind WHEN 'new' THEN '%s new field(s) have no column in %s: %s; see intake.drift'
         ELSE '%s column(s) of %s are no longer fed: %s; see intake.drift' END,
         count(*), d.target, array_to_string((array_agg(d.name ORDER BY d.name))[1:10], ', '))
-FROM intake._drift() d GROUP BY d.job, d.target, d.kind;
+FROM intake.drift d GROUP BY d.job, d.target, d.kind;
 
 CREATE OR REPLACE VIEW intake._hold_alert(place, weight, severity, name, message) AS
 SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, job,
@@ -6077,14 +6343,15 @@ SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, jo
             ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
 FROM intake.held_deletions GROUP BY job, target, released
 UNION ALL
-SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, j.name,
+SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, p.job,
     format('%s partition(s) were unsteady%s, such as %s', count(*),
-        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END, min(format('"%s": %s', p.name, p.unsteady)))
-FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
-WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
+        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END,
+        min(format('"%s": %s', p.shown, p.unsteady)))
+FROM intake._seen_partition p WHERE p.unsteady IS NOT NULL GROUP BY p.job, p.unsteady_runs >= 3
 UNION ALL
-SELECT 4, count(*), 'problem', job, format('%s absent case(s) are held back as implausible', count(*))
-FROM intake.cases WHERE held GROUP BY job;
+SELECT 4, count(*), 'problem', (SELECT j.name FROM intake._job j WHERE j.id = c.job_id),
+    format('%s absent case(s) are held back as implausible', count(*))
+FROM intake._case c WHERE c.hold = 'held' GROUP BY c.job_id;
 
 CREATE OR REPLACE VIEW intake._sink_alert(place, weight, severity, name, message) AS
 SELECT 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
@@ -6103,7 +6370,14 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
         format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
     (o.sink IS NULL, 'notice',
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
-) m(holds, severity, message) WHERE m.holds;
+) m(holds, severity, message) WHERE m.holds
+UNION ALL
+SELECT 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
+    THEN 'it is owed the changes of a table that is gone, which only a superuser''s sink can get'
+    ELSE format('its owner cannot read all of %1$s, so its changes are withheld; run: GRANT SELECT ON %1$s TO %2$I;',
+        c.oid::regclass, s.owner::text COLLATE "default") END
+FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
+WHERE NOT intake._may_get(s.owner, w.target, w.writer) GROUP BY s.id, c.oid;
 
 CREATE OR REPLACE VIEW intake._slot_alert(place, weight, severity, name, message) AS
 SELECT 2, coalesce(h.bytes, 0),
@@ -6124,7 +6398,7 @@ FROM pg_catalog.pg_replication_slots s, LATERAL (
 ) h(bytes)
 WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
 
-CREATE OR REPLACE VIEW intake.alerts AS
+CREATE OR REPLACE VIEW intake._alert AS
 WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._loss_alert
     UNION ALL
@@ -6154,7 +6428,14 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
 SELECT row_number() OVER (
         ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name, message) AS rank,
     severity, subject, name, message
-FROM alerts ORDER BY rank;
+FROM alerts;
+
+CREATE OR REPLACE FUNCTION intake.__alerts() RETURNS SETOF intake._alert LANGUAGE sql SET jit = off
+RETURN unnest(ARRAY(SELECT a FROM intake._alert a ORDER BY a.rank));
+
+CREATE OR REPLACE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
+
+CREATE OR REPLACE VIEW intake.alerts AS SELECT * FROM intake._alerts();
 
 COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
 
@@ -6177,10 +6458,12 @@ FROM intake.backlog b JOIN intake._run r ON r.id = b.last_run, LATERAL (VALUES
     ('inserted', r.inserted), ('updated', r.updated), ('unchanged', r.unchanged), ('duplicate', r.duplicates),
     ('rejected', r.rejected), ('skipped', r.skipped)) m(name, value)
 UNION ALL
-SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
-FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
-LEFT JOIN intake.open_failures f ON (f.job, f.impact) = (j.name, i) GROUP BY j.name, i
-HAVING i <> 'loss' OR count(f.job) > 0 OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
+SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), cardinality(array_positions(f.impacts, i))
+FROM intake._job j,
+    LATERAL (SELECT coalesce(array_agg(l.impact), '{}') FROM intake.open_failures l WHERE l.job = j.name) f(impacts),
+    unnest('{loss,unknown,none}'::text[]) i
+WHERE i <> 'loss' OR i = ANY (f.impacts)
+   OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
 UNION ALL
 SELECT 'partitions_audited', jsonb_build_object('job_name', job), count(*) FILTER (WHERE impact <> 'unknown')
 FROM intake.coverage GROUP BY job
@@ -6372,6 +6655,8 @@ BEGIN
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);
+    PERFORM intake._lock_job(stored.id) FROM intake._output o
+    WHERE (o.job_id, o.name) = (stored.id, '') AND o.target::regclass IS DISTINCT FROM target;
     IF target IS NULL THEN
         DELETE FROM intake._output o WHERE o.job_id = stored.id;
         DELETE FROM intake._partition p WHERE p.job_id = stored.id AND stored.target_name IS NOT NULL;
@@ -6446,7 +6731,7 @@ DECLARE
     round record;
     run bigint;
 BEGIN
-    PERFORM intake._check_job(job);
+    PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);
     owned := intake._stored_job(owned.id);
@@ -6456,7 +6741,6 @@ BEGIN
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
       AND r.outcome <> 'running' AND is_early;
     PERFORM intake._forget_old_details(owned.id);
-    PERFORM intake._watch_connection();
     -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
@@ -6465,19 +6749,20 @@ BEGIN
     PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
-        is_early)
+        is_early, unproven)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
         CASE WHEN is_early
             THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
             ELSE intake._crowding(owned) END,
-        moment - late_by, is_early)
+        moment - late_by, is_early, nullif(jsonb_strip_nulls(jsonb_build_object('left out', owned.left_out)), '{}'))
     RETURNING id INTO run;
     IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
         PERFORM intake._open_case_groups(intake._running(run));
     END IF;
-    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
+    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run)),
+        intake._watch_connection(intake._lock_class('run'), intake._lock_key(run));
     RETURN run;
 END
 $$;
@@ -6487,25 +6772,25 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
-CREATE OR REPLACE FUNCTION intake._record_failed_start(job text, reason text) RETURNS boolean
+CREATE OR REPLACE FUNCTION intake._record_failed_start(job text, reason text, deferred boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     moment timestamptz := intake._now();
 BEGIN
     INSERT INTO intake._run (job_id, pid, outcome, reason, is_repair, followup, started_at, seen_at, finished_at)
-    SELECT j.id, pg_backend_pid(), 'failed', left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none',
-        moment, moment, moment
+    SELECT j.id, pg_backend_pid(), CASE WHEN deferred THEN 'deferred' ELSE 'failed' END::intake._outcome,
+        left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none', moment, moment, moment
     FROM intake._job j WHERE j.name = job AND intake._caller_acts_for(j.owner);
     RETURN FOUND;
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake.record_failed_start(job text, reason text) RETURNS boolean
+CREATE OR REPLACE FUNCTION intake.record_failed_start(job text, reason text, deferred boolean DEFAULT false) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.record_failed_start
-IS 'Records a failed run for a job that could not be defined or started. False if the caller has no such job.';
+IS 'Records a failed or deferred run for a job that could not be started. False if the caller has no such job.';
 
 CREATE OR REPLACE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -6717,7 +7002,7 @@ IS 'Completes a partition whose file still has the claim''s edition, and may giv
 
 CREATE OR REPLACE FUNCTION intake.record_failure(
     token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
-    url text DEFAULT NULL, request text DEFAULT NULL
+    url text DEFAULT NULL, request text DEFAULT NULL, place text DEFAULT NULL
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_failure';
 
 COMMENT ON FUNCTION intake.record_failure
@@ -6746,12 +7031,20 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM intake._output parent WHERE (parent.job_id, parent.name) = (child.job_id, child.parent)
 $$;
 
-CREATE OR REPLACE FUNCTION intake._newest_reject(job_id integer) RETURNS bigint LANGUAGE sql
-RETURN (SELECT max(x.id) FROM intake._reject x WHERE x.job_id = _newest_reject.job_id AND x.is_open);
+CREATE OR REPLACE FUNCTION intake._newest_reject(job_id integer) RETURNS bigint LANGUAGE sql SET enable_sort = off
+RETURN (SELECT x.id FROM intake._reject x WHERE x.job_id = $1 AND x.is_open ORDER BY x.id DESC LIMIT 1);
+
+CREATE OR REPLACE FUNCTION intake._reject_addresses(job_id integer, ids bigint[]) RETURNS tid[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
+    SELECT ARRAY(
+        SELECT x.address FROM unnest(ids) i, LATERAL (
+            SELECT e.ctid FROM intake._reject e WHERE e.job_id = $1 AND e.is_open AND e.id BETWEEN i AND i
+            ORDER BY e.id LIMIT 1) x(address))
+$$;
 
 CREATE OR REPLACE FUNCTION intake._open_rejects(
     job_id integer, after_id bigint, newest bigint, most bigint, OUT ids bigint[], OUT outputs text[]
-) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+) LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
     WITH open AS (
         SELECT x.id, x.output FROM intake._reject x
         WHERE x.job_id = $1 AND x.is_open AND x.id > coalesce(after_id, 0) AND x.id <= newest ORDER BY x.id LIMIT most
@@ -6763,33 +7056,31 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._rejects_to_retry(
     job_id integer, output text, ids bigint[], OUT count bigint, OUT rejects intake._reject[], OUT last_writer bigint
-) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
     child intake._output := (
         SELECT o FROM intake._output o WHERE (o.job_id, o.name) = (job_id, output) AND o.parent IS NOT NULL);
+    addresses tid[] := intake._reject_addresses(job_id, ids);
 BEGIN
-    ids := ARRAY(
-        SELECT x.id FROM intake._reject x
-        WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.id = ANY (ids));
-    count := cardinality(ids);
+    addresses := ARRAY(SELECT x.ctid FROM intake._reject x WHERE x.ctid = ANY (addresses) AND x.output = output);
+    count := cardinality(addresses);
     UPDATE intake._reject x SET is_open = false
-    WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) AND child.name IS NOT NULL
+    WHERE x.ctid = ANY (addresses) AND child.name IS NOT NULL
       AND NOT intake._has_parent(child, x.circumstances #> '{family,link}');
-    rejects := ARRAY(
-        SELECT x FROM intake._reject x WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) ORDER BY x.id);
+    rejects := ARRAY(SELECT x FROM intake._reject x WHERE x.ctid = ANY (addresses) ORDER BY x.id);
     last_writer := max(r.id) FROM intake._run r WHERE r.job_id = job_id AND r.inserted + r.updated + r.unchanged > 0;
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._note_retried(job_id integer, tried bigint[], again intake._reject[]) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
     UPDATE intake._reject x SET is_open = false
-    WHERE x.job_id = $1 AND x.is_open
-      AND x.id = ANY (ARRAY(SELECT unnest(tried) EXCEPT SELECT a.id FROM unnest(again) a));
+    WHERE x.ctid = ANY (ARRAY(SELECT unnest(
+        intake._reject_addresses($1, ARRAY(SELECT unnest(tried) EXCEPT SELECT a.id FROM unnest(again) a)))));
     UPDATE intake._reject x
     SET (column_name, value, sqlstate, reason) = (a.column_name, a.value, a.sqlstate, a.reason)
-    FROM unnest(again) a WHERE (x.job_id, x.id) = ($1, a.id) AND x.is_open;
+    FROM unnest(again) a, unnest(intake._reject_addresses($1, ARRAY[a.id])) address WHERE x.ctid = address;
 $$;
 
 CREATE OR REPLACE FUNCTION intake.retry_rejects(job text, after_id bigint DEFAULT NULL, at_most integer DEFAULT NULL)
@@ -6889,7 +7180,7 @@ EXECUTE FUNCTION intake._cascade('id',
     '_ping', 'check_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._sink REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
-    '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id');
+    '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id', '_withheld', 'sink_id');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._lot', '');
 
@@ -6919,13 +7210,16 @@ SELECT pg_catalog.pg_extension_config_dump('intake._hidden_row', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._audit_failure', '');
 
+SELECT pg_catalog.pg_extension_config_dump('intake._withheld', '');
+
 CREATE OR REPLACE FUNCTION intake._set_first_privileges(kept oid[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What the views call, and what upsert, emit_changes and await_permit call as the operator. None of them writes.
+    -- What the views call, and what upsert, emit_changes and await_permit call as the operator.
     open constant name[] := '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _permit_state, _impact,
-        _due_cutoff, _less_slack, _scheduled_time, _scheduled_wall_time, _spell_mark, _drift,
-        _constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}';
+        _due_cutoff, _less_slack, _scheduled_time, _cron_time, _spell_mark, _has_lapsed, _link, _alerts,
+        _is_own, _may_read, _may_get, _shown, _shown_failure, _shown_settings, _public_name,
+        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep}';
     closed constant name[] := '{grant_access, revoke_access}';
     statement text;
 BEGIN

@@ -23,6 +23,8 @@ spec:
                 - secretRef: { name: pg-intake }
               volumeMounts:
                 - { name: config, mountPath: /etc/pg-intake, readOnly: true }
+                # A file is downloaded before it is read.
+                - { name: downloads, mountPath: /tmp }
               resources:
                 requests: { cpu: 100m, memory: 64Mi }
                 limits: { memory: 512Mi }
@@ -33,3 +35,5 @@ spec:
           volumes:
             - name: config
               configMap: { name: pg-intake }
+            - name: downloads
+              emptyDir: {}

@@ -34,14 +34,22 @@ CREATE TABLE intake._audit_failure (
 );
 
 CREATE VIEW intake.audits AS
-SELECT j.name AS job, a.partition, a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at,
-    a.is_newest AS newest, a.total, a.unlisted, a.doubt
-FROM intake._audit a JOIN intake._job j ON j.id = a.job_id;
+SELECT j.name AS job,
+    CASE WHEN j.is_own THEN a.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, a.partition))
+    END AS partition,
+    a.depth, a.listed, a.missing, a.unpublished, a.unreadable, a.audited_at, a.is_newest AS newest, a.total, a.unlisted,
+    intake._shown(j.is_own, a.doubt) AS doubt
+FROM intake._audit a JOIN intake._seen_job j ON j.id = a.job_id;
 COMMENT ON VIEW intake.audits IS 'Each comparison of the keys that a source lists with the target.';
 
 CREATE VIEW intake.lost_keys AS
-SELECT j.name AS job, a.partition, l.loss, k.key::jsonb, a.audited_at
-FROM intake._audit a JOIN intake._job j ON j.id = a.job_id,
+SELECT j.name AS job,
+    CASE WHEN j.is_own THEN a.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, a.partition))
+    END AS partition,
+    l.loss, CASE WHEN j.reads_target THEN k.key::jsonb END AS key, a.audited_at
+FROM intake._audit a JOIN intake._seen_job j ON j.id = a.job_id,
     LATERAL (VALUES ('missing', a.missing_keys), ('unpublished', a.unpublished_keys)) l(loss, keys),
         json_array_elements(l.keys) k(key)
 WHERE a.is_newest;

@@ -1,11 +1,11 @@
 -- The advisory locks that stand for things that end with a session.
 
--- The first key of each kind of lock. The high bytes spell "itk". Rust has those of a run and a permit too.
+-- The first key of each kind of lock. The high bytes spell "itk". Rust has those of a permit and a job too.
 CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUTABLE
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'reservation' THEN 10 END;
+    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -15,9 +15,9 @@ FROM pg_catalog.pg_locks l
 WHERE l.locktype = 'advisory' AND l.granted
   AND l.database = (SELECT d.oid FROM pg_catalog.pg_database d WHERE d.datname = pg_catalog.current_database());
 
--- Left alone, the server keeps a vanished host's locks for two hours, and a killed client's until
--- its statement ends. Like those locks, the settings outlast a rollback.
-CREATE FUNCTION intake._watch_connection() RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
+-- Has the server notice soon if the client is gone, for as long as the session holds this lock.
+CREATE FUNCTION intake._watch_connection(class integer, key integer) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
 
 -- How many milliseconds this transaction can wait for a row, and be sure to lose any deadlock itself.
 CREATE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_safe_wait';

@@ -52,14 +52,16 @@ CREATE TABLE intake._case_event (
 CREATE INDEX ON intake._case_event (job_id, key);
 
 CREATE VIEW intake.cases AS
-SELECT j.name AS job, c.key AS case_key, c.state::text, c.case_group, c.due, c.hold = 'held' AS held, c.changed_at,
-    c.pending::text, c.is_listed AS listed
-FROM intake._case c JOIN intake._job j ON j.id = c.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN c.key END AS case_key, c.state::text,
+    intake._shown(j.reads_target, c.case_group) AS case_group, CASE WHEN j.reads_target THEN c.due END AS due,
+    c.hold = 'held' AS held, c.changed_at, c.pending::text, c.is_listed AS listed
+FROM intake._case c JOIN intake._seen_job j ON j.id = c.job_id;
 COMMENT ON VIEW intake.cases IS 'Each tracked case and its state.';
 
 CREATE VIEW intake.case_events AS
-SELECT e.id, j.name AS job, e.key AS case_key, e.from_state::text, e.to_state::text, e.evidence, e.detail, e.happened_at
-FROM intake._case_event e JOIN intake._job j ON j.id = e.job_id;
+SELECT e.id, j.name AS job, CASE WHEN j.reads_target THEN e.key END AS case_key, e.from_state::text, e.to_state::text,
+    e.evidence, intake._shown(j.is_own, e.detail) AS detail, e.happened_at
+FROM intake._case_event e JOIN intake._seen_job j ON j.id = e.job_id;
 COMMENT ON VIEW intake.case_events IS 'Every transition of a case, with its evidence.';
 
 -- A tracker with its defaults filled in. settings also has labels, hidden_labels, and the job's zone and emit_changes.

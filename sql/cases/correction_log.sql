@@ -19,8 +19,10 @@ CREATE TABLE intake._correction (
 CREATE INDEX ON intake._correction USING hash (key);
 
 CREATE VIEW intake.corrections AS
-SELECT j.name AS job, c.key AS case_key, c.correction, c.published_on, c.effect::text, c.recorded_at, c.case_row
-FROM intake._correction c JOIN intake._job j ON j.id = c.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN c.key END AS case_key,
+    intake._shown(j.is_own, c.correction) AS correction, c.published_on, c.effect::text, c.recorded_at,
+    CASE WHEN j.reads_target THEN c.case_row END AS case_row
+FROM intake._correction c JOIN intake._seen_job j ON j.id = c.job_id;
 COMMENT ON VIEW intake.corrections IS 'Each correction and its effect. Those that are unmatched fit neither pattern.';
 
 -- The correction that has hidden a case only now: one that was pending, or that of its last row.
@@ -50,15 +52,19 @@ END
 $$;
 
 CREATE VIEW intake.hidden_cases AS
-SELECT j.name AS job, c.key COLLATE "default" AS case_key, NULL::jsonb AS case_row, c.state::text,
-    c.case_group COLLATE "default", e.evidence, e.detail, c.changed_at AS hidden_at
-FROM intake._case c JOIN intake._job j ON j.id = c.job_id
-LEFT JOIN LATERAL (
-    SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
-    ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
-WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
-UNION ALL
-SELECT j.name, h.key COLLATE "default", h.case_row, h.state::text, c.case_group COLLATE "default", 'correction',
-    h.correction, h.hidden_at
-FROM intake._hidden_row h JOIN intake._case c USING (job_id, key) JOIN intake._job j ON j.id = h.job_id;
+SELECT j.name AS job, CASE WHEN j.reads_target THEN h.key END COLLATE "default" AS case_key,
+    CASE WHEN j.reads_target THEN h.case_row END AS case_row, h.state::text,
+    intake._shown(j.reads_target, h.case_group) COLLATE "default" AS case_group, h.evidence,
+    intake._shown(j.is_own, h.detail) AS detail, h.hidden_at
+FROM (
+    SELECT c.job_id, c.key, NULL::jsonb, c.state, c.case_group, e.evidence, e.detail, c.changed_at
+    FROM intake._case c LEFT JOIN LATERAL (
+        SELECT * FROM intake._case_event l WHERE (l.job_id, l.key) = (c.job_id, c.key COLLATE "default")
+        ORDER BY l.id DESC LIMIT 1) e ON e.to_state = c.state
+    WHERE c.state IN ('vanished', 'withdrawn', 'postponed', 'retired')
+    UNION ALL
+    SELECT r.job_id, r.key, r.case_row, r.state, c.case_group, 'correction', r.correction, r.hidden_at
+    FROM intake._hidden_row r JOIN intake._case c USING (job_id, key)
+) h(job_id, key, case_row, state, case_group, evidence, detail, hidden_at)
+JOIN intake._seen_job j ON j.id = h.job_id;
 COMMENT ON VIEW intake.hidden_cases IS 'Each hidden case, and each row that is hidden by itself, with the reason.';

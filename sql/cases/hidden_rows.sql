@@ -70,9 +70,9 @@ RETURN ARRAY(SELECT l FROM unnest(rows.labels) l WHERE (l = tracking.settings #>
 CREATE FUNCTION intake._emit_row_transition(
     tracking intake._tracking, hidden intake._hidden_row, from_state text, to_state text, evidence text
 ) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp SET quote_all_identifiers = off AS $$
-    SELECT intake.emit(topic, array_to_string(hidden.key, '/'), jsonb_build_object(
-        'table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key, 'case_row', hidden.case_row,
-        'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
+    SELECT intake._emit_change(tracking.target::intake._table_id, topic, array_to_string(hidden.key, '/'),
+        jsonb_build_object('table', tracking.target::text, 'change', 'row_transition', 'case_key', hidden.key,
+            'case_row', hidden.case_row, 'from_state', from_state, 'to_state', to_state, 'evidence', evidence))
     FROM jsonb_extract_path_text(tracking.settings, 'emit_changes') topic
     WHERE topic IS NOT NULL AND from_state <> to_state
 $$;

@@ -13,8 +13,9 @@ CREATE TABLE intake._case_request (
 ) WITH (fillfactor = 80);
 
 CREATE VIEW intake.case_requests AS
-SELECT j.name AS job, r.key AS case_key, r.answer::text, r.asked_at
-FROM intake._case_request r JOIN intake._job j ON j.id = r.job_id;
+SELECT j.name AS job, CASE WHEN j.is_own OR t.reads_target THEN r.key END AS case_key, r.answer::text, r.asked_at
+FROM intake._case_request r JOIN intake._seen_job j ON j.id = r.job_id
+LEFT JOIN intake._seen_job t ON t.name = j.settings ->> 'each_case';
 COMMENT ON VIEW intake.case_requests IS 'The last answer for each case of a job that asks case by case.';
 
 CREATE FUNCTION intake._is_asked_about(tracked intake._case) RETURNS boolean LANGUAGE sql IMMUTABLE

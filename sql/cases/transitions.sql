@@ -134,9 +134,9 @@ BEGIN
         CASE m.cause WHEN 'restored' THEN detail
             WHEN 'correction' THEN coalesce(detail, intake._awaited_correction(m.stored)) END, moment
     FROM unnest(moved) m;
-    PERFORM intake.emit(topic, array_to_string((m.stored).key, '/'), jsonb_build_object(
-        'table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
-        'from_state', m.previous, 'to_state', (m.stored).state, 'evidence', m.cause))
+    PERFORM intake._emit_change(tracking.target::intake._table_id, topic, array_to_string((m.stored).key, '/'),
+        jsonb_build_object('table', tracking.target::text, 'change', 'transition', 'case_key', (m.stored).key,
+            'from_state', m.previous, 'to_state', (m.stored).state, 'evidence', m.cause))
     FROM unnest(moved) m WHERE topic IS NOT NULL;
 END
 $$;

@@ -12,7 +12,8 @@ FROM intake._check c, LATERAL (
 ) j;
 
 CREATE VIEW intake.checks AS
-SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes, c.detail, c.latency
+SELECT s.name AS site, c.round, c.status, c.started_at AS checked_at, c.routes,
+    intake._shown_failure(intake._is_own(s.owner), c.detail) AS detail, c.latency
 FROM intake._site s, LATERAL (SELECT max(a.id) FROM intake._check a WHERE a.site_id = s.id GROUP BY a.round) latest(id)
 JOIN intake._judged_check c ON c.id = latest.id;
 COMMENT ON VIEW intake.checks IS 'Each site in each round, as the round''s latest attempt found it.';
@@ -34,7 +35,8 @@ SELECT route, owner, count(*) AS sites, count(*) FILTER (WHERE result = 'ok') AS
     count(*) FILTER (WHERE result <> 'ok') AS failed,
     count(*) FILTER (WHERE result = 'ok') = 0 AND 2 * count(result) > count(*)
         AND (count(result) >= 3 OR count(result) FILTER (WHERE is_reached) >= 2) AS down,
-    mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok') AS detail
+    intake._shown_failure(intake._is_own(owner), mode() WITHIN GROUP (ORDER BY detail) FILTER (WHERE result <> 'ok'))
+        AS detail
 FROM intake._current_ping GROUP BY route, owner;
 COMMENT ON VIEW intake.route_status IS 'Each route over the newest checks. One that is down says nothing about a site.';
 
@@ -50,13 +52,15 @@ CREATE VIEW intake.site_status AS
 SELECT s.name AS site, CASE WHEN a.is_stale OR a.is_cut_off THEN 'unconfirmed' ELSE c.status END AS status,
     c.started_at AS checked_at, c.routes,
     CASE WHEN a.is_stale THEN 'the last check is too old to trust'
-        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), c.detail)
-        ELSE c.detail END AS detail,
+        WHEN a.is_cut_off THEN concat_ws('; ', format('route %s is down for every site', o.route), a.detail)
+        ELSE a.detail END AS detail,
     (v.confirmed).status AS last_confirmed, (v.confirmed).started_at AS last_confirmed_at
 FROM intake._site s LEFT JOIN intake._cut_off_site o ON o.site_id = s.id
 CROSS JOIN LATERAL (SELECT * FROM intake._judged_check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c
 CROSS JOIN LATERAL (
-    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE) a(is_stale, is_cut_off)
+    SELECT c.started_at < intake._now() - s.stale_after, o.has_own_problem IS FALSE,
+        intake._shown_failure(intake._is_own(s.owner), c.detail)
+) a(is_stale, is_cut_off, detail)
 -- As an expression, it costs nothing where its columns are not read. The OFFSET keeps it from running once for each.
 CROSS JOIN LATERAL (SELECT (
     SELECT l FROM intake._judged_check l

@@ -33,4 +33,4 @@ CREATE TRIGGER cascade AFTER DELETE ON intake._check REFERENCING OLD TABLE delet
 EXECUTE FUNCTION intake._cascade('id',
     '_ping', 'check_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._sink REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
-    '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id');
+    '_cursor', 'sink_id', '_held_lane', 'sink_id', '_held_event', 'sink_id', '_withheld', 'sink_id');

@@ -51,3 +51,4 @@ SELECT pg_catalog.pg_extension_config_dump('intake._sink_id_seq', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._cursor', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._held_lane', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._held_event', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._withheld', '');

@@ -3,10 +3,11 @@
 CREATE FUNCTION intake._set_first_privileges(kept oid[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    -- What the views call, and what upsert, emit_changes and await_permit call as the operator. None of them writes.
+    -- What the views call, and what upsert, emit_changes and await_permit call as the operator.
     open constant name[] := '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _permit_state, _impact,
-        _due_cutoff, _less_slack, _scheduled_time, _scheduled_wall_time, _spell_mark, _drift,
-        _constraint_columns, _find_function, _as_json, _describe_holder, _commit_and_sleep}';
+        _due_cutoff, _less_slack, _scheduled_time, _cron_time, _spell_mark, _has_lapsed, _link, _alerts,
+        _is_own, _may_read, _may_get, _shown, _shown_failure, _shown_settings, _public_name,
+        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep}';
     closed constant name[] := '{grant_access, revoke_access}';
     statement text;
 BEGIN

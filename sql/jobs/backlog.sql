@@ -1,9 +1,8 @@
 -- A repair reads only some partitions, so it must not stand in for the job's last run. Nor must a run that only
 -- found another at work, or came before its time.
 CREATE VIEW intake.backlog AS
-SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished, 0) AS unfinished,
-    coalesce(p.failed, 0) AS failed,
-    coalesce(p.due, 0) AS due, (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
+SELECT j.name AS job, p.total AS partitions, p.unfinished, p.failed, p.due,
+    (SELECT f.is_owed FROM intake._owed_followup f WHERE f.job_id = j.id) AS followup_owed,
     -- A job that is only reported on has no run to note it.
     CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
@@ -14,7 +13,7 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
     r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
     (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
         AS held_deletions,
-    coalesce(p.pending_deletions, 0) AS pending_deletions, coalesce(p.unsteady, 0) AS unsteady,
+    coalesce(p.pending_deletions, 0) AS pending_deletions, p.unsteady,
     (SELECT pg_catalog.count(*) FROM intake._run f
      WHERE f.job_id = j.id AND NOT f.is_repair
        AND (f.outcome IN ('failed', 'abandoned')
@@ -24,21 +23,23 @@ SELECT j.name AS job, coalesce(p.total, 0) AS partitions, coalesce(p.unfinished,
             WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
     ) AS failed_in_a_row,
     j.changed_at AS last_changed_at, (SELECT n.due_at FROM intake._next_due n WHERE n.job_id = j.id) AS next_due_at,
-    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id = j.id AND x.is_open) AS open_rejects
+    (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id BETWEEN j.id AND j.id AND x.is_open)
+        AS open_rejects
 FROM intake._job j
-LEFT JOIN (
-    SELECT job, pg_catalog.count(*) AS total,
+CROSS JOIN LATERAL (
+    SELECT pg_catalog.count(*) AS total,
         pg_catalog.count(*) FILTER (WHERE state IN ('new', 'open', 'failed')) AS unfinished,
         pg_catalog.count(*) FILTER (WHERE state = 'failed') AS failed, pg_catalog.count(*) FILTER (WHERE due) AS due,
         pg_catalog.min(completed_at) AS oldest,
         pg_catalog.sum(pending_deletions)::bigint AS pending_deletions, pg_catalog.count(unsteady) AS unsteady
-    FROM intake.partitions GROUP BY job
-) p ON p.job = j.name
+    FROM intake.partitions WHERE job = j.name
+) p
 LEFT JOIN LATERAL (
     SELECT * FROM intake.runs l WHERE l.id = (
         SELECT pg_catalog.max(m.id) FROM intake._run m
         WHERE m.job_id = j.id AND NOT m.is_repair AND NOT m.is_early
           AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
+    OFFSET 0
 ) r ON true;
 COMMENT ON VIEW intake.backlog
 IS 'For each job: what is left, when it was last complete, and how many runs in a row were deferred or failed.';

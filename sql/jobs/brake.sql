@@ -19,12 +19,14 @@ CREATE TABLE intake._held_deletion (
 );
 
 CREATE VIEW intake.held_deletions AS
-SELECT j.name AS job, p.name AS partition, nullif(h.case_key, '{}') COLLATE "default" AS case_key,
+SELECT p.job, p.shown AS partition,
+    CASE WHEN p.is_own OR intake._may_read(o.target) THEN nullif(h.case_key, '{}') END COLLATE "default" AS case_key,
     o.target::regclass, h.unlisted, h.in_scope, h.reason, h.held_at, h.is_released AS released
-FROM intake._held_deletion h
-JOIN intake._partition p ON p.id = h.partition_id AND p.unlisted_at IS NULL
-JOIN intake._job j ON j.id = p.job_id
-JOIN intake._output o ON (o.job_id, o.name) = (j.id, h.output);
+FROM intake._seen_partition p,
+    LATERAL (SELECT * FROM intake._held_deletion l WHERE l.partition_id = p.id OFFSET 0) h,
+    LATERAL (SELECT l.target FROM intake._output l WHERE (l.job_id, l.name) = (p.job_id, h.output) OFFSET 0) o
+-- Mostly there are none, and no partition need be read.
+WHERE EXISTS (SELECT FROM intake._held_deletion);
 COMMENT ON VIEW intake.held_deletions IS 'The rows that a pass would have deleted, and did not, by table.';
 
 CREATE FUNCTION intake._release_deletions(job text, partition text) RETURNS bigint

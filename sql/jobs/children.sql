@@ -2,7 +2,8 @@
 
 CREATE VIEW intake.children AS
 SELECT j.name AS job, o.name, o.target::regclass, o.records, o.link AS parent, nullif(o.parent, '') AS "of", o.key,
-    o.columns, o.settings
+    CASE WHEN intake._is_own(j.owner) THEN o.columns END AS columns,
+    intake._shown_settings(intake._is_own(j.owner), o.settings) AS settings
 FROM intake._output o JOIN intake._job j ON j.id = o.job_id WHERE o.parent IS NOT NULL;
 COMMENT ON VIEW intake.children IS 'Each child table as it was defined.';
 
@@ -55,10 +56,12 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
-    UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
+    PERFORM intake._lock_job(owned.id) FROM intake._output o
     WHERE (o.job_id, o.name) = (owned.id, name)
       AND (o.parent, o.records, o.link) IS DISTINCT FROM (above, records, parent);
     IF FOUND THEN
+        UPDATE intake._output o SET (parent, records, link, fields) = (above, records, parent, NULL)
+        WHERE (o.job_id, o.name) = (owned.id, name);
         PERFORM intake._reset_partitions(owned.id, ARRAY(
             SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id));
         PERFORM intake._close_rejects_of(owned.id, name);
@@ -82,6 +85,7 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     owned integer := (intake._own_job(job)).id;
 BEGIN
+    PERFORM intake._lock_job(owned);
     DELETE FROM intake._output o WHERE (o.job_id, o.name) = (owned, name) AND o.parent IS NOT NULL;
     IF NOT FOUND THEN
         PERFORM intake._fail('undefined_object', format('job "%s" has no child "%s"', job, name),

@@ -101,31 +101,27 @@ END
 $$;
 
 CREATE VIEW intake.partitions AS
-SELECT j.name AS job, p.name AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
-    p.checkpoint,
+SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.state::text END AS state,
+    CASE WHEN p.is_own THEN p.checkpoint END AS checkpoint,
     CASE WHEN coalesce(p.claimed_by, r.run_id) IN (SELECT l.id FROM intake._live_run l)
         THEN coalesce(p.claimed_by, r.run_id) END AS claimed_by,
     p.failures,
-    CASE WHEN p.state = 'failed' THEN
-        (SELECT coalesce(f.detail, f.kind) FROM intake._failure f WHERE (f.job_id, f.partition) = (p.job_id, p.name)
-            ORDER BY f.id DESC LIMIT 1)
+    CASE WHEN p.state = 'failed' THEN (
+        SELECT coalesce(f.detail, f.kind) FROM intake._seen_failure f
+        WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
     p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
-        AND intake._refresh_interval(p.version, j.refresh_every) IS NOT NULL
-        AND coalesce(coalesce(p.rested_from, p.settled_at) <= j.cutoff, false) AS due,
-    pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end, p.version,
-    p.unsteady,
+        AND intake._refresh_interval(p.version, p.refresh_every) IS NOT NULL
+        AND coalesce(coalesce(p.rested_from, p.settled_at) <= p.cutoff, false) AS due,
+    pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end,
+    intake._shown(p.is_own, p.version) AS version, p.unsteady,
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
     WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
-    p.quiet_since, intake._spell_mark(p.mark) AS mark, p.full_pass_at
-FROM (
-    SELECT id, name, (intake._settings('job', settings) ->> 'refresh_every')::interval AS refresh_every,
-        intake._due_cutoff(intake._settings('job', settings), intake._now()) AS cutoff FROM intake._job
-) j JOIN intake._partition p ON p.job_id = j.id
+    p.quiet_since, intake._shown(p.reads_target, intake._spell_mark(p.mark)) AS mark, p.full_pass_at
+FROM intake._seen_partition p
 LEFT JOIN (
     SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2
-) r ON (r.partition_id, r.revision) = (p.id, p.revision)
-WHERE p.unlisted_at IS NULL;
+) r ON (r.partition_id, r.revision) = (p.id, p.revision);
 COMMENT ON VIEW intake.partitions IS 'Each piece of a job''s work: its state, its checkpoint and who holds it.';

@@ -43,6 +43,7 @@ DECLARE
     owned intake._job := intake._own_job(job);
     change intake._redefinition;
     changes intake._redefinition[] := '{}';
+    too_long text;
 BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
     PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
@@ -70,6 +71,11 @@ BEGIN
                 OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
         ORDER BY w.place
     LOOP
+        IF octet_length(change.variables ->> 'partition') > 1000 THEN
+            too_long := format('a row is left out of its partitions, since its key is over 1000 bytes: "%s..."',
+                left(change.name, 60));
+            CONTINUE;
+        END IF;
         changes := changes || change;
         IF cardinality(changes) = 5000 THEN
             PERFORM intake._redefine(owned.id, changes);
@@ -77,6 +83,7 @@ BEGIN
         END IF;
     END LOOP;
     PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
+    UPDATE intake._job j SET left_out = too_long WHERE j.id = owned.id AND owned.left_out IS DISTINCT FROM too_long;
     RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
 END
 $$;
@@ -91,10 +98,17 @@ RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_partitions
 IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 
+-- No run has started yet, so only the job's lock_timeout keeps the drivers that wait here from taking every connection.
+-- The SET clause puts the session's own back.
 CREATE FUNCTION intake._define_partitions_from(
     job text, relation regclass, key text[], version text, columns text[], windows jsonb
-) RETURNS bigint LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows)
+) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
+DECLARE
+    longest_wait interval := intake._settings('job', (intake._own_job(job)).settings) ->> 'lock_timeout';
+BEGIN
+    PERFORM set_config('lock_timeout', least(extract(epoch FROM longest_wait) * 1000, 2147483647)::integer::text, true);
+    RETURN intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows);
+END
 $$;
 
 CREATE FUNCTION intake.define_partitions_from(
@@ -112,7 +126,7 @@ DECLARE
         SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
     listed bigint;
 BEGIN
-    PERFORM intake._require_partition(owned, job, partition);
+    PERFORM intake._share_job(owned), intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
     PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.

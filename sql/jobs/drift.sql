@@ -31,7 +31,8 @@ $$;
 
 -- A change to the table settles drift at once, though the next page is the first to take it out of fields.
 CREATE VIEW intake.drift AS
-SELECT j.name AS job, o.target::regclass, k.kind, d.key AS name, d.value::timestamptz AS noticed_at
+SELECT j.name AS job, o.target::regclass, k.kind,
+    intake._shown(k.kind = 'missing' OR intake._is_own(j.owner), d.key) AS name, d.value::timestamptz AS noticed_at
 FROM intake._job j JOIN intake._output o ON o.job_id = j.id, (VALUES ('new'), ('missing')) k(kind),
     pg_catalog.jsonb_each_text(o.fields -> k.kind) d
 WHERE (k.kind = 'missing') = (pg_catalog.lower(pg_catalog.replace(d.key, '_', '')) = ANY (ARRAY(

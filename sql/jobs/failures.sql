@@ -9,7 +9,10 @@ CREATE TABLE intake._failure (
     resolved_at timestamptz,
     url text,
     -- As a command that repeats it, with its secrets masked.
-    request text
+    request text,
+    status integer,
+    -- The URL or the file that was being read.
+    place text
 );
 CREATE INDEX ON intake._failure (job_id, partition, id);
 CREATE INDEX ON intake._failure (job_id, partition) WHERE resolved_at IS NULL;
@@ -20,21 +23,41 @@ CREATE FUNCTION intake._link(url text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN length(url) <= 2000 AND url COLLATE "C" ~* '^https?://'
     THEN regexp_replace(url, '^([^/]*//)[^/?#]*@', E'\\1') END;
 
+-- The kinds write and key quote the job's tables, and nothing else.
+CREATE VIEW intake._seen_failure AS
+SELECT f.id, f.job_id, f.partition, f.run_id, f.kind, f.failed_at, f.resolved_at, p.status, p.host,
+    CASE WHEN j.is_own THEN f.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (f.job_id, f.partition))
+    END AS shown,
+    CASE WHEN j.is_own THEN f.detail || coalesce(CASE f.kind WHEN 'write' THEN ' It came from ' || f.place END, '')
+        WHEN f.kind IN ('write', 'key')
+            AND (SELECT bool_and(intake._may_read(o.target)) FROM intake._output o WHERE o.job_id = f.job_id)
+        THEN f.detail
+        ELSE concat_ws(', ', f.kind, p.host, 'HTTP ' || p.status) || ' ' || intake._shown(false, f.detail)
+    END AS detail,
+    CASE WHEN j.is_own THEN f.url END AS url, CASE WHEN j.is_own THEN f.request END AS request
+FROM intake._failure f,
+    LATERAL (SELECT intake._is_own(l.owner) FROM intake._job l WHERE l.id = f.job_id OFFSET 0) j(is_own),
+    LATERAL (
+        SELECT coalesce(f.status, substring(f.detail, 'answered HTTP ([1-5][0-9][0-9])')::integer),
+            substring(intake._link(coalesce(f.place, f.url)), '//([^/?#]*)')
+    ) p(status, host);
+
 CREATE FUNCTION intake._describe_failures(run intake._run) RETURNS text
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('partition "%s"%s failed: %s', f.partition,
+    SELECT format('partition "%s"%s failed: %s', f.shown,
         CASE WHEN run.partitions_failed > 1 THEN format(' and %s more', run.partitions_failed - 1) END,
             coalesce(f.detail, f.kind))
-    FROM intake._failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
+    FROM intake._seen_failure f WHERE f.run_id = run.id ORDER BY f.id LIMIT 1
 $$;
 
 CREATE FUNCTION intake._note_failures(job_id integer, run bigint, failures intake._failure[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
-    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request)
+    INSERT INTO intake._failure (job_id, partition, run_id, kind, detail, failed_at, url, request, status, place)
     SELECT job_id, f.partition, run, f.kind, left(f.detail, 2000), intake._now(), intake._link(f.url),
-        left(f.request, 20000)
+        left(f.request, 20000), f.status, coalesce(intake._link(left(f.place, 2000)), left(f.place, 2000))
     FROM unnest(failures) f;
 END
 $$;

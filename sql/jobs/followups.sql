@@ -2,7 +2,8 @@
 CREATE VIEW intake._owed_followup AS
 SELECT j.id AS job_id, m.mark, j.settings @> '{"followup": true}' AND j.followup_mark <> m.mark AS is_owed
 FROM intake._job j, LATERAL (
-    SELECT j.completions + coalesce(sum(f.changes), 0)::bigint FROM intake._job f WHERE j.settings -> 'follows' ? f.name
+    SELECT j.completions + coalesce(sum((SELECT f.changes FROM intake._job f WHERE f.name = n.name)), 0)::bigint
+    FROM (SELECT DISTINCT pg_catalog.jsonb_array_elements_text(nullif(j.settings -> 'follows', 'null'))) n(name)
 ) m(mark);
 
 CREATE FUNCTION intake._followup_mark(job integer) RETURNS bigint LANGUAGE sql STABLE

@@ -21,7 +21,9 @@ CREATE TABLE intake._job (
     -- The places at which it has ever found something. A job of an earlier release is taken to have found its list.
     found text[] NOT NULL DEFAULT '{list}',
     -- Why its progress was forgotten, until a run has said so.
-    forgotten text
+    forgotten text,
+    -- Why a row of the relation that its partitions come from is not among them.
+    left_out text
 );
 
 -- A table that a job writes. The job's own target has the name ''.
@@ -76,10 +78,19 @@ BEGIN
 END
 $$;
 
+-- A page locks its partition first and its job last, and a change of definition does the reverse. So a run's calls
+-- share this lock, and such a change waits for them.
+CREATE FUNCTION intake._share_job(job_id integer) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
+
+CREATE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql
+RETURN pg_advisory_xact_lock(intake._lock_class('job'), job_id);
+
 CREATE FUNCTION intake._drop_job(job text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     dropped integer := (intake._own_job(job)).id;
 BEGIN
+    PERFORM intake._lock_job(dropped);
     DELETE FROM intake._job j WHERE j.id = dropped;
 END
 $$;
@@ -87,8 +98,26 @@ $$;
 CREATE FUNCTION intake.drop_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.drop_job IS 'Forgets a job and its history. Its tables stay.';
 
+-- Each job with what the viewer may see of it, and its settings with their defaults. Whatever is joined to id LATERAL
+-- comes after these are worked out, so that is done once for each job. Such a subquery ends in OFFSET 0, and asks for
+-- job_id BETWEEN id AND id, for which the planner takes the index under any statistics.
+CREATE VIEW intake._seen_job AS
+SELECT j.name, j.target_name, j.settings, s.*
+FROM intake._job j, LATERAL (
+    SELECT j.id, intake._settings('job', j.settings) AS resolved, intake._is_own(j.owner) AS is_own,
+        intake._is_own(j.owner) OR EXISTS (
+            SELECT FROM intake._output o WHERE (o.job_id, o.name) = (j.id, '') AND intake._may_read(o.target)
+        ) AS reads_target
+    OFFSET 0
+) s;
+
+-- These settings hold values, or a digest of the request.
+CREATE FUNCTION intake._shown_settings(may_see boolean, settings jsonb) RETURNS jsonb LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN may_see THEN settings ELSE settings - '{delete_when,null_if,question,since,skip_when}'::text[] END;
+
 CREATE VIEW intake.jobs AS
-SELECT j.name AS job, o.target::regclass, o.key, o.columns, j.settings, j.owner, o.batch_size, j.found
+SELECT j.name AS job, o.target::regclass, o.key, CASE WHEN intake._is_own(j.owner) THEN o.columns END AS columns,
+    intake._shown_settings(intake._is_own(j.owner), j.settings) AS settings, j.owner, o.batch_size, j.found
 FROM intake._job j LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, '');
 COMMENT ON VIEW intake.jobs IS 'Each job as it was defined, and what it has learned.';
 

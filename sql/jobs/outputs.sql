@@ -21,6 +21,8 @@ BEGIN
     THEN
         RETURN;
     END IF;
+    PERFORM intake._lock_job(job_id);
+    SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
     -- What a reserved partition was asked for follows from the definition.
     DELETE FROM intake._lot l WHERE l.job_id = job_id;
     IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN

@@ -37,8 +37,11 @@ CREATE TABLE intake._page (
 );
 
 CREATE VIEW intake.pages AS
-SELECT p.run_id AS run, j.name AS job, p.number, p.partition, p.received, p.written, p.batch_size, p.timeouts, p.took,
-    p.pause, p.pause_reason, p.applied_at
+SELECT p.run_id AS run, j.name AS job, p.number,
+    CASE WHEN intake._is_own(j.owner) THEN p.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, p.partition))
+    END AS partition,
+    p.received, p.written, p.batch_size, p.timeouts, p.took, p.pause, p.pause_reason, p.applied_at
 FROM intake._page p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id
 WHERE p.number > r.pages - 1000;
 COMMENT ON VIEW intake.pages IS 'The timing of the last 1,000 pages of each recent run.';

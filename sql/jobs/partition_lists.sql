@@ -1,7 +1,7 @@
 -- The lists that partitions are made from: an array, or the rows of a relation.
 
 -- Reads the partitions argument. NULL stands for one partition with no name of its own.
-CREATE FUNCTION intake._listed_partitions(partitions jsonb)
+CREATE FUNCTION intake._listed_partitions(partitions jsonb, is_checked boolean DEFAULT true)
 RETURNS TABLE (name text, place bigint, variables jsonb, version text)
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -13,7 +13,7 @@ BEGIN
     END IF;
     IF jsonb_typeof(partitions) <> 'array' THEN
         wrong := partitions;
-    ELSE
+    ELSIF is_checked THEN
         SELECT e INTO wrong FROM jsonb_array_elements(partitions) e
         WHERE jsonb_typeof(coalesce(e -> 'name', e)) NOT IN ('string', 'number')
            OR octet_length(coalesce(e -> 'name', e) #>> '{}') NOT BETWEEN 1 AND 1000
@@ -88,7 +88,8 @@ BEGIN
     LOOP
         items := intake._queried_items('FETCH 2000 FROM intake_partitions');
         EXIT WHEN items = '[]';
-        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version FROM intake._listed_partitions(items) l;
+        RETURN QUERY SELECT l.name, before + l.place, l.variables, l.version
+        FROM intake._listed_partitions(items, false) l;
         before := before + jsonb_array_length(items);
     END LOOP;
     PERFORM intake._queried_items('CLOSE intake_partitions');
@@ -96,7 +97,7 @@ END
 $$;
 
 CREATE FUNCTION intake._partitions_from(relation regclass, key text[], version text, columns text[]) RETURNS jsonb
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
     SELECT intake._queried_items(intake._partitions_query(relation, key, version, columns))
 $$;
 

@@ -77,6 +77,18 @@ CREATE TABLE intake._partition (
 -- No index has the state, and a heap page has room for a second version of each row. So completing one writes little.
 CREATE INDEX ON intake._partition (claimed_by) WHERE claimed_by IS NOT NULL;
 
+-- A name that came from a table's rows is its job's owner's. Others get the partition's number in its place.
+CREATE FUNCTION intake._public_name(id bigint, name text, variables jsonb, settings jsonb) RETURNS text
+LANGUAGE sql IMMUTABLE
+RETURN CASE WHEN settings ->> 'each_case' IS NULL AND NOT variables @? '$.keyvalue().key ? (@ starts with "partition.")'
+    THEN name ELSE '#' || id::text END;
+
+-- For history, which keeps a partition by its name.
+CREATE VIEW intake._public_names AS
+SELECT p.job_id, p.name, intake._public_name(p.id, p.name, p.variables,
+    (SELECT j.settings FROM intake._job j WHERE j.id = p.job_id)) AS shown
+FROM intake._partition p;
+
 -- Fails unless the job has the partition. NULL stands for all partitions, and always passes.
 CREATE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$

@@ -4,9 +4,11 @@ CREATE VIEW intake.permits AS
 SELECT p.name AS permit, h.holder, h.since, h.waiters,
     (SELECT j.name FROM intake._live_run r JOIN intake._job j ON j.id = r.job_id WHERE r.pid = h.holder LIMIT 1)
         AS job,
-    CASE WHEN h.is_paused THEN p.paused_until END AS paused_until,
-    CASE WHEN h.is_paused THEN p.pause_reason END AS pause_reason
-FROM intake._permit p CROSS JOIN LATERAL intake._permit_state(p.name) h;
+    CASE WHEN s.is_paused THEN p.paused_until END AS paused_until,
+    CASE WHEN s.is_paused THEN p.pause_reason END AS pause_reason
+FROM intake._permit p, intake._permit_state(p.name) h,
+    -- A longer one does not count; see the extension's protection/permit.rs.
+    LATERAL (SELECT p.paused_until BETWEEN intake._now() AND intake._now() + interval '10 minutes') s(is_paused);
 COMMENT ON VIEW intake.permits IS 'Each permit: the process that holds it, since when, and how many wait.';
 
 CREATE FUNCTION intake._describe_holder(permit text) RETURNS text

@@ -1,5 +1,6 @@
 CREATE VIEW intake.probes AS
-SELECT p.run_id AS run, j.name AS job, p.endpoint, p.latency, p.baseline, p.problem, p.bad_in_a_row, p.probed_at
+SELECT p.run_id AS run, j.name AS job, intake._shown(intake._is_own(j.owner), p.endpoint) AS endpoint, p.latency,
+    p.baseline, intake._shown_failure(intake._is_own(j.owner), p.problem) AS problem, p.bad_in_a_row, p.probed_at
 FROM intake._probe p JOIN intake._run r ON r.id = p.run_id JOIN intake._job j ON j.id = r.job_id;
 COMMENT ON VIEW intake.probes IS 'The last 1,000 probes of the service in each recent run.';
 

@@ -20,19 +20,56 @@ CREATE TABLE intake._reject (
 );
 CREATE INDEX ON intake._reject (job_id, output, digest) WHERE is_open;
 CREATE INDEX ON intake._reject (job_id, id) WHERE is_open;
+CREATE INDEX ON intake._reject (job_id, partition) WHERE is_open;
 
--- Closes the rejects that a list has had again, and keeps its own.
+-- Without statistics the three indexes look alike to the planner, which could then read all of a job's rejects for each
+-- page. So a statement asks for the order that only its own index gives.
+
+-- Closes the rejects that a list has had again, and keeps its own. One that is unchanged only moves to the new run.
 CREATE FUNCTION intake._note_rejects(job_id integer, output text, relisted bigint[], rejects intake._reject[])
-RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
-    UPDATE intake._reject x SET is_open = false
-    WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.digest = ANY (relisted);
+    WITH earlier AS (
+        SELECT x.*, row_number() OVER (PARTITION BY x.digest, x.record) AS copy
+        FROM (SELECT DISTINCT unnest(relisted)) l(digest), LATERAL (
+            SELECT e.ctid AS address, e.digest, e.record COLLATE "C" FROM intake._reject e
+            WHERE (e.job_id, e.output) = (job_id, output) AND e.is_open AND e.digest BETWEEN l.digest AND l.digest
+            ORDER BY e.digest OFFSET 0) x
+    ), listed AS (
+        SELECT r.*, row_number() OVER (PARTITION BY r.digest, r.record COLLATE "C", r.is_open) AS copy
+        FROM unnest(rejects) WITH ORDINALITY r
+    ), paired AS MATERIALIZED (
+        SELECT e.address, l.* FROM earlier e
+        FULL JOIN listed l ON (l.digest, l.record, l.copy) = (e.digest, e.record, e.copy) AND l.is_open
+    ), closed AS (
+        UPDATE intake._reject x SET is_open = false
+        WHERE x.ctid = ANY (ARRAY(SELECT p.address FROM paired p WHERE p.run_id IS NULL))
+    ), moved AS (
+        UPDATE intake._reject x
+        SET (run_id, partition, position, column_name, value, sqlstate, reason, rejected_at, circumstances) = (p.run_id,
+            p.partition, p.position, p.column_name, p.value, p.sqlstate, p.reason, intake._now(), p.circumstances)
+        FROM paired p WHERE x.ctid = p.address AND p.run_id IS NOT NULL
+    )
     INSERT INTO intake._reject (run_id, output, partition, position, column_name, value, sqlstate, reason, record,
         rejected_at, job_id, is_open, digest, circumstances)
-    SELECT r.run_id, output, r.partition, r.position, r.column_name, r.value, r.sqlstate, r.reason, r.record,
-        intake._now(), job_id, r.is_open, r.digest, r.circumstances
-    FROM unnest(rejects) r;
+    SELECT p.run_id, output, p.partition, p.position, p.column_name, p.value, p.sqlstate, p.reason, p.record,
+        intake._now(), job_id, p.is_open, p.digest, p.circumstances
+    FROM paired p WHERE p.address IS NULL ORDER BY p.ordinality;
+END
+$$;
+
+-- Closes a partition's rejects that its whole pass has not had again.
+CREATE FUNCTION intake._close_unlisted_rejects(job_id integer, partition text, outputs text[], began timestamptz)
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
+#variable_conflict use_variable
+BEGIN
+    UPDATE intake._reject x SET is_open = false WHERE x.ctid = ANY (ARRAY(
+        SELECT e.ctid FROM intake._reject e
+        WHERE e.job_id = job_id AND e.is_open AND e.partition BETWEEN partition AND partition
+          AND e.output = ANY (outputs) AND e.rejected_at < began
+        ORDER BY e.partition));
 END
 $$;
 
@@ -59,15 +96,15 @@ CREATE FUNCTION intake.discard_rejects(job text, id bigint DEFAULT NULL) RETURNS
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.discard_rejects IS 'Gives up on one open reject, or on all of a job''s. Returns how many.';
 
--- A record, and a reason that quotes it, are the target's data: only those who may read all of that see them.
-CREATE VIEW intake.rejects WITH (security_barrier) AS
-SELECT x.run_id AS run, j.name AS job, x.partition, o.target::regclass, x.position, x.column_name, x.sqlstate,
+CREATE VIEW intake.rejects AS
+SELECT x.run_id AS run, j.name AS job,
+    CASE WHEN intake._is_own(j.owner) THEN x.partition
+        ELSE (SELECT n.shown FROM intake._public_names n WHERE (n.job_id, n.name) = (j.id, x.partition))
+    END AS partition,
+    o.target::regclass, x.position, x.column_name, x.sqlstate,
     CASE WHEN s.may_read THEN x.reason END AS reason, CASE WHEN s.may_read THEN x.value END AS value,
     CASE WHEN s.may_read THEN x.record END AS record, x.rejected_at, x.id, x.is_open AS open
 FROM intake._reject x JOIN intake._run r ON r.id = x.run_id JOIN intake._job j ON j.id = r.job_id
 LEFT JOIN intake._output o ON (o.job_id, o.name) = (j.id, x.output),
-LATERAL (
-    SELECT j.owner = current_user
-        OR pg_catalog.has_table_privilege(o.target::oid, 'SELECT') AND NOT pg_catalog.row_security_active(o.target::oid)
-) s(may_read);
+LATERAL (SELECT intake._is_own(j.owner) OR intake._may_read(o.target)) s(may_read);
 COMMENT ON VIEW intake.rejects IS 'The records that jobs set aside, each with its reason.';

@@ -33,9 +33,10 @@ BEGIN
             'Start one with intake.start_run.');
     END IF;
     job := intake._require_owner(intake._stored_job(stored.job_id));
+    PERFORM intake._share_job(job.id);
     IF NOT intake._goes_on(stored) THEN
         PERFORM intake._fail('object_not_in_prerequisite_state',
-            format('run %s is over: it is %s', run, (SELECT r.outcome FROM intake.runs r WHERE r.id = run)),
+            format('run %s is over: it is %s', run, coalesce(nullif(stored.outcome, 'running'), 'abandoned')),
             'Start another with intake.start_run, and keep that session open until intake.finish_run.');
     END IF;
     RETURN (stored, job, intake._settings('job', job.settings));

@@ -80,21 +80,6 @@ END;
 CREATE FUNCTION intake._is_live(run bigint) RETURNS boolean LANGUAGE sql
 RETURN EXISTS (SELECT FROM intake._live_run l WHERE l.id = run);
 
-CREATE VIEW intake.runs AS
-SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome::text END AS outcome,
-    CASE WHEN s.is_gone THEN 'its connection is gone' ELSE r.reason END AS reason,
-    r.pages,
-    r.inserted + r.updated + r.unchanged + r.outdated + r.duplicates + r.rejected + r.skipped + r.tombstones AS fetched,
-    r.inserted, r.updated, r.unchanged, r.duplicates, r.rejected, r.unknown_fields, r.followup::text,
-    r.started_at, CASE WHEN s.is_gone THEN r.seen_at ELSE r.finished_at END AS finished_at,
-    r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
-    ARRAY(SELECT d.value FROM pg_catalog.jsonb_each_text(r.doubts) d WHERE d.value IS NOT NULL ORDER BY d.key)
-        AS warnings,
-    r.pending, r.skipped, r.outdated
-FROM intake._run r JOIN intake._job j ON j.id = r.job_id,
-    LATERAL (SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l)) s(is_gone);
-COMMENT ON VIEW intake.runs IS 'Each attempt at a job: how far it got, and why it ended.';
-
 -- Why another run of the job may not begin. Each holds connections, and a slow job under a timer would take them all.
 CREATE FUNCTION intake._crowding(job intake._job) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$

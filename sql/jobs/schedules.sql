@@ -1,13 +1,11 @@
 -- When a job, and each of its complete partitions, is due again. settings are a job's, with their defaults.
 
--- The first scheduled time after a wall-clock time if is_next, and otherwise the last one up to it.
-CREATE FUNCTION intake._scheduled_wall_time(schedule text, wall timestamp, is_next boolean) RETURNS timestamp
-LANGUAGE c IMMUTABLE STRICT AS 'MODULE_PATHNAME', 'intake_scheduled_wall_time';
+-- The first scheduled time after the moment if is_next, and otherwise the last one up to it.
+CREATE FUNCTION intake._cron_time(schedule text, zone text, moment timestamptz, is_next boolean) RETURNS timestamptz
+LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_cron_time';
 
 CREATE FUNCTION intake._scheduled_time(settings jsonb, moment timestamptz, is_next boolean) RETURNS timestamptz
-LANGUAGE sql STABLE
-RETURN intake._scheduled_wall_time(settings ->> 'schedule', moment AT TIME ZONE (settings ->> 'zone'), is_next)
-    AT TIME ZONE (settings ->> 'zone');
+LANGUAGE sql STABLE RETURN intake._cron_time(settings ->> 'schedule', settings ->> 'zone', moment, is_next);
 
 -- A timer's ticks are not exactly a period apart, and one that comes a little early must not be passed over.
 CREATE FUNCTION intake._less_slack(period interval) RETURNS interval LANGUAGE sql IMMUTABLE
@@ -26,6 +24,16 @@ $$;
 CREATE FUNCTION intake._refresh_interval(version text, refresh_every interval) RETURNS interval LANGUAGE sql IMMUTABLE
 RETURN coalesce(refresh_every, CASE WHEN version IS NULL THEN interval '0' END);
 
+-- The partitions that are listed. A subquery that names only the job is run once for it.
+CREATE VIEW intake._seen_partition AS
+SELECT j.name AS job, j.target_name, j.resolved, j.is_own, j.reads_target, p.*,
+    CASE WHEN j.is_own THEN p.name ELSE intake._public_name(p.id, p.name, p.variables, j.settings) END AS shown
+FROM intake._seen_job j, LATERAL (
+    SELECT *, (SELECT (j.resolved ->> 'refresh_every')::interval) AS refresh_every,
+        (SELECT intake._due_cutoff(j.resolved, intake._now())) AS cutoff
+    FROM intake._partition l WHERE l.job_id BETWEEN j.id AND j.id AND l.unlisted_at IS NULL OFFSET 0
+) p;
+
 -- due_at is in the past for a job that is due, and NULL if, with its present partitions, it never will be. A job skips
 -- a scheduled time only if refresh_every has not passed by then.
 CREATE VIEW intake._next_due AS
@@ -39,7 +47,7 @@ FROM intake._job j, LATERAL (
         WHEN NOT p.is_final AND coalesce(s.refresh_every < interval '100 years', true)
         THEN coalesce(p.rested_from, p.settled_at)
             + intake._less_slack(intake._refresh_interval(p.version, s.refresh_every)) END)
-    FROM intake._partition p WHERE p.job_id = j.id AND p.unlisted_at IS NULL
+    FROM intake._partition p WHERE p.job_id BETWEEN j.id AND j.id AND p.unlisted_at IS NULL
 ) d(due);
 
 CREATE FUNCTION intake._not_due_until(settings jsonb, due timestamptz) RETURNS text LANGUAGE sql STABLE

@@ -19,8 +19,7 @@ BEGIN
           SELECT FROM intake._output o WHERE (o.job_id, o.name) = (job_id, h.output) AND o.parent IS NOT NULL));
     DELETE FROM intake._candidate c USING unnest(settled) s
     WHERE (c.partition_id, c.case_key) = (s.partition_id, coalesce(s.case_key, '{}')) AND s.is_weighed;
-    UPDATE intake._reject x SET is_open = false FROM unnest(settled) s
-    WHERE (x.job_id, x.partition) = (job_id, s.partition) AND x.is_open AND s.replaced <> '{}'
-      AND x.output = ANY (s.replaced) AND x.rejected_at < s.began;
+    PERFORM intake._close_unlisted_rejects(job_id, s.partition, s.replaced, s.began) FROM unnest(settled) s
+    WHERE s.replaced <> '{}' AND EXISTS (SELECT FROM intake._reject x WHERE x.job_id = job_id AND x.is_open);
 END
 $$;

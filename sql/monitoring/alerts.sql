@@ -1,32 +1,30 @@
 -- Alerts are ordered by severity, then by place, then by falling weight.
 
--- The planner takes each table for hundreds of drifting fields, and would compile all of intake.alerts for that.
-CREATE FUNCTION intake._drift() RETURNS SETOF intake.drift
-LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp SET jit = off ROWS 5 AS 'TABLE intake.drift';
-
 CREATE VIEW intake._loss_alert(place, weight, severity, name, message) AS
-WITH coverage AS MATERIALIZED (TABLE intake.coverage), covered AS (
-    SELECT job, count(*) AS partitions, count(*) FILTER (WHERE impact <> 'unknown') AS known, count(audited_at) AS ever
-    FROM coverage GROUP BY job
+WITH coverage AS MATERIALIZED (
+    SELECT c.* FROM intake._job j, LATERAL (SELECT * FROM intake._coverage l WHERE l.job = j.name OFFSET 0) c
+    WHERE j.id IN (SELECT job_id FROM intake._audit WHERE is_newest)
+       OR j.id IN (SELECT job_id FROM intake._audit_failure)
 ), failures AS (
     SELECT job, impact, count(*) AS partitions, min(partition) AS example, sum(missing) AS missing,
         sum(unpublished) AS unpublished
     FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
 )
-SELECT 1, f.missing + f.unpublished, 'problem', job,
-    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions,
-        '; ' || nullif(c.known, c.partitions) || ' of ' || c.partitions || ' have a current audit')
-FROM failures f LEFT JOIN covered c USING (job) WHERE f.impact = 'loss'
+SELECT 1, f.missing + f.unpublished, 'problem', f.job,
+    format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions, (
+        SELECT '; ' || nullif(count(c.missing), count(*)) || ' of ' || count(*) || ' have a current audit'
+        FROM intake._coverage c WHERE c.job = f.job))
+FROM failures f WHERE f.impact = 'loss'
 UNION ALL
-SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, job,
+SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, f.job,
     CASE WHEN j.settings ->> 'each_case' IS NOT NULL THEN
         format('requests for cases failed in %s group(s), such as "%s"; the next run asks again', f.partitions,
             f.example)
     ELSE format('%s partition(s) failed, such as "%s"%s', f.partitions, f.example,
         CASE WHEN f.impact = 'none' THEN ', and lost nothing'
-            WHEN j.target IS NOT NULL THEN ', with no audit since' END)
+            WHEN j.target_name IS NOT NULL THEN ', with no audit since' END)
     END
-FROM failures f JOIN intake.jobs j USING (job) WHERE f.impact <> 'loss'
+FROM failures f, LATERAL (SELECT * FROM intake._job l WHERE l.name = f.job OFFSET 0) j WHERE f.impact <> 'loss'
 UNION ALL
 SELECT 4, count(*), 'unknown', job,
     format('the audit of %s partition(s) failed, such as %s', count(*), min(format('"%s": %s', partition, detail)))
@@ -38,22 +36,22 @@ FROM coverage WHERE gap = 'lapsed' GROUP BY job
 UNION ALL
 SELECT 4, count(*), 'unknown', job,
     format('the audit of %s partition(s), such as "%s", %s', count(*), min(partition), concat_ws(', and ',
-        'did not see ' || nullif(sum(a.unlisted), 0) || ' key(s) that the source counts',
-        'could not read ' || nullif(sum(a.unreadable), 0) || ' key(s)'))
-FROM coverage c JOIN intake.audits a USING (job, partition) WHERE c.gap = 'partial' AND a.newest GROUP BY job
+        'did not see ' || nullif(sum(unlisted), 0) || ' key(s) that the source counts',
+        'could not read ' || nullif(sum(unreadable), 0) || ' key(s)'))
+FROM coverage WHERE gap = 'partial' GROUP BY job
 UNION ALL
 SELECT 6, count(*), 'notice', job,
     format('the audit of %s partition(s) is in doubt, such as %s', count(*), min(format('"%s": %s', partition, detail)))
 FROM coverage WHERE detail IS NOT NULL AND gap IS DISTINCT FROM 'audit failed' GROUP BY job
 UNION ALL
-SELECT 6, count(*), 'notice', job,
-    format('%s of %s partitions were never audited, such as "%s"', count(*), a.partitions, min(c.partition))
-FROM coverage c JOIN covered a USING (job) JOIN intake.partitions p USING (job, partition)
-WHERE c.gap = 'never audited' AND a.ever > 0 AND p.state <> 'failed' GROUP BY job, a.partitions;
+SELECT 6, count(unaudited), 'notice', job,
+    format('%s of %s partitions were never audited, such as "%s"', count(unaudited), count(*), min(unaudited))
+FROM coverage, LATERAL (SELECT CASE WHEN gap = 'never audited' AND state <> 'failed' THEN partition END) u(unaudited)
+GROUP BY job HAVING count(unaudited) > 0 AND count(audited_at) > 0;
 
 CREATE VIEW intake._run_alert(place, weight, severity, name, message) AS
 SELECT m.place, m.weight, m.severity, b.job, m.message
-FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
+FROM intake._job j, LATERAL (SELECT * FROM intake.backlog l WHERE l.job = j.name OFFSET 0) b,
     LATERAL (SELECT intake._settings('job', j.settings), intake._now(),
         format('run %s is %s: %s', b.last_run, b.last_outcome, b.last_reason)) s(settings, now, last_run),
     LATERAL (VALUES
@@ -77,15 +75,18 @@ FROM intake._job j JOIN intake.backlog b ON b.job = j.name,
 WHERE m.holds
 UNION ALL
 -- A window or an edition is not expected to change, and a job that is quiet as a whole has its alert above.
-SELECT 6, count(*), 'notice', j.name,
-    format('%s partition(s) have brought no change for %s, such as "%s"', count(*), j.expected, min(p.name))
-FROM (
-    SELECT id, name, changed_at, settings ->> 'expect_changes_every',
-        intake._now() - (intake._settings('job', settings) ->> 'expect_changes_every')::interval
-    FROM intake._job
-) j(id, name, changed_at, expected, since) JOIN intake._partition p ON p.job_id = j.id
-WHERE j.changed_at >= j.since AND p.quiet_since < j.since AND num_nonnulls(p.unlisted_at, p.during, p.version) = 0
-GROUP BY j.name, j.expected
+SELECT 6, q.partitions, 'notice', j.name,
+    format('%s partition(s) have brought no change for %s, such as "%s"', q.partitions,
+        j.settings ->> 'expect_changes_every', q.example)
+FROM intake._job j,
+    LATERAL (
+        SELECT intake._now() - (intake._settings('job', j.settings) ->> 'expect_changes_every')::interval) s(since),
+    LATERAL (
+        SELECT count(*), min(p.shown) FROM intake._seen_partition p
+        WHERE j.changed_at >= s.since AND p.job = j.name AND p.quiet_since < s.since
+          AND num_nonnulls(p.during, p.version) = 0
+    ) q(partitions, example)
+WHERE q.partitions > 0
 UNION ALL
 SELECT 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
 FROM intake._job j, LATERAL (
@@ -94,26 +95,28 @@ WHERE r.seen_at > intake._now() - interval '3 days'
 UNION ALL
 SELECT 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
 -- A run that read nothing says nothing about these.
-FROM intake._job j JOIN intake.runs r ON r.id = (
-    SELECT max(l.id) FROM intake._run l
-    WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair),
-LATERAL (VALUES
+FROM intake._job j, LATERAL (
+    SELECT * FROM intake.runs n WHERE n.id = (
+        SELECT max(l.id) FROM intake._run l
+        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair)
+    OFFSET 0
+) r, LATERAL (VALUES
     (r.masked, format('masked %s credential(s) in its records', r.masked)),
     (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
 ) m(weight, message) WHERE m.weight > 0;
 
 -- What a source sends, and its tables do not take.
 CREATE VIEW intake._record_alert(place, weight, severity, name, message) AS
-SELECT 6, count(*), 'notice', j.name,
+SELECT 6, count(*), 'notice', (SELECT j.name FROM intake._job j WHERE j.id = x.job_id),
     format('%s record(s) were set aside%s; see intake.rejects and intake.retry_rejects', count(*),
         ', such as for column "' || min(x.column_name) || '"')
-FROM intake._reject x JOIN intake._job j ON j.id = x.job_id WHERE x.is_open GROUP BY j.name
+FROM intake._reject x WHERE x.is_open GROUP BY x.job_id
 UNION ALL
 SELECT 6, count(*), 'notice', d.job,
     format(CASE d.kind WHEN 'new' THEN '%s new field(s) have no column in %s: %s; see intake.drift'
         ELSE '%s column(s) of %s are no longer fed: %s; see intake.drift' END,
         count(*), d.target, array_to_string((array_agg(d.name ORDER BY d.name))[1:10], ', '))
-FROM intake._drift() d GROUP BY d.job, d.target, d.kind;
+FROM intake.drift d GROUP BY d.job, d.target, d.kind;
 
 -- What is held back until somebody looks, or the source steadies.
 CREATE VIEW intake._hold_alert(place, weight, severity, name, message) AS
@@ -123,14 +126,15 @@ SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, jo
             ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
 FROM intake.held_deletions GROUP BY job, target, released
 UNION ALL
-SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, j.name,
+SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, p.job,
     format('%s partition(s) were unsteady%s, such as %s', count(*),
-        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END, min(format('"%s": %s', p.name, p.unsteady)))
-FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
-WHERE p.unsteady IS NOT NULL AND p.unlisted_at IS NULL GROUP BY j.name, p.unsteady_runs >= 3
+        CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END,
+        min(format('"%s": %s', p.shown, p.unsteady)))
+FROM intake._seen_partition p WHERE p.unsteady IS NOT NULL GROUP BY p.job, p.unsteady_runs >= 3
 UNION ALL
-SELECT 4, count(*), 'problem', job, format('%s absent case(s) are held back as implausible', count(*))
-FROM intake.cases WHERE held GROUP BY job;
+SELECT 4, count(*), 'problem', (SELECT j.name FROM intake._job j WHERE j.id = c.job_id),
+    format('%s absent case(s) are held back as implausible', count(*))
+FROM intake._case c WHERE c.hold = 'held' GROUP BY c.job_id;
 
 CREATE VIEW intake._sink_alert(place, weight, severity, name, message) AS
 SELECT 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
@@ -149,7 +153,14 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
         format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
     (o.sink IS NULL, 'notice',
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
-) m(holds, severity, message) WHERE m.holds;
+) m(holds, severity, message) WHERE m.holds
+UNION ALL
+SELECT 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
+    THEN 'it is owed the changes of a table that is gone, which only a superuser''s sink can get'
+    ELSE format('its owner cannot read all of %1$s, so its changes are withheld; run: GRANT SELECT ON %1$s TO %2$I;',
+        c.oid::regclass, s.owner::text COLLATE "default") END
+FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
+WHERE NOT intake._may_get(s.owner, w.target, w.writer) GROUP BY s.id, c.oid;
 
 -- The server keeps the WAL that a slot has not read, until max_slot_wal_keep_size makes it give the slot up.
 CREATE VIEW intake._slot_alert(place, weight, severity, name, message) AS
@@ -171,7 +182,7 @@ FROM pg_catalog.pg_replication_slots s, LATERAL (
 ) h(bytes)
 WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
 
-CREATE VIEW intake.alerts AS
+CREATE VIEW intake._alert AS
 WITH alerts(subject, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._loss_alert
     UNION ALL
@@ -201,9 +212,14 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
 SELECT row_number() OVER (
         ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name, message) AS rank,
     severity, subject, name, message
-FROM alerts ORDER BY rank;
-COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
+FROM alerts;
 
--- The planner takes a table that was never analyzed for hundreds of rows, and autovacuum passes over one with a few.
--- It would then spend ten seconds on compiling the view above.
-ANALYZE intake._sink, intake._site;
+-- The server would take seconds to compile so large a query, and only a function can tell it not to. Its names are
+-- bound already, so the viewer's search_path only decides how a message spells a table.
+CREATE FUNCTION intake.__alerts() RETURNS SETOF intake._alert LANGUAGE sql SET jit = off
+RETURN unnest(ARRAY(SELECT a FROM intake._alert a ORDER BY a.rank));
+
+CREATE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
+
+CREATE VIEW intake.alerts AS SELECT * FROM intake._alerts();
+COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';

@@ -18,10 +18,12 @@ FROM intake.backlog b JOIN intake._run r ON r.id = b.last_run, LATERAL (VALUES
     ('inserted', r.inserted), ('updated', r.updated), ('unchanged', r.unchanged), ('duplicate', r.duplicates),
     ('rejected', r.rejected), ('skipped', r.skipped)) m(name, value)
 UNION ALL
-SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), count(f.job)
-FROM intake._job j CROSS JOIN unnest('{loss,unknown,none}'::text[]) i
-LEFT JOIN intake.open_failures f ON (f.job, f.impact) = (j.name, i) GROUP BY j.name, i
-HAVING i <> 'loss' OR count(f.job) > 0 OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
+SELECT 'open_failures', jsonb_build_object('job_name', j.name, 'impact', i), cardinality(array_positions(f.impacts, i))
+FROM intake._job j,
+    LATERAL (SELECT coalesce(array_agg(l.impact), '{}') FROM intake.open_failures l WHERE l.job = j.name) f(impacts),
+    unnest('{loss,unknown,none}'::text[]) i
+WHERE i <> 'loss' OR i = ANY (f.impacts)
+   OR j.name IN (SELECT c.job FROM intake.coverage c WHERE c.impact <> 'unknown')
 UNION ALL
 SELECT 'partitions_audited', jsonb_build_object('job_name', job), count(*) FILTER (WHERE impact <> 'unknown')
 FROM intake.coverage GROUP BY job

@@ -1,3 +1,10 @@
+-- Like emit, for an event that only some sinks may get.
+CREATE FUNCTION intake._emit_change(target intake._table_id, topic text, key text, payload jsonb) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_emit_change';
+
+CREATE FUNCTION intake._may_get(owner name, target oid, writer text) RETURNS boolean LANGUAGE sql STABLE
+RETURN target IS NULL OR writer = owner::text COLLATE "default" OR intake._may_read(target, owner);
+
 -- A value or row of emit_changes as JSON, whatever the session's settings. It runs as the writer.
 CREATE FUNCTION intake._as_json(value anyelement) RETURNS jsonb
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET datestyle = iso SET intervalstyle = postgres

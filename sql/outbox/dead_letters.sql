@@ -1,13 +1,10 @@
--- A payload is shown only to the sink's owner.
-CREATE VIEW intake.dead_letters WITH (security_barrier) AS
-SELECT s.name AS sink, e.id, e.topic, e.key, CASE WHEN o.may_read THEN e.payload END AS payload, e.emitted_at,
-    l.attempts, l.error, l.failed_at,
+CREATE VIEW intake.dead_letters AS
+SELECT s.name AS sink, e.id, e.topic, intake._shown(o.may_see, e.key) AS key,
+    CASE WHEN o.may_see THEN e.payload END AS payload, e.emitted_at, l.attempts,
+    intake._shown_failure(o.may_see, l.error) AS error, l.failed_at,
     (SELECT count(*) - 1 FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane)) AS waiting
-FROM intake._held_lane l JOIN intake._sink s ON s.id = l.sink_id
-JOIN intake._event e ON e.id = l.head,
--- A superuser has the privileges of every role, and so of one that is gone.
-pg_catalog.pg_has_role(coalesce(pg_catalog.to_regrole(pg_catalog.quote_ident(s.owner))::oid, 4294967295), 'USAGE')
-    o(may_read)
+FROM intake._held_lane l JOIN intake._sink s ON s.id = l.sink_id JOIN intake._event e ON e.id = l.head,
+    LATERAL (SELECT intake._is_own(s.owner) AND intake._may_get(s.owner, e.target, e.writer)) o(may_see)
 WHERE l.due_at IS NULL;
 COMMENT ON VIEW intake.dead_letters
 IS 'Each event that a sink has refused too often, and how many of its key wait behind it.';

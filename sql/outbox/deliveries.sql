@@ -37,11 +37,11 @@ DECLARE
     own intake._own_sink := intake._lock_sink(sink);
     state intake._cursor := own.state;
 BEGIN
-    PERFORM intake._watch_connection();
     IF intake._sink_is_taken(state) OR NOT pg_try_advisory_lock(intake._lock_class('relay'), state.sink_id) THEN
         PERFORM intake._end_frozen_consumer(own.sink);
         RETURN NULL;
     END IF;
+    PERFORM intake._watch_connection(intake._lock_class('relay'), state.sink_id);
     PERFORM intake._end_session_after((intake._settings('sink', (own.sink).settings) ->> 'lease')::interval);
     state.nonce := gen_random_uuid();
     state.lease_until := NULL;
@@ -122,7 +122,7 @@ END
 $$;
 
 -- Each scan reads ids in order under one snapshot. An event that was committed before another was
--- emitted is then never found after it. The varchar tells it from the function below; see installation/old_dumps.sql.
+-- emitted is then never found after it.
 CREATE FUNCTION intake._claim_events(sink text, max_events integer, token text, max_bytes bigint)
 RETURNS SETOF intake.event LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off
 SET enable_bitmapscan = off SET plan_cache_mode = force_generic_plan SET jit = off AS $$
@@ -132,6 +132,7 @@ DECLARE
     watched record;
     has_held boolean;
     claimed bigint[] := '{}'::bigint[];
+    withheld bigint[];
     scan record;
     wanted integer;
 BEGIN
@@ -147,20 +148,31 @@ BEGIN
     END IF;
     watched := intake._watch_horizon(state);
     state := watched.state;
+    state.pending := state.pending + intake._end_withholding(own.sink);
     has_held := EXISTS (SELECT FROM intake._held_lane l WHERE l.sink_id = state.sink_id);
     IF has_held THEN
         claimed := intake._due_events(state, max_events);
+        withheld := ARRAY(
+            SELECT v.id FROM intake._event v
+            WHERE v.id = ANY (claimed) AND NOT intake._may_get((own.sink).owner, v.target, v.writer));
+        IF withheld <> '{}' THEN
+            PERFORM intake._withhold(state.sink_id, withheld), intake._free_events(state.sink_id, withheld);
+            claimed := ARRAY(SELECT unnest(claimed) EXCEPT SELECT unnest(withheld));
+        END IF;
         state.in_flight := state.in_flight + intake._id_set(claimed);
     END IF;
     LOOP
         wanted := max_events - cardinality(claimed);
         EXIT WHEN wanted = 0;
-        SELECT count(*), max(e.id) AS last, array_agg(e.id) FILTER (WHERE e.is_taken AND NOT e.waits) AS free,
-            array_agg(e.id) FILTER (WHERE e.is_taken AND e.waits) AS waiting,
+        SELECT count(*), max(e.id) AS last,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND e.may_go AND NOT e.waits) AS free,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND e.may_go AND e.waits) AS waiting,
+            array_agg(e.id) FILTER (WHERE e.is_taken AND NOT e.may_go) AS barred,
             array_agg(e.id) FILTER (WHERE NOT e.is_taken) AS others
         INTO scan FROM (
             SELECT n.* FROM unnest(state.pending - state.in_flight) r, LATERAL (
                 SELECT v.id, v.topic LIKE ANY ((own.sink).patterns) AS is_taken,
+                    intake._may_get((own.sink).owner, v.target, v.writer) AS may_go,
                     has_held AND (
                         SELECT count(*) > 0 FROM intake._held_lane l
                         WHERE (l.sink_id, l.lane) = (state.sink_id, intake._lane(v.key, v.id))) AS waits
@@ -171,10 +183,13 @@ BEGIN
             INSERT INTO intake._held_event SELECT state.sink_id, intake._lane(v.key, v.id), v.id FROM intake._event v
             WHERE v.id = ANY (scan.waiting);
         END IF;
+        IF scan.barred IS NOT NULL THEN
+            PERFORM intake._withhold(state.sink_id, scan.barred);
+        END IF;
         claimed := claimed || scan.free;
         state.in_flight := state.in_flight + intake._id_set(scan.free);
         -- Below both the horizon and the scan's end, what was not found will never be.
-        state.pending := state.pending - intake._id_set(scan.waiting || scan.others)
+        state.pending := state.pending - intake._id_set(scan.waiting || scan.barred || scan.others)
             - (int8multirange(int8range(0,
                 least(watched.final_below, CASE WHEN scan.count = wanted THEN scan.last END))) - state.in_flight);
         EXIT WHEN scan.count < wanted;

@@ -1,10 +1,12 @@
--- intake.emit fills these columns by position, so extension/src/outbox/events.rs must change with them.
 CREATE TABLE intake._event (
     id bigint PRIMARY KEY,
     emitted_at timestamptz NOT NULL,
     topic text NOT NULL,
     key text,
-    payload jsonb
+    payload jsonb,
+    -- Of a job's change: the table that it quotes, and the role that wrote that.
+    target intake._table_id,
+    writer text
 ) WITH (autovacuum_vacuum_scale_factor = 0.05);
 -- No id comes from this sequence. It exists because a dump of 0.1.0 sets it, and intake.emit uses it as a lock while
 -- taking an id and writing its row.

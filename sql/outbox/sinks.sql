@@ -56,6 +56,20 @@ CREATE TABLE intake._held_event (
 );
 CREATE INDEX ON intake._held_event (sink_id, lane, event_id);
 
+-- A table's changes that the cursor has passed over from this one on, since the sink's owner may not get them.
+CREATE TABLE intake._withheld (
+    sink_id integer,
+    first_id bigint,
+    target intake._table_id NOT NULL,
+    writer text NOT NULL,
+    PRIMARY KEY (sink_id, first_id)
+);
+
+CREATE VIEW intake._withheld_event AS
+SELECT w.sink_id, w.first_id, e.id, e.emitted_at FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id
+JOIN intake._event e ON e.id >= w.first_id AND (e.target::oid, e.writer) = (w.target::oid, w.writer)
+    AND e.topic LIKE ANY (s.patterns);
+
 CREATE VIEW intake._sink_state AS
 SELECT s.name, s.owner, s.topics, s.patterns, c.*
 FROM intake._sink s, LATERAL (SELECT * FROM intake._cursor l WHERE l.sink_id = s.id ORDER BY l.version DESC LIMIT 1) c;
@@ -187,7 +201,10 @@ SELECT s.sink_id, e.id, e.emitted_at FROM intake._sink_state s, unnest(s.pending
         SELECT * FROM intake._event l
         WHERE l.id >= lower(r) AND l.id < upper(r) AND l.topic LIKE ANY (s.patterns) OFFSET 0) e
 UNION ALL
-SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id;
+SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
+UNION ALL
+SELECT w.sink_id, w.id, w.emitted_at FROM intake._withheld_event w JOIN intake._sink_state s USING (sink_id)
+WHERE NOT s.pending @> w.id;
 
 -- Deletes the events that a sink is done with, unless another has yet to get them.
 CREATE FUNCTION intake._forget_events(sink_id integer, ids int8multirange) RETURNS void
@@ -208,7 +225,10 @@ BEGIN
             WHERE s.sink_id = other.id
             UNION ALL
             SELECT h.event_id FROM intake._held_event h
-            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)));
+            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)
+            UNION ALL
+            SELECT w.id FROM intake._withheld_event w
+            WHERE w.sink_id = other.id AND w.id >= lower(ids) AND w.id < upper(ids)));
     END LOOP;
     FOR span IN SELECT unnest(ids) LOOP
         DELETE FROM intake._event e WHERE e.id >= lower(span) AND e.id < upper(span);
@@ -224,7 +244,7 @@ SELECT s.name AS sink, s.topics, coalesce(o.events, 0) AS backlog, o.oldest AS o
     s.delivered, s.delivered_at AS last_delivered_at,
     (SELECT min(l.pid) FROM intake._advisory_lock l
         WHERE l.is_pair AND (l.high, l.low) = (intake._lock_class('relay'), s.sink_id)) AS relay,
-    s.outages > 0 AS down, s.last_error
+    s.outages > 0 AS down, intake._shown_failure(intake._is_own(s.owner), s.last_error) AS last_error
 FROM intake._sink_state s
 LEFT JOIN (SELECT sink_id, count(*) AS events, min(emitted_at) AS oldest FROM intake._owed_event GROUP BY sink_id) o
     USING (sink_id)

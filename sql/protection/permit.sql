@@ -25,8 +25,7 @@ $$;
 
 -- is_kept says whether this session holds it beyond a page's transaction.
 CREATE FUNCTION intake._permit_state(
-    permit text,
-    OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean, OUT is_paused boolean
+    permit text, OUT holder integer, OUT since timestamptz, OUT waiters bigint, OUT is_kept boolean
 ) LANGUAGE c AS 'MODULE_PATHNAME', 'intake_permit_state';
 
 CREATE FUNCTION intake._ask_permit(permit text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_ask_permit';
@@ -38,7 +37,7 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_give_up_permit';
 CREATE FUNCTION intake._acquire_permit(permit text) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    PERFORM intake._require_name('permit', permit), intake._watch_connection();
+    PERFORM intake._require_name('permit', permit);
     RETURN intake._ask_permit(permit);
 END
 $$;

@@ -16,7 +16,8 @@ BEGIN
         DELETE FROM intake._budget b WHERE b.source = source AND b.resets_at <= intake._now();
         INSERT INTO intake._budget
         VALUES (source, path,
-            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false)
+            (((intake._now() AT TIME ZONE zone) - reset::interval)::date + 1 + reset) AT TIME ZONE zone, 0, false,
+            pg_get_userbyid(intake._caller()))
         RETURNING * INTO budget;
     END IF;
     RETURN budget;
@@ -123,7 +124,8 @@ BEGIN
     END IF;
     UPDATE intake._source s
     SET blocked_until = greatest(s.blocked_until,
-        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)), blocked_reason = detail
+        intake._now() + coalesce(retry_after, (settings ->> 'blocked_for')::interval)),
+        blocked_reason = detail, blocked_by = pg_get_userbyid(intake._caller())
     WHERE s.name = source;
     RETURN ('stop'::text, NULL::interval, coalesce(intake._block_reason(source), detail));
 END

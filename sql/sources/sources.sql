@@ -4,7 +4,9 @@ CREATE TABLE intake._source (
     settings jsonb NOT NULL,
     next_request_at timestamptz,
     blocked_until timestamptz,
-    blocked_reason text
+    blocked_reason text,
+    -- Whose request was refused. The reason quotes the reply to it.
+    blocked_by name
 ) WITH (fillfactor = 20);
 
 -- The requests of the present day. The path is '' where the budget is for the whole source.
@@ -15,18 +17,25 @@ CREATE TABLE intake._budget (
     used integer NOT NULL,
     -- The source said so, whatever we counted.
     is_exhausted boolean NOT NULL,
+    -- Who first asked for the path.
+    asked_by name,
     CONSTRAINT _budget_pkey PRIMARY KEY (source, path)
 ) WITH (fillfactor = 50);
 
 CREATE VIEW intake.sources AS
 SELECT s.name AS source, s.settings, s.owner,
     CASE WHEN s.blocked_until > intake._now() THEN s.blocked_until END AS blocked_until,
-    CASE WHEN s.blocked_until > intake._now() THEN s.blocked_reason END AS blocked_reason
+    CASE WHEN s.blocked_until > intake._now()
+        THEN intake._shown_failure(intake._is_own(coalesce(s.blocked_by, s.owner)), s.blocked_reason)
+    END AS blocked_reason
 FROM intake._source s;
 COMMENT ON VIEW intake.sources IS 'Each remote site: its limits, and the block that it is under.';
 
 CREATE VIEW intake.budgets AS
-SELECT b.source, nullif(b.path, '') AS path, b.used,
+SELECT b.source,
+    CASE WHEN b.path = '' THEN NULL WHEN intake._is_own(coalesce(b.asked_by, s.owner)) THEN b.path
+        ELSE '#' || row_number() OVER (PARTITION BY b.source ORDER BY b.path) END AS path,
+    b.used,
     CASE WHEN b.is_exhausted THEN 0 ELSE greatest((s.settings ->> 'budget')::integer - b.used, 0) END AS remaining,
         b.resets_at
 FROM intake._budget b JOIN intake._source s ON s.name = b.source
@@ -92,7 +101,7 @@ COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its 
 
 CREATE FUNCTION intake._block_reason(source text) RETURNS text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('source "%s" is blocked until %s: %s', s.name, date_trunc('second', s.blocked_until),
+    SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
         s.blocked_reason)
-    FROM intake._source s WHERE s.name = source AND s.blocked_until > intake._now()
+    FROM intake.sources s WHERE s.source = $1 AND s.blocked_until IS NOT NULL
 $$;

@@ -68,9 +68,11 @@ BEGIN
     UPDATE intake._sealed_token t
     SET sealed = coalesce(_store_token.sealed, t.sealed), renewer = nullif(t.renewer, pg_backend_pid())
     WHERE t.key_id = stored.key_id;
+    DELETE FROM intake._sealed_token t WHERE t.key_id = stored.key_id AND t.sealed = '';
 END
 $$;
 
 CREATE FUNCTION intake.store_token(source text, key_id text, sealed bytea DEFAULT NULL) RETURNS void
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
-COMMENT ON FUNCTION intake.store_token IS 'Stores a sealed token, if one is given, and lets other sessions renew it.';
+COMMENT ON FUNCTION intake.store_token
+IS 'Stores a sealed token, if one is given, and lets other sessions renew it. An empty one forgets it.';

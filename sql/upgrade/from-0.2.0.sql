@@ -1,6 +1,6 @@
 -- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
 
-ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text;
+ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text, ADD COLUMN left_out text;
 UPDATE intake._job SET found = '{list}';
 ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
 
@@ -28,3 +28,13 @@ ALTER TABLE IF EXISTS intake._held_deletion
     ADD COLUMN cause intake._hold_cause NOT NULL DEFAULT 'itself';
 
 ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
+
+ALTER TABLE intake._failure ADD COLUMN status integer, ADD COLUMN place text;
+ALTER TABLE intake._source ADD COLUMN blocked_by name;
+ALTER TABLE intake._budget ADD COLUMN asked_by name;
+
+ALTER TABLE intake._event ADD COLUMN target intake._table_id, ADD COLUMN writer text;
+UPDATE intake._event e SET (target, writer) = (o.target, j.owner)
+FROM intake._output o JOIN intake._job j ON j.id = o.job_id
+WHERE e.payload ->> 'table' = o.target::regclass::text
+  AND e.topic IN (o.settings ->> 'emit_changes', j.settings ->> 'emit_changes');

@@ -18,6 +18,8 @@ BEGIN
         ON CONFLICT DO NOTHING;
     END IF;
     stored := intake._own_job(job);
+    PERFORM intake._lock_job(stored.id) FROM intake._output o
+    WHERE (o.job_id, o.name) = (stored.id, '') AND o.target::regclass IS DISTINCT FROM target;
     IF target IS NULL THEN
         DELETE FROM intake._output o WHERE o.job_id = stored.id;
         DELETE FROM intake._partition p WHERE p.job_id = stored.id AND stored.target_name IS NOT NULL;

@@ -39,7 +39,7 @@ IS 'Completes a partition whose file still has the claim''s edition, and may giv
 
 CREATE FUNCTION intake.record_failure(
     token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,
-    url text DEFAULT NULL, request text DEFAULT NULL
+    url text DEFAULT NULL, request text DEFAULT NULL, place text DEFAULT NULL
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_failure';
 COMMENT ON FUNCTION intake.record_failure
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';

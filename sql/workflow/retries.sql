@@ -18,12 +18,21 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     FROM intake._output parent WHERE (parent.job_id, parent.name) = (child.job_id, child.parent)
 $$;
 
-CREATE FUNCTION intake._newest_reject(job_id integer) RETURNS bigint LANGUAGE sql
-RETURN (SELECT max(x.id) FROM intake._reject x WHERE x.job_id = _newest_reject.job_id AND x.is_open);
+-- These three ask for an order so that the right index is used; see jobs/rejects.sql.
+CREATE FUNCTION intake._newest_reject(job_id integer) RETURNS bigint LANGUAGE sql SET enable_sort = off
+RETURN (SELECT x.id FROM intake._reject x WHERE x.job_id = $1 AND x.is_open ORDER BY x.id DESC LIMIT 1);
+
+CREATE FUNCTION intake._reject_addresses(job_id integer, ids bigint[]) RETURNS tid[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$
+    SELECT ARRAY(
+        SELECT x.address FROM unnest(ids) i, LATERAL (
+            SELECT e.ctid FROM intake._reject e WHERE e.job_id = $1 AND e.is_open AND e.id BETWEEN i AND i
+            ORDER BY e.id LIMIT 1) x(address))
+$$;
 
 CREATE FUNCTION intake._open_rejects(
     job_id integer, after_id bigint, newest bigint, most bigint, OUT ids bigint[], OUT outputs text[]
-) LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+) LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
     WITH open AS (
         SELECT x.id, x.output FROM intake._reject x
         WHERE x.job_id = $1 AND x.is_open AND x.id > coalesce(after_id, 0) AND x.id <= newest ORDER BY x.id LIMIT most
@@ -36,34 +45,32 @@ $$;
 -- Writing a parent may have closed some since their ids were read.
 CREATE FUNCTION intake._rejects_to_retry(
     job_id integer, output text, ids bigint[], OUT count bigint, OUT rejects intake._reject[], OUT last_writer bigint
-) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 DECLARE
     child intake._output := (
         SELECT o FROM intake._output o WHERE (o.job_id, o.name) = (job_id, output) AND o.parent IS NOT NULL);
+    addresses tid[] := intake._reject_addresses(job_id, ids);
 BEGIN
-    ids := ARRAY(
-        SELECT x.id FROM intake._reject x
-        WHERE (x.job_id, x.output) = (job_id, output) AND x.is_open AND x.id = ANY (ids));
-    count := cardinality(ids);
+    addresses := ARRAY(SELECT x.ctid FROM intake._reject x WHERE x.ctid = ANY (addresses) AND x.output = output);
+    count := cardinality(addresses);
     UPDATE intake._reject x SET is_open = false
-    WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) AND child.name IS NOT NULL
+    WHERE x.ctid = ANY (addresses) AND child.name IS NOT NULL
       AND NOT intake._has_parent(child, x.circumstances #> '{family,link}');
-    rejects := ARRAY(
-        SELECT x FROM intake._reject x WHERE x.job_id = job_id AND x.is_open AND x.id = ANY (ids) ORDER BY x.id);
+    rejects := ARRAY(SELECT x FROM intake._reject x WHERE x.ctid = ANY (addresses) ORDER BY x.id);
     last_writer := max(r.id) FROM intake._run r WHERE r.job_id = job_id AND r.inserted + r.updated + r.unchanged > 0;
 END
 $$;
 
 -- Closes those that were tried, but for the ones that were rejected again.
 CREATE FUNCTION intake._note_retried(job_id integer, tried bigint[], again intake._reject[]) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
     UPDATE intake._reject x SET is_open = false
-    WHERE x.job_id = $1 AND x.is_open
-      AND x.id = ANY (ARRAY(SELECT unnest(tried) EXCEPT SELECT a.id FROM unnest(again) a));
+    WHERE x.ctid = ANY (ARRAY(SELECT unnest(
+        intake._reject_addresses($1, ARRAY(SELECT unnest(tried) EXCEPT SELECT a.id FROM unnest(again) a)))));
     UPDATE intake._reject x
     SET (column_name, value, sqlstate, reason) = (a.column_name, a.value, a.sqlstate, a.reason)
-    FROM unnest(again) a WHERE (x.job_id, x.id) = ($1, a.id) AND x.is_open;
+    FROM unnest(again) a, unnest(intake._reject_addresses($1, ARRAY[a.id])) address WHERE x.ctid = address;
 $$;
 
 CREATE FUNCTION intake.retry_rejects(job text, after_id bigint DEFAULT NULL, at_most integer DEFAULT NULL)

@@ -47,7 +47,7 @@ DECLARE
     round record;
     run bigint;
 BEGIN
-    PERFORM intake._check_job(job);
+    PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);
     owned := intake._stored_job(owned.id);
@@ -57,7 +57,6 @@ BEGIN
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
       AND r.outcome <> 'running' AND is_early;
     PERFORM intake._forget_old_details(owned.id);
-    PERFORM intake._watch_connection();
     -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
@@ -66,19 +65,20 @@ BEGIN
     PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
-        is_early)
+        is_early, unproven)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
         CASE WHEN is_early
             THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
             ELSE intake._crowding(owned) END,
-        moment - late_by, is_early)
+        moment - late_by, is_early, nullif(jsonb_strip_nulls(jsonb_build_object('left out', owned.left_out)), '{}'))
     RETURNING id INTO run;
     IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
         PERFORM intake._open_case_groups(intake._running(run));
     END IF;
-    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run));
+    PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run)),
+        intake._watch_connection(intake._lock_class('run'), intake._lock_key(run));
     RETURN run;
 END
 $$;
@@ -87,24 +87,24 @@ CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS 
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
 
-CREATE FUNCTION intake._record_failed_start(job text, reason text) RETURNS boolean
+CREATE FUNCTION intake._record_failed_start(job text, reason text, deferred boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     moment timestamptz := intake._now();
 BEGIN
     INSERT INTO intake._run (job_id, pid, outcome, reason, is_repair, followup, started_at, seen_at, finished_at)
-    SELECT j.id, pg_backend_pid(), 'failed', left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none',
-        moment, moment, moment
+    SELECT j.id, pg_backend_pid(), CASE WHEN deferred THEN 'deferred' ELSE 'failed' END::intake._outcome,
+        left(concat_ws(': ', 'it could not start', reason), 4000), false, 'none', moment, moment, moment
     FROM intake._job j WHERE j.name = job AND intake._caller_acts_for(j.owner);
     RETURN FOUND;
 END
 $$;
 
-CREATE FUNCTION intake.record_failed_start(job text, reason text) RETURNS boolean
+CREATE FUNCTION intake.record_failed_start(job text, reason text, deferred boolean DEFAULT false) RETURNS boolean
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.record_failed_start
-IS 'Records a failed run for a job that could not be defined or started. False if the caller has no such job.';
+IS 'Records a failed or deferred run for a job that could not be started. False if the caller has no such job.';
 
 -- How a run has ended by its own record, if nobody stopped it.
 CREATE FUNCTION intake._judge_run(own intake._own_run, OUT outcome intake._outcome, OUT reason text)

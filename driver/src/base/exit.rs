@@ -26,10 +26,27 @@ impl fmt::Display for BadConfig {
 
 impl std::error::Error for BadConfig {}
 
+/// Work could not begin, and may later.
+#[derive(Debug)]
+pub struct Deferred(pub String);
+
+impl fmt::Display for Deferred {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Deferred {}
+
 impl Exit {
     pub fn of_error(error: &anyhow::Error) -> Self {
-        crate::base::console::warn(&format!("error: {error:#}"));
-        if error.is::<BadConfig>() { Self::BadConfig } else { Self::Failed }
+        let (word, exit) = match error {
+            _ if error.is::<Deferred>() => ("deferred", Self::TryLater),
+            _ if error.is::<BadConfig>() => ("error", Self::BadConfig),
+            _ => ("error", Self::Failed),
+        };
+        crate::base::console::warn(&format!("{word}: {error:#}"));
+        exit
     }
 }
 

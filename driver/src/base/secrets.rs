@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 use crate::base::urls::escape_url;
 
 /// Anything shorter would be found in every message by chance.
-const SHORTEST: usize = 4;
+pub const SHORTEST: usize = 4;
 const MOST_TOKENS: usize = 64;
 
 struct Secret {

@@ -1,10 +1,50 @@
 //! Text in URLs.
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use anyhow::{Result, ensure};
+use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use url::Url;
 
 pub fn escape_url(text: &str) -> String {
     const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
     utf8_percent_encode(text, RESERVED).to_string()
+}
+
+/// Adds a value to the start of a URL as RFC 6570 does for `{+name}`, but keeps it within that URL's origin. A value
+/// that is itself a URL takes the place of a path.
+pub fn extend_url(start: &str, value: &str) -> Result<String> {
+    const UNSAFE: &AsciiSet = &CONTROLS
+        .add(b' ')
+        .add(b'"')
+        .add(b'#')
+        .add(b'<')
+        .add(b'>')
+        .add(b'\\')
+        .add(b'^')
+        .add(b'`')
+        .add(b'{')
+        .add(b'|')
+        .add(b'}');
+    let escaped = utf8_percent_encode(value, UNSAFE).to_string();
+    let Ok(before) = Url::parse(start) else {
+        return Ok(if start.is_empty() { escaped } else { format!("{start}{}", escape_url(value)) });
+    };
+    if before.query().is_some() {
+        return Ok(format!("{start}{escaped}"));
+    }
+    let path = percent_decode_str(value.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+    ensure!(!path.split('/').any(|part| part == "." || part == ".."), "\"{value}\" cannot be part of a URL's path");
+    let url = match start.ends_with('/') {
+        true if ["http://", "https://"].iter().any(|scheme| value.starts_with(scheme)) => escaped,
+        true => format!("{start}{}", escaped.trim_start_matches('/')),
+        false => format!("{start}{escaped}"),
+    };
+    let origin = before.origin();
+    ensure!(
+        Url::parse(&url).is_ok_and(|url| url.origin() == origin),
+        "\"{value}\" would lead away from {}",
+        origin.ascii_serialization()
+    );
+    Ok(url)
 }
 
 /// The HTTP client would pass over a proxy of any other scheme, and go direct.

@@ -55,10 +55,13 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
 }
 
 async fn audit_job(config: &Config, job: &Job, database: &Database, console: Console) -> Result<Exit> {
-    for defined in config.jobs().filter(|other| job.needs(other)).chain([job]) {
-        database.define_job(config, defined).await?;
-    }
-    database.define_partitions(config, job).await?;
+    let define = async || {
+        for defined in config.jobs().filter(|other| job.needs(other)).chain([job]) {
+            database.define_job(config, defined).await?;
+        }
+        database.define_partitions(config, job).await
+    };
+    database.giving_way(&Stop::default(), define).await?;
     database
         .rehearse(database.try_audit(job))
         .await?

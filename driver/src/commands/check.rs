@@ -10,7 +10,7 @@ use toml::Spanned;
 use url::Url;
 
 use crate::base::console::{Console, plain};
-use crate::base::exit::Exit;
+use crate::base::exit::{Deferred, Exit};
 use crate::base::stop::Stop;
 use crate::config::Config;
 use crate::config::checks::Checks;
@@ -35,9 +35,12 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
     sections.iter().try_for_each(|(_, checks)| config.prepare(checks.templates()))?;
     let (database, mut rounds, signal) = (Database::connect(config).await?, Vec::<Round>::new(), Stop::default());
     for (name, checks) in &sections {
-        let round = Round::plan(checks, &database)
-            .await
-            .map_err(|error| config.refused_section("checks", name, &format!("{error:#}")))?;
+        let round = match database.giving_way(&signal, async || Round::plan(checks, &database).await).await {
+            Err(error) if !error.is::<Deferred>() => {
+                bail!(config.refused_section("checks", name, &format!("{error:#}")))
+            }
+            round => round?,
+        };
         if let Some(site) =
             round.sites.keys().find(|site| rounds.iter().any(|earlier| earlier.sites.contains_key(*site)))
         {
@@ -113,6 +116,13 @@ impl<'a> Round<'a> {
     }
 }
 
+/// Any other page may be a firewall's, or that of whoever bought the name.
+fn is_same_site(asked: &Url, answered: &Url) -> bool {
+    let [own, other] = [asked, answered].map(|url| url.host_str().map(|host| host.trim_start_matches("www.")));
+    let is_upgrade = (asked.scheme(), answered.scheme()) == ("http", "https");
+    own == other && (is_upgrade || asked.port() == answered.port())
+}
+
 async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
     let (started, timeout) = (Instant::now(), Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64));
     let Some(url) = Url::parse(&site.url).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
@@ -122,14 +132,20 @@ async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
             latency: Duration::ZERO,
         };
     };
-    let mut request = Outgoing::get(url, timeout);
+    let mut request = Outgoing::get(url.clone(), timeout);
     // A pool would keep a socket open for every site.
     request.headers.insert(CONNECTION, HeaderValue::from_static("close"));
     let (result, detail) = match http.send(request, LARGEST_PAGE).await {
         Ok(response) => match response.status.as_u16() {
-            200..=299 => match site.contains.as_ref().filter(|text| !charset::says(&response, text)) {
-                Some(text) => (PingResult::Problem, Some(format!("its page lacks \"{text}\""))),
-                None => (PingResult::Ok, None),
+            200..=299 => match &site.contains {
+                Some(text) if !charset::says(&response, text) => {
+                    (PingResult::Problem, Some(format!("its page lacks \"{text}\"")))
+                }
+                None if !is_same_site(&url, &response.url) => {
+                    let place = response.url.origin().ascii_serialization();
+                    (PingResult::Problem, Some(format!("it leads to {place}; if that is right, give it contains")))
+                }
+                _ => (PingResult::Ok, None),
             },
             // A proxy's word for a site that was too slow for it.
             status @ (408 | 504) => (PingResult::Timeout, Some(format!("HTTP {status}"))),
@@ -139,4 +155,20 @@ async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
         Err(failure) => (PingResult::Problem, Some(failure.detail)),
     };
     Ping { result, detail, latency: started.elapsed() }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_site_may_move_to_https_or_to_www() {
+        let leads_to = |url: &str| is_same_site(&"http://shop.example/".parse().unwrap(), &url.parse().unwrap());
+        assert!(
+            ["https://shop.example/a", "http://www.shop.example/", "https://www.shop.example/"]
+                .into_iter()
+                .all(leads_to)
+        );
+        assert!(!["http://shop.example:81/", "https://example/", "http://wwwshop.example/"].into_iter().any(leads_to));
+    }
 }

@@ -1,6 +1,7 @@
 //! Gets jobs ready. One whose table or variable is missing is reported, and keeps no other from its turn.
 
-use crate::base::exit::Exit;
+use crate::base::exit::{BadConfig, Deferred, Exit};
+use crate::base::stop::Stop;
 use crate::config::Config;
 use crate::config::job::Job;
 use crate::database::Database;
@@ -14,7 +15,7 @@ pub struct Ready<'a> {
 
 /// Has `status` show that the job could not start. If the database is why, it cannot be told.
 pub async fn record_failure(database: &Database, job: &Job, error: &anyhow::Error) {
-    let _ = database.record_failed_start(&job.name, &format!("{error:#}")).await;
+    let _ = database.record_failed_start(&job.name, &format!("{error:#}"), error.is::<Deferred>()).await;
 }
 
 impl<'a> Ready<'a> {
@@ -44,11 +45,14 @@ impl<'a> Ready<'a> {
     }
 
     /// Defines the jobs and any that they depend on, and keeps those that the database accepts.
-    pub async fn define(&mut self, config: &'a Config, database: &Database) {
+    pub async fn define(&mut self, config: &'a Config, database: &Database, stop: &Stop) {
         let is_own = |other: &Job| self.jobs.iter().any(|job| job.name == other.name);
         let needed = config.jobs().filter(|other| !is_own(other) && self.jobs.iter().any(|job| job.needs(other)));
         for job in self.jobs.iter().copied().chain(needed).collect::<Vec<_>>() {
-            if let Err(error) = database.define_job(config, job).await {
+            if let Err(error) = database.giving_way(stop, async || database.define_job(config, job).await).await {
+                // A mistake in the file names its job already.
+                let named = format!("job \"{}\" is left out", job.name);
+                let error = if error.is::<BadConfig>() { error } else { error.context(named) };
                 self.exit = self.exit.max(Exit::of_error(&error));
                 let was_to_run = self.jobs.extract_if(.., |other| other.name == job.name).next();
                 self.failures.extend(was_to_run.map(|job| (job, error)));

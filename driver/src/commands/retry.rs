@@ -11,11 +11,10 @@ use crate::base::exit::Exit;
 use crate::base::stop::{Stop, backoff};
 use crate::config::Config;
 use crate::config::job::Job;
-use crate::database::{Database, Retried};
+use crate::database::{Database, LOCK_RETRIES, Retried};
 
 /// The rejects of one transaction.
 const AT_ONCE: i32 = 500;
-const RETRIES: u32 = 6;
 const PERMIT_WAIT: Duration = Duration::from_mins(10);
 
 pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
@@ -24,7 +23,7 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
     let ((database, _), stop) = (Database::connect_pair(config).await?, Stop::default());
     let work = async {
         // A mended rule is the usual reason to try again.
-        ready.define(config, &database).await;
+        ready.define(config, &database, &stop).await;
         let mut exit = ready.exit;
         for job in &ready.jobs {
             let mut total = Retried::default();
@@ -69,7 +68,7 @@ async fn retry(job: &Job, database: &Database, stop: &Stop, total: &mut Retried)
                 (total.last_id, retries) = (part.last_id, 0);
             }
             Err(error) if error.is_cancel() && stop.reason().is_some() => {}
-            Err(error) if error.is_contention() && retries < RETRIES => {
+            Err(error) if error.is_contention() && retries < LOCK_RETRIES => {
                 stop.sleep(backoff(Duration::from_millis(200), retries)).await;
                 retries += 1;
             }

@@ -42,6 +42,8 @@ pub struct Oauth2 {
     /// For servers that do not take the client's credentials as basic authentication.
     #[serde(default)]
     pub credentials_in_form: bool,
+    header: Option<String>,
+    prefix: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize, JsonSchema)]
@@ -66,14 +68,9 @@ impl Login {
             body: self.body.clone(),
             form: self.form.clone(),
             headers: self.headers.clone(),
+            redirect_to_get: Some(true),
             ..Request::default()
         }
-    }
-
-    /// The name and the value of the header that carries a token.
-    pub fn header(&self, token: &str) -> (&str, String) {
-        let prefix = self.prefix.as_deref().unwrap_or(if self.header.is_none() { "Bearer" } else { "" });
-        (self.header.as_deref().unwrap_or("Authorization"), format!("{} {token}", prefix.trim()).trim_start().into())
     }
 
     fn templates(&self) -> Vec<(&str, &Template)> {
@@ -105,7 +102,21 @@ impl Auth {
         }
     }
 
+    /// The name and the value of the header that carries a token.
+    pub fn header(&self, token: &str) -> (&str, String) {
+        let (header, prefix) = match self {
+            Self::Oauth2(oauth) => (oauth.header.as_deref(), oauth.prefix.as_deref()),
+            Self::Login(login) => (login.header.as_deref(), login.prefix.as_deref()),
+            _ => (None, None),
+        };
+        let prefix = prefix.unwrap_or(if header.is_none() { "Bearer" } else { "" });
+        (header.unwrap_or("Authorization"), format!("{} {token}", prefix.trim()).trim_start().into())
+    }
+
     pub fn validate(&self) -> Checked {
+        if reqwest::header::HeaderName::try_from(self.header("").0).is_err() {
+            return Err(format!("\"{}\" is not a valid header name", self.header("").0).into());
+        }
         match self {
             Self::Login(login) => login.validate().at("login"),
             Self::Oauth2(oauth) if oauth.client_secret.is_none() && oauth.refresh_token.is_none() => {

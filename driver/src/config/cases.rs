@@ -33,6 +33,9 @@ pub struct EachCase {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Verify {
+    /// In lower case. Its other headers are the job's.
+    #[serde(skip)]
+    pub own_headers: Vec<String>,
     pub request: Request,
     pub reply: Reply,
 }

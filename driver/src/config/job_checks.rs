@@ -2,10 +2,12 @@
 
 use serde_json::Value;
 
+use super::auth::Auth;
 use super::children::Child;
 use super::job::{Job, Partitions};
 use super::mistake::{At, Checked, Mistake};
 use super::reply::{Class, Format, Style};
+use super::source::Source;
 
 impl Job {
     pub(super) fn validate(&self) -> Checked {
@@ -35,6 +37,18 @@ impl Job {
         self.validate_listed_columns().at("partitions")?;
         (0..self.children.len()).try_for_each(|index| self.validate_child(index).at(&format!("children.{index}")))?;
         (0..self.also.len()).try_for_each(|index| self.validate_also(index).at(&format!("also.{index}")))
+    }
+
+    pub(super) fn validate_logins(&self, source: &Source) -> Checked {
+        let has_token =
+            matches!(self.request.auth.as_ref().or(source.auth.as_ref()), Some(Auth::Oauth2(_) | Auth::Login(_)));
+        if !has_token
+            && self.request.url.is_some()
+            && self.reply.rules.iter().any(|rule| rule.then == Some(Class::Login))
+        {
+            return Err(Mistake::new("reply.rules", "a rule with then = \"login\" needs auth.login or auth.oauth2"));
+        }
+        Ok(())
     }
 
     /// Whether the request has a variable that begins so.

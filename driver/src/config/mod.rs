@@ -40,7 +40,7 @@ use self::mistake::Mistake;
 use self::preset::Preset;
 use self::relay::Relay;
 use self::reply::Style;
-use self::secrets::{Secrecy, Secret};
+use self::secrets::{Literals, Secrecy, Secret};
 use self::source::Source;
 use crate::base::exit::BadConfig;
 use crate::base::urls::check_proxy;
@@ -94,6 +94,7 @@ impl Config {
             job.expects_total = job.reply.total.is_some();
             job.inherit(source);
             if let Some(verify) = &mut job.verify {
+                verify.own_headers = verify.request.headers.keys().map(|name| name.to_lowercase()).collect();
                 verify.request.fill(&job.request.manners());
             }
             if let Some(preset) = &job.preset {
@@ -113,7 +114,7 @@ impl Config {
                 job.verify.iter_mut().for_each(|verify| verify.request.go_under(base));
             }
             job.expects_total |= job.reply.total.is_some() && job.paging.style() != Style::None;
-            job.validate().map_err(invalid)?;
+            job.validate().and(job.validate_logins(source)).map_err(invalid)?;
         }
         config.file = file;
         (0..config.jobs.len()).try_for_each(|index| config.link_cases(index))?;
@@ -225,7 +226,10 @@ impl Config {
 
     /// Checks that the environment has what a job's requests need.
     pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
-        self.prepare(self.templates(job))
+        self.prepare(self.templates(job))?;
+        let requests = job.verify.iter().map(|verify| &verify.request).chain([&job.request]);
+        requests.for_each(|request| Literals::of(request).register());
+        Ok(())
     }
 
     pub fn prepare_guard(&self) -> Result<(), BadConfig> {

@@ -34,9 +34,8 @@ pub struct Webhook {
     pub secret: Several<Template>,
     #[serde(default)]
     headers: Parameters,
-    /// Goes before each id, for a receiver that has the events of several databases.
-    #[serde(default)]
-    pub id_prefix: String,
+    /// Goes before each id, in place of the event's time.
+    pub id_prefix: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]

@@ -121,6 +121,7 @@ pub enum Class {
     Retry,
     Quota,
     Blocked,
+    Login,
     Fail,
 }
 

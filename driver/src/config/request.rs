@@ -36,6 +36,8 @@ pub struct Request {
     pub form: Option<Parameters>,
     /// Query parameters whose values may be percent-encoded already.
     pub decode_first: Option<Vec<String>>,
+    /// A 301 or 302 leads to the result of a POST, and not to its new address.
+    pub redirect_to_get: Option<bool>,
     pub auth: Option<Auth>,
     pub timeout: Option<Span>,
     pub retries: Option<u16>,
@@ -47,7 +49,7 @@ impl Request {
         if self.url.is_none() && self.file.is_none() {
             fill!(self, defaults; url, file);
         }
-        fill!(self, defaults; method, decode_first, auth, timeout, retries, backoff);
+        fill!(self, defaults; method, decode_first, redirect_to_get, auth, timeout, retries, backoff);
         if self.body.is_none() && self.form.is_none() {
             fill!(self, defaults; body, form);
         }

@@ -3,10 +3,15 @@
 use std::sync::LazyLock;
 
 use envelope::loosely;
+use percent_encoding::percent_decode_str;
 use regex::Regex;
+use url::{Url, form_urlencoded};
 
+use super::request::{Parameters, Request};
 use super::template::{Place, Template, environment};
 use crate::base::secrets;
+
+pub const HIDDEN: &str = "***";
 
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Eq, Ord)]
 pub enum Secrecy {
@@ -24,13 +29,27 @@ pub struct Secret {
     pub secrecy: Secrecy,
 }
 
+fn has_letters_and_digits(text: &str) -> bool {
+    text.contains(|c: char| c.is_ascii_digit()) && text.contains(|c: char| c.is_ascii_alphabetic())
+}
+
+fn looks_generated(value: &str) -> bool {
+    let mut runs = value.split(|c: char| !c.is_ascii_alphanumeric());
+    runs.any(|run| run.len() >= 20 && has_letters_and_digits(run) && !run.starts_with("0x"))
+}
+
+/// Whether it is the name of something that records may well refer to.
+fn names_an_id(name: &str) -> bool {
+    let (name, words) = (loosely(name), "id tenant account org organization project workspace team shop store user");
+    words.split(' ').any(|word| name.ends_with(word)) && !name.ends_with("appid")
+}
+
 impl Secrecy {
     /// Keeping a value out of the file speaks for a credential, where the name alone leaves doubt.
     fn from_environment(name: &str, value: &str) -> Self {
         let name = loosely(name);
-        let has = |kind: fn(&char) -> bool| value.chars().any(|c| kind(&c));
-        let looks_generated = value.len() >= 20 && has(char::is_ascii_digit) && has(char::is_ascii_alphabetic);
-        let is_credential = name == "key" || name.ends_with("token") || name.ends_with("key") && looks_generated;
+        let is_long_key = name.ends_with("key") && value.len() >= 20 && has_letters_and_digits(value);
+        let is_credential = name == "key" || name.ends_with("token") || is_long_key;
         if is_credential { Self::Credential } else { Self::of(&name) }
     }
 
@@ -73,15 +92,74 @@ impl Secret {
     }
 }
 
-/// A link that the source gave may hold secrets that no configuration names, so a parameter's name is enough.
-pub fn masked_link(url: &url::Url) -> String {
-    let mask = |pair: &str| match pair.split_once('=') {
-        Some((name, _)) if Secrecy::of(name) >= Secrecy::MaybeCredential => format!("{name}=***"),
+/// The values that the file writes into a request's query, user and headers. Nobody can tell which are secrets, so none
+/// is stored.
+#[derive(Default)]
+pub struct Literals {
+    query: Vec<(String, String)>,
+    headers: Vec<(String, String)>,
+    user: Option<String>,
+}
+
+impl Literals {
+    pub fn of(request: &Request) -> Self {
+        let of = |parameters: &Parameters| {
+            let values = parameters.iter().flat_map(|(name, values)| values.0.iter().map(move |it| (name, &it.0)));
+            Vec::from_iter(values.filter_map(|(name, value)| Some((name.clone(), value.literal()?))))
+        };
+        let (url, is_literal) = (request.url.as_ref().map_or("", |url| &url.source), |it: &&str| !it.contains('{'));
+        let in_url = url.split_once('?').into_iter().flat_map(|(_, query)| query.split('&')).filter(is_literal);
+        let in_url = in_url.flat_map(|pair| form_urlencoded::parse(pair.as_bytes()).into_owned());
+        let user = url.split('/').nth(2).and_then(|authority| authority.rsplit_once('@')).map(|(user, _)| user);
+        Self {
+            query: in_url.chain(of(&request.query)).collect(),
+            headers: of(&request.headers),
+            user: user.filter(is_literal).map(String::from),
+        }
+    }
+
+    /// Has those that cannot be words taken out of whatever a source says back.
+    pub fn register(&self) {
+        let user = self.user.iter().map(|user| ("user", user));
+        for (name, value) in self.query.iter().chain(&self.headers).map(|(name, value)| (&**name, value)).chain(user) {
+            for word in value.split_whitespace().filter(|word| looks_generated(word)) {
+                secrets::register(&format!("<{name}>"), word, false);
+            }
+        }
+    }
+
+    pub fn has_header(&self, name: &str) -> bool {
+        self.headers.iter().any(|(own, _)| own.eq_ignore_ascii_case(name))
+    }
+
+    pub fn hide_in(&self, url: &mut Url) {
+        hide_parameters(url, |name, value| {
+            let is_it = |own: &String| *own == value || percent_decode_str(own.trim()).decode_utf8_lossy() == value;
+            self.query.iter().any(|(own_name, own)| own_name == name && is_it(own))
+        });
+        if self.user.is_some() && (!url.username().is_empty() || url.password().is_some()) {
+            let _ = url.set_password(None).and(url.set_username(HIDDEN));
+        }
+    }
+
+    /// A URL as it is stored. One that the source gave may hold secrets that no configuration names, so a parameter's
+    /// name is enough.
+    pub fn link(&self, url: &Url) -> String {
+        let mut url = url.clone();
+        self.hide_in(&mut url);
+        hide_parameters(&mut url, |name, _| Secrecy::of(name) >= Secrecy::MaybeCredential);
+        let query = url.query().map_or(String::new(), |query| format!("?{query}"));
+        secrets::scrub(&format!("{}{}{query}", url.origin().ascii_serialization(), url.path()))
+    }
+}
+
+fn hide_parameters(url: &mut Url, is_hidden: impl Fn(&str, &str) -> bool) {
+    let hide = |pair: &str| match (pair.split_once('='), form_urlencoded::parse(pair.as_bytes()).next()) {
+        (Some((spelled, _)), Some((name, value))) if is_hidden(&name, &value) => format!("{spelled}={HIDDEN}"),
+        (None, Some((name, _))) if is_hidden(&name, "") => HIDDEN.into(),
         _ => pair.to_owned(),
     };
-    let query = url.query().map(|query| query.split('&').map(mask).collect::<Vec<_>>().join("&"));
-    let query = query.map_or(String::new(), |query| format!("?{query}"));
-    secrets::scrub(&format!("{}{}{query}", url.origin().ascii_serialization(), url.path()))
+    url.set_query(url.query().map(|query| Vec::from_iter(query.split('&').map(hide)).join("&")).as_deref());
 }
 
 /// Whether a parameter, as the file spells it, plainly holds one.
@@ -106,6 +184,12 @@ pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
         let assigned = ASSIGNED.captures(before).map(|name| name[1].to_owned());
         for place in assigned.as_deref().into_iter().chain([parameter]) {
             secret.secrecy = secret.secrecy.max(Secrecy::from_environment(place, &secret.value));
+        }
+        // What stands in a path names a resource.
+        let place = assigned.as_deref().unwrap_or(parameter);
+        let is_sent = !["url", "file", "database", "scope"].contains(&place);
+        if is_sent && looks_generated(&secret.value) && !names_an_id(name) && !names_an_id(place) {
+            secret.secrecy = Secrecy::Credential;
         }
         found.push(secret);
     }

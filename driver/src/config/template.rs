@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::base::console::plain;
-use crate::base::urls::escape_url;
+use crate::base::urls::{escape_url, extend_url};
 
 pub type Variables = Map<String, Value>;
 
@@ -35,6 +35,8 @@ enum Part {
     Variable {
         name: String,
         format: Option<String>,
+        /// Spelled `{+name}`.
+        keeps_slashes: bool,
     },
     Environment(String),
     /// Between a base URL and the rest, unless the base ends with one.
@@ -67,8 +69,8 @@ impl TryFrom<String> for Template {
         // Other braces are text, so JSON and most GraphQL need no escaping.
         static MARK: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(concat!(
-                r"\$(?<dollar>\$\{\w+\})|\$\{(?<environment>\w+)\}|\{(?<braces>\{[\w.]+\})\}",
-                r"|\{(?<name>(?:partition|case)\.[^{}:]+|[A-Za-z_][\w.]*)(?::(?<format>[^{}]*%[^{}]*))?\}"
+                r"\$(?<dollar>\$\{\w+\})|\$\{(?<environment>\w+)\}|\{(?<braces>\{\+?[\w.]+\})\}",
+                r"|\{(?<plus>\+)?(?<name>(?:partition|case)\.[^{}:]+|[A-Za-z_][\w.]*)(?::(?<format>[^{}]*%[^{}]*))?\}"
             ))
             .unwrap()
         });
@@ -78,7 +80,7 @@ impl TryFrom<String> for Template {
             parts.push(Part::Text(source[end..mark.get_match().start()].into()));
             end = mark.get_match().end();
             parts.push(match (group("name"), group("environment")) {
-                (Some(name), _) => variable(name, group("format"))?,
+                (Some(name), _) => variable(name, group("format"), group("plus").is_some())?,
                 (_, Some(name)) => Part::Environment(name),
                 _ => Part::Text(group("dollar").or(group("braces")).unwrap_or_default()),
             });
@@ -89,7 +91,7 @@ impl TryFrom<String> for Template {
     }
 }
 
-fn variable(name: String, format: Option<String>) -> Result<Part, String> {
+fn variable(name: String, format: Option<String>, keeps_slashes: bool) -> Result<Part, String> {
     if !NAMES.contains(&&*name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
         return Err(format!(
             "unknown variable {{{name}}}: choose from {}, partition.COLUMN and case.COLUMN, or write {{{{{name}}}}} for the text itself",
@@ -100,7 +102,7 @@ fn variable(name: String, format: Option<String>) -> Result<Part, String> {
         format_time("2000-01-01", format, false)
             .map_err(|error| format!("invalid format in {{{name}:{format}}}: {error:#}"))?;
     }
-    Ok(Part::Variable { name, format })
+    Ok(Part::Variable { name, format, keeps_slashes })
 }
 
 /// With `heeds_z`, a format that ends in a plain Z gives UTC, as that claims.
@@ -120,12 +122,29 @@ impl Template {
     /// Whether it gives that time in a format that does not say which moment it is.
     pub fn drops_zone_of(&self, variable: &str) -> bool {
         static ZONE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"%[-_0^#:.\d]*[zZsQ+]|Z$").unwrap());
-        let drops = |part: &Part| matches!(part, Part::Variable { name, format: Some(it) } if name == variable && !ZONE.is_match(it));
+        let drops = |part: &Part| matches!(part, Part::Variable { name, format: Some(it), .. } if name == variable && !ZONE.is_match(it));
         self.parts.iter().any(drops)
     }
 
     pub fn environment_names(&self) -> impl Iterator<Item = &str> {
         self.parts.iter().filter_map(|part| if let Part::Environment(name) = part { Some(&**name) } else { None })
+    }
+
+    /// Its text, if that is all that it has.
+    pub fn literal(&self) -> Option<String> {
+        let is_literal = self.parts.iter().all(|part| matches!(part, Part::Text(_)));
+        self.expand(Place::Value).ok().filter(|_| is_literal)
+    }
+
+    /// A variable whose slash is escaped in the path of this URL.
+    pub fn escaped_slash(&self, variables: &Variables) -> Option<&str> {
+        let path = self.parts.iter().skip(1).take_while(|part| !matches!(part, Part::Text(text) if text.contains('?')));
+        path.into_iter().find_map(|part| match part {
+            Part::Variable { name, format: None, keeps_slashes: false } => {
+                variables.get(name)?.as_str()?.contains('/').then_some(&**name)
+            }
+            _ => None,
+        })
     }
 
     /// Whether it is a whole URL, or may be one once it is filled in.
@@ -136,7 +155,7 @@ impl Template {
 
     /// This URL after `base`, unless it is whole.
     pub fn under(&self, base: &Self) -> Self {
-        if self.is_absolute() {
+        if self.is_absolute() && !self.source.starts_with("{+") {
             return self.clone();
         }
         let rest = Self::try_from(self.source.trim_start_matches('/').to_owned()).expect("parsed with the slash");
@@ -165,17 +184,21 @@ impl Template {
                     continue;
                 }
                 Part::Environment(name) => environment(name)?,
-                Part::Variable { name, format } => match (variables.get(name).filter(|value| !value.is_null()), format)
-                {
-                    (None, _) => return Ok(None),
-                    (Some(value), None) => plain(value),
-                    (Some(value), Some(format)) => format_time(&plain(value), format, name == "since")?,
-                },
+                Part::Variable { name, format, .. } => {
+                    match (variables.get(name).filter(|value| !value.is_null()), format) {
+                        (None, _) => return Ok(None),
+                        (Some(value), None) => plain(value),
+                        (Some(value), Some(format)) => format_time(&plain(value), format, name == "since")?,
+                    }
+                }
             };
             // What begins a URL is its base. Before the query, the environment may also give a port or a path.
             let is_structure = text.is_empty()
                 || matches!(part, Part::Environment(_)) && !text.contains('?') && !self.is_userinfo(&text);
             match place {
+                Place::Url if matches!(part, Part::Variable { keeps_slashes: true, .. }) => {
+                    text = extend_url(&text, &value)?
+                }
                 Place::Url if !is_structure && !text.contains('?') && (value == "." || value == "..") => {
                     bail!("\"{value}\" cannot be part of a URL's path")
                 }
@@ -198,7 +221,7 @@ impl Template {
     /// A template that is one bare variable keeps that variable's JSON type.
     pub fn render_json(&self, variables: &Variables) -> Result<Option<Value>> {
         match &self.parts[..] {
-            [Part::Variable { name, format: None }] => {
+            [Part::Variable { name, format: None, .. }] => {
                 Ok(variables.get(name).filter(|value| !value.is_null()).cloned())
             }
             _ => Ok(self.render(variables, Place::Value)?.map(Value::from)),
@@ -229,6 +252,25 @@ mod tests {
             let body = render(r#"{"a":{"q":"{partition}"}}"#, json!({"partition": value}), Place::JsonText).unwrap();
             assert_eq!(serde_json::from_str::<Value>(&body).unwrap(), json!({"a": {"q": value}}));
         }
+    }
+
+    #[test]
+    fn no_value_takes_a_url_that_keeps_its_slashes_to_another_origin_or_up_its_path() {
+        let mut random = fastrand::Rng::with_seed(13);
+        let pieces = ["/", "//", "..", "%2e", ".", "@", ":", "8", "evil", "http://", "h", "\\", "#", "?", "\t", " "];
+        let (base, mut taken) = (Template::try_from("http://h/api".to_owned()).unwrap(), 0);
+        for _ in 0..4000 {
+            let value = String::from_iter((0..random.usize(1..6)).map(|_| pieces[random.usize(..pieces.len())]));
+            let source = ["http://h{+partition}", "http://h/api/{+partition}/x", "{+partition}/x"][random.usize(..3)];
+            let template = Template::try_from(source.to_owned()).unwrap().under(&base);
+            if let Ok(url) = template.render(json!({"partition": value}).as_object().unwrap(), Place::Url) {
+                let url = url::Url::parse(&url.unwrap()).unwrap();
+                assert_eq!(url.origin().ascii_serialization(), "http://h", "{source} with {value}");
+                assert!(!source.contains("/api/") || value.starts_with("http://") || url.path().starts_with("/api/"));
+                taken += 1;
+            }
+        }
+        assert!(taken > 1000);
     }
 
     #[test]

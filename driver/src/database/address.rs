@@ -12,7 +12,7 @@ use crate::base::exit::BadConfig;
 use crate::base::{console, secrets};
 
 /// Each holds unless the user sets it.
-const DEFAULTS: [(&str, &str); 6] = [
+const DEFAULTS: [(&str, &str); 7] = [
     // The database slows collectors down for other sessions' sake, and tells the collectors' own by this name.
     ("fallback_application_name", "pg-intake"),
     ("connect_timeout", "15"),
@@ -21,6 +21,8 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("keepalives_count", "4"),
     // Keepalives do not cover data that was sent and never acknowledged.
     ("tcp_user_timeout", "35000"),
+    // With none, OpenSSL would ask the terminal for an encrypted key's, and wait for ever.
+    ("sslpassword", "none was given"),
 ];
 
 /// A libpq that is too old to know one of these variables would ignore it in silence.

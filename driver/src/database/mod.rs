@@ -36,9 +36,12 @@ pub use self::rejects::Retried;
 pub use self::runs::{Applied, Claim, Outcome, Part, WholePage};
 pub use self::validation::{Finding, Severity};
 use crate::base::aside;
-use crate::base::exit::BadConfig;
-use crate::base::stop::Stop;
+use crate::base::exit::{BadConfig, Deferred};
+use crate::base::stop::{Stop, backoff};
 use crate::config::Config;
+
+/// How often a call that gave way to the service is tried again.
+pub const LOCK_RETRIES: u32 = 6;
 
 fn is_bad_definition(sqlstate: &str) -> bool {
     ["0A", "22", "3F", "42", "54"].iter().any(|class| sqlstate.starts_with(class)) && sqlstate != "42501"
@@ -71,6 +74,16 @@ impl Error {
     /// It gave way to another session, and may do better later.
     pub fn is_contention(&self) -> bool {
         self.is_one_of(&["55P03", "40001", "40P01"])
+    }
+
+    /// Such as TimescaleDB's on the rows that one transaction may decompress.
+    pub fn is_over_a_limit(&self) -> bool {
+        self.is_one_of(&["53400"])
+    }
+
+    /// The thing belongs to another role.
+    pub fn is_forbidden(&self) -> bool {
+        self.is_one_of(&["42501"])
     }
 
     pub fn is_cancel(&self) -> bool {
@@ -166,6 +179,8 @@ impl Database {
         // Each of our statements must see what was committed before it.
         for database in [&one, &other] {
             database.text("SET default_transaction_isolation = 'read committed'").await?;
+            // Or a killed driver's statement would go on to its end.
+            database.text("SET client_connection_check_interval = '1s'").await?;
             // The database slows collectors down for the service's sessions, and must not count ours among them.
             database
                 .text("SELECT set_config('intake.driver_name', current_setting('application_name'), false)")
@@ -212,8 +227,27 @@ impl Database {
         }
     }
 
+    /// For what comes before a run. If it gives way to a lock, it is tried again as a page would be, and then deferred.
+    pub async fn giving_way<T>(&self, stop: &Stop, work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        for retries in 0.. {
+            let error = match self.cancellable(stop, work()).await {
+                Ok(done) => return Ok(done),
+                Err(error) => error,
+            };
+            let is = |kind: fn(&Error) -> bool| error.downcast_ref().is_some_and(kind);
+            if !(is(Error::is_contention) || is(Error::is_cancel) && stop.reason().is_some()) {
+                return Err(error);
+            } else if retries == LOCK_RETRIES {
+                bail!(Deferred(format!("a table stayed locked: {error:#}")));
+            } else if stop.unless(tokio::time::sleep(backoff(Duration::from_millis(200), retries))).await.is_none() {
+                break;
+            }
+        }
+        bail!(Deferred(stop.reason().unwrap_or_default().into()))
+    }
+
     /// Waits for a statement of this connection, and has the server cancel it once a stop is requested.
-    async fn cancellable<T>(&self, stop: &Stop, statement: impl Future<Output = Result<T>>) -> Result<T> {
+    async fn cancellable<T>(&self, stop: &Stop, statement: impl Future<Output = T>) -> T {
         let (database, stop) = (self.clone(), stop.clone());
         let cancel = aside::run(async move || -> Infallible {
             stop.requested().await;

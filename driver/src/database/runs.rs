@@ -87,8 +87,12 @@ impl Database {
         self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &settings]).await
     }
 
-    pub async fn record_failed_start(&self, job: &str, reason: &str) -> Result<()> {
-        self.call("SELECT NULL::jsonb FROM intake.record_failed_start($1, $2)", &[&job, &scrub(reason)]).await
+    pub async fn record_failed_start(&self, job: &str, reason: &str, is_deferred: bool) -> Result<()> {
+        self.call(
+            "SELECT NULL::jsonb FROM intake.record_failed_start($1, $2, $3)",
+            &[&job, &scrub(reason), &is_deferred],
+        )
+        .await
     }
 
     pub async fn has_found(&self, job: &str, place: &str) -> Result<bool> {
@@ -198,11 +202,20 @@ impl Database {
     pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
         // After a paging failure the partition starts over, since resuming would fail at the same place again.
         let restart = failure.kind == Kind::Paging;
-        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1::text, $2, $3, $4, $5, $6, $7)";
+        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1, $2, $3, $4, $5, $6, $7, $8)";
         let status = failure.status.map(i32::from);
         self.call(
             sql,
-            &[&token, &word(failure.kind), &failure.detail, &restart, &status, &failure.link, &failure.request],
+            &[
+                &token,
+                &word(failure.kind),
+                &failure.detail,
+                &restart,
+                &status,
+                &failure.link,
+                &failure.request,
+                &failure.place,
+            ],
         )
         .await
     }

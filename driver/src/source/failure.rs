@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::http::Outgoing;
 use crate::base::secrets;
-use crate::config::secrets::masked_link;
+use crate::config::secrets::Literals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,19 +30,24 @@ pub struct Failure {
     pub link: Option<String>,
     /// A command that repeats the request. It has no secrets.
     pub request: Option<String>,
+    /// The URL or the file that was being read. It has no secrets.
+    pub place: Option<String>,
 }
 
 impl Failure {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
-        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None, request: None }
+        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None, request: None, place: None }
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {
         Self { status: Some(status.as_u16()), ..self }
     }
 
-    pub fn of_page(self, request: &Outgoing) -> Self {
-        Self { link: (request.method == Method::GET).then(|| masked_link(&request.url)), ..self }
+    /// `sent` has its credentials.
+    pub fn of_request(self, request: &Outgoing, sent: Outgoing, literals: &Literals) -> Self {
+        let place = Some(literals.link(&request.url));
+        let link = place.clone().filter(|_| request.method == Method::GET);
+        Self { link, place, request: Some(sent.without(literals).as_command()), ..self }
     }
 
     /// Whether any other page would have failed too. Many sources answer 500 for a page that is not there.

@@ -18,6 +18,7 @@ use crate::config::Config;
 use crate::config::job::Job;
 use crate::config::reply::{self, Class};
 use crate::config::request::Request;
+use crate::config::secrets::Literals;
 use crate::config::source::Source;
 use crate::config::template::Place;
 use crate::source::http::{Http, Outgoing, Response, Trust, describe};
@@ -28,6 +29,8 @@ pub struct Fetcher<'a> {
     name: String,
     source: &'a Source,
     credentials: Credentials<'a>,
+    /// The request of `verify`, if it has an `auth` of its own.
+    of_verify: Option<(&'a Request, Credentials<'a>)>,
     pub shapes: Shapes,
     /// Where the paths of the configuration begin.
     pub directory: &'a Path,
@@ -39,15 +42,19 @@ pub struct Fetcher<'a> {
 impl<'a> Fetcher<'a> {
     pub fn new(config: &'a Config, job: &'a Job, ledger: &'a dyn Ledger, shapes: Shapes) -> Result<Self> {
         let source = config.source(job);
-        let auth = job.request.auth.as_ref().or(source.auth.as_ref());
-        let session = Session::of(&job.source_name(), auth, || Self::client(config, job))?;
-        let mask = Mask::default();
-        config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
+        let credentials = |auth| {
+            let (session, mask) =
+                (Session::of(&job.source_name(), auth, || Self::client(config, job))?, Mask::default());
+            config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
+            anyhow::Ok(Credentials::new(auth, mask, session))
+        };
+        let verify = job.verify.as_ref().map(|verify| &verify.request).filter(|request| request.auth.is_some());
         Ok(Self {
             ledger,
             name: job.source_name(),
             source,
-            credentials: Credentials::new(auth, mask, session),
+            credentials: credentials(job.request.auth.as_ref().or(source.auth.as_ref()))?,
+            of_verify: verify.zip(verify.map(|request| credentials(request.auth.as_ref())).transpose()?),
             directory: config.directory(),
             shapes,
             slots: Slots::default(),
@@ -64,14 +71,14 @@ impl<'a> Fetcher<'a> {
     }
 
     /// Adds the request, as it was sent, to a failure.
-    pub fn blame(&self, halt: Halt, request: &Outgoing) -> Halt {
-        match halt {
-            Halt::Failed(failure) => {
-                Failure { request: Some(self.credentials.as_sent(request).as_command()), ..failure.of_page(request) }
-                    .into()
-            }
-            other => other,
-        }
+    pub fn blame(&self, halt: Halt, request: &Request, outgoing: &Outgoing) -> Halt {
+        let Halt::Failed(failure) = halt else { return halt };
+        failure.of_request(outgoing, self.credentials.as_sent(outgoing), &Literals::of(request)).into()
+    }
+
+    fn credentials_for(&self, request: &Request) -> &Credentials<'a> {
+        let own = self.of_verify.as_ref().filter(|(verify, _)| std::ptr::eq(*verify, request));
+        own.map_or(&self.credentials, |(_, credentials)| credentials)
     }
 
     pub fn mask(&self) -> &Mask {
@@ -105,14 +112,14 @@ impl<'a> Fetcher<'a> {
         mut outgoing: Outgoing,
         config: &'r reply::Reply,
     ) -> Result<(Reply<'r>, Option<Serial>), Halt> {
-        let ask = Resender { fetcher: self, request };
+        let (ask, credentials) = (Resender { fetcher: self, request }, self.credentials_for(request));
         // Credentials are added before the wait for a slot, so that no slot is spent without a token, and again after
         // it, since the token may have been replaced meanwhile.
-        self.credentials.add(&mut outgoing, &ask).await?;
+        credentials.add(&mut outgoing, &ask).await?;
         self.take_slot(&secrets::scrub(outgoing.url.path())).await?;
-        let serial = self.credentials.add(&mut outgoing, &ask).await?;
+        let serial = credentials.add(&mut outgoing, &ask).await?;
         Ok((
-            Reply::new(config, &self.shapes, self.credentials.session.http.send(outgoing, config.max_size()).await?),
+            Reply::new(config, &self.shapes, credentials.session.http.send(outgoing, config.max_size()).await?),
             serial,
         ))
     }
@@ -123,7 +130,7 @@ impl<'a> Fetcher<'a> {
         let url = url.expand(Place::Url).and_then(|url| before.url.join(&url).context("warm_up is not a valid URL"));
         let mut outgoing =
             Outgoing { origin: before.origin.clone(), ..Outgoing::get(url.map_err(Failure::from)?, before.timeout) };
-        outgoing.headers = before.headers.clone();
+        (outgoing.headers, outgoing.is_anonymous) = (before.headers.clone(), before.is_anonymous);
         outgoing.headers.remove(reqwest::header::CONTENT_TYPE);
         let (reply, _) = self.exchange(request, outgoing, config).await?;
         let (class, is_success) = (reply.class(), reply.response.status.is_success());
@@ -161,6 +168,7 @@ impl<'a> Fetcher<'a> {
         classify: impl Fn(&Reply) -> Class,
     ) -> Result<(Class, Reply<'r>), Halt> {
         let (mut retries, mut attempts, mut renewals) = (0, 0, Renewals::default());
+        let credentials = self.credentials_for(request);
         loop {
             attempts += 1;
             let attempt = async {
@@ -170,8 +178,8 @@ impl<'a> Fetcher<'a> {
             let mut wait = backoff(request.backoff(), retries.into());
             let failure = match attempt.await {
                 Ok((reply, Some(serial)))
-                    if self.credentials.is_refused(&reply.response)
-                        && self.credentials.renew(serial, &mut renewals).await =>
+                    if (credentials.is_refused(&reply.response) || reply.ruled_class() == Some(Class::Login))
+                        && credentials.renew(serial, &mut renewals).await =>
                 {
                     continue;
                 }
@@ -182,6 +190,7 @@ impl<'a> Fetcher<'a> {
                     match class {
                         Class::Ok | Class::Empty | Class::Absent | Class::Verify => return Ok((class, reply)),
                         Class::Fail => return Err(failure().into()),
+                        Class::Login => return Err(Failure { kind: Kind::Auth, ..failure() }.into()),
                         Class::Retry | Class::Quota | Class::Blocked => {
                             wait = wait.max(self.note_refusal(class, &reply.response, &reply.describe()).await?)
                         }

@@ -13,6 +13,15 @@ use crate::base::secrets;
 const SHORTEST: usize = 8;
 const MOST_TOKENS: usize = 8;
 
+/// A record that has such a text is more likely to mean it than to echo a password.
+fn could_be_words(value: &str) -> bool {
+    let is_word = |word: &str| {
+        let is_in_one_case = word.chars().skip(1).all(|c| !c.is_uppercase()) || !word.contains(char::is_lowercase);
+        word.chars().all(char::is_alphabetic) && is_in_one_case
+    };
+    value.chars().count() < 20 && value.split(' ').all(is_word)
+}
+
 #[derive(Clone)]
 struct Credential {
     label: String,
@@ -27,7 +36,8 @@ pub struct Mask(RefCell<Vec<Credential>>, RefCell<VecDeque<String>>);
 impl Mask {
     pub fn add(&self, label: &str, value: &str) {
         let (mut known, value) = (self.0.borrow_mut(), value.trim());
-        if value.len() >= SHORTEST && known.iter().all(|credential| credential.value != value) {
+        if value.len() >= SHORTEST && !could_be_words(value) && known.iter().all(|credential| credential.value != value)
+        {
             known.push(Credential { label: label.into(), value: value.into(), spellings: secrets::spellings(value) });
             known.sort_by_key(|credential| std::cmp::Reverse(credential.value.len()));
         }

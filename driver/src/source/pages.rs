@@ -18,10 +18,11 @@ use super::places::{self, Search};
 use super::warnings::Warnings;
 use super::{Failure, Fetcher, Halt, Kind};
 use crate::base::console::excerpt;
+use crate::base::secrets::scrub;
 use crate::config::job::Job;
 use crate::config::reply::{Class, Format, List, Style};
 use crate::config::request::Request;
-use crate::config::secrets::masked_link;
+use crate::config::secrets::Literals;
 use crate::config::template::{Template, Variables};
 use crate::source::http::{Gate, Outgoing, Turn, describe};
 use crate::source::paging::{Clues, Pager, Step};
@@ -64,18 +65,20 @@ pub struct Page {
 }
 
 impl Page {
-    /// Adds to a message of the database about a bad record where to find that.
-    pub fn locate(&self, message: &mut String) {
-        let (Some(url), Some((before, rest))) = (&self.url, message.split_once("bad record at position ")) else {
+    /// Adds to the database's complaint about a bad record where to find that.
+    pub fn locate(&self, failure: &mut Failure, request: &Request) {
+        let (Some(url), Some((before, rest))) = (&self.url, failure.detail.split_once("bad record at position "))
+        else {
             return;
         };
         // A child's records have positions of their own, and its name comes first.
         let position =
             rest.split([',', ':']).next().and_then(|it| it.parse::<usize>().ok()).filter(|_| before.is_empty());
-        let line = position.and_then(|position| self.lines.get(position.checked_sub(1)?));
-        let place = if url.scheme() == "file" { describe(url) } else { masked_link(url) };
-        *message =
-            format!("{}{message} It came from {place}", line.map_or(String::new(), |line| format!("line {line}: ")));
+        if let Some(line) = position.and_then(|position| self.lines.get(position.checked_sub(1)?)) {
+            failure.detail.insert_str(0, &format!("line {line}: "));
+        }
+        let place = if url.scheme() == "file" { scrub(&describe(url)) } else { Literals::of(request).link(url) };
+        failure.place = Some(place);
     }
 
     /// The database takes it as a sign of how numbers are written.
@@ -187,9 +190,12 @@ impl<'a> Pages<'a> {
     }
 
     /// Adds the request for the present page to a failure.
-    fn blame(&self, halt: Halt) -> Halt {
+    fn blame(&self, mut halt: Halt) -> Halt {
+        if let Halt::Failed(failure @ Failure { status: Some(404), .. }) = &mut halt {
+            failure.detail.extend(places::escaped_slash(self.job, &self.variables).map(|advice| format!("; {advice}")));
+        }
         match self.outgoing() {
-            Ok(outgoing) => self.fetcher.blame(halt, &outgoing),
+            Ok(outgoing) => self.fetcher.blame(halt, &self.job.request, &outgoing),
             Err(_) => halt,
         }
     }
@@ -257,7 +263,7 @@ impl<'a> Pages<'a> {
         ahead.next().await
     }
 
-    fn outgoing(&self) -> Result<Outgoing, Failure> {
+    pub fn outgoing(&self) -> Result<Outgoing, Failure> {
         let mut outgoing = Outgoing::new(&self.job.request, &self.variables())?;
         outgoing.gate = self.gate.clone();
         if let Some(link) = self.pager.link() {
@@ -288,6 +294,7 @@ impl<'a> Pages<'a> {
                 self.weigh_silence(&mut page, reply, &clues)?;
             }
         }
+        Search { job, places: &mut page.places }.slashes(reply, &self.variables);
         let too_small =
             |total| format!("reply.total is {total} beside {} records, so it is not heeded", page.records.count);
         page.warnings.raise("reply.total too small", self.pager.vet_total(&mut clues).map(too_small));
@@ -414,10 +421,6 @@ impl<'a> Pages<'a> {
         }
         if let Some(name) = reply.unlikely_charset {
             return Err(reply.failure(&format!("it says that it is {name}, and looks like UTF-8; set reply.charset")));
-        } else if reply.response.has_lost_body {
-            return Err(
-                reply.failure("a 301 turned the POST into a GET with no body; write the new address in request.url")
-            );
         }
         page.records = reply.records(&job.list(), job.paging.style() != Style::None)?;
         page.masked = self.fetcher.mask().apply(&mut page.records.text);

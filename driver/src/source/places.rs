@@ -12,6 +12,7 @@ use super::reply::Reply;
 use super::warnings::Warnings;
 use crate::config::job::Job;
 use crate::config::reply::{List, Places, header_of};
+use crate::config::template::Variables;
 
 /// The subject under which the database remembers that the job's own list has had records.
 pub const OWN_LIST: &str = "list";
@@ -47,6 +48,12 @@ pub fn meant(job: &Job, reply: &Reply, places: &Option<Places>, role: Role) -> O
     let by_role = || outline::leaves(job, reply).into_iter().find(|leaf| leaf.gives(role));
     let respelled = places.iter().find_map(|place| json.respelled(place, &|source| role.can_use(source)));
     respelled.or_else(|| Some(by_role().filter(|_| !places.iter().any(|place| place.contains("/-1")))?.place))
+}
+
+/// Some sources want a slash in a name escaped, and others then find nothing.
+pub fn escaped_slash(job: &Job, variables: &Variables) -> Option<String> {
+    let name = job.request.url.as_ref()?.escaped_slash(variables)?;
+    Some(format!("the / in {{{name}}} was sent as %2F, so to keep it write {{+{name}}}"))
 }
 
 /// Gathers what one page shows.
@@ -89,6 +96,17 @@ impl Search<'_> {
 
     pub fn named(&mut self, key: &str, place: &str, is_found: bool) {
         self.note_place(key, &[place.into()], (!is_found).then_some(None));
+    }
+
+    pub fn slashes(&mut self, reply: &Reply, variables: &Variables) {
+        let (status, key) = (reply.response.status, "request.url");
+        let Some(advice) = escaped_slash(self.job, variables).filter(|_| status == 404 || status.is_success()) else {
+            return;
+        };
+        let is_lacking = status == 404 && !self.job.paging.ignored().iter().any(|it| it == key);
+        self.places.weigh("escaped slash", is_lacking, || {
+            format!("{key} has only found 404: {advice}, or if it is right write paging.ignore = [\"{key}\"]")
+        });
     }
 
     /// Later pages may well lack what the first has, so only that one can show a lack.

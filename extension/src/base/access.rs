@@ -1,15 +1,17 @@
 //! The levels, and the door by which a public function begins to act as the owner; see `sql/base/access.sql`.
 
-use std::ffi::CStr;
+use std::ffi::{CStr, CString};
 
 use crate::base::sql_text::literal;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::error::{Error, Result, SqlState};
+use crate::pg::roles::Privilege;
 use crate::pg::{give_way, names, own_table, roles, spi};
 
 sql_function!("intake_for_any_level", for_any_level);
 sql_function!("intake_for_reader", for_reader);
 sql_function!("intake_for_operator", for_operator);
+sql_function!("intake_for_view", for_view);
 sql_function!("intake_execute_outside_script", execute_outside_script);
 
 #[derive(Clone, Copy)]
@@ -30,7 +32,7 @@ impl Level {
 
     /// A schema that is not updated yet has no markers, and its grants on functions have decided.
     fn is_held(self) -> bool {
-        own_table::find(self.marker()).is_none_or(roles::may_refer_to)
+        own_table::find(self.marker()).is_none_or(|marker| roles::has(Privilege::References, marker))
     }
 
     pub fn require(self, call: &Call) -> Result<()> {
@@ -63,6 +65,19 @@ fn for_reader(call: &Call) -> Answer<'_> {
 
 fn for_operator(call: &Call) -> Answer<'_> {
     Level::Operator.admit(call, || Ok(call.forward()))
+}
+
+/// For the function behind a view, which has the view's name after an underscore. The view's grants decide.
+fn for_view(call: &Call) -> Answer<'_> {
+    let name = &call.signature.name[1..];
+    if !CString::new(name)
+        .ok()
+        .and_then(|name| own_table::find(&name))
+        .is_some_and(|it| roles::has(Privilege::Select, it))
+    {
+        return Err(Error::new(SqlState::INSUFFICIENT_PRIVILEGE, format!("permission denied for view {name}")));
+    }
+    call.owner().act(|| Ok(call.forward()))
 }
 
 fn execute_outside_script(call: &Call) -> Answer<'_> {

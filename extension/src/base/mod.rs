@@ -8,4 +8,5 @@ pub mod settings;
 pub mod sql_text;
 mod table_ids;
 pub mod verdict;
+mod visibility;
 pub mod zones;

@@ -1,7 +1,8 @@
 //! What SQL asks of the session and the library.
 
 use crate::pg::call::{Answer, Call, sql_function};
-use crate::pg::{Value, give_way, settings, watchdog};
+use crate::pg::locks::{Key, Mode};
+use crate::pg::{Value, holder, watchdog};
 
 sql_function!("intake_version", version);
 sql_function!("intake_watch_connection", watch_connection);
@@ -11,16 +12,8 @@ fn version(call: &Call) -> Answer<'_> {
     call.answer(&env!("CARGO_PKG_VERSION"))
 }
 
-fn watch_connection(_: &Call) -> Answer<'_> {
-    let limits = [
-        (c"tcp_keepalives_idle", "15"),
-        (c"tcp_keepalives_interval", "5"),
-        (c"tcp_keepalives_count", "4"),
-        (c"tcp_user_timeout", "35000"),
-        (c"client_connection_check_interval", "1000"),
-    ];
-    limits.into_iter().for_each(|(name, value)| settings::set_for_good(name, value));
-    give_way::note_collector();
+fn watch_connection(call: &Call) -> Answer<'_> {
+    holder::watch(Key::Pair(call.get("class"), call.get("key")), Mode::Exclusive);
     Ok(Some(Value::void()))
 }
 

@@ -34,8 +34,9 @@ fn emitting(target: &Target, topic: &str, change: Change) -> String {
         Change::Delete => "delete",
     };
     format!(
-        "intake.emit({}::pg_catalog.text, pg_catalog.concat_ws('/', {}),
+        "intake._emit_change({}::pg_catalog.regclass::intake._table_id, {}::pg_catalog.text, pg_catalog.concat_ws('/', {}),
             pg_catalog.jsonb_build_object('table', {}::pg_catalog.text, 'change', '{change}', 'row', {}(t.*)))",
+        target.table.oid.to_u32(),
         literal(topic),
         list(target.key.parts.iter().map(|key| part(key.column)), ", "),
         literal(&target.table.name),

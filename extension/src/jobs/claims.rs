@@ -6,6 +6,7 @@ use std::collections::{BTreeSet, HashMap, VecDeque};
 use uuid::Uuid;
 
 use super::digests::{self, Digests};
+use super::job;
 use super::listing::Listing;
 use super::output::OWN;
 use super::passes::pass::Pass;
@@ -158,8 +159,9 @@ impl Claim {
     pub fn lock(token: Token) -> Option<Self> {
         let has_no_other = |row: &Row| row.get::<Option<Uuid>>("nonce").is_none_or(|nonce| nonce == token.nonce);
         with_partitions(|table| {
-            let locked = table.lock(&partition(table, token.partition).filter(has_no_other)?, IfLocked::Wait);
-            locked.filter(has_no_other).as_ref().map(Self::from_row)
+            let found = partition(table, token.partition).filter(has_no_other)?;
+            job::share(found.get("job_id"));
+            table.lock(&found, IfLocked::Wait).filter(has_no_other).as_ref().map(Self::from_row)
         })
     }
 

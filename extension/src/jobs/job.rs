@@ -12,9 +12,18 @@ use crate::base::clock;
 use crate::pg::clock::Moment;
 use crate::pg::convert::Jsonb;
 use crate::pg::error::raise;
+use crate::pg::locks::{Key, Mode};
 use crate::pg::own_table::{self, Purpose};
 use crate::pg::row::{FromRow, Row};
 use crate::pg::{Oid, routine};
+
+/// As in `intake._lock_class`.
+const LOCK_CLASS: i32 = 0x6974_6b0b;
+
+/// Keeps the job from being dropped or redefined in this transaction; see `intake._share_job`.
+pub(super) fn share(id: i32) {
+    Key::Pair(LOCK_CLASS, id).lock(Mode::Shared);
+}
 
 pub struct Job {
     pub id: i32,
@@ -44,6 +53,7 @@ pub struct Table {
 impl FromRow for Job {
     fn from_row(row: &Row) -> Self {
         let (id, found_at): (i32, _) = (row.get("id"), clock::now().unwrap_or_else(|error| raise(error)));
+        share(id);
         let table = |output: &Row| {
             let (name, fields): (String, Option<Jsonb<_>>) = (output.get("name"), output.get("fields"));
             let open_reject = own_table::read(c"_reject", c"_reject_job_id_output_digest_idx", &[&id, &name], |_| ());

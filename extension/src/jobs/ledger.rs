@@ -34,6 +34,8 @@ sql_row! {
         detail: Option<String>,
         url: Option<String>,
         request: Option<String>,
+        status: Option<i32>,
+        place: Option<String>,
     }
 }
 
@@ -157,9 +159,17 @@ impl<'r> Ledger<'r> {
             let (partition_id, partition, began) = (pass.id, Some(pass.name.clone()), pass.started_at);
             self.settled.push(Settled { partition_id, case_key: None, partition, is_weighed, replaced, began });
         }
-        if let Some(Failure { kind, detail, status, url, request, .. }) = effects.failure {
+        if let Some(Failure { kind, detail, status, url, request, place, .. }) = effects.failure {
             let is_outage = matches!(&*kind, "auth" | "network" | "timeout") || matches!(status, Some(401 | 500..=599));
-            self.failures.push(StoredFailure { partition: pass.name.clone(), kind, detail, url, request });
+            self.failures.push(StoredFailure {
+                partition: pass.name.clone(),
+                kind,
+                detail,
+                url,
+                request,
+                status,
+                place,
+            });
             self.work.failed += u64::from(is_first_failure);
             // One that failed before may always fail, and must not stop the others.
             if !had_failed {

@@ -180,7 +180,7 @@ pub fn write<'j>(
             let has_brake = page.settings.on_absent != OnAbsent::Keep && settings.on_drift.missing != Policy::Ignore;
             let begin = |memory: &Memory| Clearing::begin(page, &table.drift, &memory.round.borrow().values, is_news);
             let clearing = of_run.as_ref().filter(|_| has_brake).map(|(_, memory)| &**memory).map(begin);
-            let outcome = upsert::write(page, rejects, part, size)?;
+            let outcome = upsert::write(page, rejects, Part { is_one_of_many: true, ..part }, size)?;
             hooks.after(page, &outcome);
             removed.add(Removed { own: 0, ..outcome.tally.removed.clone() });
             if let Some(OfRun { run, .. }) = manner.of_run {

@@ -3,12 +3,14 @@
 use super::{TOPIC, is_topic};
 use crate::base::access::Level;
 use crate::pg::call::{Answer, Call, sql_function};
+use crate::pg::convert::Named;
 use crate::pg::error::Error;
 use crate::pg::own_table::{self, OwnTable, Purpose};
 use crate::pg::sequence::{Gate, next_value};
-use crate::pg::{Oid, Value, clock, locks, routine};
+use crate::pg::{Oid, Value, clock, locks, roles, routine};
 
 sql_function!("intake_emit", emit);
+sql_function!("intake_emit_change", emit_change);
 sql_function!("intake_ids_are_stored", ids_are_stored);
 sql_function!("intake_may_have_event", may_have_event);
 sql_function!("intake_payload_size", payload_size);
@@ -31,6 +33,14 @@ fn next_id() -> i64 {
 }
 
 fn emit(call: &Call) -> Answer<'_> {
+    store(call, &[])
+}
+
+fn emit_change(call: &Call) -> Answer<'_> {
+    store(call, &[("target", &call.value("target")), ("writer", &roles::name(roles::viewer()))])
+}
+
+fn store<'c>(call: &'c Call, origin: &Named) -> Answer<'c> {
     Level::Emitter.require(call)?;
     if !is_topic(call.required_text("topic")?) {
         return Err(Error::invalid("invalid topic").hint(format!("Give {TOPIC}.")));
@@ -41,13 +51,9 @@ fn emit(call: &Call) -> Answer<'_> {
         gate().pass(|| {
             let (id, now) = (next_id(), Value::timestamptz(clock::now()));
             let [topic, key, payload] = ["topic", "key", "payload"].map(|name| call.value(name));
-            events.insert(&[
-                ("id", &id),
-                ("emitted_at", &now),
-                ("topic", &topic),
-                ("key", &key),
-                ("payload", &payload),
-            ]);
+            let event: &Named =
+                &[("id", &id), ("emitted_at", &now), ("topic", &topic), ("key", &key), ("payload", &payload)];
+            events.insert(&[event, origin].concat());
             id
         })
     };

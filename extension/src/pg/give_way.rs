@@ -27,10 +27,13 @@ pub fn set(is_wanted: bool) {
     time_slice::set_long(is_wanted && IS_COLLECTOR.get());
 }
 
-/// Marks the session as a collector's, which gives way between its calls too. A session that only upserts does not,
-/// since it may serve users in between.
-pub fn note_collector() {
-    IS_COLLECTOR.set(true);
+/// A collector's session gives way between its calls too. A session that only upserts does not, since it may serve
+/// users in between.
+pub(super) fn set_collector(is_collector: bool) {
+    IS_COLLECTOR.set(is_collector);
+    if !is_collector {
+        time_slice::set_long(false);
+    }
 }
 
 /// Only where the backend holds no buffer lock or spinlock.

@@ -55,6 +55,29 @@ impl Key {
         result != pg_sys::LockAcquireResult::LOCKACQUIRE_NOT_AVAIL
     }
 
+    /// Waits for it, and keeps it until the transaction ends.
+    pub fn lock(self, mode: Mode) {
+        // SAFETY: what pg_advisory_xact_lock does.
+        unsafe { pg_sys::LockAcquire(&self.tag(), mode as _, false, false) };
+    }
+
+    /// By this session. It raises no error.
+    pub(super) fn is_held(self, mode: Mode) -> bool {
+        unsafe extern "C" {
+            #[cfg(any(feature = "pg15", feature = "pg16"))]
+            fn LockHeldByMe(tag: *const pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE) -> bool;
+            #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+            fn LockHeldByMe(tag: *const pg_sys::LOCKTAG, mode: pg_sys::LOCKMODE, or_stronger: bool) -> bool;
+        }
+        // SAFETY: a search of the backend's own table.
+        unsafe {
+            #[cfg(any(feature = "pg15", feature = "pg16"))]
+            return LockHeldByMe(&self.tag(), mode as _);
+            #[cfg(not(any(feature = "pg15", feature = "pg16")))]
+            return LockHeldByMe(&self.tag(), mode as _, false);
+        }
+    }
+
     /// For a lock that was taken for the session.
     pub fn unlock(self, mode: Mode) -> bool {
         // SAFETY: what pg_advisory_unlock does.

@@ -13,6 +13,7 @@ pub mod error;
 pub mod function;
 pub mod give_way;
 pub mod heap;
+pub mod holder;
 pub mod index;
 mod interrupts;
 pub mod locks;

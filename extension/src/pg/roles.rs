@@ -114,10 +114,16 @@ pub fn name(role: Oid) -> String {
     unsafe { owned(pg_sys::GetUserNameFromId(role, false)) }.unwrap_or_default()
 }
 
-/// Whether the current role has the privilege REFERENCES on the relation.
-pub fn may_refer_to(relation: Oid) -> bool {
+#[derive(Clone, Copy)]
+pub enum Privilege {
+    Select = pg_sys::ACL_SELECT as isize,
+    References = pg_sys::ACL_REFERENCES as isize,
+}
+
+/// Whether the current role has that on the relation.
+pub fn has(privilege: Privilege, relation: Oid) -> bool {
     // SAFETY: a catalog lookup.
-    let result = unsafe { pg_sys::pg_class_aclcheck(relation, current_role(), pg_sys::ACL_REFERENCES as _) };
+    let result = unsafe { pg_sys::pg_class_aclcheck(relation, current_role(), privilege as _) };
     result == pg_sys::AclResult::ACLCHECK_OK
 }
 
@@ -137,8 +143,50 @@ pub fn as_untrusted<T>(role: Oid, work: impl FnOnce() -> Result<T>) -> Result<T>
     settings::with(c"search_path", "pg_catalog, pg_temp", Ending::Undo, work)
 }
 
-/// Whether the session's role has the privileges of the one with this name. A superuser has those of one that is gone.
+/// The InvalidOid if there is none.
+pub fn named(name: &str) -> Oid {
+    // SAFETY: a catalog lookup of a terminated name.
+    unsafe { pg_sys::get_role_oid(c_string(name).as_ptr(), true) }
+}
+
+/// A superuser has the privileges even of a role that is gone.
+fn acts_for(role: Oid, name: &str) -> bool {
+    // SAFETY: catalog lookups.
+    unsafe { pg_sys::has_privs_of_role(role, named(name)) }
+}
+
+/// Whether the session's role has the privileges of the one with this name.
 pub fn session_acts_for(name: &str) -> Result<bool> {
-    // SAFETY: catalog lookups of a terminated name.
-    Ok(unsafe { pg_sys::has_privs_of_role(session_role()?, pg_sys::get_role_oid(c_string(name).as_ptr(), true)) })
+    Ok(acts_for(session_role()?, name))
+}
+
+/// Who will see what is being read: the current role or, behind a public function, its caller.
+pub fn viewer() -> Oid {
+    invoker().unwrap_or_else(|_| current_role())
+}
+
+/// A public function acts for the session's role, so it sees what that owns too.
+pub fn viewer_acts_for(name: &str) -> bool {
+    acts_for(viewer(), name) || acts_as_owner() && session_acts_for(name).unwrap_or(false)
+}
+
+/// Whether the role can read every row and column of the table. Of one that is gone, only a superuser can.
+pub fn may_read_whole(role: Oid, table: Oid) -> bool {
+    let is_ok = |result| result == pg_sys::AclResult::ACLCHECK_OK;
+    // SAFETY: catalog lookups. The privileges are looked at only for a table and a role that exist.
+    unsafe {
+        let schema = pg_sys::get_rel_namespace(table);
+        if role == Oid::INVALID || schema == Oid::INVALID {
+            return pg_sys::superuser_arg(role);
+        }
+        #[cfg(feature = "pg15")]
+        let usage = pg_sys::pg_namespace_aclcheck(schema, role, pg_sys::ACL_USAGE as _);
+        #[cfg(not(feature = "pg15"))]
+        let usage = pg_sys::object_aclcheck(pg_sys::NamespaceRelationId, schema, role, pg_sys::ACL_USAGE as _);
+        let (select, all) = (pg_sys::ACL_SELECT as _, pg_sys::AclMaskHow::ACLMASK_ALL);
+        is_ok(usage)
+            && (is_ok(pg_sys::pg_class_aclcheck(table, role, select))
+                || is_ok(pg_sys::pg_attribute_aclcheck_all(table, role, select, all)))
+            && pg_sys::check_enable_rls(table, role, true) != pg_sys::CheckEnableRlsResult::RLS_ENABLED as c_int
+    }
 }

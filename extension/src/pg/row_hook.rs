@@ -5,12 +5,14 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use pgrx::pg_sys::{self, PlanState, QueryDesc, TupleTableSlot};
+use pgrx::pg_sys::{self, Instrumentation, PlanState, QueryDesc, TupleTableSlot};
 
 use super::watchdog;
 
 unsafe extern "C-unwind" {
     fn standard_ExecutorStart(query: *mut QueryDesc, flags: c_int);
+    fn InstrStartNode(instrument: *mut Instrumentation);
+    fn InstrStopNode(instrument: *mut Instrumentation, rows: f64);
 }
 
 static NEXT_HOOK: OnceLock<pg_sys::ExecutorStart_hook_type> = OnceLock::new();
@@ -22,14 +24,14 @@ pub fn install() {
 }
 
 unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
-    // SAFETY: the executor's own arguments. A node is wrapped the way EXPLAIN ANALYZE does it, unless that has.
+    // SAFETY: the executor's own arguments. A node is wrapped the way EXPLAIN ANALYZE does it.
     unsafe {
         NEXT_HOOK.get().copied().flatten().unwrap_or(standard_ExecutorStart)(query, flags);
         let mut node = (*query).planstate;
         if pgrx::is_a(node.cast(), pg_sys::NodeTag::T_ModifyTableState) {
             node = (*node).lefttree;
         }
-        if watchdog::is_at_work() && !node.is_null() && (*node).instrument.is_null() {
+        if watchdog::is_at_work() && !node.is_null() {
             (*node).ExecProcNode = Some(next_row);
         }
     }
@@ -37,6 +39,18 @@ unsafe extern "C-unwind" fn start(query: *mut QueryDesc, flags: c_int) {
 
 unsafe extern "C-unwind" fn next_row(node: *mut PlanState) -> *mut TupleTableSlot {
     watchdog::between_records();
-    // SAFETY: every node that is ready to run has its own function here.
-    unsafe { (*node).ExecProcNodeReal.unwrap_unchecked()(node) }
+    // SAFETY: every node that is ready to run has its own function here. This stands in for the wrapper by which
+    // auto_explain and the like measure a node, so it does what that would.
+    unsafe {
+        let instrument = (*node).instrument;
+        if !instrument.is_null() {
+            InstrStartNode(instrument);
+        }
+        let row = (*node).ExecProcNodeReal.unwrap_unchecked()(node);
+        if !instrument.is_null() {
+            let is_row = !row.is_null() && u32::from((*row).tts_flags) & pg_sys::TTS_FLAG_EMPTY == 0;
+            InstrStopNode(instrument, f64::from(u8::from(is_row)));
+        }
+        row
+    }
 }

@@ -42,8 +42,9 @@ pub fn with_array_nulls<T>(work: impl FnOnce() -> T) -> T {
     work()
 }
 
-fn set(name: &CStr, value: &str, source: GucSource::Type, action: GucAction::Type) {
-    let value = c_string(value);
+/// Until the present level of settings ends.
+fn set(name: &CStr, value: &str) {
+    let (value, source, action) = (c_string(value), GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE);
     // SAFETY: both strings are terminated, and it raises an error for what a user could not set.
     unsafe {
         pg_sys::set_config_option(
@@ -70,17 +71,10 @@ pub fn with<T>(name: &CStr, value: &str, ending: Ending, work: impl FnOnce() -> 
     // SAFETY: the level is ended below, on every way out.
     let level = unsafe { pg_sys::NewGUCNestLevel() };
     let result = catch(|| {
-        set(name, value, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SAVE);
+        set(name, value);
         work()
     });
     // SAFETY: it ends the levels of any function that an error has cut short too.
     unsafe { pg_sys::AtEOXact_GUC(result.is_ok() && ending == Ending::Keep, level) };
     result
-}
-
-/// Sets it for the rest of the session, so that no rollback takes it back.
-pub fn set_for_good(name: &CStr, value: &str) {
-    set(name, value, GucSource::PGC_S_OVERRIDE, GucAction::GUC_ACTION_SET);
-    // The call above sets the default, which does not replace a value that the session has SET.
-    set(name, value, GucSource::PGC_S_SESSION, GucAction::GUC_ACTION_SET);
 }

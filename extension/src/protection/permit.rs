@@ -13,7 +13,7 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::function::Function;
 use crate::pg::locks::{self, Key, Mode, Scope};
 use crate::pg::value::BaseType;
-use crate::pg::{Value, memory, own_table, routine, sleep};
+use crate::pg::{Value, holder, memory, own_table, routine, sleep};
 
 sql_function!("intake_ask_permit", ask_permit);
 sql_function!("intake_give_up_permit", give_up_permit);
@@ -25,7 +25,7 @@ const LOCK_CLASS: i32 = 0x6974_6b02;
 /// A waiter that has not asked for this long has left the line.
 const LONGEST_SILENCE: Duration = Duration::from_secs(5);
 const RESTAMP_AFTER: Duration = Duration::from_millis(100);
-/// A pause holds up other owners' jobs too.
+/// A pause holds up other owners' jobs too. The view `intake.permits` has this as well.
 pub const LONGEST_PAUSE: Duration = Duration::from_mins(10);
 /// In milliseconds.
 const LONGEST_SLEEP: i32 = 1000;
@@ -106,6 +106,10 @@ impl<'a> Permit<'a> {
         let stamp = Stamp { pid: locks::own_pid(), kind, at: Moment(self.now.0 / 1000 * 1000) };
         self.key_of(stamp).try_lock(Mode::Shared, scope);
         self.stamps.push(stamp);
+        // The other stamps go with one of these, or with a run.
+        if matches!(kind, Kind::Arrived | Kind::Call) {
+            holder::watch(self.key_of(stamp), Mode::Shared);
+        }
     }
 
     /// Takes back some of this session's stamps, and says whether there were any.
@@ -207,15 +211,7 @@ fn permit_state(call: &Call) -> Answer<'_> {
     let holding = permit.stamps.iter().filter(|stamp| !matches!(stamp.kind, Kind::Arrived | Kind::Asked));
     let (since, holder) = holding.map(|stamp| (stamp.at, stamp.pid)).min().unzip();
     let is_kept = permit.has_stamp(&[Kind::Call, Kind::Turn]);
-    let (waiters, is_paused) =
-        (permit.line().len(), call.owner().act(|| permit.pause()).is_some_and(|it| it.rest.is_some()));
-    call.row(&[
-        ("holder", &holder),
-        ("since", &since),
-        ("waiters", &waiters),
-        ("is_kept", &is_kept),
-        ("is_paused", &is_paused),
-    ])
+    call.row(&[("holder", &holder), ("since", &since), ("waiters", &permit.line().len()), ("is_kept", &is_kept)])
 }
 
 fn commit_and_sleep(call: &Call) -> Answer<'_> {

@@ -288,8 +288,9 @@ fn record_failure(call: &Call) -> Answer<'_> {
         routine::run("_require_name", &[("argument", &"kind"), ("given", &call.text("kind"))]);
         let (kind, detail, restart) =
             (call.get("kind"), call.get("detail"), call.get::<Option<bool>>("restart") == Some(true));
-        let (status, url, request) = (call.get("status"), call.get("url"), call.get("request"));
-        ledger.step(0, Evidence::Failed(Failure { kind, detail, restart, status, url, request }));
+        let (status, url, request, place) =
+            (call.get("status"), call.get("url"), call.get("request"), call.get("place"));
+        ledger.step(0, Evidence::Failed(Failure { kind, detail, restart, status, url, request, place }));
         ledger.store();
         Ok(())
     })?;

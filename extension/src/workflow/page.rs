@@ -132,8 +132,12 @@ impl Page<'_> {
             _ if self.lists.len() > 1 => "it also writes other tables",
             OnKeyClash::Reject => "on_key_clash is \"reject\"",
             OnKeyClash::Fail | OnKeyClash::Last => {
-                self.part =
-                    Part { from: from as usize, most: size.map(|size| size as usize), time: run.settings().page_time };
+                self.part = Part {
+                    from: from as usize,
+                    most: size.map(|size| size as usize),
+                    time: run.settings().page_time,
+                    ..Part::default()
+                };
                 return Ok(());
             }
         };

@@ -42,6 +42,7 @@ impl Receiver {
 
     /// In order of arrival.
     pub fn ids(&self) -> Vec<i64> {
-        self.site.requests().iter().map(|request| request.header("webhook-id").unwrap().parse().unwrap()).collect()
+        let id = |request: &Request| request.header("webhook-id").unwrap().rsplit('_').next().unwrap().parse().unwrap();
+        self.site.requests().iter().map(id).collect()
     }
 }

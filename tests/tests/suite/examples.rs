@@ -71,6 +71,27 @@ fn github_issues() {
 }
 
 #[test]
+fn the_readmes_job_loses_a_deleted_issue_and_stops_for_a_secondary_rate_limit() {
+    let state = std::sync::Arc::new(std::sync::Mutex::new(None));
+    let shared = state.clone();
+    let site = Site::new(move |request| match *shared.lock().unwrap() {
+        Some((status, body)) => intake_tests::http::Reply::new(status, body),
+        None => github::answer(request),
+    });
+    let text = std::fs::read_to_string(intake_tests::driver::project_path("README.md")).unwrap();
+    let job = text.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
+    let mut db = Database::new("");
+    let driver = Driver::new(&db, &job.replace("https://api.github.com", &site.url));
+    db.run(&driver.run(&["preview", "--sql"]).exits(0).stdout);
+    driver.run(&["run"]).exits(0);
+    db.run("INSERT INTO issues (id, updated_at) VALUES (1, '2020-01-01')");
+    db.advance_clock("8 days");
+    driver.run(&["run"]).exits(0).says("1 deleted");
+    *state.lock().unwrap() = Some((403, "You have exceeded a secondary rate limit"));
+    driver.run(&["run"]).exits(75);
+}
+
+#[test]
 fn the_first_jobs_of_the_manual_see_closed_issues_too() {
     let site = Site::new(github::answer);
     for page in ["README.md", "docs/quick-start.md"] {

@@ -58,7 +58,7 @@ impl<'a> Sink<'a> {
     async fn send(&self, event: &Event) -> Result<(), Undelivered> {
         let body = cloud_event(self.relay.source(), event);
         match &self.transport {
-            Transport::Webhook(webhook) => webhook.send(event.id, body).await,
+            Transport::Webhook(webhook) => webhook.send(event, body).await,
             #[cfg(feature = "kafka")]
             Transport::Kafka(kafka) => kafka.send(event, &body).await,
         }
@@ -115,8 +115,11 @@ async fn session(config: &Config, sinks: &[Sink<'_>], stop: &Stop, has_started: 
     let Some((claims, settlements)) = stop.unless(Database::connect_pair(config)).await.transpose()? else {
         return Ok(());
     };
-    for Sink { name, relay, .. } in sinks {
+    // An event is deleted once the sinks that exist have it, so those that another relay will serve must exist too.
+    for (name, relay) in &config.relay {
+        let is_served = sinks.iter().any(|sink| sink.name == name);
         let defined = claims.define_sink(name.get_ref(), relay).await;
+        let defined = defined.or_else(|error| if error.is_forbidden() && !is_served { Ok(()) } else { Err(error) });
         // A frozen relay can hold the sink for longer than the server lets a statement wait.
         *has_started |= defined.as_ref().is_err_and(|error| error.is_cancel() || error.is_contention());
         defined.map_err(|error| error.blame(|message| config.refused_section("relay", name, message)))?;

@@ -1,6 +1,6 @@
 //! Sends an event by POST, signed as Standard Webhooks says.
 
-use std::time::Duration;
+use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use base64::Engine;
@@ -12,14 +12,14 @@ use crate::base::console::excerpt;
 use crate::base::secrets;
 use crate::config::template::{Place, Template, Variables};
 use crate::config::{Config, relay};
-use crate::database::{Undeliverable, Undelivered};
+use crate::database::{Event, Undeliverable, Undelivered};
 use crate::source::http::{Http, Outgoing};
 
 pub struct Webhook {
     http: Http,
     request: Outgoing,
     signers: Vec<Hmac<Sha256>>,
-    id_prefix: String,
+    id_prefix: Option<String>,
 }
 
 fn signer(secret: &Template) -> Result<Hmac<Sha256>> {
@@ -41,17 +41,20 @@ impl Webhook {
         )?;
         request.validate().map_err(|problem| anyhow!(problem.to_string().replace("request.", "webhook.")))?;
         ensure!(!webhook.secret.0.is_empty(), "webhook.secret is empty");
-        let id_prefix = webhook.id_prefix.clone();
+        let id_prefix = webhook.id_prefix.as_deref().unwrap_or_default();
         // The signed text is `id.timestamp.body`, so the id must not have a point in it.
         let is_plain = id_prefix.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
         ensure!(is_plain && id_prefix.len() <= 100, "webhook.id_prefix takes up to 100 letters, digits, _ and -");
+        let id_prefix = webhook.id_prefix.clone();
         let signers = webhook.secret.0.iter().map(signer).collect::<Result<_>>()?;
         Ok(Self { http: Http::new(None)?, request: Outgoing::new(&request, &Variables::new())?, signers, id_prefix })
     }
 
-    fn signed(&self, id: i64, body: String) -> Outgoing {
+    fn signed(&self, event: &Event, body: String) -> Outgoing {
         let (mut request, now) = (self.request.clone(), jiff::Timestamp::now().as_second());
-        let id = format!("{}{id}", self.id_prefix);
+        // Copies of a database hand out the same ids, but not in the same microsecond.
+        let time = || format!("{:x}_", event.emitted_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros());
+        let id = format!("{}{}", self.id_prefix.clone().unwrap_or_else(time), event.id);
         let sign = |signer: &Hmac<Sha256>| {
             let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&body).finalize();
             format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
@@ -64,8 +67,8 @@ impl Webhook {
         request
     }
 
-    pub async fn send(&self, id: i64, body: String) -> Result<(), Undelivered> {
-        let response = self.http.post(&self.signed(id, body)).await;
+    pub async fn send(&self, event: &Event, body: String) -> Result<(), Undelivered> {
+        let response = self.http.post(&self.signed(event, body)).await;
         let response = response.map_err(|failure| Undelivered {
             outcome: Undeliverable::Unavailable,
             error: failure.detail,

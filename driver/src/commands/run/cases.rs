@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 use std::rc::Rc;
 
 use futures_util::{StreamExt, stream};
+use reqwest::header::HeaderName;
 
 use super::Run;
 use super::partition::Unwritten;
@@ -12,7 +13,7 @@ use super::turns::Taker;
 use crate::config::reply::Class;
 use crate::config::template::Variables;
 use crate::database::{Action, Answer, Claim, OwedCase, Verdict, WholePage};
-use crate::source::http::Outgoing;
+use crate::source::http::{Outgoing, is_harmless};
 use crate::source::pages::{Page, Pages};
 use crate::source::paging::Step;
 use crate::source::{Failure, Halt, Kind};
@@ -92,7 +93,13 @@ impl Run<'_> {
     /// Asks the second endpoint whether the case exists.
     async fn verify(&self, failed: &Page, variables: &Variables) -> Result<Answer, Halt> {
         let Some(verify) = &self.job.verify else { return Ok(Answer::Failed) };
-        let outgoing = Outgoing::new(&verify.request, variables).map_err(Failure::from)?;
+        let mut outgoing = Outgoing::new(&verify.request, variables).map_err(Failure::from)?;
+        if outgoing.origin != Pages::start(self.job, &self.fetcher, variables.clone()).outgoing()?.origin {
+            let is_its_own = |name: &HeaderName| verify.own_headers.iter().any(|own| name == &**own);
+            let kept = outgoing.headers.iter().filter(|(name, value)| is_its_own(name) || is_harmless(name, value));
+            outgoing.headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+            outgoing.is_anonymous = verify.request.auth.is_none();
+        }
         let fetched = self.fetcher.fetch(&verify.request, &outgoing, &verify.reply, |reply| reply.case_class());
         let (class, reply) = self.stop.unless(fetched).await.ok_or(Halt::Stopped)??;
         match class {

@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use super::Run;
-use super::turns::RETRIES;
 use crate::base::stop::{Stop, backoff};
+use crate::database::LOCK_RETRIES;
 use crate::database::Result;
 
 /// How often the database is asked whether a statement is in others' way.
@@ -42,7 +42,7 @@ impl Run<'_> {
 
     /// Tries again whenever it has had to give way. It keeps the permit, so that no other run begins the same follow-up.
     async fn run_statement(&self, statement: &str) -> Result<Ending> {
-        for attempt in 0..=RETRIES {
+        for attempt in 0..=LOCK_RETRIES {
             if self.stop.reason().is_some() {
                 return Ok(Ending::Stopped);
             }

@@ -71,14 +71,14 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     let work = async {
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
         let (main, side) = connected?;
-        ready.define(config, &main).await;
+        ready.define(config, &main, &signal).await;
         ready.record_failures(&main).await;
         let mut exit = ready.exit;
         for job in &ready.jobs {
             if signal.reason().is_some() {
                 return Ok(exit.max(Exit::TryLater));
             }
-            let start = async {
+            let start = async || {
                 if options.full {
                     main.reopen(&job.name).await?;
                 }
@@ -86,7 +86,7 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
                 anyhow::Ok((Run::start(config, job, options.repair, started, &main, &side).await?, lack))
             };
             let row = async {
-                match start.await {
+                match main.giving_way(&signal, start).await {
                     Ok((run, lack)) => run.complete(&signal, lack).await,
                     Err(error) => {
                         record_failure(&main, job, &error).await;

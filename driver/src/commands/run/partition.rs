@@ -21,7 +21,7 @@ const PAGE_ZERO: &str = "page 0";
 pub enum Unwritten {
     /// The claim has been taken away.
     Stale,
-    /// The server cancelled the statement, most likely for taking too long.
+    /// The server ended the statement, most likely for taking too long or doing too much.
     Cancelled(Failure),
     Halted(Halt),
 }
@@ -155,7 +155,7 @@ impl Run<'_> {
                 Err(mut unwritten) => {
                     self.part_size.forget();
                     if let Unwritten::Halted(Halt::Failed(failure)) = &mut unwritten {
-                        page.locate(&mut failure.detail);
+                        page.locate(failure, &self.job.request);
                     }
                     if let (Unwritten::Halted(Halt::Failed(failure)), Some(cancel), 0) = (&mut unwritten, cancel, from)
                     {

@@ -5,11 +5,8 @@ use std::time::Duration;
 use super::Run;
 use super::partition::Unwritten;
 use crate::base::stop::backoff;
-use crate::database::{self, Action};
+use crate::database::{self, Action, LOCK_RETRIES};
 use crate::source::{Failure, Halt, Kind};
-
-/// How often a call that gave way to the service is tried again.
-pub const RETRIES: u32 = 6;
 
 /// Who takes the permit when it is free.
 #[derive(Clone, Copy, PartialEq)]
@@ -58,12 +55,12 @@ impl Run<'_> {
             match result {
                 Ok(answer) => return Ok(answer),
                 Err(error) if error.is_cancel() && self.stop.reason().is_some() => {}
-                Err(error) if error.is_contention() && retries < RETRIES => {
+                Err(error) if error.is_contention() && retries < LOCK_RETRIES => {
                     self.progress.note("giving way to other sessions");
                     self.stop.sleep(backoff(Duration::from_millis(200), retries)).await;
                     retries += 1;
                 }
-                Err(error) if error.is_cancel() => {
+                Err(error) if error.is_cancel() || error.is_over_a_limit() => {
                     return Err(Unwritten::Cancelled(Failure::new(Kind::Write, error.to_string())));
                 }
                 Err(error) if error.is_refusal() => return Err(Failure::new(Kind::Write, error.to_string()).into()),

@@ -1,12 +1,13 @@
 //! The requests that bring a token or a session, and what their replies say.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use reqwest::header::{ACCEPT, HeaderValue};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::TOKEN;
 use crate::base::console::{excerpt, plain};
@@ -18,6 +19,7 @@ use crate::config::template::Place;
 use crate::source::http::{Http, Outgoing, Response, describe};
 use crate::source::{Failure, Kind};
 
+pub const REFRESH_TOKEN: &str = "<refresh token>";
 const LARGEST_REPLY: usize = 1 << 20;
 /// A login does not say how long it lasts, so it is used until it is refused.
 const FOR_EVER: f64 = 1e9;
@@ -28,13 +30,16 @@ pub struct Access {
     /// `None` where the cookies are the session.
     pub token: Option<String>,
     pub stale_at: SystemTime,
+    #[serde(skip)]
     pub refresh_token: Option<String>,
+    #[serde(skip)]
+    pub was_stored: bool,
 }
 
 impl Access {
     pub fn register(&self) {
         self.token.iter().for_each(|token| secrets::register_token(TOKEN, token));
-        self.refresh_token.iter().for_each(|token| secrets::register_token("<refresh token>", token));
+        self.refresh_token.iter().for_each(|token| secrets::register_token(REFRESH_TOKEN, token));
     }
 }
 
@@ -94,6 +99,13 @@ impl Grant {
         Ok(Self { request, fields, place: Some("/access_token".into()) })
     }
 
+    /// What its access token is for.
+    pub fn audience(&self) -> String {
+        let fields =
+            self.fields.iter().filter(|(name, _)| !["refresh_token", "client_secret"].contains(&name.as_str()));
+        json!([self.request.url.as_str(), BTreeMap::from_iter(fields)]).to_string()
+    }
+
     pub fn use_refresh_token(&mut self, token: String) {
         self.fields.insert("refresh_token".into(), token);
     }
@@ -120,7 +132,8 @@ impl Grant {
         let seconds = plain(&body["expires_in"]).parse::<f64>().ok().filter(|seconds| *seconds > 0.0);
         let seconds = if is_oauth2 { seconds.unwrap_or(3600.0).min(FOR_EVER) } else { FOR_EVER };
         let refresh_token = found("/refresh_token").or(self.fields.get("refresh_token").cloned());
-        let access = Access { token, stale_at: asked_at + Duration::from_secs_f64(seconds * 0.9), refresh_token };
+        let stale_at = asked_at + Duration::from_secs_f64(seconds * 0.9);
+        let access = Access { token, stale_at, refresh_token, was_stored: false };
         access.register();
         Ok(Ok(access))
     }

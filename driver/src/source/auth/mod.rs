@@ -54,6 +54,10 @@ impl<'a> Credentials<'a> {
         Self { auth, mask, session }
     }
 
+    fn auth_for(&self, request: &Outgoing) -> Option<&'a Auth> {
+        self.auth.filter(|_| request.url.origin() == request.origin && !request.is_anonymous)
+    }
+
     fn basic(&self, user: &str, password: &str) -> String {
         let (label, encoded) = ("<basic credentials>", BASE64_STANDARD.encode(format!("{user}:{password}")));
         secrets::register(label, &encoded, true);
@@ -63,7 +67,7 @@ impl<'a> Credentials<'a> {
 
     /// Gives the serial of the token or the session that the request has, if it has one.
     pub async fn add(&self, request: &mut Outgoing, asker: &impl Asker) -> Result<Option<Serial>, Halt> {
-        let auth = self.auth.filter(|_| request.url.origin() == request.origin);
+        let auth = self.auth_for(request);
         let Some(auth @ (Auth::Oauth2(_) | Auth::Login(_))) = auth else {
             return Ok(self.add_with(request, None).map(|()| None).map_err(Failure::from)?);
         };
@@ -100,8 +104,10 @@ impl<'a> Credentials<'a> {
             asker.may_ask()?;
             let grant =
                 Grant::new(auth, page.timeout, |user, password| self.basic(user, password)).map_err(Failure::from)?;
-            let outcome = match rotation::Key::of(auth).map_err(Failure::from)? {
-                Some(key) => rotation::renew(key, grant, self.session.clone(), asker.ledger(), refused.clone()).await?,
+            let outcome = match rotation::Keys::of(auth).map_err(Failure::from)? {
+                Some(keys) => {
+                    rotation::renew(keys, grant, self.session.clone(), asker.ledger(), refused.clone()).await?
+                }
                 None => grant.ask(&self.session.http).await?,
             };
             match outcome {
@@ -122,10 +128,9 @@ impl<'a> Credentials<'a> {
     }
 
     fn add_with(&self, request: &mut Outgoing, token: Option<&str>) -> Result<()> {
-        let (header, value) = match (self.auth.filter(|_| request.url.origin() == request.origin), token) {
+        let (header, value) = match (self.auth_for(request), token) {
             (None, _) | (Some(Auth::Oauth2(_) | Auth::Login(_)), None) => return Ok(()),
-            (Some(Auth::Oauth2(_)), Some(token)) => ("Authorization", format!("Bearer {token}")),
-            (Some(Auth::Login(login)), Some(token)) => login.header(token),
+            (Some(auth @ (Auth::Oauth2(_) | Auth::Login(_))), Some(token)) => auth.header(token),
             (Some(Auth::Bearer(token)), _) => ("Authorization", format!("Bearer {}", token.expand(Place::Value)?)),
             (Some(Auth::Basic { user, password }), _) => {
                 ("Authorization", self.basic(&user.expand(Place::Value)?, &password.expand(Place::Value)?))
@@ -160,11 +165,10 @@ impl<'a> Credentials<'a> {
     /// token, the new one is used, since a second renewal might revoke it.
     pub async fn renew(&self, refused: Serial, renewals: &mut Renewals) -> bool {
         let mut state = self.session.state.lock().await;
+        // A token from the database may already have been revoked by the source, so a second renewal is allowed.
+        let most_own = if state.access.as_ref().is_none_or(|access| access.was_stored) { 2 } else { 1 };
         let is_own = state.serial == refused && state.drop_access();
         *(if is_own { &mut renewals.own } else { &mut renewals.shared }) += 1;
-        // A token from the database may already have been revoked by the source, so a second renewal is allowed.
-        let most_own =
-            if matches!(self.auth, Some(Auth::Oauth2(oauth)) if oauth.refresh_token.is_some()) { 2 } else { 1 };
-        renewals.own <= most_own && renewals.shared <= MOST_SHARED_RENEWALS
+        if is_own { renewals.own <= most_own } else { renewals.shared <= MOST_SHARED_RENEWALS }
     }
 }

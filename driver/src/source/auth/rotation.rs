@@ -1,6 +1,7 @@
 //! A refresh token that the source replaces each time it is used. The latest is kept in the database, sealed under a
 //! key that only the configuration can give.
 
+use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::SystemTime;
 
@@ -8,33 +9,68 @@ use anyhow::{Context, Result};
 use chacha20poly1305::aead::{Aead, Generate, KeyInit};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
 use hkdf::Hkdf;
+use serde::{Deserialize, Serialize};
 use sha2::Sha256;
 
 use super::Session;
-use super::grants::{Access, Grant, Outcome};
+use super::grants::{Access, Grant, Outcome, REFRESH_TOKEN};
+use crate::base::secrets;
 use crate::config::auth::Auth;
 use crate::config::template::{Place, Template};
 use crate::source::Halt;
-use crate::source::ledger::Ledger;
+use crate::source::ledger::{Ledger, TakenToken};
 
 const NONCE_SIZE: usize = 24;
 
-pub struct Key {
+/// What is sealed. It is stored, so a new field needs a default.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Line {
+    refresh_token: Option<String>,
+    /// By what each is for.
+    accesses: BTreeMap<String, Access>,
+}
+
+pub struct Keys {
+    own: Key,
+    /// The one that 0.2.0 sealed under, if that was another.
+    former: Option<Key>,
+}
+
+struct Key {
     cipher: XChaCha20Poly1305,
     /// Names the key, and tells nothing of it.
     id: String,
 }
 
-impl Key {
+impl Keys {
     /// `None` unless `auth` has a refresh token.
     pub fn of(auth: &Auth) -> Result<Option<Self>> {
         let Auth::Oauth2(oauth) = auth else { return Ok(None) };
         let Some(first) = &oauth.refresh_token else { return Ok(None) };
         let secrets = [first, &oauth.client_id].into_iter().chain(&oauth.client_secret);
         let secrets: Vec<_> = secrets.map(|secret: &Template| secret.expand(Place::Value)).collect::<Result<_>>()?;
-        Ok(Some(Self::from_secrets(&secrets)))
+        let former = (secrets.len() > 2).then(|| Key::from_secrets(&secrets));
+        Ok(Some(Self { own: Key::from_secrets(&secrets[..2]), former }))
     }
 
+    /// Takes the right to renew the line, and opens it.
+    async fn take(&self, ledger: &dyn Ledger, source: &str) -> Result<(Box<dyn TakenToken>, Line)> {
+        loop {
+            let taken = ledger.take_token(source, &self.own.id).await?;
+            let line = taken.sealed().and_then(|sealed| self.own.unseal(sealed));
+            let Some(key) = self.former.as_ref().filter(|_| line.is_none()) else {
+                return Ok((taken, line.unwrap_or_default()));
+            };
+            let former = ledger.take_token(source, &key.id).await?;
+            let line = former.sealed().and_then(|sealed| key.unseal(sealed));
+            taken.store(&self.own.seal(&line.unwrap_or_default())).await?;
+            former.store(&[]).await?;
+        }
+    }
+}
+
+impl Key {
     /// This derivation must never change, or the tokens that are already stored could not be decrypted.
     fn from_secrets(secrets: &[String]) -> Self {
         let material = serde_json::to_vec(&secrets.iter().map(|it| it.trim()).collect::<Vec<_>>()).expect("plain data");
@@ -43,12 +79,12 @@ impl Key {
         Self { cipher: XChaCha20Poly1305::new(&key.into()), id: id.iter().map(|byte| format!("{byte:02x}")).collect() }
     }
 
-    fn seal(&self, access: &Access) -> Vec<u8> {
-        let (nonce, text) = (XNonce::generate(), serde_json::to_vec(access).expect("plain data"));
+    fn seal(&self, line: &Line) -> Vec<u8> {
+        let (nonce, text) = (XNonce::generate(), serde_json::to_vec(line).expect("plain data"));
         [nonce.to_vec(), self.cipher.encrypt(&nonce, &text[..]).expect("it is short")].concat()
     }
 
-    fn unseal(&self, sealed: &[u8]) -> Option<Access> {
+    fn unseal(&self, sealed: &[u8]) -> Option<Line> {
         let (nonce, rest) = sealed.split_first_chunk::<NONCE_SIZE>()?;
         serde_json::from_slice(&self.cipher.decrypt(&(*nonce).into(), rest).ok()?).ok()
     }
@@ -56,19 +92,20 @@ impl Key {
 
 /// Gives the access token that another driver has stored, unless it is stale or `refused`, or else a new one.
 pub async fn renew(
-    key: Key,
+    keys: Keys,
     mut grant: Grant,
     session: Rc<Session>,
     (ledger, source): (&dyn Ledger, &str),
     refused: Option<String>,
 ) -> Result<Outcome, Halt> {
-    let taken = ledger.take_token(source, &key.id).await.map_err(Halt::Fatal)?;
-    if let Some(stored) = taken.sealed().and_then(|sealed| key.unseal(sealed)) {
+    let ((taken, mut line), audience) = (keys.take(ledger, source).await.map_err(Halt::Fatal)?, grant.audience());
+    line.accesses.retain(|_, access| SystemTime::now() < access.stale_at);
+    if let Some(stored) = line.accesses.remove(&audience).filter(|stored| stored.token != refused) {
         stored.register();
-        if SystemTime::now() < stored.stale_at && stored.token != refused {
-            return Ok(Ok(stored));
-        }
-        stored.refresh_token.into_iter().for_each(|token| grant.use_refresh_token(token));
+        return Ok(Ok(Access { was_stored: true, ..stored }));
+    } else if let Some(token) = line.refresh_token.clone() {
+        secrets::register_token(REFRESH_TOKEN, &token);
+        grant.use_refresh_token(token);
     }
     // Sending the request spends the old refresh token. So the exchange is a task of its own, which stores the new
     // token even if the caller is dropped.
@@ -76,7 +113,9 @@ pub async fn renew(
         let outcome = grant.ask(&session.http).await?;
         if let Ok(access) = &outcome {
             let lost = "the source's new refresh token could not be stored, so the configuration needs a new one";
-            taken.store(&key.seal(access)).await.context(lost).map_err(Halt::Fatal)?;
+            line.refresh_token.clone_from(&access.refresh_token);
+            line.accesses.insert(audience, access.clone());
+            taken.store(&keys.own.seal(&line)).await.context(lost).map_err(Halt::Fatal)?;
         }
         Ok(outcome)
     });
@@ -90,7 +129,7 @@ mod tests {
     #[test]
     fn only_the_same_secrets_open_a_token_and_only_as_it_was_sealed() {
         let key = |secrets: [&str; 2]| Key::from_secrets(&secrets.map(String::from));
-        let access = Access { token: None, stale_at: SystemTime::UNIX_EPOCH, refresh_token: Some("next".into()) };
+        let access = Line { refresh_token: Some("next".into()), ..Line::default() };
         let (own, other) = (key(["ab", "c"]), key(["a", "bc"]));
         let sealed = own.seal(&access);
         assert_eq!(key(["ab\n", "c"]).unseal(&sealed).unwrap().refresh_token, access.refresh_token);

@@ -12,7 +12,7 @@ use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::http::{Outgoing, Response, describe};
+use super::http::{Outgoing, Response, describe, url_digest};
 use super::reply::{Reply, charset};
 use super::{Failure, Fetcher, Halt, Kind};
 use crate::base::console::plain;
@@ -30,6 +30,8 @@ pub struct Edition {
     etag: Option<String>,
     modified: Option<String>,
     stamp: Option<String>,
+    /// A digest of the URL that gave the first two, which say nothing of any other.
+    address: Option<String>,
 }
 
 impl Edition {
@@ -108,11 +110,14 @@ impl<'a> Opener<'a, '_> {
     pub async fn open_url(&self, mut outgoing: Outgoing) -> Result<Opening<'a>, Halt> {
         let (job, stored) = (self.job, self.stored().filter(|_| outgoing.method == Method::GET));
         outgoing.spools = Some(job.reply.limits());
-        for (name, value) in stored.iter().flat_map(|it| [(IF_NONE_MATCH, &it.etag), (IF_MODIFIED_SINCE, &it.modified)])
-        {
-            outgoing.headers.extend(value.as_ref().and_then(|value| Some((name, value.parse().ok()?))));
-        }
-        let is_unchanged = |reply: &Reply| stored.is_some() && reply.response.status == StatusCode::NOT_MODIFIED;
+        outgoing.validators = stored.and_then(|stored| {
+            let given = [(IF_NONE_MATCH, stored.etag), (IF_MODIFIED_SINCE, stored.modified)].into_iter();
+            Some((given.filter_map(|(name, value)| Some((name, value?.parse().ok()?))).collect(), stored.address?))
+        });
+        let is_unchanged = |reply: &Reply| {
+            let was_asked = outgoing.validators.as_ref().is_some_and(|(_, of)| *of == url_digest(&reply.response.url));
+            was_asked && reply.response.status == StatusCode::NOT_MODIFIED
+        };
         let classify = |reply: &Reply| if is_unchanged(reply) { Class::Ok } else { reply.class() };
         let (class, mut reply) = self.fetcher.fetch(&job.request, &outgoing, &job.reply, classify).await?;
         if is_unchanged(&reply) {
@@ -126,7 +131,8 @@ impl<'a> Opener<'a, '_> {
         // A Last-Modified of this very second is not kept: the file could change again and still have the same one.
         let modified =
             header(LAST_MODIFIED).filter(|modified| Some(modified) != header(reqwest::header::DATE).as_ref());
-        let edition = Edition { etag: header(ETAG), modified, ..self.edition(&download) };
+        let address = Some(url_digest(&reply.response.url));
+        let edition = Edition { etag: header(ETAG), modified, address, ..self.edition(&download) };
         Ok(self.open(download.packed, edition, reply.response)?)
     }
 

@@ -24,21 +24,22 @@ use url::Url;
 
 use self::gate::LARGE;
 pub use self::gate::{Gate, Turn};
-pub use self::outgoing::Outgoing;
+pub use self::outgoing::{Outgoing, is_harmless, url_digest};
 pub use self::trust::{Trust, prepare_tls};
-use crate::base::secrets;
 use crate::base::urls::check_proxy;
 use crate::source::{Failure, Kind};
 
 const MOST_REDIRECTS: usize = 10;
+pub const POSTED_AGAIN: &str =
+    "; a redirect had the POST sent again, so if it leads to a result write request.redirect_to_get = true";
 
 pub struct Response {
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
     pub body: Vec<u8>,
-    /// The request was a POST, and a 301 made it a GET.
-    pub has_lost_body: bool,
+    /// The request was a POST, and a 301 or 302 had it sent again.
+    pub was_posted_again: bool,
     /// Held by a large reply, and keeps other large replies waiting.
     pub turn: Option<Turn>,
     /// The temporary file that has the body, if the request asked for one. `body` is then only its start.
@@ -55,8 +56,8 @@ impl Response {
 
     pub fn ok(body: Vec<u8>) -> Self {
         let url = "http://127.0.0.1".parse().unwrap();
-        let (headers, has_lost_body, turn, download, waited) = Default::default();
-        Self { url, status: StatusCode::OK, headers, body, has_lost_body, turn, download, waited }
+        let (headers, was_posted_again, turn, download, waited) = Default::default();
+        Self { url, status: StatusCode::OK, headers, body, was_posted_again, turn, download, waited }
     }
 
     fn size(&self) -> u64 {
@@ -195,27 +196,26 @@ impl Http {
 
     pub async fn send(&self, mut request: Outgoing, max_size: usize) -> Result<Response, Failure> {
         request.headers.entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static(readers::codings::ACCEPTED));
-        let (mut has_lost_body, mut deadline) = (false, Instant::now() + request.timeout);
+        let (mut was_posted_again, mut deadline) = (false, Instant::now() + request.timeout);
         for _ in 0..=MOST_REDIRECTS {
             let (started, response) = (Instant::now(), self.exchange(&request, max_size, &mut deadline).await);
             trace::exchange(&request, &response, started.elapsed());
             let response = response?;
             let status = response.status.as_u16();
             let location = response.headers.get(header::LOCATION).filter(|_| matches!(status, 300..=303 | 307 | 308));
-            let Some(location) = location else { return Ok(Response { has_lost_body, ..response }) };
+            let Some(location) = location else { return Ok(Response { was_posted_again, ..response }) };
             request.url = (request.url.join(&String::from_utf8_lossy(location.as_bytes())))
                 .map_err(|error| Failure::new(Kind::Http, format!("a redirect has an invalid location: {error}")))?;
-            // RFC 9110 lets a 301 or a 302 change only a POST, and sites rely on that to show a form's result.
-            if status == 303 || status < 303 && request.method == Method::POST {
-                has_lost_body |= status == 301 && request.body.is_some();
+            // A 301 or a 302 may mean a new address as well as a form's result, and a GET would lose the body's filter.
+            let is_unclear = status < 303 && request.method == Method::POST;
+            was_posted_again |= is_unclear && !request.redirects_to_get;
+            if status == 303 || is_unclear && request.redirects_to_get {
                 (request.method, request.body) = (Method::GET, None);
                 request.headers.remove(header::CONTENT_TYPE);
             }
         }
-        Err(Failure::new(
-            Kind::Http,
-            format!("more than {MOST_REDIRECTS} redirects, last to {}", describe(&request.url)),
-        ))
+        let (place, advice) = (describe(&request.url), if was_posted_again { POSTED_AGAIN } else { "" });
+        Err(Failure::new(Kind::Http, format!("more than {MOST_REDIRECTS} redirects, last to {place}{advice}")))
     }
 
     async fn begin(&self, request: &Outgoing) -> Result<reqwest::Response, Failure> {
@@ -225,23 +225,18 @@ impl Http {
         }
         let (mut client, mut headers) = (&self.own, request.headers.clone());
         if request.url.origin() != request.origin {
-            if secrets::holds_credential(request.url.as_str())
-                || request.body.as_deref().is_some_and(secrets::holds_credential)
-            {
-                let reason = format!("refused to follow to {place}, since a credential would go to another origin");
+            if request.has_secret() {
+                let mend = "write that address in request.url, or a value that is no secret in place of its ${NAME}";
+                let reason = format!("refused to follow to {place}, since a secret would go to another origin; {mend}");
                 return Err(Failure::new(Kind::Request, reason));
             }
-            let harmless = [
-                header::ACCEPT,
-                header::ACCEPT_ENCODING,
-                header::ACCEPT_LANGUAGE,
-                header::CONNECTION,
-                header::CONTENT_TYPE,
-                header::USER_AGENT,
-            ];
-            headers = harmless.into_iter().filter_map(|name| Some((name.clone(), headers.remove(name)?))).collect();
+            let harmless = request.headers.iter().filter(|(name, value)| is_harmless(name, value));
+            headers = harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
             let foreign = || self::client(self.proxy.as_deref(), self.trust.connector(false)?, false);
             client = self.foreign.get_or_init(|| foreign().expect("built once already"));
+        }
+        if let Some((validators, _)) = request.validators.as_ref().filter(|(_, of)| *of == url_digest(&request.url)) {
+            headers.extend(validators.clone());
         }
         let mut builder = client.request(request.method.clone(), request.url.clone()).headers(headers);
         if let Some(body) = &request.body {

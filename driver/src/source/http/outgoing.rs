@@ -6,12 +6,16 @@ use anyhow::{Context, Result, ensure};
 use percent_encoding::percent_decode_str;
 use readers::files::unpack::Limits;
 use reqwest::Method;
-use reqwest::header::{CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
+use reqwest::header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT};
+use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use sha2::{Digest, Sha256};
 use url::{Origin, Url};
 
+use crate::base::secrets;
 use crate::base::urls::escape_url;
 use crate::config::request::{self, Parameters, Request};
-use crate::config::template::{Place, Variables};
+use crate::config::secrets::{HIDDEN, Literals};
+use crate::config::template::{Place, Variables, environment};
 use crate::config::values::Tree;
 
 #[derive(Clone)]
@@ -30,6 +34,24 @@ pub struct Outgoing {
     /// Counted from 1.
     pub attempt: u32,
     pub is_for_token: bool,
+    /// It gets none of the job's `auth`.
+    pub is_anonymous: bool,
+    /// What it has from the environment, and whether its body has any of that.
+    pub private_values: Vec<String>,
+    pub has_private_body: bool,
+    pub redirects_to_get: bool,
+    /// The headers that ask whether a file has changed, and the `url_digest` of where that file was.
+    pub validators: Option<(HeaderMap, String)>,
+}
+
+/// The headers that may go to any origin, unless they are from the environment.
+pub fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
+    [ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT].contains(name)
+        && !value.is_sensitive()
+}
+
+pub fn url_digest(url: &Url) -> String {
+    Sha256::digest(url.as_str())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn render<'a>(parameters: &'a Parameters, variables: &Variables) -> Result<Vec<(&'a str, String)>> {
@@ -59,6 +81,11 @@ impl Outgoing {
             spools: None,
             attempt: 1,
             is_for_token: false,
+            is_anonymous: false,
+            private_values: Vec::new(),
+            has_private_body: false,
+            redirects_to_get: false,
+            validators: None,
         }
     }
 
@@ -96,10 +123,40 @@ impl Outgoing {
         }
         let mut headers = HeaderMap::new();
         for (name, value) in render(&request.headers, variables)? {
-            headers.append(HeaderName::try_from(name)?, header_value(name, &value)?);
+            let mut value = header_value(name, &value)?;
+            value.set_sensitive(request.headers[name].0.iter().any(|it| it.0.environment_names().next().is_some()));
+            headers.append(HeaderName::try_from(name)?, value);
         }
         outgoing.headers.extend(headers);
+        let names = request.templates().into_iter().flat_map(|(_, template)| template.environment_names());
+        outgoing.private_values = names.map(environment).collect::<Result<_>>()?;
+        let fields = request.form.iter().flatten().flat_map(|(_, values)| values.0.iter().map(|value| &value.0));
+        let leaves = request.body.iter().flat_map(|body| body.templates("")).map(|(_, template)| template);
+        outgoing.has_private_body = fields.chain(leaves).any(|template| template.environment_names().next().is_some());
+        outgoing.redirects_to_get = request.redirect_to_get == Some(true);
         Ok(outgoing)
+    }
+
+    /// Whether its URL or its body has something that is only for its own origin.
+    pub fn has_secret(&self) -> bool {
+        let own = self.origin.ascii_serialization();
+        let is_in_url = |value: &String| {
+            let is_public = value.trim().len() < secrets::SHORTEST || own.contains(value) || value.starts_with(&own);
+            !is_public && secrets::spellings(value).is_match(self.url.as_str())
+        };
+        let is_private = |body: &String| self.is_for_token || self.has_private_body || secrets::holds_credential(body);
+        secrets::holds_credential(self.url.as_str())
+            || self.private_values.iter().any(is_in_url)
+            || self.body.as_ref().is_some_and(is_private)
+    }
+
+    /// As it may be stored.
+    pub fn without(mut self, literals: &Literals) -> Self {
+        literals.hide_in(&mut self.url);
+        for (_, value) in self.headers.iter_mut().filter(|(name, _)| literals.has_header(name.as_str())) {
+            *value = HeaderValue::from_static(HIDDEN);
+        }
+        self
     }
 
     pub fn add_query(&mut self, name: &str, value: &str) {

@@ -1,15 +1,27 @@
 //! How long a reply asks us to wait.
 
-use std::sync::LazyLock;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use regex::Regex;
 use reqwest::header::{DATE, RETRY_AFTER};
+use sfv::{BareItem, Dictionary, Item, List, ListEntry, Parser};
 
 use super::Response;
 
 /// A number above this is a Unix time, and one below it a count of seconds.
 const YEAR_2001: f64 = 1e9;
+
+struct Limit {
+    remaining: Option<f64>,
+    reset: Option<String>,
+}
+
+fn item(entry: &ListEntry) -> Option<&Item> {
+    if let ListEntry::Item(item) = entry { Some(item) } else { None }
+}
+
+fn number(item: &BareItem) -> Option<f64> {
+    item.as_integer().map(|it| i64::from(it) as f64).or(item.as_decimal().map(f64::from))
+}
 
 impl Response {
     /// By `Retry-After`, or by a rate limit that is used up.
@@ -19,24 +31,34 @@ impl Response {
 
     /// Sources send these headers with every reply, so they count only beside a refusal that nothing else explains.
     fn time_until_reset(&self) -> Option<Duration> {
-        let remaining = self.limit_field("remaining", "r").and_then(|count| count.parse::<f64>().ok());
-        if !matches!(self.status.as_u16(), 403 | 429) || remaining.is_some_and(|count| count > 0.0) {
-            return None;
-        }
-        self.time_until(self.limit_field("reset-after", "t").or(self.limit_field("reset", "t"))?)
+        let limits = self.limits().into_iter().filter(|_| matches!(self.status.as_u16(), 403 | 429));
+        let used_up = limits.filter(|limit| limit.remaining.is_none_or(|count| count <= 0.0));
+        used_up.filter_map(|limit| self.time_until(&limit.reset?)).max()
     }
 
-    /// From a header of its own, or from the one `RateLimit` header, which may abbreviate it.
-    fn limit_field(&self, name: &str, letter: &str) -> Option<&str> {
-        static PARAMETER: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(\w+)=([\d.]+)").unwrap());
-        let own = ["ratelimit", "x-ratelimit", "x-rate-limit"].map(|prefix| self.header(format!("{prefix}-{name}")));
-        own.into_iter().flatten().next().or_else(|| {
-            let policies: Vec<_> = self.header("ratelimit")?.split_inclusive(",").collect();
-            // Of several policies, the one that is used up.
-            let text = policies.into_iter().find(|policy| policy.contains(";r=0")).or(self.header("ratelimit"))?;
-            let found = PARAMETER.captures_iter(text).find(|found| [name, letter].contains(&&found[1]))?;
-            Some(found.get(2)?.as_str())
-        })
+    /// From headers of their own, and from `RateLimit`: a list of policies, or in earlier drafts a dictionary.
+    fn limits(&self) -> Vec<Limit> {
+        let own = |name: &str| {
+            ["ratelimit", "x-ratelimit", "x-rate-limit"]
+                .iter()
+                .find_map(|prefix| self.header(format!("{prefix}-{name}")))
+        };
+        let remaining = own("remaining").and_then(|count| count.trim().parse().ok());
+        let mut limits = vec![Limit { remaining, reset: own("reset-after").or(own("reset")).map(String::from) }];
+
+        let lines = self.headers.get_all("ratelimit").iter().filter_map(|line| line.to_str().ok());
+        let field = Vec::from_iter(lines).join(", ");
+        let limit = |remaining: Option<&BareItem>, reset: Option<&BareItem>| Limit {
+            remaining: remaining.and_then(number),
+            reset: reset.and_then(number).map(|seconds| seconds.to_string()),
+        };
+        for policy in Parser::new(&field).parse::<List>().unwrap_or_default().iter().filter_map(item) {
+            limits.push(limit(policy.params.get("r"), policy.params.get("t")));
+        }
+        let members = Parser::new(&field).parse::<Dictionary>().unwrap_or_default();
+        let member = |name| members.get(name).and_then(item).map(|it| &it.bare_item);
+        limits.push(limit(member("remaining"), member("reset")));
+        limits
     }
 
     /// Takes seconds, a Unix time in seconds or milliseconds, or a date.

@@ -3,6 +3,7 @@
 use super::Reply;
 use crate::base::console::{excerpt, plain};
 use crate::config::reply::{Class, Rule};
+use crate::source::http::POSTED_AGAIN;
 
 impl Reply<'_> {
     fn matches(&self, rule: &Rule) -> bool {
@@ -58,6 +59,7 @@ impl Reply<'_> {
     pub fn describe(&self) -> String {
         let note = self.rule().and_then(|rule| rule.note.as_ref()).map_or(String::new(), |note| format!("{note}: "));
         let (place, status) = (crate::source::http::describe(&self.response.url), self.response.status.as_u16());
-        format!("{note}{place} answered HTTP {status} {}", excerpt(&self.text, 300)).trim_end().into()
+        let advice = if self.response.was_posted_again && status >= 400 { POSTED_AGAIN } else { "" };
+        format!("{note}{place} answered HTTP {status} {}", excerpt(&self.text, 300)).trim_end().to_owned() + advice
     }
 }

@@ -117,6 +117,7 @@ pub struct Failure {
     pub status: Option<i32>,
     pub url: Option<String>,
     pub request: Option<String>,
+    pub place: Option<String>,
 }
 
 impl From<Objection> for Failure {

@@ -17,7 +17,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use self::removal::Removed;
-use crate::pg::catch::{Ending, subtransaction, subtransaction_ids};
+use crate::pg::catch::{Ending, catch, subtransaction, subtransaction_ids};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::bad_record::{BadRecord, is_data_error};
 use crate::upsert::compare::duplicates::Distinct;
@@ -27,6 +27,8 @@ use crate::upsert::write::batch_size::BatchSize;
 
 /// Leaves some of the 64 to the caller's later statements.
 const SUBTRANSACTION_IDS: usize = 40;
+/// A job's page takes no more than this for all of its tables.
+const LAST_SUBTRANSACTION_ID: usize = 56;
 const MOST_RACES: usize = 100;
 /// How many records of a spread table are compared ahead of their batches. Each read costs a statement for every shard
 /// or chunk, so one read serves many batches.
@@ -65,6 +67,8 @@ pub struct Part {
     pub most: Option<usize>,
     /// How long the part may take. A batch that is likely to overrun this is not begun.
     pub time: Option<Duration>,
+    /// The same call writes other tables too, any number of them.
+    pub is_one_of_many: bool,
 }
 
 /// What a rollback must take back.
@@ -99,6 +103,7 @@ pub struct Writer<'a> {
     last_batch_took: Duration,
     /// The records before this position have been compared ahead of their batches.
     foreseen_to: usize,
+    is_one_of_many: bool,
 }
 
 impl<'a> Writer<'a> {
@@ -119,6 +124,7 @@ impl<'a> Writer<'a> {
             wasted: 0,
             last_batch_took: Duration::ZERO,
             foreseen_to: next,
+            is_one_of_many: part.is_one_of_many,
             first: next,
             last_reject: None,
             deadline: part.time.map(|time| Instant::now() + time),
@@ -135,6 +141,10 @@ impl<'a> Writer<'a> {
     }
 
     pub fn write(&mut self) -> Result<()> {
+        if self.is_one_of_many && subtransaction_ids() >= LAST_SUBTRANSACTION_ID {
+            // With no subtransaction to undo, a step that fails after its rehearsal fails the call.
+            return self.rehearse_and_write()?.map_err(|it| if is_data_error(&it) { self.lost_race() } else { it });
+        }
         let mut spare = SUBTRANSACTION_IDS.saturating_sub(subtransaction_ids()).max(1);
         while self.remaining() > 0 && spare > 0 {
             let step = self.next_step(self.remaining().div_ceil(spare));
@@ -149,24 +159,32 @@ impl<'a> Writer<'a> {
         self.write_rehearsed()
     }
 
-    /// Writes what is left once failures have used up the subtransaction ids. It all shares one subtransaction, and
-    /// since a failure there would undo all of it, each step is first tried in a subtransaction that is rolled back and
-    /// so keeps no id.
+    /// Tries each step in a subtransaction that is rolled back, and so keeps no id, and then writes it with none. The
+    /// inner error is that of a step which has failed only the second time.
+    fn rehearse_and_write(&mut self) -> Result<Result<()>> {
+        while self.remaining() > 0 {
+            let step = self.next_step(0);
+            match subtransaction(Ending::Undo, || self.write_step(step.clone())) {
+                Ok(tally) if !tally.touched => self.advance(tally),
+                Ok(_) => match catch(|| self.write_step(step)) {
+                    Ok(tally) => self.advance(tally),
+                    Err(error) => return Ok(Err(error)),
+                },
+                Err(error) => self.recover(error)?,
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Writes what is left once failures have used up the subtransaction ids. It all shares one subtransaction, in
+    /// which a failure would undo all of it.
     fn write_rehearsed(&mut self) -> Result<()> {
         let mut restarts = 0;
         while self.remaining() > 0 {
             let before = self.progress.clone();
             let mut is_final = false;
-            let outcome = subtransaction(Ending::Keep, || {
-                while self.remaining() > 0 {
-                    let step = self.next_step(0);
-                    match subtransaction(Ending::Undo, || self.write_step(step.clone())) {
-                        Ok(_) => self.write_step(step).map(|tally| self.advance(tally))?,
-                        Err(error) => self.recover(error).inspect_err(|_| is_final = true)?,
-                    }
-                }
-                Ok(())
-            });
+            let outcome =
+                subtransaction(Ending::Keep, || self.rehearse_and_write().inspect_err(|_| is_final = true)?);
             let Err(error) = outcome else { break };
             self.progress = before;
             restarts += 1;

@@ -179,3 +179,22 @@ fn sites_of_a_view_are_pinged_side_by_side_within_the_bound() {
         driver.run(&["check"]).exits(2).says(words);
     }
 }
+
+#[test]
+fn a_page_on_another_site_is_reachable_only_by_what_it_contains() {
+    let elsewhere = Site::new(|_| Reply::new(200, "blocked by your network"));
+    let there = elsewhere.url.clone();
+    let site = Site::new(move |_| Reply::new(302, "").header("Location", &there));
+    let moved = Site::new(|request| match request.path() {
+        "/" => Reply::new(302, "").header("Location", "/home"),
+        _ => Reply::new(200, "welcome"),
+    });
+    for (site, keys, status) in [
+        (&site, "", "problem"),
+        (&site, "contains = 'welcome'", "problem"),
+        (&site, "contains = 'network'", "reachable"),
+        (&moved, "", "reachable"),
+    ] {
+        checker(site, keys).1.run(&["check"]).exits(0).says(&format!("one: {status}"));
+    }
+}

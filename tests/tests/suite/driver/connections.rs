@@ -93,6 +93,12 @@ const TABLE: &[(&str, &str, &str, Expected)] = &[
     ("sslmod=require", "", "", Neither("\"sslmod\"")),
     ("postgres://127.0.0.1?pgbouncer=true", "", "", Neither("\"pgbouncer\"")),
     ("sslmode=verify", "", "", Neither("sslmode")),
+    (
+        "user=certified sslmode=require sslcert=crt sslkey=key sslpassword=words",
+        "",
+        "crt={client.text};key={locked.text}",
+        Both("certified"),
+    ),
     ("port=five", "", "", Neither("\"port\"")),
     ("", "PGREQUIREAUTH=scram-sha-256", "", Newer("PGREQUIREAUTH")),
     ("require_auth=none", "", "", Newer("require_auth")),
@@ -120,6 +126,7 @@ fn make_certificates(directory: &std::path::Path) {
         for name in localhost certified; do
             openssl req $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.crt -CAkey ca.key -out $name.crt
         done
+        openssl pkey -in certified.key -aes256 -passout pass:words -out locked.key
         printf '[ca]\\ndefault_ca=own\\n[own]\\ndatabase=index\\ndefault_md=sha256\\ndefault_crl_days=9\\n' >conf; touch index
         openssl ca -config conf -cert ca.crt -keyfile ca.key -revoke localhost.crt
         openssl ca -config conf -cert ca.crt -keyfile ca.key -gencrl -out revoked.crl";
@@ -166,6 +173,7 @@ fn psql_and_the_driver_reach_the_same_server_with_the_same_checks() {
         ("{ca.text}", text("ca.crt")),
         ("{stranger.text}", text("stranger.crt")),
         ("{client.text}", text("certified.crt")),
+        ("{locked.text}", text("locked.key")),
         ("{key.text}", text("certified.key")),
     ];
     let filled = |text: &str| places.iter().fold(text.to_owned(), |text, (name, value)| text.replace(name, value));
@@ -212,6 +220,23 @@ fn psql_and_the_driver_reach_the_same_server_with_the_same_checks() {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
+}
+
+#[test]
+fn an_encrypted_key_with_no_pass_phrase_fails_at_once_by_its_name() {
+    let (certificates, cluster) = (tempfile::tempdir().unwrap(), Cluster::start());
+    make_certificates(certificates.path());
+    let path = |name: &str| certificates.path().join(name).display().to_string();
+    for (name, file) in [("server.crt", "localhost.crt"), ("server.key", "localhost.key")] {
+        cluster.write(&format!("data/{name}"), &std::fs::read(path(file)).unwrap());
+    }
+    cluster.configure("ssl = on");
+    cluster.control(&["restart"]);
+    let url =
+        format!("database.url = 'sslmode=require sslcert={} sslkey={}'", path("certified.crt"), path("locked.key"));
+    let with_open_input = ["sh", "-c", r#"mkfifo input; exec "$0" "$@" 0<>input"#];
+    let driver = Driver::new(&cluster.database(""), &url);
+    assert_ne!(driver.start_under(&with_open_input, &["status"]).finish().says("locked.key").code, Some(0));
 }
 
 #[test]

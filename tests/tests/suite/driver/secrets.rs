@@ -86,28 +86,28 @@ fn a_next_link_that_holds_the_key_is_stored_without_it_and_still_resumes() {
 #[test]
 fn only_a_true_credential_is_masked_in_a_record_and_the_run_counts_it() {
     let site = Site::new(|_| {
-        Reply::json(r#"[{"id": "PLATFORM-1", "PLATFORM": "a"}, {"id": "2", "PLATFORM": "PLATFORM PLATFORM"}]"#)
+        Reply::json(r#"[{"id": "PLATF0RM-1", "platform": "a"}, {"id": "2", "platform": "PLATF0RM PLATF0RM"}]"#)
     });
     let mut db = Database::new("CREATE TABLE t (id text PRIMARY KEY, platform text)");
     let job = |keys: &str| format!("[jobs.t]\ntable = 't'\nreplace = []\nrequest.url = '{}'\n{keys}", site.url);
     let run = |db: &Database, config: &str| {
-        Driver::new(db, config).env("PROJECT_KEY", "PLATFORM").env("PGPASSWORD", "PLATFORM").run(&["run", "t"]).exits(0)
+        Driver::new(db, config).env("PROJECT_KEY", "PLATF0RM").env("PGPASSWORD", "PLATF0RM").run(&["run", "t"]).exits(0)
     };
     for config in [
-        job("request.query.projectKey = 'PLATFORM'"),
+        job("request.query.projectKey = 'PLATF0RM'"),
         job("request.query.projectKey = '${PROJECT_KEY}'"),
-        job("request.query = { key = 'PLATFORM', sortKey = 'PLATFORM', sellToken = 'PLATFORM' }"),
-        job("").replace(&site.url, &format!("{}?issue_key=PLATFORM", site.url)),
+        job("request.query = { key = 'PLATF0RM', sortKey = 'PLATF0RM', sellToken = 'PLATF0RM' }"),
+        job("").replace(&site.url, &format!("{}?issue_key=PLATF0RM", site.url)),
         // Neither of these ever goes to this job's source.
         format!("database.url = 'password=${{PGPASSWORD}}'\n{}", job("")),
         job("[jobs.u]\ntable = 't'\nrequest = { url = 'http://127.0.0.1:1', auth.bearer = '${PGPASSWORD}' }"),
     ] {
         assert!(!run(&db, &config).stdout.contains("masked"));
-        assert_eq!(db.run("TABLE t ORDER BY id"), "2|PLATFORM PLATFORM\nPLATFORM-1|a", "{config}");
+        assert_eq!(db.run("TABLE t ORDER BY id"), "2|PLATF0RM PLATF0RM\nPLATF0RM-1|a", "{config}");
     }
     for (keys, label) in [
-        ("request.query.apiKey = 'PLATFORM'", "<apiKey>"),
-        ("request.headers.Authorization = 'Token PLATFORM'", "<Authorization>"),
+        ("request.query.apiKey = 'PLATF0RM'", "<apiKey>"),
+        ("request.headers.Authorization = 'Token PLATF0RM'", "<Authorization>"),
         ("request.auth.api_key = { query = 'projectKey', value = '${PROJECT_KEY}' }", "${PROJECT_KEY}"),
     ] {
         run(&db, &job(keys)).says("3 masked");

@@ -113,8 +113,8 @@ fn a_failed_request_can_be_repeated_from_the_log_and_from_the_view() {
     let (shop, mut db) = (Server::shop(), Database::new(TABLES));
     let log_in = format!("curl -s -d username=etl -d password=CANARY-password {}/api/token/", shop.url);
     let token = || serde_json::from_str::<Value>(&shell(&log_in, &[])).unwrap()["access"].as_str().unwrap().to_owned();
-    let job = "[jobs.events]\nsource = 'shop'\ntable = 'events'\nrequest.url = 'orders/'\n\
-               request.query = { updated_since = \"it's $(false) `late`\", api_key = '${KEY}' }";
+    let job = "[jobs.events]\nsource = 'shop'\ntable = 'events'\nrequest.url = 'orders/'\npartitions = [\"it's $(false) `late`\"]\n\
+               request.query = { updated_since = '{partition}', api_key = '${KEY}' }";
     let log = driver(&db, &shop, job).env("KEY", "CANARY-key").run(&["run", "-v"]).exits(1).stderr;
     assert!(log.contains("POST http://127.0.0.1") && log.contains("/api/token/ -> 200, "), "{log}");
     assert!(log.contains("api_key=${KEY} -> 400, ") && log.contains(" ms, attempt 1"), "{log}");

@@ -149,6 +149,65 @@ fn a_session_that_holds_a_lock_of_ours_is_watched_whatever_it_had_set_or_rolls_b
 }
 
 #[test]
+fn a_session_that_no_longer_holds_anything_of_ours_is_as_it_was() {
+    let cluster = Cluster::start();
+    let db = cluster.database("SELECT intake.define_job('j', NULL), intake.define_sink('s')");
+    let watched = "SHOW tcp_keepalives_idle; SHOW tcp_keepalives_count; SHOW tcp_user_timeout; SHOW client_connection_check_interval";
+    for (take, give_up) in [
+        ("acquire_permit()", "SELECT intake.release_permit()"),
+        ("acquire_permit()", "DISCARD ALL"),
+        ("start_run('j')", "SELECT intake.finish_run(max(id)) FROM intake.runs"),
+        ("start_run('j')", "SELECT pg_advisory_unlock_all()"),
+        ("acquire_sink('s')", "SELECT intake.release_sink(nonce || ':s') FROM intake._sink_state"),
+    ] {
+        let mut session = db.connect();
+        session.use_read_committed();
+        if give_up != "DISCARD ALL" {
+            session.run("SET tcp_keepalives_idle = 77; SET client_connection_check_interval = '7s'");
+        }
+        let before = session.run(watched);
+        session.run(&format!("SELECT intake.{take}, intake.acquire_permit('other')"));
+        session.run("SELECT intake.release_permit('other')");
+        assert_eq!(session.run(watched), "15\n4\n35000\n1s", "{take}");
+        session.run(give_up);
+        assert_eq!(session.run(watched), before, "{give_up}");
+    }
+}
+
+#[test]
+fn the_waits_of_a_call_share_one_lock_timeout_under_auto_explain_which_still_counts_the_rows() {
+    let cluster = Cluster::start();
+    let mut db = cluster.database(items::TABLE).ordinary();
+    db.run("LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_analyze = on; SET auto_explain.log_nested_statements = on");
+    let upsert = format!("SELECT inserted FROM intake.upsert('t', {})", generated(12, "'id', n"));
+    let holders = Vec::from_iter((1..=12).map(|id| {
+        let mut holder = db.connect();
+        holder.run(&format!("BEGIN; INSERT INTO t VALUES ({id})"));
+        holder
+    }));
+    let freeing = std::thread::spawn(|| {
+        holders.into_iter().for_each(|mut holder| drop(holder.run("SELECT pg_sleep(0.15); ROLLBACK")))
+    });
+    db.refuses(&upsert, "55P03", "250ms");
+    freeing.join().unwrap();
+    let logged = cluster.log().len();
+    assert_eq!(db.run(&upsert), "12");
+    let plans = &cluster.log()[logged..];
+    assert!(
+        plans
+            .split("Insert on t")
+            .nth(1)
+            .unwrap()
+            .lines()
+            .skip(1)
+            .find(|line| line.contains("actual"))
+            .unwrap()
+            .contains("rows=12"),
+        "{plans}"
+    );
+}
+
+#[test]
 fn only_a_wait_for_a_row_is_cut_short_of_the_lock_timeout() {
     let mut db = defined(r#"{"lock_timeout": "1min", "batch_timeout": "1min", "pause_max": 0}"#);
     let mut rival = db.connect();

@@ -19,6 +19,7 @@ fn every_kind_of_work_runs_under_a_publication_of_all_tables_and_goes_on_at_the_
     assert_eq!(db.run(keyless), "");
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
+    stored::withhold(&mut db);
 
     let mut copy = subscriber.database("DROP EXTENSION pg_intake; DROP SCHEMA intake");
     let schema = succeed(publisher.command("pg_dump").args([

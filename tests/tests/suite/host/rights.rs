@@ -27,16 +27,17 @@ fn one_roles_code_that_runs_for_a_superuser_cannot_act_for_other_owners() {
 }
 
 #[test]
-fn an_operator_can_call_few_private_functions_and_none_that_writes_or_takes_sql() {
+fn an_operator_can_call_few_private_functions_and_none_that_takes_sql() {
     let mut db = Database::new("");
     let (role, _) = with_level(&mut db, "operator", "operator");
     let private = format!(
         "SELECT string_agg(proname || CASE WHEN prosecdef THEN '!' ELSE '' END, ' ' ORDER BY proname) FROM pg_proc
          WHERE pronamespace = 'intake'::regnamespace AND left(proname, 1) = '_' AND (prosecdef OR has_function_privilege('{role}', oid, 'EXECUTE'))"
     );
-    let granted = "_as_json _commit_and_sleep _constraint_columns _describe_holder _drift _due_cutoff _find_function \
-        _impact _less_slack _lock_class _lock_key _now _permit_state _refresh_interval _scheduled_time \
-        _scheduled_wall_time _settings _spell_mark";
+    let granted = "_alerts _as_json _commit_and_sleep _constraint_columns _cron_time _describe_holder _due_cutoff \
+        _emit_change _find_function _has_lapsed _impact _is_own _less_slack _link _lock_class _lock_key _may_get _may_read \
+        _now _permit_state _public_name _refresh_interval _scheduled_time _settings _shown _shown_failure _shown_settings \
+        _spell_mark";
     assert_eq!(db.run(&private), granted);
 
     // As a restored dump of 0.1.0 would, and more.
@@ -137,7 +138,7 @@ fn a_pause_is_capped_counts_towards_permit_wait_and_can_be_lifted() {
 }
 
 #[test]
-fn a_reader_sees_keys_and_no_other_value_of_a_table_that_it_cannot_read() {
+fn a_reader_sees_a_tables_keys_only_if_it_can_read_the_table() {
     let mut db = Database::new(
         r#"CREATE TABLE t (id int PRIMARY KEY, status text, due date, secret text);
         INSERT INTO t VALUES (1, 'on', NULL, 'private');
@@ -146,9 +147,12 @@ fn a_reader_sees_keys_and_no_other_value_of_a_table_that_it_cannot_read() {
         SELECT intake.record_audit('j', 'default', '[{"id": 2, "secret": "private"}]')"#,
     );
     read_page(&mut db, r#"[{"id": 1}, {"id": 3, "due": "private"}]"#, "");
-    let (_, mut reader) = with_level(&mut db, "reader", "reader");
-    assert_eq!(reader.run("SELECT case_key FROM intake.cases; SELECT key FROM intake.lost_keys"), "{1}\n{\"id\": 2}");
+    let (role, mut reader) = with_level(&mut db, "reader", "reader");
+    let keys = "SELECT case_key FROM intake.cases; SELECT key FROM intake.lost_keys";
+    assert_eq!(reader.run(keys), "\n");
     for view in crate::production::public_views(&mut db) {
         assert!(!reader.run(&format!("TABLE {view}")).contains("private"), "{view}");
     }
+    db.run(&format!("GRANT SELECT ON t TO {role}"));
+    assert_eq!(reader.run(keys), "{1}\n{\"id\": 2}");
 }

@@ -21,9 +21,19 @@ fn only_a_session_that_collects_and_gives_way_has_a_longer_time_slice() {
     db.run(r#"SELECT intake.upsert('t', '[{"id": 2}]')"#);
     assert_eq!(time_slice(&mut db), usual);
     for (settings, slice) in [("{}", 2 * usual), ("{}", 2 * usual), (r#"{"give_way": false}"#, usual)] {
-        collect(&mut db, settings);
+        db.run(&format!("SELECT intake.define_job('j', 't', settings => '{settings}')"));
+        let run = start(&mut db);
+        let token = claim(&mut db, run);
+        apply(&mut db, &token, r#"[{"id": 1}]"#, ", last => true");
         assert_eq!(time_slice(&mut db), slice, "{settings}");
+        finish(&mut db, run);
+        assert_eq!(time_slice(&mut db), usual);
     }
+    db.run(r#"SELECT intake.acquire_permit(), intake.upsert('t', '[{"id": 3}]')"#);
+    assert_eq!(time_slice(&mut db), 2 * usual);
+    db.run("SELECT intake.release_permit()");
+    db.run(r#"SELECT intake.upsert('t', '[{"id": 4}]')"#);
+    assert_eq!(time_slice(&mut db), usual);
 }
 
 /// Does to one backend what a hardened service unit does to a server.

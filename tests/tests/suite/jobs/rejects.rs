@@ -24,7 +24,7 @@ fn a_reject_is_open_until_a_newer_record_has_its_key() {
     read_page(&mut db, records, "");
     assert_eq!(open(&mut db), "a b d e");
     read_page(&mut db, json!([{"id": 1, "v": 1}, {"id": 2, "v": "newer"}, {"id": "e"}]), "");
-    assert_eq!(open(&mut db), "d newer e");
+    assert_eq!(open(&mut db), "d e newer");
     assert_eq!(retry(&mut db), "3|0|0|3");
 
     db.run("ALTER TABLE t ALTER v TYPE text");

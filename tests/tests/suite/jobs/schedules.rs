@@ -42,6 +42,44 @@ fn a_time_that_the_clocks_skip_or_repeat_comes_once() {
 }
 
 #[test]
+fn a_schedule_with_a_star_runs_in_both_hours_and_a_fixed_time_once_even_beside_a_failure() {
+    let time = |tick: usize| format!("2026-11-01 {}:{}Z", 4 + tick / 4, tick % 4 * 15);
+    let mut db = defined(r#"{"schedule": "*/15 * * * *", "time_zone": "America/New_York"}"#);
+    for tick in 0..14 {
+        assert!(reads_at(&mut db, &time(tick)), "{}", time(tick));
+        assert_eq!(db.run(&format!("SELECT next_due_at = '{}' FROM intake.backlog", time(tick + 1))), "t");
+    }
+
+    let mut db = defined(r#"{"schedule": "30 1 * * *", "time_zone": "America/New_York"}"#);
+    db.run(r#"SELECT intake.define_partitions('j', '["good", "bad"]')"#);
+    let reads_the_good_one = |tick: &usize| {
+        db.set_clock(&format!("timestamptz '{}'", time(*tick)));
+        let (run, mut has_read) = (start(&mut db), false);
+        while let Some((name, token)) =
+            db.run(&format!("SELECT partition, token FROM intake.claim_partition({run})")).split_once('|')
+        {
+            db.run(&format!("SELECT intake.record_failure('{token}', 'http') WHERE '{name}' = 'bad'"));
+            db.run(&format!("SELECT intake.complete_partition('{token}')"));
+            has_read |= name == "good";
+        }
+        finish(&mut db, run);
+        has_read
+    };
+    assert_eq!(Vec::from_iter((0..14).filter(reads_the_good_one).map(time)), [time(0), time(6)]);
+}
+
+#[test]
+fn a_day_of_the_month_or_of_the_week_will_do_unless_one_begins_with_a_star() {
+    for (schedule, days) in
+        [("0 0 */2 * 1", &[9, 23][..]), ("0 0 1,3 * 1", &[2, 3, 9, 16, 23]), ("0 0 1-7 * */3", &[4, 7])]
+    {
+        let mut db = defined(&format!(r#"{{"schedule": "{schedule}"}}"#));
+        let read = Vec::from_iter((1..25).filter(|day| reads_at(&mut db, &format!("2026-03-{day} 00:01Z"))));
+        assert_eq!(read[1..], *days, "{schedule}");
+    }
+}
+
+#[test]
 fn a_round_that_failed_goes_on_at_the_next_tick_with_what_is_left() {
     let mut db = defined(r#"{"schedule": "@daily"}"#);
     db.run(r#"SELECT intake.define_partitions('j', '["a", "b"]')"#);

@@ -28,8 +28,9 @@ fn it_orders_by_loss_shows_unknown_unlike_zero_and_keeps_markup_as_text() {
     for (site, result) in [("fine", "ok"), ("slow", "timeout"), (MARKUP, "problem")] {
         ping(&mut db, site, result);
     }
-    // A reader can see nothing but the public views.
+    // A reader can see nothing but the public views, and their messages only as the owner.
     let (reader, _) = with_level(&mut db, "reader", "reader");
+    db.run(&format!("SELECT intake.reassign_owned('postgres', '{reader}')"));
     let file = tempfile::NamedTempFile::new().unwrap();
     driver.env("PGUSER", &reader).run(&["report", "--output", file.path().to_str().unwrap()]).exits(0);
 

@@ -35,7 +35,7 @@ fn an_event_arrives_as_a_signed_cloud_event_with_every_digit() {
         json!({"specversion": "1.0", "id": "1", "source": "urn:pg-intake", "type": "order.paid", "subject": "주문 \"7\"", "partitionkey": "주문 \"7\"",
             "datacontenttype": "application/json", "time": null, "data": null})
     );
-    assert_eq!((keyed.header("webhook-id"), bare.json().get("subject")), (Some("1"), None));
+    assert_eq!((sink.ids(), bare.json().get("subject")), (vec![1, 2], None));
 }
 
 #[test]
@@ -178,6 +178,43 @@ fn a_relay_that_freezes_while_a_large_claim_is_sent_to_it_is_replaced_after_its_
     let _standby = driver.start(&["relay"]);
     db.until(BACKLOG, "0");
     assert_eq!(sink.ids().len(), 10);
+}
+
+#[test]
+fn copies_of_a_database_send_different_ids_and_a_repeat_keeps_its_own() {
+    let sink = Receiver::accepting();
+    let mut original = Database::new("SELECT intake.emit('before', NULL, '1')");
+    let mut admin = Session::connect(&original.url().replace(&original.name, "postgres"));
+    for copy in ["a", "b"] {
+        *original = Session::connect(&original.url().replace(&original.name, "postgres"));
+        admin.run(&format!("CREATE DATABASE {0}_{copy} TEMPLATE {0}", original.name));
+        let name = format!("{}_{copy}", original.name);
+        let mut db = Session::connect(&original.url().replace(&original.name, &name));
+        db.run("SELECT intake.emit('after', NULL, '1')");
+        let config = sink.relay("s", "concurrency = 1");
+        let _relay = Driver::new(&original, &config).env("PGDATABASE", &name).start(&["relay"]);
+        db.until(BACKLOG, "0");
+    }
+    let (ids, requests) = (sink.ids(), sink.site.requests());
+    let sent = Vec::from_iter(requests.iter().map(|request| request.header("webhook-id")));
+    assert!(ids[1] == ids[3] && sent[1] != sent[3] && sent[0] == sent[2], "{sent:?}");
+}
+
+#[test]
+fn a_sink_whose_relay_starts_later_loses_nothing() {
+    let (mut db, [first, later]) = (numbered(""), [(); 2].map(|()| Receiver::accepting()));
+    let (role, mut stranger) = crate::jobs::access::with_level(&mut db, "stranger", "operator");
+    stranger.run("SELECT intake.define_sink('foreign', '{other}')");
+    emit_many(&mut db, 3, 3);
+    let (own, _) = crate::jobs::access::with_level(&mut db, "relay", "operator");
+    let config = [first.relay("a", ""), later.relay("b", ""), later.relay("foreign", "topics = 'other'")].concat();
+    let driver = Driver::new(&db, &config).env("PGUSER", &own);
+    for name in ["a", "b"] {
+        let _relay = driver.start(&["relay", name]);
+        db.until(&format!("SELECT delivered FROM intake.outbox_status WHERE sink = '{name}'"), "3");
+    }
+    assert_eq!(later.ids().len(), 3);
+    driver.run(&["relay", "foreign"]).exits(1).says(&format!("belongs to role \"{role}\""));
 }
 
 #[test]

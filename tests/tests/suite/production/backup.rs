@@ -10,6 +10,7 @@ fn every_kind_of_dump_restores_everything_on_another_cluster_and_work_resumes() 
     let mut db = source.database("");
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
+    stored::withhold(&mut db);
     let layout = stored::layout(&mut db);
     let before = stored::contents(&mut db, &layout);
     let mut admin = Database::existing(target.port, "postgres");
@@ -56,6 +57,7 @@ fn pg_upgrade_keeps_everything_and_work_resumes() {
     let mut db = old.database("");
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
+    stored::withhold(&mut db);
     let layout = stored::layout(&mut db);
     let before = stored::contents(&mut db, &layout);
     old.control(&["stop"]);
@@ -109,9 +111,10 @@ fn what_is_dropped_takes_its_rows_with_it() {
     let mut db = Database::new("");
     stored::fill(&mut db);
     stored::fill_newer(&mut db);
+    stored::withhold(&mut db);
     db.run(
         "SELECT intake.drop_job(j) FROM unnest('{parcels,stock,offers,carts,reserved,documents,j}'::text[]) j;
-         SELECT intake.drop_site('school'), intake.drop_sink('s')",
+         SELECT intake.drop_site('school'), intake.drop_sink('s'), intake.drop_sink('stranger')",
     );
     let mut left: Vec<_> = stored::layout(&mut db)
         .into_iter()

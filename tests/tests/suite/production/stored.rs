@@ -103,6 +103,14 @@ pub fn fill_newer(session: &mut Session) {
     );
 }
 
+/// What takes a superuser: a sink whose owner may not read the changes that it is owed.
+pub fn withhold(session: &mut Session) {
+    session.run(
+        "SELECT intake.define_sink('stranger', '{lots}'); UPDATE intake._sink SET owner = 'nobody' WHERE name = 'stranger';
+         SELECT FROM intake.claim_events('stranger')",
+    );
+}
+
 pub fn resume_newer(session: &mut Session) {
     session.run("SELECT intake.drop_job('reserved')");
     assert_eq!(session.run("SELECT intake.release_deletions('stock')"), "3");

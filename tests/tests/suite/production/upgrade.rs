@@ -10,6 +10,8 @@ use intake_tests::{sql_source, upgrade_script};
 use super::*;
 use crate::jobs::access::with_level;
 use crate::jobs::{apply, claim, finish};
+use crate::privacy::all_shown;
+use crate::sources::logins::{of_client, tenants};
 
 /// Everything about the extension's objects, a line for each.
 const CATALOG: &str = r"
@@ -366,4 +368,54 @@ fn the_driver_refuses_an_extension_of_another_version() {
         .exits(1)
         .says("the extension is version 0.0.9")
         .says("ALTER EXTENSION pg_intake UPDATE");
+}
+
+#[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn what_the_last_release_stored_comes_under_the_rules_of_who_sees_what() {
+    let mut old = released("0.2.0.frozen");
+    let (role, _) = with_level(&mut old, "other", "operator");
+    old.run(&format!(r#"{} SELECT intake.define_job('j', 't', settings => '{{"emit_changes": "t"}}')"#, items::TABLE));
+    let run = old.number("SELECT intake.start_run('j')");
+    let token = claim(&mut old, run);
+    let token = apply(&mut old, &token, r#"[{"id": 1, "v": "zzrow"}]"#, r#", '{"next": "zzlink"}'"#);
+    old.run(&format!(
+        "SELECT intake.record_failure('{token}', 'http', 'https://shop.example/zzpath answered HTTP 400 zzreply',
+            url => 'https://shop.example/zzpath?appid=zzkey', request => 'curl zzbody')"
+    ));
+    finish(&mut old, run);
+    let mut from_dump = restored_with_errors(&old).0;
+    from_dump.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
+    update(&mut old);
+    for db in [&mut old, &mut from_dump] {
+        let (mut other, shown) = (Session::connect(&db.url_as(&role)), all_shown(db));
+        assert!(["zzlink", "zzpath", "zzreply", "zzkey", "zzbody"].iter().all(|marker| shown.contains(marker)));
+        assert_eq!(all_shown(&mut other).lines().find(|line| line.contains("zz")), None);
+        assert_eq!(other.run("SELECT kind, status, host FROM intake.failures"), "http|400|shop.example");
+    }
+    let claimed = "SELECT intake.define_sink('s'); SELECT key FROM intake.claim_events('s')";
+    assert_eq!(Session::connect(&old.url_as(&role)).run(claimed).trim(), "");
+}
+
+#[test]
+fn a_refresh_token_that_the_last_release_sealed_is_opened_once_and_sealed_anew() {
+    // Its driver stored this for refresh-1, with an access token that does not say what it is for.
+    let sealed = "190f3e00c414dc893eccf426a2dd8ea81948309c3b53cecd0c989b9d2684b87b52f55f1a064dc0943d071f938cf14b7c783b86dd2bdc\
+        168208a2365e2fea151b21494cae88ee0f39d70625b359c9eb0fa71b0fc17b62442aa2775f0bafa1bcef0c3d0bf071c910a99d93d5ae\
+        7325877579cf3f0404352f07ae15435898114ad2f9c1a6a3acb5395ef9da7c6951bf2fc2d9dddfccd0ab6b39f0010c1b5c2589fc72";
+    let site = tenants(1);
+    let mut db = Database::new(&format!(
+        "{} SELECT intake.store_token('job:t', '759e4140cf27d72390ab8707291828c4', decode('{sealed}', 'hex'))",
+        items::TABLE
+    ));
+    for (secret, scope) in [("first secret", "a"), ("second secret", "b")] {
+        crate::sources::run(
+            &db,
+            &site,
+            &format!("request.{}", of_client(&site, secret, &format!(", scope = '{scope}'"))),
+        )
+        .exits(0);
+        assert_eq!(db.run("SELECT v, (SELECT count(*) FROM intake._sealed_token) FROM t"), format!("{scope}|1"));
+    }
+    assert_eq!(site.requests().len(), 4);
 }

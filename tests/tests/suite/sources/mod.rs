@@ -1,5 +1,6 @@
 //! Describing real sources with configuration alone.
 
+mod addresses;
 mod ahead;
 mod auth;
 mod defaults;
@@ -8,6 +9,7 @@ mod graphql;
 mod limits;
 mod links;
 mod lists;
+pub mod logins;
 mod markup;
 mod oauth;
 mod oversights;

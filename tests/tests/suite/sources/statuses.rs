@@ -66,8 +66,9 @@ fn a_redirect_keeps_the_body_unless_the_standard_drops_it() {
         ("GET", 301, "GET {\"q\":1}"),
         ("GET", 302, "GET {\"q\":1}"),
         ("GET", 303, "GET "),
-        ("POST", 301, "GET "),
-        ("POST", 302, "GET "),
+        ("POST", 301, "POST {\"q\":1}"),
+        ("POST", 302, "POST {\"q\":1}"),
+        ("POST", 303, "GET "),
         ("POST", 307, "POST {\"q\":1}"),
         ("POST", 308, "POST {\"q\":1}"),
     ] {
@@ -76,10 +77,7 @@ fn a_redirect_keeps_the_body_unless_the_standard_drops_it() {
         let moved = site.requests().remove(1);
         assert_eq!(format!("{} {}", moved.method, moved.body), expected, "{method} at {status}");
         assert_eq!(moved.header("Content-Type").is_some(), !moved.body.is_empty());
-        match (method, status) {
-            ("POST", 301) => finished.exits(1).says("a 301 turned the POST"),
-            _ => finished.exits(0),
-        };
+        finished.exits(0);
     }
     run(&db, &at_first(|| Reply::new(304, "").header("Location", "/moved")), "").exits(1).says("HTTP 304");
 }
@@ -109,6 +107,9 @@ fn a_limit_that_resets_late_blocks_the_source_until_then() {
         (403, &[("RateLimit-Remaining", "0"), ("RateLimit-Reset", "3600")]),
         (429, &[("RateLimit", "limit=10, remaining=0, reset=3600")]),
         (429, &[("RateLimit", r#""burst";r=5;t=1, "hour";r=0;t=3600"#)]),
+        (429, &[("RateLimit", r#""second";r=0;t=1, "hour";r=0;t=3600"#)]),
+        (429, &[("RateLimit", r#""day"; r=900; t=80000, "hour"; r=0; t=3600"#)]),
+        (429, &[("RateLimit", r#""a;r=0;t=1, b";r=1;t=9"#), ("RateLimit", r#""hour";pk=:cHsd:;t=3600;r=0"#)]),
         (403, &[("Retry-After", "3600")]),
     ] {
         let site = Site::new(move |_| with_headers(status, headers));

@@ -120,7 +120,7 @@ fn a_bad_record_is_named_by_its_key_and_its_page_or_line() {
     let schema = "CREATE TABLE t (id text PRIMARY KEY, v int); CREATE TABLE lines (t_id text, n int PRIMARY KEY)";
     let query = "request.query = { kind = 'open', api_key = 'hush-hush' }\n";
     let mut scene = serving(schema, query, r#"[{"id": "KB-42", "v": "many"}]"#);
-    scene.run(1).says("/list?kind=open&api_key=***").says(r#"its key is (id)=("KB-42")"#);
+    scene.run(1).says("/list?kind=***&api_key=***").says(r#"its key is (id)=("KB-42")"#);
     let lines = "{\"id\": \"a\"}\n\n{\"id\": \"KB-42\", \"v\": \"many\"}\n";
     scene.set(lines.into()).configure("reply.format = 'jsonl'").run(1).says("failed: line 3: bad record");
     let child = "reply.format = 'jsonl'\nchildren = [{ table = 'lines', records = 'lines', parent.t_id = 'id' }]";
