@@ -125,6 +125,10 @@ FROM intake._output o JOIN intake._job j ON j.id = o.job_id
 WHERE e.payload ->> 'table' = o.target::regclass::text
   AND e.topic IN (o.settings ->> 'emit_changes', j.settings ->> 'emit_changes');
 
+ALTER TABLE intake._sink ADD COLUMN is_reserved boolean;
+UPDATE intake._sink SET is_reserved = false;
+ALTER TABLE intake._sink ALTER COLUMN is_reserved SET DEFAULT false, ALTER COLUMN is_reserved SET NOT NULL;
+
 CREATE OR REPLACE FUNCTION intake._fail(code text, message text, hint text) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -159,7 +163,7 @@ CREATE OR REPLACE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAG
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 END;
+    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 WHEN 'sink name' THEN 12 END;
 
 CREATE OR REPLACE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -447,13 +451,9 @@ CREATE TABLE intake._withheld (
     first_id bigint,
     target intake._table_id NOT NULL,
     writer text NOT NULL,
+    ids int8multirange NOT NULL,
     PRIMARY KEY (sink_id, first_id)
 );
-
-CREATE OR REPLACE VIEW intake._withheld_event AS
-SELECT w.sink_id, w.first_id, e.id, e.emitted_at FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id
-JOIN intake._event e ON e.id >= w.first_id AND (e.target::oid, e.writer) = (w.target::oid, w.writer)
-    AND e.topic LIKE ANY (s.patterns);
 
 CREATE OR REPLACE VIEW intake._sink_state AS
 SELECT s.name, s.owner, s.topics, s.patterns, c.*
@@ -537,6 +537,8 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._require_name('sink', sink), intake._settings('sink', settings);
     PERFORM intake._require_name('topic', t) FROM unnest(coalesce(nullif(patterns, '{}'), ARRAY[NULL])) t;
+    -- Or of two relays that start together, one could reserve the sink that the other has just defined.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink name'), hashtext(sink));
     WITH added AS (
         INSERT INTO intake._sink (name, owner, topics, patterns, settings)
         SELECT sink, pg_get_userbyid(intake._caller()), topics, patterns, settings
@@ -545,6 +547,8 @@ BEGIN
     )
     INSERT INTO intake._cursor SELECT a.id, 0, '{[0,9223372036854775807)}', '{}', 0, '{}', NULL, NULL, '{}', 0, NULL,
         NULL, 0, NULL FROM added a;
+    UPDATE intake._sink s SET owner = pg_get_userbyid(intake._caller()), is_reserved = false
+    WHERE s.name = sink AND s.is_reserved;
     own := intake._lock_sink(sink);
     IF (own.sink).patterns <> patterns THEN
         -- The stored events of its new topics are owed too, although the cursor has passed them.
@@ -553,6 +557,9 @@ BEGIN
             SELECT e.id FROM intake._event e
             WHERE e.topic LIKE ANY (patterns) AND NOT e.topic LIKE ANY ((own.sink).patterns)
             EXCEPT SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = state.sink_id));
+        -- The next claim sorts these anew.
+        WITH released AS (DELETE FROM intake._withheld w WHERE w.sink_id = state.sink_id RETURNING w.ids)
+        SELECT state.pending + coalesce(range_agg(r.ids), '{}') INTO state.pending FROM released r;
         PERFORM intake._save_cursor(state);
     END IF;
     UPDATE intake._sink s SET (topics, patterns, settings) = (topics, patterns, settings)
@@ -565,6 +572,26 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.define_sink
 IS 'Creates or changes a receiver of events. A new one is owed every stored event of its topics.';
+
+CREATE OR REPLACE FUNCTION intake._reserve_sink(sink text, topics text[], settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._sink;
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink name'), hashtext(sink));
+    SELECT * INTO stored FROM intake._sink s WHERE s.name = sink;
+    IF NOT FOUND OR stored.is_reserved OR intake._caller_acts_for(stored.owner) THEN
+        PERFORM intake._define_sink(sink, topics, settings);
+        UPDATE intake._sink s SET is_reserved = true WHERE s.name = sink AND stored.is_reserved IS NOT FALSE;
+    END IF;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.reserve_sink(sink text, topics text[] DEFAULT NULL, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.reserve_sink
+IS 'Like define_sink, for a sink that another role may serve. A new one belongs to whoever first defines it.';
 
 CREATE OR REPLACE FUNCTION intake._drop_sink(sink text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -586,12 +613,13 @@ SELECT s.sink_id, e.id, e.emitted_at FROM intake._sink_state s, unnest(s.pending
 UNION ALL
 SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
 UNION ALL
-SELECT w.sink_id, w.id, w.emitted_at FROM intake._withheld_event w JOIN intake._sink_state s USING (sink_id)
-WHERE NOT s.pending @> w.id;
+SELECT w.sink_id, e.id, e.emitted_at FROM intake._withheld w, unnest(w.ids) r,
+    LATERAL (SELECT * FROM intake._event l WHERE l.id >= lower(r) AND l.id < upper(r) OFFSET 0) e;
 
 CREATE OR REPLACE FUNCTION intake._forget_events(sink_id integer, ids int8multirange) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     other record;
     span int8range;
@@ -607,10 +635,8 @@ BEGIN
             WHERE s.sink_id = other.id
             UNION ALL
             SELECT h.event_id FROM intake._held_event h
-            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)
-            UNION ALL
-            SELECT w.id FROM intake._withheld_event w
-            WHERE w.sink_id = other.id AND w.id >= lower(ids) AND w.id < upper(ids)));
+            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)));
+        ids := ids - coalesce((SELECT range_agg(w.ids) FROM intake._withheld w WHERE w.sink_id = other.id), '{}');
     END LOOP;
     FOR span IN SELECT unnest(ids) LOOP
         DELETE FROM intake._event e WHERE e.id >= lower(span) AND e.id < upper(span);
@@ -726,22 +752,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
-DECLARE
-    lanes bigint[];
-BEGIN
-    WITH freed AS (
-        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
-    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
-    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
-      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
-    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
-    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
-END
-$$;
-
 CREATE OR REPLACE FUNCTION intake._withhold(sink_id integer, ids bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
@@ -749,12 +759,16 @@ DECLARE
     barred record;
 BEGIN
     FOR barred IN
-        SELECT e.target::oid, e.writer, min(e.id) AS first_id FROM intake._event e WHERE e.id = ANY (ids) GROUP BY 1, 2
+        SELECT e.target::oid, e.writer, intake._id_set(array_agg(e.id)) AS ids FROM intake._event e
+        WHERE e.id = ANY (ids) GROUP BY 1, 2
     LOOP
-        UPDATE intake._withheld w SET first_id = least(w.first_id, barred.first_id)
-        WHERE (w.sink_id, w.target::oid, w.writer) = (sink_id, barred.target, barred.writer);
+        -- Every claim reads the rows, and a large one would be slow to add to.
+        UPDATE intake._withheld w SET ids = w.ids + barred.ids
+        WHERE (w.sink_id, w.target::oid, w.writer) = (sink_id, barred.target, barred.writer)
+          AND octet_length(multirange_send(w.ids)) < 1500;
         IF NOT FOUND THEN
-            INSERT INTO intake._withheld VALUES (sink_id, barred.first_id, barred.target::regclass, barred.writer);
+            INSERT INTO intake._withheld
+            VALUES (sink_id, lower(barred.ids), barred.target::regclass, barred.writer, barred.ids);
         END IF;
     END LOOP;
 END
@@ -763,19 +777,20 @@ $$;
 CREATE OR REPLACE FUNCTION intake._end_withholding(sink intake._sink) RETURNS int8multirange
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    allowed bigint[] := ARRAY(
-        SELECT w.first_id FROM intake._withheld w
-        WHERE w.sink_id = sink.id AND intake._may_get(sink.owner, w.target, w.writer));
-    ids int8multirange := '{}';
+    allowed int8multirange;
 BEGIN
-    IF allowed <> '{}' THEN
-        ids := intake._id_set(ARRAY(
-            SELECT e.id FROM intake._withheld_event e WHERE e.sink_id = sink.id AND e.first_id = ANY (allowed)
-            EXCEPT SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = sink.id));
-        DELETE FROM intake._withheld w WHERE w.sink_id = sink.id AND w.first_id = ANY (allowed);
-    END IF;
-    RETURN ids;
+    WITH released AS (
+        DELETE FROM intake._withheld w WHERE w.sink_id = sink.id AND intake._may_get(sink.owner, w.target, w.writer)
+        RETURNING w.ids)
+    SELECT coalesce(range_agg(r.ids), '{}') INTO allowed FROM released r;
+    RETURN allowed;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._move_changes(gone oid, successor regclass) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._event e SET target = successor WHERE e.target::oid = gone AND intake._caller_acts_for(e.writer);
+    UPDATE intake._withheld w SET target = successor WHERE w.target::oid = gone AND intake._caller_acts_for(w.writer);
 $$;
 
 COMMENT ON TYPE intake.event IS 'An event to deliver, with the token to settle it by.';
@@ -860,7 +875,7 @@ CREATE OR REPLACE FUNCTION intake.release_sink(token text) RETURNS boolean LANGU
 COMMENT ON FUNCTION intake.release_sink
 IS 'Ends a token, and gives back its unsettled events at no cost. Returns whether it was current.';
 
-CREATE OR REPLACE FUNCTION intake._due_events(state intake._cursor, most integer) RETURNS bigint[]
+CREATE OR REPLACE FUNCTION intake._due_events(state intake._cursor, owner name, most integer) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := intake._now();
@@ -874,7 +889,9 @@ BEGIN
             (SELECT w.event_id FROM intake._held_event w
              WHERE l.head IS NULL AND (w.sink_id, w.lane) = (l.sink_id, l.lane) AND NOT state.in_flight @> w.event_id
              ORDER BY w.event_id LIMIT most)
-        ) h(event_id) LIMIT most);
+        ) h(event_id)
+        WHERE (SELECT intake._may_get(owner, e.target, e.writer) FROM intake._event e WHERE e.id = h.event_id)
+        LIMIT most);
 END
 $$;
 
@@ -905,7 +922,6 @@ DECLARE
     watched record;
     has_held boolean;
     claimed bigint[] := '{}'::bigint[];
-    withheld bigint[];
     scan record;
     wanted integer;
 BEGIN
@@ -924,14 +940,7 @@ BEGIN
     state.pending := state.pending + intake._end_withholding(own.sink);
     has_held := EXISTS (SELECT FROM intake._held_lane l WHERE l.sink_id = state.sink_id);
     IF has_held THEN
-        claimed := intake._due_events(state, max_events);
-        withheld := ARRAY(
-            SELECT v.id FROM intake._event v
-            WHERE v.id = ANY (claimed) AND NOT intake._may_get((own.sink).owner, v.target, v.writer));
-        IF withheld <> '{}' THEN
-            PERFORM intake._withhold(state.sink_id, withheld), intake._free_events(state.sink_id, withheld);
-            claimed := ARRAY(SELECT unnest(claimed) EXCEPT SELECT unnest(withheld));
-        END IF;
+        claimed := intake._due_events(state, (own.sink).owner, max_events);
         state.in_flight := state.in_flight + intake._id_set(claimed);
     END IF;
     LOOP
@@ -1004,6 +1013,22 @@ IS 'The next events for a sink, in the order in which each key''s must be sent. 
 
 CREATE OR REPLACE FUNCTION intake._backoff(settings jsonb, failures integer) RETURNS interval LANGUAGE sql STABLE
 RETURN least((settings ->> 'backoff')::interval * 2 ^ least(failures - 1, 16), (settings ->> 'backoff_max')::interval);
+
+CREATE OR REPLACE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    lanes bigint[];
+BEGIN
+    WITH freed AS (
+        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
+    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
+    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
+      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
+    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
+    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
+END
+$$;
 
 CREATE TYPE intake._failed_event AS (id bigint, lane bigint, outcome text, error text, retry_after interval);
 
@@ -1704,8 +1729,16 @@ $$;
 CREATE OR REPLACE FUNCTION intake._share_job(job_id integer) RETURNS void LANGUAGE sql
 RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
 
-CREATE OR REPLACE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql
-RETURN pg_advisory_xact_lock(intake._lock_class('job'), job_id);
+CREATE OR REPLACE FUNCTION intake._lock_partitions(job_id integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT pg_advisory_xact_lock(intake._lock_class('definition'), job_id);
+    SELECT intake._share_job(job_id);
+$$;
+
+CREATE OR REPLACE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._lock_partitions(job_id);
+    SELECT pg_advisory_xact_lock(intake._lock_class('job'), job_id);
+$$;
 
 CREATE OR REPLACE FUNCTION intake._drop_job(job text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -2531,7 +2564,7 @@ DECLARE
     too_long text;
 BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
-    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
+    PERFORM intake._lock_partitions(owned.id);
     FOR change IN
         WITH listed AS (
             SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
@@ -2611,7 +2644,7 @@ DECLARE
         SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
     listed bigint;
 BEGIN
-    PERFORM intake._share_job(owned), intake._require_partition(owned, job, partition);
+    PERFORM intake._lock_partitions(owned), intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
     PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.
@@ -2953,6 +2986,8 @@ BEGIN
     END IF;
     PERFORM intake._lock_job(job_id);
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
+    PERFORM intake._move_changes(before.target, target)
+    WHERE before.target IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = before.target);
     -- What a reserved partition was asked for follows from the definition.
     DELETE FROM intake._lot l WHERE l.job_id = job_id;
     IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN
@@ -6143,10 +6178,13 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
 ) m(holds, severity, message) WHERE m.holds
 UNION ALL
 SELECT 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
-    THEN 'it is owed the changes of a table that is gone, which only a superuser''s sink can get'
-    ELSE format('its owner cannot read all of %1$s, so its changes are withheld; run: GRANT SELECT ON %1$s TO %2$I;',
+    THEN 'the changes of a table that is gone are withheld, until their job is defined with its new table'
+    ELSE format('the changes of %s are withheld; %I needs SELECT on it, USAGE on its schema, and no row security there',
         c.oid::regclass, s.owner::text COLLATE "default") END
-FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
+FROM (
+    SELECT sink_id, target::oid, writer FROM intake._withheld
+    UNION SELECT h.sink_id, e.target::oid, e.writer FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
+) w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
 WHERE NOT intake._may_get(s.owner, w.target, w.writer) GROUP BY s.id, c.oid;
 
 CREATE OR REPLACE VIEW intake._slot_alert(place, weight, severity, name, message) AS
@@ -6501,6 +6539,7 @@ DECLARE
     round record;
     run bigint;
 BEGIN
+    PERFORM intake._lock_partitions(owned.id) WHERE owned.settings ->> 'each_case' IS NOT NULL;
     PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);

@@ -46,7 +46,7 @@ DECLARE
     too_long text;
 BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
-    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), owned.id);
+    PERFORM intake._lock_partitions(owned.id);
     FOR change IN
         WITH listed AS (
             SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
@@ -126,7 +126,7 @@ DECLARE
         SELECT p.id FROM intake._partition p WHERE p.job_id = owned AND (partition IS NULL OR p.name = partition));
     listed bigint;
 BEGIN
-    PERFORM intake._share_job(owned), intake._require_partition(owned, job, partition);
+    PERFORM intake._lock_partitions(owned), intake._require_partition(owned, job, partition);
     listed := intake._reset_partitions(owned, ids);
     PERFORM intake._allow_deleting(ids);
     -- If all are read in one round, that shows anew which lines they share.

@@ -23,6 +23,8 @@ BEGIN
     END IF;
     PERFORM intake._lock_job(job_id);
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
+    PERFORM intake._move_changes(before.target, target)
+    WHERE before.target IS NOT NULL AND NOT EXISTS (SELECT FROM pg_class c WHERE c.oid = before.target);
     -- What a reserved partition was asked for follows from the definition.
     DELETE FROM intake._lot l WHERE l.job_id = job_id;
     IF intake._mark_basis(before.settings, before.columns) IS DISTINCT FROM intake._mark_basis(settings, columns) THEN

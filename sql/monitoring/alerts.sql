@@ -156,10 +156,13 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
 ) m(holds, severity, message) WHERE m.holds
 UNION ALL
 SELECT 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
-    THEN 'it is owed the changes of a table that is gone, which only a superuser''s sink can get'
-    ELSE format('its owner cannot read all of %1$s, so its changes are withheld; run: GRANT SELECT ON %1$s TO %2$I;',
+    THEN 'the changes of a table that is gone are withheld, until their job is defined with its new table'
+    ELSE format('the changes of %s are withheld; %I needs SELECT on it, USAGE on its schema, and no row security there',
         c.oid::regclass, s.owner::text COLLATE "default") END
-FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
+FROM (
+    SELECT sink_id, target::oid, writer FROM intake._withheld
+    UNION SELECT h.sink_id, e.target::oid, e.writer FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
+) w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
 WHERE NOT intake._may_get(s.owner, w.target, w.writer) GROUP BY s.id, c.oid;
 
 -- The server keeps the WAL that a slot has not read, until max_slot_wal_keep_size makes it give the slot up.
@@ -223,3 +226,7 @@ CREATE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE c ROWS 20 
 
 CREATE VIEW intake.alerts AS SELECT * FROM intake._alerts();
 COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
+
+-- The planner takes a table that was never analyzed for hundreds of rows, and autovacuum passes over one with a few.
+-- It would then compile the views of these too.
+ANALYZE intake._job, intake._sink, intake._site;

@@ -83,8 +83,9 @@ CREATE FUNCTION intake.release_sink(token text) RETURNS boolean LANGUAGE c AS 'M
 COMMENT ON FUNCTION intake.release_sink
 IS 'Ends a token, and gives back its unsettled events at no cost. Returns whether it was current.';
 
--- The held events that may go. While a lane's failed event stands, only that one does.
-CREATE FUNCTION intake._due_events(state intake._cursor, most integer) RETURNS bigint[]
+-- The held events that may go. While a lane's failed event stands, only that one does. One that the sink's owner may no
+-- longer get keeps its place.
+CREATE FUNCTION intake._due_events(state intake._cursor, owner name, most integer) RETURNS bigint[]
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     moment timestamptz := intake._now();
@@ -98,7 +99,9 @@ BEGIN
             (SELECT w.event_id FROM intake._held_event w
              WHERE l.head IS NULL AND (w.sink_id, w.lane) = (l.sink_id, l.lane) AND NOT state.in_flight @> w.event_id
              ORDER BY w.event_id LIMIT most)
-        ) h(event_id) LIMIT most);
+        ) h(event_id)
+        WHERE (SELECT intake._may_get(owner, e.target, e.writer) FROM intake._event e WHERE e.id = h.event_id)
+        LIMIT most);
 END
 $$;
 
@@ -132,7 +135,6 @@ DECLARE
     watched record;
     has_held boolean;
     claimed bigint[] := '{}'::bigint[];
-    withheld bigint[];
     scan record;
     wanted integer;
 BEGIN
@@ -151,14 +153,7 @@ BEGIN
     state.pending := state.pending + intake._end_withholding(own.sink);
     has_held := EXISTS (SELECT FROM intake._held_lane l WHERE l.sink_id = state.sink_id);
     IF has_held THEN
-        claimed := intake._due_events(state, max_events);
-        withheld := ARRAY(
-            SELECT v.id FROM intake._event v
-            WHERE v.id = ANY (claimed) AND NOT intake._may_get((own.sink).owner, v.target, v.writer));
-        IF withheld <> '{}' THEN
-            PERFORM intake._withhold(state.sink_id, withheld), intake._free_events(state.sink_id, withheld);
-            claimed := ARRAY(SELECT unnest(claimed) EXCEPT SELECT unnest(withheld));
-        END IF;
+        claimed := intake._due_events(state, (own.sink).owner, max_events);
         state.in_flight := state.in_flight + intake._id_set(claimed);
     END IF;
     LOOP

@@ -1,6 +1,23 @@
 CREATE FUNCTION intake._backoff(settings jsonb, failures integer) RETURNS interval LANGUAGE sql STABLE
 RETURN least((settings ->> 'backoff')::interval * 2 ^ least(failures - 1, 16), (settings ->> 'backoff_max')::interval);
 
+-- Takes events out of their held lanes, which then go on with the next.
+CREATE FUNCTION intake._free_events(sink_id integer, ids bigint[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    lanes bigint[];
+BEGIN
+    WITH freed AS (
+        DELETE FROM intake._held_event h WHERE h.sink_id = sink_id AND h.event_id = ANY (ids) RETURNING h.lane)
+    SELECT array_agg(DISTINCT f.lane) INTO lanes FROM freed f;
+    DELETE FROM intake._held_lane l WHERE l.sink_id = sink_id AND l.lane = ANY (lanes)
+      AND NOT EXISTS (SELECT FROM intake._held_event h WHERE (h.sink_id, h.lane) = (l.sink_id, l.lane));
+    UPDATE intake._held_lane l SET head = NULL, attempts = 0, failures = 0, error = NULL, due_at = intake._now()
+    WHERE l.sink_id = sink_id AND l.lane = ANY (lanes) AND l.head = ANY (ids);
+END
+$$;
+
 CREATE TYPE intake._failed_event AS (id bigint, lane bigint, outcome text, error text, retry_after interval);
 
 -- The first failed event of each lane, of those in flight.

@@ -5,7 +5,9 @@ CREATE TABLE intake._sink (
     topics text[],
     -- The topics, for LIKE.
     patterns text[] NOT NULL,
-    settings jsonb NOT NULL
+    settings jsonb NOT NULL,
+    -- It was made only so that it loses nothing, and belongs to whoever first defines it.
+    is_reserved boolean NOT NULL DEFAULT false
 );
 
 -- How far a sink has got. Each change adds a version and deletes the last, so the newest is found
@@ -56,19 +58,15 @@ CREATE TABLE intake._held_event (
 );
 CREATE INDEX ON intake._held_event (sink_id, lane, event_id);
 
--- A table's changes that the cursor has passed over from this one on, since the sink's owner may not get them.
+-- Changes of a table that the cursor has passed over, since the sink's owner may not get them.
 CREATE TABLE intake._withheld (
     sink_id integer,
     first_id bigint,
     target intake._table_id NOT NULL,
     writer text NOT NULL,
+    ids int8multirange NOT NULL,
     PRIMARY KEY (sink_id, first_id)
 );
-
-CREATE VIEW intake._withheld_event AS
-SELECT w.sink_id, w.first_id, e.id, e.emitted_at FROM intake._withheld w JOIN intake._sink s ON s.id = w.sink_id
-JOIN intake._event e ON e.id >= w.first_id AND (e.target::oid, e.writer) = (w.target::oid, w.writer)
-    AND e.topic LIKE ANY (s.patterns);
 
 CREATE VIEW intake._sink_state AS
 SELECT s.name, s.owner, s.topics, s.patterns, c.*
@@ -155,6 +153,8 @@ BEGIN
     settings := coalesce(nullif(settings, 'null'), '{}');
     PERFORM intake._require_name('sink', sink), intake._settings('sink', settings);
     PERFORM intake._require_name('topic', t) FROM unnest(coalesce(nullif(patterns, '{}'), ARRAY[NULL])) t;
+    -- Or of two relays that start together, one could reserve the sink that the other has just defined.
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink name'), hashtext(sink));
     WITH added AS (
         INSERT INTO intake._sink (name, owner, topics, patterns, settings)
         SELECT sink, pg_get_userbyid(intake._caller()), topics, patterns, settings
@@ -163,6 +163,8 @@ BEGIN
     )
     INSERT INTO intake._cursor SELECT a.id, 0, '{[0,9223372036854775807)}', '{}', 0, '{}', NULL, NULL, '{}', 0, NULL,
         NULL, 0, NULL FROM added a;
+    UPDATE intake._sink s SET owner = pg_get_userbyid(intake._caller()), is_reserved = false
+    WHERE s.name = sink AND s.is_reserved;
     own := intake._lock_sink(sink);
     IF (own.sink).patterns <> patterns THEN
         -- The stored events of its new topics are owed too, although the cursor has passed them.
@@ -171,6 +173,9 @@ BEGIN
             SELECT e.id FROM intake._event e
             WHERE e.topic LIKE ANY (patterns) AND NOT e.topic LIKE ANY ((own.sink).patterns)
             EXCEPT SELECT h.event_id FROM intake._held_event h WHERE h.sink_id = state.sink_id));
+        -- The next claim sorts these anew.
+        WITH released AS (DELETE FROM intake._withheld w WHERE w.sink_id = state.sink_id RETURNING w.ids)
+        SELECT state.pending + coalesce(range_agg(r.ids), '{}') INTO state.pending FROM released r;
         PERFORM intake._save_cursor(state);
     END IF;
     UPDATE intake._sink s SET (topics, patterns, settings) = (topics, patterns, settings)
@@ -182,6 +187,25 @@ CREATE FUNCTION intake.define_sink(sink text, topics text[] DEFAULT NULL, settin
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_sink
 IS 'Creates or changes a receiver of events. A new one is owed every stored event of its topics.';
+
+CREATE FUNCTION intake._reserve_sink(sink text, topics text[], settings jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    stored intake._sink;
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('sink name'), hashtext(sink));
+    SELECT * INTO stored FROM intake._sink s WHERE s.name = sink;
+    IF NOT FOUND OR stored.is_reserved OR intake._caller_acts_for(stored.owner) THEN
+        PERFORM intake._define_sink(sink, topics, settings);
+        UPDATE intake._sink s SET is_reserved = true WHERE s.name = sink AND stored.is_reserved IS NOT FALSE;
+    END IF;
+END
+$$;
+
+CREATE FUNCTION intake.reserve_sink(sink text, topics text[] DEFAULT NULL, settings jsonb DEFAULT NULL) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.reserve_sink
+IS 'Like define_sink, for a sink that another role may serve. A new one belongs to whoever first defines it.';
 
 CREATE FUNCTION intake._drop_sink(sink text) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -203,13 +227,14 @@ SELECT s.sink_id, e.id, e.emitted_at FROM intake._sink_state s, unnest(s.pending
 UNION ALL
 SELECT h.sink_id, e.id, e.emitted_at FROM intake._held_event h JOIN intake._event e ON e.id = h.event_id
 UNION ALL
-SELECT w.sink_id, w.id, w.emitted_at FROM intake._withheld_event w JOIN intake._sink_state s USING (sink_id)
-WHERE NOT s.pending @> w.id;
+SELECT w.sink_id, e.id, e.emitted_at FROM intake._withheld w, unnest(w.ids) r,
+    LATERAL (SELECT * FROM intake._event l WHERE l.id >= lower(r) AND l.id < upper(r) OFFSET 0) e;
 
 -- Deletes the events that a sink is done with, unless another has yet to get them.
 CREATE FUNCTION intake._forget_events(sink_id integer, ids int8multirange) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_bitmapscan = off
 SET plan_cache_mode = force_generic_plan SET jit = off AS $$
+#variable_conflict use_variable
 DECLARE
     other record;
     span int8range;
@@ -225,10 +250,8 @@ BEGIN
             WHERE s.sink_id = other.id
             UNION ALL
             SELECT h.event_id FROM intake._held_event h
-            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)
-            UNION ALL
-            SELECT w.id FROM intake._withheld_event w
-            WHERE w.sink_id = other.id AND w.id >= lower(ids) AND w.id < upper(ids)));
+            WHERE h.sink_id = other.id AND h.event_id >= lower(ids) AND h.event_id < upper(ids)));
+        ids := ids - coalesce((SELECT range_agg(w.ids) FROM intake._withheld w WHERE w.sink_id = other.id), '{}');
     END LOOP;
     FOR span IN SELECT unnest(ids) LOOP
         DELETE FROM intake._event e WHERE e.id >= lower(span) AND e.id < upper(span);

@@ -38,3 +38,7 @@ UPDATE intake._event e SET (target, writer) = (o.target, j.owner)
 FROM intake._output o JOIN intake._job j ON j.id = o.job_id
 WHERE e.payload ->> 'table' = o.target::regclass::text
   AND e.topic IN (o.settings ->> 'emit_changes', j.settings ->> 'emit_changes');
+
+ALTER TABLE intake._sink ADD COLUMN is_reserved boolean;
+UPDATE intake._sink SET is_reserved = false;
+ALTER TABLE intake._sink ALTER COLUMN is_reserved SET DEFAULT false, ALTER COLUMN is_reserved SET NOT NULL;

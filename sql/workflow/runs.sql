@@ -47,6 +47,7 @@ DECLARE
     round record;
     run bigint;
 BEGIN
+    PERFORM intake._lock_partitions(owned.id) WHERE owned.settings ->> 'each_case' IS NOT NULL;
     PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);

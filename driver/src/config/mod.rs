@@ -228,7 +228,7 @@ impl Config {
     pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
         self.prepare(self.templates(job))?;
         let requests = job.verify.iter().map(|verify| &verify.request).chain([&job.request]);
-        requests.for_each(|request| Literals::of(request).register());
+        requests.for_each(Literals::register);
         Ok(())
     }
 

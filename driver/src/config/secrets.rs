@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use envelope::loosely;
 use percent_encoding::percent_decode_str;
-use regex::Regex;
+use regex::{NoExpand, Regex};
 use url::{Url, form_urlencoded};
 
 use super::request::{Parameters, Request};
@@ -48,7 +48,8 @@ impl Secrecy {
     /// Keeping a value out of the file speaks for a credential, where the name alone leaves doubt.
     fn from_environment(name: &str, value: &str) -> Self {
         let name = loosely(name);
-        let is_long_key = name.ends_with("key") && value.len() >= 20 && has_letters_and_digits(value);
+        let names_a_key = ["key", "appid", "licence", "license"].iter().any(|word| name.ends_with(word));
+        let is_long_key = names_a_key && value.len() >= 20 && has_letters_and_digits(value);
         let is_credential = name == "key" || name.ends_with("token") || is_long_key;
         if is_credential { Self::Credential } else { Self::of(&name) }
     }
@@ -118,14 +119,25 @@ impl Literals {
         }
     }
 
-    /// Has those that cannot be words taken out of whatever a source says back.
-    pub fn register(&self) {
-        let user = self.user.iter().map(|user| ("user", user));
-        for (name, value) in self.query.iter().chain(&self.headers).map(|(name, value)| (&**name, value)).chain(user) {
-            for word in value.split_whitespace().filter(|word| looks_generated(word)) {
+    /// Has those that cannot be words taken out of whatever a source says back, even if a variable stands beside them.
+    pub fn register(request: &Request) {
+        let own = Self::of(request);
+        let spelled = request.query.iter().chain(&request.headers);
+        let spelled = spelled.flat_map(|(name, values)| values.0.iter().map(move |it| (&**name, &it.0.source)));
+        let in_url = own.query.iter().map(|(name, value)| (&**name, value));
+        for (name, value) in spelled.chain(in_url).chain(own.user.iter().map(|user| ("user", user))) {
+            for word in value.split([' ', '{', '}']).filter(|word| looks_generated(word)) {
                 secrets::register(&format!("<{name}>"), word, false);
             }
         }
+    }
+
+    /// For a reply that quotes the query.
+    pub fn hide_in_text(&self, text: &str) -> String {
+        self.query.iter().filter(|(_, value)| !value.is_empty()).fold(text.into(), |text, (name, value)| {
+            let pair = secrets::spellings(&format!("{name}={value}"));
+            pair.replace_all(&text, NoExpand(&format!("{name}={HIDDEN}"))).into()
+        })
     }
 
     pub fn has_header(&self, name: &str) -> bool {

@@ -81,11 +81,6 @@ impl Error {
         self.is_one_of(&["53400"])
     }
 
-    /// The thing belongs to another role.
-    pub fn is_forbidden(&self) -> bool {
-        self.is_one_of(&["42501"])
-    }
-
     pub fn is_cancel(&self) -> bool {
         self.is_one_of(&["57014"])
     }

@@ -35,12 +35,11 @@ pub struct Undelivered {
 }
 
 impl Database {
-    pub async fn define_sink(&self, name: &str, relay: &Relay) -> Result<()> {
-        self.call(
-            "SELECT intake.define_sink($1, $2, $3)",
-            &[&name, &relay.topics.as_ref().map(|topics| &topics.0), &relay.settings.0],
-        )
-        .await
+    /// One that is not served here may be another role's.
+    pub async fn define_sink(&self, name: &str, relay: &Relay, is_served: bool) -> Result<()> {
+        let sql =
+            if is_served { "SELECT intake.define_sink($1, $2, $3)" } else { "SELECT intake.reserve_sink($1, $2, $3)" };
+        self.call(sql, &[&name, &relay.topics.as_ref().map(|topics| &topics.0), &relay.settings.0]).await
     }
 
     pub async fn acquire_sink(&self, name: &str) -> Result<Option<String>> {

@@ -47,7 +47,13 @@ impl Failure {
     pub fn of_request(self, request: &Outgoing, sent: Outgoing, literals: &Literals) -> Self {
         let place = Some(literals.link(&request.url));
         let link = place.clone().filter(|_| request.method == Method::GET);
-        Self { link, place, request: Some(sent.without(literals).as_command()), ..self }
+        Self {
+            detail: literals.hide_in_text(&self.detail),
+            link,
+            place,
+            request: Some(sent.without(literals).as_command()),
+            ..self
+        }
     }
 
     /// Whether any other page would have failed too. Many sources answer 500 for a page that is not there.

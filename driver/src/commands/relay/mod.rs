@@ -118,8 +118,7 @@ async fn session(config: &Config, sinks: &[Sink<'_>], stop: &Stop, has_started: 
     // An event is deleted once the sinks that exist have it, so those that another relay will serve must exist too.
     for (name, relay) in &config.relay {
         let is_served = sinks.iter().any(|sink| sink.name == name);
-        let defined = claims.define_sink(name.get_ref(), relay).await;
-        let defined = defined.or_else(|error| if error.is_forbidden() && !is_served { Ok(()) } else { Err(error) });
+        let defined = claims.define_sink(name.get_ref(), relay, is_served).await;
         // A frozen relay can hold the sink for longer than the server lets a statement wait.
         *has_started |= defined.as_ref().is_err_and(|error| error.is_cancel() || error.is_contention());
         defined.map_err(|error| error.blame(|message| config.refused_section("relay", name, message)))?;

@@ -64,8 +64,13 @@ impl Keys {
             };
             let former = ledger.take_token(source, &key.id).await?;
             let line = former.sealed().and_then(|sealed| key.unseal(sealed));
-            taken.store(&self.own.seal(&line.unwrap_or_default())).await?;
+            if let Some(line) = &line {
+                taken.store(&self.own.seal(line)).await?;
+            }
             former.store(&[]).await?;
+            if line.is_none() {
+                return Ok((taken, Line::default()));
+            }
         }
     }
 }

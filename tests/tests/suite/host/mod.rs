@@ -32,7 +32,7 @@ fn generated(count: usize, members: &str) -> String {
 }
 
 /// Has each row that is written to `table` run `body` first.
-fn before_each_row(table: &str, body: &str) -> String {
+pub fn before_each_row(table: &str, body: &str) -> String {
     format!(
         "CREATE FUNCTION before_row_of_{table}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN {body}; RETURN NEW; END $$;
          CREATE TRIGGER before_row BEFORE INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION before_row_of_{table}();"

@@ -100,3 +100,18 @@ fn a_change_of_definition_waits_for_a_page() {
         assert_eq!(db.number("SELECT count(*) FROM lines"), 1, "{change}");
     }
 }
+
+#[test]
+fn transactions_that_change_partitions_and_then_the_job_or_its_runs_wait_for_each_other() {
+    let redefine = r#"SELECT intake.define_job('j', 't', settings => '{"since": "id"}')"#;
+    for (first, other, then) in [
+        (r#"SELECT intake.define_partitions('j', '["a"]')"#, redefine, "SELECT intake.start_run('j')"),
+        ("SELECT intake.reopen('j')", &format!("SELECT intake.reopen('j'); {redefine}"), redefine),
+    ] {
+        let mut db = racing("{}");
+        db.run(&format!("BEGIN; {first}"));
+        let waiter = waiting(&mut db, &format!("{other}; SELECT 'done'"));
+        db.run(&format!("{then}; COMMIT"));
+        assert!(waiter.join().unwrap().ends_with("done"), "{first}");
+    }
+}

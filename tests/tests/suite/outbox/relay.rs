@@ -201,20 +201,19 @@ fn copies_of_a_database_send_different_ids_and_a_repeat_keeps_its_own() {
 }
 
 #[test]
-fn a_sink_whose_relay_starts_later_loses_nothing() {
+fn a_sink_whose_relay_starts_later_loses_nothing_and_belongs_to_that_relays_role() {
     let (mut db, [first, later]) = (numbered(""), [(); 2].map(|()| Receiver::accepting()));
-    let (role, mut stranger) = crate::jobs::access::with_level(&mut db, "stranger", "operator");
-    stranger.run("SELECT intake.define_sink('foreign', '{other}')");
-    emit_many(&mut db, 3, 3);
-    let (own, _) = crate::jobs::access::with_level(&mut db, "relay", "operator");
-    let config = [first.relay("a", ""), later.relay("b", ""), later.relay("foreign", "topics = 'other'")].concat();
-    let driver = Driver::new(&db, &config).env("PGUSER", &own);
-    for name in ["a", "b"] {
-        let _relay = driver.start(&["relay", name]);
-        db.until(&format!("SELECT delivered FROM intake.outbox_status WHERE sink = '{name}'"), "3");
+    let roles = ["a", "b"].map(|name| (name, crate::jobs::access::with_level(&mut db, name, "operator").0));
+    let config = first.relay("a", "") + &later.relay("b", "");
+    for delivered in ["3", "6"] {
+        emit_many(&mut db, 3, 3);
+        for (name, role) in &roles {
+            let _relay = Driver::new(&db, &config).env("PGUSER", role).start(&["relay", name]);
+            db.until(&format!("SELECT delivered FROM intake.outbox_status WHERE sink = '{name}'"), delivered);
+        }
     }
-    assert_eq!(later.ids().len(), 3);
-    driver.run(&["relay", "foreign"]).exits(1).says(&format!("belongs to role \"{role}\""));
+    assert_eq!(later.ids().len(), 6);
+    Driver::new(&db, &config).env("PGUSER", &roles[0].1).run(&["relay", "b"]).exits(1).says("belongs to role");
 }
 
 #[test]

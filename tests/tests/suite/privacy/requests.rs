@@ -11,7 +11,7 @@ fn a_value_that_the_file_writes_is_not_stored_even_where_the_source_says_it_back
     );
     let mut scene = Scene::new(items::TABLE, &keys, true, |request, fails| match request.query("page") {
         None => Reply::json(items::records([1])).header("Link", &format!("<?appid={KEY}&page=2>; rel=next")),
-        Some(_) if *fails => Reply::new(400, format!("bad appid {KEY}")),
+        Some(_) if *fails => Reply::new(400, format!("bad appid {KEY} in ?state=wide+open")),
         Some(_) => Reply::json(items::records([2])),
     });
     scene.run(1).says("bad appid <appid>");
@@ -78,6 +78,7 @@ fn a_second_opinion_from_another_origin_gets_only_its_own_credentials() {
 fn a_record_loses_a_credential_only_if_that_cannot_be_a_word() {
     for (keys, variable, value, is_masked) in [
         ("request.query.appid = '${WEATHER_APPID}'", "WEATHER_APPID", KEY, true),
+        ("request.query.appid = '${APP}'", "APP", "a1b2c3d4-e5f6-4a7b-8c9d-0e1f2a3b4c5d", true),
         ("request.headers.X-Licence = '${LICENCE}'", "LICENCE", KEY, true),
         ("request.query.of = '${TENANT}'", "TENANT", KEY, false),
         ("request.query.account_id = '${WHOSE}'", "WHOSE", KEY, false),

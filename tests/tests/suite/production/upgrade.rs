@@ -408,6 +408,7 @@ fn a_refresh_token_that_the_last_release_sealed_is_opened_once_and_sealed_anew()
         "{} SELECT intake.store_token('job:t', '759e4140cf27d72390ab8707291828c4', decode('{sealed}', 'hex'))",
         items::TABLE
     ));
+    crate::sources::run(&db, &site, &format!("request.{}", of_client(&site, "mistyped", ""))).exits(1);
     for (secret, scope) in [("first secret", "a"), ("second secret", "b")] {
         crate::sources::run(
             &db,
@@ -417,5 +418,5 @@ fn a_refresh_token_that_the_last_release_sealed_is_opened_once_and_sealed_anew()
         .exits(0);
         assert_eq!(db.run("SELECT v, (SELECT count(*) FROM intake._sealed_token) FROM t"), format!("{scope}|1"));
     }
-    assert_eq!(site.requests().len(), 4);
+    assert_eq!(site.requests().len(), 5);
 }
