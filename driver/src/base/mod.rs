@@ -2,6 +2,7 @@
 
 pub mod aside;
 pub mod console;
+pub mod digests;
 pub mod exit;
 pub mod secrets;
 pub mod stop;

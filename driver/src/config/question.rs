@@ -4,11 +4,11 @@ use std::sync::LazyLock;
 
 use envelope::Role;
 use regex::Regex;
-use sha2::{Digest, Sha256};
 
 use super::request::Request;
 use super::secrets::is_credential;
 use super::values::Tree;
+use crate::base::digests;
 
 /// It stays the same under another credential, page size or way of paging.
 pub fn digest(request: &Request, records: &[String]) -> String {
@@ -33,7 +33,7 @@ pub fn digest(request: &Request, records: &[String]) -> String {
             ASIDES.replace_all(value, |aside: &regex::Captures| if aside[0].starts_with('/') { "//" } else { "" });
         format!("{name}={value}\n")
     };
-    Sha256::digest(String::from_iter(parts.iter().map(spell)))[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    digests::short(String::from_iter(parts.iter().map(spell)), 8)
 }
 
 fn is_of_paging(name: &str, value: &str) -> bool {

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::http::Outgoing;
 use crate::base::secrets;
-use crate::config::secrets::Literals;
+use crate::config::literals::Literals;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 #[serde(rename_all = "lowercase")]

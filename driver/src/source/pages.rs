@@ -7,7 +7,6 @@ use envelope::{Read, flag};
 use readers::Records;
 use readers::files::cutter::Cut;
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 use url::Url;
 
 use super::ahead::{Ahead, Fetched};
@@ -18,11 +17,12 @@ use super::places::{self, Search};
 use super::warnings::Warnings;
 use super::{Failure, Fetcher, Halt, Kind};
 use crate::base::console::excerpt;
+use crate::base::digests;
 use crate::base::secrets::scrub;
 use crate::config::job::Job;
+use crate::config::literals::Literals;
 use crate::config::reply::{Class, Format, List, Style};
 use crate::config::request::Request;
-use crate::config::secrets::Literals;
 use crate::config::template::{Template, Variables};
 use crate::source::http::{Gate, Outgoing, Turn, describe};
 use crate::source::paging::{Clues, Pager, Step};
@@ -135,8 +135,7 @@ fn digest(job: &Job) -> String {
     parts.sort();
     parts.extend(request.body.iter().flat_map(|body| body.constants()).map(Value::to_string));
     let paging = (job.paging.style() as u8, job.paging.size, &job.paging.first);
-    let digest = Sha256::digest(serde_json::to_vec(&(parts, paging)).expect("plain data"));
-    digest[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    digests::short(serde_json::to_vec(&(parts, paging)).expect("plain data"), 4)
 }
 
 async fn send<'a>(job: &'a Job, fetcher: &'a Fetcher<'a>, outgoing: Outgoing) -> Fetched<'a> {
@@ -172,8 +171,7 @@ impl<'a> Pages<'a> {
             let pager = Pager::resume(&job.paging, &digest(job), checkpoint);
             return Ok(pager.map(|pager| self.pager = pager).map_or(Standing::Outdated, |()| Standing::Ready));
         }
-        let reading = Sha256::digest(format!("{} {} {:?}", digest(job), json!(self.variables), job.reply));
-        let reading = reading[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+        let reading = digests::short(format!("{} {} {:?}", digest(job), json!(self.variables), job.reply), 8);
         let opener = Opener { job, fetcher: self.fetcher, reading, stored, checkpoint };
         let opening = match &job.request.file {
             Some(pattern) => opener.open_path(pattern, &self.variables).await?,

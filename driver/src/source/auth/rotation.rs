@@ -14,7 +14,7 @@ use sha2::Sha256;
 
 use super::Session;
 use super::grants::{Access, Grant, Outcome, REFRESH_TOKEN};
-use crate::base::secrets;
+use crate::base::{digests, secrets};
 use crate::config::auth::Auth;
 use crate::config::template::{Place, Template};
 use crate::source::Halt;
@@ -81,7 +81,7 @@ impl Key {
         let material = serde_json::to_vec(&secrets.iter().map(|it| it.trim()).collect::<Vec<_>>()).expect("plain data");
         let (source, mut key, mut id) = (Hkdf::<Sha256>::new(Some(b"pg_intake token"), &material), [0; 32], [0; 16]);
         source.expand(b"key", &mut key).and(source.expand(b"id", &mut id)).expect("both are short");
-        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: id.iter().map(|byte| format!("{byte:02x}")).collect() }
+        Self { cipher: XChaCha20Poly1305::new(&key.into()), id: digests::hex(&id) }
     }
 
     fn seal(&self, line: &Line) -> Vec<u8> {

@@ -8,13 +8,12 @@ use readers::files::unpack::Limits;
 use reqwest::Method;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use sha2::{Digest, Sha256};
 use url::{Origin, Url};
 
-use crate::base::secrets;
 use crate::base::urls::escape_url;
+use crate::base::{digests, secrets};
+use crate::config::literals::{HIDDEN, Literals};
 use crate::config::request::{self, Parameters, Request};
-use crate::config::secrets::{HIDDEN, Literals};
 use crate::config::template::{Place, Variables, environment};
 use crate::config::values::Tree;
 
@@ -51,7 +50,7 @@ pub fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
 }
 
 pub fn url_digest(url: &Url) -> String {
-    Sha256::digest(url.as_str())[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    digests::short(url.as_str(), 8)
 }
 
 fn render<'a>(parameters: &'a Parameters, variables: &Variables) -> Result<Vec<(&'a str, String)>> {
