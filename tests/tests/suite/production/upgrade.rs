@@ -86,6 +86,11 @@ fn restored_with_errors(db: &Database) -> (Database, Vec<String>) {
     (copy, said.split("pg_restore: error: ").skip(1).map(String::from).collect())
 }
 
+fn follow_the_manual_after_a_restore(db: &mut Database) {
+    let manual = std::fs::read_to_string(project_path("docs/upgrading.md")).unwrap();
+    db.run(manual.split("```sql").nth(2).unwrap().split("```").next().unwrap());
+}
+
 fn restored(db: &Database) -> Database {
     let (copy, errors) = restored_with_errors(db);
     assert_eq!(errors, [""; 0]);
@@ -191,8 +196,7 @@ fn a_dump_of_each_release_restores_straight_into_this_one() {
         if version != THIS_RELEASE {
             let grant = format!("grant_access('{role}', 'operator')");
             Driver::new(&new, "").env("PGUSER", &role).run(&["status"]).exits(1).says(&grant);
-            let manual = std::fs::read_to_string(project_path("docs/upgrading.md")).unwrap();
-            new.run(manual.split("```sql").nth(2).unwrap().split("```").next().unwrap());
+            follow_the_manual_after_a_restore(&mut new);
         }
         let mut fresh = Database::new("");
         for (role, level) in [(&role, "operator"), (&reader, "reader"), (&emitter, "emitter")] {
@@ -385,16 +389,16 @@ fn what_the_last_release_stored_comes_under_the_rules_of_who_sees_what() {
     ));
     finish(&mut old, run);
     let mut from_dump = restored_with_errors(&old).0;
-    from_dump.run(&format!("SELECT intake.grant_access('{role}', 'operator')"));
+    follow_the_manual_after_a_restore(&mut from_dump);
     update(&mut old);
     for db in [&mut old, &mut from_dump] {
         let (mut other, shown) = (Session::connect(&db.url_as(&role)), all_shown(db));
         assert!(["zzlink", "zzpath", "zzreply", "zzkey", "zzbody"].iter().all(|marker| shown.contains(marker)));
         assert_eq!(all_shown(&mut other).lines().find(|line| line.contains("zz")), None);
         assert_eq!(other.run("SELECT kind, status, host FROM intake.failures"), "http|400|shop.example");
+        assert_eq!(other.run("SELECT intake.define_sink('s'); SELECT key FROM intake.claim_events('s')").trim(), "");
+        assert_eq!(other.run("SELECT backlog FROM intake.outbox_status"), "1");
     }
-    let claimed = "SELECT intake.define_sink('s'); SELECT key FROM intake.claim_events('s')";
-    assert_eq!(Session::connect(&old.url_as(&role)).run(claimed).trim(), "");
 }
 
 #[test]
