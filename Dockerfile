@@ -20,7 +20,7 @@ FROM postgres:${PG_MAJOR}-bookworm AS postgres
 RUN --mount=from=extension-build,source=/source/target/packages,target=/packages dpkg --install /packages/*.deb
 
 FROM debian:bookworm-slim AS driver
-RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libpq5 libssl3 && rm -rf /var/lib/apt/lists/*
+RUN apt-get update && apt-get install -y --no-install-recommends ca-certificates libssl3 && rm -rf /var/lib/apt/lists/*
 COPY --from=driver-build /source/target/release/pg-intake /usr/bin/pg-intake
 USER 65534
 WORKDIR /etc/pg-intake

@@ -5081,6 +5081,14 @@ CREATE OR REPLACE FUNCTION intake.apply_correction(
 COMMENT ON FUNCTION intake.apply_correction
 IS 'Withdraws or postpones a case, or one row of it, by the text of its own correction.';
 
+CREATE OR REPLACE FUNCTION intake._apply_listed_correction(job text, given jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._apply_correction(job, g.case_key, g.correction, g.published_on, g.case_row)
+    FROM jsonb_to_record(given) g(case_key text[], correction text, published_on date, case_row jsonb);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION intake._page_revives(job text, keys text[]) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
@@ -7002,7 +7010,8 @@ CREATE OR REPLACE FUNCTION intake.apply_page(
     total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
     source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
-    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false
+    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false,
+    corrections jsonb DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 
 COMMENT ON FUNCTION intake.apply_page
@@ -7038,6 +7047,12 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_complete_unchanged';
 
 COMMENT ON FUNCTION intake.complete_unchanged
 IS 'Completes a partition whose file still has the claim''s edition, and may give that a new name. Deletes nothing.';
+
+CREATE OR REPLACE FUNCTION intake.judge_error(sqlstate text, attempt integer DEFAULT 1) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_judge_error';
+
+COMMENT ON FUNCTION intake.judge_error
+IS 'After a call of this session has raised an error, says whether to wait and make it again, or to skip it.';
 
 CREATE OR REPLACE FUNCTION intake.record_failure(
     token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,

@@ -1,11 +1,10 @@
 //! The network side of pg_intake. It keeps no file and no policy: the database decides and remembers.
 
+#![forbid(unsafe_code)]
+
 mod base;
 mod commands;
-mod config;
 mod database;
-#[cfg(test)]
-mod fuzz;
 mod source;
 
 use std::io::Write;
@@ -13,11 +12,11 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use config::Config;
 
 use crate::base::console::Console;
 use crate::base::exit::{self, Exit};
 use crate::commands::{audit, check, preview, relay, report, retry, run, status, validate};
-use crate::config::Config;
 
 #[cfg(feature = "kafka")]
 const LONG_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\nbuilt with Kafka");
@@ -125,7 +124,7 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     }
 }
 
-#[tokio::main(flavor = "current_thread")]
+#[tokio::main(worker_threads = 1)]
 async fn main() -> ExitCode {
     let tasks = tokio::task::LocalSet::new();
     let exit = tasks.run_until(dispatch(Arguments::parse())).await.unwrap_or_else(|error| Exit::of_error(&error));

@@ -113,3 +113,11 @@ CREATE FUNCTION intake.apply_correction(
 ) RETURNS intake.case_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.apply_correction
 IS 'Withdraws or postpones a case, or one row of it, by the text of its own correction.';
+
+CREATE FUNCTION intake._apply_listed_correction(job text, given jsonb) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._apply_correction(job, g.case_key, g.correction, g.published_on, g.case_row)
+    FROM jsonb_to_record(given) g(case_key text[], correction text, published_on date, case_row jsonb);
+END
+$$;

@@ -6,7 +6,8 @@ CREATE FUNCTION intake.apply_page(
     total bigint DEFAULT NULL, at_total boolean DEFAULT false, delete_later boolean DEFAULT false,
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
     source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
-    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false
+    places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false,
+    corrections jsonb DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 COMMENT ON FUNCTION intake.apply_page
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
@@ -36,6 +37,11 @@ CREATE FUNCTION intake.complete_unchanged(token text, edition text DEFAULT NULL)
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_complete_unchanged';
 COMMENT ON FUNCTION intake.complete_unchanged
 IS 'Completes a partition whose file still has the claim''s edition, and may give that a new name. Deletes nothing.';
+
+CREATE FUNCTION intake.judge_error(sqlstate text, attempt integer DEFAULT 1) RETURNS intake.verdict
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_judge_error';
+COMMENT ON FUNCTION intake.judge_error
+IS 'After a call of this session has raised an error, says whether to wait and make it again, or to skip it.';
 
 CREATE FUNCTION intake.record_failure(
     token text, kind text, detail text DEFAULT NULL, restart boolean DEFAULT false, status integer DEFAULT NULL,

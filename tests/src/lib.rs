@@ -3,6 +3,7 @@
 
 pub mod cluster;
 pub mod database;
+pub mod distance;
 pub mod driver;
 pub mod engines;
 pub mod examples;

@@ -18,6 +18,3 @@ pub use self::json::Json;
 pub use self::records::Records;
 
 pub const DEFAULT_MAX_SIZE: usize = 64 << 20;
-
-/// Gives the start of a source's text for a message. Only the caller knows the secrets, which must go before it is cut.
-pub type Excerpt = fn(&str, usize) -> String;

@@ -3,9 +3,9 @@
 use std::io::Write;
 
 use comfy_table::{Table, presets};
+use config::values::plain;
+use secrets::excerpt;
 use serde_json::Value;
-
-use crate::base::secrets;
 
 #[derive(Clone, Copy)]
 pub struct Console {
@@ -48,15 +48,6 @@ fn map_strings(value: &Value, change: &impl Fn(&str) -> String) -> Value {
     }
 }
 
-/// A string without its quotes, and nothing for null.
-pub fn plain(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
-    }
-}
-
 pub fn rows(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
@@ -64,20 +55,6 @@ pub fn rows(value: &Value) -> &[Value] {
 /// A timestamp from the database, to the minute.
 pub fn minute(time: &Value) -> Option<String> {
     Some(time.as_str()?.get(..16)?.replace('T', " "))
-}
-
-/// The start of a text, on one line. Secrets go first, since half of one would not be recognised.
-pub fn excerpt(text: &str, longest: usize) -> String {
-    shorten(&secrets::scrub(&text[..text.floor_char_boundary(65_536)]), longest)
-}
-
-/// Like `excerpt`, for text that has no secrets left.
-pub fn shorten(text: &str, longest: usize) -> String {
-    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    match text.char_indices().nth(longest) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
-    }
 }
 
 /// The named members of each row, under their names.

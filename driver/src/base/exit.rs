@@ -3,6 +3,8 @@
 use std::fmt;
 use std::process::ExitCode;
 
+use config::BadConfig;
+
 pub const HELP: &str = "Exit status: 0 completed, 1 failed or incomplete, 2 bad config or usage, 75 deferred or stopped (try again later).";
 
 /// From best to worst, so that several jobs end with the greatest.
@@ -13,18 +15,6 @@ pub enum Exit {
     Failed,
     BadConfig,
 }
-
-/// An error that trying again will not cure.
-#[derive(Debug)]
-pub struct BadConfig(pub String);
-
-impl fmt::Display for BadConfig {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for BadConfig {}
 
 /// Work could not begin, and may later.
 #[derive(Debug)]

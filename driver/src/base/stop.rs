@@ -1,32 +1,27 @@
 //! A request to stop, with its reason.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio::sync::SetOnce;
 
 #[derive(Clone, Default)]
-pub struct Stop {
-    reason: Arc<OnceLock<String>>,
-    token: CancellationToken,
-}
+pub struct Stop(Arc<SetOnce<String>>);
 
 impl Stop {
     /// The first reason stands.
     pub fn request(&self, reason: impl Into<String>) {
-        let _ = self.reason.set(reason.into());
-        self.token.cancel();
+        let _ = self.0.set(reason.into());
     }
 
     pub fn reason(&self) -> Option<&str> {
-        self.reason.get().map(String::as_str)
+        self.0.get().map(String::as_str)
     }
 
     pub async fn requested(&self) -> &str {
-        self.token.cancelled().await;
-        self.reason().unwrap_or_default()
+        self.0.wait().await
     }
 
     /// `None` if the stop comes first.

@@ -1,21 +1,25 @@
 //! `pg-intake audit`.
 
 use anyhow::{Result, bail};
+use config::BadConfig;
+use config::Config;
+use config::job::Job;
+use config::reply::Class;
+use config::values::plain;
 use futures_util::{StreamExt, stream};
+use replies::Page;
+use replies::paging::Step;
+use replies::{Failure, Kind};
 use serde_json::{Value, json};
 
 use super::guard::Prober;
 use super::preparation::Ready;
-use crate::base::console::{Console, plain};
-use crate::base::exit::{BadConfig, Exit};
+use crate::base::console::Console;
+use crate::base::exit::Exit;
 use crate::base::stop::Stop;
-use crate::config::Config;
-use crate::config::job::Job;
-use crate::config::reply::Class;
 use crate::database::{Auditable, Database};
-use crate::source::pages::{Page, Pages};
-use crate::source::paging::Step;
-use crate::source::{Failure, Fetcher, Halt, Kind};
+use crate::source::pages::Pages;
+use crate::source::{Fetcher, Halt};
 
 pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
     let mut jobs = config.select(names)?;
@@ -61,7 +65,7 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, console: Con
         }
         database.define_partitions(config, job).await
     };
-    database.giving_way(&Stop::default(), define).await?;
+    database.persisting(&Stop::default(), define).await?;
     database
         .rehearse(database.try_audit(job))
         .await?
@@ -132,7 +136,7 @@ async fn list(job: &Job, fetcher: &Fetcher<'_>, auditable: &Auditable, onward: &
         return Err(Failure::new(Kind::Reply, listed.description).into());
     }
     while onward.contains(&listed.step) && depth < wanted {
-        let is_past_total = pages.pager.is_past_total();
+        let is_past_total = pages.reader.pager.is_past_total();
         let page = pages.next_or_end().await?;
         // The keys that the source counts and has not listed may be on the page that was not answered.
         if is_past_total && !page.records.is_list {
@@ -144,7 +148,7 @@ async fn list(job: &Job, fetcher: &Fetcher<'_>, auditable: &Auditable, onward: &
     if let Step::Broken(problem) = &listed.step {
         return Err(Failure::new(Kind::Paging, problem).into());
     }
-    listed.total = pages.pager.greatest_total().filter(|_| listed.step != Step::More);
+    listed.total = listed.total.filter(|_| listed.step != Step::More);
     Ok((listed, depth))
 }
 

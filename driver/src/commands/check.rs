@@ -3,22 +3,23 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use config::Config;
+use config::Name;
+use config::checks::Checks;
+use config::template::Place;
+use config::values::plain;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use indexmap::IndexMap;
+use replies::Kind;
+use replies::reply::charset;
 use reqwest::header::{CONNECTION, HeaderValue};
-use toml::Spanned;
 use url::Url;
 
-use crate::base::console::{Console, plain};
+use crate::base::console::Console;
 use crate::base::exit::{Deferred, Exit};
 use crate::base::stop::Stop;
-use crate::config::Config;
-use crate::config::checks::Checks;
-use crate::config::template::Place;
 use crate::database::{Database, Ping, PingResult, Target};
-use crate::source::Kind;
 use crate::source::http::{Http, Outgoing};
-use crate::source::reply::charset;
 
 const LARGEST_PAGE: usize = 16 << 20;
 
@@ -35,7 +36,7 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
     sections.iter().try_for_each(|(_, checks)| config.prepare(checks.templates()))?;
     let (database, mut rounds, signal) = (Database::connect(config).await?, Vec::<Round>::new(), Stop::default());
     for (name, checks) in &sections {
-        let round = match database.giving_way(&signal, async || Round::plan(checks, &database).await).await {
+        let round = match database.persisting(&signal, async || Round::plan(checks, &database).await).await {
             Err(error) if !error.is::<Deferred>() => {
                 bail!(config.refused_section("checks", name, &format!("{error:#}")))
             }
@@ -89,7 +90,7 @@ impl<'a> Round<'a> {
         Ok(Self { checks, sites, routes, ids: Vec::new() })
     }
 
-    async fn start(&mut self, config: &Config, name: &Spanned<String>, database: &Database) -> Result<()> {
+    async fn start(&mut self, config: &Config, name: &Name, database: &Database) -> Result<()> {
         let sites: Vec<_> = self.sites.keys().map(String::as_str).collect();
         let routes: Vec<_> = self.routes.iter().map(|(route, _)| *route).collect();
         self.ids = (database.start_checks(&sites, &routes, &self.checks.settings()).await)
@@ -124,7 +125,7 @@ fn is_same_site(asked: &Url, answered: &Url) -> bool {
 }
 
 async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
-    let (started, timeout) = (Instant::now(), Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64));
+    let timeout = Duration::from_millis(timeout.as_micros().div_ceil(1000) as u64);
     let Some(url) = Url::parse(&site.url).ok().filter(|url| ["http", "https"].contains(&url.scheme())) else {
         return Ping {
             result: PingResult::Problem,
@@ -135,6 +136,8 @@ async fn ping(http: &Http, site: &Target, timeout: Duration) -> Ping {
     let mut request = Outgoing::get(url.clone(), timeout);
     // A pool would keep a socket open for every site.
     request.headers.insert(CONNECTION, HeaderValue::from_static("close"));
+    http.prepare(&request).await;
+    let started = Instant::now();
     let (result, detail) = match http.send(request, LARGEST_PAGE).await {
         Ok(response) => match response.status.as_u16() {
             200..=299 => match &site.contains {

@@ -3,17 +3,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use config::guard::Guard;
+use config::reply;
+use config::template::Variables;
 use futures_util::future::try_join_all;
+use replies::reply::charset;
 use serde_json::{Value, json};
 
-use crate::base::aside;
 use crate::base::stop::Stop;
-use crate::config::guard::Guard;
-use crate::config::reply;
-use crate::config::template::Variables;
+use crate::base::worker;
 use crate::database::{Action, Database, Error, Result};
 use crate::source::http::{Http, Outgoing};
-use crate::source::reply::charset;
 
 /// One of the guard's probes, with its own connections and cookies.
 struct Endpoint {
@@ -24,7 +24,7 @@ struct Endpoint {
     settings: Value,
 }
 
-/// Probes run on the `aside` thread, so that the time which the driver spends on a page does not count as latency.
+/// Probes run on the worker thread, so that the time which the driver spends on a page does not count as latency.
 #[derive(Clone)]
 pub struct Prober {
     endpoints: Arc<[Endpoint]>,
@@ -38,7 +38,7 @@ pub struct Prober {
 impl Prober {
     pub fn new(guard: &Guard, database: &Database, run: Option<i64>, stop: &Stop) -> anyhow::Result<Self> {
         let endpoints = guard.probes.iter().enumerate().map(|(index, probe)| {
-            let limit = humantime::format_duration(probe.limit()).to_string();
+            let limit = format!("{}ms", probe.limit().as_millis());
             anyhow::Ok(Endpoint {
                 name: guard.endpoint(index),
                 http: Http::new(None)?,
@@ -53,15 +53,17 @@ impl Prober {
 
     pub async fn preflight(&self) -> Result<()> {
         let own = self.clone();
-        aside::run(async move || try_join_all(own.endpoints.iter().map(|it| own.probe(it))).await.map(drop)).await
+        worker::run(async move { try_join_all(own.endpoints.iter().map(|it| own.probe(it))).await.map(drop) }).await
     }
 
     /// Each endpoint keeps its own time, so that a slow one does not delay the news of another.
     pub fn watch(&self) -> impl Future<Output = Error> + use<> {
         let own = self.clone();
-        aside::run(async move || match try_join_all(own.endpoints.iter().map(|it| own.repeat(it))).await {
-            Ok(_) => std::future::pending().await,
-            Err(error) => error,
+        worker::run(async move {
+            match try_join_all(own.endpoints.iter().map(|it| own.repeat(it))).await {
+                Ok(_) => std::future::pending().await,
+                Err(error) => error,
+            }
         })
     }
 
@@ -73,6 +75,7 @@ impl Prober {
     }
 
     async fn probe(&self, endpoint: &Endpoint) -> Result<()> {
+        endpoint.http.prepare(&endpoint.request).await;
         let started = Instant::now();
         let response = endpoint.http.send(endpoint.request.clone(), reply::DEFAULT_MAX_SIZE).await;
         let latency = started.elapsed();

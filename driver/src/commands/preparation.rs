@@ -1,9 +1,11 @@
 //! Gets jobs ready. One whose table or variable is missing is reported, and keeps no other from its turn.
 
-use crate::base::exit::{BadConfig, Deferred, Exit};
+use config::BadConfig;
+use config::Config;
+use config::job::Job;
+
+use crate::base::exit::{Deferred, Exit};
 use crate::base::stop::Stop;
-use crate::config::Config;
-use crate::config::job::Job;
 use crate::database::Database;
 
 pub struct Ready<'a> {
@@ -49,7 +51,7 @@ impl<'a> Ready<'a> {
         let is_own = |other: &Job| self.jobs.iter().any(|job| job.name == other.name);
         let needed = config.jobs().filter(|other| !is_own(other) && self.jobs.iter().any(|job| job.needs(other)));
         for job in self.jobs.iter().copied().chain(needed).collect::<Vec<_>>() {
-            if let Err(error) = database.giving_way(stop, async || database.define_job(config, job).await).await {
+            if let Err(error) = database.persisting(stop, async || database.define_job(config, job).await).await {
                 // A mistake in the file names its job already.
                 let named = format!("job \"{}\" is left out", job.name);
                 let error = if error.is::<BadConfig>() { error } else { error.context(named) };

@@ -2,16 +2,19 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, bail};
+use config::Config;
+use config::job::Job;
+use config::values::plain;
+use futures_util::future::join;
 use serde_json::json;
+use tokio::time::sleep;
 
 use super::preparation::Ready;
-use crate::base::console::{Console, plain};
-use crate::base::exit::Exit;
-use crate::base::stop::{Stop, backoff};
-use crate::config::Config;
-use crate::config::job::Job;
-use crate::database::{Database, LOCK_RETRIES, Retried};
+use crate::base::console::Console;
+use crate::base::exit::{Deferred, Exit};
+use crate::base::stop::Stop;
+use crate::database::{Database, Retried};
 
 /// The rejects of one transaction.
 const AT_ONCE: i32 = 500;
@@ -38,9 +41,9 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
                 )
             });
             exit = exit.max(match ending {
-                Ok(Exit::Completed) if total.rejected > 0 => Exit::Failed,
-                Ok(exit) => exit,
-                Err(error) => Exit::of_error(&error.context(format!("job \"{}\" did not finish", job.name))),
+                Ok(()) if total.rejected > 0 => Exit::Failed,
+                Ok(()) => Exit::Completed,
+                Err(error) => Exit::of_error(&error.context(format!("job \"{}\" has rejects left to try", job.name))),
             });
         }
         Ok(exit)
@@ -48,36 +51,30 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
     stop.on_signal(work).await
 }
 
-async fn retry(job: &Job, database: &Database, stop: &Stop, total: &mut Retried) -> Result<Exit> {
+async fn retry(job: &Job, database: &Database, stop: &Stop, total: &mut Retried) -> Result<()> {
     let permit = job.settings.get("permit").map_or("default".into(), |permit| plain(&permit.0));
-    let (mut retries, mut waits_since) = (0, Instant::now());
-    while stop.reason().is_none() && waits_since.elapsed() < PERMIT_WAIT {
-        if !database.acquire_permit(&permit).await? {
-            stop.sleep(Duration::from_millis(50)).await;
-            continue;
-        }
-        let part = database.retry_rejects(&job.name, total.last_id, AT_ONCE, stop).await;
-        database.release_permit(&permit).await?;
-        match part {
-            Ok(part) if part.last_id.is_none() => return Ok(Exit::Completed),
-            Ok(part) => {
-                total.retried += part.retried;
-                total.written += part.written;
-                total.outdated += part.outdated;
-                total.rejected += part.rejected;
-                (total.last_id, retries) = (part.last_id, 0);
+    loop {
+        let attempt = async || {
+            let waits_since = Instant::now();
+            while !database.acquire_permit(&permit).await? {
+                if stop.unless(sleep(Duration::from_millis(50))).await.is_none() || waits_since.elapsed() > PERMIT_WAIT
+                {
+                    database.release_permit(&permit).await?;
+                    bail!(Deferred(stop.reason().map_or(format!("permit \"{permit}\" stayed taken"), String::from)));
+                }
             }
-            Err(error) if error.is_cancel() && stop.reason().is_some() => {}
-            Err(error) if error.is_contention() && retries < LOCK_RETRIES => {
-                stop.sleep(backoff(Duration::from_millis(200), retries)).await;
-                retries += 1;
-            }
-            Err(error) => return Err(error.into()),
+            let part = database.retry_rejects(&job.name, total.last_id, AT_ONCE);
+            let (part, released) = join(part, database.release_permit(&permit)).await;
+            Ok(released.and(part)?)
+        };
+        let part = database.persisting(stop, attempt).await?;
+        if part.last_id.is_none() {
+            return Ok(());
         }
-        waits_since = Instant::now();
+        total.retried += part.retried;
+        total.written += part.written;
+        total.outdated += part.outdated;
+        total.rejected += part.rejected;
+        total.last_id = part.last_id;
     }
-    database.release_permit(&permit).await?;
-    let reason = stop.reason().map_or(format!("permit \"{permit}\" stayed taken"), String::from);
-    crate::base::console::warn(&format!("job \"{}\" has rejects left to try: {reason}", job.name));
-    Ok(Exit::TryLater)
 }

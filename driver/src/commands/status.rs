@@ -1,11 +1,11 @@
 //! `pg-intake status`.
 
 use anyhow::Result;
+use config::Config;
 use serde_json::Value;
 
 use crate::base::console::{Console, minute, rows, table};
 use crate::base::exit::Exit;
-use crate::config::Config;
 use crate::database::Database;
 
 /// The most rows shown of each table, to keep the status to about one screen.

@@ -3,16 +3,18 @@
 use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
+use config::BadConfig;
+use config::Config;
+use config::job::{Job, Output};
+use config::reply::Fields;
+use config::values::plain;
 use regex::Regex;
 use serde_json::json;
 
-use crate::base::console::{Console, plain};
-use crate::base::exit::{BadConfig, Exit};
-use crate::config::Config;
-use crate::config::job::{Job, Output};
-use crate::config::reply::Fields;
+use crate::base::console::Console;
+use crate::base::exit::Exit;
 use crate::database::{Database, Finding, Severity};
-use crate::source::Fetcher;
+use crate::source::http::Trust;
 
 struct Findings {
     console: Console,
@@ -64,7 +66,8 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
     findings.attempt(None, config.prepare_guard());
     for job in config.jobs() {
         if findings.attempt(Some(job), config.prepare_job(job)).is_some() && config.source(job).has_certificates() {
-            findings.attempt(Some(job), Fetcher::client(config, job));
+            let loaded = Trust::of(config.source(job), config.directory()).and_then(|trust| trust.connector(true));
+            findings.attempt(Some(job), loaded.map_err(|error| config.refused_source(job, &format!("{error:#}"))));
         }
     }
     for (name, relay) in &config.relay {

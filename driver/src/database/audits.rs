@@ -1,13 +1,13 @@
 //! The calls of an audit.
 
+use config::job::Job;
+use config::template::Variables;
+use replies::Failure;
+use replies::Page;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Database, Result};
-use crate::config::job::Job;
-use crate::config::template::Variables;
-use crate::source::Failure;
-use crate::source::pages::Page;
 
 #[derive(Deserialize)]
 pub struct Auditable {

@@ -1,13 +1,11 @@
 //! The calls about cases.
 
+use config::cases::Cases;
+use config::template::Variables;
+use secrets::scrub;
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Result, Verdict, with_seconds, word};
-use crate::base::secrets::scrub;
-use crate::base::stop::Stop;
-use crate::config::cases::Cases;
-use crate::config::template::Variables;
-use crate::source::reply::corrections::Correction;
 
 #[derive(Deserialize)]
 pub struct OwedCase {
@@ -44,13 +42,7 @@ impl Database {
             .await
     }
 
-    pub async fn apply_correction(&self, job: &str, correction: &Correction) -> Result<()> {
-        let sql = "SELECT FROM intake.apply_correction($1, $2, $3, $4::text::date, $5)";
-        let Correction { case_key, row, text, date } = correction;
-        self.call(sql, &[&job, case_key, text, &date.to_string(), row]).await
-    }
-
-    pub async fn retire_overdue(&self, job: &str, stop: &Stop) -> Result<()> {
-        self.cancellable(stop, self.call_once("SELECT intake.retire_overdue($1)", &[&job])).await
+    pub async fn retire_overdue(&self, job: &str) -> Result<()> {
+        self.call_once("SELECT intake.retire_overdue($1)", &[&job]).await
     }
 }

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
+use secrets::scrub;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{Database, Result, word};
-use crate::base::secrets::scrub;
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(rename_all = "lowercase")]

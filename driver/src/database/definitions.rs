@@ -1,15 +1,17 @@
 //! Telling the database what the configuration says.
 
+use config::Config;
+use config::children::Child;
+use config::job::{Job, Output, Partitions};
+use config::reply::Format;
+use futures_util::future::{join, join_all, try_join_all};
 use readers::shapes::Shapes;
+use replies::reply::shapes;
 use serde_json::{Value, json};
 
-use super::{Database, Result};
-use crate::config::Config;
-use crate::config::children::Child;
-use crate::config::job::{Job, Output, Partitions};
-use crate::config::reply::Format;
+use super::{Arguments, Database, Result};
+use crate::base::console::warn;
 use crate::source::files::folder;
-use crate::source::reply::shapes;
 
 /// The partitions that the configuration lists, or the files that `request.file` matches.
 pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Option<Value>> {
@@ -23,48 +25,54 @@ pub(super) fn listed_partitions(config: &Config, job: &Job) -> anyhow::Result<Op
 
 impl Database {
     pub async fn define_job(&self, config: &Config, job: &Job) -> anyhow::Result<()> {
-        if job.table.is_some() {
-            self.call::<()>(
-                "SELECT intake.define_source($1, $2)",
-                &[&job.source_name(), &config.source(job).settings()],
-            )
-            .await
-            .map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
-        }
-        self.define_outputs(job).await.map_err(|error| error.blame(|message| config.refused(job, message)))
+        let (output, children) = (job.output(), Vec::from_iter(job.children.iter().map(Child::name)));
+        let source = async {
+            let (name, settings) = (job.source_name(), config.source(job).settings());
+            let sql = "SELECT intake.define_source($1, $2)";
+            if job.table.is_some() { self.call(sql, &[&name, &settings]).await } else { Ok(()) }
+        };
+        let sql = "SELECT to_jsonb(name) FROM intake.define_job($1, $2::text::regclass, $3, $4, $5)
+                   LEFT JOIN intake.children ON job = $1 AND name <> ALL ($6)";
+        let arguments: Arguments =
+            &[&job.name, &output.table, &output.key, &output.columns, &output.settings, &children];
+        let (source, gone) = join(source, self.call::<Option<String>>(sql, arguments)).await;
+        source.map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
+        let further = async {
+            if gone?.is_some() {
+                self.drop_other_children(job, &children).await?;
+            }
+            self.define_further(job).await
+        };
+        further.await.map_err(|error| error.blame(|message| config.refused(job, message)))
     }
 
-    async fn define_outputs(&self, job: &Job) -> Result<()> {
-        let output = job.output();
-        let sql = "SELECT intake.define_job($1, $2::text::regclass, $3, $4, $5)";
-        self.call::<()>(sql, &[&job.name, &output.table, &output.key, &output.columns, &output.settings]).await?;
-        let children: Vec<_> = job.children.iter().map(Child::name).collect();
-        // One at a time, since dropping a child also drops the children below it.
+    /// One at a time, since dropping a child also drops the children below it.
+    async fn drop_other_children(&self, job: &Job, kept: &[&str]) -> Result<()> {
         let sql = "SELECT to_jsonb(name) FROM intake.children WHERE job = $1 AND name <> ALL ($2) LIMIT 1";
-        while let Some(gone) = self.call::<Option<String>>(sql, &[&job.name, &children]).await? {
+        while let Some(gone) = self.call::<Option<String>>(sql, &[&job.name, &kept]).await? {
             self.call::<()>("SELECT intake.drop_child($1, $2)", &[&job.name, &gone]).await?;
         }
-        for also in &job.also {
-            let (sql, output) = ("SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)", also.output());
-            self.call::<()>(
-                sql,
-                &[&job.name, &also.name(), &output.table, &output.key, &output.columns, &output.settings],
-            )
-            .await?;
-        }
-        for child in &job.children {
+        Ok(())
+    }
+
+    async fn define_further(&self, job: &Job) -> Result<()> {
+        let also = job.also.iter().map(async |also| {
+            let sql = "SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)";
+            let Output { table, key, columns, settings } = also.output();
+            self.call::<()>(sql, &[&job.name, &also.name(), &table, &key, &columns, &settings]).await
+        });
+        let children = job.children.iter().map(async |child| {
             let sql = "SELECT intake.define_child($1, $2, $3::text::regclass, $4, $5, $6, $7, $8, $9)";
             let (Output { table, key, columns, settings }, parent) = (child.output(), json!(child.parent));
             let (name, records, of) = (child.name(), &child.records, &child.of);
-            self.call::<()>(sql, &[&job.name, &name, &table, records, &parent, &key, &columns, &settings, of]).await?;
-        }
+            self.call::<()>(sql, &[&job.name, &name, &table, records, &parent, &key, &columns, &settings, of]).await
+        });
+        let (also, children) = join(join_all(also), join_all(children)).await;
+        also.into_iter().chain(children).collect::<Result<()>>()?;
         if let Some(cases) = &job.cases
             && let Some(index) = self.track_cases(&job.name, cases).await?
         {
-            crate::base::console::warn(&format!(
-                "warning: job \"{}\" scans its table for each case. Run: {index}",
-                job.name
-            ));
+            warn(&format!("warning: job \"{}\" scans its table for each case. Run: {index}", job.name));
         }
         Ok(())
     }
@@ -113,13 +121,10 @@ impl Database {
                         SELECT FROM pg_constraint k
                         WHERE k.conrelid = to_regclass($1) AND k.contype = 'p' AND c.number = ANY (k.conkey)))
                 FROM typed c JOIN pg_type t ON t.oid = c.type AND t.typtype <> 'd'))";
-        let mut tables = Vec::new();
         let needs_columns = matches!(job.reply.format(), Format::Xml | Format::Auto | Format::Csv | Format::Xlsx)
             || job.reply.names.is_some();
-        for output in job.outputs().filter(|_| needs_columns) {
-            tables.push(self.call(sql, &[&output.table]).await?);
-        }
-        Ok(shapes::of(job, &tables))
+        let columns = async |output: Output<'_>| self.call(sql, &[&output.table]).await;
+        Ok(shapes::of(job, &try_join_all(job.outputs().filter(|_| needs_columns).map(columns)).await?))
     }
 
     pub async fn reopen(&self, job: &str) -> Result<()> {

@@ -1,11 +1,10 @@
 //! A connection. Every call that the driver makes to the database is in this module.
 
-mod address;
 mod audits;
 mod cases;
 mod checks;
+mod connection;
 mod definitions;
-mod libpq;
 mod outbox;
 mod overview;
 mod previews;
@@ -20,34 +19,37 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 
 use anyhow::{Context, bail};
+use config::BadConfig;
+use config::Config;
+use futures_util::future::{join, try_join};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::Mutex;
 
-use self::address::Address;
 pub use self::audits::Auditable;
 pub use self::cases::{Answer, OwedCase};
 pub use self::checks::{Ping, PingResult, Target};
-use self::libpq::{Arguments, Session};
-pub use self::libpq::{Error, Result};
+use self::connection::{Address, Arguments, Session};
+pub use self::connection::{Error, Result};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::previews::Suggestion;
 pub use self::rejects::Retried;
-pub use self::runs::{Applied, Claim, Outcome, Part, WholePage};
+pub use self::runs::{Applied, Claim, Outcome, WholePage};
 pub use self::validation::{Finding, Severity};
-use crate::base::aside;
-use crate::base::exit::{BadConfig, Deferred};
-use crate::base::stop::{Stop, backoff};
-use crate::config::Config;
-
-/// How often a call that gave way to the service is tried again.
-pub const LOCK_RETRIES: u32 = 6;
+use crate::base::exit::Deferred;
+use crate::base::stop::Stop;
+use crate::base::worker;
 
 fn is_bad_definition(sqlstate: &str) -> bool {
     ["0A", "22", "3F", "42", "54"].iter().any(|class| sqlstate.starts_with(class)) && sqlstate != "42501"
 }
 
 impl Error {
+    pub fn refusal(sqlstate: &str, message: &str) -> Self {
+        Self::Refused { sqlstate: sqlstate.into(), message: message.into(), hint: None, routine: None }
+    }
+
     fn sqlstate(&self) -> Option<&str> {
         if let Self::Refused { sqlstate, .. } = self { Some(sqlstate) } else { None }
     }
@@ -74,11 +76,6 @@ impl Error {
     /// It gave way to another session, and may do better later.
     pub fn is_contention(&self) -> bool {
         self.is_one_of(&["55P03", "40001", "40P01"])
-    }
-
-    /// Such as TimescaleDB's on the rows that one transaction may decompress.
-    pub fn is_over_a_limit(&self) -> bool {
-        self.is_one_of(&["53400"])
     }
 
     pub fn is_cancel(&self) -> bool {
@@ -116,15 +113,15 @@ impl Verdict {
 
 /// A statement that gives a call's row as JSON, with its `wait` interval added as a number named `seconds`.
 macro_rules! with_seconds {
-    ($call:literal) => {
-        concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', extract(epoch FROM v.wait)) FROM ", $call, " v")
+    ($call:literal $(, $rest:literal)?) => {
+        concat!("SELECT to_jsonb(v) || jsonb_build_object('seconds', extract(epoch FROM v.wait)) FROM ", $call, " v " $(, $rest)?)
     };
 }
 use with_seconds;
 
 /// An enum as the database spells it.
 fn word(name: impl serde::Serialize) -> String {
-    crate::base::console::plain(&serde_json::json!(name))
+    config::values::plain(&serde_json::json!(name))
 }
 
 /// Its clones share the session.
@@ -133,72 +130,83 @@ pub struct Database {
     session: Arc<Session>,
     address: Arc<Address>,
     has_cancelled: Arc<AtomicBool>,
+    /// Held while a statement of the user's may have left a transaction open.
+    lent: Arc<Mutex<()>>,
 }
 
 impl Database {
-    fn address(config: &Config) -> anyhow::Result<Arc<Address>> {
-        Ok(Address::parse(&config.database_url()?).map_err(|error| BadConfig(format!("{error:#}")))?.into())
-    }
-
     async fn open(address: &Arc<Address>) -> anyhow::Result<Self> {
-        Ok(Self { session: address.open().await?.into(), address: address.clone(), has_cancelled: Arc::default() })
+        let session = Arc::new(address.open().await?);
+        let database = Self { session, address: address.clone(), has_cancelled: Arc::default(), lent: Arc::default() };
+        for (setting, variable) in [("timezone", "PGTZ"), ("datestyle", "PGDATESTYLE"), ("geqo", "PGGEQO")] {
+            if let Some(value) = conninfo::variable(variable).filter(|value| !value.eq_ignore_ascii_case("default")) {
+                let set = database.call::<()>("SELECT FROM set_config($1, $2, false)", &[&setting, &value]).await;
+                set.context(variable)?;
+            }
+        }
+        Ok(database)
     }
 
     pub async fn connect(config: &Config) -> anyhow::Result<Self> {
-        let database = Self::open(&Self::address(config)?).await?;
-        database.require_version().await?;
+        let database = Self::open(&Address::parse(&config.database_url()?)?.into()).await?;
+        database.require_extension().await?;
         Ok(database)
     }
 
     /// Two connections, each with a session to itself.
     pub async fn connect_pair(config: &Config) -> anyhow::Result<(Self, Self)> {
-        let address = Self::address(config)?;
-        let (one, other) = (Self::open(&address).await?, Self::open(&address).await?);
-        one.require_version().await?;
-        // A transaction pooler rotates its server processes, or gives both the same idle one, or
-        // moves one connection to a new process while the other is in a transaction.
+        let address = Address::parse(&config.database_url()?)?.into();
+        let (one, other) = try_join(Self::open(&address), Self::open(&address)).await?;
+        // A transaction pooler rotates its server processes, or gives both the same idle one, or moves one connection
+        // to a new process while the other is in a transaction.
         let pid = "SELECT pg_backend_pid()";
-        let first = one.text(pid).await?;
-        let mut is_pooled = first != one.text(pid).await? || first == other.text(pid).await?;
-        if !is_pooled {
-            is_pooled = first == other.text(&format!("BEGIN; {pid}")).await? || first != one.text(pid).await?;
+        let (extension, first) = join(one.require_extension(), one.text(pid)).await;
+        let first = extension.and(Ok(first?))?;
+        if first != one.text(pid).await?
+            || first == other.text(&format!("BEGIN; {pid}")).await?
+            || first != one.text(pid).await?
+        {
             other.text("COMMIT").await?;
-        }
-        if is_pooled {
             bail!(BadConfig(
                 "the connection goes through a transaction pooler, where session locks cannot work. \
                  Connect directly, or to a pool in session mode."
                     .into()
             ));
         }
-        // Each of our statements must see what was committed before it.
-        for database in [&one, &other] {
-            database.text("SET default_transaction_isolation = 'read committed'").await?;
-            // Or a killed driver's statement would go on to its end.
-            database.text("SET client_connection_check_interval = '1s'").await?;
-            // The database slows collectors down for the service's sessions, and must not count ours among them.
-            database
-                .text("SELECT set_config('intake.driver_name', current_setting('application_name'), false)")
-                .await?;
-        }
+        try_join(one.settle_in(), async { join(other.text("COMMIT"), other.settle_in()).await.1 }).await?;
         Ok((one, other))
     }
 
-    async fn require_version(&self) -> anyhow::Result<()> {
-        let installed = self.text("SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_intake'").await?;
-        let installed = installed.context("the extension is not in this database. Run: CREATE EXTENSION pg_intake;")?;
+    async fn settle_in(&self) -> Result<()> {
+        let settings = [
+            // A pooler may have left another client's.
+            "DEALLOCATE ALL",
+            // Each of our statements must see what was committed before it.
+            "SET default_transaction_isolation = 'read committed'",
+            // Or a killed driver's statement would go on to its end.
+            "SET client_connection_check_interval = '1s'",
+            // The database slows collectors down for the service's sessions, and must not count ours among them.
+            "SELECT set_config('intake.driver_name', current_setting('application_name'), false)",
+        ];
+        self.text(&settings.join("; ")).await.map(|_| self.session.keep_statements())
+    }
+
+    async fn require_extension(&self) -> anyhow::Result<()> {
+        let version = "SELECT extversion FROM pg_catalog.pg_extension WHERE extname = 'pg_intake'";
+        // A reader's level comes with an operator's. The use of the schema alone is what an older dump leaves.
+        let stranger = "SELECT quote_literal(quote_ident(current_user)) WHERE CASE
+            WHEN has_schema_privilege('intake', 'USAGE') THEN NOT has_table_privilege('intake._reader', 'REFERENCES')
+            ELSE true END";
+        let (installed, stranger) = join(self.text(version), self.text(stranger)).await;
+        let installed =
+            installed?.context("the extension is not in this database. Run: CREATE EXTENSION pg_intake;")?;
         let ours = env!("CARGO_PKG_VERSION");
         if installed.split('.').take(2).ne(ours.split('.').take(2)) {
             bail!(
                 "the extension is version {installed} and the driver is {ours}. \
                  Install the same version of both, then run: ALTER EXTENSION pg_intake UPDATE;"
             );
-        }
-        // A reader's level comes with an operator's. The use of the schema alone is what an older dump leaves.
-        let stranger = "SELECT quote_literal(quote_ident(current_user)) WHERE CASE
-            WHEN has_schema_privilege('intake', 'USAGE') THEN NOT has_table_privilege('intake._reader', 'REFERENCES')
-            ELSE true END";
-        if let Some(role) = self.text(stranger).await? {
+        } else if let Some(role) = stranger? {
             bail!("this role has no access to the extension. Run: SELECT intake.grant_access({role}, 'operator');")
         }
         Ok(())
@@ -209,7 +217,10 @@ impl Database {
     }
 
     async fn call_once<T: DeserializeOwned>(&self, sql: &'static str, arguments: Arguments<'_>) -> Result<T> {
-        let value: Value = self.session.query(sql, arguments).await?.value(0, 0).unwrap_or_default();
+        let value: Value = {
+            let rows = self.session.query(sql, arguments).await?;
+            rows.first().and_then(|row| row.try_get(0).ok()).unwrap_or_default()
+        };
         Ok(serde_json::from_value(value).expect("the extension has the driver's version"))
     }
 
@@ -222,29 +233,42 @@ impl Database {
         }
     }
 
-    /// For what comes before a run. If it gives way to a lock, it is tried again as a page would be, and then deferred.
-    pub async fn giving_way<T>(&self, stop: &Stop, work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
-        for retries in 0.. {
-            let error = match self.cancellable(stop, work()).await {
+    /// Does `work` on this connection, and again for as long as the database advises that. It ends as `Deferred` if a
+    /// stop is requested, or if it has given way to a lock too often.
+    pub async fn persisting<T>(&self, stop: &Stop, work: impl AsyncFn() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let mut attempt = 0_i32;
+        while stop.reason().is_none() {
+            let failure = match self.cancellable(stop, work()).await {
                 Ok(done) => return Ok(done),
-                Err(error) => error,
+                Err(failure) => failure,
             };
-            let is = |kind: fn(&Error) -> bool| error.downcast_ref().is_some_and(kind);
-            if !(is(Error::is_contention) || is(Error::is_cancel) && stop.reason().is_some()) {
-                return Err(error);
-            } else if retries == LOCK_RETRIES {
-                bail!(Deferred(format!("a table stayed locked: {error:#}")));
-            } else if stop.unless(tokio::time::sleep(backoff(Duration::from_millis(200), retries))).await.is_none() {
+            let Some((error, sqlstate)) = failure.downcast_ref::<Error>().and_then(|it| Some((it, it.sqlstate()?)))
+            else {
+                return Err(failure);
+            };
+            if error.is_cancel() && stop.reason().is_some() {
                 break;
+            }
+            attempt += 1;
+            let verdict: Verdict =
+                self.call(with_seconds!("intake.judge_error($1, $2)"), &[&sqlstate, &attempt]).await?;
+            match verdict.reason {
+                _ if verdict.action == Action::Wait => stop.sleep(verdict.wait()).await,
+                Some(reason) if error.is_contention() => bail!(Deferred(format!("{reason}: {failure:#}"))),
+                Some(reason) => {
+                    let whole = format!("{failure:#}; and {reason}");
+                    return Err(Error::refusal(sqlstate, &whole).into());
+                }
+                None => return Err(failure),
             }
         }
         bail!(Deferred(stop.reason().unwrap_or_default().into()))
     }
 
-    /// Waits for a statement of this connection, and has the server cancel it once a stop is requested.
-    async fn cancellable<T>(&self, stop: &Stop, statement: impl Future<Output = T>) -> T {
+    /// Waits for statements of this connection, and has the server cancel them once a stop is requested.
+    async fn cancellable<T>(&self, stop: &Stop, statements: impl Future<Output = T>) -> T {
         let (database, stop) = (self.clone(), stop.clone());
-        let cancel = aside::run(async move || -> Infallible {
+        let cancel = worker::run::<Infallible>(async move {
             stop.requested().await;
             loop {
                 // The wait lets a page that is about to commit finish. The cancel is repeated, since one that arrives
@@ -255,7 +279,7 @@ impl Database {
             }
         });
         tokio::select! {
-            result = statement => result,
+            result = statements => result,
             never = cancel => match never {},
         }
     }

@@ -2,12 +2,13 @@
 
 use std::time::{Duration, SystemTime};
 
+use config::relay::Relay;
+use secrets::scrub;
 use serde::Serialize;
 use serde_json::{Value, json};
+use tokio_postgres::Row;
 
 use super::{Database, Result, Verdict, with_seconds};
-use crate::base::secrets::scrub;
-use crate::config::relay::Relay;
 
 pub struct Event {
     pub id: i64,
@@ -53,14 +54,14 @@ impl Database {
     pub async fn claim_events(&self, name: &str, most: usize, most_bytes: usize, token: &str) -> Result<Vec<Event>> {
         let sql = "SELECT id, topic, key, coalesce(payload::text, 'null'), emitted_at FROM intake.claim_events($1, $2, $3, $4)";
         let rows = self.session.query(sql, &[&name, &(most as i32), &token, &(most_bytes as i64)]).await?;
-        let event = |row| Event {
-            id: rows.get(row, 0),
-            topic: rows.get(row, 1),
-            key: rows.get(row, 2),
-            payload: rows.get(row, 3),
-            emitted_at: rows.get(row, 4),
+        let event = |row: &Row| Event {
+            id: row.get(0),
+            topic: row.get(1),
+            key: row.get(2),
+            payload: row.get(3),
+            emitted_at: row.get(4),
         };
-        Ok((0..rows.count()).map(event).collect())
+        Ok(rows.iter().map(event).collect())
     }
 
     pub async fn settle_events(

@@ -2,15 +2,15 @@
 
 use std::time::Duration;
 
+use config::Config;
+use config::job::{Job, Output, Partitions, Relation};
+use config::source::Source;
+use config::template::Variables;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::definitions::listed_partitions;
 use super::{Database, Result};
-use crate::config::Config;
-use crate::config::job::{Job, Output, Partitions, Relation};
-use crate::config::source::Source;
-use crate::config::template::Variables;
 
 #[derive(Serialize, Deserialize)]
 pub struct Suggestion {

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Result};
-use crate::base::stop::Stop;
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Retried {
@@ -25,9 +24,9 @@ impl Database {
         self.call("SELECT FROM intake.release_permit($1)", &[&permit]).await
     }
 
-    pub async fn retry_rejects(&self, job: &str, after: Option<i64>, most: i32, stop: &Stop) -> Result<Retried> {
+    pub async fn retry_rejects(&self, job: &str, after: Option<i64>, most: i32) -> Result<Retried> {
         let sql = "SELECT to_jsonb(r) FROM intake.retry_rejects($1, $2, $3) r";
-        self.cancellable(stop, self.call_once(sql, &[&job, &after, &most])).await
+        self.call_once(sql, &[&job, &after, &most]).await
     }
 
     /// The latest of a table's rejected records that are still open.

@@ -4,19 +4,20 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
+use config::job::{Also, Job};
+use config::template::Variables;
+use futures_util::future::{join, try_join};
 use readers::Records;
+use replies::Failure;
+use replies::Page;
+use replies::paging::Step;
+use replies::warnings::Warnings;
+use secrets::scrub;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::{Arguments, Database, Result, Verdict, with_seconds, word};
-use crate::base::secrets::scrub;
 use crate::base::stop::Stop;
-use crate::config::job::{Also, Job};
-use crate::config::template::Variables;
-use crate::source::pages::Page;
-use crate::source::paging::Step;
-use crate::source::warnings::Warnings;
-use crate::source::{Failure, Kind};
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -71,20 +72,16 @@ pub struct Applied {
     pub applied: bool,
     pub token: Option<String>,
     pub deleting: Option<bool>,
-    pub next_record: Option<u64>,
-}
-
-/// Where in a page to go on, and the most records to write.
-#[derive(Clone, Copy)]
-pub struct Part {
-    pub from: u64,
-    pub size: Option<u64>,
+    pub next_record: Option<i64>,
 }
 
 impl Database {
-    pub async fn start_run(&self, job: &str, repair: bool, late_by: Duration) -> Result<i64> {
+    /// Gives its id, and the time until its heartbeat is due.
+    pub async fn start_run(&self, job: &str, repair: bool, late_by: Duration) -> Result<(i64, Duration)> {
         let settings = json!({"repair": repair, "late_by": format!("{}ms", late_by.as_millis())});
-        self.call("SELECT to_jsonb(intake.start_run($1, $2))", &[&job, &settings]).await
+        let sql = "SELECT jsonb_build_array(run, extract(epoch FROM intake.heartbeat(run))) FROM intake.start_run($1, $2) run";
+        let (run, seconds) = self.call(sql, &[&job, &settings]).await?;
+        Ok((run, Duration::from_secs_f64(seconds)))
     }
 
     pub async fn record_failed_start(&self, job: &str, reason: &str, is_deferred: bool) -> Result<()> {
@@ -104,6 +101,7 @@ impl Database {
     }
 
     pub async fn heartbeat(&self, run: i64) -> Result<Duration> {
+        let _outside_any_transaction = self.lent.lock().await;
         self.call("SELECT to_jsonb(extract(epoch FROM intake.heartbeat($1)))", &[&run])
             .await
             .map(Duration::from_secs_f64)
@@ -111,6 +109,15 @@ impl Database {
 
     pub async fn take_turn(&self, run: i64) -> Result<Verdict> {
         self.call(with_seconds!("intake.take_turn($1)"), &[&run]).await
+    }
+
+    /// Like `take_turn`, and gives back at once a turn that it gets.
+    pub async fn try_turn(&self, run: i64) -> Result<Verdict> {
+        let sql = with_seconds!(
+            "intake.take_turn($1)",
+            "WHERE CASE WHEN action = 'continue' THEN intake.end_turn($1) IS NOT NULL ELSE true END"
+        );
+        self.call(sql, &[&run]).await
     }
 
     pub async fn end_turn(&self, run: i64) -> Result<()> {
@@ -122,11 +129,7 @@ impl Database {
             .await
     }
 
-    pub async fn breaker_has_tripped(&self, run: i64) -> Result<bool> {
-        self.call("SELECT to_jsonb(intake.breaker_has_tripped($1))", &[&run]).await
-    }
-
-    pub async fn apply_pages(&self, job: &Job, run: i64, pages: &[WholePage], stop: &Stop) -> Result<AppliedTogether> {
+    pub async fn apply_pages(&self, job: &Job, run: i64, pages: &[WholePage]) -> Result<AppliedTogether> {
         let records: Vec<_> = pages.iter().map(|whole| whole.page.records.as_seen()).collect();
         let describe = |WholePage { claim, case, page }: &WholePage| {
             json!({
@@ -140,7 +143,7 @@ impl Database {
         let mut warnings = Warnings::default();
         pages.iter().for_each(|whole| warnings.merge(whole.page.warnings.clone()));
         let arguments: Arguments = &[&run, &records, &Value::from_iter(pages.iter().map(describe)), &json!(warnings)];
-        self.cancellable(stop, self.call_once(with_seconds!("intake.apply_pages($1, $2, $3, $4)"), arguments)).await
+        self.call_once(with_seconds!("intake.apply_pages($1, $2, $3, $4)"), arguments).await
     }
 
     pub async fn apply_page(
@@ -148,19 +151,17 @@ impl Database {
         job: &Job,
         token: &str,
         page: &Page,
-        part: Part,
+        from: i64,
         case: Option<&[String]>,
-        stop: &Stop,
     ) -> Result<Applied> {
         let also = further_lists(job, page);
         let [last, at_total] = [Step::End, Step::AtTotal].map(|step| page.step == step && case.is_none());
         let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
         let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
         let (warnings, masked) = (json!(page.warnings), page.masked as i64);
-        let (from, size) = (part.from as i64, part.size.map(|size| size as i64));
         let sql = with_seconds!(
             "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
-                from_record => $12, part_size => $13, source_time => $14, edition => $15, envelope => $16, \
+                from_record => $12, corrections => $13, source_time => $14, edition => $15, envelope => $16, \
                 places => $17, replies => $18, page_zero => $19)"
         );
         let arguments: Arguments = &[
@@ -176,7 +177,7 @@ impl Database {
             &warnings,
             &masked,
             &from,
-            &size,
+            &(!page.corrections.is_empty()).then(|| json!(page.corrections)),
             &page.source_time,
             &page.edition,
             &(!page.outline.is_empty()).then(|| json!(page.outline)),
@@ -184,11 +185,11 @@ impl Database {
             &page.replies,
             &page.is_page_zero,
         ];
-        self.cancellable(stop, self.call_once(sql, arguments)).await
+        self.call_once(sql, arguments).await
     }
 
-    pub async fn delete_batch(&self, token: &str, stop: &Stop) -> Result<Applied> {
-        self.cancellable(stop, self.call_once(with_seconds!("intake.delete_batch($1)"), &[&token])).await
+    pub async fn delete_batch(&self, token: &str) -> Result<Applied> {
+        self.call_once(with_seconds!("intake.delete_batch($1)"), &[&token]).await
     }
 
     pub async fn complete_partition(&self, token: &str) -> Result<()> {
@@ -199,25 +200,16 @@ impl Database {
         self.call("SELECT intake.complete_unchanged($1, $2)", &[&token, &edition]).await
     }
 
-    pub async fn fail_partition(&self, token: &str, failure: &Failure) -> Result<()> {
-        // After a paging failure the partition starts over, since resuming would fail at the same place again.
-        let restart = failure.kind == Kind::Paging;
-        let sql = "SELECT intake.complete_partition($1) WHERE intake.record_failure($1, $2, $3, $4, $5, $6, $7, $8)";
-        let status = failure.status.map(i32::from);
-        self.call(
-            sql,
-            &[
-                &token,
-                &word(failure.kind),
-                &failure.detail,
-                &restart,
-                &status,
-                &failure.link,
-                &failure.request,
-                &failure.place,
-            ],
-        )
-        .await
+    /// Says whether that has tripped the run's breaker.
+    pub async fn fail_partition(&self, run: i64, token: &str, failure: &Failure) -> Result<bool> {
+        let sql = "SELECT intake.complete_partition($1)
+                   WHERE intake.record_failure($1, $2, $3, status => $4, url => $5, request => $6, place => $7)";
+        let Failure { kind, detail, status, link, request, place } = failure;
+        let arguments: Arguments = &[&token, &word(kind), detail, &status.map(i32::from), link, request, place];
+        let breaker: Arguments = &[&run];
+        let tripped = self.call("SELECT to_jsonb(intake.breaker_has_tripped($1))", breaker);
+        let (recorded, tripped) = join(self.call::<()>(sql, arguments), tripped).await;
+        recorded.and(tripped)
     }
 
     pub async fn followup_is_due(&self, run: i64) -> Result<bool> {
@@ -234,22 +226,33 @@ impl Database {
 
     /// The user's own statement, outside any transaction so that it may commit or vacuum.
     pub async fn run_followup(&self, statement: &str, stop: &Stop) -> Result<()> {
-        self.cancellable(stop, self.session.run_and_end(statement)).await
+        let _lent = self.lent.lock().await;
+        let result = self.cancellable(stop, self.session.run(statement)).await;
+        // This fails in a transaction that it has left aborted, and a late cancel may hit it too.
+        let ended = self.session.run("BEGIN; COMMIT").await;
+        if ended.is_err() {
+            self.session.run("ROLLBACK").await?;
+        }
+        result.and(ended)
     }
 
     pub async fn finish_followup(&self, run: i64, error: Option<&str>) -> Result<()> {
         self.call("SELECT intake.finish_followup($1, $2)", &[&run, &error.map(scrub)]).await
     }
 
-    /// Gives the run's row of `intake.runs`.
-    pub async fn finish_run(&self, run: i64, ending: Option<(Outcome, &str)>) -> Result<Value> {
+    /// Gives the run's row of `intake.runs`, with those of `intake.run_tables` if the job has children.
+    pub async fn finish_run(&self, job: &Job, run: i64, ending: Option<(Outcome, &str)>) -> Result<Value> {
         let (outcome, reason) = ending.map(|(outcome, reason)| (word(outcome), scrub(reason))).unzip();
-        self.call("SELECT to_json(r) FROM intake.finish_run($1, $2, $3) r", &[&run, &outcome, &reason]).await
-    }
-
-    pub async fn run_tables(&self, run: i64) -> Result<Vec<Value>> {
-        let sql = "SELECT to_json(ARRAY(SELECT t FROM intake.run_tables t WHERE run = $1 ORDER BY name NULLS FIRST))";
-        self.call(sql, &[&run]).await
+        let arguments: Arguments = &[&run, &outcome, &reason];
+        let row = self.call::<Value>("SELECT to_json(r) FROM intake.finish_run($1, $2, $3) r", arguments);
+        let tables = async {
+            let sql =
+                "SELECT to_json(ARRAY(SELECT t FROM intake.run_tables t WHERE run = $1 ORDER BY name NULLS FIRST))";
+            if job.children.is_empty() { Ok(json!([])) } else { self.call(sql, &[&run]).await }
+        };
+        let (mut row, tables) = try_join(row, tables).await?;
+        row["tables"] = tables;
+        Ok(row)
     }
 
     pub async fn record_probe(

@@ -73,8 +73,8 @@ impl Ledger for Database {
             loop {
                 let rows =
                     session.session.query("SELECT * FROM intake.take_token($1, $2)", &[&source, &key_id]).await?;
-                if rows.get(0, 0) {
-                    let (source, key_id, sealed) = (source.into(), key_id.into(), rows.get(0, 1));
+                if rows[0].get(0) {
+                    let (source, key_id, sealed) = (source.into(), key_id.into(), rows[0].get(1));
                     return Ok(Box::new(Renewer { session, source, key_id, sealed }) as Box<dyn TakenToken>);
                 }
                 tokio::time::sleep(Duration::from_millis(50)).await;

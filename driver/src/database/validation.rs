@@ -1,10 +1,10 @@
 //! The calls that find what would make a job fail, and change nothing.
 
+use config::children::Child;
+use config::job::Output;
 use serde::{Deserialize, Serialize};
 
 use super::{Database, Error, Result};
-use crate::config::children::Child;
-use crate::config::job::Output;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]

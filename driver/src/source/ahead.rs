@@ -3,14 +3,14 @@
 use std::collections::VecDeque;
 use std::convert::Infallible;
 
+use config::reply::Class;
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
+use replies::reply::Reply;
 use tokio::sync::{mpsc, oneshot};
 
 use super::Halt;
 use super::http::Gate;
-use super::reply::Reply;
-use crate::config::reply::Class;
 
 /// What the replies that wait for their turn may take together, if they are like the last.
 const MOST_BYTES: usize = 32 << 20;
@@ -61,7 +61,7 @@ impl<'a> Ahead<'a> {
             tokio::select! {
                 biased;
                 () = answer.closed() => {}
-                () = is_large.cancelled() => {}
+                () = is_large.notified() => {}
                 fetched = fetch => drop(answer.send(fetched)),
             }
         };

@@ -4,25 +4,27 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
+use config::Config;
+use config::job::Job;
+use config::literals::Literals;
+use config::reply::{self, Class};
+use config::request::Request;
+use config::source::Source;
+use config::template::Place;
 use readers::shapes::Shapes;
+use replies::Response;
+use replies::reply::Reply;
+use replies::response::describe;
+use replies::{Failure, Kind};
+use secrets::Mask;
 use tokio::sync::OnceCell;
 
+use super::Halt;
 use super::auth::{Asker, Credentials, Renewals, Serial, Session};
 use super::ledger::{Ledger, Permission, Refusal};
-use super::mask::Mask;
 use super::slots::Slots;
-use super::{Failure, Halt, Kind};
-use crate::base::secrets;
 use crate::base::stop::backoff;
-use crate::config::Config;
-use crate::config::job::Job;
-use crate::config::literals::Literals;
-use crate::config::reply::{self, Class};
-use crate::config::request::Request;
-use crate::config::source::Source;
-use crate::config::template::Place;
-use crate::source::http::{Http, Outgoing, Response, Trust, describe};
-use crate::source::reply::Reply;
+use crate::source::http::{Http, Outgoing, Trust};
 
 pub struct Fetcher<'a> {
     ledger: &'a dyn Ledger,
@@ -63,7 +65,7 @@ impl<'a> Fetcher<'a> {
         })
     }
 
-    pub fn client(config: &Config, job: &Job) -> Result<Http> {
+    fn client(config: &Config, job: &Job) -> Result<Http> {
         let source = config.source(job);
         let proxy = source.proxy.as_ref().map(|proxy| proxy.expand(Place::Url)).transpose();
         let http = proxy.and_then(|proxy| Http::trusting(Trust::of(source, config.directory())?, proxy));
@@ -73,7 +75,15 @@ impl<'a> Fetcher<'a> {
     /// Adds the request, as it was sent, to a failure.
     pub fn blame(&self, halt: Halt, request: &Request, outgoing: &Outgoing) -> Halt {
         let Halt::Failed(failure) = halt else { return halt };
-        failure.of_request(outgoing, self.credentials.as_sent(outgoing), &Literals::of(request)).into()
+        let literals = Literals::of(request);
+        let place = Some(literals.link(&outgoing.url));
+        Halt::Failed(Failure {
+            detail: literals.hide_in_text(&failure.detail),
+            link: place.clone().filter(|_| outgoing.method == reqwest::Method::GET),
+            place,
+            request: Some(self.credentials.as_sent(outgoing).without(&literals).as_command()),
+            ..failure
+        })
     }
 
     fn credentials_for(&self, request: &Request) -> &Credentials<'a> {

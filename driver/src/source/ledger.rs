@@ -4,9 +4,8 @@
 use std::time::Duration;
 
 use anyhow::Result;
+use config::reply::Class;
 use futures_util::future::LocalBoxFuture;
-
-use crate::config::reply::Class;
 
 /// Requests that may begin: how many, how far apart at least, and within what time.
 pub struct Grant {

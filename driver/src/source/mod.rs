@@ -1,21 +1,14 @@
-//! Speaks to a remote site: requests, credentials, replies and paging.
+//! Speaks to a remote site: requests, credentials and the pages of a list.
 
-pub mod ahead;
+mod ahead;
 mod auth;
-mod failure;
 mod fetcher;
 pub mod files;
-pub mod graphql;
+mod halt;
 pub mod http;
 pub mod ledger;
-pub mod mask;
-pub mod outline;
 pub mod pages;
-pub mod paging;
-pub mod places;
-pub mod reply;
 mod slots;
-pub mod warnings;
 
-pub use self::failure::{Failure, Halt, Kind};
 pub use self::fetcher::Fetcher;
+pub use self::halt::Halt;

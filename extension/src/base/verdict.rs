@@ -24,7 +24,7 @@ impl Verdict {
             Self::Stop(reason) => ("stop", None, Some(&**reason)),
             Self::Stale => ("stale", None, Some("the token is no longer current")),
             Self::Verify(reason) => ("verify", None, Some(*reason)),
-            Self::Skip(reason) => ("skip", None, Some(&**reason)),
+            Self::Skip(reason) => ("skip", None, Some(&**reason).filter(|reason| !reason.is_empty())),
         };
         let own: &Named = &[("action", &action), ("wait", &wait), ("reason", &reason)];
         call.row(&[own, more].concat())

@@ -90,6 +90,7 @@ pub struct RunSettings {
     pub exclusive: bool,
     pub source: Option<String>,
     pub each_case: Option<String>,
+    pub corrects: Option<String>,
     pub breaker: i32,
     pub page_time: Option<Duration>,
     /// The places that mean something else than they seem to.
@@ -106,6 +107,7 @@ impl RunSettings {
             exclusive: reader.flag("exclusive", false)?,
             source: reader.text("source")?,
             each_case: reader.text("each_case")?,
+            corrects: reader.text("corrects")?,
             breaker: reader.count_or("breaker", 1..=1_000_000_000, 10)? as i32,
             ignored: reader.names("paging_ignore")?.unwrap_or_default(),
             page_time: reader.optional_duration("page_time", Duration::from_millis(1))?,
@@ -121,7 +123,6 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     reader.flag("followup", false)?;
     reader.names("follows")?;
     reader.duration("follows_wait", Duration::ZERO, Duration::from_hours(24))?;
-    reader.text("corrects")?;
     reader.text("question")?;
     reader.flag("keep_progress", false)?;
     reader.values_or_name("audit_scope")?;

@@ -9,7 +9,7 @@ use std::time::Instant;
 use uuid::Uuid;
 
 use super::page::{End, Page};
-use super::{ending, findings, tables};
+use super::{corrections, ending, findings, tables};
 use crate::base::clock;
 use crate::base::verdict::Verdict;
 use crate::cases::answers::{self, AskedCase, Outcome};
@@ -105,6 +105,10 @@ struct Attempt<'r, 'p> {
 
 impl<'r> Attempt<'r, '_> {
     fn run(&mut self) -> Result<Done> {
+        let Page { corrections, part, .. } = self.pages[0];
+        if let Some(next) = corrections::apply(self.ledger.run, corrections, *part) {
+            return Ok(Done { next_record: Some(next), ..Done::default() });
+        }
         for page in self.pages {
             if self.ledger.claims[page.claim].pass.is_deleting() {
                 self.ledger.step(page.claim, Evidence::BegunAgain(self.ledger.beginning(page.claim, self.ledger.now)));
@@ -125,7 +129,8 @@ impl<'r> Attempt<'r, '_> {
             return Err(Error::untimely("some pages are to be left out"));
         }
         self.ledger.outdated = findings::later_files(&self.ledger, self.pages[0], &written);
-        let done = Done { next_record: written[0].next_record, batch_size: written[0].batch_size, ..Done::default() };
+        let next_record = written[0].next_record.map(|next| next + corrections.len());
+        let done = Done { next_record, batch_size: written[0].batch_size, ..Done::default() };
         let keys = Vec::from_iter(self.pages.iter().filter_map(|page| page.case_key.as_deref().map(Some)));
         let cases = if keys.is_empty() { Vec::new() } else { answers::advance(&self.ledger, keys, "answered") };
         // Finding the unlisted rows reads the whole scope, and the page's own locks must not wait for that.
@@ -223,12 +228,16 @@ impl<'r> Attempt<'r, '_> {
                 (!completion.replacements.is_empty()).then(|| WholeList::new(ledger, lister, &completion, listed))
             }));
         }
+        let is_empty = own.records == 0;
         ledger.step_listing(page.claim, Evidence::Wrote(wrote), listings);
         let claim = &ledger.claims[page.claim];
         let has_objection = || claim.pass.progress.readings.iter().any(|it| it.reading.findings.failure().is_some());
         let may_stop = claim.pass.is_confirming() && claim.pass.failures == 0 && !has_objection();
-        if is_all_written && page.end != End::NotYet {
-            ending::end_reading(ledger, page.claim, page.end == End::AtTotal)?;
+        let has_reached_total = claim.pass.progress.readings.as_ref().is_some_and(|it| it.reading.has_reached_total());
+        // After a failure nothing is counted, and the claim is only to end.
+        let is_at_total = page.end == End::AtTotal && (has_reached_total || is_empty || claim.pass.failures > 0);
+        if is_all_written && (page.end == End::Last || is_at_total) {
+            ending::end_reading(ledger, page.claim, is_at_total)?;
         } else if is_all_written && may_stop && claim.has_cleared_all() {
             ledger.step(page.claim, Evidence::Cleared);
         }

@@ -55,7 +55,7 @@ pub fn judge_case(
                 .add(completion.unfound.iter().map(|(place, said)| (place.clone(), Some(said.clone()))));
             Ok(completion)
         }
-        Verdict::ReadAgain(_) if own.records < total => Err(verdict::shortfall(keys, total).detail),
+        Verdict::ReadAgain(_) if own.records < total => Err(verdict::shortfall(own.records, keys, total).detail),
         Verdict::ReadAgain(_) => {
             let note = format!("listed fewer distinct keys than its total of {total}, so nothing was deleted for it");
             Ok(Completion { note: Some(note), ..Completion::default() })

@@ -6,8 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::apply::{self, Done};
-use super::ending;
 use super::page::{self, End, Page};
+use super::{corrections, ending, parts};
 use crate::base::access::Level;
 use crate::base::clock;
 use crate::base::verdict::Verdict;
@@ -93,6 +93,7 @@ fn apply_page(call: &Call) -> Answer<'_> {
         let mut page = Page {
             case_key: call.value("case_key").map(Value::spelled),
             lists: page::lists(call.required("records")?.str_in(&call.memory), call.text("also"))?,
+            corrections: corrections::read(ledger.run, call.json("corrections"))?,
             variables: call.json("variables"),
             total: call.get("total"),
             envelope: call.json("envelope"),
@@ -114,9 +115,13 @@ fn apply_page(call: &Call) -> Answer<'_> {
             ..Page::default()
         };
         page.validate(ledger.run)?;
-        page.set_part(ledger.run, call.get("from_record"), call.get("part_size"))?;
+        let (from, size) = (call.get::<Option<_>>("from_record"), call.get("part_size"));
+        page.part = parts::choose(ledger.run, &page, from, size)?;
         ledger.warnings.add(argument_by_subject(call, "doubts")?);
-        apply::apply(ledger, &[page], Purpose::OnePage)
+        let watch = from.map(|_| parts::Watch::begin(ledger.run, &page));
+        let (verdict, done) = apply::apply(ledger, std::slice::from_ref(&page), Purpose::OnePage)?;
+        watch.into_iter().for_each(|watch| watch.succeed(done.as_ref().and_then(|done| done.next_record)));
+        Ok((verdict, done))
     })?;
     page_result(call, result)
 }
@@ -286,8 +291,9 @@ fn complete_unchanged(call: &Call) -> Answer<'_> {
 fn record_failure(call: &Call) -> Answer<'_> {
     let result = with_claim(call, |mut ledger| {
         routine::run("_require_name", &[("argument", &"kind"), ("given", &call.text("kind"))]);
-        let (kind, detail, restart) =
-            (call.get("kind"), call.get("detail"), call.get::<Option<bool>>("restart") == Some(true));
+        let (kind, detail): (String, _) = (call.get("kind"), call.get("detail"));
+        // Resuming would fail at the same place again.
+        let restart = kind == "paging" || call.get::<Option<bool>>("restart") == Some(true);
         let (status, url, request, place) =
             (call.get("status"), call.get("url"), call.get("request"), call.get("place"));
         ledger.step(0, Evidence::Failed(Failure { kind, detail, restart, status, url, request, place }));

@@ -2,10 +2,13 @@
 
 mod apply;
 mod claiming;
+mod corrections;
 mod ending;
+mod errors;
 mod faces;
 mod findings;
 mod page;
+mod parts;
 mod retries;
 mod settings;
 mod tables;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::corrections::Correction;
 use crate::jobs::output::OWN;
 use crate::jobs::run::Run;
 use crate::jobs::warnings::Warning;
@@ -9,14 +10,13 @@ use crate::pg::clock::Moment;
 use crate::pg::convert::JsonText;
 use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::read::json::Json;
-use crate::upsert::settings::OnKeyClash;
 use crate::upsert::write::Part;
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum End {
     #[default]
     NotYet,
-    /// The records have reached the total, and a further page could be asked for.
+    /// Only the total, or an empty page, can tell where the list ends.
     AtTotal,
     Last,
 }
@@ -29,6 +29,7 @@ pub struct Page<'a> {
     pub case_key: Option<String>,
     /// By output.
     pub lists: BTreeMap<String, &'a str>,
+    pub corrections: Vec<Correction>,
     pub variables: Option<String>,
     pub total: Option<i64>,
     /// What the reply has around its records, as JSON.
@@ -116,35 +117,5 @@ impl Page<'_> {
                 Err(Error::new(SqlState::UNDEFINED_OBJECT, message).hint("Define each with intake.define_also."))
             }
         }
-    }
-
-    /// A page that cannot be split is written whole, or refused if the caller asked for less than all of it.
-    pub fn set_part(&mut self, run: &Run, from: Option<i64>, size: Option<i64>) -> Result<()> {
-        if from.or(size).is_none() {
-            return Ok(());
-        }
-        let Some(from) = from.filter(|&from| from >= 0 && size.is_none_or(|size| size > 0)) else {
-            return Err(Error::invalid("a part needs a from_record of 0 or more, and a part_size of 1 or more")
-                .hint("Begin with from_record => 0, and go on with the next_record that each part returns."));
-        };
-        let obstacle = match run.job.definition.output(OWN)?.settings.upsert.on_key_clash {
-            _ if self.case_key.is_some() => "it is that of a case",
-            _ if self.lists.len() > 1 => "it also writes other tables",
-            OnKeyClash::Reject => "on_key_clash is \"reject\"",
-            OnKeyClash::Fail | OnKeyClash::Last => {
-                self.part = Part {
-                    from: from as usize,
-                    most: size.map(|size| size as usize),
-                    time: run.settings().page_time,
-                    ..Part::default()
-                };
-                return Ok(());
-            }
-        };
-        if from == 0 && size.is_none() {
-            return Ok(());
-        }
-        Err(Error::new(SqlState::FEATURE_NOT_SUPPORTED, format!("the page cannot be written in parts, as {obstacle}"))
-            .hint("Ask the source for smaller pages, or allow a statement more time."))
     }
 }

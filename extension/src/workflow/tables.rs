@@ -76,8 +76,8 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
     let habits = pass_of(pages[0]).progress.readings.as_ref().map(|it| it.reading.habits.clone()).unwrap_or_default();
     let standings = pages.iter().map(|page| standing(ledger, page)).collect();
     let of_run = OfRun { run: ledger.run, pages: standings, holds, habits };
-    let (job, manner, mut written) =
-        (&ledger.run.job, Manner { purpose, part: pages[0].part, of_run: Some(&of_run) }, Vec::new());
+    let part = Part { from: pages[0].part.from.saturating_sub(pages[0].corrections.len()), ..pages[0].part };
+    let (job, manner, mut written) = (&ledger.run.job, Manner { purpose, part, of_run: Some(&of_run) }, Vec::new());
     for output in job.definition.roots() {
         let (mut list, mut unreadable) = (List::default(), Vec::new());
         for (place, page) in pages.iter().enumerate() {

@@ -7,7 +7,7 @@ use std::io::{self, BufRead, BufReader, Read, Seek};
 use encoding_rs::Encoding;
 use zip::ZipArchive;
 
-use crate::{Excerpt, codings};
+use crate::codings;
 
 /// Up to here, any ratio is harmless.
 const FREE_BYTES: u64 = 8 << 20;
@@ -26,7 +26,6 @@ pub struct Limits {
     pub max_expansion: u64,
     pub max_size: usize,
     pub max_download: u64,
-    pub excerpt: Excerpt,
 }
 
 impl Limits {
@@ -141,7 +140,7 @@ fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io
 }
 
 fn choose_member(names: &[String], limits: &Limits) -> Result<usize, String> {
-    let (wanted, excerpt) = (limits.member.as_deref(), limits.excerpt);
+    let wanted = limits.member.as_deref();
     let last = |name: &'_ str| name.rsplit('/').next().unwrap_or_default().to_owned();
     // Leaves out folders, and the dot files that macOS adds.
     let files: Vec<_> =
@@ -155,7 +154,8 @@ fn choose_member(names: &[String], limits: &Limits) -> Result<usize, String> {
         }
         [only] => Ok(only),
         ref found => {
-            let all = excerpt(&files.iter().take(50).map(|&at| &*names[at]).collect::<Vec<_>>().join(", "), 300);
+            let all =
+                secrets::excerpt(&files.iter().take(50).map(|&at| &*names[at]).collect::<Vec<_>>().join(", "), 300);
             Err(format!("reply.member must choose one file of the zip, and finds {}; it has: {all}", found.len()))
         }
     }

@@ -43,7 +43,7 @@ pub fn refuse(last_rows: &[Row], header: &Row, layout: &Layout) -> Result<(), St
         return Ok(());
     };
     let count = count + skipped;
-    let text = (layout.excerpt)(&Vec::from_iter(first.texts()).join(" "), 60);
+    let text = secrets::excerpt(&Vec::from_iter(first.texts()).join(" "), 60);
     Err(format!(
         "line {}: \"{text}\" looks like a sum or a note; set reply.skip_last = {count}, or to 0 if it is a record",
         first.line

@@ -99,8 +99,7 @@ mod tests {
     fn layout(key: &[&str]) -> Layout {
         let expected = crate::names::Expected { key: key.iter().map(|&name| name.into()).collect(), names: Vec::new() };
         let (delimiter, quotes, sheet, header_row, given_names, skip_last, short_rows, max_size) = Default::default();
-        let excerpt = |text: &str, _| text.into();
-        Layout { delimiter, quotes, sheet, header_row, given_names, skip_last, short_rows, expected, max_size, excerpt }
+        Layout { delimiter, quotes, sheet, header_row, given_names, skip_last, short_rows, expected, max_size }
     }
 
     fn read_as(text: &str, layout: &Layout) -> Result<Value, String> {

@@ -105,7 +105,7 @@ pub fn line_of(found: Option<Header>, first: (u64, &str), layout: &Layout) -> Re
         )),
         (None, Some(line)) => Err(format!("no row that names the key begins at line {line} (see reply.header_row)")),
         (None, None) => {
-            let (key, line, text) = (layout.expected.key.join(", "), first.0, (layout.excerpt)(first.1, 200));
+            let (key, line, text) = (layout.expected.key.join(", "), first.0, secrets::excerpt(first.1, 200));
             let advice = "see columns, reply.delimiter, and for a file with no header reply.names";
             Err(format!("none of its first rows names the key ({key}); line {line} is \"{text}\"; {advice}"))
         }

@@ -15,8 +15,8 @@ use envelope::loosely;
 
 pub use self::quotes::Quotes;
 use self::row::{Row, Rows, is_blank};
+use crate::charset;
 use crate::names::Expected;
-use crate::{Excerpt, charset};
 
 const MOST_COLUMNS: usize = 10_000;
 /// As far as closing lines are looked for.
@@ -35,7 +35,6 @@ pub struct Layout {
     pub short_rows: bool,
     pub expected: Expected,
     pub max_size: Option<usize>,
-    pub excerpt: Excerpt,
 }
 
 pub struct Table<'r> {

@@ -47,7 +47,7 @@ fn open(bytes: &mut dyn Read, limits: &Limits) -> Result<Workbook, String> {
             other => format!("{}; it may have a password", unreadable(other)),
         });
     } else if !start.starts_with(b"PK") {
-        let start = (limits.excerpt)(&String::from_utf8_lossy(start), 100);
+        let start = secrets::excerpt(&String::from_utf8_lossy(start), 100);
         return Err(format!("it is not a workbook (see reply.format), and begins \"{start}\""));
     }
     let kind = size::check_zip(file.get_ref(), limits).map_err(unreadable)?;
@@ -79,7 +79,7 @@ fn cells<'w>(workbook: &'w mut Workbook, sheet: &str) -> Result<Cells<'w>, Strin
 }
 
 /// The one that is named, or else the only one that is shown and has anything in it. `None` if none has.
-fn choose(workbook: &mut Workbook, wanted: Option<&Sheet>, limits: &Limits) -> Result<Option<String>, String> {
+fn choose(workbook: &mut Workbook, wanted: Option<&Sheet>) -> Result<Option<String>, String> {
     let (sheets, mut found) = (workbook.sheets_metadata().to_vec(), Vec::new());
     let options = glob::MatchOptions { case_sensitive: false, ..Default::default() };
     for (number, sheet) in (1..).zip(&sheets) {
@@ -94,7 +94,7 @@ fn choose(workbook: &mut Workbook, wanted: Option<&Sheet>, limits: &Limits) -> R
     if found.len() == 1 || found.is_empty() && wanted.is_none() {
         return Ok(found.pop());
     }
-    let all = (limits.excerpt)(&Vec::from_iter(sheets.iter().map(|sheet| &*sheet.name)).join(", "), 300);
+    let all = secrets::excerpt(&Vec::from_iter(sheets.iter().map(|sheet| &*sheet.name)).join(", "), 300);
     Err(format!("reply.sheet must choose one sheet of the workbook, and finds {}; it has: {all}", found.len()))
 }
 
@@ -168,7 +168,7 @@ pub fn read(
     take: impl FnOnce(Option<Table>) -> Result<(), String>,
 ) -> Result<(), String> {
     let (mut workbook, layout) = (open(bytes, limits)?, Layout { short_rows: true, ..layout.clone() });
-    let Some(sheet) = choose(&mut workbook, layout.sheet.as_ref(), limits)? else { return take(None) };
+    let Some(sheet) = choose(&mut workbook, layout.sheet.as_ref())? else { return take(None) };
     let (first_rows, read) = header::first_rows(&mut rows(cells(&mut workbook, &sheet)?), &layout);
     let Some(first) = read.map(|_| first_rows.first())? else { return take(None) };
     let text = Vec::from_iter(first.texts()).join(", ");

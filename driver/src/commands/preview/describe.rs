@@ -1,8 +1,10 @@
 //! A preview in words.
 
+use config::values::plain;
+use secrets::shorten;
 use serde_json::Value;
 
-use crate::base::console::{self, plain, shorten, table_of};
+use crate::base::console::{self, table_of};
 
 fn table(rows: &[Value], columns: &[&str], longest: usize) -> String {
     table_of(rows, columns, |text| shorten(text, longest))

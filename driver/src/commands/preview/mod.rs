@@ -1,30 +1,28 @@
 //! `pg-intake preview`: a few pages, and what would become of them.
 
 mod describe;
-mod paging;
-mod relay;
 mod sample;
-mod suggest;
 mod tables;
 
 use std::cell::RefCell;
 use std::num::NonZero;
 
 use anyhow::{Result, bail};
+use config::BadConfig;
+use config::Config;
+use config::amendment::Amendment;
+use config::children::Child;
+use config::job::Job;
+use replies::suggestions::{self, Suggestions};
+use secrets::scrub;
 use serde_json::json;
 
 use self::sample::{Sample, Sampler};
-use self::suggest::Suggestions;
 use self::tables::Printed;
 use super::preparation::Ready;
 use crate::base::console::{self, Console};
-use crate::base::exit::{BadConfig, Exit};
-use crate::base::secrets::scrub;
+use crate::base::exit::Exit;
 use crate::base::stop::Stop;
-use crate::config::Config;
-use crate::config::amendment::Amendment;
-use crate::config::children::Child;
-use crate::config::job::Job;
 use crate::database::{self, Database};
 use crate::source::Halt;
 
@@ -52,7 +50,7 @@ impl Options {
 
 pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
     let (names, new_job) = match options.is_url() {
-        true => suggest::job_for(config, &options.jobs[0]).map(|(name, keys)| (vec![name], keys))?,
+        true => suggestions::job_for(config, &options.jobs[0]).map(|(name, keys)| (vec![name], keys))?,
         false => (options.jobs.clone(), Amendment::default()),
     };
     let amended = options.is_url().then(|| config.amended(&names[0], &new_job)).transpose()?;
@@ -149,7 +147,7 @@ impl Preview<'_> {
             let job = config.job(&self.job.name).expect("just amended");
             let pages = if guess.must_turn_page { pages.max(2) } else { pages };
             match self.sampler.read(&config, job, pages, |_, _| ()).await {
-                Ok((Ok(sample), ())) if guess.is_borne_out(&sample) => return Ok(Some((guess.amendment, sample))),
+                Ok((Ok(sample), ())) if sample.bears_out(&guess) => return Ok(Some((guess.amendment, sample))),
                 Ok(_) | Err(Halt::Failed(_)) => {}
                 Err(halt) => return Err(halt),
             }
@@ -185,7 +183,7 @@ impl Preview<'_> {
                 result["children"] = json!(tables[1..]);
                 tables::leave_out_lists(&mut result["unknown_fields"], &children);
                 self.console.show_hiding(&hide, &result, || describe::describe(&result));
-                console::rows(&result["warnings"]).iter().for_each(|warning| warn(&console::plain(warning)));
+                console::rows(&result["warnings"]).iter().for_each(|warning| warn(&config::values::plain(warning)));
             }
             all.extend(tables);
         }

@@ -4,21 +4,24 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use anyhow::Result;
+use config::Config;
+use config::job::Job;
+use config::reply::Class;
+use config::template::Variables;
 use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
+use replies::Page;
+use replies::paging::Step;
+use replies::reply::Reply;
+use replies::suggestions::Guess;
+use replies::{Failure, Kind};
+use secrets::Mask;
 use tokio::time::Instant;
 
-use crate::config::Config;
-use crate::config::job::Job;
-use crate::config::reply::Class;
-use crate::config::template::Variables;
 use crate::database::Database;
 use crate::source::ledger::{Demand, Grant, Ledger, Permission, Refusal, TakenToken};
-use crate::source::mask::Mask;
-use crate::source::pages::{Page, Pages};
-use crate::source::paging::Step;
-use crate::source::reply::Reply;
-use crate::source::{Failure, Fetcher, Halt, Kind};
+use crate::source::pages::Pages;
+use crate::source::{Fetcher, Halt};
 
 const FURTHER_FILES: usize = 3;
 
@@ -39,7 +42,11 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn is_sound(&self) -> bool {
+    pub fn bears_out(&self, guess: &Guess) -> bool {
+        (!guess.must_turn_page || self.is_sound()) && guess.first.is_none_or(|first| first == self.first)
+    }
+
+    fn is_sound(&self) -> bool {
         self.failure.is_none() && self.objection.is_none() && !matches!(self.page.step, Step::Broken(_))
     }
 
@@ -125,7 +132,7 @@ impl<'a> Sampler<'a> {
             Some((Class::Verify, reply)) => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
             Some((class, reply)) => {
                 let seen = if class == Class::Ok { inspect(job, &reply) } else { T::default() };
-                (pages.read(class, &reply), seen)
+                (pages.reader.read(class, &reply), seen)
             }
             None => (Ok(pages.next().await?), T::default()),
         };
@@ -142,9 +149,8 @@ impl<'a> Sampler<'a> {
             }
         }
         let used = self.partitions[0].clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
-        let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.pager.progress().1);
-        let objection =
-            page.outline.objection(job, envelope::Read { records: page.records.count, pages: count.into() });
+        let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.reader.pager.progress().1);
+        let objection = page.objection(job, count.into());
         Ok((
             Ok(Sample {
                 objection,

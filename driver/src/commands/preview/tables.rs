@@ -2,14 +2,15 @@
 
 use std::collections::HashSet;
 
+use config::job::{Job, Output};
+use config::values::plain;
 use envelope::loosely;
 use readers::Records;
 use serde_json::Value;
 
 use super::sample::Sample;
 use super::warn;
-use crate::base::console::{plain, rows};
-use crate::config::job::{Job, Output};
+use crate::base::console::rows;
 use crate::database::{Database, Result, Suggestion};
 
 /// Suggests SQL for the table and then its children. Records that the table has rejected count too, since they may come

@@ -5,13 +5,13 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use anyhow::Result;
+use config::template::Place;
+use config::{Config, relay};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode as Code};
 use rdkafka::message::{Header, OwnedHeaders};
 use rdkafka::producer::{FutureProducer, FutureRecord, Producer};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::config::template::Place;
-use crate::config::{Config, relay};
 use crate::database::{Event, Undeliverable, Undelivered};
 
 /// What last went wrong with a broker. A message that could not be sent says only that it timed out.

@@ -9,17 +9,18 @@ mod webhook;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use config::BadConfig;
+use config::Config;
+use config::Name;
+use config::relay::Relay;
 use futures_util::future::try_join_all;
 use serde_json::json;
-use toml::Spanned;
 
 use self::drain::Drain;
 use self::webhook::Webhook;
 use crate::base::console::warn;
-use crate::base::exit::{BadConfig, Exit};
+use crate::base::exit::Exit;
 use crate::base::stop::{Stop, backoff};
-use crate::config::Config;
-use crate::config::relay::Relay;
 use crate::database::{Database, Event, Undelivered};
 
 const MEDIA_TYPE: &str = "application/cloudevents+json; charset=utf-8";
@@ -32,13 +33,13 @@ enum Transport {
 }
 
 pub struct Sink<'a> {
-    name: &'a Spanned<String>,
+    name: &'a Name,
     relay: &'a Relay,
     transport: Transport,
 }
 
 impl<'a> Sink<'a> {
-    pub fn new(config: &Config, name: &'a Spanned<String>, relay: &'a Relay) -> Result<Self> {
+    pub fn new(config: &Config, name: &'a Name, relay: &'a Relay) -> Result<Self> {
         let transport = match (&relay.webhook, &relay.kafka) {
             (Some(webhook), None) => {
                 Webhook::new(config, webhook, relay.timeout()).map(|webhook| Transport::Webhook(webhook.into()))

@@ -3,34 +3,33 @@
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::{Context, Result, anyhow, ensure};
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use hmac::{Hmac, KeyInit, Mac};
-use sha2::Sha256;
+use config::template::{Place, Template, Variables};
+use config::{Config, relay};
+use openssl::base64;
+use openssl::hash::MessageDigest;
+use openssl::pkey::{PKey, Private};
+use openssl::sign::Signer;
+use secrets::excerpt;
 
-use crate::base::console::excerpt;
-use crate::base::secrets;
-use crate::config::template::{Place, Template, Variables};
-use crate::config::{Config, relay};
 use crate::database::{Event, Undeliverable, Undelivered};
 use crate::source::http::{Http, Outgoing};
 
 pub struct Webhook {
     http: Http,
     request: Outgoing,
-    signers: Vec<Hmac<Sha256>>,
+    signers: Vec<PKey<Private>>,
     id_prefix: Option<String>,
 }
 
-fn signer(secret: &Template) -> Result<Hmac<Sha256>> {
+fn signer(secret: &Template) -> Result<PKey<Private>> {
     let secret = secret.expand(Place::Value)?;
     let encoded = secret.trim().trim_start_matches("whsec_");
     secrets::register("<webhook secret>", encoded, true);
-    let key = BASE64_STANDARD.decode(encoded).ok().filter(|key| !key.is_empty());
+    let key = base64::decode_block(encoded).ok().filter(|key| !key.is_empty());
     let key = key.context(
         "webhook.secret must be base64, with or without whsec_ before it. Make one with: openssl rand -base64 32",
     )?;
-    Ok(Hmac::new_from_slice(&key)?)
+    Ok(PKey::hmac(&key)?)
 }
 
 impl Webhook {
@@ -55,9 +54,12 @@ impl Webhook {
         // Copies of a database hand out the same ids, but not in the same microsecond.
         let time = || format!("{:x}_", event.emitted_at.duration_since(UNIX_EPOCH).unwrap_or_default().as_micros());
         let id = format!("{}{}", self.id_prefix.clone().unwrap_or_else(time), event.id);
-        let sign = |signer: &Hmac<Sha256>| {
-            let signature = signer.clone().chain_update(format!("{id}.{now}.")).chain_update(&body).finalize();
-            format!("v1,{}", BASE64_STANDARD.encode(signature.into_bytes()))
+        let sign = |key: &PKey<Private>| {
+            let mut signer = Signer::new(MessageDigest::sha256(), key).expect("OpenSSL has HMAC");
+            let signature = signer
+                .update(format!("{id}.{now}.").as_bytes())
+                .and_then(|()| signer.sign_oneshot_to_vec(body.as_bytes()));
+            format!("v1,{}", base64::encode_block(&signature.expect("any bytes can be signed")))
         };
         let signatures = self.signers.iter().map(sign).collect::<Vec<_>>().join(" ");
         request.headers.insert("webhook-id", id.try_into().expect("plain characters"));

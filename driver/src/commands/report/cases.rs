@@ -1,11 +1,12 @@
 //! The cases by group, those that were lately hidden, and the corrections that did nothing.
 
+use config::values::plain;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::cells::{Cell, Kind, key, number, state, text, time, title};
 use super::table;
-use crate::base::console::{plain, rows};
+use crate::base::console::rows;
 
 const STATES: [&str; 7] = ["Active", "Suspected", "Vanished", "Withdrawn", "Postponed", "Retired", "Sold"];
 

@@ -1,9 +1,10 @@
 //! The pieces that the report's tables are made of.
 
+use config::values::plain;
 use maud::{Markup, html};
 use serde_json::Value;
 
-use crate::base::console::{minute, plain, rows};
+use crate::base::console::{minute, rows};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {

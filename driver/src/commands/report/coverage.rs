@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use config::values::plain;
 use maud::{Markup, html};
 use serde_json::Value;
 
 use super::cells::{Kind, badge, detail_with_link, grouped, key, name, number, state, text, time, title};
 use super::table;
-use crate::base::console::{minute, plain, rows};
+use crate::base::console::{minute, rows};
 
 fn lost_keys(failure: &Value) -> Markup {
     let keys = rows(&failure["keys"]);

@@ -12,12 +12,13 @@ use std::io::Write;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use config::Config;
+use config::values::plain;
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 use serde_json::Value;
 
-use crate::base::console::{minute, plain, rows};
+use crate::base::console::{minute, rows};
 use crate::base::exit::Exit;
-use crate::config::Config;
 use crate::database::Database;
 
 pub async fn command(config: &Config, path: Option<&Path>) -> Result<Exit> {

@@ -1,11 +1,12 @@
 //! The first screen: how much is covered, and what needs action.
 
+use config::values::plain;
 use maud::{Markup, Render, html};
 use serde_json::Value;
 
 use super::cells::{Kind, grouped, name, state, text};
 use super::table;
-use crate::base::console::{plain, rows};
+use crate::base::console::rows;
 
 fn tile(class: &str, target: &str, figure: impl Render, label: &str) -> Markup {
     html! { a.tile.(class) href={ "#" (target) } { b { (figure) } (label) } }

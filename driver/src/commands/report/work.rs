@@ -1,11 +1,12 @@
 //! What the jobs have done, and have left to do.
 
+use config::values::plain;
 use maud::{Markup, html};
 use serde_json::{Value, json};
 
 use super::cells::{Kind, badge, key, name, number, state, text, time, title};
 use super::{plot, table};
-use crate::base::console::{plain, rows};
+use crate::base::console::rows;
 
 fn plots(run: &Value) -> Markup {
     let (pages, probes) = (rows(&run["page_points"]), rows(&run["probe_points"]));

@@ -6,6 +6,7 @@ use std::convert::Infallible;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use replies::Page;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::sleep;
 
@@ -13,9 +14,8 @@ use super::Run;
 use super::partition::Unwritten;
 use super::places::Place;
 use super::turns::Taker;
-use crate::database::{self, Action, WholePage};
+use crate::database::{self, WholePage};
 use crate::source::Halt;
-use crate::source::pages::Page;
 
 /// A larger page is written by itself, since sharing a transaction would save little of its time.
 const MOST_BYTES_IN_PAGE: usize = 32 << 10;
@@ -140,7 +140,7 @@ impl Run<'_> {
     /// Says which of them it wrote. An error may be one page's fault, so each then gets a call of its own.
     async fn write_together(&self, pages: &[WholePage]) -> Result<Vec<bool>> {
         let call = async || -> database::Result<_> {
-            match self.main.apply_pages(self.job, self.id, pages, &self.stop).await {
+            match self.main.apply_pages(self.job, self.id, pages).await {
                 Err(error) if error.is_refusal() => self.main.end_turn(self.id).await.map(|()| None),
                 result => result.map(Some),
             }
@@ -148,14 +148,10 @@ impl Run<'_> {
         loop {
             let result = match self.in_turn(Taker::Call, &call).await {
                 Ok(Some(result)) => result,
-                Err(Unwritten::Halted(Halt::Fatal(error))) => return Err(error),
+                Err(Halt::Fatal(error)) => return Err(error),
                 _ => return Ok(Vec::new()),
             };
-            match result.verdict.action {
-                Action::Stop => self.stop.request(result.verdict.reason()),
-                Action::Wait => self.expects_wait.set(true),
-                _ => {}
-            }
+            self.heed(&result.verdict, result.applied.is_some());
             if let Some(applied) = result.applied {
                 return Ok(applied);
             }

@@ -3,20 +3,22 @@
 use std::cell::OnceCell;
 use std::rc::Rc;
 
+use config::reply::Class;
+use config::template::Variables;
 use futures_util::{StreamExt, stream};
+use replies::Page;
+use replies::paging::Step;
+use replies::{Failure, Kind};
 use reqwest::header::HeaderName;
 
 use super::Run;
 use super::partition::Unwritten;
 use super::places::Place;
 use super::turns::Taker;
-use crate::config::reply::Class;
-use crate::config::template::Variables;
 use crate::database::{Action, Answer, Claim, OwedCase, Verdict, WholePage};
+use crate::source::Halt;
 use crate::source::http::{Outgoing, is_harmless};
-use crate::source::pages::{Page, Pages};
-use crate::source::paging::Step;
-use crate::source::{Failure, Halt, Kind};
+use crate::source::pages::Pages;
 
 impl Run<'_> {
     pub(super) async fn collect_cases(&self, claim: &Rc<Claim>) -> Result<(), Unwritten> {
@@ -50,7 +52,7 @@ impl Run<'_> {
         place: &mut Place<'_>,
     ) -> Result<Action, Unwritten> {
         match self.ask(claim, case, place).await {
-            Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
+            Err(Unwritten::Halted(Halt::Failed(failure))) => {
                 self.answer(claim, case, Answer::Failed, &failure.detail).await
             }
             action => action,
@@ -85,7 +87,6 @@ impl Run<'_> {
         if let Step::Broken(problem) = &page.step {
             return Err(Failure::new(Kind::Paging, problem).into());
         }
-        page.total = pages.pager.greatest_total();
         self.write_whole(WholePage { claim: claim.clone(), case: Some(case.case_key.clone()), page }, place).await?;
         Ok(Action::Continue)
     }
@@ -117,7 +118,7 @@ impl Run<'_> {
         let record = async || self.main.record_case(&claim.token(), &case.case_key, answer, detail).await;
         // Waits until no page is being written, since writing one changes the claim's token.
         let between_pages = async || {
-            let _writing = self.writing.lock().await;
+            let _writing = self.turns.writing.lock().await;
             record().await
         };
         loop {
@@ -135,26 +136,14 @@ impl Run<'_> {
         }
     }
 
-    /// Applies a page's corrections. They go before the page is written, since repeating one after a crash is harmless
-    /// and missing one is not.
-    pub(super) async fn correct(&self, page: &Page) -> Result<(), Unwritten> {
-        let Some(config) = &self.job.corrections else { return Ok(()) };
-        for correction in &page.corrections {
-            self.in_turn(Taker::Driver, || self.main.apply_correction(&config.of, correction)).await?;
-        }
-        Ok(())
-    }
-
     /// False if a stop came first.
     pub(super) async fn retire(&self) -> anyhow::Result<bool> {
         if self.job.cases.is_none() {
             return Ok(true);
         }
-        match self.in_turn(Taker::Driver, || self.main.retire_overdue(&self.job.name, &self.stop)).await {
-            Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
-                anyhow::bail!("could not retire overdue cases: {}", failure.detail)
-            }
-            Err(Unwritten::Halted(Halt::Fatal(error))) => Err(error),
+        match self.in_turn(Taker::Driver, || self.main.retire_overdue(&self.job.name)).await {
+            Err(Halt::Failed(failure)) => anyhow::bail!("could not retire overdue cases: {}", failure.detail),
+            Err(Halt::Fatal(error)) => Err(error),
             result => Ok(result.is_ok()),
         }
     }

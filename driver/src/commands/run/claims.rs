@@ -78,9 +78,8 @@ impl Run<'_> {
         }
         match self.collect(&claim, &mut place).await {
             Ok(()) | Err(Unwritten::Stale) => {}
-            Err(Unwritten::Halted(Halt::Failed(failure)) | Unwritten::Cancelled(failure)) => {
-                self.after_earlier_pages(self.main.fail_partition(&claim.token(), &failure)).await?;
-                if self.main.breaker_has_tripped(self.id).await? {
+            Err(Unwritten::Halted(Halt::Failed(failure))) => {
+                if self.after_earlier_pages(self.main.fail_partition(self.id, &claim.token(), &failure)).await? {
                     claims.breaker_has_tripped.set(true);
                 }
             }

@@ -2,11 +2,14 @@
 
 use std::time::Duration;
 
-use super::Run;
-use crate::base::stop::{Stop, backoff};
-use crate::database::LOCK_RETRIES;
-use crate::database::Result;
+use anyhow::{Result, bail};
 
+use super::Run;
+use crate::base::exit::Deferred;
+use crate::base::stop::Stop;
+use crate::database::Error;
+
+const IN_THE_WAY: &str = "the follow-up kept waiting for a table's lock, with other sessions queued behind it";
 /// How often the database is asked whether a statement is in others' way.
 const ASK_EVERY: Duration = Duration::from_millis(100);
 
@@ -22,7 +25,7 @@ impl Run<'_> {
         let Some(statements) = &self.job.after else { return Ok(true) };
         if !self.main.followup_is_due(self.id).await? {
             return Ok(true);
-        } else if !self.take_turn().await? {
+        } else if !self.await_turn(|| self.main.take_turn(self.id)).await? {
             return Ok(false);
         } else if !self.main.start_followup(self.id).await? {
             return Ok(true);
@@ -42,10 +45,7 @@ impl Run<'_> {
 
     /// Tries again whenever it has had to give way. It keeps the permit, so that no other run begins the same follow-up.
     async fn run_statement(&self, statement: &str) -> Result<Ending> {
-        for attempt in 0..=LOCK_RETRIES {
-            if self.stop.reason().is_some() {
-                return Ok(Ending::Stopped);
-            }
+        let attempt = async || {
             self.progress.note("running the follow-up");
             let cancel = Stop::default();
             let result = tokio::select! {
@@ -53,22 +53,28 @@ impl Run<'_> {
                 never = self.cancel_when_in_the_way(&cancel) => never,
             };
             match result {
-                Ok(()) => return Ok(Ending::Done),
-                Err(error) if error.is_cancel() && cancel.reason().is_some() => {}
-                Err(error) if error.is_refusal() => return Ok(Ending::Failed(error.to_string())),
-                Err(error) => return Err(error),
+                Ok(()) => Ok(Ending::Done),
+                Err(error) if error.is_cancel() && self.stop.reason().is_some() => Ok(Ending::Stopped),
+                Err(error) if error.is_cancel() && cancel.reason().is_some() => {
+                    bail!(Error::refusal("55P03", IN_THE_WAY))
+                }
+                Err(error) if error.is_refusal() => Ok(Ending::Failed(error.to_string())),
+                Err(error) => bail!(error),
             }
-            self.progress.note("giving way to other sessions");
-            self.stop.sleep(backoff(Duration::from_millis(200), attempt)).await;
+        };
+        match self.main.persisting(&self.stop, attempt).await {
+            Err(error) if error.is::<Deferred>() => {
+                self.stop.request(IN_THE_WAY);
+                Ok(Ending::Stopped)
+            }
+            ending => ending,
         }
-        self.stop.request("the follow-up kept waiting for a table's lock, with other sessions queued behind it");
-        Ok(Ending::Stopped)
     }
 
     async fn cancel_when_in_the_way<Never>(&self, cancel: &Stop) -> Never {
         loop {
-            self.stop.sleep(ASK_EVERY).await;
-            if self.stop.reason().is_some() || self.side.followup_is_in_the_way(self.id).await.is_ok_and(|is| is) {
+            tokio::time::sleep(ASK_EVERY).await;
+            if self.side.followup_is_in_the_way(self.id).await.is_ok_and(|is| is) {
                 cancel.request("it has to give way");
                 return std::future::pending().await;
             }

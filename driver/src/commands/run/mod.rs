@@ -4,37 +4,38 @@ mod batch;
 mod cases;
 mod claims;
 mod followup;
-mod part_size;
 mod partition;
 mod places;
 mod progress;
 mod turns;
 
 use std::cell::Cell;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use config::Config;
+use config::job::Job;
+use config::values::plain;
+use futures_util::future::try_join;
+use readers::shapes::Shapes;
+use replies::places::OWN_LIST;
 use serde::Deserialize;
 use serde_json::Value;
-use tokio::sync::Mutex;
 
 use self::batch::Batch;
 use self::claims::Claims;
-use self::part_size::PartSize;
 use self::places::Places;
 use self::progress::Progress;
+use self::turns::Turns;
 use super::guard::Prober;
 use super::preparation::{Ready, record_failure};
-use crate::base::aside;
-use crate::base::console::{Console, plain};
+use crate::base::console::Console;
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
-use crate::config::Config;
-use crate::config::job::Job;
+use crate::base::worker;
 use crate::database::{self, Database, Outcome};
 use crate::source::Fetcher;
 use crate::source::http::Gate;
-use crate::source::places::OWN_LIST;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -66,7 +67,6 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         }
         return Ok(ready.exit);
     }
-    crate::source::http::prepare_tls();
     let signal = Stop::default();
     let work = async {
         let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
@@ -82,11 +82,13 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
                 if options.full {
                     main.reopen(&job.name).await?;
                 }
-                let lack = lack_of_files(job, main.define_partitions(config, job).await?, &main).await?;
-                anyhow::Ok((Run::start(config, job, options.repair, started, &main, &side).await?, lack))
+                let (partitions, shapes) =
+                    try_join(main.define_partitions(config, job), async { Ok(main.shapes(job).await?) }).await?;
+                let lack = lack_of_files(job, partitions, &main).await?;
+                anyhow::Ok((Run::start(config, job, shapes, options.repair, started, &main, &side).await?, lack))
             };
             let row = async {
-                match main.giving_way(&signal, start).await {
+                match main.persisting(&signal, start).await {
                     Ok((run, lack)) => run.complete(&signal, lack).await,
                     Err(error) => {
                         record_failure(&main, job, &error).await;
@@ -138,7 +140,7 @@ fn conclude(row: &Value, console: Console) -> Result<Exit> {
         let unknown: Vec<_> = row["unknown_fields"].as_array().into_iter().flatten().map(plain).collect();
         let followup =
             if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
-        let unknown = crate::base::console::excerpt(&unknown.join(", "), 300);
+        let unknown = secrets::excerpt(&unknown.join(", "), 300);
         for (label, note) in
             [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)]
         {
@@ -173,15 +175,12 @@ struct Run<'a> {
     /// Stays free for probes and request slots while a page is written.
     side: &'a Database,
     fetcher: Fetcher<'a>,
-    /// The partitions are fetched side by side, and share one turn at the permit.
-    writing: Mutex<()>,
-    /// The database last said to wait for the permit, so it is asked for first, to avoid sending a page in vain.
-    expects_wait: Cell<bool>,
+    first_beat: Duration,
+    turns: Turns,
     has_found_page_zero: Cell<bool>,
     claims: Claims,
     places: Places,
     batch: Batch,
-    part_size: PartSize,
     gate: Gate,
     stop: Stop,
     progress: Progress,
@@ -191,13 +190,14 @@ impl<'a> Run<'a> {
     async fn start(
         config: &'a Config,
         job: &'a Job,
+        shapes: Shapes,
         repair: bool,
         driver_started: Instant,
         main: &'a Database,
         side: &'a Database,
     ) -> Result<Self> {
-        let fetcher = Fetcher::new(config, job, side, main.shapes(job).await?)?;
-        let id = main
+        let fetcher = Fetcher::new(config, job, side, shapes)?;
+        let (id, first_beat) = main
             .start_run(&job.name, repair, driver_started.elapsed())
             .await
             .map_err(|error| error.blame(|message| config.refused(job, message)))?;
@@ -208,13 +208,12 @@ impl<'a> Run<'a> {
             main,
             side,
             fetcher,
-            writing: Mutex::new(()),
-            expects_wait: false.into(),
+            first_beat,
+            turns: Turns::default(),
             has_found_page_zero: false.into(),
             claims: Claims::default(),
             places: Places::new(config.concurrency(job)),
             batch: Batch::default(),
-            part_size: PartSize::default(),
             gate: Gate::default(),
             stop: Stop::default(),
             progress: Progress::new(&job.name),
@@ -227,10 +226,9 @@ impl<'a> Run<'a> {
             self.stop.request(signal.requested().await);
             std::future::pending().await
         };
-        let first_beat = self.main.heartbeat(self.id).await?;
         let result = tokio::select! {
             result = self.work() => result,
-            error = self.keep_lease(first_beat) => Err(error.into()),
+            error = self.keep_lease() => Err(error.into()),
             never = forward_signal => never,
         };
         let failure = result.as_ref().err().map(|error| format!("{error:#}"));
@@ -240,21 +238,13 @@ impl<'a> Run<'a> {
             .map(|reason| (Outcome::Failed, reason))
             .or(stop.map(|reason| (Outcome::Stopped, reason)))
             .or(lack.as_deref().map(|reason| (Outcome::Incomplete, reason)));
-        match self.main.finish_run(self.id, ending).await {
-            Ok(mut row) => {
-                let tables =
-                    if self.job.children.is_empty() { Vec::new() } else { self.main.run_tables(self.id).await? };
-                row["tables"] = tables.into();
-                Ok(row)
-            }
-            Err(error) => Err(result.err().unwrap_or(error.into())),
-        }
+        self.main.finish_run(self.job, self.id, ending).await.map_err(|error| result.err().unwrap_or(error.into()))
     }
 
     /// A driver that freezes stops calling, and the server then frees what it holds.
-    fn keep_lease(&self, mut wait: std::time::Duration) -> impl Future<Output = database::Error> {
-        let (main, run) = (self.main.clone(), self.id);
-        aside::run(async move || {
+    fn keep_lease(&self) -> impl Future<Output = database::Error> {
+        let (main, run, mut wait) = (self.main.clone(), self.id, self.first_beat);
+        worker::run(async move {
             loop {
                 tokio::time::sleep(wait).await;
                 match main.heartbeat(run).await {
@@ -267,10 +257,9 @@ impl<'a> Run<'a> {
 
     /// Says whether it got to the end.
     async fn work(&self) -> Result<bool> {
-        if !self.take_turn().await? {
+        if !self.await_turn(|| self.main.try_turn(self.id)).await? {
             return Ok(false);
         }
-        self.main.end_turn(self.id).await?;
         let prober = Prober::new(&self.config.guard, self.side, Some(self.id), &self.stop)?;
         self.stop.unless(prober.preflight()).await.transpose()?;
         let mut collect = std::pin::pin!(async {

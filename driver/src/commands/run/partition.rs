@@ -1,18 +1,18 @@
 //! Writes a partition's pages, fetching the next while one is written.
 
-use std::cell::Cell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use replies::Page;
+use replies::paging::Step;
+use replies::{Failure, Kind};
 
 use super::Run;
 use super::places::Place;
 use super::turns::Taker;
-use crate::database::{self, Action, Applied, Claim, Part, WholePage};
-use crate::source::pages::{Page, Pages, Standing};
-use crate::source::paging::Step;
-use crate::source::{Failure, Halt, Kind};
+use crate::database::{self, Action, Applied, Claim, WholePage};
+use crate::source::Halt;
+use crate::source::pages::{Pages, Standing};
 
 /// The subject under which the database remembers that the job's list does not begin at page 0.
 const PAGE_ZERO: &str = "page 0";
@@ -21,8 +21,6 @@ const PAGE_ZERO: &str = "page 0";
 pub enum Unwritten {
     /// The claim has been taken away.
     Stale,
-    /// The server ended the statement, most likely for taking too long or doing too much.
-    Cancelled(Failure),
     Halted(Halt),
 }
 
@@ -56,7 +54,7 @@ impl Run<'_> {
         }
         while claim.deleting.get() {
             self.progress.note("deleting what was not listed");
-            self.apply(claim, |token| async move { self.main.delete_batch(&token, &self.stop).await }).await?;
+            self.apply(claim, async || self.main.delete_batch(&claim.token()).await).await?;
         }
         Ok(())
     }
@@ -68,7 +66,7 @@ impl Run<'_> {
         loop {
             self.progress.show(&claim.partition, pages.progress());
             if page.step == Step::End
-                && pages.may_have_missed_page_zero()
+                && pages.reader.may_have_missed_page_zero()
                 && !page.is_page_zero
                 && !self.has_found_page_zero().await?
             {
@@ -129,60 +127,34 @@ impl Run<'_> {
         self.stop.unless(pages.next_or_end()).await.unwrap_or(Err(Halt::Stopped))
     }
 
-    /// Writes a page, in parts if the database says so or cancels the whole.
+    /// Writes a page, in parts if the database says so.
     pub(super) async fn write(&self, claim: &Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
-        self.correct(&page).await?;
-        let (page, took, mut from, mut cancel) = (&page, &Cell::new(Duration::ZERO), 0, None);
-        loop {
-            let part = Part { from, size: self.part_size.get() };
-            let call = |token: String| async move {
-                let started = Instant::now();
-                let result = self.main.apply_page(self.job, &token, page, part, case, &self.stop).await;
-                took.set(started.elapsed());
-                result
-            };
-            let tried = part.size.unwrap_or(u64::MAX).min(page.records.count);
-            match self.apply(claim, call).await {
-                Ok(next) => {
-                    self.part_size.note_success(next.unwrap_or(page.records.count).saturating_sub(from), took.get());
-                    let Some(next) = next else { return Ok(()) };
-                    from = next;
-                }
-                Err(Unwritten::Cancelled(failure)) if tried > 1 => {
-                    self.part_size.note_cancel(tried, took.get());
-                    cancel = Some(failure);
-                }
-                Err(mut unwritten) => {
-                    self.part_size.forget();
-                    if let Unwritten::Halted(Halt::Failed(failure)) = &mut unwritten {
-                        page.locate(failure, &self.job.request);
-                    }
-                    if let (Unwritten::Halted(Halt::Failed(failure)), Some(cancel), 0) = (&mut unwritten, cancel, from)
-                    {
-                        failure.detail = format!("{}; and then: {}", cancel.detail, failure.detail);
-                    }
-                    return Err(unwritten);
-                }
+        let mut next = Some(0);
+        while let Some(from) = next {
+            let mut applied = self
+                .apply(claim, async || self.main.apply_page(self.job, &claim.token(), &page, from, case).await)
+                .await;
+            if let Err(Unwritten::Halted(Halt::Failed(failure))) = &mut applied {
+                page.locate(failure, &self.job.request);
             }
+            next = applied?;
         }
+        Ok(())
     }
 
     /// Makes a call until it is applied, and takes the claim's next token. Gives the record to go on with, if it wrote
     /// only a part of a page.
-    async fn apply<F: Future<Output = database::Result<Applied>>>(
+    async fn apply(
         &self,
         claim: &Claim,
-        call: impl Fn(String) -> F,
-    ) -> Result<Option<u64>, Unwritten> {
+        call: impl AsyncFn() -> database::Result<Applied>,
+    ) -> Result<Option<i64>, Unwritten> {
         loop {
-            let result = self.in_turn(Taker::Call, || call(claim.token())).await?;
-            match result.verdict.action {
-                Action::Stale => return Err(Unwritten::Stale),
-                Action::Stop => self.stop.request(result.verdict.reason()),
-                Action::Wait => self.expects_wait.set(true),
-                _ => {}
-            }
-            if result.applied {
+            let result = self.in_turn(Taker::Call, &call).await?;
+            self.heed(&result.verdict, result.applied);
+            if result.verdict.action == Action::Stale {
+                return Err(Unwritten::Stale);
+            } else if result.applied {
                 claim.token.replace(result.token.unwrap_or_default());
                 claim.deleting.set(result.deleting == Some(true));
                 return Ok(result.next_record);

@@ -1,31 +1,44 @@
 //! Waits for the permit, and makes calls under it.
 
-use std::time::Duration;
+use std::cell::Cell;
+
+use futures_util::future::join;
+use replies::{Failure, Kind};
+use tokio::time::Instant;
 
 use super::Run;
-use super::partition::Unwritten;
-use crate::base::stop::backoff;
-use crate::database::{self, Action, LOCK_RETRIES};
-use crate::source::{Failure, Halt, Kind};
+use crate::base::exit::Deferred;
+use crate::database::{self, Action, Verdict};
+use crate::source::Halt;
+
+/// When the next call that writes may be made.
+#[derive(Default)]
+pub struct Turns {
+    /// The partitions are fetched side by side, and share one turn at the permit.
+    pub writing: tokio::sync::Mutex<()>,
+    rests_until: Cell<Option<Instant>>,
+    /// Others have wanted the permit lately, so it is asked for first, to avoid sending a page in vain.
+    is_contested: Cell<bool>,
+}
 
 /// Who takes the permit when it is free.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Taker {
     Driver,
-    /// The call takes the permit itself, which saves two round trips. If it has to wait, it writes nothing and says so.
+    /// The call takes the permit itself, which saves a round trip. If it has to wait, it writes nothing and says so.
     Call,
 }
 
 impl Run<'_> {
-    /// False if the run is to stop instead.
-    pub(super) async fn take_turn(&self) -> database::Result<bool> {
-        self.expects_wait.set(false);
+    /// Asks until it is the run's turn. False if the run is to stop instead.
+    pub(super) async fn await_turn(&self, ask: impl AsyncFn() -> database::Result<Verdict>) -> database::Result<bool> {
+        self.turns.is_contested.set(false);
         while self.stop.reason().is_none() {
-            let verdict = self.main.take_turn(self.id).await?;
+            let verdict = ask().await?;
             match verdict.action {
                 Action::Continue => return Ok(true),
                 Action::Wait => {
-                    self.expects_wait.set(true);
+                    self.turns.is_contested.set(true);
                     self.progress.note(&verdict.reason());
                     self.stop.sleep(verdict.wait()).await;
                 }
@@ -35,38 +48,49 @@ impl Run<'_> {
         Ok(false)
     }
 
-    /// Makes a call that writes the user's tables: under the permit, and again if it had to give way.
-    pub(super) async fn in_turn<T, F: Future<Output = database::Result<T>>>(
+    /// Follows the answer to a call that took the permit itself, or had to wait for it.
+    pub(super) fn heed(&self, verdict: &Verdict, had_turn: bool) {
+        match verdict.action {
+            Action::Stop => self.stop.request(verdict.reason()),
+            Action::Wait if had_turn => {
+                self.progress.note(&verdict.reason());
+                self.turns.rests_until.set(Some(Instant::now() + verdict.wait()));
+            }
+            Action::Wait => self.turns.is_contested.set(true),
+            _ => {}
+        }
+    }
+
+    /// Makes a call that writes the user's tables: under the permit, and again if the database advises that.
+    pub(super) async fn in_turn<T>(
         &self,
         taker: Taker,
-        call: impl Fn() -> F,
-    ) -> Result<T, Unwritten> {
-        let _writing = self.writing.lock().await;
-        let mut retries = 0;
-        while self.stop.reason().is_none() {
-            let asks_first = taker == Taker::Driver || self.expects_wait.get();
-            if asks_first && !self.take_turn().await? {
-                break;
-            }
-            let result = call().await;
-            if asks_first || result.is_err() {
-                self.main.end_turn(self.id).await?;
-            }
-            match result {
-                Ok(answer) => return Ok(answer),
-                Err(error) if error.is_cancel() && self.stop.reason().is_some() => {}
-                Err(error) if error.is_contention() && retries < LOCK_RETRIES => {
-                    self.progress.note("giving way to other sessions");
-                    self.stop.sleep(backoff(Duration::from_millis(200), retries)).await;
-                    retries += 1;
-                }
-                Err(error) if error.is_cancel() || error.is_over_a_limit() => {
-                    return Err(Unwritten::Cancelled(Failure::new(Kind::Write, error.to_string())));
-                }
-                Err(error) if error.is_refusal() => return Err(Failure::new(Kind::Write, error.to_string()).into()),
-                Err(error) => return Err(error.into()),
-            }
+        call: impl AsyncFn() -> database::Result<T>,
+    ) -> Result<T, Halt> {
+        let _writing = self.turns.writing.lock().await;
+        if let Some(until) = self.turns.rests_until.take().filter(|_| !self.turns.is_contested.get()) {
+            self.stop.unless(tokio::time::sleep_until(until)).await;
         }
-        Err(Halt::Stopped.into())
+        let attempt = async || {
+            let (result, ended) = if taker == Taker::Driver || self.turns.is_contested.get() {
+                anyhow::ensure!(self.await_turn(|| self.main.take_turn(self.id)).await?, Deferred(String::new()));
+                join(call(), self.main.end_turn(self.id)).await
+            } else {
+                match call().await {
+                    Ok(answer) => (Ok(answer), Ok(())),
+                    failed => (failed, self.main.end_turn(self.id).await),
+                }
+            };
+            Ok(ended.and(result)?)
+        };
+        self.main.persisting(&self.stop, attempt).await.map_err(|error| {
+            if error.is::<Deferred>() && self.stop.reason().is_some() {
+                Halt::Stopped
+            } else if error.is::<Deferred>() || error.downcast_ref().is_some_and(database::Error::is_refusal) {
+                Failure::new(Kind::Write, error.to_string()).into()
+            } else {
+                Halt::Fatal(error)
+            }
+        })
     }
 }

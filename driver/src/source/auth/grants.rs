@@ -4,20 +4,22 @@ use std::collections::BTreeMap;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, Result, bail};
+use config::auth::{Auth, Oauth2};
+use config::reply::header_of;
+use config::template::Place;
+use config::values::plain;
 use indexmap::IndexMap;
+use replies::Response;
+use replies::response::describe;
+use replies::{Failure, Kind};
 use reqwest::header::{ACCEPT, HeaderValue};
+use secrets::escape_url;
+use secrets::excerpt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::TOKEN;
-use crate::base::console::{excerpt, plain};
-use crate::base::secrets;
-use crate::base::urls::escape_url;
-use crate::config::auth::{Auth, Oauth2};
-use crate::config::reply::header_of;
-use crate::config::template::Place;
-use crate::source::http::{Http, Outgoing, Response, describe};
-use crate::source::{Failure, Kind};
+use crate::source::http::{Http, Outgoing};
 
 pub const REFRESH_TOKEN: &str = "<refresh token>";
 const LARGEST_REPLY: usize = 1 << 20;

@@ -8,18 +8,19 @@ use std::rc::Rc;
 use std::time::SystemTime;
 
 use anyhow::Result;
-use base64::prelude::{BASE64_STANDARD, Engine};
+use config::auth::{ApiKey, Auth};
+use config::template::Place;
+use openssl::base64;
+use replies::Response;
+use replies::{Failure, Kind};
 use reqwest::StatusCode;
+use secrets::Mask;
 
 use self::grants::{Access, Grant};
 pub use self::session::{Serial, Session};
-use super::http::{Outgoing, Response};
+use super::http::Outgoing;
 use super::ledger::Ledger;
-use super::mask::Mask;
-use crate::base::secrets;
-use crate::config::auth::{ApiKey, Auth};
-use crate::config::template::Place;
-use crate::source::{Failure, Halt, Kind};
+use crate::source::Halt;
 
 /// A source that revokes tokens faster than they can be used must not keep a request going for ever.
 const MOST_SHARED_RENEWALS: u32 = 5;
@@ -59,7 +60,7 @@ impl<'a> Credentials<'a> {
     }
 
     fn basic(&self, user: &str, password: &str) -> String {
-        let (label, encoded) = ("<basic credentials>", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        let (label, encoded) = ("<basic credentials>", base64::encode_block(format!("{user}:{password}").as_bytes()));
         secrets::register(label, &encoded, true);
         self.mask.add(label, &encoded);
         format!("Basic {encoded}")

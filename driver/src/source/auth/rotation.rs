@@ -8,15 +8,16 @@ use std::time::SystemTime;
 use anyhow::{Context, Result};
 use chacha20poly1305::aead::{Aead, Generate, KeyInit};
 use chacha20poly1305::{XChaCha20Poly1305, XNonce};
-use hkdf::Hkdf;
+use config::auth::Auth;
+use config::digests;
+use config::template::{Place, Template};
+use openssl::md::Md;
+use openssl::pkey::Id;
+use openssl::pkey_ctx::PkeyCtx;
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 
 use super::Session;
 use super::grants::{Access, Grant, Outcome, REFRESH_TOKEN};
-use crate::base::{digests, secrets};
-use crate::config::auth::Auth;
-use crate::config::template::{Place, Template};
 use crate::source::Halt;
 use crate::source::ledger::{Ledger, TakenToken};
 
@@ -79,8 +80,17 @@ impl Key {
     /// This derivation must never change, or the tokens that are already stored could not be decrypted.
     fn from_secrets(secrets: &[String]) -> Self {
         let material = serde_json::to_vec(&secrets.iter().map(|it| it.trim()).collect::<Vec<_>>()).expect("plain data");
-        let (source, mut key, mut id) = (Hkdf::<Sha256>::new(Some(b"pg_intake token"), &material), [0; 32], [0; 16]);
-        source.expand(b"key", &mut key).and(source.expand(b"id", &mut id)).expect("both are short");
+        let derive = |purpose: &[u8], into: &mut [u8]| {
+            let mut hkdf = PkeyCtx::new_id(Id::HKDF)?;
+            hkdf.derive_init()?;
+            hkdf.set_hkdf_md(Md::sha256())?;
+            hkdf.set_hkdf_salt(b"pg_intake token")?;
+            hkdf.set_hkdf_key(&material)?;
+            hkdf.add_hkdf_info(purpose)?;
+            hkdf.derive(Some(into))
+        };
+        let (mut key, mut id) = ([0; 32], [0; 16]);
+        derive(b"key", &mut key).and(derive(b"id", &mut id)).expect("OpenSSL has HKDF");
         Self { cipher: XChaCha20Poly1305::new(&key.into()), id: digests::hex(&id) }
     }
 

@@ -5,10 +5,10 @@ use std::collections::HashMap;
 use std::rc::Rc;
 
 use anyhow::Result;
+use config::auth::Auth;
 use tokio::sync::Mutex;
 
 use super::grants::Access;
-use crate::config::auth::Auth;
 use crate::source::http::Http;
 
 pub struct Session {

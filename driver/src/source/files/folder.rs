@@ -4,8 +4,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-
-use crate::config::template::{Place, Template};
+use config::template::{Place, Template};
 
 fn pattern(file: &Template) -> Result<String> {
     Ok(file.expand(Place::Value)?.trim_start_matches("./").to_owned())

@@ -4,21 +4,24 @@ pub mod folder;
 
 use std::io::Read;
 
+use config::job::Job;
+use config::reply::{Class, Format};
+use config::template::{Template, Variables};
+use config::values::plain;
 use readers::files::cutter::{self, Cut, Plan, Rows};
 use readers::files::spool::{self, Download};
 use readers::files::unpack::Packed;
+use replies::Response;
+use replies::reply::{Reply, charset};
+use replies::response::describe;
+use replies::{Failure, Kind};
 use reqwest::header::{ETAG, IF_MODIFIED_SINCE, IF_NONE_MATCH, LAST_MODIFIED};
 use reqwest::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::http::{Outgoing, Response, describe, url_digest};
-use super::reply::{Reply, charset};
-use super::{Failure, Fetcher, Halt, Kind};
-use crate::base::console::plain;
-use crate::config::job::Job;
-use crate::config::reply::{Class, Format};
-use crate::config::template::{Template, Variables};
+use super::http::{Outgoing, url_digest};
+use super::{Fetcher, Halt};
 
 /// What tells one state of a file from another. It is stored, so a new field needs a default.
 #[derive(Clone, Default, Serialize, Deserialize)]

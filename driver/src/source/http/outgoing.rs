@@ -3,19 +3,18 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use config::digests;
+use config::literals::{HIDDEN, Literals};
+use config::request::{self, Parameters, Request};
+use config::template::{Place, Variables, environment};
+use config::values::Tree;
 use percent_encoding::percent_decode_str;
 use readers::files::unpack::Limits;
 use reqwest::Method;
 use reqwest::header::{ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT};
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
+use secrets::escape_url;
 use url::{Origin, Url};
-
-use crate::base::urls::escape_url;
-use crate::base::{digests, secrets};
-use crate::config::literals::{HIDDEN, Literals};
-use crate::config::request::{self, Parameters, Request};
-use crate::config::template::{Place, Variables, environment};
-use crate::config::values::Tree;
 
 #[derive(Clone)]
 pub struct Outgoing {

@@ -4,15 +4,17 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::Duration;
 
+use config::secrecy::is_sensitive;
 use regex::{Captures, Regex};
+use replies::Failure;
+use replies::Response;
 use reqwest::Method;
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue};
+use secrets::excerpt;
+use secrets::{Sealed, holds_credential};
 
-use super::{Outgoing, Response};
-use crate::base::console::{excerpt, warn};
-use crate::base::secrets::{Sealed, holds_credential};
-use crate::config::secrets::is_sensitive;
-use crate::source::Failure;
+use super::Outgoing;
+use crate::base::console::warn;
 
 const LONGEST_BODY: usize = 500;
 

@@ -1,13 +1,12 @@
 //! Which servers a client believes, and how it proves itself to them.
 
 use std::path::Path;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, Result, ensure};
+use config::source::Source;
+use config::template::{Place, Template};
 use native_tls::{Certificate, Identity, TlsConnector};
-
-use crate::config::source::Source;
-use crate::config::template::{Place, Template};
 
 /// Reading the system's certificates takes a tenth of a second or more, so the clients share them.
 static USUAL: LazyLock<native_tls::Result<TlsConnector>> = LazyLock::new(|| builder().build());
@@ -18,12 +17,16 @@ fn builder() -> native_tls::TlsConnectorBuilder {
     builder
 }
 
-/// Reads the certificates while the caller waits for something else.
-pub fn prepare_tls() {
-    tokio::task::spawn_blocking(|| LazyLock::force(&USUAL));
+/// For a client that needs no TLS. It must be given some, and OpenSSL's cannot be made without reading the system's
+/// certificates. This one believes no server.
+#[expect(deprecated, reason = "for its ciphers, which are never used")]
+pub fn nobody() -> Result<rustls::ClientConfig> {
+    let builder = rustls::ClientConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    let builder = builder.with_safe_default_protocol_versions()?;
+    Ok(builder.with_root_certificates(rustls::RootCertStore::empty()).with_no_client_auth())
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Trust {
     /// Beside the system's.
     authorities: Vec<Certificate>,

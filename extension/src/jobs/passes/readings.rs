@@ -39,6 +39,8 @@ pub struct Earlier {
 #[serde(default)]
 pub struct Reading {
     pub totals: Option<Totals>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub disbelieves_total: bool,
     /// The records of the job's own table whose digests are kept, for replacing or to compare with a total.
     pub watched: u64,
     /// Its latest page had neither a list nor a total, so the list may go on.
@@ -104,6 +106,10 @@ impl Reading {
         self.lists.get(OWN).map_or(0, |own| own.records)
     }
 
+    pub fn has_reached_total(&self) -> bool {
+        self.totals.is_some_and(|totals| self.records() >= totals.latest)
+    }
+
     /// How many of its records have no digest. Each counts as a key of its own.
     pub fn unwatched(&self) -> u64 {
         self.records().saturating_sub(self.watched)
@@ -113,6 +119,8 @@ impl Reading {
         let has_records = page.lists.get(OWN).is_some_and(|own| own.records > 0);
         let keyed = page.lists.get(OWN).map_or(0, |own| own.records.saturating_sub(own.unreadable));
         let is_replaced = page.lists.get(OWN).is_some_and(|own| own.shape.is_some());
+        let (count, before) = (page.lists.get(OWN).map_or(0, |own| own.records), self.lists.get(OWN));
+        let total = envelope::believed(page.total, count, before.map(|own| own.records), &mut self.disbelieves_total);
         self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.has_no_list);
         self.replies = self.replies.max(self.pages) + page.replies;
         self.pages += u64::from(has_records);
@@ -128,8 +136,7 @@ impl Reading {
             list.has_no_list |= has_no_list;
             list.shape = list.shape.take().filter(|shape| given.shape.as_ref() == Some(shape));
         }
-        // Past the first page, or beside records, a total of 0 only means that nothing was counted.
-        if let Some(total) = page.total.filter(|&total| total > 0 || self.records() == 0) {
+        if let Some(total) = total {
             let totals = self.totals.get_or_insert(Totals { first: total, latest: total, smallest: total, risen: 0 });
             totals.risen = totals.risen.saturating_add(total.saturating_sub(totals.latest));
             (totals.latest, totals.smallest) = (total, totals.smallest.min(total));

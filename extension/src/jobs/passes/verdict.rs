@@ -49,7 +49,7 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
     if let Some(objection) = reading.findings.failure().or_else(|| without_keys(reading)) {
         return Verdict::Fail(objection);
     }
-    let has_no_list = reading.lists.get(OWN).is_some_and(|own| own.has_no_list && !is_counted(reading));
+    let has_no_list = reading.lists.get(OWN).is_some_and(|own| own.has_no_list && !reading.has_reached_total());
     let Some(replacements) = replacements(&readings, ending, has_no_list) else {
         return Verdict::ReadAgain(Box::default());
     };
@@ -63,7 +63,7 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
         match earlier {
             _ if counts_its_repeats => {}
             None => return Verdict::ReadAgain(readings.next(fingerprint, None).into()),
-            Some(_) => return Verdict::Fail(shortfall(ending.keys, total)),
+            Some(_) => return Verdict::Fail(shortfall(reading.records(), ending.keys, total)),
         }
     }
     if let Some(first) = &readings.confirming {
@@ -85,7 +85,7 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
     };
     // An error message that was taken for a record says no more than silence does.
     let has_no_key = reading.lists.get(OWN).is_some_and(|own| own.records > 0 && own.unreadable == own.records);
-    let has_no_key = has_no_key && !is_counted(reading);
+    let has_no_key = has_no_key && !reading.has_reached_total();
     completion.is_whole &= !has_no_key;
     completion.unfound = reading.findings.unfound.clone();
     completion.unfound.retain(|place, _| !ending.found.contains(place));
@@ -113,10 +113,6 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
         completion.mark = mark::advance(ending.mark, Seen { extent, began, pages, has_no_list, is_incremental });
     }
     Verdict::Complete(completion)
-}
-
-fn is_counted(reading: &Reading) -> bool {
-    reading.totals.is_some_and(|totals| reading.records() >= totals.latest)
 }
 
 fn both(readings: &Readings) -> impl Iterator<Item = &Reading> {
@@ -151,13 +147,20 @@ fn without_keys(reading: &Reading) -> Option<Objection> {
     Some(Objection { kind: Kind::Key, detail })
 }
 
-pub fn shortfall(keys: u64, total: u64) -> Objection {
-    let advice =
-        "have the request sort the list by a unique field, or leave out reply.total if it counts something else";
-    Objection {
-        kind: Kind::Partial,
-        detail: format!("its total is {total}, and it listed {keys} distinct keys; {advice}"),
-    }
+pub fn shortfall(records: u64, keys: u64, total: u64) -> Objection {
+    let (short, otherwise) = (
+        format!("the source ended after {records} records, short of its own total of {total}"),
+        "or leave out reply.total if it counts something else",
+    );
+    let detail = match records {
+        0 => format!("{short}; correct reply.records, {otherwise}"),
+        _ if records < total => format!("{short}; ask for less at a time, by windows or partitions, {otherwise}"),
+        _ => format!(
+            "its total is {total}, and it listed {keys} distinct keys; \
+             have the request sort the list by a unique field, {otherwise}"
+        ),
+    };
+    Objection { kind: Kind::Partial, detail }
 }
 
 /// How the list has moved under its pages, if a record may have slid onto one that was already read.

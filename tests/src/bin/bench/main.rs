@@ -6,6 +6,7 @@ mod children;
 mod clients;
 mod dead_cases;
 mod details;
+mod distant;
 mod dlt;
 mod engines;
 mod files;
@@ -40,6 +41,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("pages", pages::run),
     ("dlt", dlt::run),
     ("slow", slow::run),
+    ("distant", distant::run),
     ("details", details::run),
     ("files", files::run),
     ("children", children::run),

@@ -143,3 +143,53 @@ fn a_correction_waits_for_an_absence_wherever_a_job_asks_about_the_cases() {
         assert_eq!(correct(&mut db, 1, "cancelled", "03-01"), effect);
     }
 }
+
+/// A run of a job that corrects the cases of `j`, its token, and corrections that withdraw both cases.
+fn correcting(db: &mut Database) -> (i64, String, String) {
+    db.run(
+        r#"CREATE TABLE notices (id int PRIMARY KEY);
+        SELECT intake.define_job('notices', 'notices', settings => '{"corrects": "j", "pause_max": 0}')"#,
+    );
+    let run = db.number("SELECT intake.start_run('notices')");
+    let withdrawal =
+        |no| serde_json::json!({"case_key": ["c", no], "correction": "취하", "published_on": "2026-03-01"});
+    (run, claim(db, run), format!("corrections => '[{}, {}]'", withdrawal(1), withdrawal(2)))
+}
+
+#[test]
+fn corrections_commit_with_their_page_or_not_at_all() {
+    let mut db = tracked("{}");
+    let (run, token, corrections) = correcting(&mut db);
+    let page = |records: &str, more: &str| format!("SELECT intake.apply_page('{token}', '{records}', {more})");
+    db.refuses(&page(r#"[{"id": "bad"}]"#, &corrections), "22P02", "bad");
+    db.refuses(&page(r#"[{"id": 1}]"#, &corrections.replace("published_on", "date")), "22023", "published_on");
+    db.refuses(&page(r#"[{"id": 1}]"#, &corrections.replace("03-01", "13-01")), "22008", "2026-13-01");
+    assert_eq!([case(&mut db, 1), db.run("TABLE notices")], ["active 진행 유찰", ""]);
+    apply(&mut db, &token, r#"[{"id": 1}]"#, &format!(", last => true, {corrections}"));
+    assert_eq!(
+        [case(&mut db, 1), case(&mut db, 2), finish(&mut db, run)],
+        ["withdrawn 취하 취하", "withdrawn 취하", "completed"]
+    );
+    assert_eq!(db.run("SELECT count(DISTINCT xmin::text) FROM (SELECT xmin FROM lots) l"), "1");
+
+    let run = start(&mut db);
+    let token = claim(&mut db, run);
+    db.refuses(&format!("SELECT intake.apply_page('{token}', '[]', {corrections})"), "55000", "corrects no job");
+}
+
+#[test]
+fn a_page_in_parts_begins_with_its_corrections_and_loses_no_record_to_them() {
+    let mut db = tracked("{}");
+    let (run, mut token, corrections) = correcting(&mut db);
+    let state = "SELECT (SELECT count(*) FROM intake.hidden_cases), (SELECT count(*) FROM notices)";
+    for (from, next, expected) in [(0, "1", "1|0"), (1, "3", "2|1"), (3, "", "2|2")] {
+        let part = format!("last => true, from_record => {from}, part_size => 1, {corrections}");
+        let row = db.run(&format!(
+            r#"SELECT token, next_record FROM intake.apply_page('{token}', '[{{"id": 1}}, {{"id": 2}}]', {part})"#
+        ));
+        let (next_token, next_record) = row.split_once('|').unwrap();
+        assert_eq!([next_record, &db.run(state)], [next, expected]);
+        token = next_token.into();
+    }
+    assert_eq!(finish(&mut db, run), "completed");
+}

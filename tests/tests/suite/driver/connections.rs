@@ -20,8 +20,6 @@ enum Expected {
     Refused(&'static str),
     /// Both arrive alike, and the driver warns that this does not apply to it.
     Overruled(&'static str),
-    /// Only a newer libpq knows it: the driver does as psql does, or refuses it by this name.
-    Newer(&'static str),
     /// The driver arrives where psql may not, as the manual says.
     Ours(&'static str),
 }
@@ -64,17 +62,17 @@ const TABLE: &[(&str, &str, &str, Expected)] = &[
     ("port={B}", "PGSSLMODE=require", "", Neither("does not support SSL")),
     ("port={B}", "PGREQUIRESSL=1", "", Neither("does not support SSL")),
     ("gssencmode=disable", "", "", Both("tls")),
-    ("gssencmode=require", "", "", Neither("GSSAPI")),
+    ("gssencmode=require", "", "", Refused("GSSAPI")),
     ("sslmode=verify-ca", "SSL_CERT_FILE={ca}", "", Neither("root certificate")),
     ("sslmode=verify-ca sslrootcert={ca}", "", "", Both("tls")),
-    ("sslmode=verify-full", "PGSSLROOTCERT={ca}", "", Neither("does not match host name")),
+    ("sslmode=verify-full", "PGSSLROOTCERT={ca}", "", Neither("mismatch")),
     ("sslmode=verify-full host=localhost hostaddr=127.0.0.1", "", ".postgresql/root.crt={ca.text}", Both("tls")),
     ("sslmode=require", "", ".postgresql/root.crt={stranger.text}", Neither("certificate verify failed")),
     ("sslmode=verify-ca sslrootcert={ca}", "PGSSLCRL={revoked}", "", Neither("certificate verify failed")),
     ("sslmode=verify-ca sslrootcert={ca} sslcrl=absent", "", "", Refused("sslcrl")),
     ("sslmode=verify-full host=localhost", "SSL_CERT_FILE={ca}", "", Ours("tls")),
     ("sslrootcert=system host=localhost", "SSL_CERT_FILE={ca}", "", Ours("tls")),
-    ("sslrootcert=system sslmode=verify-full", "SSL_CERT_FILE={ca}", "", Neither("does not match host name")),
+    ("sslrootcert=system sslmode=verify-full", "SSL_CERT_FILE={ca}", "", Neither("mismatch")),
     ("user=certified", "", "", Neither("certificate")),
     (
         "user=certified",
@@ -83,7 +81,7 @@ const TABLE: &[(&str, &str, &str, Expected)] = &[
         Both("certified"),
     ),
     ("ssl_max_protocol_version=TLSv1.2", "", "", Both("tls TLSv1.2")),
-    ("host={A.dir} requirepeer=nobody", "", "", Neither("requirepeer")),
+    ("host={A.dir} requirepeer=nobody", "", "", Refused("requirepeer")),
     ("options='-c work_mem=77MB'", "PGTZ=Asia/Seoul;PGAPPNAME=nightly", "", Both("77MB Asia/Seoul nightly")),
     ("", "PGOPTIONS=-c work_mem=78MB", "", Both("78MB")),
     ("keepalives=0 keepalives_idle=99 tcp_user_timeout=0 sslsni=0 krbsrvname=x", "", "", Both("A ")),
@@ -100,9 +98,40 @@ const TABLE: &[(&str, &str, &str, Expected)] = &[
         Both("certified"),
     ),
     ("port=five", "", "", Neither("\"port\"")),
-    ("", "PGREQUIREAUTH=scram-sha-256", "", Newer("PGREQUIREAUTH")),
-    ("require_auth=none", "", "", Newer("require_auth")),
-    ("load_balance_hosts=disable", "", "", Newer("load_balance_hosts")),
+    ("", "PGREQUIREAUTH=scram-sha-256", "", Refused("PGREQUIREAUTH")),
+    ("require_auth=none", "", "", Refused("require_auth")),
+    ("load_balance_hosts=random host=127.0.0.1,127.0.0.1 port={closed},{B}", "", "", Ours("B ")),
+    ("postgresql://127.0.0.1:{closed},127.0.0.1:{B}/other", "", "", Both("B other")),
+    ("postgresql://127.0.0.1?ssl=true", "PGPORT={B}", "", Neither("does not support SSL")),
+    ("host=127.0.0.1,127.0.0.1 port={B},{A} target_session_attrs=prefer-standby", "", "", Both("B ")),
+    ("port={B} target_session_attrs=read-only", "", "", Neither("not read-only")),
+    ("host=127.0.0.1,127.0.0.1 port={A},{B} user=secretive password=wrong", "", "", Neither("password")),
+    ("host=127.0.0.1,127.0.0.1,127.0.0.1 port={A},{B}", "", "", Neither("\"port\"")),
+    ("dbname=''", "PGDATABASE=other;PGPORT={B}", "", Both("B postgres")),
+    ("service=b", "PGSYSCONFDIR=.", "pg_service.conf=# all\n[a]\nport=1\n[b]\n port={B}\nport=2", Both("B ")),
+    ("service=b", "", ".pg_service.conf=[b]\nport = {B}", Neither("line 2")),
+    (
+        "user=secretive host=127.0.0.1,localhost port={closed},{A}",
+        "",
+        ".pgpass=localhost:*:*:*:p@ss w/rd",
+        Both("secretive"),
+    ),
+    ("user=secretive sslmode=disable channel_binding=require", "PGPASSWORD=p@ss w/rd", "", Neither("channel binding")),
+    ("host={A.dir} sslmode=verify-full", "", "", Both("socket")),
+    ("", "", ".postgresql/root.crt={stranger.text}", Both("plain")),
+    (
+        "sslmode=verify-ca sslrootcert=root",
+        "SSL_CERT_FILE={ca}",
+        "root={stranger.text}",
+        Neither("certificate verify failed"),
+    ),
+    ("sslmode=verify-ca", "", ".postgresql/root.crt={ca.text};.postgresql/root.crl={revoked.text}", Neither("revoked")),
+    ("sslmode=verify-ca sslrootcert={ca} sslcrldir={lists}", "", "", Neither("revoked")),
+    ("sslmode=require ssl_min_protocol_version=TLSv1.3 ssl_max_protocol_version=TLSv1.2", "", "", Neither("protocol")),
+    ("user=certified sslcert=crt sslkey=key", "", "crt={client.text};key={stranger.key}", Neither("sslkey")),
+    ("", "PGDATESTYLE=German;PGTZ=America/Lima", "", Both("America/Lima")),
+    ("", "PGTZ=Mars/Olympus", "", Neither("Mars/Olympus")),
+    ("host=@abstract", "", "", Refused("abstract")),
 ];
 
 /// Each new row says how its session came.
@@ -123,13 +152,14 @@ fn schema(server: &str) -> String {
 fn make_certificates(directory: &std::path::Path) {
     let script = "set -e; new='-newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes'
         for name in ca stranger; do openssl req -x509 $new -keyout $name.key -out $name.crt -subj /CN=$name; done
-        for name in localhost certified; do
+        for name in localhost certified 127.0.0.1; do
             openssl req $new -keyout $name.key -subj /CN=$name | openssl x509 -req -CA ca.crt -CAkey ca.key -out $name.crt
         done
         openssl pkey -in certified.key -aes256 -passout pass:words -out locked.key
         printf '[ca]\\ndefault_ca=own\\n[own]\\ndatabase=index\\ndefault_md=sha256\\ndefault_crl_days=9\\n' >conf; touch index
         openssl ca -config conf -cert ca.crt -keyfile ca.key -revoke localhost.crt
-        openssl ca -config conf -cert ca.crt -keyfile ca.key -gencrl -out revoked.crl";
+        openssl ca -config conf -cert ca.crt -keyfile ca.key -gencrl -out revoked.crl
+        mkdir lists; cp revoked.crl lists/$(openssl crl -hash -noout -in revoked.crl).r0";
     succeed(Command::new("sh").args(["-c", script]).current_dir(directory));
 }
 
@@ -170,6 +200,9 @@ fn psql_and_the_driver_reach_the_same_server_with_the_same_checks() {
         ("{B.dir%}", b.path().display().to_string().replace('/', "%2F")),
         ("{ca}", path("ca.crt")),
         ("{revoked}", path("revoked.crl")),
+        ("{lists}", path("lists")),
+        ("{revoked.text}", text("revoked.crl")),
+        ("{stranger.key}", text("stranger.key")),
         ("{ca.text}", text("ca.crt")),
         ("{stranger.text}", text("stranger.crt")),
         ("{client.text}", text("certified.crt")),
@@ -204,15 +237,11 @@ fn psql_and_the_driver_reach_the_same_server_with_the_same_checks() {
         let theirs = arrival();
         let run = variables.iter().fold(driver, |driver, (name, value)| driver.env(name, value)).run(&["run"]);
         let (ours, said) = (arrival(), run.output());
-        let is_refused = |name: &str| run.code == Some(2) && said.contains(name);
         let holds = match expected {
             Both(words) => ours == theirs && ours.contains(words),
             Neither(words) => ours.is_empty() && theirs.is_empty() && said.contains(words),
-            Refused(name) => is_refused(name),
+            Refused(name) => run.code == Some(2) && said.contains(name),
             Overruled(name) => ours == theirs && run.code == Some(0) && said.contains(name),
-            Newer(name) => {
-                is_refused(name) || ours == theirs && *name != "PGREQUIREAUTH" || ours.is_empty() && theirs.is_empty()
-            }
             Ours(words) => ours.contains(words),
         };
         if !holds || said.contains("w/rd") {
@@ -237,6 +266,30 @@ fn an_encrypted_key_with_no_pass_phrase_fails_at_once_by_its_name() {
     let with_open_input = ["sh", "-c", r#"mkfifo input; exec "$0" "$@" 0<>input"#];
     let driver = Driver::new(&cluster.database(""), &url);
     assert_ne!(driver.start_under(&with_open_input, &["status"]).finish().says("locked.key").code, Some(0));
+}
+
+#[test]
+fn an_address_may_stand_as_a_certificates_name_and_files_that_others_can_read_are_not_used() {
+    let (certificates, cluster) = (tempfile::tempdir().unwrap(), Cluster::start());
+    make_certificates(certificates.path());
+    let path = |name: &str| certificates.path().join(name).display().to_string();
+    for (name, file) in [("server.crt", "127.0.0.1.crt"), ("server.key", "127.0.0.1.key")] {
+        cluster.write(&format!("data/{name}"), &std::fs::read(path(file)).unwrap());
+    }
+    cluster.configure("ssl = on");
+    cluster.control(&["restart"]);
+    let db = cluster.database("");
+    let status = |settings: String| Driver::new(&db, &format!("database.url = '{settings}'")).run(&["status"]);
+    let verified =
+        |host, root| format!("sslmode=verify-full hostaddr=127.0.0.1 host={host} sslrootcert={}", path(root));
+    status(verified("127.0.0.1", "ca.crt")).exits(0);
+    status(verified("127.0.0.2", "ca.crt")).exits(1).says("mismatch");
+    status(verified("127.0.0.1", "stranger.crt")).exits(1).says("certificate verify failed");
+
+    let key = path("certified.key");
+    std::fs::set_permissions(&key, PermissionsExt::from_mode(0o644)).unwrap();
+    status(format!("sslmode=require sslcert={} sslkey={key}", path("certified.crt"))).exits(1).says("chmod 600");
+    status(format!("passfile={key}")).exits(0).says("others may read it");
 }
 
 #[test]

@@ -3,5 +3,6 @@
 pub mod collecting;
 mod config;
 mod connections;
+mod costs;
 mod secrets;
 mod tls;

@@ -5,6 +5,7 @@ mod brake;
 mod breaker;
 mod children;
 mod claims;
+mod decisions;
 mod definitions;
 mod deleting;
 mod drift;

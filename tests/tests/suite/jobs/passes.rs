@@ -196,7 +196,10 @@ fn a_collector_that_stops_short_of_the_total_is_not_believed_however_often() {
         apply(&mut db, &token, r#"[{"id": 1}, {"id": 2}]"#, ", last => true, total => 3");
     }
     assert_eq!((claim(&mut db, run), finish(&mut db, run), count(&mut db)), (String::new(), "incomplete".into(), 3));
-    assert!(db.run("SELECT kind, detail FROM intake.failures").starts_with("partial|its total is 3, and it listed 2"));
+    assert!(
+        db.run("SELECT kind, detail FROM intake.failures")
+            .starts_with("partial|the source ended after 2 records, short of its own total of 3")
+    );
     // A rejected record counts as listed.
     db.run("ALTER TABLE t ADD CHECK (v <> 'bad')");
     assert_eq!(read_page(&mut db, r#"[{"id": 1}, {"id": 2}, {"id": 3, "v": "bad"}]"#, ", total => 3"), "completed");

@@ -126,7 +126,7 @@ fn a_cases_rows_have_the_brake_and_are_not_deleted_short_of_its_total() {
     let mut db = by_case(r#"{"shop": {"variable": "case.no"}}"#, r#"{"scope": ["shop"], "at_most": 1}"#);
     db.run("INSERT INTO t VALUES (1, '1'), (2, '1'), (3, '2')");
     assert_eq!((ask_both(&mut db, ["[]", "[]"], ", total => 1"), count(&mut db)), ("incomplete".into(), 3));
-    assert!(last_run(&mut db, "reason").contains("its total is 1, and it listed 0 distinct keys"));
+    assert!(last_run(&mut db, "reason").contains("after 0 records, short of its own total of 1"));
     assert_eq!((ask_both(&mut db, ["[]", "[]"], ""), count(&mut db)), ("incomplete".into(), 2));
     assert_eq!(
         db.run("SELECT case_key, unlisted FROM intake.held_deletions; SELECT intake.release_deletions('j')"),

@@ -99,7 +99,7 @@ fn only_one_sql_file_writes_the_state_of_a_partition() {
 
 #[test]
 fn no_folder_of_the_rust_uses_a_later_one() {
-    let driver = ["base", "config", "source", "database", "commands"];
+    let driver = ["base", "source", "database", "commands"];
     for (root, folders) in [("extension/src", &SUBJECTS[..]), ("driver/src", &driver)] {
         for (path, text) in rust_files(root) {
             let grouped = text.split("crate::{").skip(1).flat_map(|rest| rest.split('}').next().unwrap().split(", "));

@@ -116,7 +116,9 @@ fn a_total_or_a_cursor_may_be_in_a_header() {
     });
     let db = Database::new(items::TABLE);
     run(&db, &site, "").exits(1).says("a next link at header:x-next");
-    run(&db, &site, "reply.total = 'header:X-Total-Count'").exits(1).says("short of its own total of 6");
+    run(&db, &site, "reply.total = 'header:X-Total-Count'")
+        .exits(1)
+        .says(r#"follow it with paging.next = "header:x-next""#);
     run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-next'")).exits(0).says("6 fetched");
     run(&db, &site, &format!("{CURSOR}\npaging.next = 'header:x-nxt'")).exits(1).says(r#"next = "header:x-next""#);
     run(&db, &site, "reply.records = 'header:X-Next'").exits(2).says("not a JSON Pointer");
