@@ -124,7 +124,7 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     }
 }
 
-#[tokio::main(worker_threads = 1)]
+#[tokio::main(flavor = "current_thread")]
 async fn main() -> ExitCode {
     let tasks = tokio::task::LocalSet::new();
     let exit = tasks.run_until(dispatch(Arguments::parse())).await.unwrap_or_else(|error| Exit::of_error(&error));

@@ -136,7 +136,8 @@ pub struct Database {
 
 impl Database {
     async fn open(address: &Arc<Address>) -> anyhow::Result<Self> {
-        let session = Arc::new(address.open().await?);
+        let server = address.clone();
+        let session = Arc::new(worker::run(async move { server.open().await }).await?);
         let database = Self { session, address: address.clone(), has_cancelled: Arc::default(), lent: Arc::default() };
         for (setting, variable) in [("timezone", "PGTZ"), ("datestyle", "PGDATESTYLE"), ("geqo", "PGGEQO")] {
             if let Some(value) = conninfo::variable(variable).filter(|value| !value.eq_ignore_ascii_case("default")) {

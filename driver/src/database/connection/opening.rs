@@ -35,7 +35,8 @@ impl Address {
         if self.shuffles_hosts {
             fastrand::shuffle(&mut hosts);
         }
-        for (condition, host) in self.conditions.iter().flat_map(|it| hosts.iter().map(move |host| (it, host))) {
+        let attempts = Vec::from_iter(self.conditions.iter().flat_map(|it| hosts.iter().map(move |host| (it, *host))));
+        for (condition, host) in attempts {
             let mut complain = |reason| complaints.push(format!("{}, port {}: {reason}", host.name, host.port));
             for ip in self.addresses_of(host).await.map_err(|error| complain(error.to_string())).unwrap_or_default() {
                 match tokio::time::timeout(self.timeout, self.try_server(host, ip, *condition)).await {
