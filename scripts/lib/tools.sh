@@ -73,7 +73,7 @@ need_postgres() {
 
 need_build_tools() {
   command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust 1.95 or later"
-  need_packages build-essential pkg-config libssl-dev libpq-dev libclang-dev
+  need_packages build-essential pkg-config libssl-dev libclang-dev
   need_postgres
   if [ "$(cargo pgrx --version 2>/dev/null)" != "cargo-pgrx $PGRX_VERSION" ]; then
     # Kept apart, so that another project's cargo-pgrx stays as it is.

@@ -9,7 +9,6 @@ use futures_util::{StreamExt, stream};
 use replies::Page;
 use replies::paging::Step;
 use replies::{Failure, Kind};
-use reqwest::header::HeaderName;
 
 use super::Run;
 use super::partition::Unwritten;
@@ -17,7 +16,7 @@ use super::places::Place;
 use super::turns::Taker;
 use crate::database::{Action, Answer, Claim, OwedCase, Verdict, WholePage};
 use crate::source::Halt;
-use crate::source::http::{Outgoing, is_harmless};
+use crate::source::http::Outgoing;
 use crate::source::pages::Pages;
 
 impl Run<'_> {
@@ -96,9 +95,7 @@ impl Run<'_> {
         let Some(verify) = &self.job.verify else { return Ok(Answer::Failed) };
         let mut outgoing = Outgoing::new(&verify.request, variables).map_err(Failure::from)?;
         if outgoing.origin != Pages::start(self.job, &self.fetcher, variables.clone()).outgoing()?.origin {
-            let is_its_own = |name: &HeaderName| verify.own_headers.iter().any(|own| name == &**own);
-            let kept = outgoing.headers.iter().filter(|(name, value)| is_its_own(name) || is_harmless(name, value));
-            outgoing.headers = kept.map(|(name, value)| (name.clone(), value.clone())).collect();
+            outgoing.headers = outgoing.harmless_headers(&verify.own_headers);
             outgoing.is_anonymous = verify.request.auth.is_none();
         }
         let fetched = self.fetcher.fetch(&verify.request, &outgoing, &verify.reply, |reply| reply.case_class());

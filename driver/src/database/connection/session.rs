@@ -103,11 +103,15 @@ pub struct Session {
 }
 
 impl Session {
-    pub(super) fn new(client: Client, connection: Connection<Socket, TlsStream<Socket>>, handshake: Handshake) -> Self {
+    pub(super) fn new(
+        client: Client,
+        mut connection: Connection<Socket, TlsStream<Socket>>,
+        handshake: Handshake,
+    ) -> Self {
         let last_words = Arc::<OnceLock<_>>::default();
         let heard = last_words.clone();
         tokio::spawn(async move {
-            let mut connection = connection;
+            // Borrowed, so that it closes, and fails the statements, only once its last words are kept.
             if let Some(words) = (&mut connection).await.err().as_ref().and_then(|error| error.as_db_error()) {
                 heard.get_or_init(|| words.message().to_owned());
             }

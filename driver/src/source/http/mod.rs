@@ -23,7 +23,7 @@ use tokio::time::Instant;
 use self::clients::Clients;
 pub use self::gate::Gate;
 use self::gate::LARGE;
-pub use self::outgoing::{Outgoing, is_harmless, url_digest};
+pub use self::outgoing::{Outgoing, url_digest};
 pub use self::trust::Trust;
 
 const MOST_REDIRECTS: usize = 10;
@@ -136,8 +136,7 @@ impl Http {
                 let reason = format!("refused to follow to {place}, since a secret would go to another origin; {mend}");
                 return Err(Failure::new(Kind::Request, reason));
             }
-            let harmless = request.headers.iter().filter(|(name, value)| is_harmless(name, value));
-            headers = harmless.map(|(name, value)| (name.clone(), value.clone())).collect();
+            headers = request.harmless_headers(&[]);
         }
         if let Some((validators, _)) = request.validators.as_ref().filter(|(_, of)| *of == url_digest(&request.url)) {
             headers.extend(validators.clone());

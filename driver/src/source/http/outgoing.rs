@@ -42,12 +42,6 @@ pub struct Outgoing {
     pub validators: Option<(HeaderMap, String)>,
 }
 
-/// The headers that may go to any origin, unless they are from the environment.
-pub fn is_harmless(name: &HeaderName, value: &HeaderValue) -> bool {
-    [ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT].contains(name)
-        && !value.is_sensitive()
-}
-
 pub fn url_digest(url: &Url) -> String {
     digests::short(url.as_str(), 8)
 }
@@ -146,6 +140,15 @@ impl Outgoing {
         secrets::holds_credential(self.url.as_str())
             || self.private_values.iter().any(is_in_url)
             || self.body.as_ref().is_some_and(is_private)
+    }
+
+    /// Those that may go to any origin, unless they are from the environment, and those with the `further` names.
+    pub fn harmless_headers(&self, further: &[String]) -> HeaderMap {
+        let usual = [ACCEPT, ACCEPT_ENCODING, ACCEPT_LANGUAGE, CONNECTION, CONTENT_TYPE, USER_AGENT];
+        let kept = self.headers.iter().filter(|(name, value)| {
+            usual.contains(name) && !value.is_sensitive() || further.iter().any(|own| *name == &**own)
+        });
+        kept.map(|(name, value)| (name.clone(), value.clone())).collect()
     }
 
     /// As it may be stored.
