@@ -92,3 +92,15 @@ fn the_database_is_named_by_a_url_or_by_variables() {
     Driver::new(&db, &items::job("t", &site, "")).run(&["run"]).exits(1).says("CREATE EXTENSION pg_intake");
     assert_eq!(db.number("SELECT count(*) FROM t"), 10);
 }
+
+#[test]
+fn a_followup_may_copy_to_a_file_of_the_server_but_not_through_the_client() {
+    let site = items::site(1);
+    for statement in ["COPY t FROM STDIN", "copy (TABLE t) to stdout (FORMAT csv)"] {
+        let (_db, driver) = collector(&site, &format!("after = {statement:?}"));
+        driver.run(&["run"]).exits(2).says("COPY cannot use STDIN or STDOUT");
+    }
+    let (mut db, driver) = collector(&site, r#"after = "COPY t TO '/dev/null'""#);
+    driver.run(&["run"]).exits(0);
+    assert_eq!(crate::last_run(&mut db, "followup"), "done");
+}
