@@ -9,9 +9,8 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 
 CREATE TABLE intake._before_update AS
 SELECT d.classid, d.objid, n.name,
-    n.name = ANY (
-        '{apply_correction, apply_page, claim_events, owed_cases, record_audit, record_failure, report, suggest_table}')
-    AS is_reshaped
+    n.name = ANY ('{apply_correction, apply_page, claim_events, owed_cases, record_audit, record_failure, report,
+        suggest_table, suggest_tables}') AS is_reshaped
 FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
 LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.classid, d.objid)
 LEFT JOIN pg_class v ON (v.tableoid, v.oid, v.relkind) = (d.classid, d.objid, 'v')
@@ -2060,7 +2059,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._mark_basis(settings jsonb, columns jsonb) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT jsonb_build_array(since -> 'column', since -> 'start', columns -> (since ->> 'column'))
+    SELECT jsonb_build_array(since -> 'column', since -> 'next', since -> 'start', columns -> (since ->> 'column'))
     FROM (SELECT intake._settings('job', settings) -> 'since' WHERE settings ->> 'since' IS NOT NULL) s(since)
 $$;
 
@@ -2095,6 +2094,19 @@ CREATE OR REPLACE FUNCTION intake._listed_scopes(partition_id bigint, output tex
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH pages AS (SELECT l.scopes, l.scope_digests FROM intake._listing l WHERE (l.partition_id, l.output) = ($1, $2))
     SELECT to_json(ARRAY(SELECT p.scopes FROM pages p)), ARRAY(SELECT DISTINCT unnest(p.scope_digests) FROM pages p)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._listed_after(
+    partition_id bigint, output text, is_rereading boolean, after bigint,
+    OUT goes_on boolean, OUT last_id bigint, OUT digests bytea
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    goes_on := EXISTS (SELECT FROM intake._listing l WHERE (l.partition_id, l.id) = (partition_id, after));
+    after := CASE WHEN goes_on THEN after ELSE 0 END;
+    SELECT coalesce(max(l.id), after), string_agg(l.digests, '') INTO last_id, digests FROM intake._listing l
+    WHERE (l.partition_id, l.output, l.is_rereading) = (partition_id, output, is_rereading) AND l.id > after;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._note_outside(partition_id bigint, has_failed boolean) RETURNS void
@@ -2659,6 +2671,35 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.reopen IS 'Makes one partition, or all of a job''s, start again from the first page.';
 
+CREATE OR REPLACE FUNCTION intake._reopen_windows(job text, from_time timestamp, until_time timestamp, deleting boolean)
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    zone text := intake._settings('job', owned.settings) ->> 'zone';
+    ids bigint[];
+BEGIN
+    PERFORM intake._lock_partitions(owned.id);
+    IF (from_time < until_time) IS NOT FALSE THEN
+        ids := ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL
+            AND p.during && tstzrange(from_time AT TIME ZONE zone, until_time AT TIME ZONE zone));
+    END IF;
+    IF coalesce(cardinality(ids), 0) = 0 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('job "%s" has no window in that time', job),
+            'The first time must lie before the second. The view intake.partitions has each window_start.');
+    END IF;
+    PERFORM intake._reset_partitions(owned.id, ids);
+    PERFORM intake._allow_deleting(ids) WHERE deleting;
+    RETURN cardinality(ids);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.reopen_windows(
+    job text, from_time timestamp DEFAULT NULL, until_time timestamp DEFAULT NULL, deleting boolean DEFAULT false
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.reopen_windows
+IS 'Has the windows that overlap a time, in the job''s zone, read again. With deleting, final ones may lose rows.';
+
 CREATE OR REPLACE FUNCTION intake._link(url text) RETURNS text LANGUAGE sql IMMUTABLE
 RETURN CASE WHEN length(url) <= 2000 AND url COLLATE "C" ~* '^https?://'
     THEN regexp_replace(url, '^([^/]*//)[^/?#]*@', E'\\1') END;
@@ -2818,7 +2859,10 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
     WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
-    p.quiet_since, intake._shown(p.reads_target, intake._spell_mark(p.mark)) AS mark, p.full_pass_at
+    p.quiet_since,
+    coalesce(intake._shown(p.is_own, p.mark ->> 'text'), intake._shown(p.reads_target, intake._spell_mark(p.mark)))
+        AS mark,
+    p.full_pass_at
 FROM intake._seen_partition p
 LEFT JOIN (
     SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2
@@ -2968,6 +3012,20 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
 CREATE OR REPLACE FUNCTION intake._key_columns(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_key_columns';
 
+CREATE OR REPLACE FUNCTION intake._history_table(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
+RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_history_table';
+
+CREATE OR REPLACE FUNCTION intake._with_digested_columns(target regclass, columns jsonb, before intake._output) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((
+        SELECT jsonb_set(columns, ARRAY[c.name], jsonb_build_object('from', '$digest', 'of', coalesce(
+            CASE WHEN before.target = target THEN jsonb_path_query_first(before.columns, '$.*.of') END,
+            (SELECT jsonb_agg(a.attname ORDER BY a.attnum) FROM pg_attribute a
+             WHERE a.attrelid = target AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> c.name))))
+        FROM jsonb_each(nullif(columns, 'null')) c(name, rule) WHERE c.rule IN ('"$digest"', '{"from": "$digest"}')
+    ), columns)
+$$;
+
 CREATE OR REPLACE FUNCTION intake._store_output(
     job_id integer, name text, target regclass, key text[], columns jsonb, settings jsonb
 )
@@ -2979,6 +3037,12 @@ DECLARE
     partitions bigint[];
 BEGIN
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
+    IF strpos(columns::text, '"$digest"') > 0 THEN
+        columns := intake._with_digested_columns(target, columns, before);
+        -- One of them may have been dropped.
+        PERFORM intake._key_columns(target, key, columns, settings, before.link) WHERE before.columns = columns
+            AND (before.target, before.key) IS NOT DISTINCT FROM (target, key);
+    END IF;
     IF (before.target, before.key, before.columns, before.settings)
         IS NOT DISTINCT FROM (target, key, columns, settings)
     THEN
@@ -3281,6 +3345,10 @@ BEGIN
             'Give each of the child''s columns with the parent''s that feeds it, such as {"order_id": "id"}.');
     END IF;
     settings := coalesce(nullif(settings, 'null'), '{}');
+    IF records ~ '^[$][.[]' THEN
+        PERFORM intake._fail('invalid_parameter_value', format('the records of child "%s" cannot be a JSONPath', name),
+            'Give the list''s field or JSON Pointer, and leave lines out with the setting skip_when.');
+    END IF;
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
     PERFORM intake._lock_job(owned.id) FROM intake._output o
@@ -3821,7 +3889,8 @@ CREATE OR REPLACE FUNCTION intake._propose_tables(own jsonb, records text, child
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
 
 CREATE OR REPLACE FUNCTION intake._suggest_tables(
-    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb
+    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb,
+    schema jsonb
 ) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM intake._require_name('name', name), intake._settings('job', settings);
@@ -3830,7 +3899,9 @@ BEGIN
             'For example: [{"table": "order_lines", "records": "/lines", "parent": {"order_id": "id"}}]');
     END IF;
     RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
-        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings), records, (
+        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings,
+            'schema', schema),
+        records, (
             SELECT coalesce(jsonb_agg(c || jsonb_build_object(
                 'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'))), '[]')
             FROM jsonb_array_elements(children) c),
@@ -3840,7 +3911,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake.suggest_tables(
     name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
-    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL
+    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL, schema jsonb DEFAULT NULL
 ) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.suggest_tables
@@ -3913,7 +3984,7 @@ RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_t
 DECLARE
     invoker regrole := intake._invoker();
     deletes boolean := false;
-    missing text;
+    history regclass;
     hint text;
 BEGIN
     IF target IS NULL AND settings IS NULL THEN
@@ -3937,6 +4008,7 @@ BEGIN
             AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, key, columns, settings, parent);
+            history := intake._history_table(target, key, columns, settings, parent);
             RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
             RETURN QUERY
             SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, key, columns, settings, parent));
@@ -3945,15 +4017,17 @@ BEGIN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
         RETURN NEXT ('error'::text, SQLERRM, coalesce(nullif(hint, ''), 'Correct the job''s definition.'), SQLSTATE);
     END;
-    SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
-    WHERE NOT CASE p
-        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR NOT deletes
-        WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
-        ELSE has_any_column_privilege(invoker, target, p) END;
-    IF missing IS NOT NULL THEN
-        RETURN NEXT ('error'::text, format('role %s lacks %s on table %s', invoker, missing, target),
-            format('Run: GRANT %s ON %s TO %s;', missing, target, invoker), NULL::text);
-    END IF;
+    RETURN QUERY
+    SELECT 'error', format('role %s lacks %s on table %s', invoker, m.missing, w.written),
+        format('Run: GRANT %s ON %s TO %s;', m.missing, w.written, invoker), NULL
+    FROM unnest(ARRAY[target, history]) w(written), LATERAL (
+        SELECT string_agg(p, ', ') FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
+        WHERE NOT CASE p
+            WHEN 'DELETE' THEN has_table_privilege(invoker, written, p) OR NOT deletes OR written <> target
+            WHEN 'SELECT'
+                THEN has_table_privilege(invoker, written, p) OR has_column_privilege(invoker, written, 'ctid', p)
+            ELSE has_any_column_privilege(invoker, written, p) END) m(missing)
+    WHERE m.missing IS NOT NULL;
     RETURN QUERY
     SELECT 'error', format('role %s cannot use sequence %s, which a default of table %s needs', invoker,
         s.oid::regclass, target),
@@ -4182,21 +4256,40 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         intake._key_of_row(tracking), tracking.target, condition), argument)
 $$;
 
+CREATE OR REPLACE FUNCTION intake._note_relabelled(
+    target regclass, key text[], columns jsonb, settings jsonb, before text[], after text[]
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_note_relabelled';
+
 CREATE OR REPLACE FUNCTION intake._relabel(
     tracking intake._tracking, key text[], condition text, old_labels text[], new_label text
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
+    own intake._output := (SELECT o FROM intake._output o WHERE (o.job_id, o.name) = (tracking.job_id, ''));
     -- Wait only if the whole lock_timeout above fits into the time that is safe from deadlocks.
     waiting text := CASE WHEN intake._safe_wait() < 250 THEN 'NOWAIT' END;
+    spelling text := format('SELECT ARRAY(SELECT (t.*)::text FROM %s t WHERE %s)', tracking.target,
+        intake._rows_of_case(tracking, '$1'));
+    before text[];
+    after text[];
+    relabelled bigint;
 BEGIN
     condition := format(
         '%s AND %s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
         intake._rows_of_case(tracking, '$1'), condition, tracking.status_column);
     PERFORM intake._execute_as_invoker(
         format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting), key, old_labels);
-    RETURN intake._execute_as_invoker(
-        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, new_label, condition),
+    before := CASE WHEN own.settings ->> 'history' IS NOT NULL THEN intake._query_as_invoker(spelling, key) END;
+    relabelled := intake._execute_as_invoker(
+        format('UPDATE %s t SET %I = %L%s WHERE %s', tracking.target, tracking.status_column, new_label,
+            ', ' || quote_ident(own.settings ->> 'changed_at') || ' = pg_catalog.statement_timestamp()', condition),
         key, old_labels);
+    IF before IS NOT NULL AND relabelled > 0 THEN
+        after := intake._query_as_invoker(spelling, key);
+        PERFORM intake._note_relabelled(tracking.target, own.key, own.columns, own.settings,
+            ARRAY(SELECT unnest(before) EXCEPT SELECT unnest(after)),
+            ARRAY(SELECT unnest(after) EXCEPT SELECT unnest(before)));
+    END IF;
+    RETURN relabelled;
 END
 $$;
 
@@ -6500,6 +6593,53 @@ CREATE OR REPLACE FUNCTION intake.define_job(
 
 COMMENT ON FUNCTION intake.define_job IS 'Creates or changes a job: a target table with the arguments of an upsert.';
 
+CREATE OR REPLACE FUNCTION intake._with_job_renamed(settings jsonb, job text, new_name text) RETURNS jsonb
+LANGUAGE sql IMMUTABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT settings || coalesce(jsonb_object_agg(s.key, CASE
+        WHEN s.key = 'source' THEN to_jsonb('job:' || new_name)
+        WHEN jsonb_typeof(s.value) = 'array' THEN (s.value - job) || to_jsonb(new_name)
+        ELSE to_jsonb(new_name) END), '{}')
+    FROM jsonb_each(settings) s
+    WHERE s.key IN ('follows', 'each_case', 'corrects') AND s.value ? job
+       OR s.key = 'source' AND s.value ? ('job:' || job)
+$$;
+
+CREATE OR REPLACE FUNCTION intake._rename_job(job text, new_name text) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+DECLARE
+    renamed integer := (intake._own_job(job)).id;
+    source text := 'job:' || job;
+BEGIN
+    PERFORM intake._require_name('new_name', new_name), intake._lock_job(renamed);
+    PERFORM intake._reap_runs(renamed);
+    IF EXISTS (SELECT FROM intake._job j WHERE j.name = new_name) THEN
+        PERFORM intake._fail('duplicate_object', format('job "%s" exists already', new_name),
+            'Choose another name, or first drop that job with intake.drop_job.');
+    ELSIF EXISTS (SELECT FROM intake._run r WHERE r.job_id = renamed AND r.outcome = 'running') THEN
+        PERFORM intake._fail('object_in_use', format('job "%s" is running', job), 'Rename it between two runs.');
+    END IF;
+    UPDATE intake._job j SET name = new_name WHERE j.id = renamed;
+    -- A job that names no source has one of its own name, with its budget and its refresh token.
+    IF EXISTS (SELECT FROM intake._source s WHERE s.name = source AND intake._caller_acts_for(s.owner)) THEN
+        DELETE FROM intake._source s WHERE s.name = 'job:' || new_name AND intake._caller_acts_for(s.owner);
+        DELETE FROM intake._budget b WHERE b.source = 'job:' || new_name;
+        UPDATE intake._source s SET name = 'job:' || new_name WHERE s.name = source;
+        UPDATE intake._budget b SET source = 'job:' || new_name WHERE b.source = source;
+        UPDATE intake._sealed_token t SET source = 'job:' || new_name WHERE t.source = source;
+    END IF;
+    UPDATE intake._job j SET settings = intake._with_job_renamed(j.settings, job, new_name)
+    WHERE j.settings <> intake._with_job_renamed(j.settings, job, new_name);
+    UPDATE intake._output o SET settings = intake._with_job_renamed(o.settings, job, new_name)
+    WHERE o.settings <> intake._with_job_renamed(o.settings, job, new_name);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.rename_job(job text, new_name text) RETURNS void
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.rename_job IS 'Gives a job another name, and keeps its marks, cases and history.';
+
 CREATE OR REPLACE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT intake._require_runnable(intake._own_job(job));
@@ -6781,7 +6921,7 @@ CREATE OR REPLACE FUNCTION intake.apply_page(
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
     source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
     places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false,
-    corrections jsonb DEFAULT NULL
+    corrections jsonb DEFAULT NULL, mark text DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 
 COMMENT ON FUNCTION intake.apply_page
@@ -6826,6 +6966,12 @@ CREATE OR REPLACE FUNCTION intake.record_failure(
 
 COMMENT ON FUNCTION intake.record_failure
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
+
+CREATE OR REPLACE FUNCTION intake.keep_values(token text, kept jsonb) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_keep_values';
+
+COMMENT ON FUNCTION intake.keep_values
+IS 'Stores values, such as an export''s id, with a pass. A claim that resumes it has each as before.NAME.';
 
 CREATE OR REPLACE FUNCTION intake.start_over(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_start_over';
 

@@ -17,4 +17,9 @@ fn main() {
             println!("cargo::rustc-cfg={condition}");
         }
     }
+    println!("cargo::rerun-if-env-changed=INTAKE_TEST_SOURCES");
+    println!("cargo::rustc-check-cfg=cfg(installed, values(any()))");
+    for program in std::env::var("INTAKE_TEST_SOURCES").unwrap_or_default().split_whitespace() {
+        println!("cargo::rustc-cfg=installed=\"{program}\"");
+    }
 }

@@ -139,6 +139,34 @@ need_test_servers() {
   export INTAKE_TEST_PYTHON=$root/bin/python
 }
 
+# Installs a package of conda-forge into $CACHE/NAME, whose program has that name too.
+need_conda_tool() {
+  [ ! -x "$CACHE/$1/bin/$1" ] || return 0
+  command -v micromamba >/dev/null || fail "install $1, or micromamba"
+  say "installing $2 from conda-forge into $CACHE/$1"
+  micromamba create --yes --quiet --prefix "$CACHE/$1" --override-channels --channel conda-forge "$2" >/dev/null
+}
+
+need_real_sources() {
+  need_conda_tool couchdb couchdb
+  need_conda_tool gitea gitea
+  need_conda_tool minio minio-server
+  need_conda_tool duckdb duckdb-cli
+  need_python_tool aws awscli
+  need_python_tool pygeoapi pygeoapi
+  need_python_tool source-declarative-manifest airbyte-cdk
+}
+
+# Says which of those are here. The tests of the others show as ignored.
+find_real_sources() {
+  local program
+  export INTAKE_TEST_SOURCES=
+  for program in couchdb gitea minio duckdb aws pygeoapi source-declarative-manifest; do
+    [ ! -d "$CACHE/$program" ] || PATH=$PATH:$CACHE/$program/bin
+    ! command -v "$program" >/dev/null || INTAKE_TEST_SOURCES+=" $program"
+  done
+}
+
 need_test_tools() {
   need_packages bsdutils curl kcat locales openssl pgbouncer tinyproxy-bin zlib1g-dev
   need_test_servers

@@ -57,22 +57,42 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
         intake._key_of_row(tracking), tracking.target, condition), argument)
 $$;
 
+-- Keeps the versions of rows in a table's history. Each row is its text.
+CREATE FUNCTION intake._note_relabelled(
+    target regclass, key text[], columns jsonb, settings jsonb, before text[], after text[]
+) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_note_relabelled';
+
 -- Gives the new label to the case's rows t that have one of the old ones and meet the condition.
 CREATE FUNCTION intake._relabel(
     tracking intake._tracking, key text[], condition text, old_labels text[], new_label text
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms' AS $$
 DECLARE
+    own intake._output := (SELECT o FROM intake._output o WHERE (o.job_id, o.name) = (tracking.job_id, ''));
     -- Wait only if the whole lock_timeout above fits into the time that is safe from deadlocks.
     waiting text := CASE WHEN intake._safe_wait() < 250 THEN 'NOWAIT' END;
+    spelling text := format('SELECT ARRAY(SELECT (t.*)::text FROM %s t WHERE %s)', tracking.target,
+        intake._rows_of_case(tracking, '$1'));
+    before text[];
+    after text[];
+    relabelled bigint;
 BEGIN
     condition := format(
         '%s AND %s AND pg_catalog.array_position($2, t.%I::pg_catalog.text COLLATE "default") IS NOT NULL',
         intake._rows_of_case(tracking, '$1'), condition, tracking.status_column);
     PERFORM intake._execute_as_invoker(
         format('SELECT FROM %s t WHERE %s FOR NO KEY UPDATE %s', tracking.target, condition, waiting), key, old_labels);
-    RETURN intake._execute_as_invoker(
-        format('UPDATE %s t SET %I = %L WHERE %s', tracking.target, tracking.status_column, new_label, condition),
+    before := CASE WHEN own.settings ->> 'history' IS NOT NULL THEN intake._query_as_invoker(spelling, key) END;
+    relabelled := intake._execute_as_invoker(
+        format('UPDATE %s t SET %I = %L%s WHERE %s', tracking.target, tracking.status_column, new_label,
+            ', ' || quote_ident(own.settings ->> 'changed_at') || ' = pg_catalog.statement_timestamp()', condition),
         key, old_labels);
+    IF before IS NOT NULL AND relabelled > 0 THEN
+        after := intake._query_as_invoker(spelling, key);
+        PERFORM intake._note_relabelled(tracking.target, own.key, own.columns, own.settings,
+            ARRAY(SELECT unnest(before) EXCEPT SELECT unnest(after)),
+            ARRAY(SELECT unnest(after) EXCEPT SELECT unnest(before)));
+    END IF;
+    RETURN relabelled;
 END
 $$;
 

@@ -54,6 +54,10 @@ BEGIN
             'Give each of the child''s columns with the parent''s that feeds it, such as {"order_id": "id"}.');
     END IF;
     settings := coalesce(nullif(settings, 'null'), '{}');
+    IF records ~ '^[$][.[]' THEN
+        PERFORM intake._fail('invalid_parameter_value', format('the records of child "%s" cannot be a JSONPath', name),
+            'Give the list''s field or JSON Pointer, and leave lines out with the setting skip_when.');
+    END IF;
     PERFORM intake._validate_output(target, key, columns, settings, parent);
     PERFORM intake._store_output(owned.id, name, target, key, columns, settings);
     PERFORM intake._lock_job(owned.id) FROM intake._output o

@@ -119,7 +119,10 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
     CASE WHEN p.pass_stage = 'deleting' THEN (
         SELECT pg_catalog.sum(d.total - d.done) FROM intake._pending_deletion d WHERE d.partition_id = p.id)
     WHEN p.pass_stage IS DISTINCT FROM 'weighing' THEN 0 END AS pending_deletions,
-    p.quiet_since, intake._shown(p.reads_target, intake._spell_mark(p.mark)) AS mark, p.full_pass_at
+    p.quiet_since,
+    coalesce(intake._shown(p.is_own, p.mark ->> 'text'), intake._shown(p.reads_target, intake._spell_mark(p.mark)))
+        AS mark,
+    p.full_pass_at
 FROM intake._seen_partition p
 LEFT JOIN (
     SELECT partition_id, revision, pg_catalog.min(run_id) AS run_id FROM intake._reservation GROUP BY 1, 2

@@ -139,3 +139,31 @@ $$;
 CREATE FUNCTION intake.reopen(job text, partition text DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.reopen IS 'Makes one partition, or all of a job''s, start again from the first page.';
+
+CREATE FUNCTION intake._reopen_windows(job text, from_time timestamp, until_time timestamp, deleting boolean)
+RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    zone text := intake._settings('job', owned.settings) ->> 'zone';
+    ids bigint[];
+BEGIN
+    PERFORM intake._lock_partitions(owned.id);
+    IF (from_time < until_time) IS NOT FALSE THEN
+        ids := ARRAY(SELECT p.id FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL
+            AND p.during && tstzrange(from_time AT TIME ZONE zone, until_time AT TIME ZONE zone));
+    END IF;
+    IF coalesce(cardinality(ids), 0) = 0 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('job "%s" has no window in that time', job),
+            'The first time must lie before the second. The view intake.partitions has each window_start.');
+    END IF;
+    PERFORM intake._reset_partitions(owned.id, ids);
+    PERFORM intake._allow_deleting(ids) WHERE deleting;
+    RETURN cardinality(ids);
+END
+$$;
+
+CREATE FUNCTION intake.reopen_windows(
+    job text, from_time timestamp DEFAULT NULL, until_time timestamp DEFAULT NULL, deleting boolean DEFAULT false
+) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.reopen_windows
+IS 'Has the windows that overlap a time, in the job''s zone, read again. With deleting, final ones may lose rows.';

@@ -69,7 +69,7 @@ RETURNS SETOF intake.finding LANGUAGE plpgsql SET search_path = pg_catalog, pg_t
 DECLARE
     invoker regrole := intake._invoker();
     deletes boolean := false;
-    missing text;
+    history regclass;
     hint text;
 BEGIN
     IF target IS NULL AND settings IS NULL THEN
@@ -93,6 +93,7 @@ BEGIN
             AND intake._settings('deleting', settings) -> 'is_soft' = 'false';
         IF target IS NOT NULL THEN
             PERFORM intake._validate_output(target, key, columns, settings, parent);
+            history := intake._history_table(target, key, columns, settings, parent);
             RETURN QUERY SELECT * FROM intake._diagnose_unfed(target, NULL, key, columns, settings, parent);
             RETURN QUERY
             SELECT * FROM intake._diagnose_heirs(target, intake._key_columns(target, key, columns, settings, parent));
@@ -101,15 +102,17 @@ BEGIN
         GET STACKED DIAGNOSTICS hint = PG_EXCEPTION_HINT;
         RETURN NEXT ('error'::text, SQLERRM, coalesce(nullif(hint, ''), 'Correct the job''s definition.'), SQLSTATE);
     END;
-    SELECT string_agg(p, ', ') INTO missing FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
-    WHERE NOT CASE p
-        WHEN 'DELETE' THEN has_table_privilege(invoker, target, p) OR NOT deletes
-        WHEN 'SELECT' THEN has_table_privilege(invoker, target, p) OR has_column_privilege(invoker, target, 'ctid', p)
-        ELSE has_any_column_privilege(invoker, target, p) END;
-    IF missing IS NOT NULL THEN
-        RETURN NEXT ('error'::text, format('role %s lacks %s on table %s', invoker, missing, target),
-            format('Run: GRANT %s ON %s TO %s;', missing, target, invoker), NULL::text);
-    END IF;
+    RETURN QUERY
+    SELECT 'error', format('role %s lacks %s on table %s', invoker, m.missing, w.written),
+        format('Run: GRANT %s ON %s TO %s;', m.missing, w.written, invoker), NULL
+    FROM unnest(ARRAY[target, history]) w(written), LATERAL (
+        SELECT string_agg(p, ', ') FROM unnest('{SELECT,INSERT,UPDATE,DELETE}'::text[]) p
+        WHERE NOT CASE p
+            WHEN 'DELETE' THEN has_table_privilege(invoker, written, p) OR NOT deletes OR written <> target
+            WHEN 'SELECT'
+                THEN has_table_privilege(invoker, written, p) OR has_column_privilege(invoker, written, 'ctid', p)
+            ELSE has_any_column_privilege(invoker, written, p) END) m(missing)
+    WHERE m.missing IS NOT NULL;
     RETURN QUERY
     SELECT 'error', format('role %s cannot use sequence %s, which a default of table %s needs', invoker,
         s.oid::regclass, target),

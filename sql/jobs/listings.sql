@@ -63,3 +63,17 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WITH pages AS (SELECT l.scopes, l.scope_digests FROM intake._listing l WHERE (l.partition_id, l.output) = ($1, $2))
     SELECT to_json(ARRAY(SELECT p.scopes FROM pages p)), ARRAY(SELECT DISTINCT unnest(p.scope_digests) FROM pages p)
 $$;
+
+-- The digests of a reading that were listed after the listing "after". If that is gone, all of them.
+CREATE FUNCTION intake._listed_after(
+    partition_id bigint, output text, is_rereading boolean, after bigint,
+    OUT goes_on boolean, OUT last_id bigint, OUT digests bytea
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    goes_on := EXISTS (SELECT FROM intake._listing l WHERE (l.partition_id, l.id) = (partition_id, after));
+    after := CASE WHEN goes_on THEN after ELSE 0 END;
+    SELECT coalesce(max(l.id), after), string_agg(l.digests, '') INTO last_id, digests FROM intake._listing l
+    WHERE (l.partition_id, l.output, l.is_rereading) = (partition_id, output, is_rereading) AND l.id > after;
+END
+$$;

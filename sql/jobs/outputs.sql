@@ -5,6 +5,21 @@ RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_validate_output';
 CREATE FUNCTION intake._key_columns(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
 RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_key_columns';
 
+CREATE FUNCTION intake._history_table(target regclass, key text[], columns jsonb, settings jsonb, parent jsonb)
+RETURNS text LANGUAGE c AS 'MODULE_PATHNAME', 'intake_history_table';
+
+-- A rule "$digest" keeps the columns that its table had at first, so that a new column changes no key.
+CREATE FUNCTION intake._with_digested_columns(target regclass, columns jsonb, before intake._output) RETURNS jsonb
+LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
+    SELECT coalesce((
+        SELECT jsonb_set(columns, ARRAY[c.name], jsonb_build_object('from', '$digest', 'of', coalesce(
+            CASE WHEN before.target = target THEN jsonb_path_query_first(before.columns, '$.*.of') END,
+            (SELECT jsonb_agg(a.attname ORDER BY a.attnum) FROM pg_attribute a
+             WHERE a.attrelid = target AND a.attnum > 0 AND NOT a.attisdropped AND a.attname <> c.name))))
+        FROM jsonb_each(nullif(columns, 'null')) c(name, rule) WHERE c.rule IN ('"$digest"', '{"from": "$digest"}')
+    ), columns)
+$$;
+
 CREATE FUNCTION intake._store_output(
     job_id integer, name text, target regclass, key text[], columns jsonb, settings jsonb
 )
@@ -16,6 +31,12 @@ DECLARE
     partitions bigint[];
 BEGIN
     SELECT * INTO before FROM intake._output o WHERE (o.job_id, o.name) = (job_id, name);
+    IF strpos(columns::text, '"$digest"') > 0 THEN
+        columns := intake._with_digested_columns(target, columns, before);
+        -- One of them may have been dropped.
+        PERFORM intake._key_columns(target, key, columns, settings, before.link) WHERE before.columns = columns
+            AND (before.target, before.key) IS NOT DISTINCT FROM (target, key);
+    END IF;
     IF (before.target, before.key, before.columns, before.settings)
         IS NOT DISTINCT FROM (target, key, columns, settings)
     THEN

@@ -1,6 +1,6 @@
 -- The extension's jobs/since/mark.rs moves a mark. Its level is a number, or a time in microseconds since 1970.
 
--- {since} for a listing of all that a job with these settings collects.
+-- {since} and {now} for a listing of all that a job with these settings collects.
 CREATE FUNCTION intake._full_since_variable(settings jsonb) RETURNS jsonb
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_full_since_variable';
 
@@ -16,6 +16,6 @@ $$;
 -- What a mark rests on. It means nothing once this has changed.
 CREATE FUNCTION intake._mark_basis(settings jsonb, columns jsonb) RETURNS jsonb
 LANGUAGE sql STABLE SET search_path = pg_catalog, pg_temp AS $$
-    SELECT jsonb_build_array(since -> 'column', since -> 'start', columns -> (since ->> 'column'))
+    SELECT jsonb_build_array(since -> 'column', since -> 'next', since -> 'start', columns -> (since ->> 'column'))
     FROM (SELECT intake._settings('job', settings) -> 'since' WHERE settings ->> 'since' IS NOT NULL) s(since)
 $$;

@@ -6,7 +6,8 @@ CREATE FUNCTION intake._propose_tables(own jsonb, records text, children jsonb, 
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
 
 CREATE FUNCTION intake._suggest_tables(
-    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb
+    name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb,
+    schema jsonb
 ) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM intake._require_name('name', name), intake._settings('job', settings);
@@ -15,7 +16,9 @@ BEGIN
             'For example: [{"table": "order_lines", "records": "/lines", "parent": {"order_id": "id"}}]');
     END IF;
     RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
-        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings), records, (
+        jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings,
+            'schema', schema),
+        records, (
             SELECT coalesce(jsonb_agg(c || jsonb_build_object(
                 'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'))), '[]')
             FROM jsonb_array_elements(children) c),
@@ -25,7 +28,7 @@ $$;
 
 CREATE FUNCTION intake.suggest_tables(
     name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
-    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL
+    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL, schema jsonb DEFAULT NULL
 ) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.suggest_tables
 IS 'The CREATE TABLE or ALTER TABLE ... ADD COLUMN that a job''s table and each child need for these records.';

@@ -7,7 +7,7 @@ CREATE FUNCTION intake.apply_page(
     doubts jsonb DEFAULT NULL, masked bigint DEFAULT 0, from_record bigint DEFAULT NULL, part_size bigint DEFAULT NULL,
     source_time timestamptz DEFAULT NULL, edition text DEFAULT NULL, envelope jsonb DEFAULT NULL,
     places jsonb DEFAULT NULL, replies integer DEFAULT 1, page_zero boolean DEFAULT false,
-    corrections jsonb DEFAULT NULL
+    corrections jsonb DEFAULT NULL, mark text DEFAULT NULL
 ) RETURNS intake.page_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_page';
 COMMENT ON FUNCTION intake.apply_page
 IS 'Writes a page of records and moves the checkpoint, in one transaction and under the job''s permit.';
@@ -49,6 +49,11 @@ CREATE FUNCTION intake.record_failure(
 ) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_record_failure';
 COMMENT ON FUNCTION intake.record_failure
 IS 'Records a failure, after which this claim can neither move its checkpoint nor complete.';
+
+CREATE FUNCTION intake.keep_values(token text, kept jsonb) RETURNS boolean
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_keep_values';
+COMMENT ON FUNCTION intake.keep_values
+IS 'Stores values, such as an export''s id, with a pass. A claim that resumes it has each as before.NAME.';
 
 CREATE FUNCTION intake.start_over(token text) RETURNS boolean LANGUAGE c AS 'MODULE_PATHNAME', 'intake_start_over';
 COMMENT ON FUNCTION intake.start_over

@@ -11,6 +11,7 @@ pub mod http;
 pub mod mutate;
 pub mod odd_settings;
 pub mod servers;
+pub mod services;
 pub mod sites;
 pub mod sql_source;
 pub mod upgrade_script;

@@ -3,11 +3,14 @@
 use std::num::NonZero;
 
 use indexmap::IndexMap;
+use readers::files::cutter::{Plan, Rows};
+use readers::names::Expected;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 
 use super::audit::Audit;
+use super::before::Step;
 use super::cases::{Cases, Corrections, EachCase, Verify};
 use super::children::Child;
 use super::columns::Columns;
@@ -28,6 +31,9 @@ pub struct Job {
     /// Whether its source must give a total. A preset's may be only for the endpoints that have pages.
     #[serde(skip)]
     pub expects_total: bool,
+    /// Where a reply has the opaque mark: `since.next`.
+    #[serde(skip)]
+    pub mark: Option<Places>,
     pub source: Option<String>,
     pub preset: Option<String>,
     pub table: Option<String>,
@@ -53,6 +59,7 @@ pub struct Job {
     pub verify: Option<Verify>,
     pub corrections: Option<Corrections>,
     pub audit: Option<Audit>,
+    pub before: Vec<Step>,
     pub request: Request,
     pub reply: Reply,
     pub paging: Paging,
@@ -86,16 +93,18 @@ impl TryFrom<Json> for Partitions {
 pub struct Also {
     name: Option<String>,
     pub table: String,
+    #[serde(default)]
     pub records: Places,
+    pub stream: Option<String>,
     pub fields: Option<Fields>,
     key: Option<Several<String>>,
     #[serde(default)]
     pub columns: Columns,
     #[serde(default)]
     #[schemars(with = "super::schema::JobSettings")]
-    settings: Settings,
+    pub(super) settings: Settings,
     #[schemars(with = "Option<super::schema::Replace>")]
-    replace: Option<Json>,
+    pub(super) replace: Option<Json>,
 }
 
 impl Also {
@@ -105,10 +114,6 @@ impl Also {
 
     pub fn list(&self) -> List<'_> {
         List { places: &self.records.0, fields: self.fields.as_ref(), wants_key: self.columns.takes_key(), names: None }
-    }
-
-    pub fn output(&self) -> Output<'_> {
-        Output::new(Some(&self.table), &self.key, &self.columns, &self.settings, &self.replace)
     }
 }
 
@@ -165,19 +170,68 @@ impl Job {
 
     /// Each template of the job's requests, with the name of the parameter that it fills.
     pub fn request_templates(&self) -> Vec<(&str, &Template)> {
-        self.verify.iter().map(|verify| &verify.request).chain([&self.request]).flat_map(Request::templates).collect()
+        let first = self.paging.first_template().map(|first| ("first", first));
+        self.all_requests().flat_map(Request::templates).chain(first).collect()
+    }
+
+    pub fn all_requests(&self) -> impl Iterator<Item = &Request> {
+        let others =
+            self.verify.iter().map(|verify| &verify.request).chain(self.before.iter().map(|step| &step.request));
+        others.chain([&self.request])
+    }
+
+    /// Whether what it asks for its list has a variable that begins so.
+    pub fn requests(&self, prefix: &str) -> bool {
+        let requests = self.before.iter().map(|step| &step.request).chain([&self.request]);
+        let templates = requests.flat_map(Request::templates).map(|(_, template)| template);
+        templates.chain(self.paging.first_template()).flat_map(Template::variables).any(|name| name.starts_with(prefix))
+    }
+
+    /// The value of a member of `since`, in either of its places.
+    pub fn since_member(&self, name: &str) -> &Value {
+        self.since.as_ref().or(self.settings.get("since")).map_or(&Value::Null, |since| &since.0[name])
+    }
+
+    /// The place of the mark is no sign that the list goes on.
+    pub(super) fn find_mark(&mut self) {
+        self.mark = Places::deserialize(self.since_member("next")).ok();
+        if let Some(places) = &self.mark {
+            self.paging.ignore.get_or_insert_default().0.extend(places.0.iter().cloned());
+        }
+    }
+
+    /// A second reading at once would run the program again, or order another export.
+    fn confirming_later(&self, replace: &mut Value) {
+        if self.request.command.is_some() || !self.before.is_empty() {
+            match replace {
+                Value::Bool(true) => *replace = json!({"confirm": "next_pass"}),
+                Value::Array(_) => *replace = json!({"scope": replace, "confirm": "next_pass"}),
+                Value::Object(members) => drop(members.entry("confirm").or_insert("next_pass".into())),
+                _ => {}
+            }
+        }
+    }
+
+    pub fn output_of<'a>(&self, also: &'a Also) -> Output<'a> {
+        let mut output = Output::new(Some(&also.table), &also.key, &also.columns, &also.settings, &also.replace);
+        output.settings.get_mut("replace").into_iter().for_each(|replace| self.confirming_later(replace));
+        output
     }
 
     pub fn output(&self) -> Output<'_> {
         let mut output = Output::new(self.table.as_deref(), &self.key, &self.columns, &self.settings, &self.replace);
         if self.table.is_some() {
             output.settings["source"] = self.source_name().into();
-            output.settings["question"] = question::digest(&self.request, self.list().places).into();
+            output.settings["question"] = question::digest(self).into();
+        }
+        output.settings.get_mut("replace").into_iter().for_each(|replace| self.confirming_later(replace));
+        if self.variables().any(|name| name == "now") {
+            output.settings["now"] = true.into();
         }
         for (setting, value) in [("since", &self.since), ("schedule", &self.schedule)] {
             value.iter().for_each(|value| output.settings[setting] = value.0.clone());
         }
-        if self.request_templates().iter().any(|(_, template)| template.drops_zone_of("since")) {
+        if self.mark.is_none() && self.request_templates().iter().any(|(_, template)| template.drops_zone_of("since")) {
             match &mut output.settings["since"] {
                 Value::Object(since) => drop(since.entry("wall_clock").or_insert(true.into())),
                 column => *column = json!({"column": column, "wall_clock": true}),
@@ -218,7 +272,7 @@ impl Job {
 
     /// Its own table, and then those of `also`.
     pub fn outputs(&self) -> impl Iterator<Item = Output<'_>> {
-        std::iter::once(self.output()).chain(self.also.iter().map(Also::output))
+        std::iter::once(self.output()).chain(self.also.iter().map(|also| self.output_of(also)))
     }
 
     pub fn has_since(&self) -> bool {
@@ -235,8 +289,14 @@ impl Job {
             return;
         }
         self.request.fill(&defaults.request);
+        if self.request.command.is_some() {
+            (self.request.query, self.request.headers) = Default::default();
+        }
         // An export beside an API has nothing of the API's replies.
-        let is_export = self.reply.format.is_some_and(|own| own != defaults.reply.format() && own.has_rows());
+        let is_export = self
+            .reply
+            .format
+            .is_some_and(|own| own != defaults.reply.format() && (own.has_rows() || own.is_protocol()));
         if !is_export && self.request.file.is_none() {
             self.paging.fill(&defaults.paging);
         }
@@ -264,6 +324,22 @@ impl Job {
         reply.format().has_rows() && self.has_one_reply() && !looks_inside && !has_more_lists
     }
 
+    /// How to cut its rows into pages.
+    pub fn plan(&self, expected: &Expected) -> Plan {
+        let rows = match (self.reply.format(), self.reply.layout(expected)) {
+            (Format::Csv, layout) => Rows::Csv(layout),
+            (Format::Xlsx, layout) => Rows::Workbook(layout),
+            _ => Rows::JsonLines { max_depth: self.reply.max_depth() },
+        };
+        Plan {
+            rows,
+            limits: self.reply.limits(),
+            label: None,
+            page_size: self.paging.size.map(|it| it.get().into()),
+            to_skip: 0,
+        }
+    }
+
     fn has_one_reply(&self) -> bool {
         self.paging.style() == Style::None && self.each_case.is_none()
     }
@@ -273,7 +349,8 @@ impl Job {
         let path = self.request.url.as_ref().and_then(|url| url.source.split('?').next()).unwrap_or_default();
         let is_packed =
             self.reply.member.is_some() || [".gz", ".zip"].iter().any(|end| path.to_lowercase().ends_with(end));
-        self.request.file.is_some() || self.is_streamed() || self.has_one_reply() && is_packed
+        let is_file = self.request.file.is_some() || self.is_streamed() || self.has_one_reply() && is_packed;
+        is_file && self.request.command.is_none()
     }
 
     /// Whether another crawler fills its table.

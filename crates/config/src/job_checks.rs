@@ -17,7 +17,8 @@ static COPY_BY_CLIENT: LazyLock<Regex> =
 
 impl Job {
     pub(super) fn validate(&self) -> Checked {
-        let own = ["source", "replace", "follows", "followup", "each_case", "corrects", "question", "paging_ignore"];
+        let own =
+            ["source", "replace", "follows", "followup", "each_case", "corrects", "question", "paging_ignore", "now"];
         if let Some(key) = own.into_iter().find(|key| self.settings.contains_key(*key)) {
             let problem = format!("\"{key}\" does not go in settings; it comes from a key of the job itself");
             return Err(Mistake::new(&format!("settings.{key}"), problem));
@@ -26,11 +27,20 @@ impl Job {
         } else if self.after.iter().flat_map(|statements| &statements.0).any(|it| COPY_BY_CLIENT.is_match(it)) {
             return Err(Mistake::new("after", "COPY cannot use STDIN or STDOUT here; name a file of the server"));
         } else if self.table.is_none() {
-            let is_followup = self.follows.is_some() && self.request.url.is_none();
+            let is_followup = self.follows.is_some() && self.request.url.is_none() && self.request.command.is_none();
             return if is_followup { Ok(()) } else { Err("\"table\" is missing".into()) };
         }
+        self.validate_before()?;
         self.request.validate().at("request")?;
         self.reply.validate().at("reply")?;
+        self.validate_program()?;
+        self.reply.validate_places(&self.mark).at("since.next")?;
+        if !self.since_member("next").is_null() && self.mark.is_none() && !self.reply.format().is_protocol() {
+            return Err(Mistake::new(
+                "since.next",
+                "since.next is the place of the mark in a reply, such as \"/last_seq\"",
+            ));
+        }
         self.paging.validate(&self.reply, |prefix| self.requests(prefix)).at("paging")?;
         if self.reply.format() == Format::Xlsx && !self.is_streamed() {
             let problem =
@@ -59,12 +69,6 @@ impl Job {
         Ok(())
     }
 
-    /// Whether the request has a variable that begins so.
-    fn requests(&self, prefix: &str) -> bool {
-        let templates = self.request.templates();
-        templates.iter().flat_map(|(_, template)| template.variables()).any(|name| name.starts_with(prefix))
-    }
-
     fn validate_variables(&self) -> Checked {
         let each_case = self.each_case.is_some();
         if each_case && self.audit.is_some() {
@@ -81,7 +85,9 @@ impl Job {
             let problem =
                 "each file is a partition, so the job takes no partitions, windows, since, each_case or paging";
             return Err(Mistake::new("request.file", problem));
-        } else if self.has_since() != self.requests("since") {
+        } else if self.has_since() != self.requests("since")
+            && ["next", "order"].iter().all(|it| self.since_member(it).is_null())
+        {
             return Err(match self.has_since() {
                 true => Mistake::new("since", "the job has since, and its request has no {since}"),
                 false => "{since} needs \"since\", the column that it follows".into(),
@@ -128,6 +134,9 @@ impl Job {
         let also = &self.also[index];
         if self.also[..index].iter().any(|earlier| earlier.name() == also.name()) {
             return Err(format!("two of \"also\" are called \"{}\"; give each a name", also.name()).into());
+        }
+        if also.records.0.is_empty() && !self.reply.format().is_protocol() {
+            return Err("a table of \"also\" needs \"records\", the place of its list".into());
         }
         self.reply.validate_lists(Some(&also.records)).at("records")?;
         self.reply.validate_fields(&also.fields).at("fields")

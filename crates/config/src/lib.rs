@@ -3,6 +3,7 @@
 pub mod amendment;
 pub mod audit;
 pub mod auth;
+pub mod before;
 pub mod cases;
 pub mod checks;
 pub mod children;
@@ -17,6 +18,7 @@ mod job_checks;
 pub mod literals;
 mod mistake;
 pub mod preset;
+mod programs;
 mod question;
 pub mod relay;
 pub mod reply;
@@ -122,6 +124,9 @@ impl Config {
                 job.request.go_under(base);
                 job.verify.iter_mut().for_each(|verify| verify.request.go_under(base));
             }
+            job.settle_requests(source);
+            job.speak_protocol();
+            job.find_mark();
             job.expects_total |= job.reply.total.is_some() && job.paging.style() != Style::None;
             job.validate().and(job.validate_logins(source)).map_err(invalid)?;
         }
@@ -236,8 +241,7 @@ impl Config {
     /// Checks that the environment has what a job's requests need.
     pub fn prepare_job(&self, job: &Job) -> Result<(), BadConfig> {
         self.prepare(self.templates(job))?;
-        let requests = job.verify.iter().map(|verify| &verify.request).chain([&job.request]);
-        requests.for_each(Literals::register);
+        job.all_requests().for_each(Literals::register);
         Ok(())
     }
 

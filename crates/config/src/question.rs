@@ -5,25 +5,22 @@ use std::sync::LazyLock;
 use envelope::Role;
 use regex::Regex;
 
+use super::job::Job;
 use super::request::Request;
 use super::secrecy::is_credential;
 use super::values::Tree;
 use crate::digests;
 
 /// It stays the same under another credential, page size or way of paging.
-pub fn digest(request: &Request, records: &[String]) -> String {
+pub fn digest(job: &Job) -> String {
     static ASIDES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"//[^/@]*@|\b(first|last)\s*:\s*\d+").unwrap());
-    let mut parts = Vec::from_iter(records.iter().map(|place| (String::new(), place.clone())));
-    for url in request.url.iter().chain(&request.file) {
-        let (base, query) = url.source.split_once('?').unwrap_or((&url.source, ""));
-        let pairs =
-            query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
-        parts.extend(pairs.chain([("/", base)]).map(|(name, value)| (name.into(), value.into())));
-    }
-    for (name, values) in request.query.iter().chain(request.form.iter().flatten()) {
-        parts.extend(values.0.iter().map(|value| (name.clone(), value.0.source.clone())));
-    }
-    request.body.iter().for_each(|body| add_body("body", body, &mut parts));
+    let mut parts = Vec::from_iter(job.list().places.iter().map(|place| (String::new(), place.clone())));
+    parts.extend(job.streams().into_iter().map(|stream| ("stream".into(), stream.into())));
+    job.before
+        .iter()
+        .map(|step| &step.request)
+        .chain([&job.request])
+        .for_each(|request| add_request(request, &mut parts));
     parts.retain(|(name, value)| {
         !is_of_paging(name, value) && !is_credential(name.rsplit('/').next().unwrap_or_default(), value)
     });
@@ -34,6 +31,26 @@ pub fn digest(request: &Request, records: &[String]) -> String {
         format!("{name}={value}\n")
     };
     digests::short(String::from_iter(parts.iter().map(spell)), 8)
+}
+
+fn add_request(request: &Request, parts: &mut Vec<(String, String)>) {
+    for url in request.url.iter().chain(&request.file) {
+        let (base, query) = url.source.split_once('?').unwrap_or((&url.source, ""));
+        let pairs =
+            query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+        parts.extend(pairs.chain([("/", base)]).map(|(name, value)| (name.into(), value.into())));
+    }
+    for (name, values) in request.query.iter().chain(request.form.iter().flatten()) {
+        parts.extend(values.0.iter().map(|value| (name.clone(), value.0.source.clone())));
+    }
+    request.body.iter().for_each(|body| add_body("body", body, parts));
+    let command = request.command.as_deref().unwrap_or_default();
+    for (place, argument) in command.iter().enumerate() {
+        // An option's value has the option's name, by which a credential is known.
+        let option = place.checked_sub(1).map(|before| &*command[before].source).filter(|it| it.starts_with("--"));
+        let (name, value) = argument.source.split_once('=').unwrap_or((option.unwrap_or("argument"), &argument.source));
+        parts.push((format!("{place}/{name}"), value.into()));
+    }
 }
 
 fn is_of_paging(name: &str, value: &str) -> bool {

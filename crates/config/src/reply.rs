@@ -2,6 +2,7 @@
 
 use std::num::NonZero;
 
+use json_scanner::path::{Path, is_path};
 pub use readers::DEFAULT_MAX_SIZE;
 use readers::charset::{self, Encoding};
 use readers::files::unpack::Limits;
@@ -14,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::mistake::{At, Checked, Mistake};
+use super::template::{Place, Template, Variables};
 use super::values::{Json, Several, Size, fill};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -30,16 +32,23 @@ pub enum Format {
     Html,
     /// JSON or XML, whichever comes.
     Auto,
+    Singer,
+    Airbyte,
 }
 
 impl Format {
+    /// Whether it is a program's messages.
+    pub fn is_protocol(self) -> bool {
+        matches!(self, Self::Singer | Self::Airbyte)
+    }
+
     /// Whether it is one record after another, with nothing around them.
     pub fn has_rows(self) -> bool {
         matches!(self, Self::Csv | Self::Xlsx | Self::Jsonl)
     }
 }
 
-/// JSON Pointers, CSS selectors for HTML, or headers. The first that finds something counts.
+/// JSON Pointers, JSONPaths, CSS selectors for HTML, or headers. The first that finds something counts.
 pub type Places = Several<String>;
 
 /// The name of the header that a place such as `header:X-Total-Count` is.
@@ -55,6 +64,7 @@ pub struct Reply {
     pub charset: Option<String>,
     pub envelope: Option<Places>,
     pub records: Option<Places>,
+    pub stream: Option<String>,
     pub fields: Option<Fields>,
     pub total: Option<Places>,
     pub rules: Vec<Rule>,
@@ -161,7 +171,7 @@ impl Rule {
 
 impl Reply {
     pub fn fill(&mut self, defaults: &Self) {
-        fill!(self, defaults; format, charset, envelope, records, fields, total, max_size, max_depth);
+        fill!(self, defaults; format, charset, envelope, records, stream, fields, total, max_size, max_depth);
         fill!(self, defaults; names, delimiter, header_row, skip_last, short_rows, quotes, sheet);
         fill!(self, defaults; member, max_expansion, max_download);
         self.rules.extend(defaults.rules.iter().cloned());
@@ -227,6 +237,8 @@ impl Reply {
         for place in places {
             if self.format() == Format::Html {
                 Pick::parse(place)?;
+            } else if is_path(place) {
+                Path::of(place)?;
             } else if !place.is_empty() && !place.starts_with('/') || place.contains("[*]") {
                 let advice = match place.contains("..") || place.contains("?(") {
                     true => "name each step, as in \"/data/items\"".into(),
@@ -326,7 +338,7 @@ pub enum OnRepeat {
 pub enum First {
     /// Of the first page, or the offset of the first record.
     Number(u32),
-    Cursor(String),
+    Text(Template),
 }
 
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
@@ -348,6 +360,23 @@ impl Paging {
     pub fn fill(&mut self, defaults: &Self) {
         fill!(self, defaults; style, size, first, next, has_more, on_repeat, max_pages, max_empty_pages, ignore);
         self.ahead = self.ahead.or(defaults.ahead.filter(|_| self.is_numbered()));
+    }
+
+    pub fn first_template(&self) -> Option<&Template> {
+        if let Some(First::Text(template)) = &self.first { Some(template) } else { None }
+    }
+
+    /// A number, unless paging is by cursor. `None` if it is not given, or its variable has no value.
+    pub fn first_value(&self, variables: &Variables) -> anyhow::Result<Option<serde_json::Value>> {
+        Ok(match &self.first {
+            Some(First::Text(template)) if self.is_numbered() => {
+                let number = template.render(variables, Place::Value)?.map(|text| text.trim().parse::<u32>());
+                number.transpose().map_err(|_| anyhow::anyhow!("paging.first is no number"))?.map(Into::into)
+            }
+            Some(First::Text(template)) => template.render(variables, Place::Value)?.map(Into::into),
+            Some(First::Number(number)) => Some((*number).into()).filter(|_| self.is_numbered()),
+            None => None,
+        })
     }
 
     pub fn ignored(&self) -> &[String] {
@@ -395,7 +424,8 @@ impl Paging {
             return Err("the request has {size}, and paging.size is missing".into());
         } else if uses("offset_last") && self.size.is_none() {
             return Err("the request has {offset_last}, and paging.size is missing".into());
-        } else if matches!(self.first, Some(First::Cursor(_))) && self.style() != Style::Cursor {
+        } else if self.first_template().is_some_and(|first| first.literal().is_some()) && self.style() != Style::Cursor
+        {
             return Err(Mistake::new("first", "paging.first is a number with no quotes, unless paging is by cursor"));
         } else if self.ahead.is_some() && !self.is_numbered() {
             return Err(Mistake::new(

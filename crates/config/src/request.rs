@@ -8,6 +8,7 @@ use serde::Deserialize;
 
 use super::auth::Auth;
 use super::mistake::{At, Checked, Mistake};
+use super::programs;
 use super::values::{Scalar, Several, Span, Tree, fill};
 use crate::template::Template;
 
@@ -29,6 +30,12 @@ pub struct Request {
     pub url: Option<Template>,
     /// A pattern, in place of a URL.
     pub file: Option<Template>,
+    /// A program and its arguments, in place of a URL.
+    #[serde(deserialize_with = "programs::read")]
+    pub command: Option<Vec<Template>>,
+    /// Where `url` comes from a reply: a URL with the origin that gets the credentials.
+    #[serde(skip)]
+    pub home: Option<Template>,
     pub method: Option<Method>,
     pub query: Parameters,
     pub headers: Parameters,
@@ -46,8 +53,8 @@ pub struct Request {
 
 impl Request {
     pub fn fill(&mut self, defaults: &Self) {
-        if self.url.is_none() && self.file.is_none() {
-            fill!(self, defaults; url, file);
+        if self.url.is_none() && self.file.is_none() && self.command.is_none() {
+            fill!(self, defaults; url, file, command);
         }
         fill!(self, defaults; method, decode_first, redirect_to_get, auth, timeout, retries, backoff);
         if self.body.is_none() && self.form.is_none() {
@@ -64,10 +71,14 @@ impl Request {
 
     /// Puts a source's URL before those that are not whole.
     pub fn go_under(&mut self, base: &Template) {
-        if self.file.is_none() {
+        if self.file.is_none() && self.command.is_none() {
             self.url = Some(self.url.as_ref().map_or(base.clone(), |url| url.under(base)));
         }
         self.auth.iter_mut().for_each(|auth| auth.go_under(base));
+    }
+
+    pub fn timeout(&self) -> Duration {
+        self.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0)
     }
 
     pub fn retries(&self) -> u16 {
@@ -96,13 +107,36 @@ impl Request {
             parameters.flat_map(|(name, values)| values.0.iter().map(move |value| (&**name, &value.0))).collect();
         templates.extend(self.url.iter().map(|url| ("url", url)));
         templates.extend(self.file.iter().map(|file| ("file", file)));
+        templates.extend(self.command.iter().flatten().map(|argument| ("argument", argument)));
         templates.extend(self.body.iter().flat_map(|body| body.templates("body")));
         templates.extend(self.auth.iter().flat_map(Auth::templates));
         templates
     }
 
     pub fn validate(&self) -> Checked {
+        if let Some(command) = &self.command {
+            let is_alone = self.url.is_none() && self.file.is_none();
+            return if is_alone {
+                programs::validate(command).at("command")
+            } else {
+                Err("a request has a url, a file or a command, and only one".into())
+            };
+        }
+        let names = self.query.keys().chain(self.headers.keys()).chain(self.form.iter().flat_map(|form| form.keys()));
+        let has_braces = |name: &&str| {
+            Template::try_from((*name).to_owned())
+                .is_ok_and(|it| it.variables().chain(it.environment_names()).next().is_some())
+        };
+        if let Some(name) = names.map(String::as_str).chain(self.body.iter().flat_map(Tree::names)).find(has_braces) {
+            return Err(format!("the name \"{name}\" would be sent as it stands, since only values are templates; put it in url, or give body as text").into());
+        }
         match (&self.url, &self.file) {
+            (Some(url), None) if url.is_link() && self.home.is_none() => {
+                return Err(Mistake::new(
+                    "url",
+                    "request.url comes from a reply, so its source needs a url, or since a start that is one",
+                ));
+            }
             (None, None) => return Err("request.url is missing".into()),
             (Some(_), Some(_)) => return Err(Mistake::new("file", "a request has a url or a file, not both")),
             (Some(url), _) if !url.is_absolute() => {

@@ -71,6 +71,8 @@ fn decimal_mark() -> Value {
 fn since() -> Value {
     let keys = [
         ("column", text()),
+        ("next", several(text())),
+        ("order", json!({"enum": ["newest"]})),
         ("start lookback", kinds(&["string", "integer"])),
         ("full_every", duration()),
         ("wall_clock", kinds(&["boolean"])),
@@ -85,7 +87,7 @@ fn settings() -> Value {
         ("on_absent", json!({"enum": ["clear", "keep"]})),
         ("decimal_mark", decimal_mark()),
         ("on_new_field on_missing_field", json!({"enum": ["notice", "ignore", "fail"]})),
-        ("time_zone soft_delete emit_changes permit schedule", text()),
+        ("time_zone soft_delete changed_at history emit_changes permit schedule", text()),
         ("flatten infer give_way exclusive keep_progress", kinds(&["boolean"])),
         ("null_if", null_if()),
         ("skip_when delete_when", kinds(&["object"])),
@@ -101,6 +103,7 @@ fn column_rule() -> Value {
     let keys = [
         ("from extract call format variable", text()),
         ("value", json!({})),
+        ("of", json!({"type": "array", "items": text()})),
         ("null_if", null_if()),
         ("decimal_mark", decimal_mark()),
     ];
@@ -170,7 +173,7 @@ schemas! {
     Sheet => |_| kinds(&["string", "integer"]);
     Names => |_| several(text());
     Method => |_| json!({"enum": ["GET", "POST", "get", "post"]});
-    Format => |_| json!({"enum": ["json", "jsonl", "ndjson", "csv", "xlsx", "xls", "ods", "xml", "html", "auto"]});
+    Format => |_| json!({"enum": ["json", "jsonl", "ndjson", "csv", "xlsx", "xls", "ods", "xml", "html", "auto", "singer", "airbyte"]});
     Columns => |_| json!({"type": "object", "additionalProperties": column_rule()});
     KeyPart => |_| json!({"anyOf": [text(), table(&[("from extract value", text())])]});
     Site => |_| json!({"anyOf": [text(), table(&[("url contains", text())])]});

@@ -16,7 +16,7 @@ use crate::values::plain;
 
 pub type Variables = Map<String, Value>;
 
-const NAMES: [&str; 10] = [
+const NAMES: [&str; 13] = [
     "page",
     "offset",
     "offset_last",
@@ -27,14 +27,19 @@ const NAMES: [&str; 10] = [
     "window.start",
     "window.end",
     "window.last",
+    "now",
+    "state_file",
+    "catalog_file",
 ];
-const PREFIXES: [&str; 2] = ["partition.", "case."];
+const PREFIXES: [&str; 3] = ["partition.", "case.", "before."];
 
 #[derive(Clone, Debug, PartialEq)]
 enum Part {
     Text(String),
     Variable {
         name: String,
+        /// Of `now`, such as `-7d`.
+        shift: Option<String>,
         format: Option<String>,
         /// Spelled `{+name}`.
         keeps_slashes: bool,
@@ -59,6 +64,12 @@ pub enum Place {
     JsonText,
 }
 
+impl serde::Serialize for Template {
+    fn serialize<S: serde::Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
+        to.serialize_str(&self.source)
+    }
+}
+
 pub fn environment(name: &str) -> Result<String> {
     std::env::var(name).ok().with_context(|| format!("the environment variable {name} is not set"))
 }
@@ -71,17 +82,31 @@ impl TryFrom<String> for Template {
         static MARK: LazyLock<Regex> = LazyLock::new(|| {
             Regex::new(concat!(
                 r"\$(?<dollar>\$\{\w+\})|\$\{(?<environment>\w+)\}|\{(?<braces>\{\+?[\w.]+\})\}",
-                r"|\{(?<plus>\+)?(?<name>(?:partition|case)\.[^{}:]+|[A-Za-z_][\w.]*)(?::(?<format>[^{}]*%[^{}]*))?\}"
+                r"|\{(?<plus>\+)?(?<name>(?:partition|case)\.[^{}:]+|[A-Za-z_][\w.]*)(?<shift>[-+]\d[\w ]*)?(?::(?<format>[^{}]*%[^{}]*))?\}"
             ))
             .unwrap()
         });
+        // These look like ours, and no JSON or GraphQL has them.
+        static MISSPELT: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new(concat!(
+                r"\$\{\s*\w+\s*[-:\s][^{}]*\}|\{(now|since|page|offset|cursor|size|window\.\w+)\s*[-+*/|][^{}]*\}",
+                r"|\{(now|since|window\.\w+):[^{}%\x22$]*(yy|YY)[^{}]*\}"
+            ))
+            .unwrap()
+        });
+        if let Some(misspelt) = MISSPELT.find(&MARK.replace_all(&source, "")) {
+            return Err(format!(
+                "{} would be sent as it stands; write such as {{page}}, {{now-7d:%F}} or ${{NAME}}",
+                misspelt.as_str()
+            ));
+        }
         let (mut parts, mut end) = (Vec::new(), 0);
         for mark in MARK.captures_iter(&source) {
             let group = |name| mark.name(name).map(|found| found.as_str().to_owned());
             parts.push(Part::Text(source[end..mark.get_match().start()].into()));
             end = mark.get_match().end();
             parts.push(match (group("name"), group("environment")) {
-                (Some(name), _) => variable(name, group("format"), group("plus").is_some())?,
+                (Some(name), _) => variable(name, group("shift"), group("format"), group("plus").is_some())?,
                 (_, Some(name)) => Part::Environment(name),
                 _ => Part::Text(group("dollar").or(group("braces")).unwrap_or_default()),
             });
@@ -92,10 +117,10 @@ impl TryFrom<String> for Template {
     }
 }
 
-fn variable(name: String, format: Option<String>, keeps_slashes: bool) -> Result<Part, String> {
+fn variable(name: String, shift: Option<String>, format: Option<String>, keeps_slashes: bool) -> Result<Part, String> {
     if !NAMES.contains(&&*name) && !PREFIXES.iter().any(|prefix| name.starts_with(prefix)) {
         return Err(format!(
-            "unknown variable {{{name}}}: choose from {}, partition.COLUMN and case.COLUMN, or write {{{{{name}}}}} for the text itself",
+            "unknown variable {{{name}}}: choose from {}, partition.COLUMN, case.COLUMN and before.NAME, or write {{{{{name}}}}} for the text itself",
             NAMES.join(", ")
         ));
     }
@@ -103,14 +128,27 @@ fn variable(name: String, format: Option<String>, keeps_slashes: bool) -> Result
         format_time("2000-01-01", format, false)
             .map_err(|error| format!("invalid format in {{{name}:{format}}}: {error:#}"))?;
     }
-    Ok(Part::Variable { name, format, keeps_slashes })
+    if let Some(shift) = shift.as_ref().filter(|shift| name != "now" || shifted("2000-01-01T00:00Z", shift).is_err()) {
+        return Err(format!(
+            "{{{name}{shift}}} is not valid; only now can be shifted, as in {{now-7d}} or {{now+90m}}"
+        ));
+    }
+    Ok(Part::Variable { name, shift, format, keeps_slashes })
+}
+
+fn zoned(text: &str) -> Result<jiff::ZonedDateTime> {
+    let pieces = Pieces::parse(text).with_context(|| format!("\"{text}\" is not a date or time"))?;
+    let zone = TimeZone::fixed(pieces.to_numeric_offset().unwrap_or(Offset::UTC));
+    Ok(pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned_datetime(zone)?)
+}
+
+fn shifted(time: &str, shift: &str) -> Result<String> {
+    Ok(strtime::format("%FT%T%:z", &zoned(time)?.checked_add(shift.parse::<jiff::Span>()?)?)?)
 }
 
 /// With `heeds_z`, a format that ends in a plain Z gives UTC, as that claims.
 fn format_time(text: &str, format: &str, heeds_z: bool) -> Result<String> {
-    let pieces = Pieces::parse(text).with_context(|| format!("\"{text}\" is not a date or time"))?;
-    let zone = TimeZone::fixed(pieces.to_numeric_offset().unwrap_or(Offset::UTC));
-    let time = pieces.date().to_datetime(pieces.time().unwrap_or_default()).to_zoned_datetime(zone)?;
+    let time = zoned(text)?;
     let is_utc = heeds_z && format.ends_with('Z') && !format.ends_with("%Z");
     Ok(strtime::format(format, &if is_utc { time.with_time_zone(TimeZone::UTC) } else { time })?)
 }
@@ -141,7 +179,7 @@ impl Template {
     pub fn escaped_slash(&self, variables: &Variables) -> Option<&str> {
         let path = self.parts.iter().skip(1).take_while(|part| !matches!(part, Part::Text(text) if text.contains('?')));
         path.into_iter().find_map(|part| match part {
-            Part::Variable { name, format: None, keeps_slashes: false } => {
+            Part::Variable { name, format: None, keeps_slashes: false, .. } => {
                 variables.get(name)?.as_str()?.contains('/').then_some(&**name)
             }
             _ => None,
@@ -152,6 +190,19 @@ impl Template {
     pub fn is_absolute(&self) -> bool {
         let start = self.source.trim_start().to_lowercase();
         ["http://", "https://", "$", "{"].iter().any(|prefix| start.starts_with(prefix))
+    }
+
+    /// Whether this URL begins with what a reply has given, and so may lead anywhere.
+    pub fn is_link(&self) -> bool {
+        matches!(self.parts.first(), Some(Part::Variable { name, .. }) if name == "since" || name.starts_with("before."))
+    }
+
+    pub fn begins_with_variable(&self) -> bool {
+        matches!(self.parts.first(), Some(Part::Variable { .. }))
+    }
+
+    pub fn is_one_variable(&self) -> bool {
+        self.begins_with_variable() && self.parts.len() == 1
     }
 
     /// This URL after `base`, unless it is whole.
@@ -185,11 +236,14 @@ impl Template {
                     continue;
                 }
                 Part::Environment(name) => environment(name)?,
-                Part::Variable { name, format, .. } => {
-                    match (variables.get(name).filter(|value| !value.is_null()), format) {
-                        (None, _) => return Ok(None),
-                        (Some(value), None) => plain(value),
-                        (Some(value), Some(format)) => format_time(&plain(value), format, name == "since")?,
+                Part::Variable { name, shift, format, .. } => {
+                    let Some(value) = variables.get(name).filter(|value| !value.is_null()).map(plain) else {
+                        return Ok(None);
+                    };
+                    let value = shift.as_ref().map_or_else(|| Ok(value.clone()), |shift| shifted(&value, shift))?;
+                    match format {
+                        Some(format) => format_time(&value, format, name == "since" || name == "now")?,
+                        None => value,
                     }
                 }
             };
@@ -222,7 +276,7 @@ impl Template {
     /// A template that is one bare variable keeps that variable's JSON type.
     pub fn render_json(&self, variables: &Variables) -> Result<Option<Value>> {
         match &self.parts[..] {
-            [Part::Variable { name, format: None, .. }] => {
+            [Part::Variable { name, shift: None, format: None, .. }] => {
                 Ok(variables.get(name).filter(|value| !value.is_null()).cloned())
             }
             _ => Ok(self.render(variables, Place::Value)?.map(Value::from)),
@@ -280,6 +334,12 @@ mod tests {
         assert_eq!(render("{window.last:%Y%m%d%H%M %z}", window, Place::Value).unwrap(), "202601312359 +0900");
         assert_eq!(render("{{id}} $${HOME} { a }", json!({}), Place::Value).unwrap(), "{id} ${HOME} { a }");
         assert_eq!(render("after:{cursor}", json!({}), Place::Value), None);
+        let now = json!({"now": "2026-03-31T08:00:00+09:00"});
+        let times = render("{now} {now-7d:%F} {now-1mo} {now+90m:%FT%RZ}", now, Place::Value);
+        assert_eq!(times.unwrap(), "2026-03-31T08:00:00+09:00 2026-03-24 2026-02-28T08:00:00+09:00 2026-03-31T00:30Z");
+        for misspelt in ["{now-7}", "{now - 7d}", "{page+1}", "{since:YYYY-MM-DD}", "${KEY:-x}", "{since|date}"] {
+            assert!(Template::try_from(misspelt.to_owned()).is_err(), "{misspelt}");
+        }
         assert!(Template::try_from("{pgae}".to_owned()).unwrap_err().contains("unknown variable {pgae}"));
     }
 }

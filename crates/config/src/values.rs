@@ -138,6 +138,17 @@ impl Tree {
         }
     }
 
+    /// Those of its members, at any depth.
+    pub fn names(&self) -> Vec<&str> {
+        match self {
+            Self::Array(items) => items.iter().flat_map(Self::names).collect(),
+            Self::Object(members) => {
+                members.iter().flat_map(|(name, item)| [vec![&**name], item.names()].concat()).collect()
+            }
+            Self::Text(_) | Self::Other(_) => Vec::new(),
+        }
+    }
+
     /// The numbers and booleans.
     pub fn constants(&self) -> Vec<&Value> {
         match self {

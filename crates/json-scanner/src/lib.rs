@@ -1,6 +1,7 @@
 //! Walks the members of JSON arrays and objects, and gives each value as its source text. serde_json's
 //! `RawValue` would do the same, but reads each value twice.
 
+pub mod path;
 pub mod pointer;
 
 use std::ops::Range;

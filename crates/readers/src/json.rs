@@ -6,9 +6,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use indexmap::IndexMap;
-use serde_json::value::RawValue;
-
+use json_scanner::path::{Path, is_path};
 use json_scanner::{self as scanner, place, pointer};
+use serde_json::value::RawValue;
 
 /// Where an array's or an object's values lie. A scalar is like an empty object.
 enum Members {
@@ -40,6 +40,9 @@ pub fn array<S: AsRef<str>>(values: &[S]) -> String {
 }
 
 pub fn nests_deeper(text: &str, max_depth: usize) -> bool {
+    if memchr::memchr2_iter(b'[', b'{', text.as_bytes()).nth(max_depth).is_none() {
+        return false;
+    }
     let (mut depth, mut bytes) = (0usize, text.as_bytes().iter());
     while let Some(byte) = bytes.next() {
         match byte {
@@ -99,13 +102,16 @@ impl Json {
         &self.text[self.whole.clone()]
     }
 
-    /// What a JSON Pointer finds. In an array, `-1` is the last element and `*` is each; `~*` is each value of an object.
+    /// What a JSONPath or a JSON Pointer finds. In the latter, in an array, `-1` is the last element and `*` is each; `~*` is each value of an object.
     pub fn find(&self, pointer: &str) -> Vec<&str> {
         self.find_keyed(pointer).into_iter().map(|(value, _)| value).collect()
     }
 
     /// Each with the name that the last `~*` on its way stood for.
     pub fn find_keyed(&self, pointer: &str) -> Vec<(&str, Option<Rc<str>>)> {
+        if is_path(pointer) {
+            return self.query(pointer).into_iter().map(|value| (value, None)).collect();
+        }
         let mut found = vec![(self.whole.clone(), None)];
         for step in pointer::steps(pointer) {
             for (value, key) in std::mem::take(&mut found) {
@@ -128,6 +134,22 @@ impl Json {
             }
         }
         found.into_iter().map(|(value, key)| (&self.text[value], key)).collect()
+    }
+
+    fn query(&self, path: &str) -> Vec<&str> {
+        let Some((path, root)) = Path::of(path).ok().and_then(|it| Some((it.clone(), *self.find(&it.root()).first()?)))
+        else {
+            return Vec::new();
+        };
+        let step = |value: Range<usize>, step: &String| {
+            self.enter(&value, |members| match members {
+                Members::Array(elements) => elements.get(step.parse::<usize>().ok()?).cloned(),
+                Members::Object(members) => members.get(step).cloned(),
+            })
+        };
+        let located =
+            path.locate(root).into_iter().filter_map(|steps| steps.iter().try_fold(place(&self.text, root), step));
+        located.map(|value| &self.text[value]).collect()
     }
 
     /// Of an array that `find` gave.

@@ -31,9 +31,10 @@ fn identifies_the_whole(leaf: &Leaf) -> bool {
 }
 
 /// The part of a place that is the same for every record.
-pub fn fixed_part(place: &str) -> &str {
+pub fn fixed_part(place: &str) -> String {
+    let place = json_scanner::path::outer(place);
     let wildcards = ["/*", "/~*", "/-1"].into_iter().filter_map(|step| place.find(step));
-    &place[..wildcards.min().unwrap_or(place.len())]
+    place[..wildcards.min().unwrap_or(place.len())].into()
 }
 
 impl Json {
@@ -43,7 +44,8 @@ impl Json {
             elements if elements.is_empty() => self.members(value),
             elements => elements.into_iter().enumerate().map(|(at, element)| (at.to_string(), element)).collect(),
         };
-        envelope::leaves(self.whole(), &Vec::from_iter(records.iter().map(|place| fixed_part(place))), members)
+        let records = Vec::from_iter(records.iter().map(|place| fixed_part(place)));
+        envelope::leaves(self.whole(), &Vec::from_iter(records.iter().map(String::as_str)), members)
     }
 
     /// Where the records seem to be, if the whole is neither their list nor a record itself.

@@ -13,6 +13,7 @@ pub enum Kind {
     Http,
     Reply,
     Paging,
+    Program,
     Write,
 }
 
@@ -28,11 +29,25 @@ pub struct Failure {
     pub request: Option<String>,
     /// The URL or the file that was being read. It has no secrets.
     pub place: Option<String>,
+    /// Nothing that the pass has kept is of use any more.
+    pub starts_over: bool,
 }
 
 impl Failure {
     pub fn new(kind: Kind, detail: impl AsRef<str>) -> Self {
-        Self { kind, detail: secrets::scrub(detail.as_ref()), status: None, link: None, request: None, place: None }
+        Self {
+            kind,
+            detail: secrets::scrub(detail.as_ref()),
+            status: None,
+            link: None,
+            request: None,
+            place: None,
+            starts_over: false,
+        }
+    }
+
+    pub fn starting_over(self) -> Self {
+        Self { starts_over: true, ..self }
     }
 
     pub fn with_status(self, status: StatusCode) -> Self {

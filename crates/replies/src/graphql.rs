@@ -57,7 +57,7 @@ pub fn errors(job: &Job, reply: &Reply) -> Option<Errors> {
     let places: Vec<_> = lists
         .chain(values.flat_map(|places| &places.0))
         .filter(|place| header_of(place).is_none())
-        .map(|place| pointer::steps(fixed_part(place)))
+        .map(|place| pointer::steps(&fixed_part(place)))
         .collect();
     let is_fatal = |error: &&Value| {
         let Some(path) = error["path"].as_array() else { return true };

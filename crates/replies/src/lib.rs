@@ -1,10 +1,12 @@
 //! Reads a reply as a page of a job's list: its records, where the next page is, and what speaks against it.
 
+pub mod catalog;
 mod failure;
 #[cfg(test)]
 mod fuzz;
 mod graphql;
 pub mod headers;
+pub mod messages;
 mod outline;
 mod page;
 pub mod paging;

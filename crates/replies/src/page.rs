@@ -36,7 +36,12 @@ pub struct Page {
     pub variables: Variables,
     /// Of several replies, the greatest.
     pub total: Option<u64>,
+    /// Null where the pass cannot be resumed.
     pub checkpoint: Value,
+    /// An opaque one, sealed.
+    pub mark: Option<String>,
+    /// What a program has newly declared of the records of each table.
+    pub schemas: Vec<Value>,
     pub step: Step,
     pub warnings: Warnings,
     pub places: Warnings,
@@ -68,7 +73,8 @@ impl Page {
         if let Some(line) = position.and_then(|position| self.lines.get(position.checked_sub(1)?)) {
             failure.detail.insert_str(0, &format!("line {line}: "));
         }
-        let place = if url.scheme() == "file" { scrub(&describe(url)) } else { Literals::of(request).link(url) };
+        let place =
+            if !url.scheme().starts_with("http") { scrub(&describe(url)) } else { Literals::of(request).link(url) };
         failure.place = Some(place);
     }
 
@@ -79,6 +85,18 @@ impl Page {
         let short =
             total.map(|total| format!("the source ended after {records} records, short of its own total of {total}"));
         short.or_else(|| self.outline.objection(job, Read { records, pages: replies }))
+    }
+
+    /// That of the job's own table, and then those of `also`.
+    pub fn lists(&self) -> impl Iterator<Item = &Records> {
+        std::iter::once(&self.records).chain(&self.also)
+    }
+
+    /// Without the lists of which `earlier` has records.
+    pub fn with_only_what_lacks_in(mut self, earlier: &Self) -> Self {
+        let lists = std::iter::once(&mut self.records).chain(&mut self.also).zip(earlier.lists());
+        lists.filter(|(_, had)| had.count > 0).for_each(|(list, _)| *list = Records::none());
+        self
     }
 
     /// The database takes it as a sign of how numbers are written.
@@ -96,6 +114,11 @@ impl Page {
         self.corrections.append(&mut next.corrections);
         self.warnings.merge(next.warnings);
         self.places.merge(next.places);
+        self.schemas
+            .iter_mut()
+            .zip(next.schemas)
+            .filter(|(_, later)| !later.is_null())
+            .for_each(|(own, later)| *own = later);
         self.total = self.total.max(next.total);
         self.masked += next.masked;
         self.replies += next.replies;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use config::digests;
 use config::job::Job;
-use config::reply::{First, OnRepeat, Paging, Style};
+use config::reply::{OnRepeat, Paging, Style};
 use config::template::Variables;
 use secrets::Sealed;
 use serde::{Deserialize, Serialize};
@@ -81,6 +81,8 @@ pub fn request_digest(job: &Job) -> String {
 
 pub struct Pager<'a> {
     paging: &'a Paging,
+    /// The value of `paging.first`.
+    pub first: Option<Value>,
     position: Position,
     next: Option<Value>,
     pages_seen: HashSet<u64>,
@@ -91,7 +93,15 @@ pub struct Pager<'a> {
 impl<'a> Pager<'a> {
     pub fn start(paging: &'a Paging, request: &str) -> Self {
         let position = Position { request: request.into(), ..Position::default() };
-        Self { paging, position, next: None, pages_seen: HashSet::new(), nexts_seen: HashSet::new(), empty_in_a_row: 0 }
+        Self {
+            paging,
+            first: None,
+            position,
+            next: None,
+            pages_seen: HashSet::new(),
+            nexts_seen: HashSet::new(),
+            empty_in_a_row: 0,
+        }
     }
 
     /// `None` if the checkpoint is not one of this request's.
@@ -152,14 +162,12 @@ impl<'a> Pager<'a> {
     /// Those of the page that many after the next, if each has `stride` records.
     pub fn later_variables(&self, later: u64, stride: u64) -> Variables {
         let (pages, records) = (self.position.pages + later, self.position.records + later * stride);
-        let first = |style, default| match self.paging.first {
-            Some(First::Number(first)) if self.paging.style() == style => u64::from(first),
-            _ => default,
+        let first = |style, default| {
+            self.first.as_ref().and_then(Value::as_u64).filter(|_| self.paging.style() == style).unwrap_or(default)
         };
-        let cursor = match &self.paging.first {
-            Some(First::Cursor(first)) if self.is_first() => Some(first.as_str().into()),
-            _ => self.next.clone().filter(|_| self.paging.style() == Style::Cursor),
-        };
+        let cursor = if self.is_first() { &self.first } else { &self.next }
+            .clone()
+            .filter(|_| self.paging.style() == Style::Cursor);
         let (offset, size) = (first(Style::Offset, 0) + records, self.paging.size.map(|size| size.get()));
         Variables::from_iter([
             ("page".into(), (first(Style::Page, 1) + pages).into()),

@@ -65,7 +65,9 @@ pub struct Search<'a> {
 impl Search<'_> {
     /// `lack` is `None` if the place was found, and otherwise has what the reply offers instead.
     fn note(&mut self, subject: &str, key: &str, places: &[String], lack: Option<Option<String>>) {
-        let is_ignored = self.job.paging.ignored().iter().any(|it| it == key || places.contains(it));
+        // The place of a mark is always ignored, but only as a sign of more.
+        let is_named = |it: &String| it == key || places.contains(it) && key != "since.next";
+        let is_ignored = self.job.paging.ignored().iter().any(is_named);
         self.places.weigh(subject, lack.is_some() && !is_ignored, || {
             let at = if places == [""] { String::new() } else { format!(" at {}", places.join(" or ")) };
             let usual = if places == [""] { "the reply is empty, so check the request" } else { "correct it" };

@@ -6,11 +6,13 @@ use config::template::{Template, Variables};
 use envelope::{Read, flag};
 use readers::Records;
 use readers::files::cutter::Cut;
-use secrets::Mask;
+use readers::survey::is_url;
 use secrets::excerpt;
+use secrets::{Mask, seal};
 use serde_json::{Value, json};
 
 use crate::graphql::{self, Errors};
+use crate::messages::Messages;
 use crate::outline::{self, Outline};
 use crate::paging::{Clues, Pager, Step, request_digest};
 use crate::places::{self, Search};
@@ -31,6 +33,22 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     pub fn new(job: &'a Job, mask: &'a Mask, partition: Variables) -> Self {
         Self { job, mask, partition, pager: Pager::start(&job.paging, &request_digest(job)) }
+    }
+
+    /// Goes to the first page, or to a checkpoint. False if that is not one of this job's.
+    pub fn go_to(&mut self, checkpoint: Option<&Value>) -> Result<bool, Failure> {
+        let resumed =
+            checkpoint.map(|checkpoint| Pager::resume(&self.job.paging, &request_digest(self.job), checkpoint));
+        let is_valid = !matches!(resumed, Some(None));
+        resumed.flatten().into_iter().for_each(|pager| self.pager = pager);
+        self.pager.first = self.job.paging.first_value(&self.partition)?;
+        Ok(is_valid)
+    }
+
+    /// The URL of the next page, if a reply has given it: a next link or, for the first page, a mark that is one.
+    pub fn link(&self) -> Option<&str> {
+        let is_by_mark = self.pager.is_first() && self.job.mark.is_some() && !self.job.requests("since");
+        self.pager.link().or_else(|| self.partition.get("since").filter(|_| is_by_mark)?.as_str())
     }
 
     /// Those of the next request.
@@ -56,11 +74,14 @@ impl<'a> Reader<'a> {
             variables: self.column_values()?,
             total: None,
             checkpoint: Value::Null,
+            mark: None,
+            schemas: Vec::new(),
             step: Step::End,
             warnings: Warnings::default(),
             places: Warnings::default(),
             outline: Outline::default(),
-            replies: 1,
+            // A program may have made any number of requests.
+            replies: if self.job.request.command.is_some() { 2 } else { 1 },
             is_page_zero: false,
             masked: 0,
             source_time: None,
@@ -88,6 +109,43 @@ impl<'a> Reader<'a> {
         page.note_delimiter(delimiter);
         self.note_no_list(&mut page, None);
         Ok(page)
+    }
+
+    /// What a program has said since the last page.
+    pub fn read_messages(&self, messages: &mut Messages, is_last: bool) -> Result<Page, Failure> {
+        let mut page = self.empty_page(Class::Ok)?;
+        (page.also, page.schemas) = messages.take_lists(is_last);
+        page.masked = page.also.iter_mut().map(|list| self.mask.apply(&mut list.text)).sum();
+        (page.records, page.step) = (page.also.remove(0), if is_last { Step::End } else { Step::More });
+        // To replace, a program must list everything in one go.
+        let is_resumable =
+            self.job.has_since() && !(self.job.replaces() && self.partition.get("since").is_none_or(Value::is_null));
+        if is_last {
+            page.mark = messages.state().filter(|_| self.job.has_since()).map(|state| seal(&state));
+            messages.warn(&mut page.warnings);
+        } else if is_resumable {
+            page.checkpoint = messages.state().map_or(Value::Null, |state| json!({"state": seal(&state)}));
+        }
+        Ok(page)
+    }
+
+    fn read_mark(&self, reply: &Reply, page: &mut Page) -> Result<(), Failure> {
+        let Some(places) = &self.job.mark else { return Ok(()) };
+        let mut mark = reply.value(&self.job.mark).filter(|mark| !mark.is_empty());
+        if let Some(text) = mark.as_ref().filter(|_| !self.job.requests("since")) {
+            let link = reply.resolve(text).filter(|_| is_url(&json!(text).to_string()));
+            mark =
+                Some(link.ok_or_else(|| reply.failure("its mark is no URL, and the request has no {since}"))?.into());
+        }
+        if mark.is_some() || page.step != Step::More && self.pager.progress().0 > 0 {
+            Search { job: self.job, places: &mut page.places }.named(
+                "since.next",
+                &places.0.join(" or "),
+                mark.is_some(),
+            );
+        }
+        page.mark = mark.map(|mark| seal(&mark));
+        Ok(())
     }
 
     /// The page before the first, which moves nothing on.
@@ -149,6 +207,9 @@ impl<'a> Reader<'a> {
         }
         if page.step == Step::End && page.records.count > 0 && !is_settled && !self.pager.has_reached_total() {
             page.outline = Outline::of(job, reply, &self.pager, cursor.as_deref());
+        }
+        if class == Class::Ok {
+            self.read_mark(reply, &mut page)?;
         }
         page.step = problem.map_or(page.step, Step::Broken);
         page.checkpoint = self.pager.checkpoint();
@@ -280,8 +341,10 @@ impl<'a> Reader<'a> {
 
     fn clues(&self, reply: &Reply, records: &Records) -> Result<Clues, Failure> {
         let unclear = || reply.failure("paging.has_more is neither true nor false");
-        let has_more =
-            reply.value(&self.job.paging.has_more).map(|text| flag(&text).ok_or_else(unclear)).transpose()?;
+        let has_more = reply
+            .value(&self.job.paging.has_more)
+            .map(|text| flag(&text).or(text.parse::<u64>().is_ok().then_some(true)).ok_or_else(unclear))
+            .transpose()?;
         let (count, fingerprint) = (records.count, records.fingerprint());
         Ok(Clues { count, fingerprint, total: reply.total()?, has_more, next: self.next_place(reply)? })
     }

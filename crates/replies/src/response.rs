@@ -53,7 +53,7 @@ impl Response {
 
 /// A URL for a message, without its query or user.
 pub fn describe(url: &Url) -> String {
-    if url.scheme() == "file" {
+    if !url.scheme().starts_with("http") {
         return percent_encoding::percent_decode_str(url.path()).decode_utf8_lossy().into();
     }
     format!("{}{}", url.origin().ascii_serialization(), url.path())

@@ -73,6 +73,24 @@ impl Sealed {
     }
 }
 
+/// Begins a text that `seal` has had to change.
+const SEALED: &str = "sealed:";
+
+/// A value of the source's as it may be stored. Most have no secret, and stay as they are.
+pub fn seal(text: &str) -> String {
+    match Sealed::new(text) {
+        Sealed(pieces) if pieces.len() == 1 && !text.starts_with(SEALED) && !text.contains('\0') => text.into(),
+        sealed => format!("{SEALED}{}", serde_json::to_string(&sealed).expect("plain data")),
+    }
+}
+
+/// `None` if a secret is no longer known.
+pub fn unseal(stored: &str) -> Option<String> {
+    stored
+        .strip_prefix(SEALED)
+        .map_or(Some(stored.into()), |sealed| serde_json::from_str::<Sealed>(sealed).ok()?.open())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -94,6 +112,7 @@ mod tests {
             let link = format!("/next?key={encoded}&echo={label}");
             let sealed = serde_json::to_string(&Sealed::new(&link)).unwrap();
             assert!(!sealed.contains("Canary"));
+            assert_eq!([unseal(&seal(&link)), unseal(&seal(&seal(&link)))], [Some(link.clone()), Some(seal(&link))]);
             assert_eq!(serde_json::from_str::<Sealed>(&sealed).unwrap().open(), Some(link));
         }
     }

@@ -7,6 +7,7 @@ use config::BadConfig;
 use config::Config;
 use config::job::{Job, Output};
 use config::reply::Fields;
+use config::template::Place;
 use config::values::plain;
 use regex::Regex;
 use serde_json::json;
@@ -68,6 +69,25 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
         if findings.attempt(Some(job), config.prepare_job(job)).is_some() && config.source(job).has_certificates() {
             let loaded = Trust::of(config.source(job), config.directory()).and_then(|trust| trust.connector(true));
             findings.attempt(Some(job), loaded.map_err(|error| config.refused_source(job, &format!("{error:#}"))));
+        }
+    }
+    for job in config.jobs() {
+        if let Some(Ok(program)) = job.request.command.iter().flatten().next().map(|name| name.expand(Place::Value)) {
+            let path = std::env::var_os("PATH").unwrap_or_default();
+            let mut folders = if program.contains('/') {
+                vec![config.directory().into()]
+            } else {
+                Vec::from_iter(std::env::split_paths(&path))
+            }
+            .into_iter();
+            if !folders.any(|folder| folder.join(&program).is_file()) {
+                let finding = Finding::new(
+                    Severity::Error,
+                    &format!("there is no program {program}"),
+                    Some("Install it, or give its path."),
+                );
+                findings.add(Some(job), finding, Exit::Failed);
+            }
         }
     }
     for (name, relay) in &config.relay {

@@ -5,6 +5,7 @@ use config::children::Child;
 use config::job::{Job, Output, Partitions};
 use config::reply::Format;
 use futures_util::future::{join, join_all, try_join_all};
+use jiff::civil::DateTime;
 use readers::shapes::Shapes;
 use replies::reply::shapes;
 use serde_json::{Value, json};
@@ -58,7 +59,7 @@ impl Database {
     async fn define_further(&self, job: &Job) -> Result<()> {
         let also = job.also.iter().map(async |also| {
             let sql = "SELECT intake.define_also($1, $2, $3::text::regclass, $4, $5, $6)";
-            let Output { table, key, columns, settings } = also.output();
+            let Output { table, key, columns, settings } = job.output_of(also);
             self.call::<()>(sql, &[&job.name, &also.name(), &table, &key, &columns, &settings]).await
         });
         let children = job.children.iter().map(async |child| {
@@ -125,6 +126,12 @@ impl Database {
             || job.reply.names.is_some();
         let columns = async |output: Output<'_>| self.call(sql, &[&output.table]).await;
         Ok(shapes::of(job, &try_join_all(job.outputs().filter(|_| needs_columns).map(columns)).await?))
+    }
+
+    pub async fn reopen_windows(&self, job: &str, times: [Option<DateTime>; 2], deleting: bool) -> Result<()> {
+        let [from, until] = times.map(|time| time.map(|time| time.to_string()));
+        let sql = "SELECT FROM intake.reopen_windows($1, $2::text::timestamp, $3::text::timestamp, $4)";
+        self.call(sql, &[&job, &from, &until, &deleting]).await
     }
 
     pub async fn reopen(&self, job: &str) -> Result<()> {

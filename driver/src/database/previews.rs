@@ -62,10 +62,11 @@ impl Database {
         children: &Value,
         records: &str,
         variables: &Variables,
+        schema: Option<&Value>,
     ) -> Result<Vec<Suggestion>> {
-        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.suggest_tables($1, $2, $3, $4, $5, $6, $7)))";
+        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.suggest_tables($1, $2, $3, $4, $5, $6, $7, $8)))";
         let Output { table, key, columns, settings } = output;
-        self.call(sql, &[table, &records, key, columns, settings, &json!(variables), children]).await
+        self.call(sql, &[table, &records, key, columns, settings, &json!(variables), children, &schema]).await
     }
 
     /// The time between two requests.

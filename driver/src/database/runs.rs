@@ -96,6 +96,10 @@ impl Database {
         self.call("SELECT to_jsonb($2 = ANY (found)) FROM intake.jobs WHERE job = $1", &[&job, &place]).await
     }
 
+    pub async fn keep_values(&self, token: &str, kept: &Value) -> Result<()> {
+        self.call("SELECT FROM intake.keep_values($1, $2)", &[&token, kept]).await
+    }
+
     pub async fn start_over(&self, token: &str) -> Result<()> {
         self.call("SELECT NULL::jsonb FROM intake.start_over($1)", &[&token]).await
     }
@@ -136,7 +140,7 @@ impl Database {
                 "token": claim.token(), "case_key": case, "variables": page.variables, "total": page.total,
                 "envelope": (!page.outline.is_empty()).then_some(&page.outline), "replies": page.replies,
                 "places": (!page.places.is_empty()).then_some(&page.places),
-                "masked": page.masked, "also": (!page.also.is_empty()).then(|| further_lists(job, page)),
+                "mark": page.mark, "masked": page.masked, "also": (!page.also.is_empty()).then(|| further_lists(job, page)),
                 "source_time": page.source_time.and_then(|time| jiff::Timestamp::try_from(time).ok()),
             })
         };
@@ -156,13 +160,14 @@ impl Database {
     ) -> Result<Applied> {
         let also = further_lists(job, page);
         let [last, at_total] = [Step::End, Step::AtTotal].map(|step| page.step == step && case.is_none());
-        let (checkpoint, variables) = (case.is_none().then_some(&page.checkpoint), json!(page.variables));
+        let (checkpoint, variables) =
+            (Some(&page.checkpoint).filter(|it| case.is_none() && !it.is_null()), json!(page.variables));
         let (records, total) = (page.records.as_seen(), page.total.map(|total| total as i64));
         let (warnings, masked) = (json!(page.warnings), page.masked as i64);
         let sql = with_seconds!(
             "intake.apply_page($1, $2, $3, $4, $5, $6, $7, $8, $9, delete_later => true, doubts => $10, masked => $11, \
                 from_record => $12, corrections => $13, source_time => $14, edition => $15, envelope => $16, \
-                places => $17, replies => $18, page_zero => $19)"
+                places => $17, replies => $18, page_zero => $19, mark => $20)"
         );
         let arguments: Arguments = &[
             &token,
@@ -184,6 +189,7 @@ impl Database {
             &(!page.places.is_empty()).then(|| json!(page.places)),
             &page.replies,
             &page.is_page_zero,
+            &page.mark,
         ];
         self.call_once(sql, arguments).await
     }
@@ -203,9 +209,10 @@ impl Database {
     /// Says whether that has tripped the run's breaker.
     pub async fn fail_partition(&self, run: i64, token: &str, failure: &Failure) -> Result<bool> {
         let sql = "SELECT intake.complete_partition($1)
-                   WHERE intake.record_failure($1, $2, $3, status => $4, url => $5, request => $6, place => $7)";
-        let Failure { kind, detail, status, link, request, place } = failure;
-        let arguments: Arguments = &[&token, &word(kind), detail, &status.map(i32::from), link, request, place];
+                   WHERE intake.record_failure($1, $2, $3, $4, $5, $6, $7, $8)";
+        let Failure { kind, detail, status, link, request, place, starts_over } = failure;
+        let arguments: Arguments =
+            &[&token, &word(kind), detail, starts_over, &status.map(i32::from), link, request, place];
         let breaker: Arguments = &[&run];
         let tripped = self.call("SELECT to_jsonb(intake.breaker_has_tripped($1))", breaker);
         let (recorded, tripped) = join(self.call::<()>(sql, arguments), tripped).await;

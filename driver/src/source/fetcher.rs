@@ -31,8 +31,8 @@ pub struct Fetcher<'a> {
     name: String,
     source: &'a Source,
     credentials: Credentials<'a>,
-    /// The request of `verify`, if it has an `auth` of its own.
-    of_verify: Option<(&'a Request, Credentials<'a>)>,
+    /// The requests of `verify` and `before` that have an `auth` of their own.
+    of_others: Vec<(&'a Request, Credentials<'a>)>,
     pub shapes: Shapes,
     /// Where the paths of the configuration begin.
     pub directory: &'a Path,
@@ -50,13 +50,13 @@ impl<'a> Fetcher<'a> {
             config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
             anyhow::Ok(Credentials::new(auth, mask, session))
         };
-        let verify = job.verify.as_ref().map(|verify| &verify.request).filter(|request| request.auth.is_some());
+        let others = job.all_requests().filter(|other| other.auth.is_some() && !std::ptr::eq(*other, &job.request));
         Ok(Self {
             ledger,
             name: job.source_name(),
             source,
             credentials: credentials(job.request.auth.as_ref().or(source.auth.as_ref()))?,
-            of_verify: verify.zip(verify.map(|request| credentials(request.auth.as_ref())).transpose()?),
+            of_others: others.map(|other| Ok((other, credentials(other.auth.as_ref())?))).collect::<Result<_>>()?,
             directory: config.directory(),
             shapes,
             slots: Slots::default(),
@@ -81,13 +81,13 @@ impl<'a> Fetcher<'a> {
             detail: literals.hide_in_text(&failure.detail),
             link: place.clone().filter(|_| outgoing.method == reqwest::Method::GET),
             place,
-            request: Some(self.credentials.as_sent(outgoing).without(&literals).as_command()),
+            request: Some(self.credentials_for(request).as_sent(outgoing).without(&literals).as_command()),
             ..failure
         })
     }
 
     fn credentials_for(&self, request: &Request) -> &Credentials<'a> {
-        let own = self.of_verify.as_ref().filter(|(verify, _)| std::ptr::eq(*verify, request));
+        let own = self.of_others.iter().find(|(other, _)| std::ptr::eq(*other, request));
         own.map_or(&self.credentials, |(_, credentials)| credentials)
     }
 
@@ -108,7 +108,7 @@ impl<'a> Fetcher<'a> {
         Halt::Refused(self.refusal.get_or_init(|| reason).clone())
     }
 
-    async fn take_slot(&self, path: &str) -> Result<(), Halt> {
+    pub(super) async fn take_slot(&self, path: &str) -> Result<(), Halt> {
         self.require_no_refusal()?;
         match self.slots.take(self.ledger, &self.name, path).await.map_err(Halt::Fatal)? {
             Some(reason) => Err(self.refuse(reason)),
@@ -201,6 +201,11 @@ impl<'a> Fetcher<'a> {
                         Class::Ok | Class::Empty | Class::Absent | Class::Verify => return Ok((class, reply)),
                         Class::Fail => return Err(failure().into()),
                         Class::Login => return Err(Failure { kind: Kind::Auth, ..failure() }.into()),
+                        Class::Retry if reply.response.status == 202 && outgoing.method == reqwest::Method::POST => {
+                            let advice =
+                                "to send it again would order the work again, so wait for its result with before";
+                            return Err(Failure::new(kind, format!("{}; {advice}", reply.describe())).into());
+                        }
                         Class::Retry | Class::Quota | Class::Blocked => {
                             wait = wait.max(self.note_refusal(class, &reply.response, &reply.describe()).await?)
                         }

@@ -2,12 +2,14 @@
 
 mod ahead;
 mod auth;
+mod before;
 mod fetcher;
 pub mod files;
 mod halt;
 pub mod http;
 pub mod ledger;
 pub mod pages;
+mod programs;
 mod slots;
 
 pub use self::fetcher::Fetcher;

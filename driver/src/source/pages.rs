@@ -14,7 +14,8 @@ use serde_json::{Value, json};
 use super::ahead::{Ahead, Fetched};
 use super::files::{Contents, OpenFile, Opener, Opening};
 use super::http::{Gate, Outgoing};
-use super::{Fetcher, Halt};
+use super::programs::{Flow, Launcher};
+use super::{Fetcher, Halt, before};
 
 pub struct Pages<'a> {
     job: &'a Job,
@@ -24,6 +25,8 @@ pub struct Pages<'a> {
     pub gate: Option<Gate>,
     ahead: Option<Ahead<'a>>,
     file: Option<Box<OpenFile<'a>>>,
+    flow: Option<Flow<'a>>,
+    has_begun: bool,
 }
 
 /// Where a claim stands with its partition.
@@ -43,7 +46,7 @@ async fn send<'a>(job: &'a Job, fetcher: &'a Fetcher<'a>, outgoing: Outgoing) ->
 impl<'a> Pages<'a> {
     pub fn start(job: &'a Job, fetcher: &'a Fetcher<'a>, variables: Variables) -> Self {
         let reader = Reader::new(job, fetcher.mask(), variables);
-        Self { job, fetcher, reader, gate: None, ahead: None, file: None }
+        Self { job, fetcher, reader, gate: None, ahead: None, file: None, flow: None, has_begun: false }
     }
 
     /// Has later pages fetched while the result is polled, if the job asks for that.
@@ -53,13 +56,49 @@ impl<'a> Pages<'a> {
         fetching
     }
 
-    /// Goes to the checkpoint. A file is opened for that, and compared with the `stored` edition.
+    /// Opens the values that the database has kept for the pass, and gets those that are missing. `store` is to keep them.
+    pub async fn prepare(&mut self, store: impl AsyncFn(Value) -> Result<(), Halt>) -> Result<(), Halt> {
+        let variables = &mut self.reader.partition;
+        for (name, value) in variables.iter_mut().filter(|(name, _)| *name == "since" || name.starts_with("before.")) {
+            if let Value::String(text) = value {
+                let lost = || {
+                    Failure::new(
+                        Kind::Request,
+                        format!("{{{name}}} holds a secret that is no longer known; run with --full"),
+                    )
+                };
+                *text = secrets::unseal(text).ok_or_else(lost)?;
+            }
+        }
+        before::take_steps(self.job, self.fetcher, variables, store).await
+    }
+
+    /// For a reading that nothing is kept of.
+    async fn begin(&mut self) -> Result<(), Halt> {
+        if !self.has_begun {
+            self.prepare(async |_| Ok(())).await?;
+            self.resume(None, None).await?;
+        }
+        Ok(())
+    }
+
+    fn launcher(&self) -> Launcher<'a> {
+        Launcher { job: self.job, fetcher: self.fetcher, variables: self.reader.variables() }
+    }
+
+    /// Goes to the checkpoint. A program is started for that, and a file is opened and compared with the `stored` edition.
     pub async fn resume(&mut self, checkpoint: Option<&Value>, stored: Option<&str>) -> Result<Standing, Halt> {
         let job = self.job;
-        if !job.reads_files() {
-            let Some(checkpoint) = checkpoint else { return Ok(Standing::Ready) };
-            let pager = Pager::resume(&job.paging, &request_digest(job), checkpoint);
-            return Ok(pager.map(|pager| self.reader.pager = pager).map_or(Standing::Outdated, |()| Standing::Ready));
+        self.has_begun = true;
+        if job.flows() {
+            let state = match checkpoint.map(|checkpoint| secrets::unseal(checkpoint["state"].as_str()?)) {
+                Some(None) => return Ok(Standing::Outdated),
+                resumed => resumed.flatten().or_else(|| Some(self.reader.partition.get("since")?.as_str()?.into())),
+            };
+            self.flow = Some(self.launcher().flow(state.as_deref()).await?);
+            return Ok(Standing::Ready);
+        } else if !job.reads_files() {
+            return Ok(if self.reader.go_to(checkpoint)? { Standing::Ready } else { Standing::Outdated });
         }
         let reading =
             digests::short(format!("{} {} {:?}", request_digest(job), json!(self.reader.partition), job.reply), 8);
@@ -95,13 +134,14 @@ impl<'a> Pages<'a> {
     pub fn progress(&self) -> (u64, Option<u64>) {
         match self.file.as_ref().map(|file| &file.contents) {
             Some(Contents::Stream(stream)) => (stream.records(), None),
-            _ => self.reader.pager.progress(),
+            _ => self.flow.as_ref().map_or(self.reader.pager.progress(), |flow| (flow.records(), None)),
         }
     }
 
     pub async fn next(&mut self) -> Result<Page, Halt> {
-        if self.job.reads_files() && self.file.is_none() {
-            self.resume(None, None).await?;
+        self.begin().await?;
+        if let Some(flow) = &mut self.flow {
+            return Ok(flow.next(&self.reader).await?);
         }
         let edition = self.file.as_ref().and_then(|file| Some(file.edition.as_ref()?.to_text()));
         let page = async {
@@ -119,14 +159,13 @@ impl<'a> Pages<'a> {
         page.await.map(|page| Page { edition, ..page }).map_err(|halt| self.blame(halt))
     }
 
-    /// `None` for a file that is streamed in pages, which only `next` can give.
+    /// `None` for a file or an output that is streamed in pages, which only `next` can give.
     pub async fn fetch(&mut self) -> Result<Option<(Class, Reply<'a>)>, Halt> {
-        if self.job.reads_files() && self.file.is_none() {
-            self.resume(None, None).await?;
-        }
+        self.begin().await?;
         match self.file.take_if(|file| matches!(file.contents, Contents::Whole(..))).map(|file| file.contents) {
             Some(Contents::Whole(class, reply)) => Ok(Some((class, *reply))),
-            _ if self.file.is_some() => Ok(None),
+            _ if self.file.is_some() || self.flow.is_some() => Ok(None),
+            _ if self.job.request.command.is_some() => self.launcher().whole().await.map(Some),
             _ => match self.fetched_ahead().await {
                 Some(fetched) => fetched.map(Some),
                 None => send(self.job, self.fetcher, self.outgoing()?).await.map(Some),
@@ -150,7 +189,7 @@ impl<'a> Pages<'a> {
     pub fn outgoing(&self) -> Result<Outgoing, Failure> {
         let mut outgoing = Outgoing::new(&self.job.request, &self.reader.variables())?;
         outgoing.gate = self.gate.clone();
-        if let Some(link) = self.reader.pager.link() {
+        if let Some(link) = self.reader.link() {
             outgoing.url = link
                 .parse()
                 .map_err(|error| Failure::new(Kind::Paging, format!("the next link is invalid: {error}")))?;
@@ -165,8 +204,12 @@ impl<'a> Pages<'a> {
             let mut variables = self.reader.partition.clone();
             variables
                 .extend(Pager::start(&job.paging, "").variables().into_iter().chain([("page".into(), number.into())]));
-            let outgoing = Outgoing::new(&request, &variables).map_err(Failure::from)?;
-            let (class, reply) = self.fetcher.fetch(&request, &outgoing, &job.reply, |reply| reply.class()).await?;
+            let (class, reply) = if request.command.is_some() {
+                Launcher { variables, ..self.launcher() }.whole().await?
+            } else {
+                let outgoing = Outgoing::new(&request, &variables).map_err(Failure::from)?;
+                self.fetcher.fetch(&request, &outgoing, &job.reply, |reply| reply.class()).await?
+            };
             Ok(self.reader.read_page_zero(class, &reply)?)
         };
         let is_new = |page: &Page| page.records.count > 0 && !self.reader.pager.has_seen(page.records.fingerprint());

@@ -6,6 +6,7 @@ mod labels;
 pub mod pages;
 mod state;
 mod transition;
+mod versions;
 mod wordings;
 
 use std::time::Duration;

@@ -8,6 +8,7 @@ use uuid::Uuid;
 use super::digests::{self, Digests};
 use super::job;
 use super::listing::Listing;
+use super::occurrences;
 use super::output::OWN;
 use super::passes::pass::Pass;
 use super::passes::step::{self, Effects, Evidence, Keys, Occasion};
@@ -176,11 +177,16 @@ impl Claim {
         self.has_stepped = true;
         if effects.forgets_listings {
             self.listings.clear();
+            occurrences::forget(self.pass.id);
             if std::mem::take(&mut self.has_stored) {
                 routine::run("_forget_listings", &[("partitions", &vec![self.pass.id])]);
             }
         }
-        for (output, listing) in listings.into_iter().filter(|_| effects.keeps_listing) {
+        for (output, mut listing) in listings.into_iter().filter(|_| effects.keeps_listing) {
+            if !listing.contents.0.is_empty() {
+                let contents = Listing { digests: std::mem::take(&mut listing.contents), ..Listing::default() };
+                self.listings.push((occurrences::listed_as(&output), self.pass.is_second_reading(), contents));
+            }
             if listing.shape.is_some() || output == OWN && self.pass.watches_repeats() && listing.records > 0 {
                 self.listings.push((output, self.pass.is_second_reading(), listing));
             }

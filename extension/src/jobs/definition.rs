@@ -91,16 +91,21 @@ impl Definition {
     }
 
     pub fn has_since(&self) -> bool {
-        self.roots.first().is_some_and(|own| own.settings.since.is_some())
+        self.roots.first().is_some_and(|own| own.settings.since.is_some() || own.settings.opaque.is_some())
     }
 
     /// What a pass that begins at that time asks for. `None` for a job with no `since`.
     pub fn ask(&self, pass: &Pass, at: Moment, is_repair: bool) -> Option<Asked> {
         let settings = &self.roots.first()?.settings;
+        let takes_mark = |full_every: Option<Duration>| {
+            let full_every = full_every.or((!self.rules.replaced.is_empty()).then_some(FULL_EVERY_WITH_REPLACE));
+            !is_repair && !pass.needs_full_pass(full_every, at)
+        };
+        if let Some(opaque) = &settings.opaque {
+            return Some(opaque.ask(pass.opaque_mark.as_ref().filter(|_| takes_mark(opaque.full_every))));
+        }
         let since = settings.since.as_ref()?;
-        let full_every = since.full_every.or((!self.rules.replaced.is_empty()).then_some(FULL_EVERY_WITH_REPLACE));
-        let mark = pass.mark.filter(|_| !is_repair && !pass.needs_full_pass(full_every, at));
-        Some(since.ask(mark, settings.upsert.zones.own))
+        Some(since.ask(pass.mark.filter(|_| takes_mark(since.full_every)), settings.upsert.zones.own))
     }
 }
 

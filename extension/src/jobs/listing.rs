@@ -26,6 +26,10 @@ pub struct Listing {
     /// Only under `since`. In a second reading, `old_digests` are of the records that the first should have had too.
     pub extent: Option<Extent>,
     pub old_digests: Digests,
+    /// Under `"$digest"`: those of the records' values, by which equal ones are numbered.
+    pub contents: Digests,
+    /// Under `since.order`: the list has nothing newer from here on.
+    pub is_below_since: bool,
     pub has_changed_rows: bool,
     pub inserted: u64,
 }

@@ -13,6 +13,7 @@ pub mod job;
 pub mod keys;
 pub mod ledger;
 pub mod listing;
+pub mod occurrences;
 pub mod output;
 pub mod passes;
 mod preview;

@@ -89,12 +89,14 @@ fn describe_columns(page: &Page, changes: &[usize]) -> serde_json::Value {
     let describe = |column: usize| {
         let from = match &target.columns[column].source {
             _ if !inputs.fed.contains(&column) => None,
+            source if let Some(query) = source.query() => Some(query.into()),
             Source::Field(_, path) if !path.is_empty() => {
                 inputs.field_of(column).map(|name| format!("/{name}/{}", path.join("/")))
             }
             Source::Namesake | Source::Field(..) => inputs.field_of(column).map(str::to_owned),
             Source::Record => Some("$record".into()),
             Source::Ordinal => Some("$ordinal".into()),
+            Source::Digest(_) => Some("$digest".into()),
             Source::Constant(_) | Source::Variable(_) | Source::Parent(_) | Source::Nothing => Some("$value".into()),
         };
         let (example, stored) = example(page, column).unzip();

@@ -8,7 +8,7 @@ use super::drift::Policies;
 use super::replace::brake::Limit;
 use super::replace::setting::Replace;
 use super::schedule;
-use super::since::setting::Since;
+use super::since::setting::{Following, Opaque, Since};
 use crate::base::settings::{Reader, Resolved};
 use crate::base::zones::{sql_zone, zone};
 use crate::outbox;
@@ -20,7 +20,8 @@ use crate::upsert::settings::{OnKeyClash, Settings};
 use crate::upsert::shaping::Shaping;
 
 /// The settings of a job that are about its own table, and that its other tables do not inherit.
-const NOT_INHERITED: [&str; 5] = ["replace", "since", "skip_when", "delete_when", "soft_delete"];
+const NOT_INHERITED: [&str; 7] =
+    ["replace", "since", "skip_when", "delete_when", "soft_delete", "changed_at", "history"];
 
 /// The settings that concern one of a job's tables.
 pub struct OutputSettings {
@@ -29,8 +30,9 @@ pub struct OutputSettings {
     pub replace: Option<Replace>,
     pub emit_changes: Option<String>,
     pub on_drift: Policies,
-    /// Only the job's own table has it.
+    /// Only the job's own table has one of these.
     pub since: Option<Since>,
+    pub opaque: Option<Opaque>,
     /// For a child that mirrors its parent's list: the brake.
     pub mirror: Option<Limit>,
 }
@@ -45,8 +47,13 @@ pub enum Role {
 impl OutputSettings {
     /// Passes over the other settings of a job.
     pub fn read(reader: &mut Reader, role: Role) -> Result<Self> {
-        let since = if role == Role::Own { Since::read(reader)? } else { None };
-        let mut upsert = Settings::read(reader, role != Role::Also)?;
+        let (since, opaque) = match if role == Role::Own { Following::read(reader)? } else { None } {
+            Some(Following::Column(since)) => (Some(since), None),
+            Some(Following::Mark(opaque)) => (None, Some(opaque)),
+            None => (None, None),
+        };
+        // A feed of changes has a record again for each, and may have only the fields that changed.
+        let mut upsert = Settings::read(reader, role != Role::Also && opaque.is_none())?;
         // Two hosts must store the same.
         if !upsert.is_zone_given {
             upsert.zones = Zones { own: zone("UTC")?, rival: Some(Zone::of_session()).filter(|it| !it.is_utc()) };
@@ -68,6 +75,7 @@ impl OutputSettings {
             shaping,
             on_drift: Policies::read(reader)?,
             since,
+            opaque,
             mirror,
             emit_changes: reader
                 .parsed("emit_changes", outbox::TOPIC, |topic| outbox::is_topic(topic).then(|| topic.into()))?,
@@ -91,6 +99,8 @@ pub struct RunSettings {
     pub source: Option<String>,
     pub each_case: Option<String>,
     pub corrects: Option<String>,
+    /// Each claim has the variable `now`.
+    pub gives_now: bool,
     pub breaker: i32,
     pub page_time: Option<Duration>,
     /// The places that mean something else than they seem to.
@@ -108,6 +118,7 @@ impl RunSettings {
             source: reader.text("source")?,
             each_case: reader.text("each_case")?,
             corrects: reader.text("corrects")?,
+            gives_now: reader.flag("now", false)?,
             breaker: reader.count_or("breaker", 1..=1_000_000_000, 10)? as i32,
             ignored: reader.names("paging_ignore")?.unwrap_or_default(),
             page_time: reader.optional_duration("page_time", Duration::from_millis(1))?,
@@ -116,7 +127,7 @@ impl RunSettings {
 }
 
 pub fn resolve(mut reader: Reader) -> Result<Resolved> {
-    let since = OutputSettings::read(&mut reader, Role::Own)?.since;
+    let OutputSettings { since, opaque, .. } = OutputSettings::read(&mut reader, Role::Own)?;
     RunSettings::read(&mut reader)?;
     schedule::read(&mut reader)?;
     reader.duration("lease", Duration::from_secs(1), Duration::from_secs(45))?;
@@ -135,7 +146,7 @@ pub fn resolve(mut reader: Reader) -> Result<Resolved> {
     let mut resolved = reader.finish()?;
     let zone = sql_zone(resolved["time_zone"].as_str().unwrap_or("UTC"))?;
     resolved.insert("zone".into(), zone.into());
-    resolved["since"] = since.as_ref().map(Since::resolved).into();
+    resolved["since"] = since.as_ref().map(Since::resolved).or(opaque.as_ref().map(Opaque::resolved)).into();
     Ok(resolved)
 }
 

@@ -17,6 +17,7 @@ use crate::upsert::proposal::{self, Proposal, Sample, comment};
 use crate::upsert::read::columns::Place;
 use crate::upsert::read::json::Json;
 use crate::upsert::read::matching::{flattened, position};
+use crate::upsert::stamps;
 
 sql_function!("intake_suggest_tables", suggest_tables);
 
@@ -28,6 +29,9 @@ struct Definition {
     key: Option<Vec<String>>,
     columns: Option<Box<RawValue>>,
     settings: Option<Map<String, Value>>,
+    /// A JSON Schema of its records.
+    #[serde(default)]
+    schema: Value,
     /// Only a child has the remaining fields. `of` names its parent if that is another child.
     #[serde(default)]
     name: String,
@@ -108,7 +112,8 @@ impl<'a> Suggester<'a> {
     ) -> Result<(String, BTreeMap<String, String>)> {
         let attributes = table.into_iter().flat_map(|table| &table.shape.attributes);
         let stored = attributes.clone().map(|it| (it.name.clone(), names::of_type(it.oid, it.modifier)));
-        if records.is_empty() && heritage.link.is_empty() {
+        let declared = own.schema["properties"].as_object().filter(|fields| !fields.is_empty());
+        if records.is_empty() && heritage.link.is_empty() && declared.is_none() {
             let sql = table
                 .map_or(comment(&format!("No record was seen, so nothing is known of table {name}.")), |_| "".into());
             return Ok((sql, stored.collect()));
@@ -121,6 +126,7 @@ impl<'a> Suggester<'a> {
             key,
             columns,
             variables: self.variables,
+            declared,
             ordered: settings.since.as_ref().map(|since| &*since.column),
             kept_whole: attributes.clone().map(|attribute| attribute.name.clone()).collect(),
             left_out: places.clone().map(|place| flattened(&place.field, &place.path)).collect(),
@@ -134,6 +140,12 @@ impl<'a> Suggester<'a> {
             )
         };
         let mut proposal = Proposal::new(sample(own.key.clone()))?;
+        if let Some(fields) = own.schema["key"].as_array().filter(|key| own.key.is_none() && !key.is_empty()) {
+            let column_of = |field: &Value| proposal.column_of(field.as_str()?);
+            if let Some(key) = fields.iter().map(column_of).collect() {
+                proposal = Proposal::new(sample(Some(key)))?;
+            }
+        }
         let sql = match table {
             Some(table) => {
                 let rules = columns.and_then(|columns| Json::well_formed(columns).members()).unwrap_or_default();
@@ -155,6 +167,8 @@ impl<'a> Suggester<'a> {
                 proposal.create_table(name)
             }
         };
+        let history = settings.shaping.history.as_ref().map(|it| history_sql(name, it, table, &proposal));
+        let sql = Vec::from_iter([Some(sql), history].into_iter().flatten().filter(|sql| !sql.is_empty())).join("\n");
         Ok((sql, proposal.columns().map(|(name, kind, _)| (name.to_owned(), kind.to_owned())).chain(stored).collect()))
     }
 }
@@ -162,4 +176,24 @@ impl<'a> Suggester<'a> {
 fn list_at<'j>(record: Json<'j>, place: &Place) -> Option<Json<'j>> {
     let members = record.members()?;
     members[position(members.iter().map(|(name, _)| &**name), &place.field)?].1.descend(&place.path)
+}
+
+/// Creates a table's history, or gives it the columns that the table is to get.
+fn history_sql(name: &str, setting: &str, table: Option<&Table>, proposal: &Proposal) -> String {
+    let history = stamps::history_name(table.map_or(name, |table| &table.name), setting);
+    let Some(table) = table.filter(|_| table::find(&history).is_some()) else {
+        let primary =
+            table.and_then(|table| Some((table, table.unique_indexes().into_iter().find(|it| it.is_primary)?)));
+        let key = primary.map_or(proposal.key(), |(table, index)| {
+            let name = |&at: &usize| Some(table.shape.attributes.iter().find(|it| it.index == at)?.name.clone());
+            index.attributes.iter().filter_map(name).collect()
+        });
+        return stamps::history_definition(name, &history, &key);
+    };
+    let stored = || table.shape.attributes.iter().map(|attribute| &*attribute.name);
+    let added = proposal.columns().filter(|(column, ..)| position(stored(), column).is_none());
+    let add = |(column, kind, _)| {
+        format!("ALTER TABLE {history} ADD COLUMN IF NOT EXISTS {} {kind};", names::identifier(column))
+    };
+    Vec::from_iter(added.map(add)).join("\n")
 }

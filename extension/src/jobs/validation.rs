@@ -6,6 +6,8 @@ use super::children::link::Link;
 use super::output::{ChildSource, Output};
 use super::replace::compared::Compared;
 use super::settings::{OutputSettings, Role};
+use super::since::setting::spell_time;
+use crate::base::clock;
 use crate::base::settings::Reader;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
@@ -19,6 +21,7 @@ use crate::upsert::target::{Column, Target};
 sql_function!("intake_spread", spread);
 sql_function!("intake_validate_link", validate_link);
 sql_function!("intake_full_since_variable", full_since_variable);
+sql_function!("intake_history_table", history_table);
 sql_function!("intake_key_columns", key_columns);
 sql_function!("intake_unfed_columns", unfed_columns);
 
@@ -38,6 +41,7 @@ pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>)
     let output = output(call)?;
     describe(&output, |target| {
         output.settings.replace.as_ref().map(|replace| Compared::new(target, &replace.scope)).transpose()?;
+        target.open_history()?;
         if let Some(since) = &output.settings.since {
             since.scale(target)?;
             since.above_start(target, output.settings.upsert.zones.own)?;
@@ -46,15 +50,27 @@ pub fn validate_output(call: &Call, further: impl FnOnce(&Target) -> Result<()>)
     })
 }
 
+fn history_table(call: &Call) -> Answer<'_> {
+    let name = describe(&output(call)?, |target| Ok(target.open_history()?.map(|history| history.name.clone())))?;
+    Ok(name.map(|name| call.memory.text(&name)))
+}
+
 fn validate_link(call: &Call) -> Answer<'_> {
     let source = ChildSource { records: String::new(), link: call.get::<Jsonb<_>>("link").0 };
     describe(&Output::of(call)?, |target| Link::new(target, call.required_text("child")?, &source).map(|_| None))
 }
 
 fn full_since_variable(call: &Call) -> Answer<'_> {
-    let settings = OutputSettings::read(&mut Reader::new(call.json("settings").as_deref())?, Role::Own)?;
-    let asked = settings.since.map(|since| since.ask(None, settings.upsert.zones.own));
-    call.answer(&Jsonb(asked.map_or(json!({}), |asked| json!({"since": asked.text}))))
+    let mut reader = Reader::new(call.json("settings").as_deref())?;
+    let (settings, mut variables) = (OutputSettings::read(&mut reader, Role::Own)?, json!({}));
+    let zone = settings.upsert.zones.own;
+    if let Some(asked) = settings.since.map(|since| since.ask(None, zone)).or(settings.opaque.map(|it| it.ask(None))) {
+        variables["since"] = asked.text.into();
+    }
+    if reader.flag("now", false)? {
+        variables["now"] = spell_time(clock::now()?, zone).into();
+    }
+    call.answer(&Jsonb(variables))
 }
 
 fn spread(call: &Call) -> Answer<'_> {
@@ -84,13 +100,15 @@ fn unfed_columns(call: &Call) -> Answer<'_> {
     let may_come = |name: &str| {
         fields.as_ref().is_none_or(|fields| position(fields.iter().flatten().map(String::as_str), name).is_some())
     };
+    let stamped = output(call)?.settings.shaping.changed_at;
     let is_unfed = |column: &Column, _| {
         let may_be_fed = match &column.source {
             Source::Namesake => may_come(&column.attribute.name),
             Source::Field(name, _) => may_come(name),
             source => *source != Source::Nothing,
         };
-        column.attribute.is_not_null && !column.has_default() && !may_be_fed
+        let is_stamped = stamped.as_ref() == Some(&column.attribute.name);
+        column.attribute.is_not_null && !column.has_default() && !may_be_fed && !is_stamped
     };
     Ok(Some(call.memory.texts(&column_names(call, is_unfed)?)))
 }

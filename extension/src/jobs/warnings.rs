@@ -72,10 +72,11 @@ fn finds_anything(page: &Page, column: usize) -> Option<bool> {
     };
     // Below a null every path is null, however it is spelled.
     let is_nested = matches!(&page.target.columns[column].source, Source::Field(_, path) if !path.is_empty());
-    let mut verdict = None;
+    let (mut verdict, is_query) = (None, page.target.columns[column].source.query().is_some());
     for record in page.rows.whole() {
         match page.rows.cells(record)[slot] {
             Cell::Empty(Empty::Absent) => verdict = Some(false),
+            Cell::Empty(Empty::Null) if is_query => verdict = Some(false),
             Cell::Empty(Empty::Null) if is_nested => {}
             Cell::Empty(Empty::Null) | Cell::Value(_) => return Some(true),
         }

@@ -263,6 +263,8 @@ fn describe<'j>(
         // The outcome does not say whose row was deleted, so after any deletion all pages count as changed.
         let written = had.get(&segment.page).map_or(0, |had| had.written.len());
         listing.has_changed_rows = written > 0 || outcome.tally.removed.own > 0;
+        let contents = page.rows.contents.iter().filter(|(record, _)| records.contains(record));
+        listing.contents.0 = contents.map(|(_, content)| *content).collect();
         listing.inserted = written.min(outcome.tally.inserted) as u64;
         if let Some(compared) = compared.as_ref().filter(|_| !standing.is_incremental) {
             listing.shape.clone_from(&shape);
@@ -272,6 +274,7 @@ fn describe<'j>(
             let sighting = Sighting::of(page, page.rows.keyed_among(&records), since, bounds, ignored)?;
             (listing.extent, listing.old_digests.0) =
                 (sighting.extent, sighting.old.iter().map(|&it| keys[it]).collect());
+            listing.is_below_since = sighting.is_below_since;
             warnings.add(sighting.warnings);
             findings.object(Kind::Since, sighting.objection);
         }

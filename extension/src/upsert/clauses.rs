@@ -1,6 +1,7 @@
 //! The clauses by which a statement names the table, and matches its rows `t` with given ones `s`.
 
 use super::key::{KeyPart, is_null};
+use super::stamps::NOW;
 use super::target::Target;
 use crate::base::sql_text::{list, quoted};
 
@@ -10,6 +11,20 @@ impl Target<'_> {
     pub fn rows(&self) -> String {
         let is_whole = self.table.is_partitioned || self.spread.is_some();
         format!("{}{}", if is_whole { "" } else { "ONLY " }, self.table.name)
+    }
+
+    /// What an INSERT adds to its columns and to its values for `changed_at`.
+    pub(super) fn stamp_insertion(&self) -> (String, String) {
+        self.shaping
+            .changed_at
+            .as_ref()
+            .map(|name| (format!(", {}", quoted(name)), format!(", {NOW}")))
+            .unwrap_or_default()
+    }
+
+    /// What an UPDATE adds to its assignments for `changed_at`.
+    pub(super) fn stamp_assignment(&self) -> String {
+        self.shaping.changed_at.as_ref().map_or(String::new(), |name| format!(", {} = {NOW}", quoted(name)))
     }
 
     /// A true condition that names the table, so that a statement on its row type is planned again when that changes.

@@ -53,7 +53,11 @@ impl Marker {
 
     /// The condition that the row `t` is not marked.
     pub fn is_clear(self, table: &Table) -> String {
-        let name = quoted(&table.shape.attributes[self.column].name);
-        format!("t.{name} IS {}", if self.kind == Kind::Flag { "NOT TRUE" } else { "NULL" })
+        self.clears(&format!("t.{}", quoted(&table.shape.attributes[self.column].name)))
+    }
+
+    /// The condition that a value of its column is no mark.
+    pub fn clears(self, value: &str) -> String {
+        format!("{value} IS {}", if self.kind == Kind::Flag { "NOT TRUE" } else { "NULL" })
     }
 }

@@ -1,4 +1,4 @@
-//! The settings that change a record, or decide its fate, before it is compared.
+//! The settings that change a record or decide its fate, and those that note when its row changes.
 
 use super::convert::habits::Habit;
 use super::read::columns::{Place, spellings};
@@ -16,6 +16,8 @@ pub struct Shaping {
     pub skip_when: Option<Condition>,
     pub delete_when: Option<Condition>,
     pub soft_delete: Option<String>,
+    pub changed_at: Option<String>,
+    pub history: Option<String>,
 }
 
 impl Shaping {
@@ -30,6 +32,8 @@ impl Shaping {
             skip_when: Condition::read(reader, "skip_when")?,
             delete_when: Condition::read(reader, "delete_when")?,
             soft_delete: reader.text("soft_delete")?,
+            changed_at: reader.text("changed_at")?,
+            history: reader.text("history")?,
         })
     }
 

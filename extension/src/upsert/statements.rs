@@ -56,7 +56,7 @@ impl<'a> Page<'a> {
                 "{column} = CASE WHEN pg_catalog.get_byte(s.changed, {slot}) {EQUALS} 1 THEN {given} ELSE t.{column} END"
             )
         };
-        let assignments = list(slots.iter().map(assignment), ", ");
+        let assignments = list(slots.iter().map(assignment), ", ") + &self.target.stamp_assignment();
         format!("UPDATE {} t SET {assignments} FROM {source} WHERE {condition}{returning}", self.target.rows())
     }
 
@@ -69,11 +69,12 @@ impl<'a> Page<'a> {
 
     /// Takes a parameter for each of the slots of each row.
     pub fn insert_values(&self, slots: &[usize], rows: usize, returning: &str) -> Statement<'a> {
+        let (stamp, now) = self.target.stamp_insertion();
         let row = |row: usize| {
-            format!("({})", list((1..=slots.len()).map(|at| format!("${}", row * slots.len() + at)), ", "))
+            format!("({}{now})", list((1..=slots.len()).map(|at| format!("${}", row * slots.len() + at)), ", "))
         };
         let sql = format!(
-            "INSERT INTO {} AS t ({}) VALUES {}{returning}",
+            "INSERT INTO {} AS t ({}{stamp}) VALUES {}{returning}",
             self.target.table.name,
             list(slots.iter().map(|&slot| self.column(slot)), ", "),
             list((0..rows).map(row), ", "),
@@ -83,8 +84,9 @@ impl<'a> Page<'a> {
     }
 
     pub fn insert(&self, slots: &[usize], returning: &str) -> Statement<'a> {
+        let (stamp, now) = self.target.stamp_insertion();
         let sql = format!(
-            "INSERT INTO {} AS t ({}) SELECT {} FROM {}{returning}",
+            "INSERT INTO {} AS t ({}{stamp}) SELECT {}{now} FROM {}{returning}",
             self.target.table.name,
             list(slots.iter().map(|&slot| self.column(slot)), ", "),
             list(slots.iter().map(|&slot| self.given(slot)), ", "),

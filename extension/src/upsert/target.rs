@@ -1,5 +1,6 @@
 //! The table being written: its key, and where each column's values come from.
 
+use std::cell::OnceCell;
 use std::cmp::Ordering;
 
 use super::convert::call::Callee;
@@ -10,6 +11,7 @@ use super::marker::Marker;
 use super::read::flatten::Namesake;
 use super::shaping::Shaping;
 use super::spread::{Engine, Spread};
+use super::stamps::{self, HistoryTable};
 use crate::base::sql_text::{list, quoted};
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::function::Function;
@@ -41,6 +43,12 @@ impl Column<'_> {
     }
 }
 
+/// The column that takes `"$digest"`, and those that go into it.
+pub struct Digest {
+    pub column: usize,
+    pub of: Vec<usize>,
+}
+
 pub struct Target<'a> {
     pub spi: &'a Spi,
     pub memory: &'a Memory,
@@ -49,6 +57,9 @@ pub struct Target<'a> {
     pub columns: Vec<Column<'a>>,
     pub key: Key,
     pub marker: Option<Marker>,
+    pub digest: Option<Digest>,
+    /// It is looked at only once a row is written.
+    pub history: OnceCell<HistoryTable>,
     pub shaping: &'a Shaping,
     /// It is a child table with a column for `$record`, so a record need not be an object.
     pub takes_plain_values: bool,
@@ -67,6 +78,7 @@ impl<'a> Target<'a> {
         zones: Zones,
     ) -> Result<Self> {
         let marker = shaping.soft_delete.as_ref().map(|name| Marker::add(table, name, &mut rules)).transpose()?;
+        shaping.changed_at.iter().try_for_each(|name| stamps::reserve_column(table, name, &mut rules))?;
         let (memory, attributes) = (&spi.memory, &table.shape.attributes);
         let mut columns = Vec::new();
         for (column, attribute) in attributes.iter().enumerate() {
@@ -107,7 +119,51 @@ impl<'a> Target<'a> {
         let takes_plain_values =
             has_source(|source| matches!(source, Source::Parent(_))) && has_source(|source| *source == Source::Record);
         let comparisons = key.parts.iter().map(callable).collect();
-        Ok(Self { spi, memory, table, spread, columns, comparisons, key, marker, shaping, takes_plain_values })
+        let (digest, history) = Default::default();
+        let target = Self {
+            spi,
+            memory,
+            table,
+            spread,
+            columns,
+            comparisons,
+            key,
+            marker,
+            digest,
+            history,
+            shaping,
+            takes_plain_values,
+        };
+        Ok(Self { digest: target.find_digest()?, ..target })
+    }
+
+    fn find_digest(&self) -> Result<Option<Digest>> {
+        let named = |(column, described): (usize, &'_ Column)| match &described.source {
+            Source::Digest(of) => Some((column, of.clone())),
+            _ => None,
+        };
+        let mut digests = self.columns.iter().enumerate().filter_map(named);
+        let Some((column, of)) = digests.next() else { return Ok(None) };
+        if digests.next().is_some() {
+            return Err(Error::invalid("only one column can take \"$digest\""));
+        }
+        let find = |name: &String| {
+            self.column(name).ok_or_else(|| {
+                let message = format!("column \"{}\" goes into \"$digest\", and is not in table {}", excerpt(name), self.table.name);
+                Error::new(SqlState::UNDEFINED_COLUMN, message).hint(
+                    r#"Name the columns, as in {"from": "$digest", "of": ["day", "amount"]}. If records fed that one, every digest changes."#,
+                )
+            })
+        };
+        let mut of: Vec<_> =
+            of.map_or_else(|| Ok((0..self.columns.len()).collect()), |of| of.iter().map(find).collect())?;
+        // A place in a list changes while its record does not.
+        of.retain(|&it| {
+            it != column
+                && self.columns[it].source != Source::Ordinal
+                && self.marker.is_none_or(|marker| marker.column != it)
+        });
+        Ok(Some(Digest { column, of }))
     }
 
     /// Whether a row's key is a place in a list, so that another record may come to have it.

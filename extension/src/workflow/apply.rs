@@ -228,15 +228,16 @@ impl<'r> Attempt<'r, '_> {
                 (!completion.replacements.is_empty()).then(|| WholeList::new(ledger, lister, &completion, listed))
             }));
         }
-        let is_empty = own.records == 0;
+        let (is_empty, is_last) = (own.records == 0, page.end == End::Last || own.is_below_since);
         ledger.step_listing(page.claim, Evidence::Wrote(wrote), listings);
         let claim = &ledger.claims[page.claim];
         let has_objection = || claim.pass.progress.readings.iter().any(|it| it.reading.findings.failure().is_some());
         let may_stop = claim.pass.is_confirming() && claim.pass.failures == 0 && !has_objection();
         let has_reached_total = claim.pass.progress.readings.as_ref().is_some_and(|it| it.reading.has_reached_total());
         // After a failure nothing is counted, and the claim is only to end.
-        let is_at_total = page.end == End::AtTotal && (has_reached_total || is_empty || claim.pass.failures > 0);
-        if is_all_written && (page.end == End::Last || is_at_total) {
+        let is_at_total =
+            !is_last && page.end == End::AtTotal && (has_reached_total || is_empty || claim.pass.failures > 0);
+        if is_all_written && (is_last || is_at_total) {
             ending::end_reading(ledger, page.claim, is_at_total)?;
         } else if is_all_written && may_stop && claim.has_cleared_all() {
             ledger.step(page.claim, Evidence::Cleared);

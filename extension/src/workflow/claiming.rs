@@ -9,6 +9,7 @@ use crate::jobs::passes::pass::State;
 use crate::jobs::queue;
 use crate::jobs::replace::candidates;
 use crate::jobs::run::Run;
+use crate::jobs::since::setting::spell_time;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::clock::Moment;
 use crate::pg::convert::{JsonText, Jsonb};
@@ -63,6 +64,13 @@ fn describe(run: &Run, claim: &Claim) -> Claimed {
     let mut variables = segments::variables(Some(&pass.variables.0));
     variables
         .extend(pass.progress.asked.iter().map(|asked| ("since".into(), to_raw_value(&asked.text).expect("text"))));
+    let kept = pass.progress.readings.iter().flat_map(|readings| &readings.kept);
+    variables.extend(kept.map(|(name, value)| (format!("before.{name}"), to_raw_value(value).expect("JSON"))));
+    if let Some((began, own)) =
+        pass.started_at.filter(|_| run.settings().gives_now).zip(run.job.definition.roots().next())
+    {
+        variables.insert("now".into(), to_raw_value(&spell_time(began, own.settings.upsert.zones.own)).expect("text"));
+    }
     Claimed {
         partition: pass.name.clone(),
         token: claim.token(),

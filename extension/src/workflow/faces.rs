@@ -34,6 +34,7 @@ sql_function!("intake_delete_batch", delete_batch);
 sql_function!("intake_complete_partition", complete_partition);
 sql_function!("intake_complete_unchanged", complete_unchanged);
 sql_function!("intake_record_failure", record_failure);
+sql_function!("intake_keep_values", keep_values);
 sql_function!("intake_start_over", start_over);
 sql_function!("intake_note_outside", note_outside);
 sql_function!("intake_forget_run", forget_run);
@@ -111,6 +112,7 @@ fn apply_page(call: &Call) -> Answer<'_> {
                 End::NotYet
             },
             edition: call.get("edition"),
+            mark: call.get("mark"),
             deletes_later: is("delete_later"),
             ..Page::default()
         };
@@ -139,6 +141,7 @@ struct Described {
     case_key: Option<Vec<serde_json::Value>>,
     masked: Option<i64>,
     also: Option<String>,
+    mark: Option<String>,
     source_time: Option<String>,
 }
 
@@ -159,6 +162,7 @@ impl Described {
             places: by_subject("places", self.places.clone())?,
             replies: self.replies,
             source_time: self.source_time.as_ref().map(time).map(Moment::from_2000),
+            mark: self.mark.clone(),
             masked: self.masked.unwrap_or(0),
             end: if self.case_key.is_some() { End::NotYet } else { End::Last },
             ..Page::default()
@@ -174,7 +178,7 @@ fn apply_pages(call: &Call) -> Answer<'_> {
         let fit = |(records, described): &(Vec<_>, Vec<_>)| records.len() == described.len() && (1..=MOST_PAGES).contains(&records.len());
         let (records, described) = records.zip(described).filter(fit).ok_or_else(|| {
             Error::invalid("pages must have an object for each of 1 to 1000 records").hint(
-                r#"Give each its "token", and optionally "variables", "total", "envelope", "places", "replies", "also", "source_time", "case_key" and "masked"."#,
+                r#"Give each its "token", and optionally "variables", "total", "envelope", "places", "replies", "also", "mark", "source_time", "case_key" and "masked"."#,
             )
         })?;
         let tokens = described.iter().map(|page| Token::parse(Some(&page.token))).collect::<Result<Vec<_>>>()?;
@@ -297,6 +301,21 @@ fn record_failure(call: &Call) -> Answer<'_> {
         let (status, url, request, place) =
             (call.get("status"), call.get("url"), call.get("request"), call.get("place"));
         ledger.step(0, Evidence::Failed(Failure { kind, detail, restart, status, url, request, place }));
+        ledger.store();
+        Ok(())
+    })?;
+    Ok(Some(result.is_some().into()))
+}
+
+fn keep_values(call: &Call) -> Answer<'_> {
+    let result = with_claim(call, |mut ledger| {
+        let given =
+            call.json("kept").filter(|given| given.len() <= 1 << 20).and_then(|it| serde_json::from_str(&it).ok());
+        let values = given.filter(|_| ledger.run.settings().each_case.is_none()).ok_or_else(|| {
+            Error::invalid("kept must be a JSON object of at most 1 MiB, for a job that does not ask case by case")
+                .hint(r#"For example: {"id": "export-7"}"#)
+        })?;
+        ledger.step(0, Evidence::Kept(values));
         ledger.store();
         Ok(())
     })?;

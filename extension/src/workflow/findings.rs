@@ -36,6 +36,8 @@ pub fn of_lists(ledger: &Ledger, page: &Page, listings: &[(String, Listing)], ow
     };
     readings::Page {
         total: page.total.map(|total| total as u64),
+        is_below_since: listings[0].1.is_below_since,
+        opaque_mark: page.mark.clone(),
         replies: page.replies(),
         began: ledger.claims[page.claim].pass.bounds(page.source_time, ledger.now).map(|bounds| bounds.began),
         extent: listings[0].1.extent,
@@ -73,7 +75,7 @@ pub fn against(ledger: &mut Ledger, page: &Page, listings: &[(String, Listing)],
         let objection = page_zero(ledger, &written[0]);
         places.add(objection.is_none().then(|| (PAGE_ZERO.into(), None)));
         findings.object(Kind::Partial, objection);
-    } else if has_records && (page.end == End::Last || page.case_key.is_some()) {
+    } else if has_records && !listings[0].1.is_below_since && (page.end == End::Last || page.case_key.is_some()) {
         findings.object(Kind::Partial, sign_of_more(ledger, page, listings[0].1.records));
     }
 

@@ -12,6 +12,8 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::read::json::Json;
 use crate::upsert::write::Part;
 
+const LONGEST_MARK: usize = 16 << 20;
+
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum End {
     #[default]
@@ -45,6 +47,8 @@ pub struct Page<'a> {
     pub checkpoint: Option<JsonText>,
     pub end: End,
     pub edition: Option<String>,
+    /// An opaque one, for the next pass to ask with.
+    pub mark: Option<String>,
     pub part: Part,
     pub deletes_later: bool,
 }
@@ -109,7 +113,14 @@ impl Page<'_> {
             run.require_asking()?;
         }
         require_short_edition(self.edition.as_ref())?;
-        run.job.definition.output(OWN)?;
+        if run.job.definition.output(OWN)?.settings.opaque.is_none() && self.mark.is_some() {
+            return invalid(
+                format!("job \"{}\" takes no mark", run.job.name),
+                r#"Give it the setting since, as {"next": true}."#,
+            );
+        } else if self.mark.as_ref().is_some_and(|mark| mark.len() > LONGEST_MARK) {
+            return invalid("mark is longer than 16 MiB".into(), "Cut the job into partitions.");
+        }
         match self.lists.keys().find(|name| run.job.definition.roots().all(|output| output.name != **name)) {
             None => Ok(()),
             Some(name) => {

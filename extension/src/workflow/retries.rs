@@ -14,6 +14,7 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::row::sql_row;
 use crate::pg::{self, reserve, roles, routine};
 use crate::protection::permit::{Kind, Permit};
+use crate::upsert::read::segments::Earlier;
 use crate::upsert::read::segments::Segment;
 use crate::upsert::write::Part;
 
@@ -136,7 +137,8 @@ fn write(job: &Job, output: &Output, rejects: &[StoredReject], only_inserts: boo
     for (page, StoredReject { record, position, circumstances, .. }) in rejects.iter().enumerate() {
         let link = circumstances.0.parent.iter().flat_map(|parent| parent.link.clone()).collect();
         let variables = circumstances.0.variables.clone().into();
-        list.push(&format!("[{record}]"), Segment { first: 0, before: position - 1, page, variables, link });
+        let segment = Segment { first: 0, before: position - 1, earlier: Earlier::Stored, page, variables, link };
+        list.push(&format!("[{record}]"), segment);
     }
     let manner = Manner { purpose: Purpose::Retry { only_inserts }, part: Part::default(), of_run: None };
     tables::write_tree(job, output, &list, manner, &mut written)?;

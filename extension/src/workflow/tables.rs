@@ -5,7 +5,6 @@ use std::rc::Rc;
 use super::page::{Page, as_list};
 use crate::cases;
 use crate::jobs::children::lists::List;
-use crate::jobs::digests;
 use crate::jobs::job::Job;
 use crate::jobs::keys::arbiter::Standing;
 use crate::jobs::keys::round::Origin;
@@ -14,9 +13,11 @@ use crate::jobs::ledger::Ledger;
 use crate::jobs::output::{OWN, Output};
 use crate::jobs::replace::brake::Hold;
 use crate::jobs::writing::{Manner, OfRun, Purpose, Written};
+use crate::jobs::{digests, occurrences};
 use crate::pg::error::Result;
 use crate::pg::spi::{self, Access};
 use crate::pg::{self, roles};
+use crate::upsert::read::segments::Earlier;
 use crate::upsert::read::segments::{self, Segment};
 use crate::upsert::write::Part;
 
@@ -85,7 +86,10 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
                 continue;
             };
             let before = if page.case_key.is_some() { 0 } else { pass_of(page).records(&output.name) as usize };
-            let segment = Segment { before, page: place, variables: variables[place].clone(), ..Segment::default() };
+            let is_numbered = before > 0 && output.columns.as_ref().is_some_and(|rules| rules.contains("\"$digest\""));
+            let earlier = is_numbered.then(|| occurrences::earlier(pass_of(page), &output.name)).transpose()?;
+            let (earlier, variables) = (earlier.map_or(Earlier::Nowhere, Earlier::Listed), variables[place].clone());
+            let segment = Segment { before, earlier, page: place, variables, ..Segment::default() };
             if purpose == Purpose::OnePage {
                 (list.records, list.segments) = (records.into(), vec![segment]);
             } else if list.push(records, segment.clone()).is_none() {

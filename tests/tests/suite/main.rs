@@ -1,5 +1,6 @@
 //! The black-box tests: a real server, the real driver, and simulated sites.
 
+mod asking;
 mod audits;
 mod cases;
 mod checks;
@@ -13,6 +14,7 @@ mod monitoring;
 mod outbox;
 mod privacy;
 mod production;
+mod programs;
 mod proof;
 mod protection;
 mod scene;

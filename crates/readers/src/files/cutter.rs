@@ -7,7 +7,7 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 use tokio::sync::mpsc;
 
 use super::json_lines;
-use super::unpack::{Limits, Packed};
+use super::unpack::{Limits, Packed, unpack_stream};
 use crate::json::{is_hollow, nests_deeper, too_deep};
 use crate::table::{Layout, Table, csv, workbook};
 use crate::{Records, charset};
@@ -54,7 +54,25 @@ struct Cutter {
     most_bytes: usize,
 }
 
-pub fn start(packed: Packed, plan: Plan) -> Cuts {
+pub enum Input {
+    File(Packed),
+    /// It ends when its sender is dropped.
+    Pipe(mpsc::Receiver<Vec<u8>>),
+}
+
+struct Pipe(mpsc::Receiver<Vec<u8>>, io::Cursor<Vec<u8>>);
+
+impl Read for Pipe {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.1.position() == self.1.get_ref().len() as u64 {
+            let Some(chunk) = self.0.blocking_recv() else { return Ok(0) };
+            self.1 = io::Cursor::new(chunk);
+        }
+        self.1.read(buffer)
+    }
+}
+
+pub fn start(input: Input, plan: Plan) -> Cuts {
     let ((pages, cuts), max_size) = (mpsc::channel(1), plan.limits.max_size);
     let mut cutter = Cutter {
         pages,
@@ -67,10 +85,20 @@ pub fn start(packed: Packed, plan: Plan) -> Cuts {
         most_bytes: if plan.page_size.is_some() { max_size } else { USUAL_BYTES.min(max_size) },
     };
     std::thread::spawn(move || {
-        // An error is met again by the reading.
-        let is_utf8 = || packed.unpack(&plan.limits, charset::is_utf8).unwrap_or(true);
+        // An error is met again by the reading. A pipe cannot be looked through first.
+        let is_utf8 = || {
+            if let Input::File(packed) = &input {
+                packed.unpack(&plan.limits, charset::is_utf8).unwrap_or(true)
+            } else {
+                true
+            }
+        };
         let charset = plan.limits.charset.unwrap_or_else(|| charset::of_data(plan.label, is_utf8));
-        let cut = packed.unpack(&plan.limits, |bytes| cutter.cut(bytes, &plan, charset).map_err(io::Error::other));
+        let read = |bytes: &mut dyn Read| cutter.cut(bytes, &plan, charset).map_err(io::Error::other);
+        let cut = match input {
+            Input::File(packed) => packed.unpack(&plan.limits, read),
+            Input::Pipe(chunks) => unpack_stream(Pipe(chunks, Default::default()), &plan.limits, read),
+        };
         let last = cut.map(|()| cutter.take_page(true)).map_err(|error| error.to_string());
         // Nobody listens if the run has stopped.
         let _ = cutter.pages.blocking_send(last);

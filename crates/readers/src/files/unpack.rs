@@ -83,40 +83,59 @@ impl Packed {
     /// Hands the contents to `read`. The first bytes say how they are packed, since names and labels are often wrong.
     pub fn unpack<T>(&self, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {
         (&self.file).rewind()?;
-        let packed = Cell::new(0);
-        let note = |count| {
-            packed.set(count);
-            Ok(())
-        };
-        let mut text: Box<dyn Read> = Box::new(Counted(&self.file, 0, note));
-        if self.codings.len() > codings::MOST_CODINGS {
-            return Err(io::Error::other(format!("it has more than {} codings", codings::MOST_CODINGS)));
-        }
-        for coding in &self.codings {
-            text = Box::new(Decoded(codings::decoder(coding, text)?));
-        }
-        let mut text = BufReader::new(text);
-        let start = text.fill_buf()?;
-        if start.starts_with(COMPOUND_FILE) && !limits.is_workbook {
-            return Err(io::Error::other(IS_WORKBOOK));
-        }
-        let is_gzip = start.starts_with(b"\x1f\x8b");
-        let is_zip = (start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"))
-            && (!limits.is_workbook || limits.member.is_some());
-        let text: Box<dyn Read> =
-            if is_gzip { Box::new(Decoded(codings::decoder("gzip", Box::new(text))?)) } else { Box::new(text) };
-        let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
-        let unknown: Vec<_> = self.codings.iter().filter(|coding| !codings::is_known(coding)).cloned().collect();
-        if !is_zip && !unknown.is_empty() {
-            return read(&mut text)
-                .map_err(|error| io::Error::other(format!("{error}; {}", codings::complaint(&unknown))));
-        } else if !is_zip {
-            return read(&mut text);
-        } else if self.codings.is_empty() {
-            return unzip(&self.file, limits, read);
-        }
-        unzip(&limits.keep(text)?, limits, read)
+        unpack(&self.file, Some(&self.file), &self.codings, limits, read)
     }
+}
+
+/// Like `Packed::unpack`, for bytes that can be read only once.
+pub fn unpack_stream<T>(
+    bytes: impl Read,
+    limits: &Limits,
+    read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+) -> io::Result<T> {
+    unpack(bytes, None, &[], limits, read)
+}
+
+/// `file` has the same bytes, and saves a zip from being copied.
+fn unpack<T>(
+    bytes: impl Read,
+    file: Option<&File>,
+    codings: &[String],
+    limits: &Limits,
+    read: impl FnOnce(&mut dyn Read) -> io::Result<T>,
+) -> io::Result<T> {
+    let packed = Cell::new(0);
+    let note = |count| {
+        packed.set(count);
+        Ok(())
+    };
+    let mut text: Box<dyn Read> = Box::new(Counted(bytes, 0, note));
+    if codings.len() > codings::MOST_CODINGS {
+        return Err(io::Error::other(format!("it has more than {} codings", codings::MOST_CODINGS)));
+    }
+    for coding in codings {
+        text = Box::new(Decoded(codings::decoder(coding, text)?));
+    }
+    let mut text = BufReader::new(text);
+    let start = text.fill_buf()?;
+    if start.starts_with(COMPOUND_FILE) && !limits.is_workbook {
+        return Err(io::Error::other(IS_WORKBOOK));
+    }
+    let is_gzip = start.starts_with(b"\x1f\x8b");
+    let is_zip = (start.starts_with(b"PK\x03\x04") || start.starts_with(b"PK\x05\x06"))
+        && (!limits.is_workbook || limits.member.is_some());
+    let text: Box<dyn Read> =
+        if is_gzip { Box::new(Decoded(codings::decoder("gzip", Box::new(text))?)) } else { Box::new(text) };
+    let mut text = Counted(text, 0, |unpacked| limits.check(packed.get(), unpacked));
+    let unknown: Vec<_> = codings.iter().filter(|coding| !codings::is_known(coding)).cloned().collect();
+    if !is_zip && !unknown.is_empty() {
+        return read(&mut text).map_err(|error| io::Error::other(format!("{error}; {}", codings::complaint(&unknown))));
+    } else if !is_zip {
+        return read(&mut text);
+    } else if let Some(file) = file.filter(|_| codings.is_empty()) {
+        return unzip(file, limits, read);
+    }
+    unzip(&limits.keep(text)?, limits, read)
 }
 
 fn unzip<T>(file: &File, limits: &Limits, read: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> io::Result<T> {

@@ -3,8 +3,10 @@
 use config::reply::{Fields, Format, List, Names};
 use config::values::plain;
 use http::header::CONTENT_TYPE;
+use json_scanner::path::is_path;
 use readers::Records;
 use readers::json::{Json, is_hollow};
+use readers::survey::fixed_part;
 use serde_json::Value;
 
 use super::{Document, Html, Reply};
@@ -54,15 +56,16 @@ impl Reply<'_> {
         let Some(found) = list.places.iter().map(|place| json.find_keyed(place)).find(|found| !found.is_empty()) else {
             // A place such as `/orders/*/lines` may find nothing in a good page, as long as `/orders` is there.
             let outer = |place: &String| {
-                let (outer, _) = place.split_once("/*").or(place.split_once("/~*"))?;
-                Some(json.find(outer)).filter(|lists| !lists.is_empty())
+                let outer = fixed_part(place);
+                // A filter that passes over every record of a list has still found the list.
+                let is_list = |found: &&str| is_empty_array(found) || found.starts_with('[') && place.contains("[?");
+                let lists = Some(json.find(&outer)).filter(|lists| !lists.is_empty())?;
+                if is_path(place) && outer.is_empty() && !lists[0].starts_with('[') {
+                    return None;
+                }
+                Some(Records { is_list: lists.iter().all(is_list), ..Records::none() })
             };
-            let are_empty = |lists: Vec<&str>| lists.into_iter().all(is_empty_array);
-            return Ok(list
-                .places
-                .iter()
-                .find_map(outer)
-                .map(|lists| Records { is_list: are_empty(lists), ..Records::none() }));
+            return Ok(list.places.iter().find_map(outer));
         };
         // JSON Lines has no way to say that a list is empty.
         let says_none = self.config.format() != Format::Jsonl && found.iter().any(|(source, _)| is_empty_array(source));

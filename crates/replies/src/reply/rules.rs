@@ -62,6 +62,8 @@ impl Reply<'_> {
         let note = self.rule().and_then(|rule| rule.note.as_ref()).map_or(String::new(), |note| format!("{note}: "));
         let (place, status) = (crate::response::describe(&self.response.url), self.response.status.as_u16());
         let advice = if self.response.was_posted_again && status >= 400 { POSTED_AGAIN } else { "" };
-        format!("{note}{place} answered HTTP {status} {}", excerpt(&self.text, 300)).trim_end().to_owned() + advice
+        let verb =
+            if self.response.url.scheme() == "program" { "wrote".into() } else { format!("answered HTTP {status}") };
+        format!("{note}{place} {verb} {}", excerpt(&self.text, 300)).trim_end().to_owned() + advice
     }
 }

@@ -2,6 +2,7 @@
 
 use config::columns::Columns;
 use config::job::Job;
+use json_scanner::path::{is_path, outer};
 use readers::names::Expected;
 use readers::shapes::{ANY, Shape, Shapes};
 use serde::Deserialize;
@@ -40,7 +41,7 @@ pub fn of(job: &Job, tables: &[Vec<Column>]) -> Shapes {
     let also = job.also.iter().map(|also| (also.list(), &also.columns));
     for ((list, rules), columns) in std::iter::once((job.list(), &job.columns)).chain(also).zip(tables) {
         for place in list.places {
-            let record = shapes.add(ANY, place, Shape::Record);
+            let record = shapes.add(ANY, &outer(place), Shape::Record);
             add_columns(&mut shapes, &record, rules, columns);
         }
     }
@@ -50,13 +51,13 @@ pub fn of(job: &Job, tables: &[Vec<Column>]) -> Shapes {
     }
     shapes.expected = expected(job, tables.first().map_or(&[], Vec::as_slice));
     let conditions = job.reply.rules.iter().flat_map(|rule| rule.conditions());
-    let values = [&job.reply.total, &job.paging.has_more].into_iter().chain(conditions.map(|rule| &rule.at));
+    let values = [&job.reply.total, &job.paging.has_more, &job.mark].into_iter().chain(conditions.map(|rule| &rule.at));
     let objects = job.corrections.iter().map(|corrections| &corrections.records).chain([&job.reply.envelope]);
     let others = (values.map(|places| (places, Shape::Text)))
         .chain(objects.map(|places| (places, Shape::Object)))
         .chain([(&job.paging.next, Shape::Cursor)]);
     for (places, shape) in others {
-        for place in places.iter().flat_map(|places| &places.0) {
+        for place in places.iter().flat_map(|places| &places.0).filter(|place| !is_path(place)) {
             shapes.add(ANY, place, shape);
         }
     }

@@ -1,5 +1,6 @@
 //! The keys that a job lacks or has wrong, from what its first reply holds. Each guess is tried before it is shown.
 
+mod marks;
 mod paging;
 mod relay;
 
@@ -77,8 +78,11 @@ impl Suggestions {
         let count_at = |place: &String| plain(&reply.value_at(place)?).trim().parse().ok();
         evidence.total = total.as_ref().and_then(count_at).or(reply.total().ok().flatten());
         if let Some(place) = total {
-            keys = keys.with("reply.total", place);
+            // A list would be held to a total that it never reaches.
+            let is_estimate = ["estimat", "approx"].iter().any(|word| loosely(&place).contains(word));
+            keys = if is_estimate { keys.with("paging.ignore", vec![place]) } else { keys.with("reply.total", place) };
         }
+        keys = keys.and(&marks::guess(job, &evidence).unwrap_or_default());
         Self { paging: paging::guesses(job, reply, &evidence), reply: keys }
     }
 }

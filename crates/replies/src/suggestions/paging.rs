@@ -3,12 +3,14 @@
 use config::amendment::Amendment;
 use config::job::Job;
 use config::reply::Style;
+use config::values::Tree;
 use envelope::loosely;
 use envelope::{Leaf, Role};
 use readers::survey::is_url;
+use serde_json::{Map, Value};
 
 use super::Guess;
-use super::relay;
+use super::{marks, relay};
 use crate::places;
 use crate::reply::Reply;
 
@@ -61,7 +63,11 @@ pub fn without_parameters(job: &Job, names: &[&str]) -> Amendment {
     }
 }
 
-fn parameter(job: &Job, name: &str, variable: &str) -> Amendment {
+/// It goes into the body, if the job gives that as a table.
+pub fn parameter(job: &Job, name: &str, variable: &str) -> Amendment {
+    if matches!(&job.request.body, Some(Tree::Object(members)) if members.iter().all(|(name, _)| name != "query")) {
+        return Amendment::default().with(&format!("request.body.{name}"), variable);
+    }
     without_parameters(job, &[name]).with(&format!("request.query.{name}"), variable)
 }
 
@@ -73,6 +79,8 @@ pub fn guesses(job: &Job, reply: &Reply, evidence: &Evidence) -> Vec<Guess> {
         None => {
             let relay = relay::guess(job, evidence).map(guess).into_iter();
             relay
+                .chain(marks::by_sequence(job, evidence).map(guess))
+                .chain(by_relation(evidence).map(guess))
                 .chain(by_link(evidence).map(guess))
                 .chain(by_cursor(job, evidence))
                 .chain(by_number(job, evidence))
@@ -95,6 +103,24 @@ pub fn guesses(job: &Job, reply: &Reply, evidence: &Evidence) -> Vec<Guess> {
             (!keys.is_empty()).then(|| guess(keys)).into_iter().collect()
         }
     }
+}
+
+/// An array of links, each with its relation, as OGC and FHIR have.
+fn by_relation(evidence: &Evidence) -> Option<Amendment> {
+    let leaf = evidence.with_role(Role::Next).find(|leaf| leaf.source.starts_with('['))?;
+    let links: Vec<Map<String, Value>> = serde_json::from_str(leaf.source).ok()?;
+    let (link, relation) = links.iter().find_map(|link| Some((link, link.iter().find(|(_, it)| *it == "next")?.0)))?;
+    let target = link.iter().find(|(_, it)| is_url(&it.to_string()))?.0;
+    let step = |name: &String| {
+        if name.chars().all(|it| it.is_alphanumeric() || it == '_') {
+            format!(".{name}")
+        } else {
+            format!("[{}]", Value::from(&**name))
+        }
+    };
+    let list = String::from_iter(json_scanner::pointer::steps(&leaf.place).iter().map(step));
+    let next = format!("${list}[?@{}=='next']{}", step(relation), step(target));
+    Some(Amendment::default().with("paging.style", "link").with("paging.next", next))
 }
 
 fn by_link(evidence: &Evidence) -> Option<Amendment> {

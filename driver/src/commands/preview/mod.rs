@@ -166,11 +166,12 @@ impl Preview<'_> {
         let lines = self.new_job.clone().and(amendment).lines();
         let suggested: Vec<_> = heading.iter().chain(&lines).map(|line| scrub(line)).collect();
         let hide = |text: &str| sample.mask.hide(text).0;
-        let (lists, mut all) = (std::iter::once(&sample.page.records).chain(&sample.page.also), Vec::new());
+        let (lists, mut all) = (sample.page.lists(), Vec::new());
         for (place, (output, records)) in job.outputs().zip(lists).enumerate() {
             let children = job.children_below(place.checked_sub(1).map(|also| job.also[also].name()));
-            let tables =
-                tables::suggest(self.database, job, &output, &children, records, &sample).await.map_err(refused)?;
+            let tables = tables::suggest(self.database, job, &output, &children, records, &sample, place)
+                .await
+                .map_err(refused)?;
             if !self.options.sql {
                 let mut result = match tables[0].present {
                     true => self.database.preview(&output, &records.text, &sample.variables).await.map_err(refused)?,

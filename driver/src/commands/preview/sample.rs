@@ -1,6 +1,6 @@
 //! The first pages of a job's first partition.
 
-use std::cell::Cell;
+use std::cell::{Cell, RefCell};
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,6 +16,7 @@ use replies::reply::Reply;
 use replies::suggestions::Guess;
 use replies::{Failure, Kind};
 use secrets::Mask;
+use serde_json::Value;
 use tokio::time::Instant;
 
 use crate::database::Database;
@@ -65,7 +66,7 @@ impl Sample {
 pub struct Sampler<'a> {
     database: &'a Database,
     /// The variables of the first few partitions.
-    partitions: Vec<Variables>,
+    partitions: RefCell<Vec<Variables>>,
     spacing: Duration,
     next_request_at: Cell<Instant>,
 }
@@ -94,22 +95,24 @@ impl<'a> Sampler<'a> {
     pub async fn new(config: &Config, job: &Job, database: &'a Database, partitions: Vec<Variables>) -> Result<Self> {
         let spacing = database.spacing(config.source(job)).await;
         let spacing = spacing.map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
-        Ok(Self { database, partitions, spacing, next_request_at: Instant::now().into() })
+        Ok(Self { database, partitions: partitions.into(), spacing, next_request_at: Instant::now().into() })
     }
 
     /// Leaves a partition that has no records for the next. False if there is none.
     pub fn pass_over_partition(&mut self) -> bool {
-        self.partitions.drain(..usize::from(self.partitions.len() > 1)).count() > 0
+        let partitions = self.partitions.get_mut();
+        partitions.drain(..usize::from(partitions.len() > 1)).count() > 0
     }
 
     /// Adds the start of the next few files, since a key must hold for all of them. A file that fails is left for the run.
     pub async fn add_files(&self, config: &Config, job: &Job, sample: &mut Sample) -> Result<(), Halt> {
         let tells_files_apart = job.column_templates().any(|template| template.variables().next().is_some());
-        if !job.reads_files() || tells_files_apart {
+        if !job.reads_files() || !job.before.is_empty() || tells_files_apart {
             return Ok(());
         }
         let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
-        for partition in self.partitions.iter().skip(1).take(FURTHER_FILES) {
+        let partitions = self.partitions.borrow().clone();
+        for partition in partitions.iter().skip(1).take(FURTHER_FILES) {
             if let Ok(page) = Pages::start(job, &fetcher, partition.clone()).next().await {
                 sample.page.records.append(&page.records);
                 sample.pages += 1;
@@ -127,7 +130,16 @@ impl<'a> Sampler<'a> {
         inspect: impl FnOnce(&Job, &Reply) -> T,
     ) -> Result<(Result<Sample, Failure>, T), Halt> {
         let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
-        let mut pages = Pages::start(job, &fetcher, self.partitions[0].clone());
+        let mut pages = Pages::start(job, &fetcher, self.partitions.borrow()[0].clone());
+        // Each suggestion is tried on the same export.
+        let keep = async |kept: Value| {
+            let kept =
+                kept.as_object().into_iter().flatten().map(|(name, value)| (format!("before.{name}"), value.clone()));
+            self.partitions.borrow_mut()[0].extend(kept);
+            Ok(())
+        };
+        pages.prepare(keep).await?;
+        pages.resume(None, None).await?;
         let (page, seen) = match pages.fetch().await? {
             Some((Class::Verify, reply)) => return Err(Failure::new(Kind::Reply, reply.describe()).into()),
             Some((class, reply)) => {
@@ -141,14 +153,21 @@ impl<'a> Sampler<'a> {
             Err(failure) => return Ok((Err(failure), seen)),
         };
         let (first, mut count, mut failure) = (page.records.fingerprint(), 1, None);
-        while page.step == Step::More && count < most_pages && failure.is_none() {
-            match pages.next().await.and_then(|next| Ok(page.append(next, usize::MAX)?)) {
-                Ok(()) => count += 1,
+        // A program comes to its streams one after another.
+        let awaits_stream = |page: &Page| job.reply.format().is_protocol() && page.lists().any(|list| list.count == 0);
+        while page.step == Step::More && (count < most_pages || awaits_stream(&page)) && failure.is_none() {
+            let next = pages
+                .next()
+                .await
+                .map(|next| if count < most_pages { next } else { next.with_only_what_lacks_in(&page) });
+            match next.and_then(|next| Ok(page.append(next, usize::MAX)?)) {
+                Ok(()) => count = count.saturating_add(1),
                 Err(Halt::Failed(Failure { detail, .. }) | Halt::Refused(detail)) => failure = Some(detail),
                 Err(halt) => return Err(halt),
             }
         }
-        let used = self.partitions[0].clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
+        let used =
+            pages.reader.partition.clone().into_iter().filter(|(name, _)| job.variables().any(|used| used == name));
         let (variables, total) = (used.chain(page.variables.clone()).collect(), pages.reader.pager.progress().1);
         let objection = page.objection(job, count.into());
         Ok((

@@ -22,16 +22,17 @@ pub async fn suggest(
     children: &Value,
     records: &Records,
     sample: &Sample,
+    place: usize,
 ) -> Result<Vec<Suggestion>> {
     let mut all = Records::new(&database.rejected_records(&job.name, output.table.unwrap_or_default()).await?);
     all.append(records);
-    database.suggest_tables(output, children, &all.text, &sample.variables).await
+    database.suggest_tables(output, children, &all.text, &sample.variables, sample.page.schemas.get(place)).await
 }
 
 /// For a table that does not exist, with its children. `None` if there is no record to go by.
 pub fn creation(tables: &[Suggestion]) -> Option<String> {
     let statements = tables.iter().map(|table| &*table.sql).filter(|sql| !sql.is_empty());
-    (tables[0].records > 0).then(|| statements.collect::<Vec<_>>().join("\n"))
+    (!tables[0].sql.starts_with("--")).then(|| statements.collect::<Vec<_>>().join("\n"))
 }
 
 /// Takes the children's lists out of the fields with no column, since they go to tables of their own.

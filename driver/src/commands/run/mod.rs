@@ -17,6 +17,7 @@ use config::Config;
 use config::job::Job;
 use config::values::plain;
 use futures_util::future::try_join;
+use jiff::civil::DateTime;
 use readers::shapes::Shapes;
 use replies::places::OWN_LIST;
 use serde::Deserialize;
@@ -48,6 +49,12 @@ pub struct Options {
     /// Read again only the partitions in which an audit found loss, worst first
     #[arg(long, conflicts_with = "full")]
     repair: bool,
+    /// Read again the windows from this date on, in the job's time zone
+    #[arg(long, value_name = "DATE", conflicts_with = "repair")]
+    from: Option<DateTime>,
+    /// Read again the windows before this date
+    #[arg(long, value_name = "DATE", conflicts_with = "repair")]
+    until: Option<DateTime>,
 }
 
 pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
@@ -59,6 +66,13 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         bail!(config.refused(job, "it has audit.only, so another crawler fills its table"));
     }
     jobs.retain(can_run);
+    let has_times = options.from.or(options.until).is_some();
+    if has_times {
+        let without = Vec::from_iter(jobs.extract_if(.., |job| job.windows.is_none()));
+        if let Some(job) = without.first().filter(|_| !options.jobs.is_empty() || jobs.is_empty()) {
+            bail!(config.refused(job, "--from and --until choose among windows, and it has none"));
+        }
+    }
     config.prepare_guard()?;
     let (mut ready, started) = (Ready::in_environment(config, jobs), Instant::now());
     if ready.jobs.is_empty() {
@@ -79,11 +93,15 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
                 return Ok(exit.max(Exit::TryLater));
             }
             let start = async || {
-                if options.full {
+                if options.full && !has_times {
                     main.reopen(&job.name).await?;
                 }
                 let (partitions, shapes) =
                     try_join(main.define_partitions(config, job), async { Ok(main.shapes(job).await?) }).await?;
+                if has_times {
+                    let reopened = main.reopen_windows(&job.name, [options.from, options.until], options.full).await;
+                    reopened.map_err(|error| error.blame(|message| config.refused(job, message)))?;
+                }
                 let lack = lack_of_files(job, partitions, &main).await?;
                 anyhow::Ok((Run::start(config, job, shapes, options.repair, started, &main, &side).await?, lack))
             };

@@ -37,7 +37,14 @@ impl Run<'_> {
             return self.collect_cases(claim).await;
         }
         let mut pages = Pages::start(self.job, &self.fetcher, claim.variables.clone());
-        let resumed = pages.resume(claim.last_checkpoint.as_ref(), claim.edition.as_deref());
+        let resumed = async {
+            // A program would be started, or an export ordered, only to be left unread.
+            if claim.deleting.get() && (self.job.flows() || !self.job.before.is_empty()) {
+                return Ok(Standing::Ready);
+            }
+            pages.prepare(async |kept| Ok(self.main.keep_values(&claim.token(), &kept).await?)).await?;
+            pages.resume(claim.last_checkpoint.as_ref(), claim.edition.as_deref()).await
+        };
         match self.stop.unless(resumed).await.ok_or(Halt::Stopped)?? {
             Standing::Ready => {}
             Standing::Outdated => return Ok(self.main.start_over(&claim.token()).await?),

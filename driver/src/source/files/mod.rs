@@ -5,10 +5,10 @@ pub mod folder;
 use std::io::Read;
 
 use config::job::Job;
-use config::reply::{Class, Format};
+use config::reply::Class;
 use config::template::{Template, Variables};
 use config::values::plain;
-use readers::files::cutter::{self, Cut, Plan, Rows};
+use readers::files::cutter::{self, Cut, Input, Plan};
 use readers::files::spool::{self, Download};
 use readers::files::unpack::Packed;
 use replies::Response;
@@ -180,13 +180,11 @@ impl<'a> Opener<'a, '_> {
                 .map(|stamp| Ok((packed.file.try_clone()?, stamp)))
                 .transpose()
                 .map_err(failure)?;
-            let rows = match (config.format(), config.layout(&self.fetcher.shapes.expected)) {
-                (Format::Csv, layout) => Rows::Csv(layout),
-                (Format::Xlsx, layout) => Rows::Workbook(layout),
-                _ => Rows::JsonLines { max_depth: config.max_depth() },
-            };
-            let (label, page_size) = (charset::in_header(&response), self.job.paging.size.map(|it| it.get().into()));
-            let cuts = cutter::start(packed, Plan { rows, limits, label, page_size, to_skip: checkpoint.records });
+            let (label, to_skip) = (charset::in_header(&response), checkpoint.records);
+            let cuts = cutter::start(
+                Input::File(packed),
+                Plan { label, to_skip, ..self.job.plan(&self.fetcher.shapes.expected) },
+            );
             response.body = Vec::new();
             Contents::Stream(Stream { cuts, checkpoint, watched, response, place }.into())
         } else {

@@ -86,11 +86,24 @@ impl Outgoing {
         let url = template.render(variables, Place::Url)?;
         let url =
             url.context("a variable in request.url has no value; in request.query, its parameter would be left out")?;
-        let url = Url::parse(&url).context("request.url is not a valid URL")?;
+        let home = request
+            .home
+            .as_ref()
+            .filter(|_| template.is_link())
+            .map(|home| home.render(variables, Place::Url))
+            .transpose()?;
+        let home = home
+            .map(|home| Url::parse(&home.unwrap_or_default()))
+            .transpose()
+            .context("the source's URL is not valid")?;
+        let url = Url::options().base_url(home.as_ref()).parse(&url).context("request.url is not a valid URL")?;
         ensure!(["http", "https"].contains(&url.scheme()), "request.url must begin with http:// or https://");
-        let mut outgoing = Self::get(url, request.timeout.map_or(Duration::from_secs(60), |timeout| timeout.0));
+        let mut outgoing = Self::get(url, request.timeout());
+        home.iter().for_each(|home| outgoing.origin = home.origin());
 
-        for (name, value) in render(&request.query, variables)? {
+        // A whole link has its parameters already, and may be signed with them.
+        let is_whole = template.is_link() && template.is_one_variable();
+        for (name, value) in if is_whole { Vec::new() } else { render(&request.query, variables)? } {
             let is_encoded = request.decode_first.iter().flatten().any(|listed| listed == name);
             outgoing.add_query(
                 name,

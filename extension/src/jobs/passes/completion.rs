@@ -20,6 +20,8 @@ pub struct Completion {
     pub replacements: Vec<Replacement>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mark: Option<Mark>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opaque_mark: Option<String>,
     /// It has seen all that the source has, so that a file of the same edition need not be read again.
     pub is_whole: bool,
     /// Why it did less than it might have, for the run's reason.

@@ -108,6 +108,7 @@ pub struct Pass {
     /// By output.
     pub peaks: BTreeMap<String, Peaks>,
     pub mark: Option<Mark>,
+    pub opaque_mark: Option<String>,
     pub full_pass_at: Option<Moment>,
     pub edition: Option<Edition>,
 }
@@ -145,9 +146,18 @@ impl Pass {
         !self.is_incremental() && !self.was_final
     }
 
+    fn follows_a_column(&self) -> bool {
+        self.progress.asked.as_ref().is_some_and(|asked| !asked.is_opaque)
+    }
+
+    /// Whether its collector has kept values that it would not get a second time, such as an export's id.
+    pub fn has_kept(&self) -> bool {
+        self.progress.readings.as_ref().is_some_and(|readings| !readings.kept.is_empty())
+    }
+
     /// Whether a key that comes twice would say something about the list.
     pub fn watches_repeats(&self) -> bool {
-        self.progress.asked.is_some() || self.progress.readings.as_ref().is_some_and(|it| it.reading.totals.is_some())
+        self.follows_a_column() || self.progress.readings.as_ref().is_some_and(|it| it.reading.totals.is_some())
     }
 
     /// How many records the reading has had for a table.
@@ -163,8 +173,11 @@ impl Pass {
 
     /// For a job with `since`. The first page fixes when the pass began.
     pub fn bounds(&self, source_time: Option<Moment>, now: Moment) -> Option<Bounds> {
-        let (asked, readings, started_at) =
-            (self.progress.asked.as_ref()?, self.progress.readings.as_ref(), self.started_at?);
+        let (asked, readings, started_at) = (
+            self.progress.asked.as_ref().filter(|asked| !asked.is_opaque)?,
+            self.progress.readings.as_ref(),
+            self.started_at?,
+        );
         let began = readings.and_then(|it| it.began).unwrap_or(source_time.unwrap_or(started_at).0);
         Some(Bounds {
             since: asked.point,

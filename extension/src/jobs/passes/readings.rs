@@ -25,6 +25,9 @@ pub struct Readings {
     /// For a job with `since`: when the first page was asked for, as a point on the source's clock.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub began: Option<i64>,
+    /// What the collector has kept for this reading.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub kept: BTreeMap<String, serde_json::Value>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,6 +44,12 @@ pub struct Reading {
     pub totals: Option<Totals>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub disbelieves_total: bool,
+    /// It ended where the job had asked for no more, so its total says nothing of its keys.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_cut_off: bool,
+    /// The latest that a page has brought.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub opaque_mark: Option<String>,
     /// The records of the job's own table whose digests are kept, for replacing or to compare with a total.
     pub watched: u64,
     /// Its latest page had neither a list nor a total, so the list may go on.
@@ -92,6 +101,8 @@ pub struct List {
 #[derive(Default)]
 pub struct Page {
     pub total: Option<u64>,
+    pub is_below_since: bool,
+    pub opaque_mark: Option<String>,
     /// More than one if the collector has joined them.
     pub replies: u64,
     /// Only a job with `since` has these two.
@@ -124,6 +135,7 @@ impl Reading {
         self.ends_in_silence = page.total.is_none() && page.lists.get(OWN).is_some_and(|own| own.has_no_list);
         self.replies = self.replies.max(self.pages) + page.replies;
         self.pages += u64::from(has_records);
+        (self.is_cut_off, self.opaque_mark) = (page.is_below_since, page.opaque_mark.or(self.opaque_mark.take()));
         self.extent = self.extent.into_iter().chain(page.extent).reduce(Extent::then);
         self.habits.extend(page.habits);
         for (name, given) in page.lists {
@@ -151,6 +163,6 @@ impl Readings {
     /// Those with which the pass goes on to read its list once more.
     pub fn next(self, fingerprint: Option<u64>, confirming: Option<Completion>) -> Self {
         let earlier = Some(Earlier { reading: self.reading, fingerprint });
-        Self { reading: Reading::default(), number: self.number + 1, earlier, confirming, began: self.began }
+        Self { number: self.number + 1, earlier, confirming, began: self.began, ..Self::default() }
     }
 }

@@ -47,6 +47,8 @@ pub enum Evidence {
     BegunAgain(Beginning),
     /// Its checkpoint is of another request, or another edition.
     StartedOver,
+    /// Its collector has values that later requests need.
+    Kept(BTreeMap<String, serde_json::Value>),
     Wrote(Box<Wrote>),
     /// The last page has come or, with `at_total`, one that is the last unless keys have repeated.
     Ended {
@@ -145,6 +147,10 @@ pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effect
         Evidence::Claimed { holder, beginning, afresh } => step.claim(holder, beginning, afresh),
         Evidence::BegunAgain(beginning) => step.begin(beginning),
         Evidence::StartedOver => step.start_over(),
+        Evidence::Kept(values) => {
+            step.pass.progress.readings.get_or_insert_default().kept.extend(values);
+            step.pass.state = if step.pass.failures == 0 { State::Open } else { step.pass.state };
+        }
         Evidence::Wrote(wrote) => step.take_page(*wrote),
         Evidence::Ended { .. } | Evidence::CasesOwed { ends_claim: true } if step.pass.failures > 0 => step.release(),
         Evidence::Ended { keys, at_total, found } => step.end_reading(keys, at_total, found),
@@ -152,6 +158,10 @@ pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effect
             step.pass.progress.edition = Some(Some(edition));
             let note = Some("is unchanged".into());
             step.complete(Completion { is_whole: true, is_final: true, note, ..Completion::default() });
+        }
+        Evidence::Failed(failure) if step.has_lost_its_mark(&failure) => {
+            step.pass.opaque_mark = None;
+            step.start_over();
         }
         Evidence::Failed(failure) if step.has_lost_its_place(&failure) => step.start_over(),
         Evidence::Failed(failure) => step.fail(failure),
@@ -215,7 +225,9 @@ impl Step<'_> {
 
     fn claim(&mut self, holder: Holder, beginning: Beginning, afresh: bool) {
         let Progress { phase, variables, checkpoint, .. } = &self.pass.progress;
-        let has_no_place = checkpoint.is_none() && matches!(phase, Phase::Resting | Phase::Reading);
+        let awaits_first_page = self.pass.has_kept() && self.pass.records(OWN) == 0;
+        let has_no_place =
+            checkpoint.is_none() && !awaits_first_page && matches!(phase, Phase::Resting | Phase::Reading);
         if afresh || has_no_place || variables.as_ref() != Some(&self.pass.variables) {
             self.begin(beginning);
         }
@@ -223,7 +235,7 @@ impl Step<'_> {
         if afresh {
             (pass.state, pass.is_final, pass.edition) = (State::New, false, None);
         }
-        if pass.progress.checkpoint.is_some() && !pass.is_deleting() {
+        if (pass.progress.checkpoint.is_some() || pass.has_kept()) && !pass.is_deleting() {
             pass.progress.resumed_at.get_or_insert(self.occasion.now);
         }
         (pass.holder, pass.failures, pass.failures_in_a_row) = (Some(holder), 0, 0);
@@ -333,6 +345,7 @@ impl Step<'_> {
         let (pass, Occasion { rules, now, tick_at }) = (&mut self.pass, self.occasion);
         let is_current = pass.version == pass.started_version;
         pass.mark = completion.mark.or(pass.mark);
+        pass.opaque_mark = completion.opaque_mark.clone().or(pass.opaque_mark.take());
         if completion.is_whole && progress.asked.is_some() && !is_incremental {
             pass.full_pass_at = pass.started_at;
         }
@@ -358,14 +371,26 @@ impl Step<'_> {
         self.pass.progress.resumed_at.filter(|_| self.pass.failures == 0).is_some_and(|resumed_at| {
             let may_mean_it = failure.kind == "reply" || failure.status == Some(500);
             matches!(failure.status, Some(400 | 404 | 410 | 416 | 422))
+                || self.refuses_what_is_kept(failure)
                 || may_mean_it && self.occasion.now - resumed_at > Duration::from_hours(24)
         })
+    }
+
+    /// The source no longer has the changes since the mark, and only a full pass can catch up.
+    fn has_lost_its_mark(&self, failure: &Failure) -> bool {
+        failure.status == Some(410)
+            && self.pass.progress.asked.as_ref().is_some_and(|it| it.is_opaque && it.is_incremental)
+    }
+
+    /// Such as an export that has expired. Being asked to wait is no word on that.
+    fn refuses_what_is_kept(&self, failure: &Failure) -> bool {
+        self.pass.has_kept() && matches!(failure.status, Some(status @ 400..=499) if ![408, 425, 429].contains(&status))
     }
 
     /// The claim stays, and can no longer complete.
     fn fail(&mut self, failure: Failure) {
         // A deletion that cannot be done must not keep the source from being read.
-        if failure.restart || self.pass.is_deleting() {
+        if failure.restart || self.pass.is_deleting() || self.refuses_what_is_kept(&failure) {
             self.forget();
         }
         let pass = &mut self.pass;

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::pass::{Holder, Pass, Phase, Progress};
 use super::readings::{List, Reading, Readings, Totals};
+use crate::jobs::since::mark::Mark;
 use crate::pg::convert::{JsonText, Jsonb, Label, ToSql};
 use crate::pg::own_table::OwnTable;
 use crate::pg::row::{FromRow, Row};
@@ -18,6 +19,13 @@ enum Stage {
     Asking,
     Weighing,
     Deleting,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum StoredMark {
+    Point(Mark),
+    Opaque { text: String },
 }
 
 fn json<T: serde::de::DeserializeOwned>(row: &Row, name: &str) -> Option<T> {
@@ -69,6 +77,11 @@ fn progress(row: &Row) -> Progress {
 
 impl FromRow for Pass {
     fn from_row(row: &Row) -> Self {
+        let (mark, opaque_mark) = match json(row, "mark").flatten() {
+            Some(StoredMark::Point(mark)) => (Some(mark), None),
+            Some(StoredMark::Opaque { text }) => (None, Some(text)),
+            None => (None, None),
+        };
         Self {
             id: row.get("id"),
             name: row.get("name"),
@@ -94,7 +107,8 @@ impl FromRow for Pass {
             unsteady_runs: row.get("unsteady_runs"),
             fingerprint: row.get("weak_keys"),
             peaks: json(row, "peaks").unwrap_or_default(),
-            mark: json(row, "mark").flatten(),
+            mark,
+            opaque_mark,
             full_pass_at: row.get("full_pass_at"),
             edition: json(row, "edition").flatten(),
         }
@@ -111,6 +125,7 @@ impl Pass {
             Phase::Weighing(completion) => (Some(Stage::Weighing), Some(completion)),
             Phase::Deleting(completion) => (Some(Stage::Deleting), Some(completion)),
         };
+        let opaque = self.opaque_mark.clone().map(|text| StoredMark::Opaque { text });
         let attributes: &[(&str, &dyn ToSql)] = &[
             ("pass_stage", &stage.map(Label)),
             ("pass_verdict", &completion.map(Jsonb)),
@@ -139,7 +154,7 @@ impl Pass {
             ("unsteady_runs", &self.unsteady_runs),
             ("weak_keys", &self.fingerprint),
             ("peaks", &(!self.peaks.is_empty()).then_some(Jsonb(&self.peaks))),
-            ("mark", &self.mark.map(Jsonb)),
+            ("mark", &self.mark.map(StoredMark::Point).or(opaque).map(Jsonb)),
             ("full_pass_at", &self.full_pass_at),
             ("edition", &self.edition.as_ref().map(Jsonb)),
             ("records_by_output", &JsonText("{}".into())),

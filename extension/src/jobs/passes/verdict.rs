@@ -54,7 +54,8 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
         return Verdict::ReadAgain(Box::default());
     };
 
-    let total = reading.totals.or(earlier.and_then(|earlier| earlier.reading.totals)).map_or(0, |it| it.smallest);
+    let totals = reading.totals.or(earlier.and_then(|earlier| earlier.reading.totals));
+    let total = totals.filter(|_| !reading.is_cut_off).map_or(0, |it| it.smallest);
     let fingerprint = (reading.records() >= total && !reading.ends_in_silence).then_some(ending.fingerprint);
     let is_short = ending.keys < total;
     if is_short {
@@ -108,6 +109,7 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
     if ending.replaced.iter().any(|name| has_unreadable(&readings, name)) {
         completion.note = Some("has a rejected record with no readable key, so nothing was deleted for it".into());
     }
+    completion.opaque_mark = reading.opaque_mark.clone().filter(|_| !has_no_key);
     if let Some(began) = readings.began {
         let (extent, pages, is_incremental) = (reading.extent, reading.pages, ending.is_incremental);
         completion.mark = mark::advance(ending.mark, Seen { extent, began, pages, has_no_list, is_incremental });

@@ -24,6 +24,8 @@ pub struct Asked {
     /// It comes from the mark, so the pass lists only what has changed.
     #[serde(rename = "is_partial")]
     pub is_incremental: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_opaque: bool,
 }
 
 /// What a pass has shown.

@@ -30,6 +30,46 @@ pub struct Since {
     pub full_every: Option<Duration>,
     /// `{since}` reaches the source with no zone.
     pub is_wall_clock: bool,
+    /// The source cannot filter, and lists its newest records first.
+    pub is_newest_first: bool,
+}
+
+/// A mark that the source hands out, and that only it can read.
+pub struct Opaque {
+    next: Value,
+    start: Option<String>,
+    pub full_every: Option<Duration>,
+}
+
+impl Opaque {
+    fn from_members(reader: &mut Reader) -> Result<Self> {
+        let next = reader
+            .take("next", "the place of the mark, or true", |given| Some(given.clone()).filter(|it| *it != false))?;
+        let text = |given: &Value| given.as_str().map(String::from).or(given.as_number().map(ToString::to_string));
+        let start = reader.take("start", "a string or a number", text)?;
+        let full_every = reader.optional_duration("full_every", Duration::ZERO)?;
+        reader.require_no_other()?;
+        Ok(Self { next: next.unwrap_or_default(), start, full_every })
+    }
+
+    pub fn resolved(&self) -> Value {
+        json!({"next": self.next, "start": self.start})
+    }
+
+    pub fn ask(&self, mark: Option<&String>) -> Asked {
+        Asked {
+            point: None,
+            text: mark.or(self.start.as_ref()).cloned(),
+            is_incremental: mark.is_some(),
+            is_opaque: true,
+        }
+    }
+}
+
+/// What the setting has a job follow.
+pub enum Following {
+    Column(Since),
+    Mark(Opaque),
 }
 
 enum Start {
@@ -37,17 +77,21 @@ enum Start {
     Number(i64),
 }
 
-impl Since {
+impl Following {
     pub fn read(settings: &mut Reader) -> Result<Option<Self>> {
         const FORMS: &str = r#"a column's name, or an object such as {"column": "updated_at", "start": "2024-01-01"}"#;
+        let of_column = |given: &Value| Reader::within("since", given, Since::from_members).map(Self::Column);
         let read = |given: &Value| match given {
-            Value::String(_) => Some(Reader::within("since", &json!({"column": given}), Self::from_members)),
-            Value::Object(_) => Some(Reader::within("since", given, Self::from_members)),
+            Value::String(_) => Some(of_column(&json!({"column": given}))),
+            Value::Object(_) if given["next"].is_null() => Some(of_column(given)),
+            Value::Object(_) => Some(Reader::within("since", given, Opaque::from_members).map(Self::Mark)),
             _ => None,
         };
         settings.take("since", FORMS, read)?.transpose()
     }
+}
 
+impl Since {
     fn from_members(reader: &mut Reader) -> Result<Self> {
         let start = |given: &Value| match given {
             Value::String(text) => year_first::read(text.trim()).map(|date| Start::Time(date.to_string())),
@@ -66,11 +110,13 @@ impl Since {
         let lookback = reader.take("lookback", r#"a duration such as "10min", or a whole number"#, lookback)?;
         let full_every = reader.optional_duration("full_every", Duration::ZERO)?;
         let is_wall_clock = reader.flag("wall_clock", false)?;
+        let order =
+            reader.parsed("order", r#""newest""#, |given| given.eq_ignore_ascii_case("newest").then_some(()))?;
         reader.require_no_other()?;
         let column = column.ok_or_else(|| {
-            Error::invalid("column is missing").hint("Name the column that grows when a record is added or changed.")
+            Error::invalid("column is missing").hint("Name the column that grows when a record is added or changed, or give next for a mark of the source's own.")
         })?;
-        Ok(Self { column, start, lookback, full_every, is_wall_clock })
+        Ok(Self { column, start, lookback, full_every, is_wall_clock, is_newest_first: order.is_some() })
     }
 
     /// What a mark rests on.
@@ -99,7 +145,7 @@ impl Since {
         let point = point.map(|point| if is_time && self.is_wall_clock { before_repeat(point, zone) } else { point });
         let text =
             point.and_then(|point| if is_time { spell_time(Moment(point), zone) } else { Some(point.to_string()) });
-        Asked { point, text, is_incremental: marked.is_some() }
+        Asked { point, text, is_incremental: marked.is_some(), is_opaque: false }
     }
 
     /// Finds the column, and checks the other members against its type.
@@ -160,7 +206,7 @@ fn before_repeat(point: i64, zone: Zone) -> i64 {
 }
 
 /// As clocks in the zone show it, to the second, with their offset: 2026-01-01T00:00:00+09:00.
-fn spell_time(moment: Moment, zone: Zone) -> Option<String> {
+pub fn spell_time(moment: Moment, zone: Zone) -> Option<String> {
     let offset = Offset::from_seconds(zone.offset_of(moment) / 60 * 60).ok()?;
     Some(Timestamp::from_second(moment.0.div_euclid(1_000_000)).ok()?.display_with_offset(offset).to_string())
 }

@@ -19,6 +19,8 @@ pub struct Sighting {
     pub warnings: Vec<Warning>,
     /// Why no mark can rest on the page.
     pub objection: Option<String>,
+    /// Under `order`, each record is older than `{since}`, and so is the rest of the list.
+    pub is_below_since: bool,
 }
 
 impl Sighting {
@@ -63,6 +65,15 @@ impl Sighting {
         if !keyed.is_empty() {
             let warning = format!("no record has a value for \"{name}\", the column of since, so the mark stays");
             sighting.warnings.push(("since.column".into(), sighting.extent.is_none().then_some(warning)));
+        }
+        if since.is_newest_first {
+            if !all.is_sorted_by(|earlier, later| earlier.0 >= later.0) {
+                let mend = "have the request sort by it, or leave out since.order";
+                sighting.objection = Some(format!("a page does not have the newest \"{name}\" first; {mend}"));
+            }
+            let is_below = |since| all.len() == keyed.len() && all.first().is_some_and(|newest| newest.0 < since);
+            sighting.is_below_since = bounds.since.is_some_and(is_below);
+            return Ok(sighting);
         }
         // A source may round to a day, in a zone of its own.
         let leeway = if scale == Scale::Time { 2 * DAY } else { 1 };

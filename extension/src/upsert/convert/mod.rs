@@ -5,6 +5,7 @@ pub mod call;
 mod date;
 mod date_format;
 pub mod date_text;
+mod digest;
 pub mod habits;
 mod money;
 pub mod number;

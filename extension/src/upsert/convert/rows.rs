@@ -1,11 +1,13 @@
 //! Records converted to the table's types.
 
+use super::digest::RowDigester;
 use super::habits::Habits;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, Value};
 use crate::upsert::bad_record::{BadRecord, is_conversion_error};
 use crate::upsert::read::inputs::{Gathered, Inputs};
+use crate::upsert::read::json::Json;
 use crate::upsert::read::records::Records;
 use crate::upsert::settings::OnBadRecord;
 use crate::upsert::shaping::Shaping;
@@ -87,6 +89,8 @@ pub struct Rows<'m> {
     pub habits: Habits,
     /// For each slot, whether some record lacks its field.
     pub has_absent: Vec<bool>,
+    /// See `RowDigester`.
+    pub contents: Vec<(usize, u64)>,
 }
 
 impl<'m> Rows<'m> {
@@ -117,8 +121,9 @@ impl<'m> Rows<'m> {
             unknown_fields: Vec::new(),
             habits: inputs.settle_habits(),
             has_absent: vec![false; width],
+            contents: Vec::new(),
         };
-        let mut gathered = inputs.gatherer();
+        let (mut gathered, mut digester) = (inputs.gatherer(), RowDigester::new(target, inputs));
         let mut record = 0;
         while record < count {
             // Catching an input function's error needs a subtransaction. It writes nothing, so it takes no transaction
@@ -128,6 +133,8 @@ impl<'m> Rows<'m> {
                 while record < count {
                     pg::safe_point();
                     rows.convert_one(target, inputs, &mut gathered, record, &mut column)?;
+                    digester.as_mut().map(|digester| rows.add_digest(target, inputs, digester, record)).transpose()?;
+                    rows.good.extend((rows.fates[record] != Fate::Skip).then_some(record));
                     record += 1;
                 }
                 Ok(())
@@ -146,6 +153,7 @@ impl<'m> Rows<'m> {
                 outcome => outcome?,
             }
         }
+        rows.contents = digester.map(|digester| digester.contents).unwrap_or_default();
         rows.unknown_fields = inputs.unknown_fields(&gathered);
         Ok(rows)
     }
@@ -160,9 +168,11 @@ impl<'m> Rows<'m> {
     ) -> Result<()> {
         *current = None;
         inputs.gather(record, gathered)?;
-        let fate = self.fates[record];
+        let digest = target.digest.as_ref().map(|digest| digest.column);
+        let needs_all = self.fates[record] == Fate::Write || digest.is_some();
         for (slot, &column) in inputs.fed.iter().enumerate() {
-            if fate != Fate::Write && slot >= target.key.parts.len() && Some(slot) != self.watched_slot {
+            if !needs_all && slot >= target.key.parts.len() && Some(slot) != self.watched_slot || Some(column) == digest
+            {
                 continue;
             }
             *current = Some(column);
@@ -186,14 +196,27 @@ impl<'m> Rows<'m> {
                     Cell::Empty(Empty::Absent) => cell = Cell::Empty(Empty::Null),
                     _ => {}
                 }
-                if slot + 1 == target.key.parts.len() {
+                if slot + 1 == target.key.parts.len() && digest.is_none() {
                     self.keyed.push(record);
                 }
             }
             self.has_absent[slot] |= cell.is_absent();
             self.cells[record * self.width + slot] = cell;
         }
-        self.good.extend((fate != Fate::Skip).then_some(record));
+        Ok(())
+    }
+
+    fn add_digest(
+        &mut self,
+        target: &Target<'m>,
+        inputs: &Inputs,
+        digester: &mut RowDigester,
+        record: usize,
+    ) -> Result<()> {
+        let digest = format!("\"{}\"", digester.digest(inputs, record, |slot| self.cells(record)[slot].value()));
+        let converted = target.columns[inputs.fed[digester.slot]].converter.convert(Json::well_formed(&digest))?;
+        self.cells[record * self.width + digester.slot] = Cell::of(converted);
+        self.keyed.push(record);
         Ok(())
     }
 

@@ -34,6 +34,7 @@ pub struct Column<'a> {
     pub is_ordered: bool,
     /// Under `infer`: the type that its values spell, and how they are written.
     pub inferred: Option<(Kind, Option<Habit>)>,
+    declared: Option<Kind>,
     /// The column's field, if their names do not match and a rule must connect them.
     unmatched: Option<String>,
 }
@@ -55,7 +56,7 @@ fn sampled_fields<'a>(sample: &Sample<'a>, rules: &[(String, Rule)]) -> Result<V
             whole.chain(sample.kept_whole.iter().chain(&sample.left_out).map(|it| loosely(it))).collect();
         fields = fields::flattened(fields, &|name| whole.contains(&loosely(name)), 0);
     }
-    if fields.len() > MOST_COLUMNS || fields.is_empty() && !is_child {
+    if fields.len() > MOST_COLUMNS || fields.is_empty() && !is_child && sample.declared.is_none() {
         return Err(Error::invalid(format!("the records have {} fields", fields.len()))
             .hint(format!("A table needs from 1 to {MOST_COLUMNS}.")));
     }
@@ -86,7 +87,7 @@ pub fn survey<'a>(
             Source::Record => (None, records.iter().copied().enumerate().collect()),
             Source::Constant(value) => (None, each(Some(*value))),
             Source::Variable(wanted) => (None, each(variables.iter().find(|(name, _)| name == wanted).map(|it| it.1))),
-            Source::Ordinal | Source::Parent(_) | Source::Nothing => (None, Values::new()),
+            Source::Ordinal | Source::Digest(_) | Source::Parent(_) | Source::Nothing => (None, Values::new()),
         };
         taken.extend(place.into_iter().chain(field(&name)));
         // A child's link comes first.
@@ -106,6 +107,19 @@ pub fn survey<'a>(
             }
             let (values, is_spare) = (field.values.clone(), used.contains(&place));
             columns.push((Some(place), Column { values, unmatched, is_spare, ..Column::new(name) }));
+        }
+    }
+    for (name, schema) in sample.declared.into_iter().flatten() {
+        let is_its_column = |column: &Column| match &column.rule.source {
+            Source::Namesake => loosely(&column.name) == loosely(name),
+            Source::Field(field, path) => path.is_empty() && field == name,
+            _ => false,
+        };
+        let is_unseen = field(name).is_none() && !sample.left_out.contains(name) && columns.len() < MOST_COLUMNS;
+        if let Some((_, column)) = columns.iter_mut().find(|(_, column)| is_its_column(column)) {
+            column.declared = Kind::declared(schema);
+        } else if let Some(Some(name)) = column_names(&[name]).pop().filter(|_| is_unseen) {
+            columns.push((Some(usize::MAX), Column { declared: Kind::declared(schema), ..Column::new(name) }));
         }
     }
     for (_, Column { rule, values, .. }) in &mut columns {
@@ -128,6 +142,7 @@ impl Column<'_> {
             is_spare: false,
             is_ordered: false,
             inferred: None,
+            declared: None,
             unmatched: None,
         }
     }
@@ -135,6 +150,7 @@ impl Column<'_> {
     fn guess(&self) -> Option<Guess> {
         match &self.rule {
             Rule { source: Source::Ordinal, .. } => Some(Guess::exactly(Kind::Bigint)),
+            Rule { source: Source::Digest(_), .. } => Some(Guess::exactly(Kind::Uuid)),
             Rule { format: Some(format), .. } => {
                 let has_fraction = || self.values.values().any(|value| value.source().contains(['.', ',']));
                 let has_time = format == "spreadsheet" && has_fraction()
@@ -145,6 +161,7 @@ impl Column<'_> {
             }
             _ if let Some((kind, _)) = self.inferred => Some(Guess::exactly(kind)),
             Rule { extract: Some(_), .. } => None,
+            _ if let Some(kind) = self.declared => Some(Guess::exactly(kind)),
             _ => (self.values.values().filter_map(|&value| Guess::of(value)).reduce(Guess::join))
                 .map(|guess| if self.is_ordered { Guess::exactly(guess.narrow) } else { guess }),
         }
@@ -213,6 +230,8 @@ impl Column<'_> {
         let Some(&value) = self.values.values().find(|&&value| Guess::of(value).is_some()) else {
             return Ok(match self.rule.source {
                 Source::Ordinal => "the record's position".into(),
+                Source::Digest(_) => "a digest of the other columns".into(),
+                _ if self.declared.is_some() => "as the source declares it".into(),
                 Source::Namesake | Source::Field(..) if self.values.is_empty() => {
                     self.rule.source.found_nothing(&self.name)
                 }

@@ -192,7 +192,8 @@ impl Key {
         };
         let key: Vec<_> = names.into_iter().map(place).collect();
         let has_link = key.iter().any(|&column| matches!(columns[column].rule.source, Source::Parent(_)));
-        let note = match has_link || Survey::new(columns, records).tells_apart(&key) {
+        let has_digest = key.iter().any(|&column| matches!(columns[column].rule.source, Source::Digest(_)));
+        let note = match has_link || has_digest || Survey::new(columns, records).tells_apart(&key) {
             true => "The key is the one that was given.",
             false => "The key that was given is missing or repeats in these records, so some would be lost.",
         };
@@ -240,6 +241,7 @@ impl Key {
             let distinct: Vec<_> = fields.into_iter().filter(|&column| survey.tells_apart(&[column])).take(8).collect();
             let mut notes =
                 vec!["No key is proposed. Name the columns that identify a record: key = [\"...\"].".into()];
+            notes.push(r#"If nothing does, write columns.digest = "$digest"."#.into());
             if !distinct.is_empty() {
                 notes.push(format!(
                     "In {count} record(s) these never repeat, perhaps by chance: {}.",

@@ -15,6 +15,7 @@ pub enum Kind {
     Date,
     Timestamptz,
     Jsonb,
+    Uuid,
     Text,
 }
 
@@ -42,8 +43,32 @@ impl Kind {
             Self::Date => ("date", pg_sys::DATEOID),
             Self::Timestamptz => ("timestamptz", pg_sys::TIMESTAMPTZOID),
             Self::Jsonb => ("jsonb", pg_sys::JSONBOID),
+            Self::Uuid => ("uuid", pg_sys::UUIDOID),
             Self::Text => ("text", pg_sys::TEXTOID),
         }
+    }
+
+    /// What a JSON Schema says of a value. `None` if it leaves that open.
+    pub fn declared(schema: &serde_json::Value) -> Option<Self> {
+        if let Some(choices) = schema["anyOf"].as_array().or(schema["oneOf"].as_array()) {
+            return choices.iter().filter_map(Self::declared).reduce(Self::join);
+        }
+        let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
+        let kind = |name: &serde_json::Value| {
+            Some(match (name.as_str()?, schema["format"].as_str().unwrap_or_default()) {
+                ("boolean", _) => Self::Boolean,
+                ("integer", _) => Self::Bigint,
+                ("number", _) if schema["airbyte_type"] == "integer" => Self::Bigint,
+                ("number", _) | ("string", "singer.decimal") => Self::Numeric,
+                ("string", "date") => Self::Date,
+                ("string", "date-time") => Self::Timestamptz,
+                ("string", "uuid") => Self::Uuid,
+                ("string", _) => Self::Text,
+                ("object" | "array", _) => Self::Jsonb,
+                _ => return None,
+            })
+        };
+        types.iter().filter_map(kind).reduce(Self::join)
     }
 
     fn join(self, other: Self) -> Self {

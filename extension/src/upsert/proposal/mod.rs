@@ -66,6 +66,9 @@ impl<'a> Proposal<'a> {
         }
         let key = match sample.key {
             Some(names) => Key::given(names, &mut columns, records),
+            None if let Some(digest) = columns.iter().position(|it| matches!(it.rule.source, Source::Digest(_))) => {
+                Key { columns: (0..sample.link.len()).chain([digest]).collect(), notes: Vec::new() }
+            }
             None if sample.link.is_empty() => Key::propose(sample.table, &columns, records, &variables),
             None => Key::of_child(sample.table, &columns, records, sample.parents)
                 .unwrap_or_else(|| by_position(&mut columns, sample.link.len())),
@@ -79,11 +82,12 @@ impl<'a> Proposal<'a> {
             });
         }
         let mut proposal = Self { columns, key, notes, link: sample.link, zone: sample.zone, unique: Vec::new() };
-        sample.shaping.soft_delete.iter().for_each(|name| proposal.add_marker(name));
+        sample.shaping.soft_delete.iter().for_each(|name| proposal.add_own_column(name, "soft_delete"));
+        sample.shaping.changed_at.iter().for_each(|name| proposal.add_own_column(name, "changed_at"));
         Ok(proposal)
     }
 
-    fn add_marker(&mut self, name: &str) {
+    fn add_own_column(&mut self, name: &str, setting: &str) {
         let at = position(self.columns.iter().map(|column| &*column.name), name).unwrap_or_else(|| {
             self.columns.push(Column::new(String::new()));
             self.notes.push(String::new());
@@ -91,7 +95,7 @@ impl<'a> Proposal<'a> {
         });
         let kind = if self.columns[at].kind == Kind::Boolean { Kind::Boolean } else { Kind::Timestamptz };
         self.columns[at] = Column::new(name.to_owned());
-        (self.columns[at].kind, self.notes[at]) = (kind, "soft_delete".into());
+        (self.columns[at].kind, self.notes[at]) = (kind, setting.into());
     }
 
     /// Each column's name, its type and its place in the key.
@@ -103,6 +107,13 @@ impl<'a> Proposal<'a> {
             };
             (&*column.name, kind, self.key.columns.iter().position(|&part| part == at))
         })
+    }
+
+    /// The name of the column that takes a field as it is.
+    pub fn column_of(&self, field: &str) -> Option<String> {
+        let by_rule = self.columns.iter().position(|it| it.rule.source == Source::Field(field.into(), Vec::new()));
+        let column = by_rule.or_else(|| position(self.columns.iter().map(|column| &*column.name), field))?;
+        Some(self.columns[column].name.clone())
     }
 
     pub fn key(&self) -> Vec<String> {

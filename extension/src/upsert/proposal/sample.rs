@@ -13,6 +13,8 @@ pub struct Sample<'a> {
     pub variables: Option<&'a str>,
     pub shaping: &'a Shaping,
     pub zone: Zone,
+    /// Each field that the source has declared, with its JSON Schema.
+    pub declared: Option<&'a serde_json::Map<String, serde_json::Value>>,
     /// A column that must be a time or a number.
     pub ordered: Option<&'a str>,
     /// Fields that are not to be flattened, and those that are to have no column.
@@ -26,7 +28,7 @@ pub struct Sample<'a> {
 impl<'a> Sample<'a> {
     pub fn new(table: &'a str, records: &'a [Json<'a>], shaping: &'a Shaping, zone: Zone) -> Self {
         let (kept_whole, left_out, link) = Default::default();
-        let (key, columns, variables, ordered) = Default::default();
+        let (key, columns, variables, ordered, declared) = Default::default();
         Self {
             table,
             records,
@@ -36,6 +38,7 @@ impl<'a> Sample<'a> {
             shaping,
             zone,
             ordered,
+            declared,
             kept_whole,
             left_out,
             link,

@@ -1,16 +1,19 @@
 //! The `columns` argument: rules that say where a column's value comes from.
 
+use std::rc::Rc;
+
+use json_scanner::path::{Path, is_path};
 use json_scanner::pointer;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::json::Json;
+use super::json::{Json, QUERY};
 use super::matching::loosely;
 use super::records::Records;
 use crate::pg::error::{Error, Result, excerpt};
 use crate::upsert::convert::habits::Habit;
 
-const FORMS: &str = r#"Give a field name, a JSON Pointer, "$record", "$ordinal", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
+const FORMS: &str = r#"Give a field name, a JSON Pointer or JSONPath, "$record", "$ordinal", "$digest", false, {"from": ..., "extract": ..., "format": ...} or {"value": ...}."#;
 
 #[derive(Debug, Default, PartialEq)]
 pub enum Source<'a> {
@@ -21,6 +24,8 @@ pub enum Source<'a> {
     Field(String, Vec<String>),
     Record,
     Ordinal,
+    /// A digest of the other columns, or of those that are named.
+    Digest(Option<Vec<String>>),
     Constant(Json<'a>),
     /// A value that comes with each page.
     Variable(String),
@@ -50,8 +55,25 @@ pub struct Place {
 
 impl Place {
     pub fn parse(text: &str) -> Self {
+        if let Ok(Some(query)) = Self::query(text) {
+            return Self { field: query.lead[0].clone(), path: vec![format!("{QUERY}{text}")] };
+        }
         let mut path = if text.starts_with('/') { pointer::steps(text) } else { vec![text.to_owned()] };
         Self { field: path.remove(0), path }
+    }
+
+    /// `None` for a place that is no JSONPath.
+    pub fn query(text: &str) -> Result<Option<Rc<Path>>> {
+        let Some(query) = is_path(text).then(|| Path::of(text)).transpose().map_err(Error::invalid)? else {
+            return Ok(None);
+        };
+        if query.lead.is_empty() || query.needs_the_whole {
+            let message = format!("the JSONPath \"{}\" does not stay within one field of the record", excerpt(text));
+            return Err(
+                Error::invalid(message).hint("Begin with the field's name, as in $.phones[?@.kind=='home'].number.")
+            );
+        }
+        Ok(Some(query))
     }
 
     /// The fields whose names loosely match `self.field`, with an exact match first.
@@ -88,14 +110,15 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
     let string = |value: Json| value.source().starts_with('"').then(|| value.text().into_owned()).ok_or_else(invalid);
     let Some(members) = json.members() else {
         let source =
-            if matches!(json.source(), "null" | "false") { Source::Nothing } else { parse_source(&string(json)?) };
+            if matches!(json.source(), "null" | "false") { Source::Nothing } else { parse_source(&string(json)?)? };
         return Ok(Rule { source, ..Rule::default() });
     };
-    let mut rule = Rule::default();
+    let (mut rule, mut of) = (Rule::default(), None);
     for (key, value) in members {
         match &*key {
             "from" | "value" | "variable" if rule.source != Source::Namesake => return Err(invalid()),
-            "from" => rule.source = parse_source(&string(value)?),
+            "from" => rule.source = parse_source(&string(value)?)?,
+            "of" => of = Some(serde_json::from_str(value.source()).map_err(|_| invalid())?),
             "value" => rule.source = Source::Constant(value),
             "variable" => rule.source = Source::Variable(string(value)?),
             "extract" => rule.extract = Some(string(value)?),
@@ -111,19 +134,29 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
                     "unknown key \"{}\" in the rule for column \"{column}\"",
                     excerpt(&key)
                 ))
-                .suggest(&key, ["from", "value", "variable", "extract", "format", "call", "null_if", "decimal_mark"]));
+                .suggest(
+                    &key,
+                    ["from", "value", "variable", "extract", "format", "call", "null_if", "decimal_mark", "of"],
+                ));
             }
         }
+    }
+    match &mut rule.source {
+        Source::Digest(columns) => *columns = of,
+        _ if of.is_some() => return Err(invalid()),
+        _ => {}
     }
     Ok(rule)
 }
 
-fn parse_source(text: &str) -> Source<'static> {
-    match (text, Place::parse(text)) {
+fn parse_source(text: &str) -> Result<Source<'static>> {
+    Place::query(text)?;
+    Ok(match (text, Place::parse(text)) {
         ("$record" | "", _) => Source::Record,
         ("$ordinal", _) => Source::Ordinal,
+        ("$digest", _) => Source::Digest(None),
         (_, Place { field, path }) => Source::Field(field, path),
-    }
+    })
 }
 
 impl Source<'_> {
@@ -131,10 +164,15 @@ impl Source<'_> {
         matches!(self, Self::Namesake | Self::Field(..))
     }
 
+    pub fn query(&self) -> Option<&str> {
+        if let Self::Field(_, path) = self { path.first()?.strip_prefix(QUERY) } else { None }
+    }
+
     /// As a rule would spell it.
     fn place(&self) -> Option<String> {
         match self {
             Self::Field(name, path) if path.is_empty() => Some(name.clone()),
+            _ if let Some(query) = self.query() => Some(query.into()),
             Self::Field(name, path) => Some(pointer::through(std::iter::once(name).chain(path))),
             _ => None,
         }
@@ -148,7 +186,7 @@ impl Source<'_> {
             _ if place.contains("../") => {
                 "; a rule sees only its own record, and a child gets more through parent".into()
             }
-            _ if !place.starts_with('/') && place.contains(['.', '/', '[']) => {
+            _ if !place.starts_with(['/', '$']) && place.contains(['.', '/', '[']) => {
                 format!("; for a nested value write \"{}\"", excerpt(&pointer::respell(&place)))
             }
             _ => String::new(),

@@ -67,7 +67,9 @@ impl Condition {
         const FORMS: &str =
             r#"fields with their values, such as {"status": ["void", "test"]} or {"deleted_at": {"exists": true}}"#;
         reader.take(setting, FORMS, |given| {
-            let test = |(place, wanted): (&String, _)| Some((Place::parse(place), Wanted::read(wanted)?));
+            let test = |(place, wanted): (&String, _)| {
+                Some((Place::query(place).ok().map(|_| Place::parse(place))?, Wanted::read(wanted)?))
+            };
             let tests: Vec<_> = given.as_object()?.iter().map(test).collect::<Option<_>>()?;
             (!tests.is_empty()).then_some(Self { setting, tests })
         })

@@ -79,12 +79,12 @@ pub struct Gathered<'a> {
 
 impl<'a> Inputs<'a> {
     pub fn new(target: &'a Target<'a>, records: &'a Records<'a>, surroundings: &'a Surroundings<'a>) -> Result<Self> {
-        let mut seekers = Vec::new();
+        let (mut seekers, keys_only) = (Vec::new(), surroundings.keys_only && target.digest.is_none());
         for (column, described) in target.columns.iter().enumerate() {
             match &described.source {
                 Source::Namesake => seekers.push(Seeker { column, name: target.name(column), by_rule: false }),
                 Source::Field(name, _) => seekers.push(Seeker { column, name, by_rule: true }),
-                _ if surroundings.keys_only && !target.key.has(column) => {}
+                _ if keys_only && !target.key.has(column) => {}
                 Source::Variable(name)
                     if surroundings.segments.iter().any(|it| !it.variables.contains_key(&**name)) =>
                 {
@@ -103,9 +103,7 @@ impl<'a> Inputs<'a> {
             Source::Nothing => false,
             _ => true,
         };
-        let others = (0..target.columns.len())
-            .filter(|&column| !(target.key.has(column) || surroundings.keys_only))
-            .filter(is_fed);
+        let others = (0..target.columns.len()).filter(|&column| !(target.key.has(column) || keys_only)).filter(is_fed);
         let fed = target.key.parts.iter().map(|part| part.column).chain(others).collect();
         let mut inputs = Self { target, records, feeds, ordinals: Vec::new(), surroundings, fed };
         if target.columns.iter().any(|column| column.source == Source::Ordinal) {
@@ -215,7 +213,7 @@ impl<'a> Inputs<'a> {
             Source::Record => Some(self.records.source(gathered.record)),
             Source::Ordinal => Some(Json::from(&*self.ordinals[gathered.record])),
             Source::Parent(place) => Some(Json::from(&*self.segment(gathered.record).link[*place])),
-            Source::Constant(_) | Source::Variable(_) | Source::Nothing => {
+            Source::Constant(_) | Source::Variable(_) | Source::Digest(_) | Source::Nothing => {
                 self.fixed_value(self.segment(gathered.record), column)
             }
         })

@@ -2,11 +2,13 @@
 
 use std::borrow::Cow;
 
+use json_scanner as scanner;
 use serde_json::value::RawValue;
 
-use json_scanner as scanner;
-
 const REPLACEMENT: char = '\u{FFFD}';
+
+/// Begins a step that is a whole JSONPath. No name from a rule can have it.
+pub const QUERY: char = '\0';
 
 /// The text of a value that is known to be well-formed.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,7 +51,9 @@ impl<'a> Json<'a> {
         if memchr::memchr(b'\\', contents.as_bytes()).is_none() {
             return Cow::Borrowed(contents);
         }
-        Cow::Owned(serde_json::from_str(&self.storable()).expect("a string with no lone surrogate"))
+        let text =
+            serde_json::from_str::<String>(self.0).ok().filter(|text| memchr::memchr(0, text.as_bytes()).is_none());
+        Cow::Owned(text.unwrap_or_else(|| serde_json::from_str(&self.storable()).expect("it has no lone surrogate")))
     }
 
     /// The source, with U+FFFD for the escapes that PostgreSQL cannot store.
@@ -89,6 +93,14 @@ impl<'a> Json<'a> {
     /// Follows the steps of a JSON Pointer. Below a null everything is null, not absent: the source
     /// has cleared it. In an array, -1 is the last element.
     pub fn descend(self, path: &[String]) -> Option<Self> {
+        if let [query] = path
+            && let Some(query) = query.strip_prefix(QUERY)
+        {
+            let query = json_scanner::path::Path::of(query).ok()?;
+            let root = self.descend(&query.lead[1..])?;
+            // A filter that finds nothing in a list that is there speaks of an empty value, and not of a missing field.
+            return query.locate(root.0).first().map_or(Some(Self::NULL), |steps| root.descend(steps));
+        }
         path.iter().try_fold(self, |value, step| match value.0.as_bytes()[0] {
             b'n' => Some(value),
             b'[' => {

@@ -1,6 +1,7 @@
 //! A segment is a run of records from one page, or from one parent's list. It carries that page's or parent's values.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
@@ -14,6 +15,19 @@ pub const VALUE_COLUMN: &str = "list_value";
 
 pub type Variables = BTreeMap<String, Box<RawValue>>;
 
+/// How many records a list has had with each content. See `RowDigester`.
+pub type Occurrences = Rc<RefCell<HashMap<u64, u32>>>;
+
+/// Where `"$digest"` finds the equal records that came before a segment's.
+#[derive(Clone, Default)]
+pub enum Earlier {
+    #[default]
+    Nowhere,
+    Listed(Occurrences),
+    /// The list that these records came in is gone, so each is one more than the table has.
+    Stored,
+}
+
 /// It ends where the next begins.
 #[derive(Clone, Default)]
 pub struct Segment {
@@ -21,6 +35,7 @@ pub struct Segment {
     pub first: usize,
     /// How many of its list's records came before these, which `$ordinal` counts too.
     pub before: usize,
+    pub earlier: Earlier,
     /// Which of the pages that are written together it comes from.
     pub page: usize,
     pub variables: Rc<Variables>,

@@ -12,6 +12,7 @@ use crate::pg::{Memory, Value};
 use crate::upsert::compare::finding::{Change, Finding};
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::events::Emitter;
+use crate::upsert::history::Effect;
 use crate::upsert::page::Page;
 use crate::upsert::search::{Match, Place};
 use crate::upsert::spread::groups::{Given, Joining};
@@ -135,13 +136,18 @@ impl Page<'_> {
         if slots.is_empty() {
             return 0;
         }
-        Emitter::around(self.target, self.events.update.as_deref(), |returning, emitter| {
+        self.target.note_first_versions(|each| {
+            let records = Vec::from_iter(changes.iter().map(|change| change.record));
+            self.read_stored(&records, ", t.*", |stored| each(stored.values));
+        });
+        Emitter::around(self.target, self.events.update.as_deref(), Effect::Writes, |returning, emitter| {
             let Some(spread) = self.target.spread else {
                 return scratch(|memory| {
                     let changes = Vec::from_iter(changes);
                     let (rows, changed) = self.changed_values(memory, &changes, &slots);
                     let [addresses, holders] = Self::places(memory, &changes);
-                    self.update_at(&slots, returning).run(&[Some(rows), addresses, holders, Some(changed)])
+                    self.update_at(&slots, returning)
+                        .query(&[Some(rows), addresses, holders, Some(changed)], |row| emitter.note(row))
                 });
             };
             let (matched, mut count) = (&self.inputs.fed[self.key_slots()], 0);

@@ -4,6 +4,7 @@ use crate::base::sql_text::EQUALS;
 use crate::pg::memory::scratch;
 use crate::pg::spi::Access;
 use crate::upsert::events::Emitter;
+use crate::upsert::history::Effect;
 use crate::upsert::page::Page;
 use crate::upsert::spread::Engine;
 
@@ -14,7 +15,7 @@ impl Page<'_> {
         if records.is_empty() {
             return 0;
         }
-        Emitter::around(self.target, self.events.insert.as_deref(), |returning, emitter| {
+        Emitter::around(self.target, self.events.insert.as_deref(), Effect::Writes, |returning, emitter| {
             if self.target.engine() != Some(Engine::Inheritance) {
                 let count = self.insert_rows(records, returning, emitter);
                 let may_have_made_a_child = count < records.len() && self.target.table.may_route_rows;

@@ -8,6 +8,7 @@ use crate::pg::error::Result;
 use crate::pg::watchdog::Watchdog;
 use crate::pg::{Value, clock};
 use crate::upsert::events::{Emitter, Events};
+use crate::upsert::history::Effect;
 use crate::upsert::marker::Kind;
 use crate::upsert::read::json::Json;
 use crate::upsert::search::Search;
@@ -54,12 +55,16 @@ impl Remover<'_> {
             return Ok(Removed::default());
         }
         let table = self.target.rows();
+        self.target.note_first_versions(|each| {
+            places.query(&[], |holds| format!("SELECT t.* FROM {table} t WHERE {holds}"), each);
+        });
         let Some(marker) = self.target.marker else {
             let below = self.dependants.map(|dependants| dependants.remove(self, places)).transpose()?;
-            let own = Emitter::around(self.target, self.events.delete.as_deref(), |returning, emitter| {
-                let sql = |holds: &str| format!("DELETE FROM {table} t WHERE {holds}{returning}");
-                places.query(&[], sql, |row| emitter.note(row))
-            });
+            let own =
+                Emitter::around(self.target, self.events.delete.as_deref(), Effect::Removes, |returning, emitter| {
+                    let sql = |holds: &str| format!("DELETE FROM {table} t WHERE {holds}{returning}");
+                    places.query(&[], sql, |row| emitter.note(row))
+                });
             return Ok(Removed { own, below: below.unwrap_or_default() });
         };
         let column = &self.target.columns[marker.column];
@@ -68,8 +73,10 @@ impl Remover<'_> {
             Kind::Time => format!("\"{}\"", clock::Zone::fixed(0).apply(|| Value::timestamptz(self.now).spelled())),
         };
         let (name, mark) = (quoted(&column.attribute.name), column.converter.convert(Json::well_formed(&mark))?);
-        let own = Emitter::around(self.target, self.events.update.as_deref(), |returning, emitter| {
-            let sql = |holds: &str| format!("UPDATE {table} t SET {name} = $1 WHERE {holds}{returning}");
+        let own = Emitter::around(self.target, self.events.update.as_deref(), Effect::Removes, |returning, emitter| {
+            let sql = |holds: &str| {
+                format!("UPDATE {table} t SET {name} = $1{} WHERE {holds}{returning}", self.target.stamp_assignment())
+            };
             places.query(&[(column.attribute.oid, mark)], sql, |row| emitter.note(row))
         });
         Ok(Removed { own, ..Removed::default() })

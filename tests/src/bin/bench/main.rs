@@ -23,6 +23,7 @@ mod replace;
 mod service;
 mod shapes;
 mod shuffled;
+mod singer;
 mod slow;
 mod tracking;
 mod upsert;
@@ -44,6 +45,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("distant", distant::run),
     ("details", details::run),
     ("files", files::run),
+    ("singer", singer::run),
     ("children", children::run),
     ("growth", growth::run),
     ("relations", relations::run),

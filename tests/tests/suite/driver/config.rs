@@ -30,7 +30,7 @@ fn a_mistake_is_named_with_its_line_before_any_request() {
         (edited("\"page\"\n", "\"pages\"\n"), 10, "did you mean `page`?"),
         (edited("{page}", "1"), 10, "no {page}"),
         (edited("/items", "data.items"), 8, "/data/items"),
-        (edited("/items", "$.results[*]"), 8, "write \"/results\""),
+        (edited("/items", "results[*]"), 8, "write \"/results\""),
         (edited("/total", "/pages[*]/total"), 9, "write \"/pages/*/total\""),
         (extra("request.path = '/orders'"), 12, "write the whole address in `url`"),
         (extra("request.params.a = 1"), 12, "did you mean `query`?"),

@@ -22,7 +22,7 @@ fn rows_of(session: &mut Session, relations: impl IntoIterator<Item = String>) -
 }
 
 /// Every row of the extension's own tables.
-fn all_stored(db: &mut Database) -> String {
+pub fn all_stored(db: &mut Database) -> String {
     let tables = "SELECT oid::regclass FROM pg_class WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r'";
     let tables = Vec::from_iter(db.run(tables).lines().map(String::from));
     rows_of(db, tables)

@@ -13,7 +13,7 @@ const SQL_OBJECTS: &str = r"
 
 const SECTIONS: &str = "database guard guard.probes[] sources.x sources.x.budget sources.x.auth sources.x.auth.oauth2 sources.x.auth.login sources.x.defaults
     jobs.x jobs.x.children[] jobs.x.partitions jobs.x.request
-    jobs.x.reply jobs.x.reply.rules[] jobs.x.paging jobs.x.also[] jobs.x.cases jobs.x.each_case jobs.x.verify jobs.x.corrections jobs.x.audit checks.x relay.x
+    jobs.x.reply jobs.x.reply.rules[] jobs.x.paging jobs.x.also[] jobs.x.before[] jobs.x.cases jobs.x.each_case jobs.x.verify jobs.x.corrections jobs.x.audit checks.x relay.x
     relay.x.webhook relay.x.kafka";
 
 /// Each public function, with the levels that it lets in when it is called.
@@ -22,7 +22,7 @@ pub fn functions(db: &mut Database) -> Vec<String> {
         SELECT format('function %s(%s) -> %s', proname, pg_get_function_arguments(oid), coalesce(pg_get_function_result(oid), 'procedure')),
             format('%s intake.%I(%s)', CASE prokind WHEN 'p' THEN 'CALL' ELSE 'SELECT' END, proname, (
                 SELECT string_agg(CASE WHEN t::regtype::text ~ '\[|json' THEN quote_literal('{}') WHEN t = 'text'::regtype THEN quote_literal('x')
-                    WHEN t = 'timestamptz'::regtype THEN 'now()' WHEN t = 'date'::regtype THEN 'current_date' ELSE quote_literal('1') END
+                    WHEN t = 'timestamptz'::regtype THEN 'now()' WHEN t::regtype::text ~ 'date|timestamp' THEN 'current_date' ELSE quote_literal('1') END
                     || '::' || t::regtype, ', ') FROM unnest(proargtypes) t))
         FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%' ORDER BY 1";
     let mut callers = ["reader", "emitter", "operator"].map(|level| (level, with_level(db, level, level).1));

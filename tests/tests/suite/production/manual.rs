@@ -73,7 +73,10 @@ fn each_configuration_is_valid_but_for_its_tables() {
             finding["remedy"].as_str().is_some_and(|remedy| remedy.starts_with("Create it;"))
         };
         let mut findings = finished.json();
-        findings.retain(|finding| finding["problem"] != "the file has no job, check or relay");
+        let is_expected = |problem: &str| {
+            problem == "the file has no job, check or relay" || problem.starts_with("there is no program")
+        };
+        findings.retain(|finding| !is_expected(finding["problem"].as_str().unwrap()));
         assert!(finished.stderr.is_empty() && findings.iter().all(is_about_a_table), "{name}: {}", finished.output());
         assert_eq!(findings.len(), config.matches("table = \"").count(), "{name}");
     }

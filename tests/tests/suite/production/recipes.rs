@@ -7,6 +7,7 @@
 use std::process::Command;
 
 use intake_tests::http::Site;
+use intake_tests::services::Service;
 use intake_tests::sites::stories::{self, Events};
 
 use super::*;
@@ -20,6 +21,7 @@ struct Reader {
     origin: String,
     /// Where the next block is to be saved.
     file: Option<String>,
+    environment: Vec<(String, String)>,
 }
 
 impl Reader {
@@ -34,6 +36,7 @@ impl Reader {
             events,
             origin: format!("https://{host}"),
             file: None,
+            environment: Vec::new(),
         }
     }
 
@@ -56,6 +59,7 @@ impl Reader {
                 ("then", event) => assert!(self.events.lock().unwrap().insert(event.into())),
                 ("no longer", event) => assert!(self.events.lock().unwrap().remove(event)),
                 ("file", name) => self.file = Some(name.into()),
+                ("needs", _) => {}
                 _ => panic!("unknown comment: {comment}"),
             }
         }
@@ -66,7 +70,7 @@ impl Reader {
         let mut shell = Command::new("bash");
         shell.args(["-c", &format!("exec 2>&1; {}", self.aimed(command))]).current_dir(&self.directory).env_clear();
         shell.envs([("PATH", &*path), ("PGHOST", "127.0.0.1"), ("PGUSER", "postgres"), ("PGTZ", "UTC")]);
-        shell.env("PGPORT", self.db.port.to_string()).env("PGDATABASE", &self.db.name);
+        shell.env("PGPORT", self.db.port.to_string()).env("PGDATABASE", &self.db.name).envs(self.environment.clone());
         let output = String::from_utf8(shell.output().unwrap().stdout).unwrap().replace(&self.site.url, &self.origin);
         output.trim_end().lines().map(|line| format!("{}\n", line.trim_end())).collect()
     }
@@ -102,10 +106,14 @@ fn fits(shown: &str, printed: &str) -> bool {
     shown.lines().count() == printed.lines().count() && shown.lines().zip(printed.lines()).all(line_fits)
 }
 
-fn follow_page(name: &str) {
+/// Only the sections that need this program, or those that need none.
+fn follow_page(name: &str, program: Option<&str>, environment: &[(String, String)]) {
     let (cluster, page) = (Cluster::start(), std::fs::read_to_string(project_path(&format!("docs/{name}"))).unwrap());
     let follow_section = |section: &str| {
-        let mut reader = Reader::new(&cluster, section);
+        if section.split("<!-- needs: ").nth(1).and_then(|rest| rest.split(' ').next()) != program {
+            return section.to_owned();
+        }
+        let mut reader = Reader { environment: environment.into(), ..Reader::new(&cluster, section) };
         let piece = |(place, piece): (usize, &str)| {
             if place % 2 == 1 {
                 return reader.follow(piece);
@@ -116,28 +124,31 @@ fn follow_page(name: &str) {
         section.split("```").enumerate().map(piece).collect::<Vec<_>>().join("```")
     };
     let present = page.split("\n## ").map(follow_section).collect::<Vec<_>>().join("\n## ");
-    std::fs::write(project_path(&format!("target/{name}")), &present).unwrap();
-    assert!(present == page && page.contains("\n$ "), "compare target/{name} with docs/{name}");
+    let copy = format!("target/{}{name}", program.map_or(String::new(), |program| format!("{program}-")));
+    std::fs::write(project_path(&copy), &present).unwrap();
+    let has_section = page.contains(&program.map_or("\n$ ".into(), |program| format!("<!-- needs: {program} ")));
+    assert!(present == page && has_section, "compare {copy} with docs/{name}");
 }
 
 #[test]
 fn the_cookbook_prints_what_it_shows() {
-    follow_page("cookbook.md");
+    follow_page("cookbook.md", None, &[]);
 }
 
 #[test]
 fn the_walkthroughs_print_what_they_show() {
-    follow_page("walkthroughs.md");
+    follow_page("walkthroughs.md", None, &[]);
 }
 
 #[test]
-fn the_history_trigger_takes_a_column_that_is_added_to_both_tables() {
-    let cookbook = std::fs::read_to_string(project_path("docs/cookbook.md")).unwrap();
-    let recipe = cookbook.split("```").find(|block| block.contains("CREATE TRIGGER keep_history")).unwrap();
-    let mut db = Database::new(recipe.trim_start_matches("sql"));
-    db.run(
-        "ALTER TABLE products ADD restocked_at timestamptz; ALTER TABLE product_history ADD restocked_at timestamptz;
-         INSERT INTO products VALUES (1, 'tea', 5, '2020-01-01'); DELETE FROM products",
-    );
-    assert_eq!(db.run("SELECT restocked_at::date, replaced_at > '2021-01-01' FROM product_history"), "2020-01-01|t");
+#[cfg_attr(not(installed = "duckdb"), ignore = "needs duckdb")]
+fn the_recipe_for_parquet_prints_what_it_shows() {
+    follow_page("cookbook.md", Some("duckdb"), &[]);
+}
+
+#[test]
+#[cfg_attr(not(all(installed = "minio", installed = "aws")), ignore = "needs minio and aws")]
+fn the_recipe_for_s3_prints_what_it_shows() {
+    let store = Service::minio("acme-exports", "stock/north.csv", "sku,count\ntea,10\nrice,20\n");
+    follow_page("cookbook.md", Some("aws"), &store.s3_settings());
 }

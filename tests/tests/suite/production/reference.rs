@@ -11,7 +11,7 @@ use super::*;
 type Keys = BTreeSet<String>;
 
 /// Settings that the file gives by other keys. docs/jobs.md has them, for SQL.
-const NOT_IN_SETTINGS: &str = "paging_ignore question source replace follows followup each_case corrects since schedule audit_scope audit_published audit_stale_after";
+const NOT_IN_SETTINGS: &str = "now paging_ignore question source replace follows followup each_case corrects since schedule audit_scope audit_published audit_stale_after";
 
 /// Each table of the reference, with its keys. A table below another counts as a key of that one.
 fn documented() -> BTreeMap<String, Keys> {

@@ -109,7 +109,14 @@ fn a_pattern_that_does_not_match_makes_a_bad_record() {
 fn a_rule_that_finds_nothing_in_any_record_is_named() {
     let mut db = Database::new(PLAIN);
     let records = r#"[{"id": 1, "user": null, "note": null}, {"id": 2, "user": {"name": "a"}}]"#;
-    for (rule, count) in [("/user/name", 0), ("note", 0), ("/user/nmae", 1), ("$.user.name", 1)] {
+    for (rule, count) in [
+        ("/user/name", 0),
+        ("note", 0),
+        ("/user/nmae", 1),
+        ("$.user.name", 0),
+        ("$.user.nmae", 1),
+        ("$.user[*].nmae", 1),
+    ] {
         let warnings = db.run(&format!(
             r#"SELECT unnest(warnings) FROM intake.preview('t', '{records}', columns => '{{"v": "{rule}"}}')"#
         ));

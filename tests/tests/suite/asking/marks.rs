@@ -1,0 +1,188 @@
+//! `since.next`: a mark that only the source can read.
+
+use super::*;
+use crate::jobs::access::with_level;
+use crate::jobs::{apply, claim, defined, start};
+use crate::privacy::{all_shown, all_stored};
+
+const FEED: &str = "since = { next = '/last_seq', start = 's0' }
+request.query.since = '{cursor}'
+request.retries = 0
+reply.records = '/results'
+paging = { style = 'cursor', next = '/last_seq', first = '{since}', has_more = '/pending' }
+settings.delete_when.deleted = true\n";
+
+#[derive(Default)]
+struct Feed {
+    changes: Vec<Value>,
+    fails_at: Option<usize>,
+}
+
+/// Two changes a page.
+fn feed(keys: &str, changes: Value) -> Scene<Feed> {
+    let feed = Feed { changes: changes.as_array().unwrap().clone(), fails_at: None };
+    Scene::new(items::TABLE, keys, feed, |request, feed| {
+        let from: usize = request.query("since").map_or(0, |since| since[1..].parse().unwrap());
+        let end = feed.changes.len().min(from + 2);
+        if feed.fails_at == Some(from) {
+            return Reply::new(503, "busy");
+        }
+        let (results, pending) = (&feed.changes[from..end], feed.changes.len() - end);
+        Reply::json(json!({"results": results, "last_seq": format!("s{end}"), "pending": pending}))
+    })
+}
+
+fn mark(db: &mut Database) -> String {
+    db.run("SELECT mark FROM intake.partitions")
+}
+
+#[test]
+fn a_feed_is_read_from_where_the_last_whole_pass_ended() {
+    let mut scene = feed(FEED, items::records(1..=3));
+    scene.run(0);
+    assert_eq!(targets(&scene.site), ["/list?since=s0", "/list?since=s2"]);
+    scene.run(0).says("0 fetched");
+    assert_eq!((targets(&scene.site), mark(&mut scene.db)), (vec!["/list?since=s3".into()], "s3".into()));
+
+    let changes = [
+        json!({"id": 1, "v": "a"}),
+        json!({"id": 1, "v": "b"}),
+        json!({"id": 2, "deleted": true}),
+        json!({"id": 1, "v": "c"}),
+    ];
+    scene.state.lock().unwrap().changes.extend(changes);
+    scene.state.lock().unwrap().fails_at = Some(5);
+    scene.run(1);
+    assert_eq!(mark(&mut scene.db), "s3");
+    scene.state.lock().unwrap().fails_at = None;
+    scene.site.take_requests();
+    scene.run(0);
+    assert_eq!(targets(&scene.site), ["/list?since=s5"]);
+    assert_eq!((scene.db.run("TABLE t ORDER BY id"), mark(&mut scene.db)), ("1|c\n3|item 3".into(), "s7".into()));
+
+    scene.driver.run(&["run", "--full"]).exits(0);
+    assert_eq!(targets(&scene.site)[0], "/list?since=s0");
+}
+
+#[test]
+fn a_mark_is_forgotten_with_its_question_and_its_table() {
+    let mut scene = feed(FEED, items::records(1..=2));
+    scene.run(0);
+    scene.db.run("TRUNCATE t");
+    scene.run(0).says("2 inserted");
+    scene.add("request.query.filter = 'other'").run(0).says("2 unchanged");
+    scene.run(0).says("0 fetched");
+}
+
+#[test]
+fn a_place_that_holds_no_mark_is_reported() {
+    let mut scene = feed(&FEED.replace("{ next = '/last_seq'", "{ next = '/lastSeq'"), items::records(1..=2));
+    scene.run(1).says("since.next has never found anything");
+    scene.configure(&FEED.replace("{ next = '/last_seq'", "{ next = 'last_seq'")).run(2).says(r#"write "/last_seq""#);
+    scene.configure(&FEED.replace("start = 's0'", "strat = 's0'")).run(2).says("start");
+    scene.configure(&FEED.replace("start = 's0'", "column = 'id'")).run(2).says("column");
+}
+
+#[test]
+fn preview_suggests_a_feed() {
+    let mut scene = feed("", items::records(1..=5));
+    let shown = scene.driver.run(&["--json", "preview"]).exits(0).json();
+    let lines = shown[0]["suggested"].as_array().unwrap().iter().map(|line| format!("{}\n", line.as_str().unwrap()));
+    // This feed's marks begin with a letter.
+    scene.configure(&String::from_iter(lines).replace("start = \"0\"", "start = \"s0\"")).run(0).says("5 inserted");
+    scene.run(0).says("0 fetched");
+}
+
+const DELTA: &str = "since.next = '/@odata.deltaLink'
+request.query.top = 2
+request.auth.bearer = '${TOKEN}'
+reply.records = '/value'
+paging = { style = 'link', next = '/@odata.nextLink' }\n";
+const TOKEN: &str = "Hx7Lk2Vw9Xc4Bn6Mh1Rt8Yp3";
+
+struct Directory {
+    ids: Vec<usize>,
+    has_expired: bool,
+    /// Where its delta link leads, if not to itself.
+    elsewhere: Option<String>,
+}
+
+fn directory(keys: &str) -> Scene<Directory> {
+    let state = Directory { ids: vec![1, 2, 3], has_expired: false, elsewhere: None };
+    let scene = Scene::new(items::TABLE, keys, state, |request, state| {
+        let home = state.elsewhere.clone().unwrap_or(own_url(request));
+        let delta = format!("{home}/list?delta=private-ticket&echo={TOKEN}");
+        Reply::json(match (request.query("delta"), request.query("skip")) {
+            (Some(_), _) if state.has_expired => return Reply::new(410, "resync required"),
+            (Some(_), _) => json!({"value": [{"id": 1, "v": "changed"}], "@odata.deltaLink": delta}),
+            (_, None) => json!({"value": items::records([state.ids[0]]), "@odata.nextLink": "/list?skip=1"}),
+            _ => json!({"value": items::records(state.ids[1..].to_vec()), "@odata.deltaLink": delta}),
+        })
+    });
+    Scene { driver: scene.driver.env("TOKEN", TOKEN), ..scene }
+}
+
+#[test]
+fn a_delta_link_is_asked_as_it_is_and_its_end_brings_a_full_pass() {
+    let mut scene = directory(&format!("{DELTA}replace = true"));
+    scene.run(0).says("3 inserted");
+    scene.site.take_requests();
+    scene.state.lock().unwrap().ids = vec![1, 2];
+    scene.run(0).says("1 updated");
+    assert_eq!((targets(&scene.site), scene.rows("t")), (vec![format!("/list?delta=private-ticket&echo={TOKEN}")], 3));
+
+    scene.state.lock().unwrap().has_expired = true;
+    scene.run(0).says("1 deleted");
+    assert_eq!(targets(&scene.site)[1], "/list?top=2");
+
+    assert!(!all_stored(&mut scene.db).contains(TOKEN) && mark(&mut scene.db).contains("private-ticket"));
+    let reader = with_level(&mut scene.db, "other", "reader").0;
+    scene.db.run(&format!("GRANT SELECT ON t TO {reader}; SET ROLE {reader}"));
+    assert!(!all_shown(&mut scene.db).contains("private-ticket"));
+}
+
+#[test]
+fn a_delta_link_to_another_origin_gets_no_credentials() {
+    let (scene, other) = (directory(DELTA), crate::sources::saying(json!({"value": []})));
+    scene.state.lock().unwrap().elsewhere = Some(other.url.clone());
+    scene.run(0);
+    scene.driver.run(&["run"]);
+    assert!(other.requests().iter().all(|request| request.header("Authorization").is_none()));
+    assert_eq!(scene.site.requests().len(), 2);
+}
+
+#[test]
+fn preview_suggests_delta_links_sync_tokens_and_bookmarks() {
+    let suggested = |body: Value| {
+        let site = Site::new(move |request| match request.query("bookmark") {
+            Some(_) => Reply::json(json!({"items": []})),
+            None => Reply::json(&body),
+        });
+        crate::sources::bare(&site, "").1.run(&["preview"]).exits(0)
+    };
+    let items = items::records(1..=2);
+    suggested(json!({"items": items, "@odata.deltaLink": "http://127.0.0.1:1/d"}))
+        .says(r#"since.next = "/@odata.deltaLink""#);
+    suggested(json!({"items": items, "nextSyncToken": "abc"})).says(r#"request.query.syncToken = "{since}""#);
+    suggested(json!({"items": items, "bookmark": "g1AAAA"})).says(r#"request.query.bookmark = "{cursor}""#);
+    let estimated =
+        suggested(json!({"items": items, "estimatedTotalHits": 2})).says(r#"paging.ignore = ["/estimatedTotalHits"]"#);
+    assert!(!estimated.output().contains("\n  reply.total"));
+}
+
+#[test]
+fn a_collector_in_sql_gives_a_mark_and_gets_it_back() {
+    let mut db = defined(r#"{"since": {"next": true, "start": 0}}"#);
+    for (expected, given) in [("0", "'a'"), ("a", "NULL"), ("a", "'b'"), ("b", "'c'")] {
+        let run = start(&mut db);
+        let claimed = db.run(&format!("SELECT token, variables ->> 'since' FROM intake.claim_partition({run})"));
+        let (token, since) = claimed.split_once('|').unwrap();
+        assert_eq!(since, expected);
+        apply(&mut db, token, r#"[{"id": 1}]"#, &format!(", last => true, mark => {given}"));
+        db.run(&format!("SELECT intake.finish_run({run})"));
+    }
+    let mut db = defined("{}");
+    let run = start(&mut db);
+    let token = claim(&mut db, run);
+    db.refuses(&format!("SELECT intake.apply_page('{token}', '[]', mark => 'a')"), "22023", "takes no mark");
+}
