@@ -25,4 +25,4 @@ COPY --from=driver-build /source/target/release/pg-intake /usr/bin/pg-intake
 USER 65534
 WORKDIR /etc/pg-intake
 ENTRYPOINT ["pg-intake"]
-CMD ["run"]
+CMD ["serve"]

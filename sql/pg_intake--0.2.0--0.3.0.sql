@@ -9,8 +9,8 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 
 CREATE TABLE intake._before_update AS
 SELECT d.classid, d.objid, n.name,
-    n.name = ANY ('{apply_correction, apply_page, claim_events, owed_cases, record_audit, record_failure, report,
-        suggest_table, suggest_tables}') AS is_reshaped
+    n.name = ANY ('{apply_correction, apply_page, claim_events, define_partitions_from, owed_cases, record_audit,
+        record_failure, report, suggest_table, suggest_tables}') AS is_reshaped
 FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
 LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.classid, d.objid)
 LEFT JOIN pg_class v ON (v.tableoid, v.oid, v.relkind) = (d.classid, d.objid, 'v')
@@ -85,13 +85,19 @@ $$;
 
 -- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
 
-ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text, ADD COLUMN left_out text;
+CREATE TYPE intake._list_kind AS ENUM ('array', 'relation');
+ALTER TABLE intake._job
+    ADD COLUMN found text[],
+    ADD COLUMN forgotten text,
+    ADD COLUMN left_out text,
+    ADD COLUMN listed_from intake._list_kind;
 UPDATE intake._job SET found = '{list}';
 ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
 
 ALTER TABLE intake._output ADD COLUMN storage bigint, ADD COLUMN witnesses jsonb, ADD COLUMN witnessed_at timestamptz;
 
-ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb;
+ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb, ADD COLUMN refreshed_at timestamptz;
+CREATE INDEX ON intake._partition (job_id, refreshed_at) WHERE refreshed_at IS NOT NULL;
 UPDATE intake._partition SET was_final = false;
 ALTER TABLE intake._partition ALTER COLUMN was_final SET DEFAULT false, ALTER COLUMN was_final SET NOT NULL;
 
@@ -99,8 +105,12 @@ ALTER TABLE intake._run
     ADD COLUMN outdated bigint,
     ADD COLUMN weights jsonb,
     ADD COLUMN unproven jsonb,
-    ADD COLUMN trial_case text[] COLLATE "C";
-UPDATE intake._run SET outdated = 0;
+    ADD COLUMN trial_case text[] COLLATE "C",
+    ADD COLUMN is_refresh boolean,
+    ADD COLUMN refreshes_after timestamptz,
+    ADD COLUMN period_began_at timestamptz;
+UPDATE intake._run SET outdated = 0, is_refresh = false;
+ALTER TABLE intake._run ALTER COLUMN is_refresh SET DEFAULT false, ALTER COLUMN is_refresh SET NOT NULL;
 ALTER TABLE intake._run ALTER COLUMN outdated SET DEFAULT 0, ALTER COLUMN outdated SET NOT NULL;
 
 ALTER TABLE intake._case_request ADD COLUMN has_answered boolean NOT NULL DEFAULT false;
@@ -162,7 +172,8 @@ CREATE OR REPLACE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAG
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 WHEN 'sink name' THEN 12 END;
+    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 WHEN 'sink name' THEN 12 WHEN 'refresh' THEN 13
+    WHEN 'alerts' THEN 14 END;
 
 CREATE OR REPLACE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 
@@ -1709,7 +1720,7 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._own_job(job text) RETURNS intake._job
+CREATE OR REPLACE FUNCTION intake._named_job(job text) RETURNS intake._job
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET enable_bitmapscan = off SET enable_sort = off SET jit = off AS $$
 DECLARE
@@ -1721,9 +1732,12 @@ BEGIN
         PERFORM intake._fail('undefined_object', format('job "%s" does not exist', job),
             'Run it once with the driver, or call intake.define_job; the view intake.jobs lists those that exist.');
     END IF;
-    RETURN intake._require_owner(stored);
+    RETURN stored;
 END
 $$;
+
+CREATE OR REPLACE FUNCTION intake._own_job(job text) RETURNS intake._job LANGUAGE sql
+RETURN intake._require_owner(intake._named_job(job));
 
 CREATE OR REPLACE FUNCTION intake._share_job(job_id integer) RETURNS void LANGUAGE sql
 RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
@@ -1785,13 +1799,18 @@ SELECT p.job_id, p.name, intake._public_name(p.id, p.name, p.variables,
     (SELECT j.settings FROM intake._job j WHERE j.id = p.job_id)) AS shown
 FROM intake._partition p;
 
-CREATE OR REPLACE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION intake._partition_id(job_id integer, partition text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
 #variable_conflict use_variable
 BEGIN
-    IF partition IS NOT NULL AND NOT EXISTS (
-        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (job_id, partition) AND p.unlisted_at IS NULL)
-    THEN
+    RETURN p.id FROM intake._partition p WHERE (p.job_id, p.name) = (job_id, partition) AND p.unlisted_at IS NULL;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF partition IS NOT NULL AND intake._partition_id(job_id, partition) IS NULL THEN
         PERFORM intake._fail('undefined_object', format('job "%s" has no partition "%s"', job, partition),
             'The view intake.partitions lists them.');
     END IF;
@@ -1918,6 +1937,10 @@ $$;
 CREATE OR REPLACE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN coalesce(run.round_started_at, run.started_at);
 
+CREATE OR REPLACE FUNCTION intake._stands_for_job(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN NOT (run.is_repair OR run.is_refresh OR run.is_early)
+    AND (NOT run.is_overlap OR run.has_begun OR run.outcome = 'failed');
+
 CREATE OR REPLACE FUNCTION intake._unproven(run intake._run, job intake._job) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN nullif(run.unproven - job.found, '{}');
 
@@ -2000,6 +2023,151 @@ BEGIN
 END
 $$;
 
+CREATE TABLE intake._refresh_request (
+    job_id integer NOT NULL,
+    id uuid NOT NULL DEFAULT pg_catalog.gen_random_uuid(),
+    partition text,
+    asked_at timestamptz NOT NULL,
+    PRIMARY KEY (job_id, id)
+);
+
+CREATE OR REPLACE FUNCTION intake._refresh(job text, partition text) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    wanted intake._job := intake._named_job(job);
+BEGIN
+    IF partition IS NOT NULL AND wanted.settings ->> 'each_case' IS NOT NULL THEN
+        PERFORM intake._fail('feature_not_supported', format('job "%s" asks case by case', job),
+            'Refresh the whole job.');
+    ELSIF octet_length(partition) NOT BETWEEN 1 AND 1100 THEN
+        PERFORM intake._fail('invalid_parameter_value', 'partition must have 1 to 1100 bytes', 'Give NULL for all.');
+    ELSIF wanted.listed_from IS DISTINCT FROM 'relation' THEN
+        PERFORM intake._require_partition(wanted.id, job, partition);
+    END IF;
+    INSERT INTO intake._refresh_request (job_id, partition, asked_at) VALUES (wanted.id, partition, intake._now());
+    -- Transactions that notify commit one after another, and cannot be prepared. So only one at a time does, and a
+    -- collector finds the requests of the others at its next look.
+    IF current_setting('max_prepared_transactions') = '0'
+        AND pg_try_advisory_xact_lock(intake._lock_class('refresh'), 0)
+    THEN
+        PERFORM pg_notify('intake_refresh', '');
+    END IF;
+    IF partition IS NOT NULL THEN
+        RETURN 1;
+    END IF;
+    RETURN count(*) FROM intake._partition p WHERE p.job_id = wanted.id AND p.unlisted_at IS NULL AND NOT p.is_final;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.refresh(job text, partition text DEFAULT NULL) RETURNS bigint
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_emitter';
+
+COMMENT ON FUNCTION intake.refresh
+IS 'Makes one partition, or all of a job''s, due once this transaction commits. Returns how many that are.';
+
+CREATE OR REPLACE FUNCTION intake._has_requests(job_id integer) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (SELECT FROM intake._refresh_request r WHERE r.job_id = job_id);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._take_requests(job_id integer) RETURNS text[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    names text[];
+BEGIN
+    WITH taken AS (DELETE FROM intake._refresh_request r WHERE r.job_id = job_id RETURNING r.partition)
+    SELECT ARRAY(SELECT DISTINCT t.partition FROM taken t) INTO names;
+    RETURN names;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._mark_refreshed(job_id integer, names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    IF array_position(names, NULL) IS NOT NULL THEN
+        UPDATE intake._partition p SET refreshed_at = moment
+        WHERE p.job_id = job_id AND p.unlisted_at IS NULL AND NOT p.is_final;
+    END IF;
+    UPDATE intake._partition p SET refreshed_at = moment, is_final = false, was_final = p.was_final OR p.is_final
+    WHERE p.id = ANY (ARRAY(SELECT intake._partition_id(job_id, n) FROM unnest(names) n));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._has_met_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN p.unlisted_at IS NOT NULL
+    OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at >= p.refreshed_at, false);
+
+CREATE OR REPLACE FUNCTION intake._awaits_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN NOT (intake._has_met_refresh(p) OR p.state = 'failed' AND p.settled_at >= p.refreshed_at);
+
+CREATE OR REPLACE FUNCTION intake._refreshed_ids(run intake._run) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+BEGIN
+    RETURN ARRAY(
+        SELECT p.id FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.refreshed_at > run.refreshes_after AND p.refreshed_at <= run.started_at
+          AND intake._awaits_refresh(p)
+        ORDER BY p.job_id, p.refreshed_at);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._close_refreshes(run intake._run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE intake._partition c SET refreshed_at = NULL WHERE c.id = ANY (ARRAY(
+        SELECT p.id FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.refreshed_at > coalesce(run.refreshes_after, '-infinity')
+          AND p.claimed_by IS NULL AND intake._has_met_refresh(p)
+        ORDER BY p.job_id, p.refreshed_at FOR NO KEY UPDATE SKIP LOCKED));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._refreshes_taken_until(job_id integer) RETURNS timestamptz
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN coalesce(max(r.started_at), '-infinity') FROM intake._run r
+    WHERE r.job_id = job_id AND r.outcome = 'running' AND CASE WHEN r.is_refresh THEN intake._is_live(r.id) END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._has_refreshes(job_id integer) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    after timestamptz := intake._refreshes_taken_until(job_id);
+BEGIN
+    PERFORM FROM intake._partition p
+    WHERE p.job_id = job_id AND p.refreshed_at > after AND intake._awaits_refresh(p)
+      AND (p.claimed_by IS NULL OR NOT intake._is_live(p.claimed_by)) AND (p.id, p.revision) NOT IN (
+          SELECT r.partition_id, r.revision FROM intake._reservation r
+          WHERE r.job_id = job_id AND r.run_id IN (SELECT l.id FROM intake._live_run l))
+    ORDER BY p.job_id, p.refreshed_at LIMIT 1;
+    RETURN FOUND;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._next_refreshed_job(after integer) RETURNS integer
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET jit = off AS $$
+BEGIN
+    RETURN least(
+        (SELECT r.job_id FROM intake._refresh_request r WHERE r.job_id > after ORDER BY r.job_id LIMIT 1),
+        (SELECT p.job_id FROM intake._partition p WHERE p.job_id > after AND p.refreshed_at IS NOT NULL
+         ORDER BY p.job_id, p.refreshed_at LIMIT 1));
+END
+$$;
+
 CREATE OR REPLACE FUNCTION intake._cron_time(schedule text, zone text, moment timestamptz, is_next boolean) RETURNS timestamptz
 LANGUAGE c STABLE STRICT AS 'MODULE_PATHNAME', 'intake_cron_time';
 
@@ -2045,6 +2213,159 @@ FROM intake._job j, LATERAL (
 
 CREATE OR REPLACE FUNCTION intake._not_due_until(settings jsonb, due timestamptz) RETURNS text LANGUAGE sql STABLE
 RETURN 'not due until ' || intake._spell_time(due, settings ->> 'zone');
+
+CREATE OR REPLACE FUNCTION intake._retry_wait(failures bigint, longest interval) RETURNS interval LANGUAGE sql IMMUTABLE
+RETURN least(interval '1 second' * 2 ^ least(failures, 20), longest);
+
+CREATE OR REPLACE FUNCTION intake._period_end(settings jsonb, every interval, began timestamptz) RETURNS timestamptz
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    longest numeric := extract(epoch FROM every);
+    rest numeric := coalesce(nullif(extract(epoch FROM (settings ->> 'refresh_every')::interval), 0), longest);
+BEGIN
+    RETURN CASE WHEN settings ->> 'schedule' IS NULL THEN began + make_interval(secs => rest / ceil(rest / longest))
+        ELSE coalesce(intake._scheduled_time(settings, began, true), 'infinity') END;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._next_run(
+    job intake._job, every interval, moment timestamptz, OUT due_at timestamptz, OUT period_began_at timestamptz,
+    OUT has_failed boolean
+) LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
+DECLARE
+    last intake._run;
+    failures bigint := 0;
+    failed_at timestamptz;
+    earlier intake._run;
+BEGIN
+    FOR earlier IN
+        SELECT * FROM intake._run r WHERE r.job_id BETWEEN job.id AND job.id ORDER BY r.job_id DESC, r.id DESC
+    LOOP
+        IF earlier.is_refresh AND last.id IS NULL AND earlier.partitions_failed > 0 THEN
+            failed_at := earlier.finished_at;
+        END IF;
+        CONTINUE WHEN NOT intake._stands_for_job(earlier);
+        IF earlier.outcome = 'running' AND intake._is_live(earlier.id) THEN
+            RETURN;
+        ELSIF last.id IS NULL THEN
+            last := earlier;
+        END IF;
+        EXIT WHEN earlier.outcome = 'completed' OR failures = 20;
+        failures := failures + 1;
+    END LOOP;
+    period_began_at := coalesce(last.period_began_at, last.started_at);
+    due_at := coalesce(intake._period_end(intake._settings('job', job.settings), every, period_began_at), moment);
+    has_failed := failures > 0 OR failed_at IS NOT NULL;
+    IF last.id IS NULL OR due_at <= moment THEN
+        due_at := moment;
+        period_began_at := NULL;
+    ELSIF failures > 0 THEN
+        due_at := least(due_at, coalesce(last.finished_at, last.seen_at) + intake._retry_wait(failures, every));
+    ELSIF failed_at IS NOT NULL THEN
+        due_at := least(due_at, failed_at + intake._retry_wait(1, every));
+    ELSIF job.schedule_met_at IS NULL THEN
+        -- It has been reopened, or defined anew.
+        SELECT coalesce(min(moment), due_at) INTO due_at FROM intake._partition p
+        WHERE p.job_id = job.id AND p.state = 'new' AND p.unlisted_at IS NULL AND p.refreshed_at IS NULL;
+    END IF;
+END
+$$;
+
+CREATE TYPE intake.due_job AS (job text, wait interval);
+
+COMMENT ON TYPE intake.due_job IS 'How long until a job is to be started; NULL while a run of it is going on.';
+
+CREATE OR REPLACE FUNCTION intake._due_jobs(jobs text[], every interval) RETURNS SETOF intake.due_job
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    IF (every BETWEEN '1 millisecond' AND '10 years') IS NOT TRUE THEN
+        PERFORM intake._fail('invalid_parameter_value', 'every must be from 1 millisecond to 10 years',
+            'Leave it out for an hour.');
+    END IF;
+    RETURN QUERY
+    SELECT n.job, CASE WHEN j.id IS NULL THEN '0' WHEN d.due_at <= moment THEN '0'
+        WHEN d.due_at IS NOT NULL THEN least(d.due_at, moment + interval '10 years') - moment END
+    FROM unnest(jobs) WITH ORDINALITY n(job, place)
+    LEFT JOIN LATERAL (SELECT l.id, l FROM intake._job l WHERE l.name = n.job OFFSET 0) j(id, stored) ON true,
+        intake._next_run(j.stored, every, moment) d
+    ORDER BY n.place;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.due_jobs(jobs text[], every interval DEFAULT '1 hour') RETURNS SETOF intake.due_job
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.due_jobs IS 'When each of these jobs is next to be started, with the setting every.';
+
+CREATE OR REPLACE FUNCTION intake._may_refresh(job intake._job) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off SET jit = off AS $$
+DECLARE
+    earlier intake._run;
+    failures bigint := 0;
+    failed_at timestamptz;
+BEGIN
+    FOR earlier IN
+        SELECT * FROM intake._run r WHERE r.job_id BETWEEN job.id AND job.id AND r.outcome <> 'running'
+        ORDER BY r.job_id DESC, r.id DESC LIMIT 6
+    LOOP
+        EXIT WHEN CASE WHEN earlier.outcome = 'completed' OR earlier.followup = 'failed' OR earlier.is_overlap THEN true
+            WHEN earlier.outcome = 'incomplete'
+                THEN earlier.outages_in_a_row < (intake._settings('job', job.settings) ->> 'breaker')::integer END;
+        failures := failures + 1;
+        failed_at := greatest(failed_at, earlier.finished_at);
+    END LOOP;
+    RETURN failures = 0 OR failed_at + intake._retry_wait(failures - 1, '1 minute') <= intake._now();
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._due_refreshes() RETURNS text[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    job_id integer := 0;
+    job intake._job;
+    due text[] := '{}';
+BEGIN
+    LOOP
+        job_id := intake._next_refreshed_job(job_id);
+        EXIT WHEN job_id IS NULL;
+        job := intake._stored_job(job_id);
+        CONTINUE WHEN job.id IS NULL OR NOT intake._caller_acts_for(job.owner);
+        IF (intake._has_requests(job.id) OR intake._has_refreshes(job.id)) AND intake._may_refresh(job) THEN
+            due := due || job.name;
+        END IF;
+    END LOOP;
+    RETURN due;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.due_refreshes() RETURNS text[] LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.due_refreshes IS 'The caller''s jobs for which a run with the setting refresh is due.';
+
+CREATE OR REPLACE FUNCTION intake._tables_before(targets regclass[], relation regclass) RETURNS regclass[]
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET jit = off SET plan_cache_mode = force_generic_plan
+AS $$
+BEGIN
+    RETURN ARRAY(
+        WITH RECURSIVE earlier(id) AS (
+            SELECT relation::oid WHERE relation IS NOT NULL
+            UNION SELECT k.confrelid FROM pg_constraint k WHERE k.conrelid = ANY (targets::oid[]) AND k.contype = 'f'
+            UNION SELECT b.id FROM earlier e, LATERAL (
+                SELECT i.inhrelid FROM pg_inherits i WHERE i.inhparent = e.id
+                UNION ALL SELECT d.refobjid FROM pg_rewrite w JOIN pg_depend d
+                    ON (d.classid, d.objid, d.refclassid) = (w.tableoid, w.oid, 'pg_class'::regclass)
+                WHERE w.ev_class = e.id AND w.ev_type = '1') b(id)
+        )
+        SELECT e.id::regclass FROM earlier e);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.tables_before(targets regclass[], relation regclass DEFAULT NULL) RETURNS regclass[]
+LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.tables_before
+IS 'What is to be filled before a job: the tables that its targets refer to, and those behind its partitions.';
 
 CREATE OR REPLACE FUNCTION intake._full_since_variable(settings jsonb) RETURNS jsonb
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_full_since_variable';
@@ -2386,8 +2707,9 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._partitions_query(relation regclass, key text[], version text, columns text[]) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE OR REPLACE FUNCTION intake._partitions_query(
+    relation regclass, key text[], version text, columns text[], condition text DEFAULT 'true'
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing text := (
         SELECT min(c) FROM unnest(key || columns || version) c
@@ -2405,7 +2727,7 @@ BEGIN
     RETURN format(
         $q$SELECT DISTINCT ON (%1$s)
             ARRAY[jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version', %4$s)::text]
-        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' ORDER BY %1$s %6$s$q$,
+        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' AND (%7$s) ORDER BY %1$s %6$s$q$,
         key_list,
         (SELECT string_agg(format(CASE WHEN cardinality(key) = 1 THEN $e$to_jsonb(r.%I) #>> '{}'$e$
             ELSE $e$replace(replace(to_jsonb(r.%I) #>> '{}', '%%', '%%25'), '/', '%%2F')$e$ END, k), ', ')
@@ -2414,7 +2736,31 @@ BEGIN
             FROM unnest(key || columns) c),
         CASE WHEN version IS NULL THEN 'NULL' ELSE format($e$coalesce(to_jsonb(r.%I) #>> '{}', '')$e$, version) END,
         relation,
-        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END);
+        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END, condition);
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._key_condition(relation regclass, key text[], names text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+DECLARE
+    condition text;
+    conditions text[] := '{false}';
+BEGIN
+    FOR condition IN
+        SELECT (SELECT string_agg(format('r.%I = %L', u.name, u.part), ' AND ') FROM unnest(key, s.parts) u(name, part))
+        FROM unnest(names) n, LATERAL (SELECT CASE WHEN cardinality(key) = 1 THEN ARRAY[n] ELSE ARRAY(
+            SELECT replace(replace(e, '%2F', '/'), '%25', '%') FROM unnest(string_to_array(n, '/')) e) END) s(parts)
+        WHERE cardinality(s.parts) = cardinality(key)
+    LOOP
+        BEGIN
+            PERFORM intake._query_as_invoker(
+                format('SELECT NULL::text[] FROM %s r WHERE false AND %s', relation, condition));
+            conditions := conditions || condition;
+        EXCEPTION WHEN data_exception THEN
+            CONTINUE;
+        END;
+    END LOOP;
+    RETURN array_to_string(conditions, ' OR ');
 END
 $$;
 
@@ -2566,17 +2912,16 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._set_partitions(job text, partitions jsonb, query text, windows jsonb) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+CREATE OR REPLACE FUNCTION intake._set_partitions(owned intake._job, partitions jsonb, query text, windows jsonb, among text[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_custom_plan SET cursor_tuple_fraction = 1 SET jit = off AS $$
 DECLARE
-    owned intake._job := intake._own_job(job);
+    kind intake._list_kind := CASE WHEN query IS NOT NULL OR among IS NOT NULL THEN 'relation'
+        WHEN partitions IS NOT NULL OR windows IS NOT NULL THEN 'array' END;
     change intake._redefinition;
     changes intake._redefinition[] := '{}';
     too_long text;
 BEGIN
-    -- Two drivers that start together would otherwise insert the same rows in different orders.
-    PERFORM intake._lock_partitions(owned.id);
     FOR change IN
         WITH listed AS (
             SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
@@ -2594,11 +2939,16 @@ BEGIN
                 OR p.unlisted_at IS NOT NULL
                 -- A pass that 0.1.0 began has not kept its variables.
                 OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
-        FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
+        FROM wanted w FULL JOIN (
+            SELECT * FROM intake._partition s WHERE s.job_id = owned.id AND among IS NULL
+            UNION ALL SELECT s.* FROM unnest(among) a, LATERAL (
+                SELECT * FROM intake._partition l WHERE (l.job_id, l.name) = (owned.id, a) OFFSET 0) s
+        ) p ON p.name = w.name
         WHERE CASE WHEN w.name IS NULL THEN p.unlisted_at IS NULL
             ELSE (p.variables, p.version, p.during, p.final_after, p.unlisted_at)
                     IS DISTINCT FROM (w.variables, w.version, w.during, w.final_after, NULL)
-                OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
+                OR p.place <> w.place AND (p.place = 0 OR kind IS DISTINCT FROM 'relation'
+                    AND p.state IN ('new', 'open')) END
         ORDER BY w.place
     LOOP
         IF octet_length(change.variables ->> 'partition') > 1000 THEN
@@ -2613,14 +2963,27 @@ BEGIN
         END IF;
     END LOOP;
     PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
-    UPDATE intake._job j SET left_out = too_long WHERE j.id = owned.id AND owned.left_out IS DISTINCT FROM too_long;
-    RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
+    UPDATE intake._job j SET (left_out, listed_from) = (too_long, kind)
+    WHERE j.id = owned.id AND among IS NULL AND (owned.left_out, owned.listed_from) IS DISTINCT FROM (too_long, kind);
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint LANGUAGE sql
+RETURN (SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+
 CREATE OR REPLACE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._set_partitions(job, partitions, NULL, windows)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    requested text[];
+BEGIN
+    -- Two drivers that start together would otherwise insert the same rows in different orders.
+    PERFORM intake._lock_partitions(owned.id);
+    requested := intake._take_requests(owned.id);
+    PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
+    RETURN intake._count_partitions(owned.id);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
@@ -2630,19 +2993,35 @@ COMMENT ON FUNCTION intake.define_partitions
 IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 
 CREATE OR REPLACE FUNCTION intake._define_partitions_from(
-    job text, relation regclass, key text[], version text, columns text[], windows jsonb
+    job text, relation regclass, key text[], version text, columns text[], windows jsonb, refreshed boolean
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
-    longest_wait interval := intake._settings('job', (intake._own_job(job)).settings) ->> 'lock_timeout';
+    owned intake._job := intake._own_job(job);
+    longest_wait interval := intake._settings('job', owned.settings) ->> 'lock_timeout';
+    query text := intake._partitions_query(relation, key, version, columns);
+    requested text[];
+    found_rows jsonb;
 BEGIN
     PERFORM set_config('lock_timeout', least(extract(epoch FROM longest_wait) * 1000, 2147483647)::integer::text, true);
-    RETURN intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows);
+    PERFORM intake._lock_partitions(owned.id);
+    requested := intake._take_requests(owned.id);
+    IF refreshed AND windows IS NULL AND cardinality(requested) <= 1000 AND array_position(requested, NULL) IS NULL THEN
+        found_rows := intake._queried_items(intake._partitions_query(
+            relation, key, version, columns, intake._key_condition(relation, key, requested)));
+        -- A key may have been spelled another way, such as a uuid in capitals.
+        requested := ARRAY(SELECT unnest(requested) UNION SELECT r ->> 'name' FROM jsonb_array_elements(found_rows) r);
+        PERFORM intake._set_partitions(owned, found_rows, NULL, NULL, requested);
+    ELSE
+        PERFORM intake._set_partitions(owned, NULL, query, windows, NULL);
+    END IF;
+    PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
+    RETURN coalesce(jsonb_array_length(found_rows), intake._count_partitions(owned.id));
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.define_partitions_from(
     job text, relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL,
-    windows jsonb DEFAULT NULL
+    windows jsonb DEFAULT NULL, refreshed boolean DEFAULT false
 ) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.define_partitions_from
@@ -2754,53 +3133,43 @@ COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the
 
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
-CREATE OR REPLACE FUNCTION intake._all_complete(job_id integer) RETURNS boolean
+CREATE OR REPLACE FUNCTION intake._all_complete(job_id integer, as_of timestamptz DEFAULT 'infinity') RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT NOT EXISTS (
         SELECT FROM intake._partition p
-        WHERE p.job_id = _all_complete.job_id AND p.unlisted_at IS NULL
-          AND (p.state <> 'complete' OR p.claimed_by IS NOT NULL))
-    AND NOT EXISTS (SELECT FROM intake._holding h WHERE h.job_id = _all_complete.job_id)
+        WHERE p.job_id = _all_complete.job_id AND (p.refreshed_at > as_of) IS NOT TRUE
+          AND (p.unlisted_at IS NULL AND p.state <> 'complete' OR p.claimed_by IS NOT NULL OR (p.id, p.revision) IN (
+              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)))
 $$;
+
+CREATE OR REPLACE FUNCTION intake._run_cutoff(run intake._run, settings jsonb) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN least(intake._due_cutoff(settings, intake._round_start(run)), run.period_began_at);
 
 CREATE OR REPLACE FUNCTION intake._urgency(
     p intake._partition, round_start timestamptz, cutoff timestamptz, refresh_every interval
 ) RETURNS integer LANGUAGE sql STABLE
 RETURN CASE WHEN p.unlisted_at IS NOT NULL OR p.claimed_by IS NOT NULL THEN NULL
     WHEN p.state = 'open' THEN 1
-    WHEN p.state = 'new' THEN 2
+    WHEN p.state = 'new' THEN CASE WHEN (p.refreshed_at > round_start) IS NOT TRUE THEN 2 END
     WHEN p.state = 'failed' THEN
         CASE WHEN NOT p.is_final AND p.settled_at < round_start THEN CASE WHEN p.failed_runs < 2 THEN 3 ELSE 5 END END
+    WHEN p.refreshed_at <= round_start AND NOT intake._has_met_refresh(p) THEN 0
     WHEN p.completed_at >= round_start THEN NULL
     WHEN p.is_due_again THEN 4
     WHEN NOT p.is_final AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
         AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL THEN 5 END;
 
-CREATE OR REPLACE FUNCTION intake._due(run intake._run) RETURNS bigint[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    settings jsonb := intake._settings('job', (intake._stored_job(run.job_id)).settings);
-    round_start timestamptz := intake._round_start(run);
-    refresh_every interval := settings ->> 'refresh_every';
-    cutoff timestamptz := intake._due_cutoff(settings, round_start);
-BEGIN
-    RETURN ARRAY(
-        SELECT p.id FROM intake._partition p, LATERAL (
-            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
-        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
-            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
-        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
+CREATE OR REPLACE FUNCTION intake._still_due(run bigint, candidates bigint[], locks boolean)
 RETURNS intake._partition[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
+    stored intake._run := intake._stored_run(run);
+    job_id integer := stored.job_id;
     settings jsonb := intake._settings('job', (intake._stored_job(job_id)).settings);
+    round_start timestamptz := intake._round_start(stored);
     refresh_every interval := settings ->> 'refresh_every';
-    cutoff timestamptz := intake._due_cutoff(settings, round_start);
+    cutoff timestamptz := intake._run_cutoff(stored, settings);
 BEGIN
     IF locks THEN
         candidates := ARRAY(
@@ -2820,12 +3189,34 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._due(run intake._run) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    settings jsonb;
+    round_start timestamptz := intake._round_start(run);
+    refresh_every interval;
+    cutoff timestamptz;
+BEGIN
+    IF run.is_refresh THEN
+        RETURN intake._refreshed_ids(run);
+    END IF;
+    settings := intake._settings('job', (intake._stored_job(run.job_id)).settings);
+    refresh_every := settings ->> 'refresh_every';
+    cutoff := intake._run_cutoff(run, settings);
+    RETURN ARRAY(
+        SELECT p.id FROM intake._partition p, LATERAL (
+            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
+        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
+        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION intake._first_due(run intake._run) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT p.name FROM unnest(intake._due(run)) id,
-            unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
+        SELECT p.name FROM unnest(intake._due(run)) id, unnest(intake._still_due(run.id, ARRAY[id], true)) p LIMIT 1);
 END
 $$;
 
@@ -2851,7 +3242,10 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
         WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
-    p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
+    p.state <> 'complete' OR p.is_due_again OR coalesce(p.pass_started_at < p.refreshed_at, false)
+        OR (p.job_id, p.name) IN (SELECT q.job_id, q.partition FROM intake._refresh_request q)
+        OR NOT p.is_final AND p.job_id IN (SELECT q.job_id FROM intake._refresh_request q WHERE q.partition IS NULL)
+        OR NOT p.is_final
         AND intake._refresh_interval(p.version, p.refresh_every) IS NOT NULL
         AND coalesce(coalesce(p.rested_from, p.settled_at) <= p.cutoff, false) AS due,
     pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end,
@@ -3772,7 +4166,7 @@ SELECT r.id, j.name AS job, CASE WHEN s.is_gone THEN 'abandoned' ELSE r.outcome:
     r.deleted, r.partitions_completed, r.partitions_failed, r.is_repair AS repair, r.masked,
     ARRAY(SELECT intake._shown(s.is_own, d.value) FROM pg_catalog.jsonb_each_text(r.doubts) d
         WHERE d.value IS NOT NULL ORDER BY d.key) AS warnings,
-    r.pending, r.skipped, r.outdated
+    r.pending, r.skipped, r.outdated, r.is_refresh AS refresh
 FROM intake._run r JOIN intake._job j ON j.id = r.job_id, LATERAL (
     SELECT r.outcome = 'running' AND r.id NOT IN (SELECT l.id FROM intake._live_run l), intake._is_own(j.owner)
 ) s(is_gone, is_own);
@@ -3783,10 +4177,17 @@ CREATE OR REPLACE FUNCTION intake._forget_old_details(job_id integer) RETURNS vo
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
-    old bigint[] := ARRAY(
-        SELECT r.id FROM (SELECT * FROM intake._run l WHERE l.job_id = job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
-        WHERE r.outcome <> 'running');
+    old bigint[];
+    uneventful bigint[];
 BEGIN
+    SELECT array_agg(r.id), array_agg(r.id) FILTER (WHERE r.is_refresh AND r.outcome = 'completed' AND r.rejected = 0)
+    INTO old, uneventful
+    FROM (SELECT * FROM intake._run l WHERE l.job_id = job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
+    WHERE r.outcome <> 'running';
+    IF cardinality(uneventful) >= 10 OR uneventful[cardinality(uneventful)] = old[20] THEN
+        DELETE FROM intake._run r WHERE r.id = ANY (uneventful)
+          AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
+    END IF;
     DELETE FROM intake._page p WHERE p.run_id = ANY (old);
     DELETE FROM intake._probe p WHERE p.run_id = ANY (old);
 END
@@ -3798,21 +4199,22 @@ SELECT j.name AS job, p.total AS partitions, p.unfinished, p.failed, p.due,
     -- A job that is only reported on has no run to note it.
     CASE WHEN r.id IS NULL AND p.unfinished = 0 THEN p.oldest ELSE j.completed_at END AS last_completed_at,
     (SELECT pg_catalog.count(*) FROM intake._run d
-     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND NOT d.is_repair AND NOT d.is_overlap AND d.id > coalesce(
+     WHERE d.job_id = j.id AND d.outcome = 'deferred' AND intake._stands_for_job(d) AND d.id > coalesce(
          (SELECT pg_catalog.max(b.id) FROM intake._run b
-             WHERE b.job_id = j.id AND NOT b.is_repair AND (b.has_begun OR b.outcome = 'completed')), 0)
+             WHERE b.job_id = j.id AND NOT (b.is_repair OR b.is_refresh)
+               AND (b.has_begun OR b.outcome = 'completed')), 0)
     ) AS deferred_in_a_row,
     r.id AS last_run, r.outcome AS last_outcome, r.reason AS last_reason, r.deleted AS last_deleted,
     (SELECT coalesce(pg_catalog.sum(h.unlisted), 0)::bigint FROM intake.held_deletions h WHERE h.job = j.name)
         AS held_deletions,
     coalesce(p.pending_deletions, 0) AS pending_deletions, p.unsteady,
     (SELECT pg_catalog.count(*) FROM intake._run f
-     WHERE f.job_id = j.id AND NOT f.is_repair
+     WHERE f.job_id = j.id AND NOT (f.is_repair OR f.is_refresh)
        AND (f.outcome IN ('failed', 'abandoned')
            OR f.outcome = 'incomplete' AND (f.partitions_failed > 0 OR f.unproven IS NOT NULL))
        AND f.id > coalesce(
            (SELECT pg_catalog.max(c.id) FROM intake._run c
-            WHERE c.job_id = j.id AND NOT c.is_repair AND c.outcome = 'completed'), 0)
+            WHERE c.job_id = j.id AND NOT (c.is_repair OR c.is_refresh) AND c.outcome = 'completed'), 0)
     ) AS failed_in_a_row,
     j.changed_at AS last_changed_at, (SELECT n.due_at FROM intake._next_due n WHERE n.job_id = j.id) AS next_due_at,
     (SELECT pg_catalog.count(*) FROM intake._reject x WHERE x.job_id BETWEEN j.id AND j.id AND x.is_open)
@@ -3829,8 +4231,7 @@ CROSS JOIN LATERAL (
 LEFT JOIN LATERAL (
     SELECT * FROM intake.runs l WHERE l.id = (
         SELECT pg_catalog.max(m.id) FROM intake._run m
-        WHERE m.job_id = j.id AND NOT m.is_repair AND NOT m.is_early
-          AND (NOT m.is_overlap OR m.has_begun OR m.outcome = 'failed'))
+        WHERE m.job_id = j.id AND intake._stands_for_job(m))
     OFFSET 0
 ) r ON true;
 
@@ -5048,7 +5449,7 @@ CREATE OR REPLACE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
-    cutoff timestamptz := intake._due_cutoff(own.settings, intake._round_start(own.run));
+    cutoff timestamptz := intake._run_cutoff(own.run, own.settings);
     resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(
@@ -6079,6 +6480,26 @@ CROSS JOIN LATERAL (SELECT (
 COMMENT ON VIEW intake.site_status
 IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
 
+CREATE OR REPLACE VIEW intake._last_check AS
+SELECT s.name AS site, c.routes, c.started_at, f.is_finished,
+    NOT f.is_finished AND c.started_at > intake._now() - interval '10 minutes' AS may_go_on
+FROM intake._site s,
+    LATERAL (SELECT * FROM intake._check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c,
+    LATERAL (SELECT count(*) = cardinality(c.routes) FROM intake._ping p WHERE p.check_id = c.id) f(is_finished);
+
+CREATE OR REPLACE FUNCTION intake._checks_due_in(sites text[], every interval) RETURNS interval
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT greatest('0', coalesce(min(coalesce(
+        c.started_at + CASE WHEN c.is_finished THEN every ELSE least(every, '10 minutes') END - intake._now(), '0')),
+        every))
+    FROM unnest(sites) n LEFT JOIN intake._last_check c ON c.site = n
+$$;
+
+CREATE OR REPLACE FUNCTION intake.checks_due_in(sites text[], every interval DEFAULT '1 hour') RETURNS interval
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.checks_due_in IS 'How long until one of these sites is to be checked again.';
+
 COMMENT ON TYPE intake.figure IS 'A share, with the cases that are left out of it because nothing is known of them.';
 
 CREATE OR REPLACE FUNCTION intake._figures_between(since timestamptz, until timestamptz) RETURNS SETOF intake.figure
@@ -6125,7 +6546,7 @@ FROM unnest('{1 day,7 days,30 days}'::interval[]) p(period), intake.figures_betw
 
 COMMENT ON VIEW intake.figures IS 'intake.figures_between for the last day, week and 30 days.';
 
-CREATE OR REPLACE VIEW intake._loss_alert(place, weight, severity, name, message) AS
+CREATE OR REPLACE VIEW intake._loss_alert(kind, place, weight, severity, name, message) AS
 WITH coverage AS MATERIALIZED (
     SELECT c.* FROM intake._job j, LATERAL (SELECT * FROM intake._coverage l WHERE l.job = j.name OFFSET 0) c
     WHERE j.id IN (SELECT job_id FROM intake._audit WHERE is_newest)
@@ -6135,13 +6556,13 @@ WITH coverage AS MATERIALIZED (
         sum(unpublished) AS unpublished
     FROM intake.open_failures WHERE impact = 'loss' OR kind <> 'held' GROUP BY job, impact
 )
-SELECT 1, f.missing + f.unpublished, 'problem', f.job,
+SELECT 'loss', 1, f.missing + f.unpublished, 'problem', f.job,
     format('%s missing and %s unpublished in %s partition(s)%s', f.missing, f.unpublished, f.partitions, (
         SELECT '; ' || nullif(count(c.missing), count(*)) || ' of ' || count(*) || ' have a current audit'
         FROM intake._coverage c WHERE c.job = f.job))
 FROM failures f WHERE f.impact = 'loss'
 UNION ALL
-SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, f.job,
+SELECT 'partitions', 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice' END, f.job,
     CASE WHEN j.settings ->> 'each_case' IS NOT NULL THEN
         format('requests for cases failed in %s group(s), such as "%s"; the next run asks again', f.partitions,
             f.example)
@@ -6151,56 +6572,57 @@ SELECT 4, f.partitions, CASE f.impact WHEN 'unknown' THEN 'unknown' ELSE 'notice
     END
 FROM failures f, LATERAL (SELECT * FROM intake._job l WHERE l.name = f.job OFFSET 0) j WHERE f.impact <> 'loss'
 UNION ALL
-SELECT 4, count(*), 'unknown', job,
+SELECT 'audit', 4, count(*), 'unknown', job,
     format('the audit of %s partition(s) failed, such as %s', count(*), min(format('"%s": %s', partition, detail)))
 FROM coverage WHERE gap = 'audit failed' GROUP BY job
 UNION ALL
-SELECT 4, count(*), 'unknown', job,
+SELECT 'audit', 4, count(*), 'unknown', job,
     format('the audit of %s partition(s), such as "%s", is too old to trust', count(*), min(partition))
 FROM coverage WHERE gap = 'lapsed' GROUP BY job
 UNION ALL
-SELECT 4, count(*), 'unknown', job,
+SELECT 'audit', 4, count(*), 'unknown', job,
     format('the audit of %s partition(s), such as "%s", %s', count(*), min(partition), concat_ws(', and ',
         'did not see ' || nullif(sum(unlisted), 0) || ' key(s) that the source counts',
         'could not read ' || nullif(sum(unreadable), 0) || ' key(s)'))
 FROM coverage WHERE gap = 'partial' GROUP BY job
 UNION ALL
-SELECT 6, count(*), 'notice', job,
+SELECT 'audit', 6, count(*), 'notice', job,
     format('the audit of %s partition(s) is in doubt, such as %s', count(*), min(format('"%s": %s', partition, detail)))
 FROM coverage WHERE detail IS NOT NULL AND gap IS DISTINCT FROM 'audit failed' GROUP BY job
 UNION ALL
-SELECT 6, count(unaudited), 'notice', job,
+SELECT 'audit', 6, count(unaudited), 'notice', job,
     format('%s of %s partitions were never audited, such as "%s"', count(unaudited), count(*), min(unaudited))
 FROM coverage, LATERAL (SELECT CASE WHEN gap = 'never audited' AND state <> 'failed' THEN partition END) u(unaudited)
 GROUP BY job HAVING count(unaudited) > 0 AND count(audited_at) > 0;
 
-CREATE OR REPLACE VIEW intake._run_alert(place, weight, severity, name, message) AS
-SELECT m.place, m.weight, m.severity, b.job, m.message
+CREATE OR REPLACE VIEW intake._run_alert(kind, place, weight, severity, name, message) AS
+SELECT m.kind, m.place, m.weight, m.severity, b.job, m.message
 FROM intake._job j, LATERAL (SELECT * FROM intake.backlog l WHERE l.job = j.name OFFSET 0) b,
     LATERAL (SELECT intake._settings('job', j.settings), intake._now(),
         format('run %s is %s: %s', b.last_run, b.last_outcome, b.last_reason)) s(settings, now, last_run),
     LATERAL (VALUES
-        (b.failed_in_a_row >= 3, 2, b.failed_in_a_row, 'problem',
+        (b.failed_in_a_row >= 3, 'failed', 2, b.failed_in_a_row, 'problem',
             format('%s runs in a row failed; %s', b.failed_in_a_row, CASE WHEN b.last_outcome = 'running'
                 THEN 'another is going on' ELSE s.last_run END)),
-        (b.failed_in_a_row < 3 AND b.last_outcome IN ('failed', 'abandoned'), 2, 0, 'problem', s.last_run),
-        (b.failed_in_a_row < 3 AND b.last_outcome IN ('stopped', 'incomplete'), 6, 0, 'notice', s.last_run),
-        (b.last_outcome = 'deferred', 3, b.deferred_in_a_row,
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('failed', 'abandoned'), 'failed', 2, 0, 'problem', s.last_run),
+        (b.failed_in_a_row < 3 AND b.last_outcome IN ('stopped', 'incomplete'),
+            'unfinished', 6, 0, 'notice', s.last_run),
+        (b.last_outcome = 'deferred', 'deferred', 3, b.deferred_in_a_row,
             CASE WHEN b.deferred_in_a_row >= 3 THEN 'problem' ELSE 'notice' END,
             format('%s run(s) in a row were deferred: %s', b.deferred_in_a_row, b.last_reason)),
         (coalesce(b.last_completed_at, j.defined_at) < s.now - (s.settings ->> 'expect_every')::interval,
-            2, 0, 'problem',
+            'late', 2, 0, 'problem',
             format('it should complete every %s, and %s', j.settings ->> 'expect_every',
                 coalesce('last did at ' || date_trunc('second', b.last_completed_at), 'never has'))),
         (coalesce(j.changed_at, j.defined_at) < s.now - (s.settings ->> 'expect_changes_every')::interval,
-            3, 0, 'problem',
+            'quiet', 3, 0, 'problem',
             format('it should change a row every %s, and has not since %s', j.settings ->> 'expect_changes_every',
                 date_trunc('second', coalesce(j.changed_at, j.defined_at))))
-    ) m(holds, place, weight, severity, message)
+    ) m(holds, kind, place, weight, severity, message)
 WHERE m.holds
 UNION ALL
 -- A window or an edition is not expected to change, and a job that is quiet as a whole has its alert above.
-SELECT 6, q.partitions, 'notice', j.name,
+SELECT 'quiet', 6, q.partitions, 'notice', j.name,
     format('%s partition(s) have brought no change for %s, such as "%s"', q.partitions,
         j.settings ->> 'expect_changes_every', q.example)
 FROM intake._job j,
@@ -6213,54 +6635,60 @@ FROM intake._job j,
     ) q(partitions, example)
 WHERE q.partitions > 0
 UNION ALL
-SELECT 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
+SELECT 'pending', 6, 0, 'notice', j.name, format('run %s %s', r.id, r.notice)
 FROM intake._job j, LATERAL (
     SELECT * FROM intake._run l WHERE l.job_id = j.id AND l.notice IS NOT NULL ORDER BY l.id DESC LIMIT 1) r
 WHERE r.seen_at > intake._now() - interval '3 days'
 UNION ALL
-SELECT 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
+SELECT 'warnings', 6, m.weight, 'notice', r.job, format('run %s %s', r.id, m.message)
 -- A run that read nothing says nothing about these.
 FROM intake._job j, LATERAL (
     SELECT * FROM intake.runs n WHERE n.id = (
         SELECT max(l.id) FROM intake._run l
-        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}') AND NOT l.is_repair)
+        WHERE l.job_id = j.id AND (l.pages > 0 OR jsonb_strip_nulls(l.doubts) <> '{}')
+          AND NOT (l.is_repair OR l.is_refresh))
     OFFSET 0
 ) r, LATERAL (VALUES
     (r.masked, format('masked %s credential(s) in its records', r.masked)),
     (cardinality(r.warnings), 'warns: ' || array_to_string(r.warnings[1:5], '. '))
-) m(weight, message) WHERE m.weight > 0;
+) m(weight, message) WHERE m.weight > 0
+UNION ALL
+SELECT 'refreshes', 3, count(*), 'problem', (SELECT j.name FROM intake._job j WHERE j.id = q.job_id),
+    format('%s refresh(es) have waited for a run since %s', count(*), date_trunc('second', min(q.asked_at)))
+FROM intake._refresh_request q WHERE q.job_id IN (SELECT j.id FROM intake._job j)
+GROUP BY q.job_id HAVING min(q.asked_at) < intake._now() - interval '5 minutes';
 
-CREATE OR REPLACE VIEW intake._record_alert(place, weight, severity, name, message) AS
-SELECT 6, count(*), 'notice', (SELECT j.name FROM intake._job j WHERE j.id = x.job_id),
+CREATE OR REPLACE VIEW intake._record_alert(kind, place, weight, severity, name, message) AS
+SELECT 'rejects', 6, count(*), 'notice', (SELECT j.name FROM intake._job j WHERE j.id = x.job_id),
     format('%s record(s) were set aside%s; see intake.rejects and intake.retry_rejects', count(*),
         ', such as for column "' || min(x.column_name) || '"')
 FROM intake._reject x WHERE x.is_open GROUP BY x.job_id
 UNION ALL
-SELECT 6, count(*), 'notice', d.job,
+SELECT 'drift', 6, count(*), 'notice', d.job,
     format(CASE d.kind WHEN 'new' THEN '%s new field(s) have no column in %s: %s; see intake.drift'
         ELSE '%s column(s) of %s are no longer fed: %s; see intake.drift' END,
         count(*), d.target, array_to_string((array_agg(d.name ORDER BY d.name))[1:10], ', '))
 FROM intake.drift d GROUP BY d.job, d.target, d.kind;
 
-CREATE OR REPLACE VIEW intake._hold_alert(place, weight, severity, name, message) AS
-SELECT 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, job,
+CREATE OR REPLACE VIEW intake._hold_alert(kind, place, weight, severity, name, message) AS
+SELECT 'deletions', 2, sum(unlisted), CASE WHEN released THEN 'notice' ELSE 'problem' END, job,
     format('%s of %s rows of %s were not listed, and %s', sum(unlisted), sum(in_scope), target,
         CASE WHEN released THEN 'the next whole pass will delete them'
             ELSE format('are held (%s); see intake.held_deletions and intake.release_deletions', min(reason)) END)
 FROM intake.held_deletions GROUP BY job, target, released
 UNION ALL
-SELECT 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, p.job,
+SELECT 'unsteady', 3, count(*), CASE WHEN p.unsteady_runs >= 3 THEN 'problem' ELSE 'notice' END, p.job,
     format('%s partition(s) were unsteady%s, such as %s', count(*),
         CASE WHEN p.unsteady_runs >= 3 THEN ' in three runs or more' END,
         min(format('"%s": %s', p.shown, p.unsteady)))
 FROM intake._seen_partition p WHERE p.unsteady IS NOT NULL GROUP BY p.job, p.unsteady_runs >= 3
 UNION ALL
-SELECT 4, count(*), 'problem', (SELECT j.name FROM intake._job j WHERE j.id = c.job_id),
+SELECT 'cases', 4, count(*), 'problem', (SELECT j.name FROM intake._job j WHERE j.id = c.job_id),
     format('%s absent case(s) are held back as implausible', count(*))
 FROM intake._case c WHERE c.hold = 'held' GROUP BY c.job_id;
 
-CREATE OR REPLACE VIEW intake._sink_alert(place, weight, severity, name, message) AS
-SELECT 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
+CREATE OR REPLACE VIEW intake._sink_alert(kind, place, weight, severity, name, message) AS
+SELECT m.kind, 2, o.backlog, m.severity, coalesce(o.sink, '(none)'), m.message
 FROM intake.outbox_status o LEFT JOIN LATERAL (
     SELECT format('nothing is accepted: %s key(s) were refused, such as with "%s"; check the secret and the address',
         count(*), o.last_error)
@@ -6268,17 +6696,18 @@ FROM intake.outbox_status o LEFT JOIN LATERAL (
     WHERE s.name = o.sink AND l.attempts > 0 AND l.failed_at > coalesce(o.last_delivered_at, '-infinity')
     HAVING count(*) >= CASE WHEN o.delivered = 0 THEN 1 ELSE 3 END
 ) r(refusals) ON true, LATERAL (VALUES
-    (o.dead > 0, 'problem', concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
-    (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'notice', r.refusals),
-    (o.down, 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
+    (o.dead > 0, 'dead', 'problem',
+        concat_ws('; ', format('%s dead letter(s) hold back their keys', o.dead), r.refusals)),
+    (o.dead = 0 AND NOT o.down AND r.refusals IS NOT NULL, 'refused', 'notice', r.refusals),
+    (o.down, 'down', 'problem', format('it is down, with %s event(s) waiting: %s', o.backlog, o.last_error)),
     (o.sink IS NOT NULL AND o.dead = 0 AND NOT o.down
-        AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'problem',
+        AND o.oldest_emitted_at < intake._now() - interval '5 minutes', 'late', 'problem',
         format('%s event(s) are waiting, since %s', o.backlog, date_trunc('second', o.oldest_emitted_at))),
-    (o.sink IS NULL, 'notice',
+    (o.sink IS NULL, 'untaken', 'notice',
         format('no sink takes %s event(s) of: %s', o.backlog, array_to_string(o.topics[1:10], ', ')))
-) m(holds, severity, message) WHERE m.holds
+) m(holds, kind, severity, message) WHERE m.holds
 UNION ALL
-SELECT 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
+SELECT 'withheld', 2, 0, 'problem', s.name, CASE WHEN c.oid IS NULL
     THEN 'the changes of a table that is gone are withheld, until their job is defined with its new table'
     ELSE format('the changes of %s are withheld; %I needs SELECT on it, USAGE on its schema, and no row security there',
         c.oid::regclass, s.owner::text COLLATE "default") END
@@ -6288,8 +6717,8 @@ FROM (
 ) w JOIN intake._sink s ON s.id = w.sink_id LEFT JOIN pg_catalog.pg_class c ON c.oid = w.target
 WHERE NOT intake._may_get(s.owner, w.target, w.writer) GROUP BY s.id, c.oid;
 
-CREATE OR REPLACE VIEW intake._slot_alert(place, weight, severity, name, message) AS
-SELECT 2, coalesce(h.bytes, 0),
+CREATE OR REPLACE VIEW intake._slot_alert(kind, place, weight, severity, name, message) AS
+SELECT 'wal', 2, coalesce(h.bytes, 0),
     CASE WHEN s.wal_status IN ('unreserved', 'lost') AND s.database = current_database() THEN 'problem'
         ELSE 'notice' END,
     s.slot_name::text COLLATE "default",
@@ -6308,7 +6737,7 @@ FROM pg_catalog.pg_replication_slots s, LATERAL (
 WHERE s.wal_status <> 'reserved' OR s.wal_status = 'reserved' AND NOT s.active;
 
 CREATE OR REPLACE VIEW intake._alert AS
-WITH alerts(subject, place, weight, severity, name, message) AS (
+WITH alerts(subject, kind, place, weight, severity, name, message) AS (
     SELECT 'job', * FROM intake._loss_alert
     UNION ALL
     SELECT 'job', * FROM intake._hold_alert
@@ -6321,22 +6750,22 @@ WITH alerts(subject, place, weight, severity, name, message) AS (
     UNION ALL
     SELECT 'slot', * FROM intake._slot_alert
     UNION ALL
-    SELECT 'route', 2, failed, 'problem', route,
+    SELECT 'route', 'down', 2, failed, 'problem', route,
         format('it reaches none of its %s sites, so they are unconfirmed%s', sites, ': ' || detail)
     FROM intake.route_status WHERE down
     UNION ALL
-    SELECT 'site', 5, 0, CASE status WHEN 'problem' THEN 'problem' ELSE 'unknown' END, site,
+    SELECT 'site', 'check', 5, 0, CASE status WHEN 'problem' THEN 'problem' ELSE 'unknown' END, site,
         coalesce(detail, 'its check has not finished')
     FROM intake.site_status WHERE status <> 'reachable' AND site NOT IN (
         SELECT s.name FROM intake._cut_off_site o JOIN intake._site s ON s.id = o.site_id WHERE NOT o.has_own_trouble)
     UNION ALL
-    SELECT 'source', 7, 0, 'notice', source,
+    SELECT 'source', 'blocked', 7, 0, 'notice', source,
         format('blocked until %s: %s', date_trunc('second', blocked_until), blocked_reason)
     FROM intake.sources WHERE blocked_until IS NOT NULL
 )
 SELECT row_number() OVER (
         ORDER BY array_position('{problem,unknown,notice}', severity), place, weight DESC, name, message) AS rank,
-    severity, subject, name, message
+    severity, subject, name, message, kind
 FROM alerts;
 
 CREATE OR REPLACE FUNCTION intake.__alerts() RETURNS SETOF intake._alert LANGUAGE sql SET jit = off
@@ -6347,6 +6776,66 @@ CREATE OR REPLACE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE
 CREATE OR REPLACE VIEW intake.alerts AS SELECT * FROM intake._alerts();
 
 COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';
+
+CREATE TABLE intake._announced (
+    subject text,
+    name text,
+    kind text,
+    severity text,
+    message text NOT NULL,
+    began_at timestamptz NOT NULL,
+    PRIMARY KEY (subject, name, kind, severity)
+);
+
+CREATE OR REPLACE VIEW intake._undecided_alert(subject, name, kind) AS
+SELECT 'job', j.name, pg_catalog.unnest('{failed,unfinished,deferred}'::text[])
+FROM intake._live_run l JOIN intake._run r USING (id) JOIN intake._job j ON j.id = l.job_id WHERE NOT r.is_refresh
+UNION ALL
+SELECT 'site', c.site, 'check' FROM intake._last_check c WHERE c.may_go_on
+UNION ALL
+SELECT DISTINCT 'route', pg_catalog.unnest(c.routes), 'down' FROM intake._last_check c WHERE c.may_go_on;
+
+CREATE OR REPLACE FUNCTION intake._announce_alerts() RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off SET intake.as_reader = on AS $$
+DECLARE
+    moment timestamptz := intake._now();
+    change record;
+    sent bigint := 0;
+BEGIN
+    IF NOT EXISTS (SELECT FROM intake._sink s WHERE 'intake.alert' LIKE ANY (s.patterns))
+        OR NOT pg_try_advisory_xact_lock(intake._lock_class('alerts'), 0)
+    THEN
+        RETURN 0;
+    END IF;
+    FOR change IN
+        SELECT subject, name, kind, severity, coalesce(n.message, a.message) AS message,
+            coalesce(a.began_at, moment) AS began_at,
+            CASE WHEN a.began_at IS NULL THEN 'began' ELSE 'ended' END AS state
+        FROM (
+            SELECT l.subject, l.name, l.kind, l.severity, string_agg(l.message, '. ' ORDER BY l.rank) AS message
+            FROM intake._alert l GROUP BY 1, 2, 3, 4
+        ) n FULL JOIN intake._announced a USING (subject, name, kind, severity)
+        WHERE (n.message IS NULL OR a.message IS NULL) AND (subject, name, kind) NOT IN (TABLE intake._undecided_alert)
+        ORDER BY state DESC, subject, name, kind
+    LOOP
+        IF change.state = 'began' THEN
+            INSERT INTO intake._announced
+            VALUES (change.subject, change.name, change.kind, change.severity, change.message, moment);
+        ELSE
+            DELETE FROM intake._announced a
+            WHERE (a.subject, a.name, a.kind, a.severity) = (change.subject, change.name, change.kind, change.severity);
+        END IF;
+        PERFORM intake.emit('intake.alert', change.subject || '/' || change.name, to_jsonb(change));
+        sent := sent + 1;
+    END LOOP;
+    RETURN sent;
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake.announce_alerts() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+
+COMMENT ON FUNCTION intake.announce_alerts
+IS 'Emits each alert that has begun or ended on the topic intake.alert, if a sink takes that. Returns how many.';
 
 CREATE OR REPLACE VIEW intake._sample(metric, labels, value) AS
 SELECT m.name, jsonb_build_object('job_name', b.job), m.value::numeric
@@ -6475,8 +6964,8 @@ BEGIN
     -- The newest run, open failure, audit, check and verdict describe the current state, so they are kept however old.
     -- So is a run with an open reject.
     DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff AND EXISTS (
-        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair)
-          AND NOT n.is_early)
+        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND NOT n.is_early
+          AND (r.is_repair OR r.is_refresh OR NOT (n.is_repair OR n.is_refresh)))
       AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('runs'::text, deleted);
@@ -6665,7 +7154,7 @@ RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup
 CREATE OR REPLACE FUNCTION intake._is_in_mid_round(run intake._run) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
+    IF run.outcome <> 'running' OR run.is_repair OR run.is_refresh OR NOT run.has_begun THEN
         RETURN false;
     ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
         RETURN true;
@@ -6679,20 +7168,43 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
-    moment timestamptz := intake._now();
-    is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
-    late_by interval := intake._settings('run', settings) ->> 'late_by';
+    asked jsonb := intake._settings('run', settings);
+    is_repair boolean := asked -> 'repair' = 'true';
+    is_refresh boolean := asked -> 'refresh' = 'true';
+    every interval := asked ->> 'every';
     resolved jsonb := intake._settings('job', owned.settings);
-    is_early boolean;
+    asks_by_case boolean := owned.settings ->> 'each_case' IS NOT NULL;
+    moment timestamptz;
+    is_early boolean := false;
+    period_began_at timestamptz;
+    next record;
     round record;
     run bigint;
 BEGIN
-    PERFORM intake._lock_partitions(owned.id) WHERE owned.settings ->> 'each_case' IS NOT NULL;
+    PERFORM intake._lock_partitions(owned.id) WHERE asks_by_case OR is_refresh OR every IS NOT NULL;
     PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);
     owned := intake._stored_job(owned.id);
-    is_early := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE AND NOT is_repair;
+    -- The requests for a job with a list are taken when that is read.
+    IF (owned.listed_from IS NULL OR asks_by_case OR owned.target_name IS NULL) AND intake._has_requests(owned.id) THEN
+        PERFORM intake._mark_refreshed(owned.id, intake._take_requests(owned.id));
+    END IF;
+    moment := intake._now();
+    IF is_refresh THEN
+        IF NOT intake._has_refreshes(owned.id) THEN
+            RETURN NULL;
+        END IF;
+    ELSIF every IS NOT NULL THEN
+        next := intake._next_run(owned, every, moment);
+        IF (next.due_at <= moment OR next.has_failed AND asked -> 'at_once' = 'true') IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+        period_began_at := coalesce(next.period_began_at, moment);
+    ELSIF intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment AND NOT is_repair THEN
+        is_refresh := intake._has_refreshes(owned.id);
+        is_early := NOT is_refresh;
+    END IF;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
     DELETE FROM intake._run r
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
@@ -6702,20 +7214,23 @@ BEGIN
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
-    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
-    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT (is_repair OR is_refresh)
+      AND intake._is_in_mid_round(r);
+    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL AND NOT is_refresh;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
-        is_early, unproven)
+        is_early, unproven, is_refresh, refreshes_after, period_began_at)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
         CASE WHEN is_early
             THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
             ELSE intake._crowding(owned) END,
-        moment - late_by, is_early, nullif(jsonb_strip_nulls(jsonb_build_object('left out', owned.left_out)), '{}'))
+        moment - (asked ->> 'late_by')::interval, is_early,
+        CASE WHEN owned.left_out IS NOT NULL AND NOT is_refresh THEN jsonb_build_object('left out', owned.left_out) END,
+        is_refresh, CASE WHEN is_refresh THEN intake._refreshes_taken_until(owned.id) END, period_began_at)
     RETURNING id INTO run;
-    IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
+    IF asks_by_case AND NOT is_early THEN
         PERFORM intake._open_case_groups(intake._running(run));
     END IF;
     PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run)),
@@ -6727,7 +7242,8 @@ $$;
 CREATE OR REPLACE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
-COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
+COMMENT ON FUNCTION intake.start_run
+IS 'Starts a run, which lives no longer than this session. With every or refresh, NULL unless one is due.';
 
 CREATE OR REPLACE FUNCTION intake._record_failed_start(job text, reason text, deferred boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -6754,7 +7270,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
-    rival bigint := (SELECT min(h.run_id) FROM intake._holding h WHERE h.job_id = run.job_id AND h.run_id <> run.id);
+    rival bigint := (
+        SELECT min(h.run_id) FROM intake._holding h
+        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
@@ -6779,6 +7297,8 @@ BEGIN
     ELSIF untaken IS NOT NULL THEN
         outcome := 'incomplete';
         reason := format('partition "%s" is due and was not taken', untaken);
+    ELSIF run.is_refresh THEN
+        outcome := 'completed';
     ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
@@ -6843,7 +7363,11 @@ BEGIN
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
     PERFORM intake._save_batch_sizes((own.job).id);
-    IF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early) AND intake._all_complete((own.job).id)
+    PERFORM intake._close_refreshes(own.run);
+    IF (own.run).is_refresh THEN
+        DELETE FROM intake._written w WHERE (w.job_id, w.run_id) = ((own.job).id, run);
+    ELSIF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early)
+        AND intake._all_complete((own.job).id, intake._round_start(own.run))
     THEN
         UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
         WHERE j.id = (own.job).id;
@@ -7121,7 +7645,8 @@ $$;
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
-    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id', '_written', 'job_id', '_since_crash', 'job_id');
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id', '_written', 'job_id', '_since_crash', 'job_id',
+    '_refresh_request', 'job_id');
 
 CREATE OR REPLACE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
@@ -7153,6 +7678,10 @@ SELECT pg_catalog.pg_extension_config_dump('intake._written_id_seq', '');
 
 SELECT pg_catalog.pg_extension_config_dump('intake._withheld', '');
 
+SELECT pg_catalog.pg_extension_config_dump('intake._refresh_request', '');
+
+SELECT pg_catalog.pg_extension_config_dump('intake._announced', '');
+
 CREATE OR REPLACE FUNCTION intake._set_first_privileges(kept oid[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
@@ -7160,7 +7689,8 @@ DECLARE
     open constant name[] := '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _permit_state, _impact,
         _due_cutoff, _less_slack, _scheduled_time, _cron_time, _spell_mark, _has_lapsed, _link, _alerts,
         _is_own, _may_read, _may_get, _shown, _shown_failure, _shown_settings, _public_name,
-        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep}';
+        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep,
+        _stands_for_job}';
     closed constant name[] := '{grant_access, revoke_access}';
     statement text;
 BEGIN

@@ -16,7 +16,7 @@ use config::Config;
 
 use crate::base::console::Console;
 use crate::base::exit::{self, Exit};
-use crate::commands::{audit, check, preview, relay, report, retry, run, status, validate};
+use crate::commands::{audit, check, preview, relay, report, retry, run, serve, status, validate};
 
 #[cfg(feature = "kafka")]
 const LONG_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\nbuilt with Kafka");
@@ -44,6 +44,8 @@ struct Arguments {
 enum Command {
     /// Collect what is due
     Run(run::Options),
+    /// Run the jobs, checks and relay when they are due, until stopped; SIGHUP reads the file again
+    Serve(serve::Options),
     /// Show what jobs would write, or propose their tables and their missing keys; writes no row
     Preview(preview::Options),
     /// Write rejected records again
@@ -96,11 +98,13 @@ enum Command {
 async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let console = Console { json: arguments.json };
     source::http::trace::set_verbosity(arguments.verbose);
-    let config = || Config::load(arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref()));
+    let path = arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref());
+    let config = || Config::load(path);
     let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
         Command::Run(options) => run::command(&config()?, &options, console).await,
+        Command::Serve(options) => serve::command(path, &options, console).await,
         Command::Preview(options) if options.is_url() => preview::command(&optional_config()?, &options, console).await,
         Command::Preview(options) => preview::command(&config()?, &options, console).await,
         Command::Retry { jobs } => retry::command(&config()?, &jobs, console).await,

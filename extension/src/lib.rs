@@ -47,8 +47,10 @@ sql_file!("../sql/jobs/windows.sql", name = "jobs_windows", requires = ["jobs_pa
 sql_file!("../sql/jobs/runs.sql", name = "jobs_runs", requires = ["jobs_windows"]);
 sql_file!("../sql/jobs/newest.sql", name = "jobs_newest", requires = ["jobs_runs"]);
 sql_file!("../sql/jobs/reservations.sql", name = "jobs_reservations", requires = ["jobs_newest"]);
-sql_file!("../sql/jobs/schedules.sql", name = "jobs_schedules", requires = ["jobs_reservations"]);
-sql_file!("../sql/jobs/since.sql", name = "jobs_since", requires = ["jobs_schedules"]);
+sql_file!("../sql/jobs/refreshes.sql", name = "jobs_refreshes", requires = ["jobs_reservations"]);
+sql_file!("../sql/jobs/schedules.sql", name = "jobs_schedules", requires = ["jobs_refreshes"]);
+sql_file!("../sql/jobs/serving.sql", name = "jobs_serving", requires = ["jobs_schedules"]);
+sql_file!("../sql/jobs/since.sql", name = "jobs_since", requires = ["jobs_serving"]);
 sql_file!("../sql/jobs/listings.sql", name = "jobs_listings", requires = ["jobs_since"]);
 sql_file!("../sql/jobs/passes.sql", name = "jobs_passes", requires = ["jobs_listings"]);
 sql_file!("../sql/jobs/keys.sql", name = "jobs_keys", requires = ["jobs_passes"]);
@@ -98,7 +100,8 @@ sql_file!("../sql/checks/checks.sql", name = "checks_checks", requires = ["audit
 sql_file!("../sql/checks/verdicts.sql", name = "checks_verdicts", requires = ["checks_checks"]);
 sql_file!("../sql/monitoring/figures.sql", name = "monitoring_figures", requires = ["checks_verdicts"]);
 sql_file!("../sql/monitoring/alerts.sql", name = "monitoring_alerts", requires = ["monitoring_figures"]);
-sql_file!("../sql/monitoring/metrics.sql", name = "monitoring_metrics", requires = ["monitoring_alerts"]);
+sql_file!("../sql/monitoring/announcements.sql", name = "monitoring_announcements", requires = ["monitoring_alerts"]);
+sql_file!("../sql/monitoring/metrics.sql", name = "monitoring_metrics", requires = ["monitoring_announcements"]);
 sql_file!("../sql/monitoring/prune.sql", name = "monitoring_prune", requires = ["monitoring_metrics"]);
 sql_file!("../sql/workflow/define_job.sql", name = "workflow_define_job", requires = ["monitoring_prune"]);
 sql_file!("../sql/workflow/runs.sql", name = "workflow_runs", requires = ["workflow_define_job"]);

@@ -5,7 +5,8 @@ CREATE FUNCTION intake._lock_class(kind text) RETURNS integer LANGUAGE sql IMMUT
 RETURN x'69746b00'::integer + CASE kind
     WHEN 'run' THEN 1 WHEN 'permit' THEN 2 WHEN 'permit name' THEN 3 WHEN 'definition' THEN 4 WHEN 'probe' THEN 5
     WHEN 'audit' THEN 6 WHEN 'sink' THEN 7 WHEN 'relay' THEN 8 WHEN 'event ids' THEN 9
-    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 WHEN 'sink name' THEN 12 END;
+    WHEN 'reservation' THEN 10 WHEN 'job' THEN 11 WHEN 'sink name' THEN 12 WHEN 'refresh' THEN 13
+    WHEN 'alerts' THEN 14 END;
 
 CREATE FUNCTION intake._lock_key(id bigint) RETURNS integer LANGUAGE sql IMMUTABLE RETURN (id & 2147483647)::integer;
 

@@ -2,7 +2,8 @@
 -- said is for its owner, and what quotes a table is also for those who can read all of that table.
 --
 -- The viewer is the current role or, behind a public function, its caller. A view hides columns and never rows, so no
--- condition of the viewer's sees more than the view gives.
+-- condition of the viewer's sees more than the view gives. With the setting intake.as_reader, the viewer owns nothing
+-- and can read no table.
 
 CREATE FUNCTION intake._is_own(owner name) RETURNS boolean LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_is_own';
 

@@ -60,7 +60,7 @@ CREATE FUNCTION intake._open_case_groups(own intake._own_run) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     tracker integer := (intake._tracked(own.settings ->> 'each_case')).job_id;
-    cutoff timestamptz := intake._due_cutoff(own.settings, intake._round_start(own.run));
+    cutoff timestamptz := intake._run_cutoff(own.run, own.settings);
     resting intake._partition;
 BEGIN
     PERFORM intake.define_partitions((own.job).name, to_jsonb(ARRAY(

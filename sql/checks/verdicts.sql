@@ -68,3 +68,23 @@ CROSS JOIN LATERAL (SELECT (
     ORDER BY l.id DESC LIMIT 1) OFFSET 0) v(confirmed);
 COMMENT ON VIEW intake.site_status
 IS 'Each site: reachable, problem or unconfirmed, with each route''s result and the last confirmed verdict.';
+
+-- A check that has not finished is taken to go on for ten minutes.
+CREATE VIEW intake._last_check AS
+SELECT s.name AS site, c.routes, c.started_at, f.is_finished,
+    NOT f.is_finished AND c.started_at > intake._now() - interval '10 minutes' AS may_go_on
+FROM intake._site s,
+    LATERAL (SELECT * FROM intake._check l WHERE l.site_id = s.id ORDER BY l.id DESC LIMIT 1) c,
+    LATERAL (SELECT count(*) = cardinality(c.routes) FROM intake._ping p WHERE p.check_id = c.id) f(is_finished);
+
+CREATE FUNCTION intake._checks_due_in(sites text[], every interval) RETURNS interval
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+    SELECT greatest('0', coalesce(min(coalesce(
+        c.started_at + CASE WHEN c.is_finished THEN every ELSE least(every, '10 minutes') END - intake._now(), '0')),
+        every))
+    FROM unnest(sites) n LEFT JOIN intake._last_check c ON c.site = n
+$$;
+
+CREATE FUNCTION intake.checks_due_in(sites text[], every interval DEFAULT '1 hour') RETURNS interval
+LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
+COMMENT ON FUNCTION intake.checks_due_in IS 'How long until one of these sites is to be checked again.';

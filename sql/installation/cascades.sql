@@ -17,7 +17,8 @@ $$;
 
 CREATE TRIGGER cascade AFTER DELETE ON intake._job REFERENCING OLD TABLE deleted EXECUTE FUNCTION intake._cascade('id',
     '_output', 'job_id', '_partition', 'job_id', '_run', 'job_id', '_failure', 'job_id', '_audit', 'job_id', '_tracker',
-    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id', '_written', 'job_id', '_since_crash', 'job_id');
+    'job_id', '_case_request', 'job_id', '_audit_failure', 'job_id', '_written', 'job_id', '_since_crash', 'job_id',
+    '_refresh_request', 'job_id');
 CREATE TRIGGER cascade AFTER DELETE ON intake._partition REFERENCING OLD TABLE deleted
 EXECUTE FUNCTION intake._cascade('id',
     '_listing', 'partition_id', '_pending_deletion', 'partition_id', '_held_deletion', 'partition_id',

@@ -52,3 +52,5 @@ SELECT pg_catalog.pg_extension_config_dump('intake._cursor', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._held_lane', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._held_event', '');
 SELECT pg_catalog.pg_extension_config_dump('intake._withheld', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._refresh_request', '');
+SELECT pg_catalog.pg_extension_config_dump('intake._announced', '');

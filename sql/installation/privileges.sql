@@ -7,7 +7,8 @@ DECLARE
     open constant name[] := '{_now, _settings, _lock_class, _lock_key, _refresh_interval, _permit_state, _impact,
         _due_cutoff, _less_slack, _scheduled_time, _cron_time, _spell_mark, _has_lapsed, _link, _alerts,
         _is_own, _may_read, _may_get, _shown, _shown_failure, _shown_settings, _public_name,
-        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep}';
+        _constraint_columns, _find_function, _emit_change, _as_json, _describe_holder, _commit_and_sleep,
+        _stands_for_job}';
     closed constant name[] := '{grant_access, revoke_access}';
     statement text;
 BEGIN

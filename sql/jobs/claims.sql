@@ -7,58 +7,50 @@ CREATE TYPE intake.claim AS (
 );
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
-CREATE FUNCTION intake._all_complete(job_id integer) RETURNS boolean
+-- It passes over the partitions that were refreshed after the given time.
+CREATE FUNCTION intake._all_complete(job_id integer, as_of timestamptz DEFAULT 'infinity') RETURNS boolean
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     SELECT NOT EXISTS (
         SELECT FROM intake._partition p
-        WHERE p.job_id = _all_complete.job_id AND p.unlisted_at IS NULL
-          AND (p.state <> 'complete' OR p.claimed_by IS NOT NULL))
-    AND NOT EXISTS (SELECT FROM intake._holding h WHERE h.job_id = _all_complete.job_id)
+        WHERE p.job_id = _all_complete.job_id AND (p.refreshed_at > as_of) IS NOT TRUE
+          AND (p.unlisted_at IS NULL AND p.state <> 'complete' OR p.claimed_by IS NOT NULL OR (p.id, p.revision) IN (
+              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)))
 $$;
 
+-- A complete partition is due for the run if its rested_from is before this time.
+CREATE FUNCTION intake._run_cutoff(run intake._run, settings jsonb) RETURNS timestamptz LANGUAGE sql STABLE
+RETURN least(intake._due_cutoff(settings, intake._round_start(run)), run.period_began_at);
+
 -- A partition's rank in a run's order, or NULL if it is not due. What has settled since the round began is left for the
--- next one. One that keeps failing waits among the complete ones, or such partitions could use up every run.
+-- next one, as is what has been refreshed since. One that keeps failing waits among the complete ones, or such
+-- partitions could use up every run.
 CREATE FUNCTION intake._urgency(
     p intake._partition, round_start timestamptz, cutoff timestamptz, refresh_every interval
 ) RETURNS integer LANGUAGE sql STABLE
 RETURN CASE WHEN p.unlisted_at IS NOT NULL OR p.claimed_by IS NOT NULL THEN NULL
     WHEN p.state = 'open' THEN 1
-    WHEN p.state = 'new' THEN 2
+    WHEN p.state = 'new' THEN CASE WHEN (p.refreshed_at > round_start) IS NOT TRUE THEN 2 END
     WHEN p.state = 'failed' THEN
         CASE WHEN NOT p.is_final AND p.settled_at < round_start THEN CASE WHEN p.failed_runs < 2 THEN 3 ELSE 5 END END
+    WHEN p.refreshed_at <= round_start AND NOT intake._has_met_refresh(p) THEN 0
     WHEN p.completed_at >= round_start THEN NULL
     WHEN p.is_due_again THEN 4
     WHEN NOT p.is_final AND p.settled_at < round_start AND coalesce(p.rested_from, p.settled_at) < cutoff
         AND intake._refresh_interval(p.version, refresh_every) IS NOT NULL THEN 5 END;
 
--- The ids of the partitions that an ordinary run should take, in order.
-CREATE FUNCTION intake._due(run intake._run) RETURNS bigint[]
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
-DECLARE
-    settings jsonb := intake._settings('job', (intake._stored_job(run.job_id)).settings);
-    round_start timestamptz := intake._round_start(run);
-    refresh_every interval := settings ->> 'refresh_every';
-    cutoff timestamptz := intake._due_cutoff(settings, round_start);
-BEGIN
-    RETURN ARRAY(
-        SELECT p.id FROM intake._partition p, LATERAL (
-            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
-        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
-            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
-        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
-END
-$$;
-
 -- Those of the candidates that are due, in their order. With locks, they are locked, and those that another session is
 -- claiming are left out.
-CREATE FUNCTION intake._still_due(job_id integer, round_start timestamptz, candidates bigint[], locks boolean)
+CREATE FUNCTION intake._still_due(run bigint, candidates bigint[], locks boolean)
 RETURNS intake._partition[] LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 #variable_conflict use_variable
 DECLARE
+    stored intake._run := intake._stored_run(run);
+    job_id integer := stored.job_id;
     settings jsonb := intake._settings('job', (intake._stored_job(job_id)).settings);
+    round_start timestamptz := intake._round_start(stored);
     refresh_every interval := settings ->> 'refresh_every';
-    cutoff timestamptz := intake._due_cutoff(settings, round_start);
+    cutoff timestamptz := intake._run_cutoff(stored, settings);
 BEGIN
     IF locks THEN
         candidates := ARRAY(
@@ -78,13 +70,36 @@ BEGIN
 END
 $$;
 
+-- The ids of the partitions that a run should take, in order, unless it is a repair.
+CREATE FUNCTION intake._due(run intake._run) RETURNS bigint[]
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+DECLARE
+    settings jsonb;
+    round_start timestamptz := intake._round_start(run);
+    refresh_every interval;
+    cutoff timestamptz;
+BEGIN
+    IF run.is_refresh THEN
+        RETURN intake._refreshed_ids(run);
+    END IF;
+    settings := intake._settings('job', (intake._stored_job(run.job_id)).settings);
+    refresh_every := settings ->> 'refresh_every';
+    cutoff := intake._run_cutoff(run, settings);
+    RETURN ARRAY(
+        SELECT p.id FROM intake._partition p, LATERAL (
+            SELECT intake._urgency(p, round_start, cutoff, refresh_every)) u(urgency)
+        WHERE p.job_id = run.job_id AND u.urgency IS NOT NULL AND (p.id, p.revision) NOT IN (
+            SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = run.job_id)
+        ORDER BY u.urgency, CASE WHEN u.urgency <= 2 THEN p.place END, p.settled_at, p.id);
+END
+$$;
+
 -- The name of the first partition that is due, and that no other session is claiming.
 CREATE FUNCTION intake._first_due(run intake._run) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT p.name FROM unnest(intake._due(run)) id,
-            unnest(intake._still_due(run.job_id, intake._round_start(run), ARRAY[id], true)) p LIMIT 1);
+        SELECT p.name FROM unnest(intake._due(run)) id, unnest(intake._still_due(run.id, ARRAY[id], true)) p LIMIT 1);
 END
 $$;
 
@@ -111,7 +126,10 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
         WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
-    p.state <> 'complete' OR p.is_due_again OR NOT p.is_final
+    p.state <> 'complete' OR p.is_due_again OR coalesce(p.pass_started_at < p.refreshed_at, false)
+        OR (p.job_id, p.name) IN (SELECT q.job_id, q.partition FROM intake._refresh_request q)
+        OR NOT p.is_final AND p.job_id IN (SELECT q.job_id FROM intake._refresh_request q WHERE q.partition IS NULL)
+        OR NOT p.is_final
         AND intake._refresh_interval(p.version, p.refresh_every) IS NOT NULL
         AND coalesce(coalesce(p.rested_from, p.settled_at) <= p.cutoff, false) AS due,
     pg_catalog.lower(p.during) AS window_start, pg_catalog.upper(p.during) AS window_end,

@@ -35,18 +35,17 @@ $$;
 
 -- The partitions are those of the array or, if there is a query, those that it gives. place is the order of reading. A
 -- change of place alone is written only for an array, whose order the user chose, and only while the partition is
--- unread.
-CREATE FUNCTION intake._set_partitions(job text, partitions jsonb, query text, windows jsonb) RETURNS bigint
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+-- unread. With among, the partitions of other names stay as they are.
+CREATE FUNCTION intake._set_partitions(owned intake._job, partitions jsonb, query text, windows jsonb, among text[])
+RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_custom_plan SET cursor_tuple_fraction = 1 SET jit = off AS $$
 DECLARE
-    owned intake._job := intake._own_job(job);
+    kind intake._list_kind := CASE WHEN query IS NOT NULL OR among IS NOT NULL THEN 'relation'
+        WHEN partitions IS NOT NULL OR windows IS NOT NULL THEN 'array' END;
     change intake._redefinition;
     changes intake._redefinition[] := '{}';
     too_long text;
 BEGIN
-    -- Two drivers that start together would otherwise insert the same rows in different orders.
-    PERFORM intake._lock_partitions(owned.id);
     FOR change IN
         WITH listed AS (
             SELECT * FROM intake._listed_partitions(partitions) WHERE query IS NULL
@@ -64,11 +63,16 @@ BEGIN
                 OR p.unlisted_at IS NOT NULL
                 -- A pass that 0.1.0 began has not kept its variables.
                 OR p.checkpoint IS NOT NULL AND p.pass_stage IS NULL AND p.variables <> w.variables
-        FROM wanted w FULL JOIN (SELECT * FROM intake._partition s WHERE s.job_id = owned.id) p ON p.name = w.name
+        FROM wanted w FULL JOIN (
+            SELECT * FROM intake._partition s WHERE s.job_id = owned.id AND among IS NULL
+            UNION ALL SELECT s.* FROM unnest(among) a, LATERAL (
+                SELECT * FROM intake._partition l WHERE (l.job_id, l.name) = (owned.id, a) OFFSET 0) s
+        ) p ON p.name = w.name
         WHERE CASE WHEN w.name IS NULL THEN p.unlisted_at IS NULL
             ELSE (p.variables, p.version, p.during, p.final_after, p.unlisted_at)
                     IS DISTINCT FROM (w.variables, w.version, w.during, w.final_after, NULL)
-                OR p.place <> w.place AND (p.place = 0 OR query IS NULL AND p.state IN ('new', 'open')) END
+                OR p.place <> w.place AND (p.place = 0 OR kind IS DISTINCT FROM 'relation'
+                    AND p.state IN ('new', 'open')) END
         ORDER BY w.place
     LOOP
         IF octet_length(change.variables ->> 'partition') > 1000 THEN
@@ -83,14 +87,27 @@ BEGIN
         END IF;
     END LOOP;
     PERFORM intake._redefine(owned.id, changes) WHERE cardinality(changes) > 0;
-    UPDATE intake._job j SET left_out = too_long WHERE j.id = owned.id AND owned.left_out IS DISTINCT FROM too_long;
-    RETURN count(*) FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL;
+    UPDATE intake._job j SET (left_out, listed_from) = (too_long, kind)
+    WHERE j.id = owned.id AND among IS NULL AND (owned.left_out, owned.listed_from) IS DISTINCT FROM (too_long, kind);
 END
 $$;
 
+CREATE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint LANGUAGE sql
+RETURN (SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+
 CREATE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._set_partitions(job, partitions, NULL, windows)
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+    requested text[];
+BEGIN
+    -- Two drivers that start together would otherwise insert the same rows in different orders.
+    PERFORM intake._lock_partitions(owned.id);
+    requested := intake._take_requests(owned.id);
+    PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
+    RETURN intake._count_partitions(owned.id);
+END
 $$;
 
 CREATE FUNCTION intake.define_partitions(job text, partitions jsonb DEFAULT NULL, windows jsonb DEFAULT NULL)
@@ -101,19 +118,35 @@ IS 'Sets a job''s partitions: each of a list, in each date window up to now.';
 -- No run has started yet, so only the job's lock_timeout keeps the drivers that wait here from taking every connection.
 -- The SET clause puts the session's own back.
 CREATE FUNCTION intake._define_partitions_from(
-    job text, relation regclass, key text[], version text, columns text[], windows jsonb
+    job text, relation regclass, key text[], version text, columns text[], windows jsonb, refreshed boolean
 ) RETURNS bigint LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = 0 AS $$
 DECLARE
-    longest_wait interval := intake._settings('job', (intake._own_job(job)).settings) ->> 'lock_timeout';
+    owned intake._job := intake._own_job(job);
+    longest_wait interval := intake._settings('job', owned.settings) ->> 'lock_timeout';
+    query text := intake._partitions_query(relation, key, version, columns);
+    requested text[];
+    found_rows jsonb;
 BEGIN
     PERFORM set_config('lock_timeout', least(extract(epoch FROM longest_wait) * 1000, 2147483647)::integer::text, true);
-    RETURN intake._set_partitions(job, NULL, intake._partitions_query(relation, key, version, columns), windows);
+    PERFORM intake._lock_partitions(owned.id);
+    requested := intake._take_requests(owned.id);
+    IF refreshed AND windows IS NULL AND cardinality(requested) <= 1000 AND array_position(requested, NULL) IS NULL THEN
+        found_rows := intake._queried_items(intake._partitions_query(
+            relation, key, version, columns, intake._key_condition(relation, key, requested)));
+        -- A key may have been spelled another way, such as a uuid in capitals.
+        requested := ARRAY(SELECT unnest(requested) UNION SELECT r ->> 'name' FROM jsonb_array_elements(found_rows) r);
+        PERFORM intake._set_partitions(owned, found_rows, NULL, NULL, requested);
+    ELSE
+        PERFORM intake._set_partitions(owned, NULL, query, windows, NULL);
+    END IF;
+    PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
+    RETURN coalesce(jsonb_array_length(found_rows), intake._count_partitions(owned.id));
 END
 $$;
 
 CREATE FUNCTION intake.define_partitions_from(
     job text, relation regclass, key text[], version text DEFAULT NULL, columns text[] DEFAULT NULL,
-    windows jsonb DEFAULT NULL
+    windows jsonb DEFAULT NULL, refreshed boolean DEFAULT false
 ) RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.define_partitions_from
 IS 'Sets a job''s partitions to the rows of a table or view, however many those are.';

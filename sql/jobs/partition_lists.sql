@@ -39,8 +39,9 @@ END
 $$;
 
 -- A query for the invoker to run, each of whose rows holds one partition in the form that _listed_partitions reads.
-CREATE FUNCTION intake._partitions_query(relation regclass, key text[], version text, columns text[]) RETURNS text
-LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
+CREATE FUNCTION intake._partitions_query(
+    relation regclass, key text[], version text, columns text[], condition text DEFAULT 'true'
+) RETURNS text LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     missing text := (
         SELECT min(c) FROM unnest(key || columns || version) c
@@ -58,7 +59,7 @@ BEGIN
     RETURN format(
         $q$SELECT DISTINCT ON (%1$s)
             ARRAY[jsonb_build_object('name', concat_ws('/', %2$s), 'columns', %3$s, 'version', %4$s)::text]
-        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' ORDER BY %1$s %6$s$q$,
+        FROM %5$s r WHERE num_nulls(%1$s) = 0 AND concat(%1$s) <> '' AND (%7$s) ORDER BY %1$s %6$s$q$,
         key_list,
         (SELECT string_agg(format(CASE WHEN cardinality(key) = 1 THEN $e$to_jsonb(r.%I) #>> '{}'$e$
             ELSE $e$replace(replace(to_jsonb(r.%I) #>> '{}', '%%', '%%25'), '/', '%%2F')$e$ END, k), ', ')
@@ -67,7 +68,32 @@ BEGIN
             FROM unnest(key || columns) c),
         CASE WHEN version IS NULL THEN 'NULL' ELSE format($e$coalesce(to_jsonb(r.%I) #>> '{}', '')$e$, version) END,
         relation,
-        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END);
+        CASE WHEN version IS NOT NULL THEN format(', r.%I DESC NULLS LAST', version) END, condition);
+END
+$$;
+
+-- The condition that the row r is one of these partitions. A name that its key cannot hold is no row's.
+CREATE FUNCTION intake._key_condition(relation regclass, key text[], names text[]) RETURNS text
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET timezone = 'UTC' AS $$
+DECLARE
+    condition text;
+    conditions text[] := '{false}';
+BEGIN
+    FOR condition IN
+        SELECT (SELECT string_agg(format('r.%I = %L', u.name, u.part), ' AND ') FROM unnest(key, s.parts) u(name, part))
+        FROM unnest(names) n, LATERAL (SELECT CASE WHEN cardinality(key) = 1 THEN ARRAY[n] ELSE ARRAY(
+            SELECT replace(replace(e, '%2F', '/'), '%25', '%') FROM unnest(string_to_array(n, '/')) e) END) s(parts)
+        WHERE cardinality(s.parts) = cardinality(key)
+    LOOP
+        BEGIN
+            PERFORM intake._query_as_invoker(
+                format('SELECT NULL::text[] FROM %s r WHERE false AND %s', relation, condition));
+            conditions := conditions || condition;
+        EXCEPTION WHEN data_exception THEN
+            CONTINUE;
+        END;
+    END LOOP;
+    RETURN array_to_string(conditions, ' OR ');
 END
 $$;
 

@@ -69,6 +69,8 @@ CREATE TABLE intake._partition (
 
     was_final boolean NOT NULL DEFAULT false,
     peaks jsonb,
+    -- See refreshes.sql.
+    refreshed_at timestamptz,
 
     CONSTRAINT _partition_name UNIQUE (job_id, name),
     CONSTRAINT a_claim_has_a_token CHECK ((claimed_by IS NULL) = (nonce IS NULL)),
@@ -76,6 +78,7 @@ CREATE TABLE intake._partition (
 ) WITH (fillfactor = 40);
 -- No index has the state, and a heap page has room for a second version of each row. So completing one writes little.
 CREATE INDEX ON intake._partition (claimed_by) WHERE claimed_by IS NOT NULL;
+CREATE INDEX ON intake._partition (job_id, refreshed_at) WHERE refreshed_at IS NOT NULL;
 
 -- A name that came from a table's rows is its job's owner's. Others get the partition's number in its place.
 CREATE FUNCTION intake._public_name(id bigint, name text, variables jsonb, settings jsonb) RETURNS text
@@ -89,14 +92,20 @@ SELECT p.job_id, p.name, intake._public_name(p.id, p.name, p.variables,
     (SELECT j.settings FROM intake._job j WHERE j.id = p.job_id)) AS shown
 FROM intake._partition p;
 
+-- NULL unless the job lists such a partition.
+CREATE FUNCTION intake._partition_id(job_id integer, partition text) RETURNS bigint
+LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN p.id FROM intake._partition p WHERE (p.job_id, p.name) = (job_id, partition) AND p.unlisted_at IS NULL;
+END
+$$;
+
 -- Fails unless the job has the partition. NULL stands for all partitions, and always passes.
 CREATE FUNCTION intake._require_partition(job_id integer, job text, partition text) RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
-#variable_conflict use_variable
 BEGIN
-    IF partition IS NOT NULL AND NOT EXISTS (
-        SELECT FROM intake._partition p WHERE (p.job_id, p.name) = (job_id, partition) AND p.unlisted_at IS NULL)
-    THEN
+    IF partition IS NOT NULL AND intake._partition_id(job_id, partition) IS NULL THEN
         PERFORM intake._fail('undefined_object', format('job "%s" has no partition "%s"', job, partition),
             'The view intake.partitions lists them.');
     END IF;

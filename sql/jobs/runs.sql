@@ -59,6 +59,11 @@ CREATE TABLE intake._run (
     unproven jsonb,
     -- A case that it asks only because all the others were pending.
     trial_case text[] COLLATE "C",
+    -- It takes only the partitions that were refreshed after refreshes_after, and before it started.
+    is_refresh boolean NOT NULL DEFAULT false,
+    refreshes_after timestamptz,
+    -- See serving.sql. It leaves the partitions that have been read since.
+    period_began_at timestamptz,
     CONSTRAINT only_a_running_run_is_unfinished CHECK ((outcome = 'running') = (finished_at IS NULL)),
     CONSTRAINT completed_means_no_failure CHECK (outcome <> 'completed' OR partitions_failed = 0
         AND followup <> 'failed')
@@ -106,6 +111,12 @@ $$;
 -- What has settled since then is left for the next round.
 CREATE FUNCTION intake._round_start(run intake._run) RETURNS timestamptz LANGUAGE sql IMMUTABLE
 RETURN coalesce(run.round_started_at, run.started_at);
+
+-- A repair or a refresh reads only some partitions, so it must not stand in for the job's last run. Nor must a run that
+-- only found another at work, or came before its time.
+CREATE FUNCTION intake._stands_for_job(run intake._run) RETURNS boolean LANGUAGE sql IMMUTABLE
+RETURN NOT (run.is_repair OR run.is_refresh OR run.is_early)
+    AND (NOT run.is_overlap OR run.has_begun OR run.outcome = 'failed');
 
 CREATE FUNCTION intake._unproven(run intake._run, job intake._job) RETURNS jsonb LANGUAGE sql IMMUTABLE
 RETURN nullif(run.unproven - job.found, '{}');

@@ -13,8 +13,8 @@ BEGIN
     -- The newest run, open failure, audit, check and verdict describe the current state, so they are kept however old.
     -- So is a run with an open reject.
     DELETE FROM intake._run r WHERE r.job_id = ANY (jobs) AND r.finished_at < cutoff AND EXISTS (
-        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND (r.is_repair OR NOT n.is_repair)
-          AND NOT n.is_early)
+        SELECT FROM intake._run n WHERE n.job_id = r.job_id AND n.id > r.id AND NOT n.is_early
+          AND (r.is_repair OR r.is_refresh OR NOT (n.is_repair OR n.is_refresh)))
       AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
     GET DIAGNOSTICS deleted = ROW_COUNT;
     RETURN NEXT ('runs'::text, deleted);

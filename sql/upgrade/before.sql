@@ -7,8 +7,8 @@ SET LOCAL search_path = pg_catalog, pg_temp;
 
 CREATE TABLE intake._before_update AS
 SELECT d.classid, d.objid, n.name,
-    n.name = ANY ('{apply_correction, apply_page, claim_events, owed_cases, record_audit, record_failure, report,
-        suggest_table, suggest_tables}') AS is_reshaped
+    n.name = ANY ('{apply_correction, apply_page, claim_events, define_partitions_from, owed_cases, record_audit,
+        record_failure, report, suggest_table, suggest_tables}') AS is_reshaped
 FROM pg_depend d JOIN pg_extension e ON e.oid = d.refobjid
 LEFT JOIN pg_proc p ON (p.tableoid, p.oid) = (d.classid, d.objid)
 LEFT JOIN pg_class v ON (v.tableoid, v.oid, v.relkind) = (d.classid, d.objid, 'v')

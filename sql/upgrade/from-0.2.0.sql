@@ -1,12 +1,18 @@
 -- A table cannot gain a column with a default while an old function uses its row type, so defaults are set afterwards.
 
-ALTER TABLE intake._job ADD COLUMN found text[], ADD COLUMN forgotten text, ADD COLUMN left_out text;
+CREATE TYPE intake._list_kind AS ENUM ('array', 'relation');
+ALTER TABLE intake._job
+    ADD COLUMN found text[],
+    ADD COLUMN forgotten text,
+    ADD COLUMN left_out text,
+    ADD COLUMN listed_from intake._list_kind;
 UPDATE intake._job SET found = '{list}';
 ALTER TABLE intake._job ALTER COLUMN found SET DEFAULT '{list}', ALTER COLUMN found SET NOT NULL;
 
 ALTER TABLE intake._output ADD COLUMN storage bigint, ADD COLUMN witnesses jsonb, ADD COLUMN witnessed_at timestamptz;
 
-ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb;
+ALTER TABLE intake._partition ADD COLUMN was_final boolean, ADD COLUMN peaks jsonb, ADD COLUMN refreshed_at timestamptz;
+CREATE INDEX ON intake._partition (job_id, refreshed_at) WHERE refreshed_at IS NOT NULL;
 UPDATE intake._partition SET was_final = false;
 ALTER TABLE intake._partition ALTER COLUMN was_final SET DEFAULT false, ALTER COLUMN was_final SET NOT NULL;
 
@@ -14,8 +20,12 @@ ALTER TABLE intake._run
     ADD COLUMN outdated bigint,
     ADD COLUMN weights jsonb,
     ADD COLUMN unproven jsonb,
-    ADD COLUMN trial_case text[] COLLATE "C";
-UPDATE intake._run SET outdated = 0;
+    ADD COLUMN trial_case text[] COLLATE "C",
+    ADD COLUMN is_refresh boolean,
+    ADD COLUMN refreshes_after timestamptz,
+    ADD COLUMN period_began_at timestamptz;
+UPDATE intake._run SET outdated = 0, is_refresh = false;
+ALTER TABLE intake._run ALTER COLUMN is_refresh SET DEFAULT false, ALTER COLUMN is_refresh SET NOT NULL;
 ALTER TABLE intake._run ALTER COLUMN outdated SET DEFAULT 0, ALTER COLUMN outdated SET NOT NULL;
 
 ALTER TABLE intake._case_request ADD COLUMN has_answered boolean NOT NULL DEFAULT false;

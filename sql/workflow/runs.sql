@@ -25,7 +25,7 @@ RETURN run.outcome = 'running' AND run.followup = 'not_reached' AND run.followup
 CREATE FUNCTION intake._is_in_mid_round(run intake._run) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    IF run.outcome <> 'running' OR run.is_repair OR NOT run.has_begun THEN
+    IF run.outcome <> 'running' OR run.is_repair OR run.is_refresh OR NOT run.has_begun THEN
         RETURN false;
     ELSIF intake._is_following_up(run) OR EXISTS (SELECT FROM intake._holding h WHERE h.run_id = run.id) THEN
         RETURN true;
@@ -39,20 +39,43 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 DECLARE
     owned intake._job := intake._own_job(job);
-    moment timestamptz := intake._now();
-    is_repair boolean := intake._settings('run', settings) -> 'repair' = 'true';
-    late_by interval := intake._settings('run', settings) ->> 'late_by';
+    asked jsonb := intake._settings('run', settings);
+    is_repair boolean := asked -> 'repair' = 'true';
+    is_refresh boolean := asked -> 'refresh' = 'true';
+    every interval := asked ->> 'every';
     resolved jsonb := intake._settings('job', owned.settings);
-    is_early boolean;
+    asks_by_case boolean := owned.settings ->> 'each_case' IS NOT NULL;
+    moment timestamptz;
+    is_early boolean := false;
+    period_began_at timestamptz;
+    next record;
     round record;
     run bigint;
 BEGIN
-    PERFORM intake._lock_partitions(owned.id) WHERE owned.settings ->> 'each_case' IS NOT NULL;
+    PERFORM intake._lock_partitions(owned.id) WHERE asks_by_case OR is_refresh OR every IS NOT NULL;
     PERFORM intake._share_job(owned.id), intake._check_job(job);
     PERFORM intake._reap_runs(owned.id);
     PERFORM intake._check_tables(owned);
     owned := intake._stored_job(owned.id);
-    is_early := (intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment) IS TRUE AND NOT is_repair;
+    -- The requests for a job with a list are taken when that is read.
+    IF (owned.listed_from IS NULL OR asks_by_case OR owned.target_name IS NULL) AND intake._has_requests(owned.id) THEN
+        PERFORM intake._mark_refreshed(owned.id, intake._take_requests(owned.id));
+    END IF;
+    moment := intake._now();
+    IF is_refresh THEN
+        IF NOT intake._has_refreshes(owned.id) THEN
+            RETURN NULL;
+        END IF;
+    ELSIF every IS NOT NULL THEN
+        next := intake._next_run(owned, every, moment);
+        IF (next.due_at <= moment OR next.has_failed AND asked -> 'at_once' = 'true') IS NOT TRUE THEN
+            RETURN NULL;
+        END IF;
+        period_began_at := coalesce(next.period_began_at, moment);
+    ELSIF intake._scheduled_time(resolved, owned.schedule_met_at, true) > moment AND NOT is_repair THEN
+        is_refresh := intake._has_refreshes(owned.id);
+        is_early := NOT is_refresh;
+    END IF;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
     DELETE FROM intake._run r
     WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
@@ -62,20 +85,23 @@ BEGIN
     SELECT min(intake._round_start(r)) AS started_at,
         coalesce(max(coalesce(r.worked_at, r.started_at)) > moment - interval '1 hour', false) AS is_getting_on
     INTO round FROM intake._run r
-    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT is_repair AND intake._is_in_mid_round(r);
-    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL;
+    WHERE r.job_id = owned.id AND r.outcome = 'running' AND NOT (is_repair OR is_refresh)
+      AND intake._is_in_mid_round(r);
+    PERFORM intake._forget_written(owned.id) WHERE round.started_at IS NULL AND NOT is_refresh;
     INSERT INTO intake._run (
         job_id, pid, is_repair, followup, started_at, seen_at, round_started_at, is_overlap, deferral, tick_at,
-        is_early, unproven)
+        is_early, unproven, is_refresh, refreshes_after, period_began_at)
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
         CASE WHEN is_early
             THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
             ELSE intake._crowding(owned) END,
-        moment - late_by, is_early, nullif(jsonb_strip_nulls(jsonb_build_object('left out', owned.left_out)), '{}'))
+        moment - (asked ->> 'late_by')::interval, is_early,
+        CASE WHEN owned.left_out IS NOT NULL AND NOT is_refresh THEN jsonb_build_object('left out', owned.left_out) END,
+        is_refresh, CASE WHEN is_refresh THEN intake._refreshes_taken_until(owned.id) END, period_began_at)
     RETURNING id INTO run;
-    IF owned.settings ->> 'each_case' IS NOT NULL AND NOT is_early THEN
+    IF asks_by_case AND NOT is_early THEN
         PERFORM intake._open_case_groups(intake._running(run));
     END IF;
     PERFORM pg_advisory_lock(intake._lock_class('run'), intake._lock_key(run)),
@@ -86,7 +112,8 @@ $$;
 
 CREATE FUNCTION intake.start_run(job text, settings jsonb DEFAULT NULL) RETURNS bigint
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
-COMMENT ON FUNCTION intake.start_run IS 'Starts a run, which lives no longer than this session.';
+COMMENT ON FUNCTION intake.start_run
+IS 'Starts a run, which lives no longer than this session. With every or refresh, NULL unless one is due.';
 
 CREATE FUNCTION intake._record_failed_start(job text, reason text, deferred boolean) RETURNS boolean
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -113,7 +140,9 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
-    rival bigint := (SELECT min(h.run_id) FROM intake._holding h WHERE h.job_id = run.job_id AND h.run_id <> run.id);
+    rival bigint := (
+        SELECT min(h.run_id) FROM intake._holding h
+        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
@@ -138,6 +167,8 @@ BEGIN
     ELSIF untaken IS NOT NULL THEN
         outcome := 'incomplete';
         reason := format('partition "%s" is due and was not taken', untaken);
+    ELSIF run.is_refresh THEN
+        outcome := 'completed';
     ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
@@ -202,7 +233,11 @@ BEGIN
             THEN 'none' ELSE r.followup END
     WHERE r.id = run;
     PERFORM intake._save_batch_sizes((own.job).id);
-    IF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early) AND intake._all_complete((own.job).id)
+    PERFORM intake._close_refreshes(own.run);
+    IF (own.run).is_refresh THEN
+        DELETE FROM intake._written w WHERE (w.job_id, w.run_id) = ((own.job).id, run);
+    ELSIF outcome = 'completed' AND NOT ((own.run).is_repair OR (own.run).is_early)
+        AND intake._all_complete((own.job).id, intake._round_start(own.run))
     THEN
         UPDATE intake._job j SET completed_at = intake._now(), schedule_met_at = intake._round_start(own.run)
         WHERE j.id = (own.job).id;

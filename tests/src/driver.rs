@@ -94,6 +94,11 @@ impl Running {
         self.child.id()
     }
 
+    /// What it has printed so far.
+    pub fn output(&self) -> String {
+        ["stdout", "stderr"].map(|name| std::fs::read_to_string(self.output.path().join(name)).unwrap()).concat()
+    }
+
     pub fn is_running(&mut self) -> bool {
         self.child.try_wait().unwrap().is_none()
     }

@@ -157,15 +157,18 @@ impl Job {
         self.follows.as_ref().map_or(&[], |names| &names.0)
     }
 
+    /// The jobs that it follows, and those whose cases it asks about or corrects.
+    pub fn awaits(&self) -> impl Iterator<Item = &String> {
+        let tracker = self.each_case.iter().map(|each| &each.of);
+        self.followed().iter().chain(tracker).chain(self.corrections.iter().map(|corrections| &corrections.of))
+    }
+
     /// Whether the other job must be defined for this one to run.
     pub fn needs(&self, other: &Self) -> bool {
-        let tracked = [
-            self.each_case.as_ref().map(|each| &each.of),
-            self.corrections.as_ref().map(|corrections| &corrections.of),
-        ];
         // What a correction does depends on whether any job asks about its cases.
-        let asks_about_corrected = other.each_case.as_ref().is_some_and(|each| Some(&each.of) == tracked[1]);
-        self.followed().contains(&other.name) || tracked.contains(&Some(&other.name)) || asks_about_corrected
+        let both = other.each_case.as_ref().zip(self.corrections.as_ref());
+        self.awaits().any(|name| *name == other.name)
+            || both.is_some_and(|(each, corrections)| each.of == corrections.of)
     }
 
     /// Each template of the job's requests, with the name of the parameter that it fills.

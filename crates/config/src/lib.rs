@@ -26,6 +26,7 @@ pub mod request;
 pub mod schema;
 mod schema_comments;
 pub mod secrecy;
+pub mod serve;
 pub mod source;
 pub mod template;
 pub mod urls;
@@ -50,6 +51,7 @@ use self::preset::Preset;
 use self::relay::Relay;
 use self::reply::Style;
 use self::secrecy::{Secrecy, Secret};
+use self::serve::Serve;
 use self::source::Source;
 use crate::template::{Place, Template, environment};
 use crate::urls::check_proxy;
@@ -66,6 +68,7 @@ pub struct Config {
     file: File,
     database: Database,
     pub guard: Guard,
+    pub serve: Serve,
     #[schemars(with = "IndexMap<String, Source>")]
     sources: IndexMap<Name, Source>,
     #[schemars(with = "IndexMap<String, Job>")]

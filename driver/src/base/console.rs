@@ -1,18 +1,38 @@
 //! Everything that the driver prints passes through here, and has its secrets taken out.
 
 use std::io::Write;
+use std::sync::OnceLock;
 
 use comfy_table::{Table, presets};
 use config::values::plain;
 use secrets::excerpt;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 #[derive(Clone, Copy)]
 pub struct Console {
     pub json: bool,
 }
 
+/// Set if the output is a log, in which each entry is one line with its time.
+static LOG: OnceLock<Console> = OnceLock::new();
+
+fn entry(text: String) -> String {
+    let lines = || Vec::from_iter(text.lines().map(str::trim)).join("; ");
+    if LOG.get().is_some() { format!("{:.3} {}", jiff::Timestamp::now(), lines()) } else { text }
+}
+
+fn json_entry(mut value: Value) -> String {
+    if let Some(members) = value.as_object_mut().filter(|_| LOG.get().is_some()) {
+        members.shift_insert(0, "time".into(), json!(jiff::Timestamp::now()));
+    }
+    value.to_string()
+}
+
 impl Console {
+    pub fn keep_log(self) {
+        LOG.get_or_init(|| self);
+    }
+
     /// Prints one result, as `value` or as `text`.
     pub fn show(self, value: &Value, text: impl FnOnce() -> String) {
         self.show_hiding(&secrets::scrub, value, text);
@@ -20,14 +40,16 @@ impl Console {
 
     /// Like `show`, for text from records. `hide` replaces the usual scrubbing, which could take data for a secret.
     pub fn show_hiding(self, hide: &impl Fn(&str) -> String, value: &Value, text: impl FnOnce() -> String) {
-        let line = if self.json { map_strings(value, hide).to_string() } else { without_controls(&hide(&text())) };
+        let line =
+            if self.json { json_entry(map_strings(value, hide)) } else { entry(without_controls(&hide(&text()))) };
         // A reader that has gone, such as `head`, is no reason to fail the work.
         let _ = writeln!(std::io::stdout(), "{line}");
     }
 }
 
 pub fn warn(text: &str) {
-    let _ = writeln!(std::io::stderr(), "{}", printable(text));
+    let (text, is_json) = (printable(text), LOG.get().is_some_and(|log| log.json));
+    let _ = writeln!(std::io::stderr(), "{}", if is_json { json_entry(json!({"message": text})) } else { entry(text) });
 }
 
 /// A remote site's words must not drive the terminal.

@@ -63,7 +63,7 @@ async fn audit_job(config: &Config, job: &Job, database: &Database, console: Con
         for defined in config.jobs().filter(|other| job.needs(other)).chain([job]) {
             database.define_job(config, defined).await?;
         }
-        database.define_partitions(config, job).await
+        database.define_partitions(config, job, false).await
     };
     database.persisting(&Stop::default(), define).await?;
     database

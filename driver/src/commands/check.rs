@@ -13,6 +13,7 @@ use indexmap::IndexMap;
 use replies::Kind;
 use replies::reply::charset;
 use reqwest::header::{CONNECTION, HeaderValue};
+use serde_json::Value;
 use url::Url;
 
 use crate::base::console::Console;
@@ -32,32 +33,9 @@ struct Round<'a> {
 }
 
 pub async fn command(config: &Config, names: &[String], console: Console) -> Result<Exit> {
-    let sections = config.sections("checks", &config.checks, names)?;
-    sections.iter().try_for_each(|(_, checks)| config.prepare(checks.templates()))?;
-    let (database, mut rounds, signal) = (Database::connect(config).await?, Vec::<Round>::new(), Stop::default());
-    for (name, checks) in &sections {
-        let round = match database.persisting(&signal, async || Round::plan(checks, &database).await).await {
-            Err(error) if !error.is::<Deferred>() => {
-                bail!(config.refused_section("checks", name, &format!("{error:#}")))
-            }
-            round => round?,
-        };
-        if let Some(site) =
-            round.sites.keys().find(|site| rounds.iter().any(|earlier| earlier.sites.contains_key(*site)))
-        {
-            bail!(config.refused_section("checks", name, &format!("site \"{site}\" is in another [checks] too")));
-        }
-        rounds.push(round);
-    }
-    // Every check is started in the database before any ping, so that a crash leaves each site unconfirmed.
-    for (round, (name, _)) in rounds.iter_mut().zip(&sections) {
-        round.start(config, name, &database).await?;
-    }
-    let pings = futures_util::future::try_join_all(rounds.iter().map(|round| round.ping_all(&database)));
-    let finished = signal.on_signal(async { signal.unless(pings).await.transpose() }).await?;
-
-    let sites: Vec<_> = rounds.iter().flat_map(|round| round.sites.keys().map(String::as_str)).collect();
-    for row in database.site_status(&sites).await? {
+    let signal = Stop::default();
+    let plan = Plan::make(config, names, &signal).await?;
+    for row in signal.on_signal(plan.carry_out(config, &signal)).await? {
         console.show(&row, || {
             let routes = row["routes"].as_object().into_iter().flatten();
             let routes: Vec<_> = routes.map(|(route, result)| format!("{route} {}", plain(result))).collect();
@@ -65,7 +43,59 @@ pub async fn command(config: &Config, names: &[String], console: Console) -> Res
             format!("{}: {} ({}){detail}", plain(&row["site"]), plain(&row["status"]), routes.join(", "))
         });
     }
-    Ok(if finished.is_some() { Exit::Completed } else { Exit::TryLater })
+    Ok(if signal.reason().is_none() { Exit::Completed } else { Exit::TryLater })
+}
+
+/// How many rows of `intake.site_status` have each status.
+pub fn tally(sites: &[Value]) -> String {
+    let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());
+    ["problem", "unconfirmed", "reachable"].map(count).join(", ")
+}
+
+pub struct Plan<'a> {
+    database: Database,
+    rounds: Vec<(&'a Name, Round<'a>)>,
+}
+
+impl<'a> Plan<'a> {
+    pub async fn make(config: &'a Config, names: &[String], stop: &Stop) -> Result<Self> {
+        let sections = config.sections("checks", &config.checks, names)?;
+        sections.iter().try_for_each(|(_, checks)| config.prepare(checks.templates()))?;
+        let (database, mut rounds) = (Database::connect(config).await?, Vec::<(_, Round)>::new());
+        for (name, checks) in sections {
+            let round = match database.persisting(stop, async || Round::plan(checks, &database).await).await {
+                Err(error) if !error.is::<Deferred>() => {
+                    bail!(config.refused_section("checks", name, &format!("{error:#}")))
+                }
+                round => round?,
+            };
+            let is_taken = |site: &&String| rounds.iter().any(|(_, earlier)| earlier.sites.contains_key(*site));
+            if let Some(site) = round.sites.keys().find(is_taken) {
+                bail!(config.refused_section("checks", name, &format!("site \"{site}\" is in another [checks] too")));
+            }
+            rounds.push((name, round));
+        }
+        Ok(Self { database, rounds })
+    }
+
+    fn sites(&self) -> Vec<&str> {
+        self.rounds.iter().flat_map(|(_, round)| round.sites.keys().map(String::as_str)).collect()
+    }
+
+    pub async fn due_in(&self, every: Duration) -> Result<Duration> {
+        Ok(self.database.checks_due_in(&self.sites(), every).await?)
+    }
+
+    /// Gives the sites' rows of `intake.site_status`.
+    pub async fn carry_out(mut self, config: &Config, stop: &Stop) -> Result<Vec<Value>> {
+        // Every check is started in the database before any ping, so that a crash leaves each site unconfirmed.
+        for (name, round) in &mut self.rounds {
+            round.start(config, name, &self.database).await?;
+        }
+        let pings = self.rounds.iter().map(|(_, round)| round.ping_all(&self.database));
+        stop.unless(futures_util::future::try_join_all(pings)).await.transpose()?;
+        Ok(self.database.site_status(&self.sites()).await?)
+    }
 }
 
 impl<'a> Round<'a> {

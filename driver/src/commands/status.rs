@@ -59,8 +59,7 @@ fn describe(status: &Value) -> String {
         parts.push(describe_loss(&status["loss"][0]));
     }
     if !sites.is_empty() {
-        let count = |state| format!("{} {state}", sites.iter().filter(|site| site["status"] == state).count());
-        parts.push(format!(" sites: {}", ["problem", "unconfirmed", "reachable"].map(count).join(", ")));
+        parts.push(format!(" sites: {}", super::check::tally(sites)));
     }
     parts.join("\n\n")
 }

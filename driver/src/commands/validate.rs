@@ -159,7 +159,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
                 database.define_job(config, other).await?;
             }
             database.define_job(config, job).await?;
-            database.define_partitions(config, job).await?;
+            database.define_partitions(config, job, false).await?;
             match database.check_job(&job.name).await {
                 // The remedy needs the definition, which this rehearsal does not keep.
                 Err(error) if error.is_unprepared() => {

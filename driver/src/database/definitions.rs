@@ -79,13 +79,19 @@ impl Database {
     }
 
     /// Done just before each run, since time and earlier jobs add partitions. Gives how many there are, if it can tell.
-    pub async fn define_partitions(&self, config: &Config, job: &Job) -> anyhow::Result<Option<u64>> {
+    /// With `only_refreshed`, a relation's other rows are not read.
+    pub async fn define_partitions(
+        &self,
+        config: &Config,
+        job: &Job,
+        only_refreshed: bool,
+    ) -> anyhow::Result<Option<u64>> {
         let windows = job.windows.as_ref().map(|windows| &windows.0);
         let listed = listed_partitions(config, job)?;
         let defined: Result<Option<u64>> = match &job.partitions {
             _ if job.table.is_none() || job.each_case.is_some() => Ok(None),
             Some(Partitions::Relation(relation)) => {
-                let sql = "SELECT to_jsonb(intake.define_partitions_from($1, $2::text::regclass, $3, $4, $5, $6))";
+                let sql = "SELECT to_jsonb(intake.define_partitions_from($1, $2::text::regclass, $3, $4, $5, $6, $7))";
                 self.call(
                     sql,
                     &[
@@ -95,6 +101,7 @@ impl Database {
                         &relation.version,
                         &job.partition_columns(),
                         &windows,
+                        &only_refreshed,
                     ],
                 )
                 .await

@@ -7,9 +7,11 @@ mod connection;
 mod definitions;
 mod outbox;
 mod overview;
+mod pairs;
 mod previews;
 mod rejects;
 mod runs;
+mod serving;
 mod sources;
 mod validation;
 
@@ -33,6 +35,7 @@ pub use self::checks::{Ping, PingResult, Target};
 use self::connection::{Address, Arguments, Session};
 pub use self::connection::{Error, Result};
 pub use self::outbox::{Event, Undeliverable, Undelivered};
+pub use self::pairs::{Pair, Pairs};
 pub use self::previews::Suggestion;
 pub use self::rejects::Retried;
 pub use self::runs::{Applied, Claim, Outcome, WholePage};
@@ -176,6 +179,10 @@ impl Database {
         }
         try_join(one.settle_in(), async { join(other.text("COMMIT"), other.settle_in()).await.1 }).await?;
         Ok((one, other))
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.session.is_open()
     }
 
     async fn settle_in(&self) -> Result<()> {

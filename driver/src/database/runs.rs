@@ -76,12 +76,12 @@ pub struct Applied {
 }
 
 impl Database {
-    /// Gives its id, and the time until its heartbeat is due.
-    pub async fn start_run(&self, job: &str, repair: bool, late_by: Duration) -> Result<(i64, Duration)> {
-        let settings = json!({"repair": repair, "late_by": format!("{}ms", late_by.as_millis())});
-        let sql = "SELECT jsonb_build_array(run, extract(epoch FROM intake.heartbeat(run))) FROM intake.start_run($1, $2) run";
-        let (run, seconds) = self.call(sql, &[&job, &settings]).await?;
-        Ok((run, Duration::from_secs_f64(seconds)))
+    /// Gives its id, and the time until its heartbeat is due. `None` if the settings ask for one that is not due.
+    pub async fn start_run(&self, job: &str, settings: &Value) -> Result<Option<(i64, Duration)>> {
+        let sql = "SELECT jsonb_build_array(run, extract(epoch FROM intake.heartbeat(run)))
+                   FROM intake.start_run($1, $2) run WHERE run IS NOT NULL";
+        let started: Option<(i64, f64)> = self.call(sql, &[&job, settings]).await?;
+        Ok(started.map(|(run, seconds)| (run, Duration::from_secs_f64(seconds))))
     }
 
     pub async fn record_failed_start(&self, job: &str, reason: &str, is_deferred: bool) -> Result<()> {

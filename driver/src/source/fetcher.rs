@@ -43,10 +43,21 @@ pub struct Fetcher<'a> {
 
 impl<'a> Fetcher<'a> {
     pub fn new(config: &'a Config, job: &'a Job, ledger: &'a dyn Ledger, shapes: Shapes) -> Result<Self> {
-        let source = config.source(job);
+        Self::keeping_session(config, job, ledger, shapes, false)
+    }
+
+    /// Runs that come many times a second must not each connect anew, and ask for a token.
+    pub fn keeping_session(
+        config: &'a Config,
+        job: &'a Job,
+        ledger: &'a dyn Ledger,
+        shapes: Shapes,
+        keeps: bool,
+    ) -> Result<Self> {
+        let (source, keeper) = (config.source(job), keeps.then_some(&*job.name));
         let credentials = |auth| {
             let (session, mask) =
-                (Session::of(&job.source_name(), auth, || Self::client(config, job))?, Mask::default());
+                (Session::of(&job.source_name(), keeper, auth, || Self::client(config, job))?, Mask::default());
             config.credentials(job).iter().for_each(|secret| mask.add(&secret.label, &secret.value));
             anyhow::Ok(Credentials::new(auth, mask, session))
         };

@@ -1,7 +1,7 @@
 //! Speaks to a remote site: requests, credentials and the pages of a list.
 
 mod ahead;
-mod auth;
+pub mod auth;
 mod before;
 mod fetcher;
 pub mod files;

@@ -10,6 +10,7 @@ use crate::pg::{give_way, names, own_table, roles, spi};
 
 sql_function!("intake_for_any_level", for_any_level);
 sql_function!("intake_for_reader", for_reader);
+sql_function!("intake_for_emitter", for_emitter);
 sql_function!("intake_for_operator", for_operator);
 sql_function!("intake_for_view", for_view);
 sql_function!("intake_execute_outside_script", execute_outside_script);
@@ -61,6 +62,10 @@ fn for_any_level(call: &Call) -> Answer<'_> {
 
 fn for_reader(call: &Call) -> Answer<'_> {
     Level::Reader.admit(call, || Ok(call.forward()))
+}
+
+fn for_emitter(call: &Call) -> Answer<'_> {
+    Level::Emitter.admit(call, || Ok(call.forward()))
 }
 
 fn for_operator(call: &Call) -> Answer<'_> {

@@ -166,6 +166,10 @@ pub fn resolve_further(mut reader: Reader, role: Role) -> Result<Resolved> {
 
 pub fn resolve_run(mut reader: Reader) -> Result<Resolved> {
     reader.duration("late_by", Duration::ZERO, Duration::ZERO)?;
-    reader.flag("repair", false)?;
+    let (is_repair, is_refresh) = (reader.flag("repair", false)?, reader.flag("refresh", false)?);
+    reader.flag("at_once", false)?;
+    if reader.optional_duration("every", Duration::from_millis(1))?.is_some() | is_refresh && is_repair {
+        return Err(Error::invalid("a repair takes neither every nor refresh"));
+    }
     reader.finish()
 }

@@ -60,9 +60,10 @@ fn set(name: &CStr, value: &str) {
     };
 }
 
+/// Empty for one that does not exist.
 pub fn get(name: &CStr) -> String {
-    // SAFETY: takes a terminated name, and gives a terminated string or raises an error.
-    unsafe { owned(pg_sys::GetConfigOption(name.as_ptr(), false, false)) }.unwrap_or_default()
+    // SAFETY: takes a terminated name, and gives a terminated string or null.
+    unsafe { owned(pg_sys::GetConfigOption(name.as_ptr(), true, false)) }.unwrap_or_default()
 }
 
 /// Runs `work` with a setting, as a function's SET clause does. `ending` says whether settings that `work` itself

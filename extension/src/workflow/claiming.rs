@@ -112,8 +112,7 @@ fn claim_due(ledger: &mut Ledger, at_most: usize) {
 fn take(ledger: &mut Ledger, candidates: Vec<i64>) {
     let run = ledger.run;
     let still_due = |ids: &Vec<i64>, locks: bool| -> Vec<Claim> {
-        let round = [("job_id", &run.job.id as _), ("round_start", &run.round_start as _)];
-        routine::call("_still_due", &[round, [("candidates", ids as _), ("locks", &locks as _)]].concat())
+        routine::call("_still_due", &[("run", &run.id), ("candidates", ids), ("locks", &locks)])
     };
     let (mut reserved, mut others) = (Vec::new(), candidates);
     if others.len() > 1 && run.settings().each_case.is_none() {

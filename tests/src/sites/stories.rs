@@ -86,6 +86,7 @@ fn answer(request: &Request, has: Has) -> Reply {
             Reply::json(json!({"results": [{"id": 1, "amount": 120}, {"id": 2, "amount": 85}]}))
         }
         ["api", "token" | "invoices"] => Reply::new(401, r#"{"detail": "wrong credentials"}"#),
+        ["hooks", "alerts"] => Reply::new(200, "thank you"),
         ["graphql"] => connection(request, &products(has)),
 
         ["lots"] => Reply::json(json!(["101", "102"].map(|case| json!({"case_no": case, "sale_date": "2026-03-20"})))),

@@ -18,6 +18,7 @@ mod programs;
 mod proof;
 mod protection;
 mod scene;
+mod serving;
 mod sources;
 mod upsert;
 mod values;

@@ -93,23 +93,26 @@ fn cloud_event(source: &str, event: &Event) -> String {
 }
 
 pub async fn command(config: &Config, names: &[String]) -> Result<Exit> {
+    let stop = Stop::default();
+    stop.on_signal(deliver(config, names, &stop)).await.map(|()| Exit::Completed)
+}
+
+/// Goes on until the stop, once it has begun.
+pub async fn deliver(config: &Config, names: &[String], stop: &Stop) -> Result<()> {
     let sections = config.sections("relay", &config.relay, names)?;
     let sinks = sections.into_iter().map(|(name, relay)| Sink::new(config, name, relay)).collect::<Result<Vec<_>>>()?;
-    let (stop, mut has_started, mut failures) = (Stop::default(), false, 0);
-    let work = async {
-        while stop.reason().is_none() {
-            let started = Instant::now();
-            let Err(error) = session(config, &sinks, &stop, &mut has_started).await else { break };
-            if !has_started || error.is::<BadConfig>() {
-                bail!(error);
-            }
-            failures = if started.elapsed() > Duration::from_secs(20) { 0 } else { (failures + 1).min(6) };
-            warn(&format!("warning: {error:#}; connecting again"));
-            stop.sleep(backoff(Duration::from_millis(50), failures)).await;
+    let (mut has_started, mut failures) = (false, 0);
+    while stop.reason().is_none() {
+        let started = Instant::now();
+        let Err(error) = session(config, &sinks, stop, &mut has_started).await else { break };
+        if !has_started || error.is::<BadConfig>() {
+            bail!(error);
         }
-        Ok(Exit::Completed)
-    };
-    stop.on_signal(work).await
+        failures = if started.elapsed() > Duration::from_secs(20) { 0 } else { (failures + 1).min(6) };
+        warn(&format!("warning: {error:#}; connecting again"));
+        stop.sleep(backoff(Duration::from_millis(50), failures)).await;
+    }
+    Ok(())
 }
 
 async fn session(config: &Config, sinks: &[Sink<'_>], stop: &Stop, has_started: &mut bool) -> Result<()> {

@@ -30,7 +30,7 @@ pub async fn command(config: &Config, path: Option<&Path>) -> Result<Exit> {
     Ok(Exit::Completed)
 }
 
-fn page(report: &Value) -> Markup {
+pub fn page(report: &Value) -> Markup {
     let (header, list) = (&report["header"][0], |name: &str| rows(&report[name]));
     let mut sections = vec![
         ("alerts", "Needs action", summary::alerts(list("alerts"))),

@@ -1,5 +1,6 @@
 //! `pg-intake run`.
 
+pub mod attempt;
 mod batch;
 mod cases;
 mod claims;
@@ -7,42 +8,46 @@ mod followup;
 mod partition;
 mod places;
 mod progress;
+mod summary;
 mod turns;
 
 use std::cell::Cell;
+use std::num::NonZero;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use config::Config;
 use config::job::Job;
-use config::values::plain;
-use futures_util::future::try_join;
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use jiff::civil::DateTime;
-use readers::shapes::Shapes;
-use replies::places::OWN_LIST;
-use serde::Deserialize;
 use serde_json::Value;
 
+use self::attempt::{Attempt, Occasion};
 use self::batch::Batch;
 use self::claims::Claims;
 use self::places::Places;
 use self::progress::Progress;
 use self::turns::Turns;
 use super::guard::Prober;
-use super::preparation::{Ready, record_failure};
+use super::order;
+use super::preparation::Ready;
 use crate::base::console::Console;
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
 use crate::base::worker;
-use crate::database::{self, Database, Outcome};
+use crate::database::{self, Database, Outcome, Pair, Pairs};
 use crate::source::Fetcher;
 use crate::source::http::Gate;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// The jobs to run, one after another [default: all]
+    /// The jobs to run [default: all]
     #[arg(value_name = "JOB")]
     jobs: Vec<String>,
+    /// How many jobs run at once
+    #[arg(long = "jobs", id = "at_once", value_name = "N", default_value = "1")]
+    at_once: NonZero<u8>,
     /// Forget the checkpoints, and read everything again
     #[arg(long)]
     full: bool,
@@ -57,6 +62,12 @@ pub struct Options {
     until: Option<DateTime>,
 }
 
+impl Options {
+    fn has_times(&self) -> bool {
+        self.from.or(self.until).is_some()
+    }
+}
+
 pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
     let mut jobs = config.select(&options.jobs)?;
     let can_run = |job: &&Job| !job.is_only_audited();
@@ -66,131 +77,57 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         bail!(config.refused(job, "it has audit.only, so another crawler fills its table"));
     }
     jobs.retain(can_run);
-    let has_times = options.from.or(options.until).is_some();
-    if has_times {
+    if options.has_times() {
         let without = Vec::from_iter(jobs.extract_if(.., |job| job.windows.is_none()));
         if let Some(job) = without.first().filter(|_| !options.jobs.is_empty() || jobs.is_empty()) {
             bail!(config.refused(job, "--from and --until choose among windows, and it has none"));
         }
     }
     config.prepare_guard()?;
-    let (mut ready, started) = (Ready::in_environment(config, jobs), Instant::now());
+    let (mut ready, at) = (Ready::in_environment(config, jobs), Instant::now());
     if ready.jobs.is_empty() {
         if let Ok(database) = Database::connect(config).await {
             ready.record_failures(&database).await;
         }
         return Ok(ready.exit);
     }
-    let signal = Stop::default();
+    let (signal, pairs) = (Stop::default(), Pairs::default());
     let work = async {
-        let Some(connected) = signal.unless(Database::connect_pair(config)).await else { return Ok(Exit::TryLater) };
-        let (main, side) = connected?;
-        ready.define(config, &main, &signal).await;
-        ready.record_failures(&main).await;
-        let mut exit = ready.exit;
-        for job in &ready.jobs {
-            if signal.reason().is_some() {
-                return Ok(exit.max(Exit::TryLater));
-            }
-            let start = async || {
-                if options.full && !has_times {
-                    main.reopen(&job.name).await?;
-                }
-                let (partitions, shapes) =
-                    try_join(main.define_partitions(config, job), async { Ok(main.shapes(job).await?) }).await?;
-                if has_times {
-                    let reopened = main.reopen_windows(&job.name, [options.from, options.until], options.full).await;
-                    reopened.map_err(|error| error.blame(|message| config.refused(job, message)))?;
-                }
-                let lack = lack_of_files(job, partitions, &main).await?;
-                anyhow::Ok((Run::start(config, job, shapes, options.repair, started, &main, &side).await?, lack))
-            };
-            let row = async {
-                match main.persisting(&signal, start).await {
-                    Ok((run, lack)) => run.complete(&signal, lack).await,
-                    Err(error) => {
-                        record_failure(&main, job, &error).await;
-                        Err(error)
-                    }
-                }
-            };
-            exit = exit.max(match row.await {
-                Ok(row) => conclude(&row, console)?,
-                Err(error) => Exit::of_error(&error.context(format!("job \"{}\" did not finish", job.name))),
-            });
-        }
-        Ok(exit)
+        let Some(pair) = signal.unless(pairs.take(config)).await.transpose()? else { return Ok(Exit::TryLater) };
+        ready.define(config, &pair.main, &signal).await;
+        ready.record_failures(&pair.main).await;
+        let awaited = order::awaited(&ready.jobs, &pair.main).await;
+        pairs.put_back(pair);
+        let attempt =
+            Attempt { config, occasion: Occasion::Asked { options, at }, pairs: &pairs, signal: &signal, console };
+        Ok(ready.exit.max(run_all(&ready.jobs, &awaited, options.at_once, &attempt).await))
     };
     signal.on_signal(work).await
 }
 
-/// A folder may be empty for a while, but a pattern that has never matched is more likely wrong.
-async fn lack_of_files(job: &Job, partitions: Option<u64>, database: &Database) -> Result<Option<String>> {
-    let Some(pattern) = job.request.file.as_ref().filter(|_| partitions == Some(0)).map(|it| &it.source) else {
-        return Ok(None);
-    };
-    let is_ignored = job.paging.ignored().iter().any(|it| it == "request.file" || it == pattern);
-    let mend = r#"correct it, or if it is right write paging.ignore = ["request.file"]"#;
-    let is_proven = is_ignored || database.has_found(&job.name, OWN_LIST).await?;
-    Ok((!is_proven).then(|| format!("request.file has never found anything at {pattern}; {mend}")))
-}
-
-fn conclude(row: &Value, console: Console) -> Result<Exit> {
-    console.show(row, || {
-        let counts = [
-            "pages",
-            "fetched",
-            "inserted",
-            "updated",
-            "unchanged",
-            "outdated",
-            "duplicates",
-            "rejected",
-            "skipped",
-            "deleted",
-            "masked",
-            "pending",
-        ];
-        let shown = counts.into_iter().enumerate().filter(|(place, name)| *place < 5 || row[name] != 0);
-        let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", row[name])).collect();
-        let mut text =
-            format!("{}: {} (run {}): {}", plain(&row["job"]), plain(&row["outcome"]), row["id"], counts.join(", "));
-        let unknown: Vec<_> = row["unknown_fields"].as_array().into_iter().flatten().map(plain).collect();
-        let followup =
-            if row["followup"] == "none" { String::new() } else { plain(&row["followup"]).replace('_', " ") };
-        let unknown = secrets::excerpt(&unknown.join(", "), 300);
-        for (label, note) in
-            [("reason", plain(&row["reason"])), ("follow-up", followup), ("fields with no column", unknown)]
+/// Gives the worst exit status.
+async fn run_all(jobs: &[&Job], awaited: &[Vec<usize>], most: NonZero<u8>, attempt: &Attempt<'_>) -> Exit {
+    let (mut waiting, mut has_ended) = (Vec::from_iter(0..jobs.len()), vec![false; jobs.len()]);
+    let (mut going_on, mut worst) = (FuturesUnordered::new(), Exit::Completed);
+    loop {
+        while going_on.len() < most.get().into()
+            && attempt.signal.reason().is_none()
+            && let Some(next) = waiting.iter().position(|&job| awaited[job].iter().all(|&other| has_ended[other]))
         {
-            if !note.is_empty() {
-                text += &format!("\n  {label}: {note}");
-            }
+            let job = waiting.remove(next);
+            going_on.push(async move { (job, attempt.run(jobs[job]).await) });
         }
-        for table in crate::base::console::rows(&row["tables"]) {
-            let counts = ["inserted", "updated", "unchanged", "rejected", "skipped", "deleted"].into_iter().enumerate();
-            let shown = counts.filter(|(place, name)| *place < 3 || table[name] != 0);
-            let counts: Vec<_> = shown.map(|(_, name)| format!("{} {name}", table[name])).collect();
-            text += &format!("\n  {}: {}", plain(&table["target"]), counts.join(", "));
-        }
-        for warning in crate::base::console::rows(&row["warnings"]) {
-            text += &format!("\n  warning: {}", plain(warning));
-        }
-        text
-    });
-    Ok(match Outcome::deserialize(&row["outcome"])? {
-        Outcome::Completed => Exit::Completed,
-        Outcome::Deferred | Outcome::Stopped => Exit::TryLater,
-        Outcome::Incomplete | Outcome::Failed => Exit::Failed,
-    })
+        let Some((job, Ok(exit) | Err(exit))) = going_on.next().await else { break };
+        (has_ended[job], worst) = (true, worst.max(exit));
+    }
+    if waiting.is_empty() { worst } else { worst.max(Exit::TryLater) }
 }
 
 struct Run<'a> {
     id: i64,
     config: &'a Config,
     job: &'a Job,
-    /// Holds the run's locks and writes its pages.
     main: &'a Database,
-    /// Stays free for probes and request slots while a page is written.
     side: &'a Database,
     fetcher: Fetcher<'a>,
     first_beat: Duration,
@@ -205,21 +142,16 @@ struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    async fn start(
+    /// Only a run that is alone draws its progress.
+    fn new(
         config: &'a Config,
         job: &'a Job,
-        shapes: Shapes,
-        repair: bool,
-        driver_started: Instant,
-        main: &'a Database,
-        side: &'a Database,
-    ) -> Result<Self> {
-        let fetcher = Fetcher::new(config, job, side, shapes)?;
-        let (id, first_beat) = main
-            .start_run(&job.name, repair, driver_started.elapsed())
-            .await
-            .map_err(|error| error.blame(|message| config.refused(job, message)))?;
-        Ok(Self {
+        Pair { main, side }: &'a Pair,
+        fetcher: Fetcher<'a>,
+        (id, first_beat): (i64, Duration),
+        is_alone: bool,
+    ) -> Self {
+        Self {
             id,
             config,
             job,
@@ -234,8 +166,8 @@ impl<'a> Run<'a> {
             batch: Batch::default(),
             gate: Gate::default(),
             stop: Stop::default(),
-            progress: Progress::new(&job.name),
-        })
+            progress: Progress::new(&job.name, is_alone),
+        }
     }
 
     /// Gives the finished run's row. `lack` is why it cannot be called completed.

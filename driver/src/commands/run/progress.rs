@@ -14,8 +14,8 @@ fn style(middle: &str) -> ProgressStyle {
 }
 
 impl Progress {
-    pub fn new(job: &str) -> Self {
-        let bar = ProgressBar::no_length()
+    pub fn new(job: &str, is_shown: bool) -> Self {
+        let bar = if is_shown { ProgressBar::no_length() } else { ProgressBar::hidden() }
             .with_style(style(""))
             .with_prefix(printable(job))
             .with_finish(ProgressFinish::AndClear);

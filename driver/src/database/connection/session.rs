@@ -3,15 +3,17 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::SystemTime;
 
 use futures_util::future::join;
 use postgres_openssl::TlsStream;
 use serde_json::Value;
+use tokio::sync::Notify;
 use tokio_postgres::error::{DbError, Severity};
 use tokio_postgres::types::{ToSql, Type};
-use tokio_postgres::{Client, Connection, Row, SimpleQueryMessage, Socket, Statement};
+use tokio_postgres::{AsyncMessage, Client, Connection, Row, SimpleQueryMessage, Socket, Statement};
 
 use super::tls::Handshake;
 
@@ -98,6 +100,7 @@ pub struct Session {
     client: Client,
     handshake: Handshake,
     last_words: Arc<OnceLock<String>>,
+    notification: Arc<Notify>,
     /// Only a session that is known to have a server process to itself prepares any.
     statements: OnceLock<Mutex<HashMap<&'static str, Statement>>>,
 }
@@ -109,14 +112,28 @@ impl Session {
         handshake: Handshake,
     ) -> Self {
         let last_words = Arc::<OnceLock<_>>::default();
-        let heard = last_words.clone();
+        let notification = Arc::<Notify>::default();
+        let (heard, notifier) = (last_words.clone(), notification.clone());
         tokio::spawn(async move {
             // Borrowed, so that it closes, and fails the statements, only once its last words are kept.
-            if let Some(words) = (&mut connection).await.err().as_ref().and_then(|error| error.as_db_error()) {
-                heard.get_or_init(|| words.message().to_owned());
+            while let Some(message) = poll_fn(|context| connection.poll_message(context)).await {
+                match message {
+                    Ok(AsyncMessage::Notification(_)) => notifier.notify_one(),
+                    Ok(_) => {}
+                    Err(error) => return drop(error.as_db_error().map(|words| heard.set(words.message().into()))),
+                }
             }
         });
-        Self { client, handshake, last_words, statements: OnceLock::new() }
+        Self { client, handshake, last_words, notification, statements: OnceLock::new() }
+    }
+
+    pub fn is_open(&self) -> bool {
+        !self.client.is_closed()
+    }
+
+    /// Ends at once if one has come since the last call.
+    pub async fn notified(&self) {
+        self.notification.notified().await;
     }
 
     pub fn keep_statements(&self) {

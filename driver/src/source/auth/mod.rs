@@ -5,7 +5,7 @@ mod rotation;
 mod session;
 
 use std::rc::Rc;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Result;
 use config::auth::{ApiKey, Auth};
@@ -21,6 +21,8 @@ pub use self::session::{Serial, Session};
 use super::http::Outgoing;
 use super::ledger::Ledger;
 use crate::source::Halt;
+
+const REFUSAL_STANDS: Duration = Duration::from_mins(15);
 
 /// A source that revokes tokens faster than they can be used must not keep a request going for ever.
 const MOST_SHARED_RENEWALS: u32 = 5;
@@ -74,14 +76,14 @@ impl<'a> Credentials<'a> {
         };
         let mut state = self.session.state.lock().await;
         // Asking again with a wrong password may lock the account.
-        if let Some(refusal) = &state.refusal {
+        if let Some((refusal, _)) = state.refusal.as_ref().filter(|(_, at)| at.elapsed() < REFUSAL_STANDS) {
             return Err(Failure::new(Kind::Auth, refusal).into());
         } else if state.access.as_ref().is_none_or(|access| SystemTime::now() >= access.stale_at) {
             let refused = state.refused.clone();
             match self.obtain(auth, request, asker, refused).await {
                 Ok(access) => state.replace(access),
                 Err(Halt::Failed(failure)) if failure.kind == Kind::Auth && Session::is_shared(auth) => {
-                    state.refusal = Some(failure.detail.clone());
+                    state.refusal = Some((failure.detail.clone(), Instant::now()));
                     return Err(failure.into());
                 }
                 Err(halt) => return Err(halt),

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+use std::time::Instant;
 
 use anyhow::Result;
 use config::auth::Auth;
@@ -22,8 +23,8 @@ pub(super) struct State {
     pub serial: Serial,
     /// The last token that the source did not take.
     pub refused: Option<String>,
-    /// Why the source gave no token, if asking again would get the same answer.
-    pub refusal: Option<String>,
+    /// Why the source gave no token, if asking again would get the same answer, and when.
+    pub refusal: Option<(String, Instant)>,
 }
 
 /// Which of a session's tokens a request had.
@@ -42,8 +43,8 @@ impl State {
 }
 
 thread_local! {
-    /// By the source's name and the way of logging in.
-    static SHARED: RefCell<HashMap<(String, String), Rc<Session>>> = RefCell::default();
+    /// By the source's name, the keeper's, and the way of logging in.
+    static SHARED: RefCell<HashMap<[String; 3], Rc<Session>>> = RefCell::default();
 }
 
 impl Session {
@@ -52,13 +53,24 @@ impl Session {
         matches!(auth, Auth::Login(_)) || matches!(auth, Auth::Oauth2(oauth) if oauth.refresh_token.is_some())
     }
 
-    pub fn of(source: &str, auth: Option<&Auth>, client: impl FnOnce() -> Result<Http>) -> Result<Rc<Self>> {
-        let name = auth.filter(|auth| Self::is_shared(auth)).map(|auth| (source.to_owned(), format!("{auth:?}")));
+    /// One that is not shared is kept only for a `keeper`, which is the name of a job.
+    pub fn of(
+        source: &str,
+        keeper: Option<&str>,
+        auth: Option<&Auth>,
+        client: impl FnOnce() -> Result<Http>,
+    ) -> Result<Rc<Self>> {
+        let keeper = if auth.is_some_and(Self::is_shared) { Some("") } else { keeper };
+        let name = keeper.map(|keeper| [source.into(), keeper.into(), format!("{auth:?}")]);
         if let Some(known) = SHARED.with_borrow(|shared| shared.get(name.as_ref()?).cloned()) {
             return Ok(known);
         }
         let session = Rc::new(Self { http: client()?, state: Mutex::default() });
         SHARED.with_borrow_mut(|shared| shared.extend(name.map(|name| (name, session.clone()))));
         Ok(session)
+    }
+
+    pub fn forget_all() {
+        SHARED.take();
     }
 }

@@ -20,6 +20,7 @@ mod pages;
 mod peers;
 mod relations;
 mod replace;
+mod serve;
 mod service;
 mod shapes;
 mod shuffled;
@@ -46,6 +47,8 @@ const BENCHMARKS: &[Benchmark] = &[
     ("details", details::run),
     ("files", files::run),
     ("singer", singer::run),
+    ("serve", serve::run),
+    ("idle", serve::run_idle),
     ("children", children::run),
     ("growth", growth::run),
     ("relations", relations::run),

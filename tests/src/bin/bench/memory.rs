@@ -11,7 +11,7 @@ use intake_tests::sites::receiver::Receiver;
 use crate::measure::require;
 use crate::notices;
 
-/// The memory limit of examples/kubernetes/cronjob.yaml, in MiB.
+/// The memory limit of examples/kubernetes/deployment.yaml, in MiB.
 const LIMIT: f64 = 512.0;
 /// Just under the default of `reply.max_size`.
 const REPLY_BYTES: usize = 63 << 20;

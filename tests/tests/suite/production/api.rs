@@ -11,7 +11,7 @@ const SQL_OBJECTS: &str = r"
         SELECT 'metric intake_' || m[1] FROM pg_proc, regexp_matches(prosrc, '\n +\(''(\w+)'', ''[A-Z]', 'g') m WHERE oid = 'intake._metrics'::regproc
     ) lines(line) ORDER BY line";
 
-const SECTIONS: &str = "database guard guard.probes[] sources.x sources.x.budget sources.x.auth sources.x.auth.oauth2 sources.x.auth.login sources.x.defaults
+const SECTIONS: &str = "database serve guard guard.probes[] sources.x sources.x.budget sources.x.auth sources.x.auth.oauth2 sources.x.auth.login sources.x.defaults
     jobs.x jobs.x.children[] jobs.x.partitions jobs.x.request
     jobs.x.reply jobs.x.reply.rules[] jobs.x.paging jobs.x.also[] jobs.x.before[] jobs.x.cases jobs.x.each_case jobs.x.verify jobs.x.corrections jobs.x.audit checks.x relay.x
     relay.x.webhook relay.x.kafka";

@@ -12,7 +12,16 @@ use intake_tests::sites::stories::{self, Events};
 
 use super::*;
 
+struct Serving(std::process::Child);
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
 struct Reader {
+    serving: Option<Serving>,
     db: Database,
     directory: tempfile::TempDir,
     site: Site,
@@ -30,6 +39,7 @@ impl Reader {
         db.set_clock("timestamptz '2026-03-02 09:00'");
         let host = section.split("https://").nth(1).and_then(|rest| rest.split('/').next()).unwrap_or("none.example");
         Self {
+            serving: None,
             db,
             directory: tempfile::tempdir().unwrap(),
             site,
@@ -60,18 +70,28 @@ impl Reader {
                 ("no longer", event) => assert!(self.events.lock().unwrap().remove(event)),
                 ("file", name) => self.file = Some(name.into()),
                 ("needs", _) => {}
+                ("serving", _) => {
+                    self.serving = Some(Serving(self.shell("exec pg-intake serve >serve.log 2>&1").spawn().unwrap()))
+                }
+                ("until", condition) => self.db.until(&format!("SELECT {condition}"), "t"),
                 _ => panic!("unknown comment: {comment}"),
             }
         }
     }
 
-    fn output_of(&self, command: &str) -> String {
+    fn shell(&self, command: &str) -> Command {
         let path = format!("{}:{}", project_path("target/release").display(), std::env::var("PATH").unwrap());
         let mut shell = Command::new("bash");
         shell.args(["-c", &format!("exec 2>&1; {}", self.aimed(command))]).current_dir(&self.directory).env_clear();
         shell.envs([("PATH", &*path), ("PGHOST", "127.0.0.1"), ("PGUSER", "postgres"), ("PGTZ", "UTC")]);
         shell.env("PGPORT", self.db.port.to_string()).env("PGDATABASE", &self.db.name).envs(self.environment.clone());
-        let output = String::from_utf8(shell.output().unwrap().stdout).unwrap().replace(&self.site.url, &self.origin);
+        shell
+    }
+
+    fn output_of(&self, command: &str) -> String {
+        let output = String::from_utf8(self.shell(command).output().unwrap().stdout)
+            .unwrap()
+            .replace(&self.site.url, &self.origin);
         output.trim_end().lines().map(|line| format!("{}\n", line.trim_end())).collect()
     }
 

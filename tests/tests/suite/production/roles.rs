@@ -48,7 +48,7 @@ fn each_level_can_call_just_its_own_functions_and_touch_no_table() {
     let mut db = Database::new("");
     let functions = api::functions(&mut db);
     for (level, expected) in
-        [("emitter", "emit listed_labels version"), ("reader", "figures_between listed_labels metrics version")]
+        [("emitter", "emit listed_labels refresh version"), ("reader", "figures_between listed_labels metrics version")]
     {
         let callable = functions.iter().filter(|line| line.rsplit(": ").next().unwrap().contains(level));
         assert_eq!(Vec::from_iter(callable.filter_map(|line| line.split([' ', '(']).nth(1))).join(" "), expected);
