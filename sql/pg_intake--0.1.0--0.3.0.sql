@@ -2248,7 +2248,7 @@ $$;
 
 CREATE OR REPLACE FUNCTION intake._has_met_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN p.unlisted_at IS NOT NULL
-    OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at >= p.refreshed_at, false);
+    OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at BETWEEN p.refreshed_at AND p.settled_at, false);
 
 CREATE OR REPLACE FUNCTION intake._awaits_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN NOT (intake._has_met_refresh(p) OR p.state = 'failed' AND p.settled_at >= p.refreshed_at);
@@ -3414,7 +3414,7 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
         WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
-    p.state <> 'complete' OR p.is_due_again OR coalesce(p.pass_started_at < p.refreshed_at, false)
+    p.state <> 'complete' OR p.is_due_again OR p.refreshed_at IS NOT NULL
         OR (p.job_id, p.name) IN (SELECT q.job_id, q.partition FROM intake._refresh_request q)
         OR NOT p.is_final AND p.job_id IN (SELECT q.job_id FROM intake._refresh_request q WHERE q.partition IS NULL)
         OR NOT p.is_final
@@ -3620,6 +3620,14 @@ BEGIN
         PERFORM intake._key_columns(target, key, columns, settings, before.link) WHERE before.columns = columns
             AND (before.target, before.key) IS NOT DISTINCT FROM (target, key);
     END IF;
+    PERFORM intake._fail('invalid_parameter_value',
+        format('tables %s and %s have the same history, and would end each other''s versions',
+            o.target::regclass, target),
+        'Give each table a history of its own.')
+    FROM intake._output o JOIN pg_class other ON other.oid = o.target, pg_class own
+    WHERE settings ->> 'history' IS NOT NULL AND o.settings ->> 'history' = settings ->> 'history' AND own.oid = target
+      AND o.target <> target AND (o.job_id, o.name) <> (job_id, name)
+      AND (own.relnamespace = other.relnamespace OR strpos(settings ->> 'history', '.') > 0);
     IF (before.target, before.key, before.columns, before.settings)
         IS NOT DISTINCT FROM (target, key, columns, settings)
     THEN
@@ -7502,7 +7510,8 @@ DECLARE
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
     rival bigint := (
         SELECT min(h.run_id) FROM intake._holding h
-        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh);
+        WHERE NOT (run.is_refresh OR run.has_begun) AND h.job_id = run.job_id AND h.run_id <> run.id
+          AND NOT (intake._stored_run(h.run_id)).is_refresh);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));

@@ -126,7 +126,7 @@ SELECT p.job, p.shown AS partition, CASE WHEN p.is_final THEN 'final' ELSE p.sta
         WHERE (f.job_id, f.partition) = (p.job_id, p.name) ORDER BY f.id DESC LIMIT 1)
     END AS last_failure,
     p.completed_at,
-    p.state <> 'complete' OR p.is_due_again OR coalesce(p.pass_started_at < p.refreshed_at, false)
+    p.state <> 'complete' OR p.is_due_again OR p.refreshed_at IS NOT NULL
         OR (p.job_id, p.name) IN (SELECT q.job_id, q.partition FROM intake._refresh_request q)
         OR NOT p.is_final AND p.job_id IN (SELECT q.job_id FROM intake._refresh_request q WHERE q.partition IS NULL)
         OR NOT p.is_final

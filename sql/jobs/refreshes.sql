@@ -82,7 +82,7 @@ $$;
 -- Whatever completes a failed pass that began after the refresh will meet it.
 CREATE FUNCTION intake._has_met_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN p.unlisted_at IS NOT NULL
-    OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at >= p.refreshed_at, false);
+    OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at BETWEEN p.refreshed_at AND p.settled_at, false);
 
 -- One that has failed since is left to the job's retries.
 CREATE FUNCTION intake._awaits_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE

@@ -142,7 +142,8 @@ DECLARE
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
     rival bigint := (
         SELECT min(h.run_id) FROM intake._holding h
-        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh);
+        WHERE NOT (run.is_refresh OR run.has_begun) AND h.job_id = run.job_id AND h.run_id <> run.id
+          AND NOT (intake._stored_run(h.run_id)).is_refresh);
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));

@@ -10,6 +10,7 @@ use super::job::Job;
 use super::mistake::{At, Checked, Mistake};
 use super::reply::{Places, Reply};
 use super::request::Request;
+use super::secrecy;
 use super::source::Source;
 use super::template::Template;
 use super::values::Span;
@@ -60,6 +61,13 @@ impl Job {
         for request in self.before.iter_mut().map(|step| &mut step.request).chain([&mut self.request]) {
             request.home.clone_from(&home);
         }
+    }
+
+    /// Whether a request sends this kept value as a credential.
+    pub fn logs_in_with(&self, kept: &str) -> bool {
+        let has_it = |template: &Template| template.variables().any(|name| name.strip_prefix("before.") == Some(kept));
+        let templates = self.request_templates();
+        templates.iter().any(|(parameter, template)| has_it(template) && secrecy::is_credential(parameter, ""))
     }
 
     pub(super) fn validate_before(&self) -> Checked {

@@ -11,6 +11,7 @@ use super::job::{Job, Partitions};
 use super::mistake::{At, Checked, Mistake};
 use super::reply::{Class, Format, Style};
 use super::source::Source;
+use super::values::plain;
 
 static COPY_BY_CLIENT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)\bcopy\b[^;]*\b(from|to)\s+std(in|out)\b").unwrap());
@@ -92,6 +93,11 @@ impl Job {
                 true => Mistake::new("since", "the job has since, and its request has no {since}"),
                 false => "{since} needs \"since\", the column that it follows".into(),
             });
+        }
+        let start = plain(self.since_member("start"));
+        if self.mark.is_some() && self.replaces() && !["", "0", "*"].contains(&&*start) {
+            let problem = "replace would delete the rows from before since.start; leave that out, or make it 0";
+            return Err(Mistake::new("since.start", problem));
         }
         for (prefix, key, is_given) in [
             ("window", "windows", self.windows.is_some()),

@@ -66,6 +66,10 @@ impl Job {
         self.request.command.is_some() && (self.is_streamed() || self.reply.format().is_protocol())
     }
 
+    pub fn has_digest(&self) -> bool {
+        self.outputs().any(|output| json!(output.columns).to_string().contains(r#""$digest""#))
+    }
+
     pub fn replaces(&self) -> bool {
         self.also.iter().map(|also| &also.replace).chain([&self.replace]).flatten().any(|replace| replace.0 != false)
     }

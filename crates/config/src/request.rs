@@ -107,7 +107,14 @@ impl Request {
             parameters.flat_map(|(name, values)| values.0.iter().map(move |value| (&**name, &value.0))).collect();
         templates.extend(self.url.iter().map(|url| ("url", url)));
         templates.extend(self.file.iter().map(|file| ("file", file)));
-        templates.extend(self.command.iter().flatten().map(|argument| ("argument", argument)));
+        let command = self.command.as_deref().unwrap_or_default();
+        templates.extend(command.iter().enumerate().map(|(at, argument)| {
+            let option = command[..at].last().and_then(|before| before.source.strip_prefix("--"));
+            (
+                option.filter(|name| !name.contains('=') && !argument.source.starts_with('-')).unwrap_or("argument"),
+                argument,
+            )
+        }));
         templates.extend(self.body.iter().flat_map(|body| body.templates("body")));
         templates.extend(self.auth.iter().flat_map(Auth::templates));
         templates

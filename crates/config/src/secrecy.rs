@@ -121,6 +121,8 @@ pub fn find(parameter: &str, template: &Template) -> Vec<Secret> {
     let mut written = Vec::new();
     if let Some(value) = template.expand(Place::Value).ok().filter(|_| !template.source.contains("${")) {
         written.push(Secret::in_parameter(parameter, &value));
+        let option = value.strip_prefix("--").and_then(|option| option.split_once('='));
+        written.extend(option.map(|(name, value)| Secret::in_parameter(name, value)));
         // A server may quote a token without the "Bearer" before it.
         let token = value.split_once(' ').filter(|_| loosely(parameter).ends_with("authorization"));
         written.extend(token.map(|(_, token)| Secret::in_parameter(parameter, token)));

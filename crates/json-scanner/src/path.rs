@@ -98,11 +98,36 @@ pub fn outer(place: &str) -> String {
     }
 }
 
+/// A path that picks records from a list by a filter, with the filter left out. `None` for any other place.
+pub fn unfiltered(place: &str) -> Option<String> {
+    let (start, _) = place
+        .match_indices("[?")
+        .filter(|_| is_path(place))
+        .find(|(at, _)| Path::of(&place[..*at]).is_ok() || *at == 1)?;
+    // Brackets may be quoted or nested, so the parser says which one ends it.
+    let (end, _) = place.match_indices(']').find(|(at, _)| *at > start && Path::of(&place[..=*at]).is_ok())?;
+    let rest = &place[end + 1..];
+    (!rest.contains(['[', '*'])).then(|| format!("{}[*]{rest}", &place[..start]))
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn only_a_filter_that_picks_records_is_left_out() {
+        for (place, expected) in [
+            ("$[?@.a==']']", Some("$[*]")),
+            ("$.edges[?@.tags[?@=='x']].node", Some("$.edges[*].node")),
+            ("$.tabs[?@.main].items[*]", None),
+            ("$['[?']", None),
+            ("/a[?b]", None),
+        ] {
+            assert_eq!(unfiltered(place).as_deref(), expected);
+        }
+    }
 
     #[test]
     fn a_path_finds_from_its_lead_what_it_would_from_the_whole() {

@@ -1,7 +1,8 @@
 //! Makes a page of a reply, and finds what the reply says about the next.
 
 use config::job::Job;
-use config::reply::{Class, Format, List, Style};
+use config::reply::List;
+use config::reply::{Class, Format, Style};
 use config::template::{Template, Variables};
 use envelope::{Read, flag};
 use readers::Records;
@@ -28,11 +29,22 @@ pub struct Reader<'a> {
     /// The variables that are the same for each page.
     pub partition: Variables,
     pub pager: Pager<'a>,
+    /// The places of the lists from which a filter picks the records, and whether it has picked any.
+    unfiltered: Vec<String>,
+    has_matched: bool,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(job: &'a Job, mask: &'a Mask, partition: Variables) -> Self {
-        Self { job, mask, partition, pager: Pager::start(&job.paging, &request_digest(job)) }
+        let unfiltered = job.list().places.iter().filter_map(|place| json_scanner::path::unfiltered(place)).collect();
+        Self {
+            job,
+            mask,
+            partition,
+            unfiltered,
+            has_matched: false,
+            pager: Pager::start(&job.paging, &request_digest(job)),
+        }
     }
 
     /// Goes to the first page, or to a checkpoint. False if that is not one of this job's.
@@ -117,9 +129,10 @@ impl<'a> Reader<'a> {
         (page.also, page.schemas) = messages.take_lists(is_last);
         page.masked = page.also.iter_mut().map(|list| self.mask.apply(&mut list.text)).sum();
         (page.records, page.step) = (page.also.remove(0), if is_last { Step::End } else { Step::More });
-        // To replace, a program must list everything in one go.
-        let is_resumable =
-            self.job.has_since() && !(self.job.replaces() && self.partition.get("since").is_none_or(Value::is_null));
+        // To replace, a program must list everything in one go. Records that it sent again would get further digests.
+        let is_resumable = !self.job.has_digest()
+            && self.job.has_since()
+            && !(self.job.replaces() && self.partition.get("since").is_none_or(Value::is_null));
         if is_last {
             page.mark = messages.state().filter(|_| self.job.has_since()).map(|state| seal(&state));
             messages.warn(&mut page.warnings);
@@ -197,11 +210,16 @@ impl<'a> Reader<'a> {
         page.warnings.raise("reply.total too small", disbelieved.map(too_small));
         clues.total = believed;
         (page.total, page.source_time) = (clues.total, reply.response.source_time());
-        self.note_no_list(&mut page, Some(reply));
         // The job has been told that this is the end, or has asked to stop at a repeat.
         let is_settled = clues.has_more == Some(false) || clues.next.is_some() || job.paging.style == Some(Style::None);
         let cursor = self.pager.variables().get("cursor").map(config::values::plain);
         page.step = self.pager.advance(clues);
+        self.has_matched |= page.records.count > 0;
+        // A filter that passes over a whole list may be misspelt, so that is no empty list.
+        if !self.unfiltered.is_empty() && !self.has_matched && page.step != Step::More && self.pager.progress().0 > 0 {
+            page.records.is_list = false;
+        }
+        self.note_no_list(&mut page, Some(reply));
         if matches!(page.step, Step::End | Step::AtTotal) {
             problem = problem.or_else(|| outline::in_partial_reply(job, reply, &self.pager));
         }
@@ -345,6 +363,11 @@ impl<'a> Reader<'a> {
             .value(&self.job.paging.has_more)
             .map(|text| flag(&text).or(text.parse::<u64>().is_ok().then_some(true)).ok_or_else(unclear))
             .transpose()?;
+        // The source's pages have the records that a filter leaves out too.
+        let all =
+            (!self.unfiltered.is_empty()).then(|| reply.list(&List { places: &self.unfiltered, ..self.job.list() }));
+        let all = all.transpose()?.flatten().filter(|all| all.count > records.count);
+        let records = all.as_ref().unwrap_or(records);
         let (count, fingerprint) = (records.count, records.fingerprint());
         Ok(Clues { count, fingerprint, total: reply.total()?, has_more, next: self.next_place(reply)? })
     }

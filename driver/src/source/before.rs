@@ -30,8 +30,14 @@ pub async fn take_steps(
         // The job's own credentials are for the origin of its own request.
         let is_elsewhere = Outgoing::new(&job.request, variables).is_ok_and(|own| own.origin != outgoing.origin);
         outgoing.is_anonymous = is_elsewhere && job.request.auth.is_some() && step.request.auth.is_none();
+        outgoing.is_for_token = step.keep.keys().any(|name| job.logs_in_with(name));
         let mut kept =
             take(step, fetcher, &outgoing).await.map_err(|halt| fetcher.blame(halt, &step.request, &outgoing))?;
+        for (name, value) in kept.iter().filter(|(name, _)| job.logs_in_with(name)) {
+            let (label, value) = (format!("<before.{name}>"), config::values::plain(value));
+            secrets::register_token(&label, &value);
+            fetcher.mask().add_token(&label, &value);
+        }
         kept.insert(DONE.into(), (index + 1).into());
         variables.extend(kept.iter().map(|(name, value)| (format!("before.{name}"), value.clone())));
         let sealed = |(name, value): (String, Value)| {

@@ -57,20 +57,21 @@ impl<'a> Pages<'a> {
     }
 
     /// Opens the values that the database has kept for the pass, and gets those that are missing. `store` is to keep them.
-    pub async fn prepare(&mut self, store: impl AsyncFn(Value) -> Result<(), Halt>) -> Result<(), Halt> {
+    /// False if a token was among them, which only the process that got it can know.
+    pub async fn prepare(&mut self, store: impl AsyncFn(Value) -> Result<(), Halt>) -> Result<bool, Halt> {
         let variables = &mut self.reader.partition;
         for (name, value) in variables.iter_mut().filter(|(name, _)| *name == "since" || name.starts_with("before.")) {
-            if let Value::String(text) = value {
-                let lost = || {
-                    Failure::new(
-                        Kind::Request,
-                        format!("{{{name}}} holds a secret that is no longer known; run with --full"),
-                    )
-                };
-                *text = secrets::unseal(text).ok_or_else(lost)?;
+            match value.as_str().map(secrets::unseal) {
+                None => {}
+                Some(Some(text)) => *value = text.into(),
+                Some(None) if name != "since" => return Ok(false),
+                Some(None) => {
+                    let lost = "{since} holds a secret that is no longer known; run with --full";
+                    return Err(Failure::new(Kind::Request, lost).into());
+                }
             }
         }
-        before::take_steps(self.job, self.fetcher, variables, store).await
+        before::take_steps(self.job, self.fetcher, variables, store).await.map(|()| true)
     }
 
     /// For a reading that nothing is kept of.

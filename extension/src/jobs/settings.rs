@@ -16,7 +16,7 @@ use crate::pg::clock::Zone;
 use crate::pg::error::{Error, Result};
 use crate::protection::pace;
 use crate::upsert::convert::Zones;
-use crate::upsert::settings::{OnKeyClash, Settings};
+use crate::upsert::settings::{OnAbsent, OnKeyClash, Settings};
 use crate::upsert::shaping::Shaping;
 
 /// The settings of a job that are about its own table, and that its other tables do not inherit.
@@ -54,6 +54,8 @@ impl OutputSettings {
         };
         // A feed of changes has a record again for each, and may have only the fields that changed.
         let mut upsert = Settings::read(reader, role != Role::Also && opaque.is_none())?;
+        upsert.merges_repeats =
+            opaque.is_some() && upsert.on_absent == OnAbsent::Keep && upsert.on_key_clash == OnKeyClash::Last;
         // Two hosts must store the same.
         if !upsert.is_zone_given {
             upsert.zones = Zones { own: zone("UTC")?, rival: Some(Zone::of_session()).filter(|it| !it.is_utc()) };

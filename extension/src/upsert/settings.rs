@@ -52,6 +52,8 @@ pub struct Settings {
     pub waits_for_rows: bool,
     /// A stored row may be newer than the records, and so stays as it is.
     pub only_inserts: bool,
+    /// Records of one key are changes, of which each may have only some fields.
+    pub merges_repeats: bool,
     pub gives_way: bool,
     pub on_bad_record: OnBadRecord,
     pub on_key_clash: OnKeyClash,
@@ -77,6 +79,7 @@ impl Settings {
             lock_timeout: reader.duration("lock_timeout", SHORTEST, Duration::from_millis(250))?,
             waits_for_rows: false,
             only_inserts: false,
+            merges_repeats: false,
             gives_way: reader.flag("give_way", true)?,
             on_bad_record: reader
                 .choice("on_bad_record", &[("fail", OnBadRecord::Fail), ("reject", OnBadRecord::Reject)])?,

@@ -42,7 +42,9 @@ impl Run<'_> {
             if claim.deleting.get() && (self.job.flows() || !self.job.before.is_empty()) {
                 return Ok(Standing::Ready);
             }
-            pages.prepare(async |kept| Ok(self.main.keep_values(&claim.token(), &kept).await?)).await?;
+            if !pages.prepare(async |kept| Ok(self.main.keep_values(&claim.token(), &kept).await?)).await? {
+                return Ok(Standing::Outdated);
+            }
             pages.resume(claim.last_checkpoint.as_ref(), claim.edition.as_deref()).await
         };
         match self.stop.unless(resumed).await.ok_or(Halt::Stopped)?? {

@@ -384,7 +384,8 @@ impl Step<'_> {
 
     /// Such as an export that has expired. Being asked to wait is no word on that.
     fn refuses_what_is_kept(&self, failure: &Failure) -> bool {
-        self.pass.has_kept() && matches!(failure.status, Some(status @ 400..=499) if ![408, 425, 429].contains(&status))
+        let is_refusal = matches!(failure.status, Some(status @ 400..=499) if ![408, 425, 429].contains(&status));
+        self.pass.has_kept() && (is_refusal || failure.kind == "reply")
     }
 
     /// The claim stays, and can no longer complete.

@@ -109,7 +109,7 @@ pub fn judge(readings: Readings, ending: &Ending) -> Verdict {
     if ending.replaced.iter().any(|name| has_unreadable(&readings, name)) {
         completion.note = Some("has a rejected record with no readable key, so nothing was deleted for it".into());
     }
-    completion.opaque_mark = reading.opaque_mark.clone().filter(|_| !has_no_key);
+    completion.opaque_mark = reading.opaque_mark.clone().filter(|_| !has_no_key && !has_no_list);
     if let Some(began) = readings.began {
         let (extent, pages, is_incremental) = (reading.extent, reading.pages, ending.is_incremental);
         completion.mark = mark::advance(ending.mark, Seen { extent, began, pages, has_no_list, is_incremental });

@@ -79,6 +79,14 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     Ok(distinct)
 }
 
+/// In order, each record that changes the row of an earlier one, with that one.
+pub fn successions(page: &Page) -> Result<Vec<(usize, usize)>> {
+    let mut pairs = Vec::from_iter(resolve(page, &mut Vec::new())?.overridden);
+    pairs.retain(|&(later, earlier)| [later, earlier].iter().all(|&it| page.rows.fates[it] == Fate::Write));
+    pairs.sort_unstable();
+    Ok(pairs)
+}
+
 /// For a failure. `columns` are those in which the record differs from another with its key.
 pub fn describe(page: &Page, record: usize, columns: &[usize]) -> String {
     describe_by(page, record, &names(page, columns))

@@ -88,7 +88,8 @@ impl<'a> Survey<'a> {
 
     /// Whether the column is named like a part of a key but has one value throughout, so the sample cannot tell.
     fn is_constant_number(&self, column: usize) -> bool {
-        let (last, first) = (split(&self.columns[column].name).1, self.value(column, self.records[0]));
+        let (last, first) =
+            (split(&self.columns[column].name).1, self.records.first().and_then(|&record| self.value(column, record)));
         (EDITIONS.contains(&&*last) || last == "no")
             && first.is_some()
             && self.records.iter().all(|&record| self.value(column, record) == first)

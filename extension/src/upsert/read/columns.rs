@@ -118,7 +118,10 @@ fn parse_rule<'a>(column: &str, json: Json<'a>) -> Result<Rule<'a>> {
         match &*key {
             "from" | "value" | "variable" if rule.source != Source::Namesake => return Err(invalid()),
             "from" => rule.source = parse_source(&string(value)?)?,
-            "of" => of = Some(serde_json::from_str(value.source()).map_err(|_| invalid())?),
+            "of" => {
+                let names = serde_json::from_str::<Vec<_>>(value.source()).ok().filter(|names| !names.is_empty());
+                of = Some(names.ok_or_else(invalid)?);
+            }
             "value" => rule.source = Source::Constant(value),
             "variable" => rule.source = Source::Variable(string(value)?),
             "extract" => rule.extract = Some(string(value)?),

@@ -207,3 +207,24 @@ fn a_collector_in_sql_keeps_values_until_its_pass_ends() {
     db.run(&finish);
     assert_eq!(begin(&mut db).2, "");
 }
+
+#[test]
+fn a_kept_token_is_neither_stored_nor_shown_and_a_dead_link_is_not_kept() {
+    let keys = "request.headers.Authorization = 'Bearer {before.ticket}'\nrequest.retries = 0";
+    let mut scene = Scene::new(items::TABLE, keys, 503, |request, status| match request.path() {
+        "/ticket" => Reply::json(json!({"t": TOKEN})),
+        _ if *status == 0 => Reply::json(items::records(1..=2)),
+        _ => Reply::new(*status, format!("<html>{} has expired</html>", request.header("Authorization").unwrap())),
+    });
+    let step = format!("before = [{{ request.url = '{}/ticket', keep.ticket = '/t' }}]", scene.site.url);
+    let failed = scene.add(&step).driver.run(&["-vv", "run"]).exits(1);
+    assert!(!failed.output().contains(TOKEN) && !all_stored(&mut scene.db).contains(TOKEN), "{}", failed.output());
+    scene.set(0).run(0).says("2 inserted");
+
+    scene.configure(&format!(
+        "{step}\nrequest.query.id = '{{before.ticket}}'\nrequest.headers.Authorization = 'none'\nrequest.retries = 0"
+    ));
+    scene.set(200).site.take_requests();
+    (0..2).for_each(|_| drop(scene.run(1)));
+    assert_eq!(targets(&scene.site).iter().filter(|target| *target == "/ticket").count(), 2);
+}

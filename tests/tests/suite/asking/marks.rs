@@ -186,3 +186,18 @@ fn a_collector_in_sql_gives_a_mark_and_gets_it_back() {
     let token = claim(&mut db, run);
     db.refuses(&format!("SELECT intake.apply_page('{token}', '[]', mark => 'a')"), "22023", "takes no mark");
 }
+
+#[test]
+fn changes_that_share_a_page_end_as_if_each_had_its_own() {
+    let schema =
+        "CREATE TABLE t (id int PRIMARY KEY, v text, w text); CREATE TABLE c (t_id int, n int, PRIMARY KEY (t_id, n))";
+    let keys = "since.next = '/n'\nrequest.query.since = '{since}'\nreply.records = '/r'
+        children = [{ table = 'c', records = '/l', parent = { t_id = 'id' } }]";
+    let changes = json!([{"id": 1, "v": "a", "l": [{"n": 1}]}, {"id": 2, "v": "x"}, {"id": 1, "w": "b"}, {"id": 2, "v": null}, {"id": 1, "w": "c"}]);
+    let mut scene = saying(schema, keys, json!({"r": changes, "n": "5"}));
+    scene.run(0);
+    assert_eq!([scene.db.run("TABLE t ORDER BY id"), scene.db.run("TABLE c")], ["1|a|c\n2||", "1|1"]);
+    scene.set(json!({"r": null, "n": "50"})).run(0);
+    assert_eq!(mark(&mut scene.db), "5");
+    scene.add("replace = true\nsince.start = 100").run(2).says("before since.start");
+}

@@ -59,3 +59,23 @@ fn sql_takes_a_path_and_refuses_one_that_it_cannot_follow() {
         "cannot be a JSONPath",
     );
 }
+
+#[test]
+fn a_filter_changes_no_paging_and_one_that_picks_nothing_deletes_nothing() {
+    for paging in [
+        "request.query.at = '{page}'\npaging = { style = 'page', first = 0 }",
+        "request.query.offset = '{offset}'\npaging.style = 'offset'",
+    ] {
+        let keys = format!("reply.records = \"$.items[?@.kind=='a']\"\nreplace = true\n{paging}");
+        let mut scene = Scene::new(items::TABLE, &keys, "aaaaaa", |request, kinds| {
+            let from = request.query("at").map_or_else(|| request.number("offset"), |_| request.number("at") * 2);
+            let records = kinds.chars().enumerate().map(|(id, kind)| json!({"id": id, "kind": kind}));
+            Reply::json(json!({"items": Value::from_iter(records.skip(from).take(2))}))
+        });
+        scene.run(0).says("6 inserted");
+        scene.set("aabbaa").run(0).says("2 deleted");
+        scene.set("bbbbab").run(0).says("3 deleted");
+        scene.set("AAAAAA").run(1).says("held");
+        assert_eq!(scene.db.run("SELECT id FROM t"), "4");
+    }
+}

@@ -164,6 +164,7 @@ fn a_history_that_cannot_work_is_refused_with_its_remedy() {
 
     let mut db = Database::new(&tables());
     db.run("CREATE TABLE unindexed (LIKE t_history); CREATE TABLE single (LIKE t_history, PRIMARY KEY (id)); CREATE TABLE plain (LIKE t)");
+    db.run(r#"CREATE TABLE u (LIKE t INCLUDING ALL); SELECT intake.define_job('u', 'u', settings => '{"history": "t_history"}')"#);
     for (setting, code, words) in [
         (r#""history": "t_histroy""#, "42P01", "CREATE TABLE public.t_histroy (LIKE public.t"),
         (r#""history": "t""#, "42P01", "a further table"),
@@ -172,6 +173,7 @@ fn a_history_that_cannot_work_is_refused_with_its_remedy() {
         (r#""history": "plain""#, "42809", "valid_from"),
         (r#""changed_at": "synced""#, "42703", "synced_at"),
         (r#""changed_at": "v""#, "42804", "timestamptz"),
+        (r#""history": "t_history""#, "22023", "the same history"),
     ] {
         db.refuses(&format!("SELECT intake.define_job('j', 't', settings => '{{{setting}}}')"), code, words);
     }

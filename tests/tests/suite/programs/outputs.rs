@@ -103,3 +103,11 @@ fn a_line_or_a_reply_that_never_ends_is_refused() {
             .says("max_size");
     }
 }
+
+#[test]
+fn an_option_with_a_credentials_name_is_masked() {
+    let arguments = "'--api-key=Zx9kQ2mP7vL4', '--password', 'hunter2hunter2', '--shop', 'north'";
+    let mut stage = Stage::new(items::TABLE, arguments, "", r#"echo "bad call: $*" >&2; exit 1"#);
+    let said = stage.run(1).says("--shop north").output() + &crate::privacy::all_stored(&mut stage.db);
+    assert!(!said.contains("Zx9kQ2mP7vL4") && !said.contains("hunter2"), "{said}");
+}

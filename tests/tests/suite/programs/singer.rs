@@ -157,3 +157,27 @@ fn preview_takes_keys_and_types_from_the_schemas() {
     stage.run(0);
     assert_eq!((stage.ids("t"), stage.ids("c"), stage.ids("u")), ("1".into(), "7".into(), String::new()));
 }
+
+#[test]
+fn records_with_a_digest_are_not_doubled_by_a_failure() {
+    let keys = "reply.format = 'singer'\ncolumns.digest = '$digest'";
+    let script = "if grep -q 1 \"$1\"; then tail -n 2 said; else cat said; fi; test -f mended";
+    let mut stage = Stage::new("CREATE TABLE t (digest uuid PRIMARY KEY, id int)", "'{state_file}'", keys, script);
+    let record = |id| json!({"type": "RECORD", "stream": "t", "record": {"id": id}});
+    stage.say(&[record(1), json!({"type": "STATE", "value": {"at": 1}}), record(2), record(2)]).run(1);
+    stage.driver.write("mended", "");
+    stage.run(0);
+    assert_eq!(stage.ids("t"), "1 2 2");
+}
+
+#[test]
+fn a_schema_with_no_record_gives_a_table() {
+    let stage = Stage::new("", "", "reply.format = 'singer'", "cat said");
+    let properties = json!({"id": {"type": "integer"}, "order_no": {"type": "string"}});
+    for key in [json!([]), json!(["order_no"])] {
+        stage.say(&[
+            json!({"type": "SCHEMA", "stream": "t", "schema": {"properties": properties}, "key_properties": key}),
+        ]);
+        stage.driver.run(&["preview", "--sql"]).exits(0).says("order_no text");
+    }
+}

@@ -191,7 +191,7 @@ fn many_refreshes_share_one_token_do_the_follow_up_and_leave_a_bounded_history()
 #[test]
 fn run_takes_refreshes_too_even_before_its_time() {
     let (mut db, shop) = (Database::new(items::TABLE), Shop::new());
-    let keys = "windows = { from = '2026-03-01', to = '2026-03-03', step = '1 day' }\nschedule = '0 3 1 1 *'";
+    let keys = "windows = { from = '2026-03-01', until = '2026-03-03', step = '1 day' }\nschedule = '0 3 1 1 *'";
     let driver = Driver::new(&db, &shop.job("t", "t", "{window.start:%d}", keys));
     driver.run(&["run"]).exits(0);
     let window = db.run("SELECT min(partition) FROM intake.partitions WHERE state = 'final'");
