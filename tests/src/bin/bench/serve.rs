@@ -98,9 +98,8 @@ fn side_by_side() -> bool {
 pub fn run_idle() -> bool {
     const WATCHED: Duration = Duration::from_secs(310);
     let (cluster, site) = (Cluster::start(), source(Duration::ZERO));
-    let (mut db, pager) = (cluster.database(TABLE), intake_tests::sites::receiver::Receiver::accepting());
-    let serve =
-        Driver::new(&db, &(jobs(1000, &site, "") + &pager.relay("pager", "topics = 'intake.alert'"))).start(&["serve"]);
+    let mut db = cluster.database(&format!("{TABLE} SELECT intake.define_sink('pager', '{{intake.alert}}')"));
+    let serve = Driver::new(&db, &jobs(1000, &site, "")).start(&["serve"]);
     await_runs(&mut db, 1000);
     std::thread::sleep(Duration::from_secs(30));
     let sides = [vec![serve.pid()], pids(&mut db)];
@@ -109,7 +108,7 @@ pub fn run_idle() -> bool {
     let [driver, server] =
         [0, 1].map(|side| (processor_time(&sides[side]) - before[side]).div_duration_f64(WATCHED) * 100.0);
     let figures = format!("the driver {driver:.2}% of a core, and the server {server:.2}% (each under 1)");
-    require(&format!("1,000 idle jobs and a relay of alerts take {figures}"), driver < 1.0 && server < 1.0)
+    require(&format!("1,000 idle jobs, with their alerts, take {figures}"), driver < 1.0 && server < 1.0)
 }
 
 fn memory() -> bool {
