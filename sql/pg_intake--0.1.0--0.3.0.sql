@@ -2182,7 +2182,10 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted intake._job := intake._named_job(job);
 BEGIN
-    IF partition IS NOT NULL AND wanted.settings ->> 'each_case' IS NOT NULL THEN
+    IF wanted.target_name IS NULL THEN
+        PERFORM intake._fail('feature_not_supported', format('job "%s" has no table', job),
+            'Refresh a job that reads a source.');
+    ELSIF partition IS NOT NULL AND wanted.settings ->> 'each_case' IS NOT NULL THEN
         PERFORM intake._fail('feature_not_supported', format('job "%s" asks case by case', job),
             'Refresh the whole job.');
     ELSIF octet_length(partition) NOT BETWEEN 1 AND 1100 THEN
@@ -2231,21 +2234,6 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._mark_refreshed(job_id integer, names text[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-#variable_conflict use_variable
-DECLARE
-    moment timestamptz := intake._now();
-BEGIN
-    IF array_position(names, NULL) IS NOT NULL THEN
-        UPDATE intake._partition p SET refreshed_at = moment
-        WHERE p.job_id = job_id AND p.unlisted_at IS NULL AND NOT p.is_final;
-    END IF;
-    UPDATE intake._partition p SET refreshed_at = moment, is_final = false, was_final = p.was_final OR p.is_final
-    WHERE p.id = ANY (ARRAY(SELECT intake._partition_id(job_id, n) FROM unnest(names) n));
-END
-$$;
-
 CREATE OR REPLACE FUNCTION intake._has_met_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN p.unlisted_at IS NOT NULL
     OR p.state IN ('complete', 'failed') AND coalesce(p.pass_started_at BETWEEN p.refreshed_at AND p.settled_at, false);
@@ -2262,18 +2250,6 @@ BEGIN
         WHERE p.job_id = run.job_id AND p.refreshed_at > run.refreshes_after AND p.refreshed_at <= run.started_at
           AND intake._awaits_refresh(p)
         ORDER BY p.job_id, p.refreshed_at);
-END
-$$;
-
-CREATE OR REPLACE FUNCTION intake._close_refreshes(run intake._run) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_sort = off SET enable_incremental_sort = off SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    UPDATE intake._partition c SET refreshed_at = NULL WHERE c.id = ANY (ARRAY(
-        SELECT p.id FROM intake._partition p
-        WHERE p.job_id = run.job_id AND p.refreshed_at > coalesce(run.refreshes_after, '-infinity')
-          AND p.claimed_by IS NULL AND intake._has_met_refresh(p)
-        ORDER BY p.job_id, p.refreshed_at FOR NO KEY UPDATE SKIP LOCKED));
 END
 $$;
 
@@ -2374,6 +2350,16 @@ BEGIN
 END
 $$;
 
+CREATE OR REPLACE FUNCTION intake._has_unread(job_id integer) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = job_id AND p.state = 'new' AND p.unlisted_at IS NULL AND p.refreshed_at IS NULL);
+END
+$$;
+
 CREATE OR REPLACE FUNCTION intake._next_run(
     job intake._job, every interval, moment timestamptz, OUT due_at timestamptz, OUT period_began_at timestamptz,
     OUT has_failed boolean
@@ -2387,8 +2373,11 @@ BEGIN
     FOR earlier IN
         SELECT * FROM intake._run r WHERE r.job_id BETWEEN job.id AND job.id ORDER BY r.job_id DESC, r.id DESC
     LOOP
-        IF earlier.is_refresh AND last.id IS NULL AND earlier.partitions_failed > 0 THEN
-            failed_at := earlier.finished_at;
+        IF earlier.is_refresh AND last.id IS NULL
+            AND (earlier.outcome <> 'completed' OR earlier.followup = 'not_reached')
+            AND (earlier.outcome <> 'running' OR NOT intake._is_live(earlier.id))
+        THEN
+            failed_at := coalesce(earlier.finished_at, earlier.seen_at);
         END IF;
         CONTINUE WHEN NOT intake._stands_for_job(earlier);
         IF earlier.outcome = 'running' AND intake._is_live(earlier.id) THEN
@@ -2396,23 +2385,25 @@ BEGIN
         ELSIF last.id IS NULL THEN
             last := earlier;
         END IF;
+        -- A run that could not start has no tick, and has begun no period.
+        IF period_began_at IS NULL AND earlier.tick_at IS NOT NULL THEN
+            period_began_at := coalesce(earlier.period_began_at, earlier.started_at);
+        END IF;
         EXIT WHEN earlier.outcome = 'completed' OR failures = 20;
         failures := failures + 1;
     END LOOP;
-    period_began_at := coalesce(last.period_began_at, last.started_at);
     due_at := coalesce(intake._period_end(intake._settings('job', job.settings), every, period_began_at), moment);
     has_failed := failures > 0 OR failed_at IS NOT NULL;
-    IF last.id IS NULL OR due_at <= moment THEN
+    IF due_at <= moment THEN
         due_at := moment;
         period_began_at := NULL;
     ELSIF failures > 0 THEN
         due_at := least(due_at, coalesce(last.finished_at, last.seen_at) + intake._retry_wait(failures, every));
     ELSIF failed_at IS NOT NULL THEN
         due_at := least(due_at, failed_at + intake._retry_wait(1, every));
-    ELSIF job.schedule_met_at IS NULL THEN
-        -- It has been reopened, or defined anew.
-        SELECT coalesce(min(moment), due_at) INTO due_at FROM intake._partition p
-        WHERE p.job_id = job.id AND p.state = 'new' AND p.unlisted_at IS NULL AND p.refreshed_at IS NULL;
+    -- Only after it has been reopened, or defined anew, are its partitions looked through.
+    ELSIF job.schedule_met_at IS NULL AND intake._has_unread(job.id) THEN
+        due_at := moment;
     END IF;
 END
 $$;
@@ -2642,6 +2633,33 @@ $$;
 CREATE OR REPLACE FUNCTION intake._forget_peaks(ids bigint[], output text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._partition p SET peaks = p.peaks - output WHERE p.id = ANY (ids) AND p.peaks ? output
+$$;
+
+CREATE OR REPLACE FUNCTION intake._mark_refreshed(job_id integer, names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    IF array_position(names, NULL) IS NOT NULL THEN
+        UPDATE intake._partition p SET refreshed_at = moment
+        WHERE p.job_id = job_id AND p.unlisted_at IS NULL AND NOT p.is_final;
+    END IF;
+    UPDATE intake._partition p SET refreshed_at = moment, is_final = false, was_final = p.was_final OR p.is_final
+    WHERE p.id = ANY (ARRAY(SELECT intake._partition_id(job_id, n) FROM unnest(names) n));
+END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._close_refreshes(run intake._run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE intake._partition c SET refreshed_at = NULL WHERE c.id = ANY (ARRAY(
+        SELECT p.id FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.refreshed_at > coalesce(run.refreshes_after, '-infinity')
+          AND p.claimed_by IS NULL AND intake._has_met_refresh(p)
+        ORDER BY p.job_id, p.refreshed_at FOR NO KEY UPDATE SKIP LOCKED));
+END
 $$;
 
 CREATE TABLE intake._written (
@@ -7435,7 +7453,9 @@ BEGIN
         END IF;
     ELSIF every IS NOT NULL THEN
         next := intake._next_run(owned, every, moment);
-        IF (next.due_at <= moment OR next.has_failed AND asked -> 'at_once' = 'true') IS NOT TRUE THEN
+        IF next.due_at IS NULL OR next.due_at > moment
+            AND NOT (asked -> 'at_once' = 'true' AND (next.has_failed OR intake._has_unread(owned.id)))
+        THEN
             RETURN NULL;
         END IF;
         period_began_at := coalesce(next.period_began_at, moment);

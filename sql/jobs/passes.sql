@@ -1,5 +1,5 @@
--- The changes to many partitions at once that come from outside their passes: the end of a run, and a new definition.
--- Every other change of a partition's state is a step of the extension's jobs/passes/step.rs.
+-- The changes to many partitions at once that come from outside their passes: the end of a run, a new definition and a
+-- refresh. Every other change of a partition's state is a step of the extension's jobs/passes/step.rs.
 
 -- A step of a partition that the caller has locked and no run holds. A crawler with no runs has read it, or has failed
 -- to; with NULL, some of its cases are owed a request.
@@ -59,4 +59,32 @@ $$;
 CREATE FUNCTION intake._forget_peaks(ids bigint[], output text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     UPDATE intake._partition p SET peaks = p.peaks - output WHERE p.id = ANY (ids) AND p.peaks ? output
+$$;
+
+-- See refreshes.sql.
+CREATE FUNCTION intake._mark_refreshed(job_id integer, names text[]) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
+#variable_conflict use_variable
+DECLARE
+    moment timestamptz := intake._now();
+BEGIN
+    IF array_position(names, NULL) IS NOT NULL THEN
+        UPDATE intake._partition p SET refreshed_at = moment
+        WHERE p.job_id = job_id AND p.unlisted_at IS NULL AND NOT p.is_final;
+    END IF;
+    UPDATE intake._partition p SET refreshed_at = moment, is_final = false, was_final = p.was_final OR p.is_final
+    WHERE p.id = ANY (ARRAY(SELECT intake._partition_id(job_id, n) FROM unnest(names) n));
+END
+$$;
+
+CREATE FUNCTION intake._close_refreshes(run intake._run) RETURNS void
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
+SET enable_sort = off SET enable_incremental_sort = off SET enable_seqscan = off SET jit = off AS $$
+BEGIN
+    UPDATE intake._partition c SET refreshed_at = NULL WHERE c.id = ANY (ARRAY(
+        SELECT p.id FROM intake._partition p
+        WHERE p.job_id = run.job_id AND p.refreshed_at > coalesce(run.refreshes_after, '-infinity')
+          AND p.claimed_by IS NULL AND intake._has_met_refresh(p)
+        ORDER BY p.job_id, p.refreshed_at FOR NO KEY UPDATE SKIP LOCKED));
+END
 $$;

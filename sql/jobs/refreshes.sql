@@ -15,7 +15,10 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     wanted intake._job := intake._named_job(job);
 BEGIN
-    IF partition IS NOT NULL AND wanted.settings ->> 'each_case' IS NOT NULL THEN
+    IF wanted.target_name IS NULL THEN
+        PERFORM intake._fail('feature_not_supported', format('job "%s" has no table', job),
+            'Refresh a job that reads a source.');
+    ELSIF partition IS NOT NULL AND wanted.settings ->> 'each_case' IS NOT NULL THEN
         PERFORM intake._fail('feature_not_supported', format('job "%s" asks case by case', job),
             'Refresh the whole job.');
     ELSIF octet_length(partition) NOT BETWEEN 1 AND 1100 THEN
@@ -64,21 +67,6 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._mark_refreshed(job_id integer, names text[]) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET jit = off AS $$
-#variable_conflict use_variable
-DECLARE
-    moment timestamptz := intake._now();
-BEGIN
-    IF array_position(names, NULL) IS NOT NULL THEN
-        UPDATE intake._partition p SET refreshed_at = moment
-        WHERE p.job_id = job_id AND p.unlisted_at IS NULL AND NOT p.is_final;
-    END IF;
-    UPDATE intake._partition p SET refreshed_at = moment, is_final = false, was_final = p.was_final OR p.is_final
-    WHERE p.id = ANY (ARRAY(SELECT intake._partition_id(job_id, n) FROM unnest(names) n));
-END
-$$;
-
 -- Whatever completes a failed pass that began after the refresh will meet it.
 CREATE FUNCTION intake._has_met_refresh(p intake._partition) RETURNS boolean LANGUAGE sql IMMUTABLE
 RETURN p.unlisted_at IS NOT NULL
@@ -99,18 +87,6 @@ BEGIN
         WHERE p.job_id = run.job_id AND p.refreshed_at > run.refreshes_after AND p.refreshed_at <= run.started_at
           AND intake._awaits_refresh(p)
         ORDER BY p.job_id, p.refreshed_at);
-END
-$$;
-
-CREATE FUNCTION intake._close_refreshes(run intake._run) RETURNS void
-LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp
-SET enable_sort = off SET enable_incremental_sort = off SET enable_seqscan = off SET jit = off AS $$
-BEGIN
-    UPDATE intake._partition c SET refreshed_at = NULL WHERE c.id = ANY (ARRAY(
-        SELECT p.id FROM intake._partition p
-        WHERE p.job_id = run.job_id AND p.refreshed_at > coalesce(run.refreshes_after, '-infinity')
-          AND p.claimed_by IS NULL AND intake._has_met_refresh(p)
-        ORDER BY p.job_id, p.refreshed_at FOR NO KEY UPDATE SKIP LOCKED));
 END
 $$;
 

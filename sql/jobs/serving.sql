@@ -17,6 +17,16 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._has_unread(job_id integer) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET jit = off AS $$
+#variable_conflict use_variable
+BEGIN
+    RETURN EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = job_id AND p.state = 'new' AND p.unlisted_at IS NULL AND p.refreshed_at IS NULL);
+END
+$$;
+
 -- due_at is NULL while a run is going on. period_began_at is NULL if the next run begins a period.
 CREATE FUNCTION intake._next_run(
     job intake._job, every interval, moment timestamptz, OUT due_at timestamptz, OUT period_began_at timestamptz,
@@ -31,8 +41,11 @@ BEGIN
     FOR earlier IN
         SELECT * FROM intake._run r WHERE r.job_id BETWEEN job.id AND job.id ORDER BY r.job_id DESC, r.id DESC
     LOOP
-        IF earlier.is_refresh AND last.id IS NULL AND earlier.partitions_failed > 0 THEN
-            failed_at := earlier.finished_at;
+        IF earlier.is_refresh AND last.id IS NULL
+            AND (earlier.outcome <> 'completed' OR earlier.followup = 'not_reached')
+            AND (earlier.outcome <> 'running' OR NOT intake._is_live(earlier.id))
+        THEN
+            failed_at := coalesce(earlier.finished_at, earlier.seen_at);
         END IF;
         CONTINUE WHEN NOT intake._stands_for_job(earlier);
         IF earlier.outcome = 'running' AND intake._is_live(earlier.id) THEN
@@ -40,23 +53,25 @@ BEGIN
         ELSIF last.id IS NULL THEN
             last := earlier;
         END IF;
+        -- A run that could not start has no tick, and has begun no period.
+        IF period_began_at IS NULL AND earlier.tick_at IS NOT NULL THEN
+            period_began_at := coalesce(earlier.period_began_at, earlier.started_at);
+        END IF;
         EXIT WHEN earlier.outcome = 'completed' OR failures = 20;
         failures := failures + 1;
     END LOOP;
-    period_began_at := coalesce(last.period_began_at, last.started_at);
     due_at := coalesce(intake._period_end(intake._settings('job', job.settings), every, period_began_at), moment);
     has_failed := failures > 0 OR failed_at IS NOT NULL;
-    IF last.id IS NULL OR due_at <= moment THEN
+    IF due_at <= moment THEN
         due_at := moment;
         period_began_at := NULL;
     ELSIF failures > 0 THEN
         due_at := least(due_at, coalesce(last.finished_at, last.seen_at) + intake._retry_wait(failures, every));
     ELSIF failed_at IS NOT NULL THEN
         due_at := least(due_at, failed_at + intake._retry_wait(1, every));
-    ELSIF job.schedule_met_at IS NULL THEN
-        -- It has been reopened, or defined anew.
-        SELECT coalesce(min(moment), due_at) INTO due_at FROM intake._partition p
-        WHERE p.job_id = job.id AND p.state = 'new' AND p.unlisted_at IS NULL AND p.refreshed_at IS NULL;
+    -- Only after it has been reopened, or defined anew, are its partitions looked through.
+    ELSIF job.schedule_met_at IS NULL AND intake._has_unread(job.id) THEN
+        due_at := moment;
     END IF;
 END
 $$;

@@ -68,7 +68,9 @@ BEGIN
         END IF;
     ELSIF every IS NOT NULL THEN
         next := intake._next_run(owned, every, moment);
-        IF (next.due_at <= moment OR next.has_failed AND asked -> 'at_once' = 'true') IS NOT TRUE THEN
+        IF next.due_at IS NULL OR next.due_at > moment
+            AND NOT (asked -> 'at_once' = 'true' AND (next.has_failed OR intake._has_unread(owned.id)))
+        THEN
             RETURN NULL;
         END IF;
         period_began_at := coalesce(next.period_began_at, moment);

@@ -9,9 +9,15 @@ use crate::database::Database;
 
 /// For each job, the places of those that it waits for.
 pub async fn awaited(jobs: &[&Job], database: &Database) -> Vec<Vec<usize>> {
-    // What is wrong with a job's tables is said when it is defined.
-    let tables = jobs.iter().filter(|_| jobs.len() > 1).map(async |job| database.tables(job).await.unwrap_or_default());
-    let (tables, mut fillers) = (join_all(tables).await, HashMap::<i64, Vec<usize>>::new());
+    let tables = match if jobs.len() > 1 { database.tables(jobs).await } else { Ok(Vec::new()) } {
+        Ok(tables) => tables,
+        // One name that cannot be a table's must not cost the others their order. Defining its job will report it.
+        Err(_) => {
+            let of_one = async |job: &&Job| database.tables(&[job]).await.ok().and_then(|mut one| one.pop());
+            join_all(jobs.iter().map(of_one)).await.into_iter().map(Option::unwrap_or_default).collect()
+        }
+    };
+    let mut fillers = HashMap::<i64, Vec<usize>>::new();
     for (place, tables) in tables.iter().enumerate() {
         tables.own.iter().for_each(|table| fillers.entry(*table).or_default().push(place));
     }

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use config::job::{Job, Partitions};
 use serde::Deserialize;
+use serde_json::{Value, json};
 
 use super::{Address, Database, Result};
 
@@ -36,15 +37,19 @@ impl Database {
         self.session.notified().await;
     }
 
-    pub async fn tables(&self, job: &Job) -> Result<Tables> {
-        let children = job.children.iter().map(|child| child.output());
-        let own = Vec::from_iter(job.outputs().chain(children).filter_map(|output| output.table));
-        let relation =
-            if let Some(Partitions::Relation(relation)) = &job.partitions { Some(&relation.from) } else { None };
-        let sql = "SELECT jsonb_build_object('own', own::oid[]::bigint[],
-                'before', intake.tables_before(own, to_regclass($2))::oid[]::bigint[])
-            FROM array_remove(ARRAY(SELECT to_regclass(unnest($1))), NULL) own";
-        self.call(sql, &[&own, &relation]).await
+    pub async fn tables(&self, jobs: &[&Job]) -> Result<Vec<Tables>> {
+        let describe = |job: &&Job| {
+            let children = job.children.iter().map(|child| child.output());
+            let own = Vec::from_iter(job.outputs().chain(children).filter_map(|output| output.table));
+            let relation = if let Some(Partitions::Relation(it)) = &job.partitions { Some(&it.from) } else { None };
+            json!({"own": own, "relation": relation})
+        };
+        let sql = "SELECT to_jsonb(ARRAY(
+            SELECT jsonb_build_object('own', found::oid[]::bigint[],
+                'before', intake.tables_before(found, to_regclass(j.relation))::oid[]::bigint[])
+            FROM jsonb_to_recordset($1) j(own text[], relation text),
+                array_remove(ARRAY(SELECT to_regclass(unnest(j.own))), NULL) found))";
+        self.call(sql, &[&Value::from_iter(jobs.iter().map(describe))]).await
     }
 
     /// For each job, how long until it is due. `None` while a run of it is going on.

@@ -96,7 +96,11 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
         let Some(pair) = signal.unless(pairs.take(config)).await.transpose()? else { return Ok(Exit::TryLater) };
         ready.define(config, &pair.main, &signal).await;
         ready.record_failures(&pair.main).await;
-        let awaited = order::awaited(&ready.jobs, &pair.main).await;
+        let mut awaited = order::awaited(&ready.jobs, &pair.main).await;
+        for (job, others) in awaited.iter_mut().enumerate().filter(|_| !options.jobs.is_empty()) {
+            // The order in which they were named stands.
+            others.retain(|&other| other < job);
+        }
         pairs.put_back(pair);
         let attempt =
             Attempt { config, occasion: Occasion::Asked { options, at }, pairs: &pairs, signal: &signal, console };

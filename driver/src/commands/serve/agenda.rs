@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 /// A job that rests is asked about this often, in case it has been reopened.
 const LOOK_AGAIN: Duration = Duration::from_mins(5);
-const WHILE_ELSEWHERE: Duration = Duration::from_secs(1);
+const SOON: Duration = Duration::from_secs(1);
 /// A job's refreshes pile up behind a run for this long, before a second run takes them.
 const OVERTAKE_AFTER: Duration = Duration::from_millis(500);
 
@@ -95,7 +95,7 @@ impl Agenda {
     pub fn note_waits(&mut self, jobs: &[usize], waits: &[Option<Duration>], now: Instant) {
         for (&job, wait) in jobs.iter().zip(waits) {
             match wait {
-                None => self.entries[job].turn = Turn::Elsewhere { look_at: now + WHILE_ELSEWHERE },
+                None => self.entries[job].turn = Turn::Elsewhere { look_at: now + SOON },
                 Some(Duration::ZERO) => self.entries[job].turn = Turn::Due { since: now, behind: Vec::new() },
                 Some(wait) => self.rest(job, now + LOOK_AGAIN.min(*wait)),
             }
@@ -146,19 +146,18 @@ impl Agenda {
         Some((job, Errand::Refresh))
     }
 
-    pub fn end(&mut self, job: usize, errand: Errand, ending: Ending, now: Instant) {
+    pub fn end(&mut self, job: usize, errand: Errand, has_erred: bool, now: Instant) {
         let entry = &mut self.entries[job];
         let errors = entry.errors.map_or(0, |(count, _)| count);
-        entry.errors = (ending == Ending::Error).then_some((errors + 1, now));
+        entry.errors = has_erred.then_some((errors + 1, now));
         if errand == Errand::Collect {
             self.collecting -= 1;
             return self.rest(job, now);
         }
         (entry.wants_refresh, entry.refreshes, self.refreshing) = (false, entry.refreshes - 1, self.refreshing - 1);
-        if let Turn::Resting { look_at } = &mut entry.turn
-            && ending != Ending::Well
-        {
-            *look_at = now;
+        // It may have left work for an ordinary run.
+        if let Turn::Resting { look_at } = &mut entry.turn {
+            *look_at = (now + SOON).min(*look_at);
         }
     }
 
@@ -166,15 +165,6 @@ impl Agenda {
     pub fn forgive(&mut self) {
         self.entries.iter_mut().for_each(|entry| entry.errors = None);
     }
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Ending {
-    /// It completed, or was not due after all.
-    Well,
-    Badly,
-    /// It could not be started, or finished.
-    Error,
 }
 
 #[cfg(test)]
@@ -204,7 +194,7 @@ mod tests {
                 assert!(collecting <= most && going_on.len() <= most + 1, "{seed}");
                 if !going_on.is_empty() {
                     let (job, errand) = going_on.swap_remove(random.usize(..going_on.len()));
-                    agenda.end(job, errand, if random.u8(..9) == 0 { Ending::Error } else { Ending::Well }, now);
+                    agenda.end(job, errand, random.u8(..9) == 0, now);
                     ended[job][errand as usize] += 1;
                 }
             }

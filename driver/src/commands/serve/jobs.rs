@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 use tokio::time::{sleep_until, timeout};
 
 use super::Server;
-use super::agenda::{Agenda, Ending, Errand};
+use super::agenda::{Agenda, Errand};
 use crate::base::exit::Exit;
 use crate::commands::order;
 use crate::commands::preparation::Ready;
@@ -107,8 +107,8 @@ impl<'a> Jobs<'a> {
                     let Some(agenda) = self.agenda.get() else { continue };
                     while let Some((job, errand)) = agenda.borrow_mut().start(Instant::now()) {
                         going_on.push(async move {
-                            let ending = self.attempt(job, errand).await;
-                            agenda.borrow_mut().end(job, errand, ending, Instant::now());
+                            let has_erred = self.attempt(job, errand).await.is_err();
+                            agenda.borrow_mut().end(job, errand, has_erred, Instant::now());
                         });
                     }
                 }
@@ -119,7 +119,7 @@ impl<'a> Jobs<'a> {
         going_on.count().await;
     }
 
-    async fn attempt(&self, place: usize, errand: Errand) -> Ending {
+    async fn attempt(&self, place: usize, errand: Errand) -> Result<Exit, Exit> {
         let (Server { loaded, stop, console, news, .. }, job) = (self.server, self.all[place]);
         let (config, is_refresh) = (&loaded.config, errand == Errand::Refresh);
         // A failure before the file was read may have been mended by it.
@@ -138,14 +138,10 @@ impl<'a> Jobs<'a> {
             }
             attempt.run(job).await
         };
-        let ending = match exit.await {
-            Ok(Exit::Completed) => Ending::Well,
-            Ok(_) => Ending::Badly,
-            Err(_) => Ending::Error,
-        };
-        if !is_refresh || ending != Ending::Well {
+        let exit = exit.await;
+        if !is_refresh || exit != Ok(Exit::Completed) {
             news.notify_one();
         }
-        ending
+        exit
     }
 }

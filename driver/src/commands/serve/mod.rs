@@ -3,21 +3,21 @@
 mod agenda;
 mod jobs;
 mod listener;
+mod loaded;
 mod pulse;
 
-use std::net::TcpListener;
 use std::num::NonZero;
 use std::path::Path;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail};
-use config::{BadConfig, Config};
+use anyhow::Result;
+use config::BadConfig;
 use futures_util::future::{join4, try_join};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::Notify;
 
 use self::jobs::Jobs;
+use self::loaded::Loaded;
 use self::pulse::Pulse;
 use super::{check, relay};
 use crate::base::console::{Console, warn};
@@ -31,37 +31,6 @@ pub struct Options {
     /// How many jobs run at once [default: serve.jobs, or 4]
     #[arg(long, value_name = "N")]
     jobs: Option<NonZero<u8>>,
-}
-
-/// A file in which nothing was found that keeps it from being served.
-struct Loaded {
-    config: Config,
-    url: String,
-    socket: Option<Arc<TcpListener>>,
-}
-
-impl Loaded {
-    async fn read(path: &Path, old: Option<&Self>) -> Result<Self> {
-        let config = Config::load(path)?;
-        if config.jobs().next().is_none() && config.checks.is_empty() && config.relay.is_empty() {
-            bail!(BadConfig(format!("{} has no job, check or relay", path.display())));
-        }
-        config.prepare_guard()?;
-        config.checks.values().try_for_each(|checks| config.prepare(checks.templates()))?;
-        config.relay.iter().try_for_each(|(name, relay)| relay::Sink::new(&config, name, relay).map(drop))?;
-        let url = config.database_url()?;
-        if old.is_some_and(|old| old.url != url) {
-            Database::connect_pair(&config).await?;
-        }
-        let socket = match (config.serve.listen, old) {
-            (address, Some(old)) if address == old.config.serve.listen => old.socket.clone(),
-            (None, _) => None,
-            (Some(address), _) => {
-                Some(TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?.into())
-            }
-        };
-        Ok(Self { config, url, socket })
-    }
 }
 
 pub async fn command(path: &Path, options: &Options, console: Console) -> Result<Exit> {

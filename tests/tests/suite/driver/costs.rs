@@ -45,7 +45,8 @@ fn a_job_with_nothing_due_costs_a_few_statements_and_no_request() {
                 .filter(|line| line.contains("LOG:  execute") || line.contains("LOG:  statement"))
                 .count()
         });
-        assert!((2..=14).contains(&(three - one)) && one <= 20, "{rest}: {one} and {three}");
+        // Seven for each further job, and one to put several in order.
+        assert!((2..=15).contains(&(three - one)) && one <= 20, "{rest}: {one} and {three}");
     }
 }
 

@@ -116,7 +116,7 @@ fn call(signature: &[&str], known: &Known, random: &mut Rng) -> String {
     format!("{}({})", signature[0], Vec::from_iter(signature[1..].chunks(2).map(argument)).join(", "))
 }
 
-/// Any operator may ask a source, so its budget and blocks are nobody's own.
+/// Any operator may ask a source, so its budget and blocks are nobody's own. Nor are the requests for a refresh.
 fn others_state(db: &mut Database) -> String {
     let theirs = "(SELECT id FROM intake._job WHERE owner = 'postgres')";
     let mut queries = db.run(&format!(
@@ -125,7 +125,7 @@ fn others_state(db: &mut Database) -> String {
             WHEN 'run_id' THEN 'run_id IN (SELECT id FROM intake._run WHERE ' || {jobs} || ')'
             WHEN 'partition_id' THEN 'partition_id IN (SELECT id FROM intake._partition WHERE ' || {jobs} || ')'
             ELSE attname || ' = 1' END)
-         FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r' AND relname <> '_source'
+         FROM pg_attribute JOIN pg_class c ON c.oid = attrelid WHERE relnamespace = 'intake'::regnamespace AND relkind = 'r' AND relname NOT IN ('_source', '_refresh_request')
            AND attname IN ('owner', 'job_id', 'run_id', 'partition_id', 'sink_id', 'site_id', 'check_id') ORDER BY 1",
         jobs = literal(&format!("job_id IN {theirs}"))
     ));

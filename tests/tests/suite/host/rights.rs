@@ -37,7 +37,7 @@ fn an_operator_can_call_few_private_functions_and_none_that_takes_sql() {
     let granted = "_alerts _as_json _commit_and_sleep _constraint_columns _cron_time _describe_holder _due_cutoff \
         _emit_change _find_function _has_lapsed _impact _is_own _less_slack _link _lock_class _lock_key _may_get _may_read \
         _now _permit_state _public_name _refresh_interval _scheduled_time _settings _shown _shown_failure _shown_settings \
-        _spell_mark";
+        _spell_mark _stands_for_job";
     assert_eq!(db.run(&private), granted);
 
     // As a restored dump of 0.1.0 would, and more.

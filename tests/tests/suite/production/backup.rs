@@ -122,7 +122,17 @@ fn what_is_dropped_takes_its_rows_with_it() {
         .filter(|table| !db.run(&format!("TABLE {table}")).is_empty())
         .collect();
     left.sort();
-    assert_eq!(left, ["intake._budget", "intake._event", "intake._permit", "intake._sealed_token", "intake._source"]);
+    assert_eq!(
+        left,
+        [
+            "intake._announced",
+            "intake._budget",
+            "intake._event",
+            "intake._permit",
+            "intake._sealed_token",
+            "intake._source"
+        ]
+    );
 }
 
 #[test]

@@ -103,11 +103,13 @@ pub fn fill_newer(session: &mut Session) {
     );
 }
 
-/// What takes a superuser: a sink whose owner may not read the changes that it is owed.
+/// What takes a superuser or this release: a sink whose owner may not read the changes that it is owed, a refresh, and
+/// an alert that was told long ago.
 pub fn withhold(session: &mut Session) {
     session.run(
         "SELECT intake.define_sink('stranger', '{lots}'); UPDATE intake._sink SET owner = 'nobody' WHERE name = 'stranger';
-         SELECT FROM intake.claim_events('stranger')",
+         SELECT FROM intake.claim_events('stranger'); SELECT intake.refresh('reserved', 'a');
+         INSERT INTO intake._announced VALUES ('job', 'j', 'late', 'problem', 'it is late', '2020-01-01')",
     );
 }
 

@@ -47,6 +47,7 @@ fn the_file_is_read_again_on_sighup_unless_it_is_bad() {
         (&taken, "cannot listen"),
         ("database.url = 'host=127.0.0.1 port=1'", "refused"),
         ("relay.r.topics = 'a'", "webhook"),
+        ("jobs.u = { table = 't', request.url = 'http://127.0.0.1:1', schedule = '61 * * * *' }", "schedule"),
     ] {
         driver.write("intake.toml", format!("{wrong}\n{}", job("2")));
         serve.signal("HUP");
@@ -65,7 +66,7 @@ fn the_file_is_read_again_on_sighup_unless_it_is_bad() {
     let messages = Vec::from_iter(finished.stderr.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()));
     assert_eq!(
         messages.iter().filter(|line| line["message"].as_str().unwrap().ends_with("stays in force as it was")).count(),
-        6
+        7
     );
 
     driver.write("intake.toml", "");
@@ -132,4 +133,19 @@ fn two_hosts_read_each_thing_once() {
     }
     hosts.into_iter().for_each(|host| drop(end(host)));
     assert_eq!((shop.site.requests().len(), db.number("SELECT count(*) FROM intake.runs")), (20, 20));
+}
+
+#[test]
+fn a_partition_that_the_file_gains_is_read_at_once_beside_a_job_that_stays_wrong() {
+    let (mut db, shop) = (Database::new(items::TABLE), Shop::new());
+    let file = |list: &str| {
+        shop.job("t", "t", "{partition}", &format!("partitions = [{list}]")) + &shop.job("u", "u", "9", "")
+    };
+    let driver = Driver::new(&db, &file("1"));
+    let serve = driver.start(&["serve"]);
+    await_runs(&mut db, 1);
+    driver.write("intake.toml", file("1, 2"));
+    serve.signal("HUP");
+    await_runs(&mut db, 2);
+    assert_eq!([shop.asked(1), shop.asked(2)], [1, 1]);
 }

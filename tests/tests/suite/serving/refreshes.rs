@@ -238,3 +238,22 @@ fn under_kills_and_two_hosts_every_row_ends_as_its_source_has_it() {
     let values = json!(*shop.values.lock().unwrap());
     db.until(&format!("SELECT jsonb_object_agg(id, v) @> '{values}' FROM t"), "t");
 }
+
+#[test]
+fn what_a_refresh_leaves_undone_is_tried_again_and_no_more_than_that() {
+    let (mut db, shop, _serve) = served("after = 'SELECT 1 / count(*) FROM ids WHERE shelf = $$x$$'");
+    db.run("UPDATE ids SET shelf = 'y'; SELECT intake.refresh('t', '1')");
+    db.until("SELECT count(*) FROM intake.alerts WHERE kind = 'failed'", "1");
+    db.run("UPDATE ids SET shelf = 'x'");
+    db.until("SELECT followup_owed, last_outcome FROM intake.backlog", "f|completed");
+
+    db.run("ALTER TABLE ids RENAME TO away; SELECT intake.refresh('t', '2')");
+    db.until("SELECT last_outcome FROM intake.backlog", "failed");
+    db.run("ALTER TABLE away RENAME TO ids");
+    db.until("SELECT last_outcome FROM intake.backlog", "completed");
+    settle(&mut db);
+    assert_eq!(paths(&shop), ["/y/1", "/x/2"]);
+
+    db.run("TRUNCATE t; SELECT intake.refresh('t', '1')");
+    db.until("SELECT count(*) FROM t", "3");
+}
