@@ -67,7 +67,8 @@ impl Job {
     }
 
     pub fn has_digest(&self) -> bool {
-        self.outputs().any(|output| json!(output.columns).to_string().contains(r#""$digest""#))
+        let mut all = self.also.iter().map(|also| &also.columns).chain([&self.columns]);
+        all.any(|columns| json!(columns.rules).to_string().contains(r#""$digest""#))
     }
 
     pub fn replaces(&self) -> bool {

@@ -72,22 +72,9 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
         }
     }
     for job in config.jobs() {
-        if let Some(Ok(program)) = job.request.command.iter().flatten().next().map(|name| name.expand(Place::Value)) {
-            let path = std::env::var_os("PATH").unwrap_or_default();
-            let mut folders = if program.contains('/') {
-                vec![config.directory().into()]
-            } else {
-                Vec::from_iter(std::env::split_paths(&path))
-            }
-            .into_iter();
-            if !folders.any(|folder| folder.join(&program).is_file()) {
-                let finding = Finding::new(
-                    Severity::Error,
-                    &format!("there is no program {program}"),
-                    Some("Install it, or give its path."),
-                );
-                findings.add(Some(job), finding, Exit::Failed);
-            }
+        if let Some(program) = missing_program(config, job) {
+            let (problem, remedy) = (format!("there is no program {program}"), "Install it, or give its path.");
+            findings.add(Some(job), Finding::new(Severity::Error, &problem, Some(remedy)), Exit::Failed);
         }
     }
     for (name, relay) in &config.relay {
@@ -111,6 +98,17 @@ pub async fn command(config: &Config, console: Console) -> Result<Exit> {
         console.show(&json!(null), || format!("ok: {} job(s) can run", config.jobs().count()));
     }
     Ok(findings.exit)
+}
+
+fn missing_program(config: &Config, job: &Job) -> Option<String> {
+    let program = job.request.command.as_ref()?.first()?.expand(Place::Value).ok()?;
+    let is_there = if program.contains('/') {
+        config.directory().join(&program).is_file()
+    } else {
+        let path = std::env::var_os("PATH").unwrap_or_default();
+        std::env::split_paths(&path).any(|folder| folder.join(&program).is_file())
+    };
+    (!is_there).then_some(program)
 }
 
 async fn validate_job(config: &Config, database: &Database, job: &Job, findings: &mut Findings) -> Result<()> {

@@ -54,15 +54,14 @@ pub struct Attempt<'a> {
 
 impl Attempt<'_> {
     /// Says why, if it cannot.
-    pub async fn connect(&self, job: &Job) -> Option<Pair> {
-        let pair = self.signal.unless(self.pairs.take(self.config)).await?;
-        pair.map_err(|error| Exit::of_error(&error.context(format!("job \"{}\" did not start", job.name)))).ok()
+    pub async fn connect(&self, job: &Job) -> Result<Pair, Exit> {
+        let pair = self.signal.unless(self.pairs.take(self.config)).await.ok_or(Exit::TryLater)?;
+        pair.map_err(|error| Exit::of_error(&error.context(format!("job \"{}\" did not start", job.name))))
     }
 
     /// An error has been reported, and has left no finished run.
     pub async fn run(&self, job: &Job) -> Result<Exit, Exit> {
-        let unconnected = || if self.signal.reason().is_some() { Exit::TryLater } else { Exit::Failed };
-        let pair = self.connect(job).await.ok_or_else(unconnected)?;
+        let pair = self.connect(job).await?;
         let row = async {
             match pair.main.persisting(self.signal, async || self.start(job, &pair).await).await {
                 Ok((Some(run), lack)) => run.complete(self.signal, lack).await.map(Some),

@@ -128,7 +128,7 @@ impl<'a> Jobs<'a> {
         let attempt = Attempt { config, occasion, pairs: &self.pairs, signal: stop, console: *console };
         let exit = async {
             if !is_refresh || !self.is_defined[place].get() {
-                let Some(pair) = attempt.connect(job).await else { return Err(Exit::Failed) };
+                let pair = attempt.connect(job).await?;
                 let mut ready = Ready::in_environment(config, vec![job]);
                 ready.define(config, &pair.main, stop).await;
                 ready.record_failures(&pair.main).await;
