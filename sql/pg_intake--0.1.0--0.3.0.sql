@@ -2536,9 +2536,14 @@ CREATE TABLE intake._pending_deletion (
 CREATE OR REPLACE FUNCTION intake._forget_listings(partitions bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM intake._listing l WHERE l.partition_id = ANY (partitions);
+    DELETE FROM intake._listing l WHERE l.partition_id = ANY (partitions) AND l.output NOT LIKE E'%\n$unsettled';
     DELETE FROM intake._pending_deletion d WHERE d.partition_id = ANY (partitions);
 END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._settle_listings(partition_id bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM intake._listing l WHERE l.partition_id = $1 AND l.output LIKE E'%\n$unsettled'
 $$;
 
 CREATE OR REPLACE FUNCTION intake._keep_listings(listings intake._listing[]) RETURNS void
@@ -3861,6 +3866,21 @@ BEGIN
         intake._now(), job_id, p.is_open, p.digest, p.circumstances
     FROM paired p WHERE p.address IS NULL ORDER BY p.ordinality;
 END
+$$;
+
+CREATE OR REPLACE FUNCTION intake._open_rejects_with(job_id integer, output text, digests bigint[]) RETURNS intake._reject[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+    SELECT ARRAY(
+        SELECT x.reject FROM (SELECT DISTINCT unnest(digests)) l(digest), LATERAL (
+            SELECT e FROM intake._reject e
+            WHERE (e.job_id, e.output) = ($1, $2) AND e.is_open AND e.digest BETWEEN l.digest AND l.digest
+            ORDER BY e.digest OFFSET 0) x(reject))
+$$;
+
+CREATE OR REPLACE FUNCTION intake._amend_rejects(job_id integer, amended intake._reject[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._reject x SET (is_open, circumstances) = (a.is_open, a.circumstances)
+    FROM unnest(amended) a WHERE (x.run_id, x.id, x.job_id) = (a.run_id, a.id, $1) AND x.is_open
 $$;
 
 CREATE OR REPLACE FUNCTION intake._close_unlisted_rejects(job_id integer, partition text, outputs text[], began timestamptz)

@@ -33,9 +33,15 @@ CREATE TABLE intake._pending_deletion (
 CREATE FUNCTION intake._forget_listings(partitions bigint[]) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
-    DELETE FROM intake._listing l WHERE l.partition_id = ANY (partitions);
+    DELETE FROM intake._listing l WHERE l.partition_id = ANY (partitions) AND l.output NOT LIKE E'%\n$unsettled';
     DELETE FROM intake._pending_deletion d WHERE d.partition_id = ANY (partitions);
 END
+$$;
+
+-- For when the mark has moved; see the extension's jobs/occurrences.rs.
+CREATE FUNCTION intake._settle_listings(partition_id bigint) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    DELETE FROM intake._listing l WHERE l.partition_id = $1 AND l.output LIKE E'%\n$unsettled'
 $$;
 
 CREATE FUNCTION intake._keep_listings(listings intake._listing[]) RETURNS void

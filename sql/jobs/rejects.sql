@@ -60,6 +60,21 @@ BEGIN
 END
 $$;
 
+CREATE FUNCTION intake._open_rejects_with(job_id integer, output text, digests bigint[]) RETURNS intake._reject[]
+LANGUAGE sql SET search_path = pg_catalog, pg_temp SET enable_seqscan = off SET enable_sort = off SET jit = off AS $$
+    SELECT ARRAY(
+        SELECT x.reject FROM (SELECT DISTINCT unnest(digests)) l(digest), LATERAL (
+            SELECT e FROM intake._reject e
+            WHERE (e.job_id, e.output) = ($1, $2) AND e.is_open AND e.digest BETWEEN l.digest AND l.digest
+            ORDER BY e.digest OFFSET 0) x(reject))
+$$;
+
+CREATE FUNCTION intake._amend_rejects(job_id integer, amended intake._reject[]) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    UPDATE intake._reject x SET (is_open, circumstances) = (a.is_open, a.circumstances)
+    FROM unnest(amended) a WHERE (x.run_id, x.id, x.job_id) = (a.run_id, a.id, $1) AND x.is_open
+$$;
+
 -- Closes a partition's rejects that its whole pass has not had again.
 CREATE FUNCTION intake._close_unlisted_rejects(job_id integer, partition text, outputs text[], began timestamptz)
 RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET enable_sort = off AS $$

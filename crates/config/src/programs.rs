@@ -87,6 +87,8 @@ impl Job {
             && let Value::Object(since) = &mut self.since.get_or_insert(Json(json!({}))).0
         {
             since.entry("next").or_insert(true.into());
+            // Most taps begin at their bookmark, and not after it.
+            since.entry("overlaps").or_insert(true.into());
         }
         self.paging.ignore.get_or_insert_default().0.push(tombstone.into());
         let further = self.also.iter_mut().map(|also| &mut also.settings);

@@ -75,7 +75,7 @@ fn since() -> Value {
         ("order", json!({"enum": ["newest"]})),
         ("start lookback", kinds(&["string", "integer"])),
         ("full_every", duration()),
-        ("wall_clock", kinds(&["boolean"])),
+        ("wall_clock overlaps", kinds(&["boolean"])),
     ];
     json!({"anyOf": [text(), table(&keys)]})
 }

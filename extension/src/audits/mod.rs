@@ -60,7 +60,7 @@ fn partition_has_rows(page: &Page, in_scope: &str) -> Result<bool> {
 
 fn compare(call: &Call) -> Answer<'_> {
     let mut output = Output::of(call)?;
-    output.settings.upsert.on_key_clash = OnKeyClash::Last;
+    (output.settings.upsert.on_key_clash, output.settings.upsert.merges_repeats) = (OnKeyClash::Last, false);
     let surroundings = Surroundings { keys_only: true, ..Surroundings::new(call.json("variables").as_deref()) };
     output.request(call.required_text("records")?).convert(&surroundings, |page, mut rejects| {
         let in_scope = conditions::has_values(page.target, "audit_scope", call.json("scope").as_deref())?;

@@ -129,13 +129,16 @@ pub struct Claim {
     has_stored: bool,
     /// What this call's page listed, by output, and whether that was in a second reading.
     listings: Vec<(String, bool, Listing)>,
+    /// Those that outlive the pass; see `occurrences`.
+    unsettled: Vec<(String, bool, Listing)>,
 }
 
 impl FromRow for Claim {
     fn from_row(row: &Row) -> Self {
         let pass = Pass::from_row(row);
         let (found_nonce, has_stored) = (pass.holder.map(|holder| holder.nonce), pass.progress.readings.is_some());
-        Self { pass, revision: row.get("revision"), has_stepped: false, found_nonce, has_stored, listings: Vec::new() }
+        let (listings, unsettled) = Default::default();
+        Self { pass, revision: row.get("revision"), has_stepped: false, found_nonce, has_stored, listings, unsettled }
     }
 }
 
@@ -172,9 +175,9 @@ impl Claim {
 
     /// `listings` are those of the page that the evidence is about.
     pub fn step(&mut self, evidence: Evidence, listings: Vec<(String, Listing)>, occasion: Occasion) -> Effects {
-        let effects;
-        (self.pass, effects) = step::step(std::mem::take(&mut self.pass), evidence, occasion);
-        self.has_stepped = true;
+        let mark = self.pass.opaque_mark.clone();
+        let (pass, effects) = step::step(std::mem::take(&mut self.pass), evidence, occasion);
+        (self.pass, self.has_stepped) = (pass, true);
         if effects.forgets_listings {
             self.listings.clear();
             occurrences::forget(self.pass.id);
@@ -182,7 +185,18 @@ impl Claim {
                 routine::run("_forget_listings", &[("partitions", &vec![self.pass.id])]);
             }
         }
-        for (output, mut listing) in listings.into_iter().filter(|_| effects.keeps_listing) {
+        if self.pass.opaque_mark != mark {
+            self.unsettled.clear();
+            routine::run("_settle_listings", &[("partition_id", &self.pass.id)]);
+        }
+        for (output, mut listing) in listings {
+            if !listing.unsettled.0.is_empty() {
+                let rows = Listing { digests: std::mem::take(&mut listing.unsettled), ..Listing::default() };
+                self.unsettled.push((occurrences::unsettled_as(&output), false, rows));
+            }
+            if !effects.keeps_listing {
+                continue;
+            }
             if !listing.contents.0.is_empty() {
                 let contents = Listing { digests: std::mem::take(&mut listing.contents), ..Listing::default() };
                 self.listings.push((occurrences::listed_as(&output), self.pass.is_second_reading(), contents));
@@ -300,11 +314,13 @@ impl Claim {
         });
         let mut listings = Vec::new();
         for claim in claims {
-            listings.extend(claim.listings.into_iter().map(|(output, is_rereading, listing)| {
-                let Listing { digests, old_digests, scopes, scope_digests, .. } = listing;
-                let (partition_id, scopes) = (claim.pass.id, Jsonb(scopes));
-                StoredListing { partition_id, output, is_rereading, digests, old_digests, scopes, scope_digests }
-            }));
+            listings.extend(claim.listings.into_iter().chain(claim.unsettled).map(
+                |(output, is_rereading, listing)| {
+                    let Listing { digests, old_digests, scopes, scope_digests, .. } = listing;
+                    let (partition_id, scopes) = (claim.pass.id, Jsonb(scopes));
+                    StoredListing { partition_id, output, is_rereading, digests, old_digests, scopes, scope_digests }
+                },
+            ));
         }
         if !listings.is_empty() {
             routine::run("_keep_listings", &[("listings", &listings)]);

@@ -94,6 +94,11 @@ impl Definition {
         self.roots.first().is_some_and(|own| own.settings.since.is_some() || own.settings.opaque.is_some())
     }
 
+    /// Whether the source gives only what has come after the mark.
+    pub fn has_exclusive_mark(&self) -> bool {
+        self.roots.first().and_then(|own| own.settings.opaque.as_ref()).is_some_and(|opaque| !opaque.overlaps)
+    }
+
     /// What a pass that begins at that time asks for. `None` for a job with no `since`.
     pub fn ask(&self, pass: &Pass, at: Moment, is_repair: bool) -> Option<Asked> {
         let settings = &self.roots.first()?.settings;

@@ -28,6 +28,8 @@ pub struct Listing {
     pub old_digests: Digests,
     /// Under `"$digest"`: those of the records' values, by which equal ones are numbered.
     pub contents: Digests,
+    /// Those of their rows, if the list goes on from what is stored.
+    pub unsettled: Digests,
     /// Under `since.order`: the list has nothing newer from here on.
     pub is_below_since: bool,
     pub has_changed_rows: bool,

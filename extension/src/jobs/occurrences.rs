@@ -1,15 +1,19 @@
 //! How often the earlier pages of a pass have had each record, so that `"$digest"` can number equal ones. The pass stores
 //! that among its listings, and the session keeps count so that a page reads only what is new.
+//!
+//! A feed goes on from what is stored, but for the rows that are unsettled: those that it has brought since its mark last
+//! moved, and brings again if a pass starts over.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 
 use super::digests::Digests;
+use super::output::Output;
 use super::passes::pass::Pass;
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::routine;
 use crate::pg::row::sql_row;
-use crate::upsert::read::segments::Occurrences;
+use crate::upsert::read::segments::{Earlier, Occurrences};
 
 const MOST_KEPT: usize = 256;
 
@@ -35,8 +39,22 @@ pub fn listed_as(output: &str) -> String {
     format!("{output}\n$digest")
 }
 
-pub fn earlier(pass: &Pass, output: &str) -> Result<Occurrences> {
-    let key = (pass.id, listed_as(output), pass.is_second_reading());
+/// Likewise. `_forget_listings` spares these.
+pub fn unsettled_as(output: &str) -> String {
+    format!("{output}\n$unsettled")
+}
+
+/// With `is_feed`, the pass has no record that an earlier whole one had.
+pub fn earlier(pass: &Pass, output: &Output, before: usize, is_feed: bool) -> Result<Earlier> {
+    if !output.columns.as_ref().is_some_and(|rules| rules.contains("\"$digest\"")) {
+        return Ok(Earlier::default());
+    }
+    let listed = (before > 0).then(|| counted((pass.id, listed_as(&output.name), pass.is_second_reading())));
+    let unsettled = is_feed.then(|| counted((pass.id, unsettled_as(&output.name), false)));
+    Ok(Earlier { listed: listed.transpose()?, unsettled: unsettled.transpose()? })
+}
+
+fn counted(key: Reading) -> Result<Occurrences> {
     let (after, counts) = COUNTED.with_borrow_mut(|counted| counted.remove(&key)).unwrap_or_default();
     let Listed { goes_on, last_id, digests } = routine::call(
         "_listed_after",

@@ -2,19 +2,24 @@
 //!
 //! A reject has a digest, and closes when a page lists that digest again. The digest is of the record's key or, with no
 //! readable key, of its text. A child record takes the digest of its parent, whose list is always sent whole.
+//! Where records may be partial, a reject closes only once later ones have given all that it gives.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::children::lists::as_array;
 use super::digests;
+use super::output::Output;
+use super::warnings::list_place;
 use crate::pg::convert::Jsonb;
 use crate::pg::routine;
 use crate::pg::row::sql_row;
 use crate::upsert::Outcome;
 use crate::upsert::bad_record::Reject;
 use crate::upsert::convert::habits::Habits;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 use crate::upsert::read::segments::{Segment, Variables};
 
@@ -30,6 +35,11 @@ pub struct Circumstances {
     pub habits: Habits,
     #[serde(rename = "family", skip_serializing_if = "Option::is_none")]
     pub parent: Option<Parent>,
+    /// Of a partial record: the columns and lists that no later one has given, and those that one has.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub owed: BTreeSet<String>,
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub superseded: BTreeSet<String>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -62,7 +72,9 @@ pub struct Rejects {
     /// Each with the page that it came from. They have no run or partition yet.
     pub new: Vec<(usize, StoredReject)>,
     /// Open rejects that have one of these digests are closed.
-    pub relisted: Vec<u64>,
+    relisted: Vec<u64>,
+    /// Earlier ones whose key has come again, and not with all that they give.
+    amended: Vec<StoredReject>,
 }
 
 impl Rejects {
@@ -71,6 +83,9 @@ impl Rejects {
         let place =
             |(page, reject)| StoredReject { run_id: origin(page).0, partition: origin(page).1.into(), ..reject };
         let (rejects, relisted) = (Vec::from_iter(self.new.into_iter().map(place)), self.relisted);
+        if !self.amended.is_empty() {
+            routine::run("_amend_rejects", &[("job_id", &job), ("amended", &self.amended)]);
+        }
         if !(rejects.is_empty() && relisted.is_empty()) {
             let lists = [("relisted", &relisted as _), ("rejects", &rejects as _)];
             routine::run("_note_rejects", &[[("job_id", &job as _), ("output", &output as _)], lists].concat());
@@ -80,6 +95,7 @@ impl Rejects {
 
 pub struct Listed<'a> {
     pub page: &'a Page<'a>,
+    pub output: &'a Output,
     /// One for each of `Rows::keyed`.
     pub keys: &'a [u64],
     /// See `List::identity`.
@@ -99,25 +115,78 @@ impl Listed<'_> {
         digests::of_text(&Vec::from_iter(self.identity.iter().map(|&place| segment.link[place].get())).join(","))
     }
 
-    pub fn digests(&self) -> Vec<u64> {
+    fn digests(&self) -> Vec<u64> {
         match self.identity {
             [] => (0..self.page.inputs.records.len()).map(|record| self.digest(record)).collect(),
             _ => self.page.inputs.spans().map(|(segment, _)| self.parent_digest(segment)).collect(),
         }
     }
 
-    pub fn rejects(&self, outcome: &mut Outcome) -> Vec<(usize, StoredReject)> {
+    fn has_partial_records(&self) -> bool {
+        self.page.settings.merges_repeats && self.identity.is_empty()
+    }
+
+    /// The columns and lists that a record gives, if it may be partial.
+    fn parts(&self, record: usize) -> BTreeSet<String> {
+        if !self.has_partial_records() {
+            return BTreeSet::new();
+        }
+        let (inputs, records) = (self.page.inputs, self.page.inputs.records);
+        let lists = self.output.child_sources().filter_map(|(child, source)| {
+            let place = source.place();
+            as_array(place.find(records, &place.fields_in(records), record)?).map(|_| list_place(&child.name))
+        });
+        inputs.given_columns(record).map(String::from).chain(lists).collect()
+    }
+
+    /// Whether a reject still has something to write, after these later records of its key.
+    fn outlives(&self, reject: &mut Circumstances, later: &[usize]) -> bool {
+        later.iter().all(|&record| {
+            let parts = self.parts(record);
+            reject.superseded.extend(reject.owed.extract_if(.., |part| parts.contains(part)));
+            !reject.owed.is_empty() && self.page.rows.fates[record] != Fate::Delete
+        })
+    }
+
+    fn records_by_key(&self) -> HashMap<u64, Vec<usize>> {
+        let mut by_key = HashMap::<_, Vec<_>>::new();
+        self.keys.iter().zip(&self.page.rows.keyed).for_each(|(&key, &it)| by_key.entry(key).or_default().push(it));
+        by_key
+    }
+
+    /// `earlier` is given if the list is to close earlier rejects, and finds the open ones with some digests.
+    pub fn rejects(&self, outcome: &mut Outcome, earlier: Option<impl Fn(&Vec<u64>) -> Vec<StoredReject>>) -> Rejects {
+        let mut rejects = Rejects { new: self.new_rejects(outcome), ..Rejects::default() };
+        let Some(earlier) = earlier else { return rejects };
+        rejects.relisted = self.digests();
+        if self.has_partial_records() {
+            let (by_key, mut amended) = (self.records_by_key(), earlier(&rejects.relisted));
+            for StoredReject { is_open, digest, circumstances, .. } in &mut amended {
+                *is_open = by_key.get(digest).is_some_and(|later| self.outlives(&mut circumstances.0, later));
+            }
+            let staying = BTreeSet::from_iter(amended.iter().filter(|it| it.is_open).map(|it| it.digest));
+            amended.retain(|reject| staying.contains(&reject.digest));
+            rejects.relisted.retain(|digest| !staying.contains(digest));
+            rejects.amended = amended;
+        }
+        rejects
+    }
+
+    fn new_rejects(&self, outcome: &mut Outcome) -> Vec<(usize, StoredReject)> {
         if outcome.rejects.is_empty() {
             return Vec::new();
         }
-        let Page { target, inputs, rows, .. } = self.page;
-        let last_with_key: HashMap<_, _> = self.keys.iter().copied().zip(rows.keyed.iter().copied()).collect();
+        let (Page { target, inputs, rows, .. }, by_key) = (self.page, self.records_by_key());
         let shape = target.shape_of(&target.key.columns());
         let stored = |Reject { position, column, value, sqlstate, reason, record: text }| {
             let (record, segment) = (position - 1, inputs.segment(position - 1));
             let (key, is_clash) = (self.key(record), outcome.clashing.binary_search(&record).is_ok());
             let parent = (!segment.link.is_empty()).then(|| Parent { link: segment.link.clone() });
             let (key_shape, variables) = (key.map(|_| shape.clone()), Variables::clone(&segment.variables));
+            let (habits, owed, superseded) = (rows.habits.clone(), self.parts(record), BTreeSet::new());
+            let mut circumstances = Circumstances { key_shape, is_clash, variables, habits, parent, owed, superseded };
+            let of_key = key.map_or(&[][..], |key| &by_key[&key]);
+            let later = &of_key[of_key.partition_point(|&it| it <= record)..];
             let reject = StoredReject {
                 id: None,
                 run_id: 0,
@@ -128,15 +197,9 @@ impl Listed<'_> {
                 sqlstate,
                 reason,
                 record: text,
-                is_open: is_clash || key.is_none_or(|key| last_with_key[&key] == record),
+                is_open: is_clash || self.outlives(&mut circumstances, later),
                 digest: if self.identity.is_empty() { self.digest(record) } else { self.parent_digest(segment) },
-                circumstances: Jsonb(Circumstances {
-                    key_shape,
-                    is_clash,
-                    variables,
-                    habits: rows.habits.clone(),
-                    parent,
-                }),
+                circumstances: Jsonb(circumstances),
             };
             (segment.page, reject)
         };

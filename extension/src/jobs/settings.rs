@@ -55,7 +55,7 @@ impl OutputSettings {
         // A feed of changes has a record again for each, and may have only the fields that changed.
         let mut upsert = Settings::read(reader, role != Role::Also && opaque.is_none())?;
         upsert.merges_repeats =
-            opaque.is_some() && upsert.on_absent == OnAbsent::Keep && upsert.on_key_clash == OnKeyClash::Last;
+            since.is_none() && upsert.on_absent == OnAbsent::Keep && upsert.on_key_clash == OnKeyClash::Last;
         // Two hosts must store the same.
         if !upsert.is_zone_given {
             upsert.zones = Zones { own: zone("UTC")?, rival: Some(Zone::of_session()).filter(|it| !it.is_utc()) };

@@ -188,7 +188,7 @@ pub fn write<'j>(
                 testimony.call_witnesses(job, output, page, &outcome.stored, news_since, owner)?;
             }
             let clashes = referee.map(|referee| referee.clashes(page)).unwrap_or_default();
-            let mut written = describe(page, job, output, list, manner, outcome, closes_rejects)?;
+            let mut written = describe(page, job, output, list, manner, outcome, closes_rejects.then_some(owner))?;
             let (values, held) = clearing.unwrap_or_default().end();
             let objection = held.first().map(|column| clearing::objection(&job.name, &page.target.table.name, column));
             written.findings.object(Kind::Held, objection);
@@ -240,6 +240,7 @@ fn had_by_page(page: &Page, pages: &[Standing], keys: &[u64], outcome: &Outcome)
     all
 }
 
+/// `closer` is given if the list closes earlier rejects.
 fn describe<'j>(
     page: &Page,
     job: &Job,
@@ -247,7 +248,7 @@ fn describe<'j>(
     list: &List,
     manner: Manner,
     mut outcome: Outcome,
-    closes_rejects: bool,
+    closer: Option<Owner>,
 ) -> Result<Written<'j>> {
     let (pages, ignored) = (manner.of_run.map_or(&[][..], |it| &it.pages), &job.definition.settings.ignored);
     let replace = output.settings.replace.as_ref().filter(|_| pages.iter().any(|standing| !standing.is_incremental));
@@ -263,8 +264,10 @@ fn describe<'j>(
         // The outcome does not say whose row was deleted, so after any deletion all pages count as changed.
         let written = had.get(&segment.page).map_or(0, |had| had.written.len());
         listing.has_changed_rows = written > 0 || outcome.tally.removed.own > 0;
-        let contents = page.rows.contents.iter().filter(|(record, _)| records.contains(record));
-        listing.contents.0 = contents.map(|(_, content)| *content).collect();
+        for digested in page.rows.digested.iter().filter(|it| records.contains(&it.record)) {
+            listing.contents.0.push(digested.content);
+            listing.unsettled.0.extend(segment.earlier.unsettled.is_some().then_some(digested.row));
+        }
         listing.inserted = written.min(outcome.tally.inserted) as u64;
         if let Some(compared) = compared.as_ref().filter(|_| !standing.is_incremental) {
             listing.shape.clone_from(&shape);
@@ -291,11 +294,13 @@ fn describe<'j>(
     let is_mirrored = output.settings.mirror.is_some() && !list.identity.is_empty();
     warnings.add(is_mirrored.then(|| mirror::warning(page, &list.identity)).transpose()?);
 
-    let listed = Listed { page, keys: &keys, identity: &list.identity };
-    let rejects = Rejects {
-        new: listed.rejects(&mut outcome),
-        relisted: if closes_rejects { listed.digests() } else { Vec::new() },
-    };
+    let earlier = closer.map(|owner| {
+        move |digests: &Vec<u64>| {
+            let own: &Named = &[("job_id", &job.id), ("output", &output.name), ("digests", digests)];
+            owner.act(|| routine::call("_open_rejects_with", own))
+        }
+    });
+    let rejects = Listed { page, output, keys: &keys, identity: &list.identity }.rejects(&mut outcome, earlier);
     let odd_pages =
         if manner.purpose == Purpose::Together { odd_pages(page, &keys, &rejects) } else { BTreeSet::new() };
     let Outcome { tally, next: next_record, unknown_fields, .. } = outcome;

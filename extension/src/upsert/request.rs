@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use super::bad_record::BadRecord;
-use super::compare::duplicates;
 use super::convert::rows::Rows;
 use super::key::Key;
 use super::page::{Keeper, NullFlag, Page};
@@ -97,36 +96,31 @@ impl Request<'_> {
             if self.shaping.flatten {
                 flatten(&mut records, &target.namesakes())?;
             }
-            let mut may_merge = self.settings.merges_repeats;
-            loop {
-                let (inputs, settings, mut rejects) =
-                    (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
-                let rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
-                let marked = target.marker.and_then(|marker| inputs.slot(marker.column));
-                let mut page = Page {
-                    spi,
-                    watchdog,
-                    settings,
-                    target,
-                    inputs: &inputs,
-                    rows: &rows,
-                    reached_insert: false.into(),
-                    blanks: vec![None; inputs.fed.len()],
-                    keepers: marked.into_iter().map(|slot| Rc::new(NullFlag(slot)) as Rc<dyn Keeper>).collect(),
-                    arbiter: None,
-                    lookout: None,
-                    events: Default::default(),
-                    foreseen: Default::default(),
-                    dependants: None,
-                };
-                let repeats = if std::mem::take(&mut may_merge) { duplicates::successions(&page)? } else { Vec::new() };
-                if repeats.is_empty() {
-                    page.prepare_blanks()?;
-                    return work(&mut page, rejects);
-                }
-                drop(page);
-                repeats.into_iter().try_for_each(|(later, earlier)| records.inherit(later, earlier))?;
+            let (inputs, settings, mut rejects) =
+                (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
+            let mut rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
+            if settings.merges_repeats {
+                rows.merge_repeats();
             }
+            let marked = target.marker.and_then(|marker| inputs.slot(marker.column));
+            let mut page = Page {
+                spi,
+                watchdog,
+                settings,
+                target,
+                inputs: &inputs,
+                rows: &rows,
+                reached_insert: false.into(),
+                blanks: vec![None; inputs.fed.len()],
+                keepers: marked.into_iter().map(|slot| Rc::new(NullFlag(slot)) as Rc<dyn Keeper>).collect(),
+                arbiter: None,
+                lookout: None,
+                events: Default::default(),
+                foreseen: Default::default(),
+                dependants: None,
+            };
+            page.prepare_blanks()?;
+            work(&mut page, rejects)
         })
     }
 }

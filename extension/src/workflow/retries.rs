@@ -137,7 +137,10 @@ fn write(job: &Job, output: &Output, rejects: &[StoredReject], only_inserts: boo
     for (page, StoredReject { record, position, circumstances, .. }) in rejects.iter().enumerate() {
         let link = circumstances.0.parent.iter().flat_map(|parent| parent.link.clone()).collect();
         let variables = circumstances.0.variables.clone().into();
-        let segment = Segment { first: 0, before: position - 1, earlier: Earlier::Stored, page, variables, link };
+        // The list that it came in is gone, so it is one more than the table has.
+        let earlier = Earlier { listed: None, unsettled: Some(Default::default()) };
+        let superseded = circumstances.0.superseded.clone();
+        let segment = Segment { first: 0, before: position - 1, earlier, page, variables, link, superseded };
         list.push(&format!("[{record}]"), segment);
     }
     let manner = Manner { purpose: Purpose::Retry { only_inserts }, part: Part::default(), of_run: None };

@@ -17,7 +17,6 @@ use crate::jobs::{digests, occurrences};
 use crate::pg::error::Result;
 use crate::pg::spi::{self, Access};
 use crate::pg::{self, roles};
-use crate::upsert::read::segments::Earlier;
 use crate::upsert::read::segments::{self, Segment};
 use crate::upsert::write::Part;
 
@@ -86,9 +85,9 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
                 continue;
             };
             let before = if page.case_key.is_some() { 0 } else { pass_of(page).records(&output.name) as usize };
-            let is_numbered = before > 0 && output.columns.as_ref().is_some_and(|rules| rules.contains("\"$digest\""));
-            let earlier = is_numbered.then(|| occurrences::earlier(pass_of(page), &output.name)).transpose()?;
-            let (earlier, variables) = (earlier.map_or(Earlier::Nowhere, Earlier::Listed), variables[place].clone());
+            let is_feed = pass_of(page).is_incremental() && job.definition.has_exclusive_mark();
+            let earlier = occurrences::earlier(pass_of(page), output, before, is_feed)?;
+            let variables = variables[place].clone();
             let segment = Segment { before, earlier, page: place, variables, ..Segment::default() };
             if purpose == Purpose::OnePage {
                 (list.records, list.segments) = (records.into(), vec![segment]);

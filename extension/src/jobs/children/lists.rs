@@ -115,14 +115,19 @@ impl List<'_> {
         let (child, mut remarks) = (&output.name, Remarks::default());
         let (link, place, records) = (Link::new(page.target, child, source)?, source.place(), page.inputs.records);
         let fields = place.fields_in(records);
-        let found: Vec<_> =
-            parents.iter().filter_map(|&parent| Some((parent, place.find(records, &fields, parent)?))).collect();
-        let bytes: usize = found.iter().map(|(_, value)| value.source().len() + 200).sum();
+        let subject = list_place(child);
+        let find = |&parent: &usize| {
+            let givers = page.rows.with_merged(parent).filter(|&it| !page.inputs.is_superseded(it, &subject));
+            let lists = givers.filter_map(|giver| Some((parent, giver, place.find(records, &fields, giver)?)));
+            lists.reduce(|later, earlier| if as_array(later.2).is_some() { later } else { earlier })
+        };
+        let found = Vec::from_iter(parents.iter().filter_map(find));
+        let bytes: usize = found.iter().map(|(.., value)| value.source().len() + 200).sum();
         reserve::add(bytes * TEXT_GROWTH * 2);
-        let mut links = links(page, &link, &found.iter().map(|(parent, _)| *parent).collect::<Vec<_>>())?;
+        let mut links = links(page, &link, &found.iter().map(|(parent, ..)| *parent).collect::<Vec<_>>())?;
         let (mut list, mut has_orphans) = (Self { identity: link.identity, ..Self::default() }, false);
         let mut beside = output.settings.mirror.map(|_| Beside::new(&place, records, ignored));
-        for &(parent, value) in &found {
+        for &(parent, giver, value) in &found {
             pg::safe_point();
             let Some(array) = as_array(value) else { continue };
             let Segment { page, variables, .. } = page.inputs.segment(parent);
@@ -133,7 +138,7 @@ impl List<'_> {
                         &array,
                         Segment { page: *page, variables: variables.clone(), link, ..Segment::default() },
                     );
-                    if let Some((sign, place)) = beside.as_mut().and_then(|it| it.sign(parent, list.length - before)) {
+                    if let Some((sign, place)) = beside.as_mut().and_then(|it| it.sign(giver, list.length - before)) {
                         list.partial.insert(segment);
                         let advice =
                             "read them in a job of their own, or give the child mirror = false to take what comes";
@@ -153,8 +158,7 @@ impl List<'_> {
             remarks.unproven = Some((format!("parent {child}"), Some(said)));
         }
         let said = format!("child \"{child}\" found no list at \"{records}\"; {or_ignore}");
-        remarks.place =
-            (!parents.is_empty() && is_heeded).then(|| (list_place(child), found.is_empty().then_some(said)));
+        remarks.place = (!parents.is_empty() && is_heeded).then(|| (subject, found.is_empty().then_some(said)));
         Ok((list, remarks))
     }
 }

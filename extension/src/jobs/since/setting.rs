@@ -39,6 +39,8 @@ pub struct Opaque {
     next: Value,
     start: Option<String>,
     pub full_every: Option<Duration>,
+    /// A pass may begin with records that the last one had.
+    pub overlaps: bool,
 }
 
 impl Opaque {
@@ -48,8 +50,9 @@ impl Opaque {
         let text = |given: &Value| given.as_str().map(String::from).or(given.as_number().map(ToString::to_string));
         let start = reader.take("start", "a string or a number", text)?;
         let full_every = reader.optional_duration("full_every", Duration::ZERO)?;
+        let overlaps = reader.flag("overlaps", false)?;
         reader.require_no_other()?;
-        Ok(Self { next: next.unwrap_or_default(), start, full_every })
+        Ok(Self { next: next.unwrap_or_default(), start, full_every, overlaps })
     }
 
     pub fn resolved(&self) -> Value {

@@ -1,6 +1,6 @@
 //! Records of one call that share a key.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use crate::base::sql_text::list;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
@@ -11,7 +11,7 @@ use crate::upsert::settings::OnKeyClash;
 
 #[derive(Default)]
 pub struct Distinct {
-    /// One record for each key, in the order received.
+    /// One record for each key, in the order received. Where repeats are merged, a deletion may come before it.
     pub records: Vec<usize>,
     /// Maps a record to the earlier one with the same key, which is written instead if the later one proves bad.
     pub overridden: HashMap<usize, usize>,
@@ -23,24 +23,8 @@ pub struct Distinct {
 
 pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
     let Page { target, rows, settings, .. } = page;
-    let hash = |record: usize| {
-        let parts = rows.cells(record)[page.key_slots()].iter().enumerate();
-        parts.fold(0, |hash: u64, (part, cell)| hash.rotate_left(21) ^ target.hash(part, cell.value()))
-    };
-    // The order only has to put equal keys side by side. Sorting by hash first avoids most key comparisons.
-    let mut sorted: Vec<_> = rows.good.iter().map(|&record| (hash(record), record)).collect();
-    let order =
-        |left: &(u64, usize), right: &(u64, usize)| left.0.cmp(&right.0).then_with(|| page.key_order(left.1, right.1));
-    sorted.sort_by(order);
-
-    let mut distinct = Distinct { records: Vec::with_capacity(sorted.len()), ..Distinct::default() };
-    let mut clashes = Vec::new();
-    for repeats in sorted.chunk_by(|left, right| order(left, right).is_eq()) {
-        if let [(_, only)] = repeats {
-            distinct.records.push(*only);
-            continue;
-        }
-        let mut repeats: Vec<_> = repeats.iter().map(|&(_, record)| record).collect();
+    let (mut distinct, mut clashes, mut left_out) = (Distinct::default(), Vec::new(), HashSet::new());
+    for mut repeats in rows.repeats.iter().cloned() {
         // A tombstone (a record that deletes its key) is a later change to the row, so it does not count as a clash.
         let has_tombstone = repeats.iter().any(|&record| rows.fates[record] == Fate::Delete);
         let policy = if has_tombstone { OnKeyClash::Last } else { settings.on_key_clash };
@@ -56,14 +40,20 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
             clashes.extend(repeats[1..].iter().filter_map(clash));
         }
         if policy == OnKeyClash::Reject {
-            distinct.records.push(repeats[0]);
-        } else {
-            page.arbiter.iter().for_each(|arbiter| arbiter.sort(page, &mut repeats));
-            distinct.records.extend(repeats.last());
-            distinct.overridden.extend(repeats.windows(2).map(|pair| (pair[1], pair[0])));
+            left_out.extend(repeats.split_off(1));
+            continue;
         }
+        // What is written after a deletion begins a new row, as it would in a later page.
+        let deletion = repeats[..repeats.len() - 1].iter().rposition(|&record| rows.fates[record] == Fate::Delete);
+        let is_revived = settings.merges_repeats && rows.fates[repeats[repeats.len() - 1]] == Fate::Write;
+        if let Some(deletion) = deletion.filter(|_| is_revived) {
+            left_out.extend(repeats.drain(..=deletion).take(deletion));
+        }
+        page.arbiter.iter().for_each(|arbiter| arbiter.sort(page, &mut repeats));
+        left_out.extend(repeats.iter().rev().skip(1).copied());
+        distinct.overridden.extend(repeats.windows(2).map(|pair| (pair[1], pair[0])));
     }
-    distinct.records.sort_unstable();
+    distinct.records = rows.good.iter().copied().filter(|record| !left_out.contains(record)).collect();
     clashes.sort_unstable();
     for (record, first, column) in clashes {
         crate::pg::safe_point();
@@ -77,14 +67,6 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         BadRecord { record, column, value, cause }.set_aside(page.inputs, settings.on_bad_record, rejects)?;
     }
     Ok(distinct)
-}
-
-/// In order, each record that changes the row of an earlier one, with that one.
-pub fn successions(page: &Page) -> Result<Vec<(usize, usize)>> {
-    let mut pairs = Vec::from_iter(resolve(page, &mut Vec::new())?.overridden);
-    pairs.retain(|&(later, earlier)| [later, earlier].iter().all(|&it| page.rows.fates[it] == Fate::Write));
-    pairs.sort_unstable();
-    Ok(pairs)
 }
 
 /// For a failure. `columns` are those in which the record differs from another with its key.

@@ -11,8 +11,16 @@ use crate::pg::spelling::Spelling;
 use crate::pg::spi::Access;
 use crate::pg::{Value, names};
 use crate::upsert::read::inputs::Inputs;
-use crate::upsert::read::segments::Earlier;
+use crate::upsert::read::segments::{Earlier, Occurrences};
 use crate::upsert::target::Target;
+
+pub struct Digested {
+    pub record: usize,
+    /// A digest of its values alone.
+    pub content: u64,
+    /// A part of the digest that it was given.
+    pub row: u64,
+}
 
 pub struct RowDigester<'t, 'm> {
     target: &'t Target<'m>,
@@ -20,11 +28,10 @@ pub struct RowDigester<'t, 'm> {
     pub slot: usize,
     /// The slots that go into it, in the order of their names.
     parts: Vec<(&'t str, usize, Spelling<'m>)>,
-    /// How often each page has had each content.
-    seen: HashMap<(usize, u64), u32>,
+    /// The last number that each page has given to each content.
+    numbers: HashMap<(usize, u64), u32>,
     bytes: Vec<u8>,
-    /// For each record that has a digest, its place and a digest of its values alone.
-    pub contents: Vec<(usize, u64)>,
+    pub digested: Vec<Digested>,
 }
 
 impl<'t, 'm> RowDigester<'t, 'm> {
@@ -36,8 +43,8 @@ impl<'t, 'm> RowDigester<'t, 'm> {
         };
         let mut parts = Vec::from_iter(digest.of.iter().filter_map(part));
         parts.sort_by_key(|(name, ..)| *name);
-        let (seen, bytes, contents) = Default::default();
-        Some(Self { target, slot: inputs.slot(digest.column)?, parts, seen, bytes, contents })
+        let (numbers, bytes, digested) = Default::default();
+        Some(Self { target, slot: inputs.slot(digest.column)?, parts, numbers, bytes, digested })
     }
 
     /// Equal records are numbered through their list, so that each gets a digest of its own.
@@ -51,21 +58,25 @@ impl<'t, 'm> RowDigester<'t, 'm> {
             self.bytes.extend(((self.bytes.len() - start) as u32).to_le_bytes());
         }
         let (content, segment) = (xxh3_128(&self.bytes), inputs.segment(record));
-        let (list, earlier) = match &segment.earlier {
-            Earlier::Nowhere => (segment.page, 0),
-            Earlier::Listed(counts) => (segment.page, counts.borrow().get(&(content as u64)).copied().unwrap_or(0)),
-            Earlier::Stored => (0, 0),
+        let Earlier { listed, unsettled } = &segment.earlier;
+        let numbered = |number: u32| {
+            let bytes = [&content.to_le_bytes()[..], &number.to_le_bytes()].concat();
+            uuid::Builder::from_custom_bytes(xxh3_128(&bytes).to_be_bytes()).into_uuid()
         };
-        self.contents.push((record, content as u64));
-        let count = self.seen.entry((list, content as u64)).or_insert(earlier);
-        loop {
-            *count += 1;
-            let numbered = [&content.to_le_bytes()[..], &count.to_le_bytes()].concat();
-            let digest = uuid::Builder::from_custom_bytes(xxh3_128(&numbered).to_be_bytes()).into_uuid();
-            if !matches!(segment.earlier, Earlier::Stored) || !is_stored(self.target, inputs.fed[self.slot], digest) {
-                return digest;
-            }
-        }
+        let is_taken = |digest: Uuid| {
+            let is_own = |own: &Occurrences| own.borrow().contains_key(&digest.as_u64_pair().0);
+            unsettled.as_ref().is_some_and(|own| !is_own(own) && is_stored(self.target, inputs.fed[self.slot], digest))
+        };
+        let after = |last: u32| (last + 1..u32::MAX).find(|&next| !is_taken(numbered(next))).unwrap_or(u32::MAX);
+        let list = if inputs.are_apart() { 0 } else { segment.page };
+        let number = self.numbers.entry((list, content as u64)).or_insert_with(|| {
+            let count = listed.as_ref().and_then(|it| it.borrow().get(&(content as u64)).copied()).unwrap_or(0);
+            if unsettled.is_some() { (0..count).fold(0, |last, _| after(last)) } else { count }
+        });
+        *number = after(*number);
+        let digest = numbered(*number);
+        self.digested.push(Digested { record, content: content as u64, row: digest.as_u64_pair().0 });
+        digest
     }
 }
 

@@ -1,7 +1,10 @@
 //! Records converted to the table's types.
 
-use super::digest::RowDigester;
+use std::collections::HashMap;
+
+use super::digest::{Digested, RowDigester};
 use super::habits::Habits;
+use super::repeats;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, Value};
@@ -89,8 +92,11 @@ pub struct Rows<'m> {
     pub habits: Habits,
     /// For each slot, whether some record lacks its field.
     pub has_absent: Vec<bool>,
-    /// See `RowDigester`.
-    pub contents: Vec<(usize, u64)>,
+    pub digested: Vec<Digested>,
+    /// Each group of good records with one key, in the order received.
+    pub repeats: Vec<Vec<usize>>,
+    /// For a record that has taken the cells which it lacked from an earlier one: that one.
+    predecessors: HashMap<usize, usize>,
 }
 
 impl<'m> Rows<'m> {
@@ -121,7 +127,9 @@ impl<'m> Rows<'m> {
             unknown_fields: Vec::new(),
             habits: inputs.settle_habits(),
             has_absent: vec![false; width],
-            contents: Vec::new(),
+            digested: Vec::new(),
+            repeats: Vec::new(),
+            predecessors: HashMap::new(),
         };
         let (mut gathered, mut digester) = (inputs.gatherer(), RowDigester::new(target, inputs));
         let mut record = 0;
@@ -153,7 +161,8 @@ impl<'m> Rows<'m> {
                 outcome => outcome?,
             }
         }
-        rows.contents = digester.map(|digester| digester.contents).unwrap_or_default();
+        rows.digested = digester.map(|digester| digester.digested).unwrap_or_default();
+        rows.repeats = repeats::find(target, &rows);
         rows.unknown_fields = inputs.unknown_fields(&gathered);
         Ok(rows)
     }
@@ -218,6 +227,26 @@ impl<'m> Rows<'m> {
         self.cells[record * self.width + digester.slot] = Cell::of(converted);
         self.keyed.push(record);
         Ok(())
+    }
+
+    /// Gives each record what it lacks, and the one before it with its key has. Nothing crosses a deletion.
+    pub fn merge_repeats(&mut self) {
+        for pair in self.repeats.iter().flat_map(|repeats| repeats.windows(2)) {
+            let (earlier, later) = (pair[0], pair[1]);
+            if self.fates[earlier] == Fate::Write && self.fates[later] == Fate::Write {
+                self.predecessors.insert(later, earlier);
+                for slot in 0..self.width {
+                    if self.cells[later * self.width + slot].is_absent() {
+                        self.cells[later * self.width + slot] = self.cells[earlier * self.width + slot];
+                    }
+                }
+            }
+        }
+    }
+
+    /// A record, and then those that were merged into it, the latest first.
+    pub fn with_merged(&self, record: usize) -> impl Iterator<Item = usize> {
+        std::iter::successors(Some(record), |later| self.predecessors.get(later).copied())
     }
 
     /// The places in `keyed` of some records.

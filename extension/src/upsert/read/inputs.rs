@@ -193,7 +193,29 @@ impl<'a> Inputs<'a> {
                 *slot = Some(Found { value, field, is_exact, rival });
             }
         }
+        if self.surroundings.are_apart {
+            let superseded = self.segment(record).superseded.iter().filter_map(|name| self.target.column(name));
+            superseded.for_each(|column| into.found[column] = None);
+        }
         Ok(())
+    }
+
+    pub fn are_apart(&self) -> bool {
+        self.surroundings.are_apart
+    }
+
+    pub fn is_superseded(&self, record: usize, part: &str) -> bool {
+        self.are_apart() && self.segment(record).superseded.contains(part)
+    }
+
+    /// The columns outside the key that a record has a field for.
+    pub fn given_columns(&self, record: usize) -> impl Iterator<Item = &str> {
+        let mut gathered = self.gatherer();
+        let is_object = self.gather(record, &mut gathered).is_ok();
+        let is_given = move |&&column: &&usize| {
+            is_object && gathered.found[column].is_some() && !matches!(self.value(&gathered, column), Ok(None))
+        };
+        self.fed[self.target.key.parts.len()..].iter().filter(is_given).map(|&column| self.target.name(column))
     }
 
     /// `None` if the record leaves the column out.

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::{HashMap, HashSet, TryReserveError};
+use std::collections::{HashMap, TryReserveError};
 use std::ops::Range;
 
 use json_scanner::{self as scanner, Scanner};
@@ -73,19 +73,6 @@ impl<'a> Records<'a> {
     /// The record's values, each with its index in `fields`.
     pub fn members(&self, record: usize) -> Option<&[(usize, Json<'a>)]> {
         self.spans[record].clone().map(|span| &self.members[span])
-    }
-
-    /// Gives a record the fields that it lacks, and an earlier one has.
-    pub fn inherit(&mut self, record: usize, earlier: usize) -> Result<()> {
-        let (Some(own), Some(more)) = (self.spans[record].clone(), self.spans[earlier].clone()) else { return Ok(()) };
-        self.members.try_reserve(own.len() + more.len()).map_err(|_| Error::out_of_memory())?;
-        let (start, fields) =
-            (self.members.len(), HashSet::<_>::from_iter(self.members[own.clone()].iter().map(|it| it.0)));
-        let lacking = Vec::from_iter(self.members[more].iter().copied().filter(|(field, _)| !fields.contains(field)));
-        self.members.extend(lacking);
-        self.members.extend_from_within(own);
-        self.spans[record] = Some(start..self.members.len());
-        Ok(())
     }
 
     pub fn origin(&self, field: usize) -> Origin {

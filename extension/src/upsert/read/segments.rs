@@ -1,7 +1,7 @@
 //! A segment is a run of records from one page, or from one parent's list. It carries that page's or parent's values.
 
 use std::cell::RefCell;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::rc::Rc;
 
 use serde_json::value::RawValue;
@@ -15,17 +15,16 @@ pub const VALUE_COLUMN: &str = "list_value";
 
 pub type Variables = BTreeMap<String, Box<RawValue>>;
 
-/// How many records a list has had with each content. See `RowDigester`.
+/// How often each digest has been seen.
 pub type Occurrences = Rc<RefCell<HashMap<u64, u32>>>;
 
-/// Where `"$digest"` finds the equal records that came before a segment's.
+/// The equal records that came before a segment's, after which `"$digest"` numbers its own.
 #[derive(Clone, Default)]
-pub enum Earlier {
-    #[default]
-    Nowhere,
-    Listed(Occurrences),
-    /// The list that these records came in is gone, so each is one more than the table has.
-    Stored,
+pub struct Earlier {
+    /// The contents of those in its own list.
+    pub listed: Option<Occurrences>,
+    /// Given if the list goes on from what is stored: the rows that do not count, as the list itself has brought them.
+    pub unsettled: Option<Occurrences>,
 }
 
 /// It ends where the next begins.
@@ -41,6 +40,8 @@ pub struct Segment {
     pub variables: Rc<Variables>,
     /// The parent's value for each column that a child takes from its parent.
     pub link: Vec<Box<RawValue>>,
+    /// Of a reject that is tried again: the columns and lists that later records have given.
+    pub superseded: BTreeSet<String>,
 }
 
 /// The members of a JSON object. Anything else has none.

@@ -37,6 +37,10 @@ impl Page<'_> {
         let (mut outdated, tombstones): (Vec<_>, Vec<_>) = tombstones.iter().partition(|&&it| is_outdated(it, &[]));
         let mut removed = self.remove_rows(if self.settings.only_inserts { &[] } else { &tombstones })?;
         removed.own = removed.own.min(tombstones.len());
+        if removed.own > 0 && self.settings.merges_repeats {
+            // A later record may have the key of a row that has just gone.
+            self.foreseen.borrow_mut().clear();
+        }
         let mut unlockable = HashSet::new();
         let comparison = loop {
             let mut comparison = self.compare(&records);

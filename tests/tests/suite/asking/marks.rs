@@ -201,3 +201,85 @@ fn changes_that_share_a_page_end_as_if_each_had_its_own() {
     assert_eq!(mark(&mut scene.db), "5");
     scene.add("replace = true\nsince.start = 100").run(2).says("before since.start");
 }
+
+const FAMILY: &str = "CREATE TABLE t (id int PRIMARY KEY, v text, w int, city text);
+    CREATE TABLE c (t_id int, n int, PRIMARY KEY (t_id, n))";
+const OF_FAMILY: &str = "since.next = '/n'\nrequest.query.since = '{since}'\nreply.records = '/r'
+    settings.delete_when.deleted = true\ncolumns.city = '/address/city'
+    children = [{ table = 'c', records = '/l', parent = { t_id = 'id' } }]\n";
+
+fn family(db: &mut Database) -> [String; 2] {
+    [db.run("TABLE t ORDER BY id"), db.run("TABLE c ORDER BY 1, 2")]
+}
+
+#[test]
+fn any_changes_end_the_same_wherever_the_pages_are_cut() {
+    let mut random = fastrand::Rng::with_seed(5);
+    let mut change = |at: i32| match (random.u8(..12), random.u8(..6)) {
+        (id, 0) => json!({"id": id, "deleted": true}),
+        (id, 1) => json!({"id": id, "v": at.to_string(), "address": {"zip": at}}),
+        (id, 2) => json!({"id": id, "w": at, "l": null}),
+        (id, 3) => json!({"id": id, "address": {"city": at.to_string()}}),
+        (id, 4) => json!({"id": id, "l": [{"n": at}]}),
+        (id, _) => json!({"id": id, "v": null}),
+    };
+    let changes = Vec::from_iter((0..72).map(&mut change));
+    let ends = [1, 24, 72].map(|size| {
+        let keys = format!("{OF_FAMILY}settings.on_missing_field = 'ignore'\npaging.ignore = ['/l']");
+        let mut scene = saying(FAMILY, &keys, json!(null));
+        for (mark, page) in changes.chunks(size).enumerate() {
+            scene.set(json!({"r": page, "n": mark.to_string()})).run(0);
+        }
+        family(&mut scene.db)
+    });
+    assert!(ends[0].iter().all(|rows| rows.lines().count() > 2), "{ends:?}");
+    assert_eq!([&ends[1], &ends[2]], [&ends[0]; 2]);
+}
+
+#[test]
+fn a_rejected_change_keeps_what_no_later_one_has_given() {
+    let whole = json!({"id": 1, "v": "a", "w": 1, "l": [{"n": 1}]});
+    let bad = json!({"id": 1, "v": "b", "w": "many", "address": {"city": "Ulm"}, "l": [{"n": 2}]});
+    let later = [json!({"id": 1, "v": "c"}), json!({"id": 1, "w": 3, "l": [{"n": 3}]})];
+    for pages in
+        [vec![json!([whole, bad, later[0], later[1]])], vec![json!([whole, bad]), json!([later[0]]), json!([later[1]])]]
+    {
+        let mut scene = saying(FAMILY, &format!("{OF_FAMILY}settings.on_bad_record = 'reject'"), json!(null));
+        for (mark, page) in pages.iter().enumerate() {
+            scene.set(json!({"r": page, "n": mark.to_string()})).driver.run(&["run"]);
+        }
+        assert_eq!(family(&mut scene.db), ["1|c|3|", "1|3"]);
+        assert_eq!(scene.db.run("SELECT retried, written FROM intake.retry_rejects('t')"), "1|1");
+        assert_eq!(family(&mut scene.db), ["1|c|3|Ulm", "1|3"]);
+
+        let closing = [json!({"id": 1, "w": 4}), json!({"id": 2, "deleted": true})];
+        scene.set(json!({"r": [{"id": 1, "w": "x"}, {"id": 2, "w": "x"}], "n": "8"})).driver.run(&["run"]);
+        scene.set(json!({"r": closing, "n": "9"})).driver.run(&["run"]);
+        assert_eq!(scene.db.run("SELECT retried FROM intake.retry_rejects('t')"), "0");
+    }
+}
+
+#[test]
+fn equal_events_of_a_feed_are_each_stored_once() {
+    // Each has something more, or equal pages would be taken for a repeat.
+    let mut number = 0..;
+    let mut events = |values: &[i32]| Vec::from_iter(values.iter().map(|v| json!({"v": v, "seq": number.next()})));
+    let mut scene = feed(
+        &format!("{FEED}columns.digest = '$digest'").replace("settings.delete_when.deleted = true", ""),
+        json!(events(&[1, 1, 2])),
+    );
+    scene.db.run("DROP TABLE t; CREATE TABLE t (digest uuid PRIMARY KEY, v int)");
+    scene.run(0).says("3 inserted");
+    scene.state.lock().unwrap().changes.extend(events(&[1, 2, 2, 1, 1]));
+    scene.state.lock().unwrap().fails_at = Some(7);
+    scene.run(1).says("4 inserted");
+    // The pass loses its place, and so reads from the mark again.
+    scene.db.run("UPDATE intake._partition SET checkpoint = NULL");
+    scene.state.lock().unwrap().fails_at = None;
+    scene.run(0).says("1 inserted, 0 updated, 4 unchanged");
+    scene.state.lock().unwrap().changes.extend(events(&[1]));
+    scene.run(0).says("1 inserted");
+    scene.driver.run(&["run", "--full"]).exits(0).says("0 inserted");
+    assert_eq!(scene.db.run("SELECT v, count(*) FROM t GROUP BY v ORDER BY v"), "1|6\n2|3");
+    assert_eq!(scene.rows("intake._listing"), 0);
+}

@@ -168,6 +168,8 @@ fn records_with_a_digest_are_not_doubled_by_a_failure() {
     stage.driver.write("mended", "");
     stage.run(0);
     assert_eq!(stage.ids("t"), "1 2 2");
+    stage.run(0);
+    assert_eq!(stage.ids("t"), "1 2 2", "a tap sends the records at its bookmark again");
 }
 
 #[test]
