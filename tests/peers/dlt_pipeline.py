@@ -14,7 +14,7 @@ def collect(site: str, database: str) -> None:
                 {
                     "name": "notices",
                     "primary_key": ["notice_no", "revision"],
-                    "write_disposition": {"disposition": "merge", "strategy": "upsert"},
+                    "write_disposition": {"disposition": "merge", "strategy": "upsert", "skip_unchanged_rows": True},
                 }
             ],
         }

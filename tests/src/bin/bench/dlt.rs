@@ -22,7 +22,7 @@ pub fn run() -> bool {
     let mut databases =
         [(); ROUNDS].map(|()| (cluster.database(&notices::create_table("t")), tempfile::tempdir().unwrap()));
     println!("100,000 records in pages of 1,000; medians of {ROUNDS} alternated runs");
-    let verdicts = [("new records", 8.0), ("replay", 14.0)].map(|(phase, required)| {
+    let verdicts = [("new records", 11.0), ("replay", 25.0)].map(|(phase, required)| {
         let mut peaks = [0.0; 2];
         let costs: [_; 2] = alternate(ROUNDS, |contender, round| {
             let (db, state) = &mut databases[round];

@@ -10,7 +10,7 @@ use intake_tests::database::Database;
 use intake_tests::driver::Driver;
 
 use crate::measure::require;
-use crate::notices::{self, COLUMNS, notice};
+use crate::notices;
 use crate::peers::{dlt_url, run_dlt, run_driver};
 
 const BYTES: usize = 1_000_000_000;
@@ -18,12 +18,10 @@ const BYTES: usize = 1_000_000_000;
 /// Gives the number of its rows.
 fn write_file(path: &Path) -> i64 {
     let mut file = BufWriter::new(File::create(path).unwrap());
-    writeln!(file, "{}", COLUMNS.map(|(name, _)| name).join(",")).unwrap();
+    file.write_all(notices::csv_header().as_bytes()).unwrap();
     let (mut bytes, mut rows) = (0, 0);
     while bytes < BYTES {
-        let record = notice(rows, 0);
-        let cell = |name| record[name].as_str().map_or_else(|| record[name].to_string(), String::from);
-        let line = COLUMNS.map(|(name, _)| cell(name)).join(",") + "\n";
+        let line = notices::csv_line(rows);
         file.write_all(line.as_bytes()).unwrap();
         (bytes, rows) = (bytes + line.len(), rows + 1);
     }

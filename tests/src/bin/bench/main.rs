@@ -2,6 +2,7 @@
 //! `scripts/bench` provides the environment.
 
 mod audit;
+mod calls;
 mod children;
 mod clients;
 mod dead_cases;
@@ -20,6 +21,7 @@ mod pages;
 mod peers;
 mod relations;
 mod replace;
+mod scripts;
 mod serve;
 mod service;
 mod shapes;
@@ -36,11 +38,15 @@ type Benchmark = (&'static str, fn() -> bool);
 
 const BENCHMARKS: &[Benchmark] = &[
     ("upsert", upsert::run),
+    ("calls", calls::run),
     ("shuffled", shuffled::run),
     ("timescale", engines::run_timescale),
     ("citus", engines::run_citus),
     ("replace", replace::run),
     ("pages", pages::run),
+    ("small-pages", scripts::run_small_pages),
+    ("many-jobs", scripts::run_many_jobs),
+    ("csv", scripts::run_csv),
     ("dlt", dlt::run),
     ("slow", slow::run),
     ("distant", distant::run),

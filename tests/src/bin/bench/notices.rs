@@ -49,6 +49,17 @@ pub fn notice(number: usize, edition: usize) -> Value {
     })
 }
 
+pub fn csv_header() -> String {
+    COLUMNS.map(|(name, _)| name).join(",") + "\n"
+}
+
+/// No generated value needs quotes.
+pub fn csv_line(number: usize) -> String {
+    let record = notice(number, 0);
+    let cell = |name| record[name].as_str().map_or_else(|| record[name].to_string(), String::from);
+    COLUMNS.map(|(name, _)| cell(name)).join(",") + "\n"
+}
+
 /// Pages of 1,000 notices that cost little to make: they differ only in their keys.
 pub struct Pages(String);
 

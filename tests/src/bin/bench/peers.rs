@@ -25,7 +25,7 @@ pub fn dlt_url(db: &Database) -> String {
 
 /// Runs a script of `tests/peers`. Gives the peak, in megabytes.
 pub fn run_dlt(script: &str, arguments: &[&str], state: &Path) -> f64 {
-    let python = std::env::var("INTAKE_DLT_PYTHON").expect("run the benchmarks with scripts/bench");
+    let python = std::env::var("INTAKE_PEER_PYTHON").expect("run the benchmarks with scripts/bench");
     let mut dlt = Command::new(PEAK_MEMORY[0]);
     dlt.args(&PEAK_MEMORY[1..]).arg(python).arg(project_path("tests/peers").join(script)).args(arguments);
     dlt.current_dir(state);

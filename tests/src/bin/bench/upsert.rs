@@ -23,7 +23,7 @@ struct Phase {
 }
 
 const PHASES: [Phase; 4] = [
-    Phase { name: "new rows", edition: |_| 0, rows_written: PAGE_ROWS, required_speedup: 1.6 },
+    Phase { name: "new rows", edition: |_| 0, rows_written: PAGE_ROWS, required_speedup: 2.0 },
     Phase { name: "replay", edition: |_| 0, rows_written: 0, required_speedup: 2.5 },
     Phase {
         name: "5% changed",
@@ -31,7 +31,7 @@ const PHASES: [Phase; 4] = [
         rows_written: PAGE_ROWS / 20,
         required_speedup: 2.0,
     },
-    Phase { name: "all changed", edition: |_| 2, rows_written: PAGE_ROWS, required_speedup: 1.0 },
+    Phase { name: "all changed", edition: |_| 2, rows_written: PAGE_ROWS, required_speedup: 1.4 },
 ];
 
 fn copy(session: &mut Session, table: &str, text: &str) -> u64 {
