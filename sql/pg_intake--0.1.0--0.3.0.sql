@@ -273,10 +273,13 @@ CREATE OR REPLACE FUNCTION intake._settings(subject text, settings jsonb) RETURN
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_settings';
 
 CREATE OR REPLACE FUNCTION intake._require_name(argument text, given text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument),
-        format('Give %s a short name.', argument))
-    WHERE coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument),
+            format('Give %s a short name.', argument));
+    END IF;
+END
 $$;
 
 COMMENT ON TYPE intake.verdict IS 'What to do next: continue, wait (and ask again) or stop.';
@@ -306,9 +309,13 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_watch_connection';
 CREATE OR REPLACE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAME', 'intake_safe_wait';
 
 CREATE OR REPLACE FUNCTION intake._end_session_after(silence interval) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT count(set_config(name, least(extract(epoch FROM silence) * 1000, 2147483647)::integer::text, false))
-    FROM unnest('{idle_session_timeout,idle_in_transaction_session_timeout}'::text[]) name
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    milliseconds text := least(extract(epoch FROM silence) * 1000, 2147483647)::integer;
+BEGIN
+    PERFORM set_config('idle_session_timeout', milliseconds, false),
+        set_config('idle_in_transaction_session_timeout', milliseconds, false);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._column_type(target regclass, column_name text) RETURNS text
@@ -1616,10 +1623,13 @@ CREATE OR REPLACE FUNCTION intake.unblock_source(source text) RETURNS void LANGU
 COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its word that the quota is used up.';
 
 CREATE OR REPLACE FUNCTION intake._block_reason(source text) RETURNS text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
-        s.blocked_reason)
-    FROM intake.sources s WHERE s.source = $1 AND s.blocked_until IS NOT NULL
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
+            s.blocked_reason)
+        FROM intake.sources s WHERE s.source = _block_reason.source AND s.blocked_until IS NOT NULL);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._todays_budget(source text, path text, settings jsonb) RETURNS intake._budget
@@ -1876,9 +1886,11 @@ CREATE OR REPLACE FUNCTION intake._share_job(job_id integer) RETURNS void LANGUA
 RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
 
 CREATE OR REPLACE FUNCTION intake._lock_partitions(job_id integer) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pg_advisory_xact_lock(intake._lock_class('definition'), job_id);
-    SELECT intake._share_job(job_id);
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), job_id);
+    PERFORM intake._share_job(job_id);
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
@@ -2588,10 +2600,12 @@ CREATE OR REPLACE FUNCTION intake._note_outside(partition_id bigint, has_failed 
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_note_outside';
 
 CREATE OR REPLACE FUNCTION intake._release_claims(run bigint) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, revision = intake._next_revision(p.revision)
     WHERE p.claimed_by = run;
     DELETE FROM intake._lot l WHERE l.run_id = run;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._reset_partitions(job_id integer, ids bigint[], is_full boolean DEFAULT true) RETURNS bigint
@@ -2735,14 +2749,15 @@ RETURN (SELECT o.witnesses FROM intake._output o WHERE (o.job_id, o.name) = (_wi
 
 CREATE OR REPLACE FUNCTION intake._note_testimony(
     job_id integer, output text, storage bigint, is_lost boolean, witnesses jsonb, moment timestamptz
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     UPDATE intake._output o
     SET storage = coalesce(storage, o.storage),
         witnesses = coalesce(witnesses, CASE WHEN NOT is_lost THEN o.witnesses END),
         witnessed_at = CASE WHEN witnesses IS NOT NULL THEN moment WHEN NOT is_lost THEN o.witnessed_at END
-    WHERE (o.job_id, o.name) = (job_id, output);
+    WHERE (o.job_id, o.name) = (job_id, output) AND (is_lost AND storage = o.storage) IS NOT TRUE;
+    RETURN FOUND;
 END
 $$;
 
@@ -3163,8 +3178,13 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint LANGUAGE sql
-RETURN (SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+CREATE OR REPLACE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+END
+$$;
 
 CREATE OR REPLACE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -3175,7 +3195,12 @@ BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
     PERFORM intake._lock_partitions(owned.id);
     requested := intake._take_requests(owned.id);
-    PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    -- Most jobs have no list and never had one, and comparing lists takes a plan of its own.
+    IF num_nonnulls(partitions, windows, owned.listed_from) > 0 OR ARRAY['default'] <> ARRAY(
+        SELECT p.name FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL LIMIT 2)
+    THEN
+        PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    END IF;
     PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
     RETURN intake._count_partitions(owned.id);
 END
@@ -3329,12 +3354,14 @@ COMMENT ON FUNCTION intake.breaker_has_tripped IS 'Whether a run is to leave the
 COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next page, and the place to resume.';
 
 CREATE OR REPLACE FUNCTION intake._all_complete(job_id integer, as_of timestamptz DEFAULT 'infinity') RETURNS boolean
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT EXISTS (
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NOT EXISTS (
         SELECT FROM intake._partition p
         WHERE p.job_id = _all_complete.job_id AND (p.refreshed_at > as_of) IS NOT TRUE
           AND (p.unlisted_at IS NULL AND p.state <> 'complete' OR p.claimed_by IS NOT NULL OR (p.id, p.revision) IN (
-              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)))
+              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)));
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._run_cutoff(run intake._run, settings jsonb) RETURNS timestamptz LANGUAGE sql STABLE
@@ -3643,14 +3670,16 @@ BEGIN
         PERFORM intake._key_columns(target, key, columns, settings, before.link) WHERE before.columns = columns
             AND (before.target, before.key) IS NOT DISTINCT FROM (target, key);
     END IF;
-    PERFORM intake._fail('invalid_parameter_value',
-        format('tables %s and %s have the same history, and would end each other''s versions',
-            o.target::regclass, target),
-        'Give each table a history of its own.')
-    FROM intake._output o JOIN pg_class other ON other.oid = o.target, pg_class own
-    WHERE settings ->> 'history' IS NOT NULL AND o.settings ->> 'history' = settings ->> 'history' AND own.oid = target
-      AND o.target <> target AND (o.job_id, o.name) <> (job_id, name)
-      AND (own.relnamespace = other.relnamespace OR strpos(settings ->> 'history', '.') > 0);
+    IF settings ->> 'history' IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('tables %s and %s have the same history, and would end each other''s versions',
+                o.target::regclass, target),
+            'Give each table a history of its own.')
+        FROM intake._output o JOIN pg_class other ON other.oid = o.target, pg_class own
+        WHERE o.settings ->> 'history' = settings ->> 'history' AND own.oid = target
+          AND o.target <> target AND (o.job_id, o.name) <> (job_id, name)
+          AND (own.relnamespace = other.relnamespace OR strpos(settings ->> 'history', '.') > 0);
+    END IF;
     IF (before.target, before.key, before.columns, before.settings)
         IS NOT DISTINCT FROM (target, key, columns, settings)
     THEN
@@ -4431,7 +4460,9 @@ BEGIN
     INTO old, uneventful
     FROM (SELECT * FROM intake._run l WHERE l.job_id = job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
     WHERE r.outcome <> 'running';
-    IF cardinality(uneventful) >= 10 OR uneventful[cardinality(uneventful)] = old[20] THEN
+    IF old IS NULL THEN
+        RETURN;
+    ELSIF cardinality(uneventful) >= 10 OR uneventful[cardinality(uneventful)] = old[20] THEN
         DELETE FROM intake._run r WHERE r.id = ANY (uneventful)
           AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
     END IF;
@@ -5851,10 +5882,17 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean LANGUAGE sql
-RETURN run.pending > 0 AND NOT EXISTS (
-    SELECT FROM intake._case_request r
-    WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+CREATE OR REPLACE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF run.pending = 0 THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (
+        SELECT FROM intake._case_request r
+        WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+END
+$$;
 
 CREATE OR REPLACE FUNCTION intake._open_trial_case(run bigint) RETURNS void
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -7406,18 +7444,23 @@ LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 COMMENT ON FUNCTION intake.rename_job IS 'Gives a job another name, and keeps its marks, cases and history.';
 
 CREATE OR REPLACE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._require_runnable(intake._own_job(job));
-    SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
-    FROM intake._own_job(job) j;
-    SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
-    UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+BEGIN
+    PERFORM intake._require_runnable(owned);
+    PERFORM intake._require_own_scopes(owned, intake._shared_case_variables(owned.settings ->> 'each_case'));
+    RETURN QUERY SELECT intake._tracker_of(o.target) FROM intake._output o WHERE o.job_id = owned.id
+    UNION SELECT unnest(ARRAY[owned.settings ->> 'each_case', owned.settings ->> 'corrects'])
     EXCEPT SELECT NULL;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._check_job(job text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_labels(tracker) FROM intake._validate_definition(job) tracker;
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
@@ -7452,6 +7495,7 @@ DECLARE
     asks_by_case boolean := owned.settings ->> 'each_case' IS NOT NULL;
     moment timestamptz;
     is_early boolean := false;
+    deferral text;
     period_began_at timestamptz;
     next record;
     round record;
@@ -7484,9 +7528,13 @@ BEGIN
         is_early := NOT is_refresh;
     END IF;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
-    DELETE FROM intake._run r
-    WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
-      AND r.outcome <> 'running' AND is_early;
+    IF is_early THEN
+        DELETE FROM intake._run r
+        WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
+          AND r.outcome <> 'running';
+        deferral := (
+            SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id);
+    END IF;
     PERFORM intake._forget_old_details(owned.id);
     -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
@@ -7501,9 +7549,7 @@ BEGIN
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
-        CASE WHEN is_early
-            THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
-            ELSE intake._crowding(owned) END,
+        CASE WHEN is_early THEN deferral ELSE intake._crowding(owned) END,
         moment - (asked ->> 'late_by')::interval, is_early,
         CASE WHEN owned.left_out IS NOT NULL AND NOT is_refresh THEN jsonb_build_object('left out', owned.left_out) END,
         is_refresh, CASE WHEN is_refresh THEN intake._refreshes_taken_until(owned.id) END, period_began_at)
@@ -7548,15 +7594,16 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
-    rival bigint := (
-        SELECT min(h.run_id) FROM intake._holding h
-        WHERE NOT (run.is_refresh OR run.has_begun) AND h.job_id = run.job_id AND h.run_id <> run.id
-          AND NOT (intake._stored_run(h.run_id)).is_refresh);
+    rival bigint;
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
     untaken text := CASE WHEN run.is_repair THEN (intake._next_repair(run)).name ELSE intake._first_due(run) END;
 BEGIN
+    IF NOT (run.is_refresh OR run.has_begun) THEN
+        SELECT min(h.run_id) INTO rival FROM intake._holding h
+        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh;
+    END IF;
     IF run.deferral IS NOT NULL THEN
         outcome := CASE WHEN run.is_early THEN 'completed' ELSE 'deferred' END;
         reason := run.deferral;
@@ -7578,7 +7625,7 @@ BEGIN
         reason := format('partition "%s" is due and was not taken', untaken);
     ELSIF run.is_refresh THEN
         outcome := 'completed';
-    ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
+    ELSIF rival IS NOT NULL THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
     ELSIF follower IS NOT NULL AND run.round_started_at IS NOT NULL AND NOT run.has_begun THEN
@@ -7633,7 +7680,9 @@ BEGIN
 
     PERFORM intake._release_claims(run);
     PERFORM intake._forget_run(run);
-    UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id AND forgotten IS NOT NULL;
+    IF forgotten IS NOT NULL THEN
+        UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id;
+    END IF;
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome,
         reason = left(nullif(concat_ws('; ', reason, r.reason, forgotten), ''), 4000),
@@ -7732,7 +7781,7 @@ IS 'Writes a page of records and moves the checkpoint, in one transaction and un
 
 CREATE TYPE intake.pages_result AS (
     action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
-    unchanged bigint, skipped bigint, deleted bigint
+    unchanged bigint, skipped bigint, deleted bigint, token text
 );
 
 COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
@@ -7741,7 +7790,7 @@ CREATE OR REPLACE FUNCTION intake.apply_pages(run bigint, records text[], pages 
 RETURNS intake.pages_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_pages';
 
 COMMENT ON FUNCTION intake.apply_pages
-IS 'Writes many pages, each the whole of a partition or a case, in one transaction. Give the rest to apply_page.';
+IS 'Writes whole partitions or cases, or the next pages of a list, in one transaction. Give the rest to apply_page.';
 
 CREATE OR REPLACE FUNCTION intake.delete_batch(token text) RETURNS intake.page_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_batch';

@@ -25,7 +25,11 @@ CREATE FUNCTION intake._safe_wait() RETURNS bigint LANGUAGE c AS 'MODULE_PATHNAM
 
 -- A frozen client keeps its connection, so only its silence gives it away.
 CREATE FUNCTION intake._end_session_after(silence interval) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT count(set_config(name, least(extract(epoch FROM silence) * 1000, 2147483647)::integer::text, false))
-    FROM unnest('{idle_session_timeout,idle_in_transaction_session_timeout}'::text[]) name
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    milliseconds text := least(extract(epoch FROM silence) * 1000, 2147483647)::integer;
+BEGIN
+    PERFORM set_config('idle_session_timeout', milliseconds, false),
+        set_config('idle_in_transaction_session_timeout', milliseconds, false);
+END
 $$;

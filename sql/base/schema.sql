@@ -46,10 +46,13 @@ CREATE FUNCTION intake._settings(subject text, settings jsonb) RETURNS jsonb
 LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_settings';
 
 CREATE FUNCTION intake._require_name(argument text, given text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument),
-        format('Give %s a short name.', argument))
-    WHERE coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF coalesce(octet_length(given), 0) NOT BETWEEN 1 AND 1000 THEN
+        PERFORM intake._fail('invalid_parameter_value', format('%s must be a name of 1 to 1000 bytes', argument),
+            format('Give %s a short name.', argument));
+    END IF;
+END
 $$;
 
 CREATE TYPE intake.verdict AS (action text, wait interval, reason text);

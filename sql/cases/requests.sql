@@ -200,10 +200,17 @@ END
 $$;
 
 -- A case may be pending near its date. All of them at once is more likely an outage.
-CREATE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean LANGUAGE sql
-RETURN run.pending > 0 AND NOT EXISTS (
-    SELECT FROM intake._case_request r
-    WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+CREATE FUNCTION intake._is_all_pending(run intake._run) RETURNS boolean
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    IF run.pending = 0 THEN
+        RETURN false;
+    END IF;
+    RETURN NOT EXISTS (
+        SELECT FROM intake._case_request r
+        WHERE r.job_id = run.job_id AND r.answer <> 'pending' AND r.asked_at >= intake._round_start(run));
+END
+$$;
 
 -- Has such a run ask one case that answered last time, once it has nothing else to do.
 CREATE FUNCTION intake._open_trial_case(run bigint) RETURNS void

@@ -9,12 +9,14 @@ COMMENT ON TYPE intake.claim IS 'A partition to work on, the token for its next 
 
 -- It passes over the partitions that were refreshed after the given time.
 CREATE FUNCTION intake._all_complete(job_id integer, as_of timestamptz DEFAULT 'infinity') RETURNS boolean
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT NOT EXISTS (
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN NOT EXISTS (
         SELECT FROM intake._partition p
         WHERE p.job_id = _all_complete.job_id AND (p.refreshed_at > as_of) IS NOT TRUE
           AND (p.unlisted_at IS NULL AND p.state <> 'complete' OR p.claimed_by IS NOT NULL OR (p.id, p.revision) IN (
-              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)))
+              SELECT r.partition_id, r.revision FROM intake._reservation r WHERE r.job_id = _all_complete.job_id)));
+END
 $$;
 
 -- A complete partition is due for the run if its rested_from is before this time.

@@ -92,8 +92,13 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint LANGUAGE sql
-RETURN (SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+CREATE FUNCTION intake._count_partitions(job_id integer) RETURNS bigint
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT count(*) FROM intake._partition p WHERE p.job_id = _count_partitions.job_id AND p.unlisted_at IS NULL);
+END
+$$;
 
 CREATE FUNCTION intake._define_partitions(job text, partitions jsonb, windows jsonb) RETURNS bigint
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
@@ -104,7 +109,12 @@ BEGIN
     -- Two drivers that start together would otherwise insert the same rows in different orders.
     PERFORM intake._lock_partitions(owned.id);
     requested := intake._take_requests(owned.id);
-    PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    -- Most jobs have no list and never had one, and comparing lists takes a plan of its own.
+    IF num_nonnulls(partitions, windows, owned.listed_from) > 0 OR ARRAY['default'] <> ARRAY(
+        SELECT p.name FROM intake._partition p WHERE p.job_id = owned.id AND p.unlisted_at IS NULL LIMIT 2)
+    THEN
+        PERFORM intake._set_partitions(owned, partitions, NULL, windows, NULL);
+    END IF;
     PERFORM intake._mark_refreshed(owned.id, requested) WHERE requested <> '{}';
     RETURN intake._count_partitions(owned.id);
 END

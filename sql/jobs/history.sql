@@ -33,7 +33,9 @@ BEGIN
     INTO old, uneventful
     FROM (SELECT * FROM intake._run l WHERE l.job_id = job_id ORDER BY l.id DESC OFFSET 99 LIMIT 20) r
     WHERE r.outcome <> 'running';
-    IF cardinality(uneventful) >= 10 OR uneventful[cardinality(uneventful)] = old[20] THEN
+    IF old IS NULL THEN
+        RETURN;
+    ELSIF cardinality(uneventful) >= 10 OR uneventful[cardinality(uneventful)] = old[20] THEN
         DELETE FROM intake._run r WHERE r.id = ANY (uneventful)
           AND NOT EXISTS (SELECT FROM intake._reject x WHERE x.run_id = r.id AND x.is_open);
     END IF;

@@ -93,9 +93,11 @@ RETURN pg_advisory_xact_lock_shared(intake._lock_class('job'), job_id);
 -- Whoever changes partitions from outside a run takes turns first, since two that shared the job could not both go on
 -- to lock it.
 CREATE FUNCTION intake._lock_partitions(job_id integer) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT pg_advisory_xact_lock(intake._lock_class('definition'), job_id);
-    SELECT intake._share_job(job_id);
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM pg_advisory_xact_lock(intake._lock_class('definition'), job_id);
+    PERFORM intake._share_job(job_id);
+END
 $$;
 
 CREATE FUNCTION intake._lock_job(job_id integer) RETURNS void LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$

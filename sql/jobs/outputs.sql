@@ -37,14 +37,16 @@ BEGIN
         PERFORM intake._key_columns(target, key, columns, settings, before.link) WHERE before.columns = columns
             AND (before.target, before.key) IS NOT DISTINCT FROM (target, key);
     END IF;
-    PERFORM intake._fail('invalid_parameter_value',
-        format('tables %s and %s have the same history, and would end each other''s versions',
-            o.target::regclass, target),
-        'Give each table a history of its own.')
-    FROM intake._output o JOIN pg_class other ON other.oid = o.target, pg_class own
-    WHERE settings ->> 'history' IS NOT NULL AND o.settings ->> 'history' = settings ->> 'history' AND own.oid = target
-      AND o.target <> target AND (o.job_id, o.name) <> (job_id, name)
-      AND (own.relnamespace = other.relnamespace OR strpos(settings ->> 'history', '.') > 0);
+    IF settings ->> 'history' IS NOT NULL THEN
+        PERFORM intake._fail('invalid_parameter_value',
+            format('tables %s and %s have the same history, and would end each other''s versions',
+                o.target::regclass, target),
+            'Give each table a history of its own.')
+        FROM intake._output o JOIN pg_class other ON other.oid = o.target, pg_class own
+        WHERE o.settings ->> 'history' = settings ->> 'history' AND own.oid = target
+          AND o.target <> target AND (o.job_id, o.name) <> (job_id, name)
+          AND (own.relnamespace = other.relnamespace OR strpos(settings ->> 'history', '.') > 0);
+    END IF;
     IF (before.target, before.key, before.columns, before.settings)
         IS NOT DISTINCT FROM (target, key, columns, settings)
     THEN

@@ -7,10 +7,12 @@ CREATE FUNCTION intake._note_outside(partition_id bigint, has_failed boolean) RE
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_note_outside';
 
 CREATE FUNCTION intake._release_claims(run bigint) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
     UPDATE intake._partition p SET claimed_by = NULL, nonce = NULL, revision = intake._next_revision(p.revision)
     WHERE p.claimed_by = run;
     DELETE FROM intake._lot l WHERE l.run_id = run;
+END
 $$;
 
 -- Makes partitions start over and, if is_full, be read in full by the next run. Returns how many of them are listed.

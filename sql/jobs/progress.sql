@@ -23,17 +23,18 @@ $$;
 CREATE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
 RETURN (SELECT o.witnesses FROM intake._output o WHERE (o.job_id, o.name) = (_witnesses.job_id, output));
 
--- What is NULL stays as it is.
+-- What is NULL stays as it is. False if another run has only just noted the same loss, and so has dealt with it.
 CREATE FUNCTION intake._note_testimony(
     job_id integer, output text, storage bigint, is_lost boolean, witnesses jsonb, moment timestamptz
-) RETURNS void LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+) RETURNS boolean LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 #variable_conflict use_variable
 BEGIN
     UPDATE intake._output o
     SET storage = coalesce(storage, o.storage),
         witnesses = coalesce(witnesses, CASE WHEN NOT is_lost THEN o.witnesses END),
         witnessed_at = CASE WHEN witnesses IS NOT NULL THEN moment WHEN NOT is_lost THEN o.witnessed_at END
-    WHERE (o.job_id, o.name) = (job_id, output);
+    WHERE (o.job_id, o.name) = (job_id, output) AND (is_lost AND storage = o.storage) IS NOT TRUE;
+    RETURN FOUND;
 END
 $$;
 

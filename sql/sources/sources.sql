@@ -100,8 +100,11 @@ CREATE FUNCTION intake.unblock_source(source text) RETURNS void LANGUAGE c AS 'M
 COMMENT ON FUNCTION intake.unblock_source IS 'Forgets a source''s block and its word that the quota is used up.';
 
 CREATE FUNCTION intake._block_reason(source text) RETURNS text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
-        s.blocked_reason)
-    FROM intake.sources s WHERE s.source = $1 AND s.blocked_until IS NOT NULL
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    RETURN (
+        SELECT format('source "%s" is blocked until %s: %s', s.source, date_trunc('second', s.blocked_until),
+            s.blocked_reason)
+        FROM intake.sources s WHERE s.source = _block_reason.source AND s.blocked_until IS NOT NULL);
+END
 $$;

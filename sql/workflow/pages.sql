@@ -14,14 +14,14 @@ IS 'Writes a page of records and moves the checkpoint, in one transaction and un
 
 CREATE TYPE intake.pages_result AS (
     action text, wait interval, reason text, applied boolean[], received bigint, inserted bigint, updated bigint,
-    unchanged bigint, skipped bigint, deleted bigint
+    unchanged bigint, skipped bigint, deleted bigint, token text
 );
 COMMENT ON TYPE intake.pages_result IS 'Which of the pages were written, what they did, and what to do next.';
 
 CREATE FUNCTION intake.apply_pages(run bigint, records text[], pages jsonb, doubts jsonb DEFAULT NULL)
 RETURNS intake.pages_result LANGUAGE c AS 'MODULE_PATHNAME', 'intake_apply_pages';
 COMMENT ON FUNCTION intake.apply_pages
-IS 'Writes many pages, each the whole of a partition or a case, in one transaction. Give the rest to apply_page.';
+IS 'Writes whole partitions or cases, or the next pages of a list, in one transaction. Give the rest to apply_page.';
 
 CREATE FUNCTION intake.delete_batch(token text) RETURNS intake.page_result
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_delete_batch';

@@ -1,17 +1,22 @@
 -- Checks what the extension's own tables can tell, and gives the jobs whose labels this one may write.
 CREATE FUNCTION intake._validate_definition(job text) RETURNS SETOF text
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._require_runnable(intake._own_job(job));
-    SELECT intake._require_own_scopes(j, intake._shared_case_variables(j.settings ->> 'each_case'))
-    FROM intake._own_job(job) j;
-    SELECT intake._tracker_of(o.target) FROM intake._own_job(job) j JOIN intake._output o ON o.job_id = j.id
-    UNION SELECT unnest(ARRAY[j.settings ->> 'each_case', j.settings ->> 'corrects']) FROM intake._own_job(job) j
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    owned intake._job := intake._own_job(job);
+BEGIN
+    PERFORM intake._require_runnable(owned);
+    PERFORM intake._require_own_scopes(owned, intake._shared_case_variables(owned.settings ->> 'each_case'));
+    RETURN QUERY SELECT intake._tracker_of(o.target) FROM intake._output o WHERE o.job_id = owned.id
+    UNION SELECT unnest(ARRAY[owned.settings ->> 'each_case', owned.settings ->> 'corrects'])
     EXCEPT SELECT NULL;
+END
 $$;
 
 CREATE FUNCTION intake._check_job(job text) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._require_labels(tracker) FROM intake._validate_definition(job) tracker
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+BEGIN
+    PERFORM intake._require_labels(tracker) FROM intake._validate_definition(job) tracker;
+END
 $$;
 
 CREATE FUNCTION intake.check_job(job text) RETURNS void LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
@@ -47,6 +52,7 @@ DECLARE
     asks_by_case boolean := owned.settings ->> 'each_case' IS NOT NULL;
     moment timestamptz;
     is_early boolean := false;
+    deferral text;
     period_began_at timestamptz;
     next record;
     round record;
@@ -79,9 +85,13 @@ BEGIN
         is_early := NOT is_refresh;
     END IF;
     -- A timer that ticks each minute would fill the history with early runs, so only the latest is kept.
-    DELETE FROM intake._run r
-    WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
-      AND r.outcome <> 'running' AND is_early;
+    IF is_early THEN
+        DELETE FROM intake._run r
+        WHERE r.id = (SELECT max(l.id) FROM intake._run l WHERE l.job_id = owned.id) AND r.is_early
+          AND r.outcome <> 'running';
+        deferral := (
+            SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id);
+    END IF;
     PERFORM intake._forget_old_details(owned.id);
     -- Runs that overlap share one round.
     SELECT min(intake._round_start(r)) AS started_at,
@@ -96,9 +106,7 @@ BEGIN
     VALUES (owned.id, pg_backend_pid(), is_repair,
         CASE WHEN owned.settings -> 'followup' = 'true' THEN 'not_reached' ELSE 'none' END::intake._followup,
         moment, moment, round.started_at, round.is_getting_on,
-        CASE WHEN is_early
-            THEN (SELECT intake._not_due_until(resolved, n.due_at) FROM intake._next_due n WHERE n.job_id = owned.id)
-            ELSE intake._crowding(owned) END,
+        CASE WHEN is_early THEN deferral ELSE intake._crowding(owned) END,
         moment - (asked ->> 'late_by')::interval, is_early,
         CASE WHEN owned.left_out IS NOT NULL AND NOT is_refresh THEN jsonb_build_object('left out', owned.left_out) END,
         is_refresh, CASE WHEN is_refresh THEN intake._refreshes_taken_until(owned.id) END, period_began_at)
@@ -142,15 +150,16 @@ LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
     run intake._run := own.run;
     open_claim text := (SELECT min(h.name) FROM intake._holding h WHERE h.run_id = run.id);
-    rival bigint := (
-        SELECT min(h.run_id) FROM intake._holding h
-        WHERE NOT (run.is_refresh OR run.has_begun) AND h.job_id = run.job_id AND h.run_id <> run.id
-          AND NOT (intake._stored_run(h.run_id)).is_refresh);
+    rival bigint;
     follower bigint := (
         SELECT min(r.id) FROM intake._run r
         WHERE r.job_id = run.job_id AND r.outcome = 'running' AND intake._is_following_up(r));
     untaken text := CASE WHEN run.is_repair THEN (intake._next_repair(run)).name ELSE intake._first_due(run) END;
 BEGIN
+    IF NOT (run.is_refresh OR run.has_begun) THEN
+        SELECT min(h.run_id) INTO rival FROM intake._holding h
+        WHERE h.job_id = run.job_id AND h.run_id <> run.id AND NOT (intake._stored_run(h.run_id)).is_refresh;
+    END IF;
     IF run.deferral IS NOT NULL THEN
         outcome := CASE WHEN run.is_early THEN 'completed' ELSE 'deferred' END;
         reason := run.deferral;
@@ -172,7 +181,7 @@ BEGIN
         reason := format('partition "%s" is due and was not taken', untaken);
     ELSIF run.is_refresh THEN
         outcome := 'completed';
-    ELSIF rival IS NOT NULL AND NOT run.has_begun THEN
+    ELSIF rival IS NOT NULL THEN
         outcome := 'deferred';
         reason := format('run %s holds the partitions that are due', rival);
     ELSIF follower IS NOT NULL AND run.round_started_at IS NOT NULL AND NOT run.has_begun THEN
@@ -227,7 +236,9 @@ BEGIN
 
     PERFORM intake._release_claims(run);
     PERFORM intake._forget_run(run);
-    UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id AND forgotten IS NOT NULL;
+    IF forgotten IS NOT NULL THEN
+        UPDATE intake._job j SET forgotten = NULL WHERE j.id = (own.job).id;
+    END IF;
     UPDATE intake._run r
     SET outcome = outcome::intake._outcome,
         reason = left(nullif(concat_ws('; ', reason, r.reason, forgotten), ''), 4000),

@@ -64,13 +64,19 @@ pub(crate) fn of_data(labelled: Option<&'static Encoding>, is_utf8: impl FnOnce(
 }
 
 pub(crate) fn is_utf8(text: &mut dyn Read) -> io::Result<bool> {
-    let (mut decoder, mut bytes, mut spare) = (UTF_8.new_decoder(), vec![0; 1 << 16], vec![0; 1 << 17]);
+    let (mut bytes, mut unfinished) = (vec![0; 1 << 16], 0);
     loop {
-        let count = text.read(&mut bytes)?;
-        let (result, ..) = decoder.decode_to_utf8_without_replacement(&bytes[..count], &mut spare, count == 0);
-        if count == 0 || result != encoding_rs::DecoderResult::InputEmpty {
-            return Ok(result == encoding_rs::DecoderResult::InputEmpty);
-        }
+        let end = match text.read(&mut bytes[unfinished..])? {
+            0 => return Ok(unfinished == 0),
+            count => unfinished + count,
+        };
+        let valid = match simdutf8::compat::from_utf8(&bytes[..end]) {
+            Ok(_) => end,
+            Err(error) if error.error_len().is_none() => error.valid_up_to(),
+            Err(_) => return Ok(false),
+        };
+        bytes.copy_within(valid..end, 0);
+        unfinished = end - valid;
     }
 }
 

@@ -38,7 +38,7 @@ pub use self::outbox::{Event, Undeliverable, Undelivered};
 pub use self::pairs::{Pair, Pairs};
 pub use self::previews::Suggestion;
 pub use self::rejects::Retried;
-pub use self::runs::{Applied, Claim, Outcome, WholePage};
+pub use self::runs::{Applied, Claim, ClaimedPage, Outcome};
 pub use self::validation::{Finding, Severity};
 use crate::base::exit::Deferred;
 use crate::base::stop::Stop;

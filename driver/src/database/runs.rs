@@ -50,11 +50,18 @@ impl Claim {
     }
 }
 
-/// A page that is all of its partition, or of its case.
-pub struct WholePage {
+/// A page that may be written together with others.
+pub struct ClaimedPage {
     pub claim: Rc<Claim>,
     pub case: Option<Vec<String>>,
     pub page: Page,
+}
+
+impl ClaimedPage {
+    /// Otherwise it is all of its partition, or of its case.
+    pub fn goes_on(&self) -> bool {
+        self.case.is_none() && self.page.step == Step::More
+    }
 }
 
 #[derive(Deserialize)]
@@ -63,6 +70,8 @@ pub struct AppliedTogether {
     pub verdict: Verdict,
     /// Whether each page was written. `None` if the call had to wait or stop before it tried any.
     pub applied: Option<Vec<bool>>,
+    /// For the next page of a list that goes on.
+    pub token: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -133,10 +142,11 @@ impl Database {
             .await
     }
 
-    pub async fn apply_pages(&self, job: &Job, run: i64, pages: &[WholePage]) -> Result<AppliedTogether> {
+    pub async fn apply_pages(&self, job: &Job, run: i64, pages: &[ClaimedPage]) -> Result<AppliedTogether> {
         let records: Vec<_> = pages.iter().map(|whole| whole.page.records.as_seen()).collect();
-        let describe = |WholePage { claim, case, page }: &WholePage| {
+        let describe = |claimed @ ClaimedPage { claim, case, page }: &ClaimedPage| {
             json!({
+                "last": !claimed.goes_on(), "checkpoint": claimed.goes_on().then_some(&page.checkpoint),
                 "token": claim.token(), "case_key": case, "variables": page.variables, "total": page.total,
                 "envelope": (!page.outline.is_empty()).then_some(&page.outline), "replies": page.replies,
                 "places": (!page.places.is_empty()).then_some(&page.places),

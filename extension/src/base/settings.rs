@@ -1,10 +1,12 @@
 //! Reads a flat `settings` object. Each subject takes its own keys; what is left over is an error.
 
+use std::fmt::{self, Display};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use serde_json::{Map, Value};
 
+use super::sql_text::list;
 use crate::pg::error::{Error, Result, excerpt};
 
 const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
@@ -34,7 +36,12 @@ impl Reader {
     }
 
     /// A value of any shape. `read` gives `None` if it is not what is `expected`.
-    pub fn take<T>(&mut self, key: &str, expected: &str, read: impl FnOnce(&Value) -> Option<T>) -> Result<Option<T>> {
+    pub fn take<T>(
+        &mut self,
+        key: &str,
+        expected: impl Display,
+        read: impl FnOnce(&Value) -> Option<T>,
+    ) -> Result<Option<T>> {
         let value = self.given.remove(key).unwrap_or_default();
         let result = match &value {
             Value::Null => None,
@@ -55,8 +62,8 @@ impl Reader {
     }
 
     pub fn count(&mut self, key: &str, range: RangeInclusive<usize>) -> Result<Option<usize>> {
-        let expected = format!("a whole number from {} to {}", range.start(), range.end());
-        self.take(key, &expected, |value| usize::try_from(value.as_u64()?).ok().filter(|n| range.contains(n)))
+        let expected = fmt::from_fn(|f| write!(f, "a whole number from {} to {}", range.start(), range.end()));
+        self.take(key, expected, |value| usize::try_from(value.as_u64()?).ok().filter(|n| range.contains(n)))
     }
 
     pub fn count_or(&mut self, key: &str, range: RangeInclusive<usize>, default: usize) -> Result<usize> {
@@ -100,22 +107,26 @@ impl Reader {
 
     /// The first choice is the default.
     pub fn choice<T: Copy>(&mut self, key: &str, choices: &[(&str, T)]) -> Result<T> {
-        let names: Vec<_> = choices.iter().map(|(name, _)| format!("\"{name}\"")).collect();
+        let names = fmt::from_fn(|f| f.write_str(&list(choices.iter().map(|(name, _)| format!("\"{name}\"")), " or ")));
         let find = |value: &Value| {
             let given = value.as_str()?;
             choices.iter().find(|(name, _)| name.eq_ignore_ascii_case(given))
         };
-        let (name, choice) = self.take(key, &names.join(" or "), find)?.unwrap_or(&choices[0]);
+        let (name, choice) = self.take(key, names, find)?.unwrap_or(&choices[0]);
         self.resolved[key] = (*name).into();
         Ok(*choice)
     }
 
     pub fn optional_duration(&mut self, key: &str, shortest: Duration) -> Result<Option<Duration>> {
-        let mut expected = r#"a duration with its unit, such as "250ms" or "3 days""#.to_owned();
-        if !shortest.is_zero() {
-            expected += &format!(", of at least {}", humantime::format_duration(shortest));
-        }
-        let duration = self.take(key, &expected, |value| {
+        let expected = fmt::from_fn(|f| {
+            f.write_str(r#"a duration with its unit, such as "250ms" or "3 days""#)?;
+            if shortest.is_zero() {
+                Ok(())
+            } else {
+                write!(f, ", of at least {}", humantime::format_duration(shortest))
+            }
+        });
+        let duration = self.take(key, expected, |value| {
             let duration = match value {
                 Value::String(text) if text == "never" => LONGEST_DURATION,
                 Value::String(text) => humantime::parse_duration(text).ok()?,

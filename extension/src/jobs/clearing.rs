@@ -101,6 +101,21 @@ impl Clearing {
     }
 }
 
+/// Of pages that are written together, those that would put the brake on if each came alone.
+pub fn pages_without_a_field(page: &Page, watch: &Watch) -> Vec<usize> {
+    let is_always_fed = |&slot: &usize| matches!(watch.standing(&page.attribute(slot).name), Standing::AlwaysFed);
+    let mut found = Vec::new();
+    for slot in page.slots().filter(|&slot| page.rows.has_absent[slot]).filter(is_always_fed) {
+        let mut pages = BTreeMap::<usize, (usize, bool)>::new();
+        for record in page.rows.whole() {
+            let (count, has_field) = pages.entry(page.inputs.segment(record).page).or_default();
+            (*count, *has_field) = (*count + 1, *has_field || !page.rows.cells(record)[slot].is_absent());
+        }
+        found.extend(pages.into_iter().filter(|(_, (count, has))| *count >= FEWEST_RECORDS && !has).map(|it| it.0));
+    }
+    found
+}
+
 pub fn objection(job: &str, table: &str, column: &str) -> String {
     let accept =
         format!("SELECT intake.accept_drift('{}', '{}');", job.replace('\'', "''"), column.replace('\'', "''"));

@@ -51,7 +51,7 @@ pub fn earlier(pass: &Pass, output: &Output, before: usize, is_feed: bool) -> Re
     }
     let listed = (before > 0).then(|| counted((pass.id, listed_as(&output.name), pass.is_second_reading())));
     let unsettled = is_feed.then(|| counted((pass.id, unsettled_as(&output.name), false)));
-    Ok(Earlier { listed: listed.transpose()?, unsettled: unsettled.transpose()? })
+    Ok(Earlier { list: 0, listed: listed.transpose()?, unsettled: unsettled.transpose()? })
 }
 
 fn counted(key: Reading) -> Result<Occurrences> {

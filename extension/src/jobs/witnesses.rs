@@ -107,8 +107,9 @@ impl Testimony {
 
     /// Gives the table's name if it has lost its rows.
     pub fn store(self, job: i32, output: &Output, now: Moment) -> Option<String> {
-        if self.new_storage.is_some() || self.is_lost || self.witnesses.is_some() {
-            routine::run(
+        let has_news = self.new_storage.is_some() || self.is_lost || self.witnesses.is_some();
+        let is_noted = has_news
+            && routine::call(
                 "_note_testimony",
                 &[
                     ("job_id", &job),
@@ -119,8 +120,7 @@ impl Testimony {
                     ("moment", &now),
                 ],
             );
-        }
-        names::of_relation(output.target).filter(|_| self.is_lost)
+        (is_noted && self.is_lost).then(|| names::of_relation(output.target)).flatten()
     }
 }
 

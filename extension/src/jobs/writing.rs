@@ -189,6 +189,9 @@ pub fn write<'j>(
             }
             let clashes = referee.map(|referee| referee.clashes(page)).unwrap_or_default();
             let mut written = describe(page, job, output, list, manner, outcome, closes_rejects.then_some(owner))?;
+            if purpose == Purpose::Together && has_brake {
+                written.odd_pages.extend(clearing::pages_without_a_field(page, &table.drift));
+            }
             let (values, held) = clearing.unwrap_or_default().end();
             let objection = held.first().map(|column| clearing::objection(&job.name, &page.target.table.name, column));
             written.findings.object(Kind::Held, objection);

@@ -24,6 +24,21 @@ unsafe extern "C-unwind" {
     ) -> *mut pg_sys::ArrayType;
 }
 
+/// A value of variable length that outlives any context.
+#[derive(PartialEq)]
+pub struct Kept(Vec<u8>, BaseType);
+
+impl Kept {
+    pub fn of(value: Value) -> Self {
+        reserve::add(value.size());
+        Self(value.as_bytes().into_owned(), value.base())
+    }
+
+    pub fn value<'m>(&self, memory: &'m Memory) -> Value<'m> {
+        memory.varlena(&self.0, self.1)
+    }
+}
+
 impl Memory {
     fn varlena(&self, bytes: &[u8], base: BaseType) -> Value<'_> {
         let size = bytes.len() + pg_sys::VARHDRSZ;

@@ -79,6 +79,10 @@ impl Error {
         Self::new(SqlState::NOT_IN_PREREQUISITE_STATE, message)
     }
 
+    pub fn concurrent_update() -> Self {
+        Self::new(SqlState::SERIALIZATION_FAILURE, "could not serialize access due to concurrent update")
+    }
+
     pub fn out_of_memory() -> Self {
         Self::new(SqlState::OUT_OF_MEMORY, "out of memory").hint("Pass fewer records at a time.")
     }

@@ -7,7 +7,7 @@ use pgrx::{PgRelation, pg_sys};
 use super::Oid;
 use super::table::Table;
 
-const BTORDER_PROC: i16 = 1;
+pub(super) const BTORDER_PROC: i16 = 1;
 
 /// A unique index that is valid, and neither partial, deferrable nor on an expression.
 pub struct UniqueIndex {

@@ -6,10 +6,19 @@ use std::ptr::null_mut;
 use pgrx::pg_sys;
 
 use super::catch::guarded;
-use super::index::{Order, UniqueIndex};
+use super::index::{BTORDER_PROC, UniqueIndex};
 use super::table::Table;
 use super::value::{Address, BaseType};
 use super::{Oid, Value, memory};
+
+unsafe extern "C-unwind" {
+    fn FunctionCall2Coll(
+        function: *mut pg_sys::FmgrInfo,
+        collation: Oid,
+        left: pg_sys::Datum,
+        right: pg_sys::Datum,
+    ) -> pg_sys::Datum;
+}
 
 /// A stored row, which lasts until the next one is found.
 pub struct Found<'a> {
@@ -75,6 +84,37 @@ pub fn scan(table: &Table, index: &UniqueIndex, work: impl FnOnce(&mut Lookup)) 
     })
 }
 
+/// # Safety
+/// `index` must be an open B-tree with such a column, and `value` must have its type.
+unsafe fn condition(index: pg_sys::Relation, part: usize, strategy: u32, value: pg_sys::Datum) -> pg_sys::ScanKeyData {
+    let mut key = pg_sys::ScanKeyData::default();
+    // SAFETY: the caller's promise. Its arrays have an element for each key column.
+    unsafe {
+        let (family, kind) = (*(*index).rd_opfamily.add(part), *(*index).rd_opcintype.add(part));
+        let function = pg_sys::get_opcode(pg_sys::get_opfamily_member(family, kind, kind, strategy as i16));
+        let (column, collation) = (part as i16 + 1, *(*index).rd_indcollation.add(part));
+        pg_sys::ScanKeyEntryInitialize(&mut key, 0, column, strategy as u16, Oid::INVALID, collation, function, value);
+    }
+    key
+}
+
+/// # Safety
+/// `index` must be an open index of the table.
+unsafe fn begin_scan(
+    table: &Table,
+    index: pg_sys::Relation,
+    snapshot: pg_sys::Snapshot,
+    keys: usize,
+) -> pg_sys::IndexScanDesc {
+    // SAFETY: the caller's promise.
+    unsafe {
+        #[cfg(not(feature = "pg18"))]
+        return pg_sys::index_beginscan(table.relation, index, snapshot, keys as i32, 0);
+        #[cfg(feature = "pg18")]
+        return pg_sys::index_beginscan(table.relation, index, snapshot, null_mut(), keys as i32, 0);
+    }
+}
+
 impl<'a> Lookup<'a> {
     /// # Safety
     /// `index` must be an open B-tree of the table.
@@ -86,29 +126,13 @@ impl<'a> Lookup<'a> {
                 let attribute = number as usize - 1;
                 (attribute, table.shape.types[attribute].expect("an index has no dropped column"))
             };
-            let key = |part: usize| {
-                let (mut key, order) = (pg_sys::ScanKeyData::default(), Order::of(index, part));
-                pg_sys::ScanKeyEntryInitialize(
-                    &mut key,
-                    0,
-                    part as i16 + 1,
-                    pg_sys::BTEqualStrategyNumber as u16,
-                    Oid::INVALID,
-                    order.collation,
-                    pg_sys::get_opcode(order.equality),
-                    pg_sys::Datum::null(),
-                );
-                key
-            };
+            let key = |part| condition(index, part, pg_sys::BTEqualStrategyNumber, pg_sys::Datum::null());
             let (columns, keys): (_, Vec<_>) =
                 (numbers.iter().map(column).collect(), (0..numbers.len()).map(key).collect());
             // The snapshot that a new statement would take.
             pg_sys::CommandCounterIncrement();
             let snapshot = pg_sys::RegisterSnapshot(pg_sys::GetTransactionSnapshot());
-            #[cfg(not(feature = "pg18"))]
-            let scan = pg_sys::index_beginscan(table.relation, index, snapshot, keys.len() as i32, 0);
-            #[cfg(feature = "pg18")]
-            let scan = pg_sys::index_beginscan(table.relation, index, snapshot, null_mut(), keys.len() as i32, 0);
+            let scan = begin_scan(table, index, snapshot, keys.len());
             let is_heap = (*(*table.relation).rd_rel).relam == pg_sys::HEAP_TABLE_AM_OID;
             let slot = pg_sys::table_slot_create(table.relation, null_mut());
             Self { table, is_heap, columns, last: None, is_in_order: true, snapshot, scan, slot, keys }
@@ -128,6 +152,39 @@ impl<'a> Lookup<'a> {
         }
         self.last = place;
         is_found.then(|| self.row())
+    }
+
+    /// Whether no row lies between the least and the greatest of these keys, which then are all new. `part_of` gives a
+    /// key's value for one of the index's columns.
+    pub fn has_none_among<'v>(&mut self, count: usize, part_of: impl Fn(usize, usize) -> Value<'v>) -> bool {
+        let differs = |&part: &usize| (1..count).any(|key| !part_of(key, part).is_identical(part_of(0, part)));
+        let Some(last) = (0..self.columns.len()).find(differs) else { return false };
+        // SAFETY: the index is an open B-tree with such columns, and each value is checked to have its column's type.
+        unsafe {
+            let (index, datum) =
+                ((*self.scan).indexRelation, |key, part: usize| part_of(key, part).of(self.columns[part].1));
+            let compare = pg_sys::index_getprocinfo(index, last as i16 + 1, BTORDER_PROC as u16);
+            let collation = self.keys[last].sk_collation;
+            let is_less =
+                |left, right| (guarded(|| FunctionCall2Coll(compare, collation, left, right)).value() as i32) < 0;
+            let (mut least, mut greatest) = (datum(0, last), datum(0, last));
+            for value in (1..count).map(|key| datum(key, last)) {
+                if is_less(greatest, value) {
+                    greatest = value;
+                } else if is_less(value, least) {
+                    least = value;
+                }
+            }
+            let same = (0..last).map(|part| condition(index, part, pg_sys::BTEqualStrategyNumber, datum(0, part)));
+            let bounds = [(pg_sys::BTGreaterEqualStrategyNumber, least), (pg_sys::BTLessEqualStrategyNumber, greatest)];
+            let mut keys =
+                Vec::from_iter(same.chain(bounds.map(|(strategy, end)| condition(index, last, strategy, end))));
+            let scan = begin_scan(self.table, index, self.snapshot, keys.len());
+            pg_sys::index_rescan(scan, keys.as_mut_ptr(), keys.len() as i32, null_mut(), 0);
+            let has_one = pg_sys::index_getnext_slot(scan, pg_sys::ScanDirection::ForwardScanDirection, self.slot);
+            pg_sys::index_endscan(scan);
+            !has_one
+        }
     }
 
     /// A source tends to list its records in the order in which they were first stored. The key is

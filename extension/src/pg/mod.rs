@@ -4,10 +4,11 @@
 //! A backend has one thread, so PostgreSQL's globals are ours to read and set. A [`Value`] knows its type and borrows
 //! the memory that holds it, and whatever takes one checks that type. A wrong one is an error, never a misread.
 
+pub mod bare_table;
 pub mod call;
 pub mod catch;
 pub mod clock;
-mod construct;
+pub mod construct;
 pub mod convert;
 pub mod error;
 pub mod function;

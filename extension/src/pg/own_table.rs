@@ -13,7 +13,7 @@ use pgrx::pg_sys::{self, Datum, TM_Result};
 
 use super::catch::{guarded, snapshot_is_fixed};
 use super::convert::{Named, ToSql};
-use super::error::{Error, SqlState, raise};
+use super::error::{Error, raise};
 use super::row::{Row, kept_shape};
 use super::shape::Shape;
 use super::value::BaseType;
@@ -166,10 +166,7 @@ impl<'m> OwnTable<'m> {
                 lock(self.relation, &mut place, snapshot, slot, command, mode, if_locked as _, flags, failure)
             });
             if snapshot_is_fixed() && matches!(result, TM_Result::TM_Updated | TM_Result::TM_Deleted) {
-                raise(Error::new(
-                    SqlState::SERIALIZATION_FAILURE,
-                    "could not serialize access due to concurrent update",
-                ));
+                raise(Error::concurrent_update());
             }
             let locked =
                 (result == TM_Result::TM_Ok).then(|| self.row(pg_sys::ExecFetchSlotHeapTuple(slot, false, null_mut())));

@@ -117,6 +117,8 @@ pub fn name(role: Oid) -> String {
 #[derive(Clone, Copy)]
 pub enum Privilege {
     Select = pg_sys::ACL_SELECT as isize,
+    Insert = pg_sys::ACL_INSERT as isize,
+    Update = pg_sys::ACL_UPDATE as isize,
     References = pg_sys::ACL_REFERENCES as isize,
 }
 

@@ -14,7 +14,7 @@ use pgrx::pg_sys::{self, Datum, SPIPlanPtr, Snapshot};
 
 use super::catch::{Ending, guarded};
 use super::error::Result;
-use super::raw::{Override, c_string};
+use super::raw::{Override, c_string, owned};
 use super::value::BaseType;
 use super::{Memory, Oid, Value, memory, settings};
 
@@ -36,8 +36,8 @@ const MOST_PLANS_KEPT: usize = 128;
 const MOST_PLANNING_TRIES: usize = 5;
 const ROWS_A_FETCH: usize = 1000;
 
-/// A statement's text and the types of its parameters.
-type Signature = (String, Vec<Oid>);
+/// A statement's text, the types of its parameters, and the `search_path`, with which it would be planned anew.
+type Signature = (String, Vec<Oid>, Option<String>);
 
 thread_local! {
     static PLANS: RefCell<HashMap<Signature, Rc<Plan>>> = RefCell::default();
@@ -126,7 +126,8 @@ pub struct Statement<'spi> {
 impl Spi {
     /// PostgreSQL plans a kept statement again whenever something that it uses has changed.
     pub fn prepare(&self, sql: String, parameters: &[Oid], access: Access) -> Statement<'_> {
-        let key = (sql, parameters.to_vec());
+        // SAFETY: the setting is a terminated string.
+        let key = (sql, parameters.to_vec(), unsafe { owned(pg_sys::namespace_search_path) });
         let plan = PLANS.with_borrow(|plans| plans.get(&key).cloned()).unwrap_or_else(|| {
             let plan = self.parse(&key.0, parameters, access);
             PLANS.with_borrow_mut(|plans| {

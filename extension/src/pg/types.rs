@@ -1,6 +1,6 @@
 //! What the catalog knows about a type, and reading its text.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::ffi::{c_char, c_int, c_void};
 
 use pgrx::pg_sys::{self, Datum};
@@ -23,21 +23,23 @@ pub struct Type<'m> {
     modifier: i32,
     domain: Option<Oid>,
     domain_cache: Cell<*mut c_void>,
-    input: *mut pg_sys::FmgrInfo,
-    input_parameter: Oid,
+    /// The input function and its parameter. Most values are made without it.
+    input: OnceCell<(*mut pg_sys::FmgrInfo, Oid)>,
 }
 
 impl<'m> Type<'m> {
     pub fn new(memory: &'m Memory, oid: Oid, mut modifier: i32) -> Self {
-        let (mut input, mut input_parameter) = (Oid::INVALID, Oid::INVALID);
-        // SAFETY: catalog lookups, which raise an error for an unknown type.
-        let base = unsafe {
-            let base = pg_sys::getBaseTypeAndTypmod(oid, &mut modifier);
-            pg_sys::getTypeInputInfo(base, &mut input, &mut input_parameter);
-            BaseType::of(base)
-        };
-        let (domain, input) = ((base.oid() != oid).then_some(oid), function::look_up(memory, input));
-        Self { memory, base, modifier, domain, domain_cache: Cell::default(), input, input_parameter }
+        // SAFETY: a catalog lookup, which raises an error for an unknown type.
+        let base = BaseType::of(unsafe { pg_sys::getBaseTypeAndTypmod(oid, &mut modifier) });
+        let (domain, domain_cache, input) = ((base.oid() != oid).then_some(oid), Cell::default(), OnceCell::new());
+        Self { memory, base, modifier, domain, domain_cache, input }
+    }
+
+    fn look_up_input(&self) -> (*mut pg_sys::FmgrInfo, Oid) {
+        let (mut input, mut parameter) = (Oid::INVALID, Oid::INVALID);
+        // SAFETY: a catalog lookup into two locals.
+        unsafe { pg_sys::getTypeInputInfo(self.base.oid(), &mut input, &mut parameter) };
+        (function::look_up(self.memory, input), parameter)
     }
 
     pub fn base(&self) -> BaseType {
@@ -98,10 +100,10 @@ impl<'m> Type<'m> {
     /// Runs the base type's input function, which raises an error for bad text. Of the session's settings it follows
     /// only the time zone, and for `money` the locale.
     pub fn read(&self, text: &str) -> Value<'m> {
-        let text = c_string(text);
+        let (text, &(input, parameter)) = (c_string(text), self.input.get_or_init(|| self.look_up_input()));
         // SAFETY: the function and its parameter were looked up together, and it allocates its result.
         unsafe {
-            let read = || guarded(|| InputFunctionCall(self.input, text.as_ptr(), self.input_parameter, self.modifier));
+            let read = || guarded(|| InputFunctionCall(input, text.as_ptr(), parameter, self.modifier));
             Value::new(self.memory.within(|| settings::neutral(read)), self.base)
         }
     }

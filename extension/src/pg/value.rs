@@ -109,6 +109,11 @@ impl Address {
         Self([place.ip_blkid.bi_hi, place.ip_blkid.bi_lo, place.ip_posid])
     }
 
+    pub(super) fn pointer(self) -> pg_sys::ItemPointerData {
+        let [bi_hi, bi_lo, ip_posid] = self.0;
+        pg_sys::ItemPointerData { ip_blkid: pg_sys::BlockIdData { bi_hi, bi_lo }, ip_posid }
+    }
+
     pub fn borrowed(&self) -> Value<'_> {
         // SAFETY: a tid is a pointer to three aligned 16-bit words.
         unsafe { Value::new(Datum::from(self.0.as_ptr()), BaseType::TID) }
@@ -286,6 +291,11 @@ impl<'m> Value<'m> {
         unsafe {
             (!pgrx::varatt_is_1b_e(value) && !pgrx::varatt_is_4b_c(value)).then(|| pgrx::varlena_to_byte_slice(value))
         }
+    }
+
+    /// About the bytes that it takes in a row.
+    pub(super) fn inline_size(self) -> usize {
+        usize::try_from(self.base.length()).unwrap_or_else(|_| self.inline_bytes().map_or(0, <[u8]>::len))
     }
 
     /// The contents of a value of variable length.

@@ -26,6 +26,8 @@ pub struct Page<'a> {
     pub rows: &'a Rows<'a>,
     /// The latest batch got as far as its INSERT, where a unique violation may be a lost race.
     pub reached_insert: Cell<bool>,
+    /// Citus has refused some new rows, and has not said why.
+    pub had_failed_copy: Cell<bool>,
     /// For each slot, what is written where a record lacks the field, if anything.
     pub blanks: Vec<Option<rows::Cell<'a>>>,
     pub keepers: Vec<Rc<dyn Keeper + 'a>>,

@@ -111,6 +111,7 @@ impl Request<'_> {
                 inputs: &inputs,
                 rows: &rows,
                 reached_insert: false.into(),
+                had_failed_copy: false.into(),
                 blanks: vec![None; inputs.fed.len()],
                 keepers: marked.into_iter().map(|slot| Rc::new(NullFlag(slot)) as Rc<dyn Keeper>).collect(),
                 arbiter: None,

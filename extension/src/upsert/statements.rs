@@ -5,6 +5,7 @@ use pgrx::pg_sys;
 
 use super::page::Page;
 use super::search::Place;
+use super::spread::Engine;
 use crate::base::sql_text::{EQUALS, list, quoted};
 use crate::pg::Oid;
 use crate::pg::spi::{Access, Statement};
@@ -92,6 +93,10 @@ impl<'a> Page<'a> {
             list(slots.iter().map(|&slot| self.given(slot)), ", "),
             self.target.source(&[]),
         );
-        self.prepare(sql, &[], Access::Any)
+        self.prepare(
+            sql,
+            &[],
+            if self.target.engine() == Some(Engine::Citus) { Access::ByArguments } else { Access::Any },
+        )
     }
 }

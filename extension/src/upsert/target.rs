@@ -13,8 +13,10 @@ use super::shaping::Shaping;
 use super::spread::{Engine, Spread};
 use super::stamps::{self, HistoryTable};
 use crate::base::sql_text::{list, quoted};
+use crate::pg::bare_table::BareTable;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::function::Function;
+use crate::pg::roles::Privilege;
 use crate::pg::shape::Attribute;
 use crate::pg::spi::Spi;
 use crate::pg::table::Table;
@@ -173,6 +175,12 @@ impl<'a> Target<'a> {
 
     pub fn engine(&self) -> Option<Engine> {
         self.spread.map(|spread| spread.engine)
+    }
+
+    /// `None` if its rows must be written by statements.
+    pub fn bare(&self, privilege: Privilege) -> Option<BareTable<'a>> {
+        let needs_statements = self.spread.is_some() || self.shaping.changed_at.is_some();
+        if needs_statements { None } else { BareTable::of(self.table, privilege) }
     }
 
     /// Runs statements that write or lock rows.

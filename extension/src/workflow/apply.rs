@@ -1,7 +1,8 @@
 //! The path of every page: take the turn, write the tables, step the passes, store.
 //!
 //! Pages that come together go the same way, in a subtransaction. Any that turns out to need a look of its own is odd:
-//! the rest are then tried again without it, and the collector gives it again by itself.
+//! the rest are then tried again without it, and the collector gives it again by itself. Of pages that follow
+//! each other in one list, only those before it are tried again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
@@ -89,7 +90,12 @@ pub fn apply(ledger: Ledger, pages: &[Page], purpose: Purpose) -> Result<(Verdic
                 *ledger = attempt.ledger;
                 return Ok(Some(Done { applied, ..result? }));
             }
-            applied = (0..).zip(applied).filter(|(place, _)| !attempt.odd.contains(place)).map(|it| it.1).collect();
+            let stays = |place| {
+                if pages[0].goes_on() { attempt.odd.range(..=place) } else { attempt.odd.range(place..=place) }
+                    .next()
+                    .is_none()
+            };
+            applied = (0..).zip(applied).filter(|&(place, _)| stays(place)).map(|it| it.1).collect();
         }
         Ok(None)
     })
@@ -119,6 +125,8 @@ impl<'r> Attempt<'r, '_> {
         let mut written = tables::write(&self.ledger, self.pages, self.purpose, holds)?;
         self.ledger.now = clock::now()?;
         self.odd.extend(written.iter().flat_map(|written| &written.odd_pages));
+        let ends_list = |place: &usize| written[0].listings.get(place).is_some_and(|it| it.is_below_since);
+        self.odd.extend((0..self.pages.len()).filter(|place| self.pages[*place].goes_on() && ends_list(place)));
         let mut of_lines = Findings::default();
         for written in &written {
             let lacking = written.weighed.iter().filter(|it| it.ruling.held.is_some()).flat_map(|it| &it.pages);
@@ -199,7 +207,8 @@ impl<'r> Attempt<'r, '_> {
         let (lister, own) = ((page.claim, case.map_or(NO_CASE, |case| &case.key)), &listings[0].1);
         // With each page, since another partition may end while this one is still being read.
         listings.iter().for_each(|(output, listing)| ledger.note_scopes(lister, output, listing, false));
-        let holder = ledger.claims[page.claim].pass.holder.filter(|_| self.purpose == Purpose::Together);
+        let holder =
+            ledger.claims[page.claim].pass.holder.filter(|_| self.purpose == Purpose::Together && !page.goes_on());
         against.add(findings::against(ledger, page, &listings, written));
         let mut wrote = Box::new(Wrote {
             // The cases of a group share a token, and applying one's page twice does no harm.
@@ -239,12 +248,12 @@ impl<'r> Attempt<'r, '_> {
             !is_last && page.end == End::AtTotal && (has_reached_total || is_empty || claim.pass.failures > 0);
         if is_all_written && (is_last || is_at_total) {
             ending::end_reading(ledger, page.claim, is_at_total)?;
-        } else if is_all_written && may_stop && claim.has_cleared_all() {
+        } else if is_all_written && may_stop && place + 1 == self.pages.len() && claim.has_cleared_all() {
             ledger.step(page.claim, Evidence::Cleared);
         }
         let pass = &ledger.claims[page.claim].pass;
         let is_plain = pass.state == State::Complete && pass.unsteady.is_none() && !pass.is_due_again;
-        if !pass.to_weigh().map_or(is_plain, |completion| completion.note.is_none()) {
+        if !page.goes_on() && !pass.to_weigh().map_or(is_plain, |completion| completion.note.is_none()) {
             self.odd.insert(place);
         }
         Ok(Ok(WholeList::of_pass(ledger, page.claim)))

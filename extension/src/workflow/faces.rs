@@ -23,7 +23,7 @@ use crate::jobs::warnings::Warning;
 use crate::jobs::writing::Purpose;
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::clock::Moment;
-use crate::pg::convert::{Jsonb, TEXT_GROWTH};
+use crate::pg::convert::{JsonText, Jsonb, TEXT_GROWTH};
 use crate::pg::error::{Error, Result};
 use crate::pg::types::Type;
 use crate::pg::{Value, reserve, routine};
@@ -143,6 +143,8 @@ struct Described {
     also: Option<String>,
     mark: Option<String>,
     source_time: Option<String>,
+    last: Option<bool>,
+    checkpoint: Option<Box<RawValue>>,
 }
 
 impl Described {
@@ -164,7 +166,8 @@ impl Described {
             source_time: self.source_time.as_ref().map(time).map(Moment::from_2000),
             mark: self.mark.clone(),
             masked: self.masked.unwrap_or(0),
-            end: if self.case_key.is_some() { End::NotYet } else { End::Last },
+            end: if self.case_key.is_some() || self.last == Some(false) { End::NotYet } else { End::Last },
+            checkpoint: self.checkpoint.as_ref().map(|checkpoint| JsonText(checkpoint.get().into())),
             ..Page::default()
         })
     }
@@ -178,9 +181,15 @@ fn apply_pages(call: &Call) -> Answer<'_> {
         let fit = |(records, described): &(Vec<_>, Vec<_>)| records.len() == described.len() && (1..=MOST_PAGES).contains(&records.len());
         let (records, described) = records.zip(described).filter(fit).ok_or_else(|| {
             Error::invalid("pages must have an object for each of 1 to 1000 records").hint(
-                r#"Give each its "token", and optionally "variables", "total", "envelope", "places", "replies", "also", "mark", "source_time", "case_key" and "masked"."#,
+                r#"Give each its "token", and optionally "variables", "total", "envelope", "places", "replies", "also", "mark", "source_time", "case_key", "masked", "last" and "checkpoint"."#,
             )
         })?;
+        let goes_on = |page: &Described| page.last == Some(false) && page.case_key.is_none();
+        let is_one_list = described.iter().any(goes_on);
+        if is_one_list && !described.iter().all(|page| goes_on(page) && page.token == described[0].token) {
+            return Err(Error::invalid(r#"beside a page with "last": false, each must have that, and the same token"#)
+                .hint("Give a list's last page to intake.apply_page."));
+        }
         let tokens = described.iter().map(|page| Token::parse(Some(&page.token))).collect::<Result<Vec<_>>>()?;
         let (mut ledger, claims) = current_claims(&run, &tokens);
         ledger.warnings.add(argument_by_subject(call, "doubts")?);
@@ -190,16 +199,20 @@ fn apply_pages(call: &Call) -> Answer<'_> {
             let Some((claim, records)) = claims[place].zip(records[place]) else { continue };
             let Ok(page) = described.page(call, claim, records.str_in(&call.memory)) else { continue };
             let pass = &ledger.claims[claim].pass;
-            let is_whole = match page.case_key {
+            let may_be_read = pass.failures == 0 && run.settings().each_case.is_none();
+            let fits = match page.case_key {
                 Some(_) => pass.progress.phase == Phase::Asking,
-                None => pass.is_at_its_start() && pass.failures == 0 && run.settings().each_case.is_none(),
+                None if is_one_list => {
+                    may_be_read && place == pages.len() && !pass.is_deleting() && run.settings().page_time.is_none()
+                }
+                None => may_be_read && pass.is_at_its_start(),
             };
-            if is_whole && page.validate(&run).is_ok() {
+            if fits && page.validate(&run).is_ok() {
                 *repeats.entry((claim, page.case_key.clone())).or_default() += 1;
                 pages.push((place, page));
             }
         }
-        pages.retain(|(_, page)| repeats[&(page.claim, page.case_key.clone())] == 1);
+        pages.retain(|(_, page)| is_one_list || repeats[&(page.claim, page.case_key.clone())] == 1);
         let (places, pages): (Vec<_>, Vec<_>) = pages.into_iter().unzip();
         let (verdict, done) = apply::apply(ledger, &pages, Purpose::Together)?;
         let applied = done.as_ref().map(|done| {
@@ -207,7 +220,9 @@ fn apply_pages(call: &Call) -> Answer<'_> {
             done.applied.iter().for_each(|&page| applied[places[page]] = true);
             applied
         });
-        let counts = done.unwrap_or_default().work.counts;
+        let Done { work, token, applied: written, .. } = done.unwrap_or_default();
+        let (counts, unmoved) = (work.counts, Some(described[0].token.clone()).filter(|_| claims[0].is_some()));
+        let token = if written.is_empty() { unmoved } else { token }.filter(|_| is_one_list);
         verdict.answer(
             call,
             &[
@@ -218,6 +233,7 @@ fn apply_pages(call: &Call) -> Answer<'_> {
                 ("unchanged", &counts.unchanged),
                 ("skipped", &counts.skipped),
                 ("deleted", &counts.deleted),
+                ("token", &token),
             ],
         )
     })

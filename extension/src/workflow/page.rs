@@ -91,6 +91,11 @@ pub fn require_short_edition(edition: Option<&String>) -> Result<()> {
 }
 
 impl Page<'_> {
+    /// Whether its partition has another after it.
+    pub fn goes_on(&self) -> bool {
+        self.case_key.is_none() && self.end == End::NotYet
+    }
+
     pub fn replies(&self) -> u64 {
         self.replies.map_or(1, |replies| replies as u64)
     }

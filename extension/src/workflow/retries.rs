@@ -138,7 +138,7 @@ fn write(job: &Job, output: &Output, rejects: &[StoredReject], only_inserts: boo
         let link = circumstances.0.parent.iter().flat_map(|parent| parent.link.clone()).collect();
         let variables = circumstances.0.variables.clone().into();
         // The list that it came in is gone, so it is one more than the table has.
-        let earlier = Earlier { listed: None, unsettled: Some(Default::default()) };
+        let earlier = Earlier { unsettled: Some(Default::default()), ..Earlier::default() };
         let superseded = circumstances.0.superseded.clone();
         let segment = Segment { first: 0, before: position - 1, earlier, page, variables, link, superseded };
         list.push(&format!("[{record}]"), segment);

@@ -17,7 +17,7 @@ use crate::jobs::{digests, occurrences};
 use crate::pg::error::Result;
 use crate::pg::spi::{self, Access};
 use crate::pg::{self, roles};
-use crate::upsert::read::segments::{self, Segment};
+use crate::upsert::read::segments::{self, Earlier, Segment};
 use crate::upsert::write::Part;
 
 /// Has a deferred constraint blame its record, and run with the caller's rights.
@@ -43,13 +43,14 @@ pub fn write_tree<'j>(
     children.iter().try_for_each(|(child, list)| write_tree(job, child, list, below, into))
 }
 
-pub fn standing(ledger: &Ledger, page: &Page) -> Standing {
+/// `behind` is how many pages of its list come before it in the same call.
+fn standing(ledger: &Ledger, page: &Page, behind: usize) -> Standing {
     let (pass, round) = (&ledger.claims[page.claim].pass, ledger.run.round_start.0);
     let number = pass.progress.readings.as_ref().map_or(0, |readings| readings.number);
     let series = page.edition.as_ref().and_then(|_| series::of(&pass.name));
     let (reading, place) = match &page.case_key {
         Some(case) => (round, digests::of_text(case)),
-        None => (pass.started_at.map_or(0, |at| at.0) + i64::from(number), pass.records(OWN)),
+        None => (pass.started_at.map_or(0, |at| at.0) + i64::from(number), pass.records(OWN) + behind as u64),
     };
     let origin = Origin {
         round,
@@ -74,7 +75,9 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
     };
     let variables = Vec::from_iter(pages.iter().map(variables));
     let habits = pass_of(pages[0]).progress.readings.as_ref().map(|it| it.reading.habits.clone()).unwrap_or_default();
-    let standings = pages.iter().map(|page| standing(ledger, page)).collect();
+    // The place of the first of the pages of its list.
+    let first_of = |place: usize| if pages[place].goes_on() { 0 } else { place };
+    let standings = pages.iter().enumerate().map(|(at, page)| standing(ledger, page, at - first_of(at))).collect();
     let of_run = OfRun { run: ledger.run, pages: standings, holds, habits };
     let part = Part { from: pages[0].part.from.saturating_sub(pages[0].corrections.len()), ..pages[0].part };
     let (job, manner, mut written) = (&ledger.run.job, Manner { purpose, part, of_run: Some(&of_run) }, Vec::new());
@@ -84,9 +87,11 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
             let Some(records) = page.lists.get(&output.name).map(|given| as_list(given).unwrap_or("[]")) else {
                 continue;
             };
-            let before = if page.case_key.is_some() { 0 } else { pass_of(page).records(&output.name) as usize };
+            let stored = if page.case_key.is_some() { 0 } else { pass_of(page).records(&output.name) as usize };
+            let before = stored + if page.goes_on() { list.length } else { 0 };
             let is_feed = pass_of(page).is_incremental() && job.definition.has_exclusive_mark();
-            let earlier = occurrences::earlier(pass_of(page), output, before, is_feed)?;
+            let earlier = occurrences::earlier(pass_of(page), output, stored, is_feed)?;
+            let earlier = Earlier { list: first_of(place), ..earlier };
             let variables = variables[place].clone();
             let segment = Segment { before, earlier, page: place, variables, ..Segment::default() };
             if purpose == Purpose::OnePage {

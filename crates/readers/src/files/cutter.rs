@@ -147,7 +147,7 @@ impl Cutter {
     }
 
     fn take_page(&mut self, is_last: bool) -> Cut {
-        let text = String::from_utf8([b"[", &self.json[..], b"]"].concat()).expect("made of text");
+        let text = ["[", simdutf8::basic::from_utf8(&self.json).expect("made of text"), "]"].concat();
         self.json.clear();
         let lines = std::mem::take(&mut self.lines);
         let records = Records { text, count: lines.len() as u64, is_list: self.is_list, unfilled: Vec::new() };

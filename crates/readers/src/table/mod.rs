@@ -140,6 +140,6 @@ impl<'r> Table<'r> {
 }
 
 fn text_of<'c>(cell: &'c [u8], charset: &'static Encoding) -> Result<&'c str, String> {
-    let text = str::from_utf8(cell).ok().filter(|text| charset == UTF_8 || !text.contains('\u{FFFD}'));
+    let text = simdutf8::basic::from_utf8(cell).ok().filter(|text| charset == UTF_8 || !text.contains('\u{FFFD}'));
     text.ok_or_else(|| charset::complaint(charset))
 }

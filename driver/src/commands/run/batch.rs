@@ -14,12 +14,12 @@ use super::Run;
 use super::partition::Unwritten;
 use super::places::Place;
 use super::turns::Taker;
-use crate::database::{self, WholePage};
+use crate::database::{self, ClaimedPage};
 use crate::source::Halt;
 
 /// A larger page is written by itself, since sharing a transaction would save little of its time.
 const MOST_BYTES_IN_PAGE: usize = 32 << 10;
-const MOST_PAGES: usize = 250;
+pub(super) const MOST_PAGES: usize = 250;
 /// How long a page waits for others.
 const LINGER: Duration = Duration::from_millis(100);
 /// Once a page has waited this long to be written, nothing more is fetched: further pages might never be written, and
@@ -27,9 +27,14 @@ const LINGER: Duration = Duration::from_millis(100);
 const LONGEST_WAIT: Duration = Duration::from_millis(500);
 const LOOK_EVERY: Duration = Duration::from_millis(2);
 
+pub(super) fn is_small(Page { records, also, corrections, edition, .. }: &Page) -> bool {
+    let bytes: usize = also.iter().chain([records]).map(|list| list.text.len()).sum();
+    bytes <= MOST_BYTES_IN_PAGE && corrections.is_empty() && edition.is_none()
+}
+
 enum Entry {
     /// The answer is `None` if the page was written in a batch, or else the page, for its sender to write by itself.
-    Page(Box<WholePage>, oneshot::Sender<Option<(Box<WholePage>, Turn)>>),
+    Page(Box<ClaimedPage>, oneshot::Sender<Option<(Box<ClaimedPage>, Turn)>>),
     /// A failure is recorded in order with the pages, since the breaker counts failures in a row.
     Failure(oneshot::Sender<Turn>),
 }
@@ -56,9 +61,10 @@ impl Batch {
         self.line.borrow().iter().take_while(|entry| matches!(entry, Entry::Page(..))).count()
     }
 
-    fn is_ripe(&self) -> bool {
-        let pages = self.leading_pages();
-        pages >= MOST_PAGES || pages < self.line.borrow().len()
+    async fn until_ripe(&self) {
+        while self.leading_pages() < MOST_PAGES && self.leading_pages() == self.line.borrow().len() {
+            self.has_grown.notified().await;
+        }
     }
 
     pub async fn wait_while_full(&self) {
@@ -73,10 +79,8 @@ impl Batch {
 
 impl Run<'_> {
     /// Writes the one page of a partition or a case. A small page waits for a batch, and frees `place` meanwhile.
-    pub(super) async fn write_whole(&self, whole: WholePage, place: &mut Place<'_>) -> Result<(), Unwritten> {
-        let Page { records, also, corrections, edition, .. } = &whole.page;
-        let bytes: usize = also.iter().chain([records]).map(|list| list.text.len()).sum();
-        if bytes > MOST_BYTES_IN_PAGE || !corrections.is_empty() || edition.is_some() {
+    pub(super) async fn write_whole(&self, whole: ClaimedPage, place: &mut Place<'_>) -> Result<(), Unwritten> {
+        if !is_small(&whole.page) {
             return self.write(&whole.claim, whole.page, whole.case.as_deref()).await;
         }
         let (batch, (answer, answered)) = (&self.batch, oneshot::channel());
@@ -108,9 +112,10 @@ impl Run<'_> {
             while batch.line.borrow().is_empty() {
                 batch.has_grown.notified().await;
             }
-            let began = Instant::now();
-            while !(batch.is_ripe() || self.places.are_all_free() || began.elapsed() > LINGER) {
-                sleep(LOOK_EVERY).await;
+            tokio::select! {
+                () = batch.until_ripe() => {}
+                () = self.places.until_all_are_free() => {}
+                () = sleep(LINGER) => {}
             }
             let count = batch.leading_pages().clamp(1, MOST_PAGES);
             let entries: Vec<_> = batch.line.borrow_mut().drain(..count).collect();
@@ -138,7 +143,7 @@ impl Run<'_> {
     }
 
     /// Says which of them it wrote. An error may be one page's fault, so each then gets a call of its own.
-    async fn write_together(&self, pages: &[WholePage]) -> Result<Vec<bool>> {
+    pub(super) async fn write_together(&self, pages: &[ClaimedPage]) -> Result<Vec<bool>> {
         let call = async || -> database::Result<_> {
             match self.main.apply_pages(self.job, self.id, pages).await {
                 Err(error) if error.is_refusal() => self.main.end_turn(self.id).await.map(|()| None),
@@ -153,6 +158,9 @@ impl Run<'_> {
             };
             self.heed(&result.verdict, result.applied.is_some());
             if let Some(applied) = result.applied {
+                if pages[0].goes_on() && applied[0] {
+                    pages[0].claim.token.replace(result.token.unwrap_or_default());
+                }
                 return Ok(applied);
             }
         }

@@ -14,7 +14,7 @@ use super::Run;
 use super::partition::Unwritten;
 use super::places::Place;
 use super::turns::Taker;
-use crate::database::{Action, Answer, Claim, OwedCase, Verdict, WholePage};
+use crate::database::{Action, Answer, Claim, ClaimedPage, OwedCase, Verdict};
 use crate::source::Halt;
 use crate::source::http::Outgoing;
 use crate::source::pages::Pages;
@@ -86,7 +86,7 @@ impl Run<'_> {
         if let Step::Broken(problem) = &page.step {
             return Err(Failure::new(Kind::Paging, problem).into());
         }
-        self.write_whole(WholePage { claim: claim.clone(), case: Some(case.case_key.clone()), page }, place).await?;
+        self.write_whole(ClaimedPage { claim: claim.clone(), case: Some(case.case_key.clone()), page }, place).await?;
         Ok(Action::Continue)
     }
 

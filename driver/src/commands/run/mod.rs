@@ -5,6 +5,7 @@ mod batch;
 mod cases;
 mod claims;
 mod followup;
+mod line;
 mod partition;
 mod places;
 mod progress;

@@ -1,4 +1,4 @@
-//! Writes a partition's pages, fetching the next while one is written.
+//! Reads a partition, and writes its pages.
 
 use std::rc::Rc;
 
@@ -10,7 +10,7 @@ use replies::{Failure, Kind};
 use super::Run;
 use super::places::Place;
 use super::turns::Taker;
-use crate::database::{self, Action, Applied, Claim, WholePage};
+use crate::database::{self, Action, Applied, Claim, ClaimedPage};
 use crate::source::Halt;
 use crate::source::pages::{Pages, Standing};
 
@@ -19,7 +19,7 @@ const PAGE_ZERO: &str = "page 0";
 
 /// Why a page was not written.
 pub enum Unwritten {
-    /// The claim has been taken away.
+    /// The claim has ended, or has been taken away.
     Stale,
     Halted(Halt),
 }
@@ -73,6 +73,9 @@ impl Run<'_> {
         let mut is_first = claim.last_checkpoint.is_none();
         let mut page = self.fetch(&mut pages).await?;
         loop {
+            if page.step == Step::More {
+                (page, is_first) = (self.write_while_more(claim, page, &mut pages).await?, false);
+            }
             self.progress.show(&claim.partition, pages.progress());
             if page.step == Step::End
                 && pages.reader.may_have_missed_page_zero()
@@ -98,19 +101,8 @@ impl Run<'_> {
             }
             let step = page.step.clone();
             let is_whole = std::mem::take(&mut is_first) && matches!(step, Step::End | Step::AtTotal);
-            if step == Step::More {
-                // A failed fetch must not interrupt the write, so it is kept for afterwards.
-                let next = async { Ok(self.fetch(&mut pages).await) };
-                let ((), next) = tokio::try_join!(self.write(claim, page, None), next)?;
-                // A second reading stops once it has seen all that it was looking for.
-                if claim.has_ended() {
-                    return Ok(());
-                }
-                page = next?;
-                continue;
-            }
             if is_whole {
-                self.write_whole(WholePage { claim: claim.clone(), case: None, page }, place).await?;
+                self.write_whole(ClaimedPage { claim: claim.clone(), case: None, page }, place).await?;
             } else {
                 self.write(claim, page, None).await?;
             }

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 
 const LATELY: Duration = Duration::from_millis(250);
 const MOST_CLAIMS: usize = 500;
@@ -13,6 +13,7 @@ pub struct Places {
     free: Semaphore,
     count: usize,
     left_at: RefCell<VecDeque<Instant>>,
+    was_left: Notify,
 }
 
 pub struct Place<'a> {
@@ -22,15 +23,17 @@ pub struct Place<'a> {
 
 impl Places {
     pub fn new(count: usize) -> Self {
-        Self { free: Semaphore::new(count), count, left_at: RefCell::default() }
+        Self { free: Semaphore::new(count), count, left_at: RefCell::default(), was_left: Notify::new() }
     }
 
     pub async fn take(&self) -> Place<'_> {
         Place { places: self, permit: self.free.acquire().await.ok() }
     }
 
-    pub fn are_all_free(&self) -> bool {
-        self.free.available_permits() == self.count
+    pub async fn until_all_are_free(&self) {
+        while self.free.available_permits() < self.count {
+            self.was_left.notified().await;
+        }
     }
 
     /// How many partitions the holder of a place should claim: one for each free place, and more only if as many were
@@ -51,6 +54,7 @@ impl Place<'_> {
         if self.permit.take().is_some() {
             self.places.forget_old();
             self.places.left_at.borrow_mut().push_back(Instant::now());
+            self.places.was_left.notify_one();
         }
     }
 

@@ -12,6 +12,8 @@ use crate::pg::{self, Memory, Value};
 use crate::upsert::page::Page;
 use crate::upsert::search::{Match, Place, Search};
 
+const FEWEST_FOR_A_RANGE: usize = 5;
+
 /// What a statement has read of a record's row.
 pub struct Stored<'a> {
     pub record: usize,
@@ -35,10 +37,22 @@ impl Page<'_> {
         self.target.spread.is_none()
             && !key.parts.iter().any(|part| part.may_be_null)
             && lookup::scan(self.target.table, &key.index, |lookup| {
-                for &record in records {
+                let mut has_looked_around = false;
+                for (place, &record) in records.iter().enumerate() {
                     pg::safe_point();
                     let values = self.rows.cells(record)[self.key_slots()].iter().filter_map(|cell| cell.value());
-                    each(record, lookup.find(values));
+                    let (found, rest) = (lookup.find(values), &records[place + 1..]);
+                    let is_new = found.is_none();
+                    each(record, found);
+                    // New keys tend to come together, and to lie where no stored one does.
+                    let part_of = |key: usize, slot| self.key_part(rest[key], slot).expect("it is never null");
+                    if is_new
+                        && rest.len() >= FEWEST_FOR_A_RANGE
+                        && !std::mem::replace(&mut has_looked_around, true)
+                        && lookup.has_none_among(rest.len(), part_of)
+                    {
+                        return rest.iter().for_each(|&record| each(record, None));
+                    }
                 }
             })
     }

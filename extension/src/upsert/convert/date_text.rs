@@ -50,11 +50,11 @@ pub struct YearLast<'t> {
 impl<'t> YearLast<'t> {
     pub fn read(text: &'t str) -> Option<Self> {
         let (first, rest) = digits(text);
-        let separator = rest.chars().next().filter(|c| "./-".contains(*c))?;
+        let separator = rest.chars().next().filter(|c| first.len() <= 2 && matches!(c, '.' | '/' | '-'))?;
         let (second, rest) = digits(rest[1..].trim_start());
         let (year, time) = digits(rest.strip_prefix(separator)?.trim_start());
         let parts = [first.parse().ok()?, second.parse().ok()?];
-        (year.len() == 4 && first.len().max(second.len()) <= 2).then_some(Self { parts, separator, year, time })
+        (year.len() == 4 && second.len() <= 2).then_some(Self { parts, separator, year, time })
     }
 
     /// The one that it shows by itself. Nobody puts the month first between dots.

@@ -28,7 +28,7 @@ pub struct RowDigester<'t, 'm> {
     pub slot: usize,
     /// The slots that go into it, in the order of their names.
     parts: Vec<(&'t str, usize, Spelling<'m>)>,
-    /// The last number that each page has given to each content.
+    /// The last number that each list has given to each content.
     numbers: HashMap<(usize, u64), u32>,
     bytes: Vec<u8>,
     pub digested: Vec<Digested>,
@@ -58,7 +58,7 @@ impl<'t, 'm> RowDigester<'t, 'm> {
             self.bytes.extend(((self.bytes.len() - start) as u32).to_le_bytes());
         }
         let (content, segment) = (xxh3_128(&self.bytes), inputs.segment(record));
-        let Earlier { listed, unsettled } = &segment.earlier;
+        let Earlier { list, listed, unsettled } = &segment.earlier;
         let numbered = |number: u32| {
             let bytes = [&content.to_le_bytes()[..], &number.to_le_bytes()].concat();
             uuid::Builder::from_custom_bytes(xxh3_128(&bytes).to_be_bytes()).into_uuid()
@@ -68,8 +68,7 @@ impl<'t, 'm> RowDigester<'t, 'm> {
             unsettled.as_ref().is_some_and(|own| !is_own(own) && is_stored(self.target, inputs.fed[self.slot], digest))
         };
         let after = |last: u32| (last + 1..u32::MAX).find(|&next| !is_taken(numbered(next))).unwrap_or(u32::MAX);
-        let list = if inputs.are_apart() { 0 } else { segment.page };
-        let number = self.numbers.entry((list, content as u64)).or_insert_with(|| {
+        let number = self.numbers.entry((*list, content as u64)).or_insert_with(|| {
             let count = listed.as_ref().and_then(|it| it.borrow().get(&(content as u64)).copied()).unwrap_or(0);
             if unsettled.is_some() { (0..count).fold(0, |last, _| after(last)) } else { count }
         });

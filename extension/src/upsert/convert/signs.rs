@@ -13,6 +13,8 @@ pub struct Signs {
     /// Values such as `1.659`, and such as `1,659`.
     has_open_point: bool,
     has_open_comma: bool,
+    /// That of the last number. Most have the same, and so show nothing new.
+    outline: Vec<u8>,
 }
 
 /// What the rest of a file says of its decimal mark.
@@ -36,7 +38,14 @@ impl Company {
 
 impl Signs {
     pub fn new(holds: Holds, shown: Option<Habit>) -> Self {
-        Self { holds, shown, is_final: shown.is_some(), has_open_point: false, has_open_comma: false }
+        Self {
+            holds,
+            shown,
+            is_final: shown.is_some(),
+            has_open_point: false,
+            has_open_comma: false,
+            outline: Vec::new(),
+        }
     }
 
     pub fn see(&mut self, text: &str) {
@@ -49,9 +58,10 @@ impl Signs {
     fn habit_of(&mut self, text: &str) -> Option<Habit> {
         if self.holds == Holds::Dates {
             return date_text::YearLast::read(text)?.habit();
-        } else if text.is_ascii() && !text.contains(['.', ',']) {
+        } else if text.is_ascii() && !text.contains(['.', ',']) || outline(text).eq(self.outline.iter().copied()) {
             return None;
         }
+        self.outline = outline(text).collect();
         match [Habit::Point, Habit::Comma].map(|mark| number::plain(text, mark)) {
             [Some(_), None] => return Some(Habit::Point),
             [None, Some(_)] => return Some(Habit::Comma),
@@ -72,4 +82,14 @@ impl Signs {
             _ => (is_whole || !self.has_open_comma).then_some(Habit::Point),
         }
     }
+}
+
+/// The text with 1 for each digit, but for a 0 that begins a run of them.
+fn outline(text: &str) -> impl Iterator<Item = u8> {
+    let before = std::iter::once(b' ').chain(text.bytes());
+    text.bytes().zip(before).map(|(byte, before)| match byte {
+        b'0' if !before.is_ascii_digit() => byte,
+        b'0'..=b'9' => b'1',
+        _ => byte,
+    })
 }

@@ -1,6 +1,7 @@
 //! Finds each column's JSON value in a record.
 
 use std::borrow::Cow;
+use std::cell::LazyCell;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
 
@@ -200,12 +201,8 @@ impl<'a> Inputs<'a> {
         Ok(())
     }
 
-    pub fn are_apart(&self) -> bool {
-        self.surroundings.are_apart
-    }
-
     pub fn is_superseded(&self, record: usize, part: &str) -> bool {
-        self.are_apart() && self.segment(record).superseded.contains(part)
+        self.surroundings.are_apart && self.segment(record).superseded.contains(part)
     }
 
     /// The columns outside the key that a record has a field for.
@@ -313,7 +310,7 @@ impl<'a> Inputs<'a> {
 
     /// The fields that fed no column, once every record has been gathered.
     pub fn unknown_fields(&self, gathered: &Gathered) -> Vec<String> {
-        let spoken_for = self.spoken_for();
+        let spoken_for = LazyCell::new(|| self.spoken_for());
         let is_unknown = |&(field, name): &(usize, &Cow<str>)| {
             let has_use = || self.records.is_opened(field) || spoken_for.contains(&matching::loosely(name));
             self.records.origin(field) != Origin::Cleared

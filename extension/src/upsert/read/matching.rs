@@ -1,6 +1,9 @@
 //! Which field feeds which column.
 
-use std::collections::HashMap;
+use std::borrow::Cow;
+use std::cell::LazyCell;
+
+use foldhash::HashMap;
 
 use crate::pg::error::{Error, Result, SqlState};
 
@@ -41,16 +44,16 @@ pub fn truncated(name: &str) -> &str {
 /// The columns that each field feeds. A field's columns never depend on which other fields are present, so a record
 /// means the same on any page.
 pub fn feeds<S: AsRef<str>>(fields: &[S], seekers: &[Seeker]) -> Result<Vec<Vec<Feed>>> {
-    let mut alike: HashMap<String, Vec<&Seeker>> = HashMap::new();
-    for seeker in seekers {
-        alike.entry(loosely(seeker.name)).or_default().push(seeker);
-    }
+    let group = |spelling: fn(&str) -> Cow<str>| {
+        let mut groups = HashMap::<_, Vec<&Seeker>>::with_capacity_and_hasher(seekers.len(), Default::default());
+        seekers.iter().for_each(|seeker| groups.entry(spelling(seeker.name)).or_default().push(seeker));
+        groups
+    };
+    let (same, alike) = (group(|name| name.into()), LazyCell::new(|| group(|name| loosely(name).into())));
     let feeds_of = |field: &str| {
-        let mut found = alike.get(&loosely(field)).cloned().unwrap_or_default();
+        let mut found = same.get(field).or_else(|| alike.get(&*loosely(field))).cloned().unwrap_or_default();
         if found.is_empty() && truncated(field) != field {
             found.extend(seekers.iter().filter(|seeker| !seeker.by_rule && seeker.name == truncated(field)));
-        } else if found.iter().any(|seeker| seeker.name == field) {
-            found.retain(|seeker| seeker.name == field);
         }
         if let [one, other, ..] = found.iter().filter(|seeker| !seeker.by_rule).collect::<Vec<_>>()[..] {
             return Err(Error::new(

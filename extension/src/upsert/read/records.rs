@@ -2,14 +2,16 @@
 
 use std::borrow::Cow;
 use std::cell::OnceCell;
-use std::collections::{HashMap, TryReserveError};
+use std::collections::TryReserveError;
 use std::ops::Range;
 
+use foldhash::HashMap;
 use json_scanner::{self as scanner, Scanner};
 
 use super::json::Json;
 use crate::pg::error::{Error, Result, SqlState};
 
+const USUAL_FIELDS: usize = 24;
 const MOST_RECORDS: usize = 10_000_000;
 
 /// Where a field comes from. Of two that match one column, the earlier kind wins.
@@ -42,6 +44,7 @@ impl<'a> Records<'a> {
     pub fn parse(text: &'a str, between: impl Fn()) -> Result<Self> {
         let text = text.trim_start_matches('\u{FEFF}');
         let mut parser = Parser { records: Self { text, ..Self::default() }, ..Parser::default() };
+        parser.by_name.reserve(USUAL_FIELDS);
         // Enough for most pages, which then need no copying. What is not used is never touched.
         parser.records.members.try_reserve(text.len().min(1 << 26) / 24).map_err(|_| Error::out_of_memory())?;
         let mut record = |json: &mut Scanner<'a>| {

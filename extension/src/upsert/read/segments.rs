@@ -21,7 +21,9 @@ pub type Occurrences = Rc<RefCell<HashMap<u64, u32>>>;
 /// The equal records that came before a segment's, after which `"$digest"` numbers its own.
 #[derive(Clone, Default)]
 pub struct Earlier {
-    /// The contents of those in its own list.
+    /// It is the same for the segments of one list.
+    pub list: usize,
+    /// The contents of those that earlier calls had of that list.
     pub listed: Option<Occurrences>,
     /// Given if the list goes on from what is stored: the rows that do not count, as the list itself has brought them.
     pub unsettled: Option<Occurrences>,

@@ -8,6 +8,8 @@ use super::removal::Removed;
 use crate::base::sql_text::locking;
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::memory::scratch;
+use crate::pg::roles::Privilege;
+use crate::pg::value::Address;
 use crate::pg::{Memory, Value};
 use crate::upsert::compare::finding::{Change, Finding};
 use crate::upsert::convert::rows::Fate;
@@ -25,6 +27,10 @@ pub struct Written {
     pub removed: Removed,
     /// It locked or tried to write a row, which takes a transaction id.
     pub touched: bool,
+}
+
+fn address(change: &Change) -> Address {
+    change.place.expect("the table is not spread").address
 }
 
 impl Page<'_> {
@@ -93,17 +99,19 @@ impl Page<'_> {
             self.slots().filter(|&slot| self.target.table.referable.contains(&self.attribute(slot).index)).collect();
         let (strong, weak): (Vec<_>, Vec<_>) =
             changes.iter().partition(|change| referable.iter().any(|&slot| change.changed[slot] == 1));
-        [self.lock_alike(strong, "UPDATE"), self.lock_alike(weak, "NO KEY UPDATE")].concat()
+        [self.lock_alike(strong, true), self.lock_alike(weak, false)].concat()
     }
 
-    fn lock_alike<'c>(&self, changes: Vec<&'c Change>, strength: &str) -> Vec<&'c Change> {
+    fn lock_alike<'c>(&self, changes: Vec<&'c Change>, is_strong: bool) -> Vec<&'c Change> {
         if changes.is_empty() {
             return changes;
         }
-        let mut is_locked = vec![false; changes.len()];
-        let mut lock = |waits| match self.target.spread {
-            Some(_) => self.lock_by_key(&changes, &locking(strength, waits), &mut is_locked),
-            None => self.lock_at(&changes, &locking(strength, waits), &mut is_locked),
+        let (mut is_locked, bare) = (vec![false; changes.len()], self.target.bare(Privilege::Update));
+        let clause = |waits| locking(if is_strong { "UPDATE" } else { "NO KEY UPDATE" }, waits);
+        let mut lock = |waits| match (&bare, self.target.spread) {
+            (Some(table), _) => is_locked = table.lock(changes.iter().map(|it| address(it)), is_strong, waits),
+            (None, Some(_)) => self.lock_by_key(&changes, &clause(waits), &mut is_locked),
+            (None, None) => self.lock_at(&changes, &clause(waits), &mut is_locked),
         };
         if self.settings.waits_for_rows {
             self.watchdog.avoiding_deadlock(lock)
@@ -145,6 +153,14 @@ impl Page<'_> {
             self.read_stored(&records, ", t.*", |stored| each(stored.values));
         });
         Emitter::around(self.target, self.events.update.as_deref(), Effect::Writes, |returning, emitter| {
+            if let Some(table) = returning.is_empty().then(|| self.target.bare(Privilege::Update)).flatten() {
+                table.update(changes.iter().map(|change| {
+                    let changed = slots.iter().filter(|&&slot| change.changed[slot] == 1);
+                    let value = |&slot: &usize| (self.attribute(slot).index, self.cell(change.record, slot).value());
+                    (address(change), changed.map(value))
+                }));
+                return changes.len();
+            }
             let Some(spread) = self.target.spread else {
                 return scratch(|memory| {
                     let changes = Vec::from_iter(changes);

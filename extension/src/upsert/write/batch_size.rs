@@ -7,6 +7,7 @@ use crate::upsert::settings::Batching;
 #[derive(Clone, Copy, Debug)]
 pub struct BatchSize {
     limits: Batching,
+    learned: Option<usize>,
     current: usize,
     /// Growing back into a size that timed out would only time out again.
     ceiling: usize,
@@ -14,7 +15,19 @@ pub struct BatchSize {
 
 impl BatchSize {
     pub fn new(limits: Batching, learned: Option<usize>) -> Self {
-        Self { limits, current: learned.unwrap_or(limits.start).clamp(limits.min, limits.max), ceiling: limits.max }
+        Self {
+            limits,
+            learned,
+            current: learned.unwrap_or(limits.start).clamp(limits.min, limits.max),
+            ceiling: limits.max,
+        }
+    }
+
+    /// For a table on which each batch costs a statement for every shard or chunk.
+    pub fn widen(&mut self) {
+        if self.limits.has_usual_sizes {
+            *self = Self::new(Batching { start: 1000, max: 2000, ..self.limits }, self.learned);
+        }
     }
 
     pub fn get(&self) -> usize {
@@ -49,6 +62,7 @@ mod tests {
         start: 100,
         min: 25,
         max: 500,
+        has_usual_sizes: true,
         target: Duration::from_millis(250),
         timeout: Duration::from_secs(10),
         retries: 3,

@@ -1,13 +1,18 @@
 //! Inserts a batch's new rows.
 
 use crate::base::sql_text::EQUALS;
+use crate::pg::Value;
+use crate::pg::catch::catch;
+use crate::pg::error::{Error, SqlState, raise};
 use crate::pg::memory::scratch;
+use crate::pg::roles::Privilege;
 use crate::pg::spi::Access;
 use crate::upsert::events::Emitter;
 use crate::upsert::history::Effect;
 use crate::upsert::page::Page;
 use crate::upsert::spread::Engine;
 
+const FEWEST_TO_COPY: usize = 50;
 const MOST_PARAMETERS: usize = 30_000;
 
 impl Page<'_> {
@@ -60,12 +65,20 @@ impl Page<'_> {
             let slots: Vec<_> =
                 self.slots().filter(|slot| !(omits(records[0], *slot) && defaulted.contains(slot))).collect();
             if self.target.engine() == Some(Engine::Citus) {
-                return self.insert_as_values(records, &slots, returning, emitter);
+                let copies = records.len() >= FEWEST_TO_COPY && returning.is_empty() && !self.had_failed_copy.get();
+                return if copies {
+                    self.copy_to_shards(records, &slots)
+                } else {
+                    self.insert_as_values(records, &slots, returning, emitter)
+                };
             }
-            scratch(|memory| {
-                let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
-                self.insert(&slots, returning).query(&[Some(rows)], |row| emitter.note(row))
-            })
+            let attributes = Vec::from_iter(slots.iter().map(|&slot| self.attribute(slot).index));
+            let values = |&record: &usize| slots.iter().map(move |&slot| self.rows.cells(record)[slot].value());
+            let bare = returning.is_empty().then(|| self.target.bare(Privilege::Insert)).flatten();
+            if bare.is_some_and(|table| table.insert(&attributes, records.iter().map(values))) {
+                return records.len();
+            }
+            self.insert_selected(records, &slots, returning, |row| emitter.note(row))
         };
         records
             .chunk_by(|&left, &right| defaulted.iter().all(|&slot| omits(left, slot) == omits(right, slot)))
@@ -73,7 +86,29 @@ impl Page<'_> {
             .sum()
     }
 
-    /// For INSERT … SELECT, Citus either drops the SQLSTATE of a bad row, or opens a connection for each shard.
+    fn insert_selected(
+        &self,
+        records: &[usize],
+        slots: &[usize],
+        returning: &str,
+        each: impl FnMut(&[Option<Value>]),
+    ) -> usize {
+        scratch(|memory| {
+            let rows = self.row_array(memory, records.iter().map(|&record| self.row(memory, record, self.slots())));
+            self.insert(slots, returning).query(&[Some(rows)], each)
+        })
+    }
+
+    /// Citus turns INSERT … SELECT into a COPY, which is four times as fast as VALUES, and loses the SQLSTATE of an error.
+    /// So that is taken for a record's fault, which has the records tried again, now as VALUES.
+    fn copy_to_shards(&self, records: &[usize], slots: &[usize]) -> usize {
+        catch(|| Ok(self.insert_selected(records, slots, "", |_| ()))).unwrap_or_else(|error| {
+            self.had_failed_copy.set(true);
+            let is_unexplained = error.code.in_class(&["XX", "08"]);
+            raise(Error { code: if is_unexplained { SqlState::INVALID_TEXT } else { error.code }, ..error })
+        })
+    }
+
     fn insert_as_values(&self, records: &[usize], slots: &[usize], returning: &str, emitter: &mut Emitter) -> usize {
         let insert = |records: &[usize]| {
             let values = |&record: &usize| slots.iter().map(move |&slot| self.rows.cells(record)[slot].value());

@@ -23,6 +23,7 @@ use crate::upsert::bad_record::{BadRecord, is_data_error};
 use crate::upsert::compare::duplicates::Distinct;
 use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
+use crate::upsert::spread::Engine;
 use crate::upsert::write::batch_size::BatchSize;
 
 /// Leaves some of the 64 to the caller's later statements.
@@ -108,6 +109,9 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(page: &'a Page<'a>, distinct: Distinct, part: Part, size: &'a mut BatchSize) -> Self {
+        if matches!(page.target.engine(), Some(Engine::Citus | Engine::Timescale { .. })) {
+            size.widen();
+        }
         let next = part.from.min(distinct.records.len());
         let end = next.saturating_add(part.most.unwrap_or(usize::MAX)).min(distinct.records.len());
         Self {

@@ -60,23 +60,21 @@ fn replays(db: &mut Database, on_conflict: &str) -> bool {
         })
         .map(|cost| cost.time);
         let speedup = theirs.div_duration_f64(ours);
-        (format!("{what}: {ours:.1?}, {speedup:.2}x as fast as ON CONFLICT's {theirs:.1?}"), speedup)
+        let what = format!("{what}: {ours:.1?}, {speedup:.2}x as fast as ON CONFLICT's {theirs:.1?} (at least 1x)");
+        require(&what, speedup >= 1.0)
     };
     let mut in_order = Vec::from_iter(0..ROWS);
     in_order.sort_by_cached_key(|&at| notice(at, 0)["posted_at"].to_string());
     let mut shuffled = in_order.clone();
     fastrand::Rng::with_seed(1).shuffle(&mut shuffled);
 
-    println!("        {}", race("new", &in_order, 0).0);
+    let is_new_fast = race("new", &in_order, 0);
     db.run("VACUUM ANALYZE ours, conflicting");
     let versions = "SELECT sum(hashtext(notice_no || xmin::text || xmax::text || ctid::text)) FROM ours";
     let before = db.run(versions);
-    let (line, speedup) = race("a replay", &in_order, 0);
-    let is_fast = require(&format!("{line} (at least 1x)"), speedup >= 1.0);
-    println!("        {}", race("a shuffled replay", &shuffled, 0).0);
+    let are_replays_fast = race("a replay", &in_order, 0) & race("a shuffled replay", &shuffled, 0);
     let is_untouched = require("no row version changed", db.run(versions) == before);
-    println!("        {}", race("all changed", &in_order[..ROWS / 5], 1).0);
-    is_fast && is_untouched
+    is_new_fast & are_replays_fast & is_untouched & race("all changed", &in_order[..ROWS / 5], 1)
 }
 
 fn drivers(db: &mut Database) -> bool {

@@ -141,5 +141,5 @@ fn report([idle, loops, jobs]: &[Trial; 3], bound: f64) -> bool {
     let (slowdown, share) = (against_idle(jobs), jobs.rows as f64 / loops.rows as f64 * 100.0);
     println!("\nthe loops make p99 {:.2}x that of idle", against_idle(loops));
     require(&format!("the jobs make p99 {slowdown:.2}x that of idle (at most {bound}x)"), slowdown <= bound)
-        & require(&format!("the jobs store {share:.0}% of what the loops store (at least 50%)"), share >= 50.0)
+        & require(&format!("the jobs store {share:.0}% of what the loops store (at least 60%)"), share >= 60.0)
 }

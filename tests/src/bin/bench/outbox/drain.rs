@@ -112,5 +112,9 @@ pub fn run(cluster: &Cluster) -> bool {
     }
     let (speedup, kept) = (rates[0][0] / rates[1][0], rates[0][1] / rates[0][0] * 100.0);
     require(&format!("{speedup:.2}x as fast as SKIP LOCKED (at least 1.5x)"), speedup >= 1.5)
+        & require(
+            &format!("{:.2}x as fast as PgQ (at least 1x)", rates[0][0] / rates[2][0]),
+            rates[0][0] >= rates[2][0],
+        )
         & require(&format!("{kept:.0}% of that rate under an old snapshot (at least 70%)"), kept >= 70.0)
 }
