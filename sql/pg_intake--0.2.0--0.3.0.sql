@@ -3350,16 +3350,23 @@ RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
     ELSE value END;
 
 CREATE OR REPLACE FUNCTION intake._require_sole_replacer(own intake._output) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value',
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    scope jsonb := intake._scope_of(own.settings);
+BEGIN
+    IF scope IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM intake._fail('invalid_parameter_value',
         format('job "%s" already replaces rows of %s', j.name, own.target::regclass),
         format('Give both a scope with a column that is another constant in each, or run: SELECT intake.drop_job(%L);',
             j.name))
     FROM intake._output o JOIN intake._job j ON j.id = o.job_id
     WHERE o.job_id <> own.job_id AND o.target::oid = own.target::oid
-      AND num_nulls(intake._scope_of(own.settings), intake._scope_of(o.settings)) = 0 AND NOT EXISTS (
-          SELECT FROM jsonb_array_elements_text(intake._scope_of(own.settings)) c
-          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value')
+      AND intake._scope_of(o.settings) IS NOT NULL AND NOT EXISTS (
+          SELECT FROM jsonb_array_elements_text(scope) c
+          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value');
+END
 $$;
 
 CREATE OR REPLACE FUNCTION intake._require_own_scopes(job intake._job, shared_by_cases text[]) RETURNS void
@@ -4657,9 +4664,10 @@ CREATE OR REPLACE FUNCTION intake._tracker_of(target regclass) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT j.name FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
-        JOIN intake._job j ON j.id = t.job_id
-        WHERE o.target = _tracker_of.target AND intake._caller_acts_for(j.owner) LIMIT 1);
+        SELECT j.name FROM intake._tracker t, LATERAL (
+            SELECT l.name, l.owner FROM intake._job l JOIN intake._output o ON (o.job_id, o.name) = (l.id, '')
+            WHERE l.id = t.job_id AND o.target = _tracker_of.target OFFSET 0) j
+        WHERE intake._caller_acts_for(j.owner) LIMIT 1);
 END
 $$;
 

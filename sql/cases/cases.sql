@@ -120,9 +120,10 @@ CREATE FUNCTION intake._tracker_of(target regclass) RETURNS text
 LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     RETURN (
-        SELECT j.name FROM intake._tracker t JOIN intake._output o ON (o.job_id, o.name) = (t.job_id, '')
-        JOIN intake._job j ON j.id = t.job_id
-        WHERE o.target = _tracker_of.target AND intake._caller_acts_for(j.owner) LIMIT 1);
+        SELECT j.name FROM intake._tracker t, LATERAL (
+            SELECT l.name, l.owner FROM intake._job l JOIN intake._output o ON (o.job_id, o.name) = (l.id, '')
+            WHERE l.id = t.job_id AND o.target = _tracker_of.target OFFSET 0) j
+        WHERE intake._caller_acts_for(j.owner) LIMIT 1);
 END
 $$;
 

@@ -51,16 +51,23 @@ RETURN CASE WHEN NOT starts_with(variable.name, 'window.') THEN value
 
 -- Two jobs would delete each other's rows, unless a column of both scopes is another constant in each.
 CREATE FUNCTION intake._require_sole_replacer(own intake._output) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._fail('invalid_parameter_value',
+LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    scope jsonb := intake._scope_of(own.settings);
+BEGIN
+    IF scope IS NULL THEN
+        RETURN;
+    END IF;
+    PERFORM intake._fail('invalid_parameter_value',
         format('job "%s" already replaces rows of %s', j.name, own.target::regclass),
         format('Give both a scope with a column that is another constant in each, or run: SELECT intake.drop_job(%L);',
             j.name))
     FROM intake._output o JOIN intake._job j ON j.id = o.job_id
     WHERE o.job_id <> own.job_id AND o.target::oid = own.target::oid
-      AND num_nulls(intake._scope_of(own.settings), intake._scope_of(o.settings)) = 0 AND NOT EXISTS (
-          SELECT FROM jsonb_array_elements_text(intake._scope_of(own.settings)) c
-          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value')
+      AND intake._scope_of(o.settings) IS NOT NULL AND NOT EXISTS (
+          SELECT FROM jsonb_array_elements_text(scope) c
+          WHERE intake._scope_of(o.settings) ? c AND own.columns -> c ->> 'value' <> o.columns -> c ->> 'value');
+END
 $$;
 
 -- Refuses a job whose definition shows that a scope is shared. shared_by_cases is NULL unless it asks case by case.

@@ -8,6 +8,7 @@ use config::reply::Format;
 use config::values::plain;
 use indexmap::IndexMap;
 use readers::Records;
+use readers::files::cutter::{USUAL_BYTES, USUAL_RECORDS};
 use readers::json::{nests_deeper, too_deep};
 use secrets::excerpt;
 use serde::Deserialize;
@@ -17,8 +18,6 @@ use serde_json::{Value, json};
 use crate::catalog::is_called;
 use crate::warnings::Warnings;
 
-const USUAL_RECORDS: u64 = 5000;
-const USUAL_BYTES: usize = 2 << 20;
 const MOST_OTHER_STREAMS: usize = 1000;
 
 #[derive(Deserialize)]

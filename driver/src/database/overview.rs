@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::{Database, Result};
 
 const STATUS: &[(&str, &str)] = &[
-    ("alerts", "SELECT * FROM intake.alerts ORDER BY rank"),
+    ("alerts", "SELECT * FROM alerts ORDER BY rank"),
     (
         "jobs",
         "SELECT b.* FROM intake.backlog b
-         LEFT JOIN (SELECT name, min(rank) AS rank FROM intake.alerts WHERE subject = 'job' GROUP BY name) a ON a.name = b.job
+         LEFT JOIN (SELECT name, min(rank) AS rank FROM alerts WHERE subject = 'job' GROUP BY name) a ON a.name = b.job
          ORDER BY a.rank, b.job",
     ),
     (
@@ -86,7 +86,8 @@ impl Database {
     async fn read_all(&self, queries: &[(&str, &str)]) -> Result<Value> {
         let member = |(name, query): &(&str, &str)| format!("'{name}', to_json(ARRAY(SELECT q FROM ({query}) q))");
         let members = queries.iter().map(member).collect::<Vec<_>>().join(", ");
-        let object = self.text(&format!("SET LOCAL jit = off; SELECT json_build_object({members})")).await?;
+        let all = format!("WITH alerts AS MATERIALIZED (TABLE intake.alerts) SELECT json_build_object({members})");
+        let object = self.text(&format!("SET LOCAL jit = off; {all}")).await?;
         Ok(serde_json::from_str(&object.unwrap_or_default()).expect("the server's JSON"))
     }
 

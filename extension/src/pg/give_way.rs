@@ -10,6 +10,8 @@ use super::time_slice;
 
 // Times are in microseconds.
 const OFFER_EVERY: i64 = 200;
+/// Where records are quick, the clock is read for only one in this many.
+const QUICK_RECORDS: u8 = 4;
 const MOST_CREDIT: i64 = 20_000;
 /// An offer that returns sooner than this found no taker.
 const SHORTEST_TURN: i64 = 20;
@@ -20,6 +22,8 @@ thread_local! {
     static IS_COLLECTOR: Cell<bool> = const { Cell::new(false) };
     static CREDIT: Cell<i64> = const { Cell::new(MOST_CREDIT) };
     static OFFERED_AT: Cell<i64> = const { Cell::new(0) };
+    /// When the clock was last read, and how many calls are to leave it alone.
+    static LOOKED: Cell<(i64, u8)> = const { Cell::new((0, 0)) };
 }
 
 pub fn set(is_wanted: bool) {
@@ -38,10 +42,13 @@ pub(super) fn set_collector(is_collector: bool) {
 
 /// Only where the backend holds no buffer lock or spinlock.
 pub fn now_and_then() {
-    if !IS_WANTED.get() {
-        return;
+    let (looked_at, to_skip) = LOOKED.get();
+    if !IS_WANTED.get() || to_skip > 0 {
+        return LOOKED.set((looked_at, to_skip.saturating_sub(1)));
     }
-    let worked = now() - OFFERED_AT.get();
+    let time = now();
+    LOOKED.set((time, if (0..SHORTEST_TURN).contains(&(time - looked_at)) { QUICK_RECORDS - 1 } else { 0 }));
+    let worked = time - OFFERED_AT.get();
     if (0..OFFER_EVERY).contains(&worked) {
         return;
     }

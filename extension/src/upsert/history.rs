@@ -52,7 +52,7 @@ impl Target<'_> {
     pub fn add_first_versions(&self, rows: Value) {
         let Some(history) = self.open_history().unwrap_or_else(|error| raise(error)) else { return };
         let is_new = format!("NOT EXISTS (SELECT FROM {} t WHERE {} OFFSET 0)", history.name, self.is_its_version());
-        self.run_on(&self.insertion(history, &is_new), rows, i64::MIN);
+        self.run_on(history, &self.insertion(history, &is_new), rows, i64::MIN);
     }
 
     pub fn note_versions(&self, rows: Value, effect: Effect) {
@@ -60,12 +60,13 @@ impl Target<'_> {
         // The clock is read under the rows' locks, so that no version ends before it began.
         let (now, name, source, same) = (clock::now(), &history.name, self.source(&[]), self.is_its_version());
         self.run_on(
+            history,
             &format!("UPDATE {name} t SET valid_to = $2 FROM {source} WHERE {same} AND t.valid_to IS NULL"),
             rows,
             now,
         );
         if effect == Effect::Writes {
-            self.run_on(&self.insertion(history, "true"), rows, now);
+            self.run_on(history, &self.insertion(history, "true"), rows, now);
         }
     }
 
@@ -94,9 +95,13 @@ impl Target<'_> {
         )
     }
 
-    fn run_on(&self, sql: &str, rows: Value, time: i64) {
+    fn run_on(&self, history: &HistoryTable, sql: &str, rows: Value, time: i64) {
         let (sql, types) =
             (format!("{sql} AND {}", self.follows_columns()), [self.table.shape.array_oid(), pg_sys::TIMESTAMPTZOID]);
-        self.spi.prepare(sql, &types, Access::ByArguments).run(&[Some(rows), Some(Value::timestamptz(time))]);
+        // Left to itself, the planner reads the whole history for each batch. No index serves a key that may be NULL.
+        let index = history.index.filter(|_| self.spread.is_none() && self.key.parts.iter().all(|it| !it.may_be_null));
+        self.spi
+            .prepare(sql, &types, index.map_or(Access::ByArguments, Access::ByIndex))
+            .run(&[Some(rows), Some(Value::timestamptz(time))]);
     }
 }

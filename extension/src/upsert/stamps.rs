@@ -4,10 +4,10 @@ use pgrx::pg_sys;
 
 use super::read::columns::{Rule, Source};
 use crate::base::sql_text::{list, quoted};
-use crate::pg::Memory;
 use crate::pg::error::{Error, Result, SqlState, excerpt};
 use crate::pg::shape::Attribute;
 use crate::pg::table::{self, Table};
+use crate::pg::{Memory, Oid};
 
 pub const NOW: &str = "pg_catalog.statement_timestamp()";
 const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
@@ -60,6 +60,8 @@ pub struct HistoryTable {
     pub name: String,
     /// The places of the columns that it has too, among those of the table.
     pub shared: Vec<usize>,
+    /// The one that finds a row's versions, unless a policy may keep a statement from using it.
+    pub index: Option<Oid>,
 }
 
 impl HistoryTable {
@@ -105,6 +107,7 @@ impl HistoryTable {
         }
         let is_shared =
             |&column: &usize| attribute(history, &own.shape.attributes[column].name).is_some_and(|it| !it.is_generated);
-        Ok(Self { name: name.clone(), shared: (0..own.shape.attributes.len()).filter(is_shared).collect() })
+        let shared = (0..own.shape.attributes.len()).filter(is_shared).collect();
+        Ok(Self { name: name.clone(), shared, index: history.index_on(&parts).filter(|_| !history.hides_rows) })
     }
 }

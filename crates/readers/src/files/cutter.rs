@@ -13,8 +13,8 @@ use crate::table::{Layout, Table, csv, workbook};
 use crate::{Records, charset};
 
 /// Pages are kept small, since other runs wait for the permit while one is written.
-const USUAL_RECORDS: u64 = 5000;
-const USUAL_BYTES: usize = 2 << 20;
+pub const USUAL_RECORDS: u64 = 5000;
+pub const USUAL_BYTES: usize = 1 << 20;
 
 pub enum Rows {
     JsonLines { max_depth: usize },

@@ -16,7 +16,8 @@ pub struct Plain<'t> {
 /// `None` unless it is a number with that decimal mark, and its thousands are set apart in a regular way or not at all.
 pub fn plain(text: &str, mark: Habit) -> Option<Plain<'_>> {
     let (mark, other) = if mark == Habit::Comma { (',', '.') } else { ('.', ',') };
-    if mark == '.' && is_decimal(text.strip_prefix(['-', '+']).unwrap_or(text), mark) {
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+    if is_decimal(unsigned, '.') && (mark == '.' || is_digits(unsigned)) {
         return Some(Plain { text: text.into(), currency: None });
     }
     let (mut ascii, mut currency) = (String::new(), None);

@@ -10,6 +10,7 @@ mod details;
 mod distant;
 mod dlt;
 mod engines;
+mod features;
 mod files;
 mod growth;
 mod measure;
@@ -56,6 +57,7 @@ const BENCHMARKS: &[Benchmark] = &[
     ("serve", serve::run),
     ("idle", serve::run_idle),
     ("children", children::run),
+    ("features", features::run),
     ("growth", growth::run),
     ("relations", relations::run),
     ("neighbours", neighbours::run),

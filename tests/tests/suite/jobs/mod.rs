@@ -12,6 +12,7 @@ mod digests;
 mod drift;
 mod history;
 mod keys;
+mod long_lists;
 mod model;
 mod partitions;
 mod passes;

@@ -54,6 +54,24 @@ fn a_table_that_was_truncated_is_filled_again_and_one_that_was_rewritten_is_not(
 }
 
 #[test]
+fn of_two_runs_that_meet_one_truncation_only_the_first_starts_over() {
+    let mut db = Database::read_committed(&format!("{} SELECT intake.define_job('j', 't')", items::TABLE));
+    let page = r#"SELECT applied FROM intake.claim_partition(intake.start_run('j')) c,
+        intake.apply_page(c.token, '[{"id": 1}]', '"page 2"')"#;
+    intake_tests::eventually("a page is written", || db.connect().run(page) == "t");
+    db.run(&format!("TRUNCATE t; BEGIN; {page}"));
+    let (mut watcher, mut second) = (db.connect(), db.connect());
+    let second = std::thread::spawn(move || second.run("SELECT intake.start_run('j')"));
+    watcher.until(
+        "SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND datname = current_database()",
+        "1",
+    );
+    db.run("COMMIT");
+    second.join().unwrap();
+    assert_eq!(db.run("SELECT checkpoint FROM intake.partitions"), r#""page 2""#);
+}
+
+#[test]
 fn a_truncation_in_mid_pass_starts_it_over() {
     let mut db = Database::new(items::TABLE);
     let operator = Mutex::new(Some(db.connect()));

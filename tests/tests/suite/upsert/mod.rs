@@ -2,6 +2,7 @@
 
 mod arguments;
 mod bad_records;
+mod bare;
 mod batches;
 mod columns;
 mod dates;

@@ -41,6 +41,7 @@ on_every_engine!(
     children_mirror_their_lists,
     any_type_keeps_its_value,
     a_call_is_atomic_and_gives_way,
+    many_new_rows_meet_a_bad_one_and_a_lock,
     cases_are_tracked_or_refused
 );
 
@@ -162,6 +163,21 @@ fn any_type_keeps_its_value(engine: Engine) {
     );
     let tombstones = settings(r#""delete_when": {"m": "down"}"#);
     assert_eq!(odd.upsert_with(&records(1), &format!("{key}, {tombstones}")).summary(), "9 deleted");
+}
+
+fn many_new_rows_meet_a_bad_one_and_a_lock(engine: Engine) {
+    let schema = "CREATE TABLE t (id bigint PRIMARY KEY, v text CHECK (v <> 'bad'), added int DEFAULT 7)";
+    let Installation { mut db, servers: _servers } = spread(engine, schema, &[("t", "id")]);
+    let one_is_bad = page(120, |id| if id == 77 { "\"bad\"".into() } else { "2".into() });
+    db.refuses(&call(&one_is_bad, ""), "23514", "position 77");
+    assert_eq!(db.upsert_with(&one_is_bad, REJECT).summary(), "119 inserted, 1 rejected");
+    db.run("DELETE FROM t");
+    let mut user = db.connect();
+    user.run("BEGIN; INSERT INTO t VALUES (20, 'mine')");
+    db.refuses(&call(&page(120, |_| "1".into()), ""), "55P03", "");
+    user.run("ROLLBACK");
+    assert_eq!(db.upsert(&page(120, |_| "1".into())), "120 inserted");
+    assert_eq!(db.number("SELECT sum(added) FROM t"), 840);
 }
 
 fn a_call_is_atomic_and_gives_way(engine: Engine) {
