@@ -123,6 +123,14 @@ ALTER TABLE IF EXISTS intake._held_deletion
     ADD COLUMN cause intake._hold_cause NOT NULL DEFAULT 'itself';
 
 ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
+DO $$
+BEGIN
+    -- On the way from 0.1.0 it is made later.
+    IF to_regtype('intake.pages_result') IS NOT NULL THEN
+        ALTER TYPE intake.pages_result ADD ATTRIBUTE token text;
+    END IF;
+END
+$$;
 
 ALTER TABLE intake._failure ADD COLUMN status integer, ADD COLUMN place text;
 ALTER TABLE intake._source ADD COLUMN blocked_by name;

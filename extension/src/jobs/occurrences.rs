@@ -44,13 +44,16 @@ pub fn unsettled_as(output: &str) -> String {
     format!("{output}\n$unsettled")
 }
 
-/// With `is_feed`, the pass has no record that an earlier whole one had.
+/// With `is_feed`, a pass from a mark has no record that an earlier whole one had.
 pub fn earlier(pass: &Pass, output: &Output, before: usize, is_feed: bool) -> Result<Earlier> {
     if !output.columns.as_ref().is_some_and(|rules| rules.contains("\"$digest\"")) {
         return Ok(Earlier::default());
+    } else if is_feed && output.settings.shaping.delete_when.is_some() {
+        return Err(Error::invalid("under since.next, a deletion cannot say which \"$digest\" it means")
+            .hint("Give the table the key by which the source names what it deletes, or leave out delete_when."));
     }
     let listed = (before > 0).then(|| counted((pass.id, listed_as(&output.name), pass.is_second_reading())));
-    let unsettled = is_feed.then(|| counted((pass.id, unsettled_as(&output.name), false)));
+    let unsettled = (is_feed && pass.is_incremental()).then(|| counted((pass.id, unsettled_as(&output.name), false)));
     Ok(Earlier { list: 0, listed: listed.transpose()?, unsettled: unsettled.transpose()? })
 }
 

@@ -128,7 +128,7 @@ impl Listed<'_> {
 
     /// The columns and lists that a record gives, if it may be partial.
     fn parts(&self, record: usize) -> BTreeSet<String> {
-        if !self.has_partial_records() {
+        if !self.has_partial_records() || self.page.rows.fates[record] == Fate::Delete {
             return BTreeSet::new();
         }
         let (inputs, records) = (self.page.inputs, self.page.inputs.records);

@@ -146,7 +146,7 @@ impl<'t> BareTable<'t> {
     }
 
     /// Each row has a value for each of the `given` attributes, and the others get their defaults. False, with nothing
-    /// written, if one of those is a domain, or has a default that might look at the rows before it.
+    /// written, if one of those is a domain, or if a default or a check might look at the rows before it.
     pub fn insert<'v, V>(&self, given: &[usize], rows: impl Iterator<Item = V>) -> bool
     where
         V: Iterator<Item = Option<Value<'v>>>,
@@ -154,6 +154,9 @@ impl<'t> BareTable<'t> {
         let (relation, shape) = (self.0.relation, &self.0.shape);
         // SAFETY: each slot has the table's attributes, and a default's expression has its column's type.
         self.writing(|writing @ &Writing { state, target }| unsafe {
+            if self.has_volatile_check() {
+                return false;
+            }
             let mut defaults = Vec::new();
             for attribute in shape.attributes.iter().filter(|it| !given.contains(&it.index)) {
                 let default = pg_sys::build_column_default(relation, attribute.index as c_int + 1);
@@ -194,6 +197,15 @@ impl<'t> BareTable<'t> {
         })
     }
 
+    fn has_volatile_check(&self) -> bool {
+        // SAFETY: the table is open, and its descriptor has as many checks as it says.
+        unsafe {
+            let Some(constraints) = (*(*self.0.relation).rd_att).constr.as_ref() else { return false };
+            let expression = |at| pg_sys::stringToNode((*constraints.check.add(at)).ccbin).cast();
+            (0..constraints.num_check.into()).any(|at: usize| pg_sys::contain_volatile_functions(expression(at)))
+        }
+    }
+
     /// # Safety
     /// The slot must be an empty one of this table's, with all other attributes set.
     unsafe fn store<'v>(&self, slot: *mut TupleTableSlot, values: impl Iterator<Item = (usize, Option<Value<'v>>)>) {
@@ -204,7 +216,7 @@ impl<'t> BareTable<'t> {
                 *(*slot).tts_values.add(index) = value.map_or(Datum::null(), |value| value.of(base));
                 *(*slot).tts_isnull.add(index) = value.is_none();
             }
-            pg_sys::ExecStoreVirtualTuple(slot);
+            (*pg_sys::ExecStoreVirtualTuple(slot)).tts_tableOid = self.0.oid;
         }
     }
 }

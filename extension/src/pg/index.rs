@@ -92,6 +92,11 @@ impl UniqueIndex {
 impl Table<'_> {
     /// The B-tree over all rows that begins with the most of these attributes, if any begins with one.
     pub fn index_on(&self, attributes: &[usize]) -> Option<Oid> {
+        Some(self.best_index(attributes)?.1)
+    }
+
+    /// Likewise, with how many of them it begins with.
+    pub fn best_index(&self, attributes: &[usize]) -> Option<(usize, Oid)> {
         // SAFETY: the table is open, and the wrapper does not close it.
         let table = unsafe { PgRelation::from_pg(self.relation) };
         // SAFETY: it is an open index, whose key has `indnkeyatts` columns, each with a collation.
@@ -110,7 +115,7 @@ impl Table<'_> {
             let count = numbers.iter().enumerate().take_while(is_wanted).count();
             (serves && count > 0).then(|| (count, index.oid()))
         };
-        Some(table.indices(pg_sys::AccessShareLock as c_int).filter_map(leading).max_by_key(|(count, _)| *count)?.1)
+        table.indices(pg_sys::AccessShareLock as c_int).filter_map(leading).max_by_key(|(count, _)| *count)
     }
 
     /// In the order of their OIDs. They stay locked to the end of the transaction.

@@ -1,7 +1,6 @@
 //! The converted records of one call, with all that is needed to write them.
 
 use std::cell::{Cell, RefCell};
-use std::cmp::Ordering;
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
@@ -107,16 +106,6 @@ impl<'a> Page<'a> {
 
     pub fn key_part(&self, record: usize, slot: usize) -> Option<Value<'_>> {
         self.rows.cells(record)[slot].value()
-    }
-
-    /// Orders a record's key against the one whose parts `other` gives. Keys that the index holds equal tie.
-    pub fn order_against<'v>(&self, record: usize, other: impl Fn(usize) -> Option<Value<'v>>) -> Ordering {
-        let mut orders = self.key_slots().map(|slot| self.target.order(slot, self.key_part(record, slot), other(slot)));
-        orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
-    }
-
-    pub fn key_order(&self, left: usize, right: usize) -> Ordering {
-        self.order_against(left, |slot| self.key_part(right, slot))
     }
 
     /// The slot (position in `Inputs::fed`) of a column, unless it is in the key or no record supplies it.

@@ -3,6 +3,7 @@
 use std::rc::Rc;
 
 use super::bad_record::BadRecord;
+use super::convert::repeats;
 use super::convert::rows::Rows;
 use super::key::Key;
 use super::page::{Keeper, NullFlag, Page};
@@ -99,6 +100,7 @@ impl Request<'_> {
             let (inputs, settings, mut rejects) =
                 (Inputs::new(target, &records, surroundings)?, &self.settings, Vec::new());
             let mut rows = Rows::convert(target, &inputs, settings.on_bad_record, &mut rejects)?;
+            rows.repeats = repeats::find(target, &rows);
             if settings.merges_repeats {
                 rows.merge_repeats();
             }

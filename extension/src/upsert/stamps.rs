@@ -60,7 +60,7 @@ pub struct HistoryTable {
     pub name: String,
     /// The places of the columns that it has too, among those of the table.
     pub shared: Vec<usize>,
-    /// The one that finds a row's versions, unless a policy may keep a statement from using it.
+    /// The one on the whole key, unless a policy may keep a statement from using it.
     pub index: Option<Oid>,
 }
 
@@ -95,19 +95,21 @@ impl HistoryTable {
                 format!("It needs {}, and valid_from and valid_to as timestamptz.", key.join(", ")),
             );
         };
+        let index = history.best_index(&parts);
         if VALIDITY.iter().any(|it| attribute(own, it).is_some()) {
             return unfit("has its own valid_from and valid_to", format!("Rename those columns of {}.", own.name));
         } else if let Some(index) =
             history.unique_indexes().iter().find(|it| it.attributes.iter().all(|at| parts.contains(at)))
         {
             return unfit("allows a row only one version", format!("Drop {}, or add valid_from to it.", index.name));
-        } else if history.index_on(&parts).is_none() {
+        } else if index.is_none() {
             let key = list(key.iter().map(|part| quoted(part)), ", ");
             return unfit("has no index on the key", format!("Run: CREATE INDEX ON {name} ({key}, valid_from);"));
         }
         let is_shared =
             |&column: &usize| attribute(history, &own.shape.attributes[column].name).is_some_and(|it| !it.is_generated);
         let shared = (0..own.shape.attributes.len()).filter(is_shared).collect();
-        Ok(Self { name: name.clone(), shared, index: history.index_on(&parts).filter(|_| !history.hides_rows) })
+        let index = index.filter(|(covered, _)| *covered == parts.len() && !history.hides_rows).map(|it| it.1);
+        Ok(Self { name: name.clone(), shared, index })
     }
 }

@@ -90,12 +90,10 @@ pub fn apply(ledger: Ledger, pages: &[Page], purpose: Purpose) -> Result<(Verdic
                 *ledger = attempt.ledger;
                 return Ok(Some(Done { applied, ..result? }));
             }
-            let stays = |place| {
-                if pages[0].goes_on() { attempt.odd.range(..=place) } else { attempt.odd.range(place..=place) }
-                    .next()
-                    .is_none()
-            };
-            applied = (0..).zip(applied).filter(|&(place, _)| stays(place)).map(|it| it.1).collect();
+            if pages[0].goes_on() {
+                applied.truncate(attempt.odd.first().copied().unwrap_or_default());
+            }
+            applied = (0..).zip(applied).filter(|(place, _)| !attempt.odd.contains(place)).map(|it| it.1).collect();
         }
         Ok(None)
     })

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::apply::{self, Done};
-use super::page::{self, End, Page};
+use super::page::{self, End, MOST_PAGES, Page};
 use super::{corrections, ending, parts};
 use crate::base::access::Level;
 use crate::base::clock;
@@ -38,8 +38,6 @@ sql_function!("intake_keep_values", keep_values);
 sql_function!("intake_start_over", start_over);
 sql_function!("intake_note_outside", note_outside);
 sql_function!("intake_forget_run", forget_run);
-
-const MOST_PAGES: usize = 1000;
 
 /// Hands `work` the claim of the argument `token`, as the ledger's first. `None` if the token is stale.
 fn with_claim<T>(call: &Call, work: impl FnOnce(Ledger) -> Result<T>) -> Result<Option<T>> {

@@ -12,6 +12,8 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::upsert::read::json::Json;
 use crate::upsert::write::Part;
 
+/// In one call.
+pub const MOST_PAGES: usize = 1000;
 const LONGEST_MARK: usize = 16 << 20;
 
 #[derive(Clone, Copy, Default, PartialEq)]

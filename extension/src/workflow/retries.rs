@@ -114,6 +114,7 @@ fn retry_output(job: &Job, output: &Output, ids: &Vec<i64>, tally: &mut Tally) -
         routine::call("_rejects_to_retry", &[("job_id", &job.id), ("output", &output.name), ("ids", ids)]);
     let describe = |_| output.request("[]").describe(|_, _, target| Ok(target.shape_of(&target.key.columns())));
     let (key_shape, mut groups) = (Some(roles::as_invoker(describe)?), Vec::<(bool, Vec<StoredReject>)>::new());
+    let merges = output.settings.upsert.merges_repeats && output.source.is_none();
     tally.retried += count;
     for reject in rejects {
         let is_current = reject.circumstances.0.key_shape == key_shape;
@@ -121,7 +122,10 @@ fn retry_output(job: &Job, output: &Output, ids: &Vec<i64>, tally: &mut Tally) -
         // may only insert, and never overwrite a row.
         let only_inserts = output.source.is_none() && !is_current && Some(reject.run_id) < last_writer;
         let has_same_habits = |other: &StoredReject| other.circumstances.0.habits == reject.circumstances.0.habits;
-        match groups.iter_mut().find(|group| group.0 == only_inserts && has_same_habits(&group.1[0])) {
+        // Merged with an earlier change to its row, a good one would fail with that.
+        let would_merge = |other: &StoredReject| merges && other.digest == reject.digest;
+        let fits = |alike: &[StoredReject]| has_same_habits(&alike[0]) && !alike.iter().any(would_merge);
+        match groups.iter_mut().find(|group| group.0 == only_inserts && fits(&group.1)) {
             _ if is_current && reject.circumstances.0.is_clash => tally.rejected += 1,
             Some((_, alike)) => alike.push(reject),
             None => groups.push((only_inserts, vec![reject])),

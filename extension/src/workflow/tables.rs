@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::page::{Page, as_list};
+use super::page::{MOST_PAGES, Page, as_list};
 use crate::cases;
 use crate::jobs::children::lists::List;
 use crate::jobs::job::Job;
@@ -50,7 +50,10 @@ fn standing(ledger: &Ledger, page: &Page, behind: usize) -> Standing {
     let series = page.edition.as_ref().and_then(|_| series::of(&pass.name));
     let (reading, place) = match &page.case_key {
         Some(case) => (round, digests::of_text(case)),
-        None => (pass.started_at.map_or(0, |at| at.0) + i64::from(number), pass.records(OWN) + behind as u64),
+        None => (
+            pass.started_at.map_or(0, |at| at.0) + i64::from(number),
+            pass.records(OWN) * MOST_PAGES as u64 + behind as u64,
+        ),
     };
     let origin = Origin {
         round,
@@ -89,8 +92,7 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
             };
             let stored = if page.case_key.is_some() { 0 } else { pass_of(page).records(&output.name) as usize };
             let before = stored + if page.goes_on() { list.length } else { 0 };
-            let is_feed = pass_of(page).is_incremental() && job.definition.has_exclusive_mark();
-            let earlier = occurrences::earlier(pass_of(page), output, stored, is_feed)?;
+            let earlier = occurrences::earlier(pass_of(page), output, stored, job.definition.has_exclusive_mark())?;
             let earlier = Earlier { list: first_of(place), ..earlier };
             let variables = variables[place].clone();
             let segment = Segment { before, earlier, page: place, variables, ..Segment::default() };
@@ -105,6 +107,9 @@ pub fn write<'r>(ledger: &Ledger<'r>, pages: &[&Page], purpose: Purpose, holds: 
             let root = written.len();
             write_tree(job, output, &list, manner, &mut written)?;
             written[root].odd_pages.extend(unreadable);
+            // What a later page shows of the source's habits must not change how an earlier one is read.
+            let has_news = root == 0 && pages[0].goes_on() && written[root].habits != of_run.habits;
+            written[root].odd_pages.extend((has_news && purpose == Purpose::Together).then_some(0));
         }
     }
     Ok(written)

@@ -5,6 +5,7 @@ use super::stored::Stored;
 use crate::base::sql_text::{list, quoted};
 use crate::pg::Value;
 use crate::pg::memory::scratch;
+use crate::upsert::convert::repeats::{key_order, order_against};
 use crate::upsert::page::Page;
 use crate::upsert::spread::Engine;
 use crate::upsert::spread::groups::{Given, Joining};
@@ -34,9 +35,11 @@ impl Page<'_> {
             return false;
         };
         let mut sorted = records.to_vec();
-        sorted.sort_by(|&left, &right| self.key_order(left, right));
+        sorted.sort_by(|&left, &right| key_order(target, self.rows, left, right));
         let mut note = |row: &[Option<Value>]| {
-            if let Ok(found) = sorted.binary_search_by(|&record| self.order_against(record, |slot| row[slot])) {
+            if let Ok(found) =
+                sorted.binary_search_by(|&record| order_against(target, self.rows, record, |slot| row[slot]))
+            {
                 each(Stored { record: sorted[found], place: None, values: &row[key.len()..] });
             }
         };

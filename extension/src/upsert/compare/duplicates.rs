@@ -46,12 +46,12 @@ pub fn resolve(page: &Page, rejects: &mut Vec<BadRecord>) -> Result<Distinct> {
         // What is written after a deletion begins a new row, as it would in a later page.
         let deletion = repeats[..repeats.len() - 1].iter().rposition(|&record| rows.fates[record] == Fate::Delete);
         let is_revived = settings.merges_repeats && rows.fates[repeats[repeats.len() - 1]] == Fate::Write;
-        if let Some(deletion) = deletion.filter(|_| is_revived) {
-            left_out.extend(repeats.drain(..=deletion).take(deletion));
-        }
         page.arbiter.iter().for_each(|arbiter| arbiter.sort(page, &mut repeats));
-        left_out.extend(repeats.iter().rev().skip(1).copied());
-        distinct.overridden.extend(repeats.windows(2).map(|pair| (pair[1], pair[0])));
+        let (before, after) = repeats.split_at(deletion.filter(|_| is_revived).map_or(0, |deletion| deletion + 1));
+        for of_one_row in [before, after] {
+            left_out.extend(of_one_row.iter().rev().skip(1).copied());
+            distinct.overridden.extend(of_one_row.windows(2).map(|pair| (pair[1], pair[0])));
+        }
     }
     distinct.records = rows.good.iter().copied().filter(|record| !left_out.contains(record)).collect();
     clashes.sort_unstable();

@@ -10,7 +10,7 @@ pub mod habits;
 mod money;
 pub mod number;
 mod numbers;
-mod repeats;
+pub mod repeats;
 pub mod rows;
 pub mod signs;
 mod zone_names;

@@ -4,7 +4,6 @@ use std::collections::HashMap;
 
 use super::digest::{Digested, RowDigester};
 use super::habits::Habits;
-use super::repeats;
 use crate::pg::catch::{Ending, subtransaction};
 use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::{self, Value};
@@ -162,7 +161,6 @@ impl<'m> Rows<'m> {
             }
         }
         rows.digested = digester.map(|digester| digester.digested).unwrap_or_default();
-        rows.repeats = repeats::find(target, &rows);
         rows.unknown_fields = inputs.unknown_fields(&gathered);
         Ok(rows)
     }

@@ -8,6 +8,7 @@ use crate::pg::error::{Error, Result, SqlState};
 use crate::pg::spi::Access;
 use crate::pg::{Value, memory};
 use crate::upsert::bad_record::BadRecord;
+use crate::upsert::convert::rows::Fate;
 use crate::upsert::page::Page;
 
 /// How often to retry a record whose key clashes with a row that cannot be found.
@@ -36,7 +37,11 @@ impl Writer<'_> {
         self.narrowed = if self.last_reject.is_some_and(|last| last + 1 >= place) { 1 } else { usize::MAX };
         (self.races, self.last_reject) = (0, Some(place));
         match self.overridden.get(&record) {
-            Some(&earlier) => self.progress.records[place] = earlier,
+            Some(&earlier) => {
+                self.progress.records[place] = earlier;
+                // A record after a refused deletion has the same key, and so must not share its batch.
+                self.narrowed = if self.page.rows.fates[record] == Fate::Delete { 1 } else { self.narrowed };
+            }
             None => self.progress.next += 1,
         }
         Ok(())

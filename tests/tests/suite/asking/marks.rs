@@ -283,3 +283,27 @@ fn equal_events_of_a_feed_are_each_stored_once() {
     assert_eq!(scene.db.run("SELECT v, count(*) FROM t GROUP BY v ORDER BY v"), "1|6\n2|3");
     assert_eq!(scene.rows("intake._listing"), 0);
 }
+
+#[test]
+fn what_a_constraint_refuses_costs_no_other_change() {
+    let schema = "CREATE TABLE t (id int PRIMARY KEY, v text, w int CHECK (w >= 0), city text);
+        CREATE TABLE c (t_id int, n int, PRIMARY KEY (t_id, n)); CREATE TABLE user_of (t_id int REFERENCES t);
+        INSERT INTO t (id) VALUES (2), (3); INSERT INTO user_of VALUES (2), (3)";
+    let changes = json!([
+        {"id": 1, "v": "a", "l": []}, {"id": 1, "w": -1}, {"id": 1, "address": {"city": "Ulm"}},
+        {"id": 2, "v": "a"}, {"id": 2, "deleted": true}, {"id": 2, "w": 2},
+        {"id": 3, "v": "gone", "deleted": true}, {"id": 3, "w": 3},
+    ]);
+    let mut scene =
+        saying(schema, &format!("{OF_FAMILY}settings.on_bad_record = 'reject'"), json!({"r": changes, "n": "1"}));
+    scene.driver.run(&["run"]);
+    scene.db.run("DELETE FROM user_of; SELECT intake.retry_rejects('t')");
+    assert_eq!(family(&mut scene.db)[0], "1|a||Ulm\n2|a|2|\n3||3|");
+}
+
+#[test]
+fn a_feed_with_deletions_needs_a_key() {
+    let mut scene = feed(&format!("{FEED}columns.digest = '$digest'"), json!([{"v": 1}]));
+    scene.db.run("DROP TABLE t; CREATE TABLE t (digest uuid PRIMARY KEY, v int)");
+    scene.run(1).says("a deletion cannot say which");
+}

@@ -11,7 +11,7 @@ use intake_tests::http::Site;
 use intake_tests::sites::items;
 
 #[test]
-fn a_page_takes_one_round_trip_whether_or_not_it_is_followed_by_a_pause() {
+fn a_page_takes_one_round_trip_at_most_whether_or_not_it_is_followed_by_a_pause() {
     let cluster = Cluster::start();
     let distance = Distance::to(cluster.port, Duration::from_millis(10));
     for pace in ["settings.pause_max = 0", "settings.slow_page = 0"] {
@@ -21,8 +21,8 @@ fn a_page_takes_one_round_trip_whether_or_not_it_is_followed_by_a_pause() {
             Driver::new(&db, &format!("{url}\n{}", items::job("t", &site, pace))).run(&["run"]).exits(0);
             distance.take_round_trips()
         });
-        // An answer that comes in pieces can count twice.
-        assert!((38..=48).contains(&(many - few)) && few <= 5 + 20, "{pace}: {few} and {many}");
+        // An answer that comes in pieces can count twice, and later pages share a trip.
+        assert!((16..=48).contains(&(many - few)) && few <= 5 + 20, "{pace}: {few} and {many}");
     }
 }
 

@@ -178,6 +178,8 @@ fn a_session_that_no_longer_holds_anything_of_ours_is_as_it_was() {
 fn the_waits_of_a_call_share_one_lock_timeout_under_auto_explain_which_still_counts_the_rows() {
     let cluster = Cluster::start();
     let mut db = cluster.database(items::TABLE).ordinary();
+    // A table with no trigger is written with no statement to explain.
+    db.run("CREATE TRIGGER same BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION suppress_redundant_updates_trigger()");
     db.run("LOAD 'auto_explain'; SET auto_explain.log_min_duration = 0; SET auto_explain.log_analyze = on; SET auto_explain.log_nested_statements = on");
     let upsert = format!("SELECT inserted FROM intake.upsert('t', {})", generated(12, "'id', n"));
     let holders = Vec::from_iter((1..=12).map(|id| {

@@ -95,3 +95,12 @@ fn from_sql_they_are_written_up_to_the_first_that_is_odd() {
     apply(&mut db, next, r#"[{"id": 3}]"#, ", last => true");
     assert_eq!(db.run("SELECT string_agg(id::text, ' ' ORDER BY id) FROM t"), "1 2 3");
 }
+
+#[test]
+fn a_later_page_does_not_change_how_an_earlier_one_is_read() {
+    let mut prices = pages();
+    (prices[300][0]["price"], prices[301][0]["price"]) = ("1.234".into(), "1,5".into());
+    let mut scene = listing("CREATE TABLE t (id int PRIMARY KEY, price numeric);", "settings.infer = true", prices);
+    scene.driver.run(&["run"]);
+    assert_eq!(scene.db.run("SELECT price FROM t WHERE id = 3001"), "1.234");
+}

@@ -62,3 +62,14 @@ fn what_a_statement_would_refuse_is_refused() {
     db.run("ROLLBACK; ALTER TABLE t REPLICA IDENTITY NOTHING; CREATE PUBLICATION p FOR TABLE t");
     db.refuses(&call(&page(1, |_| "2".into()), ""), "55000", "replica identity");
 }
+
+#[test]
+fn a_check_sees_its_table_and_the_rows_before_its_own() {
+    let mut db = Database::new(&format!(
+        "{PLAIN} CREATE FUNCTION stored() RETURNS bigint LANGUAGE plpgsql AS 'BEGIN RETURN count(*) FROM public.t; END';
+         ALTER TABLE t ADD CHECK (tableoid = 't'::regclass)"
+    ));
+    assert_eq!(db.upsert(&page(2, |_| "1".into())), "2 inserted");
+    db.run("ALTER TABLE t ADD CHECK (stored() < 5)");
+    assert_eq!(db.upsert_with(&page(10, |_| "1".into()), REJECT).count("inserted"), 3);
+}
