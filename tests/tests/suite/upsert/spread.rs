@@ -6,7 +6,7 @@ use intake_tests::sites::items;
 use serde_json::json;
 
 use super::*;
-use crate::jobs::{read_page, start};
+use crate::jobs::{apply, claim, finish, read_page, start};
 use crate::last_run;
 
 /// Makes a test of each function for each engine.
@@ -126,7 +126,13 @@ fn children_mirror_their_lists(engine: Engine) {
         SELECT string_agg(id::text, ' ' ORDER BY id) FROM notes";
     read_page(&mut db, Value::from_iter((1..=5).map(|id| order(id, &[1, 2]))), "");
     let next = json!([order(1, &[1, 2]), order(2, &[2, 3]), order(3, &[0]), {"id": 4, "shop": "ours", "void": true}]);
-    assert_eq!(read_page(&mut db, next, ""), "completed", "{}", db.run("SELECT reason FROM intake.runs"));
+    let run = start(&mut db);
+    // Only PostgreSQL's own tables show that a row is older than the reply.
+    for _ in 0..if engine == Engine::Inheritance { 1 } else { 2 } {
+        let token = claim(&mut db, run);
+        apply(&mut db, &token, &next.to_string(), ", last => true");
+    }
+    assert_eq!(finish(&mut db, run), "completed");
     assert_eq!(db.run(stored), "1 2 3 99\n11 12 22 23\n11 12 22 23 30");
     assert_eq!(db.run("SELECT target, sqlstate FROM intake.rejects WHERE open"), "lines|23514");
     db.run("ALTER TABLE lines DROP CONSTRAINT lines_v_check");
