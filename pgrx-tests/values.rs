@@ -62,7 +62,8 @@ mod tests {
             for misuse in uses {
                 assert_eq!(catch(|| Ok(misuse())).unwrap_err().code, SqlState::DATATYPE_MISMATCH);
             }
-            assert!(catch(|| Ok(Function::new(memory, pg_sys::F_LENGTH_TEXT, [BaseType::INT8]))).is_err());
+            let misdeclared = Function::new(memory, pg_sys::F_LENGTH_TEXT, [BaseType::INT8]);
+            assert!(catch(|| Ok(misdeclared.call(pg_sys::Oid::INVALID, [number]).is_none())).is_err());
         });
     }
 
