@@ -159,8 +159,9 @@ impl Listed<'_> {
         let mut rejects = Rejects { new: self.new_rejects(outcome), ..Rejects::default() };
         let Some(earlier) = earlier else { return rejects };
         rejects.relisted = self.digests();
-        if self.has_partial_records() {
-            let (by_key, mut amended) = (self.records_by_key(), earlier(&rejects.relisted));
+        let mut amended = if self.has_partial_records() { earlier(&rejects.relisted) } else { Vec::new() };
+        if !amended.is_empty() {
+            let by_key = self.records_by_key();
             for StoredReject { is_open, digest, circumstances, .. } in &mut amended {
                 *is_open = by_key.get(digest).is_some_and(|later| self.outlives(&mut circumstances.0, later));
             }
