@@ -2,8 +2,8 @@
 # A private copy of the PostgreSQL programs and a throw-away cluster, so that neither the data nor
 # the installed extensions of an existing server are touched.
 
-# shellcheck source=scripts/lib/tools.sh
-. scripts/lib/tools.sh
+# shellcheck source=scripts/lib/extension.sh
+. scripts/lib/extension.sh
 
 # PostgreSQL refuses to run as root.
 as_server() {
@@ -67,7 +67,6 @@ prepare_sandbox() {
   [[ $PG_CONFIG = "$SANDBOX"/conda* ]] || copy_server
   export PG_CONFIG
   PATH=$(dirname "$PG_CONFIG"):$PATH
-  configure_pgrx
 }
 
 # Installs a packaged extension, and copies its files into the sandbox.
@@ -99,8 +98,8 @@ add_released_libraries() {
     say "building the library of version $version"
     mkdir "$SCRATCH/$version"
     git archive "${RELEASES[$version]}" | tar --extract --directory "$SCRATCH/$version"
-    (cd "$SCRATCH/$version" && CARGO_TARGET_DIR=$target PGRX_PROFILE=dev pgrx package --pg-config "$PG_CONFIG" --out-dir built)
-    install -m 755 "$(find "$SCRATCH/$version/built" -name pg_intake.so)" "$library"
+    (cd "$SCRATCH/$version" && CARGO_TARGET_DIR=$target cargo_extension build)
+    install -m 755 target/debug/libpg_intake.so "$library"
   done
   export INTAKE_TEST_RELEASES=1
 }
@@ -155,11 +154,11 @@ start_cluster() {
     -o "-c listen_addresses='' -c unix_socket_directories=$SCRATCH"
 }
 
-# Starts the imitation of a procurement API, and writes SCRATCH/intake.toml for it.
+# Starts the imitation of a procurement API, which is that program, and writes SCRATCH/intake.toml for it.
 start_simulator() {
   local site
   mkfifo "$SCRATCH/address"
-  target/release/simulator "$SCRATCH/suffering" >"$SCRATCH/address" &
+  "$1" "$SCRATCH/suffering" >"$SCRATCH/address" &
   read -r site G2B_KEY <"$SCRATCH/address"
   export G2B_KEY NO_PROXY=127.0.0.1
   cat >"$SCRATCH/intake.toml" <<TOML

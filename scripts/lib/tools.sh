@@ -1,7 +1,6 @@
 # shellcheck shell=bash
 # Installs what the build needs, saying so each time.
 
-readonly PGRX_VERSION=0.18.1
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake
 
 say() {
@@ -75,30 +74,6 @@ need_build_tools() {
   command -v cargo >/dev/null || fail "cargo is not on PATH; install Rust 1.95 or later"
   need_packages build-essential pkg-config libssl-dev libclang-dev
   need_postgres
-  if [ "$(cargo pgrx --version 2>/dev/null)" != "cargo-pgrx $PGRX_VERSION" ]; then
-    # Kept apart, so that another project's cargo-pgrx stays as it is.
-    local root=$CACHE/cargo-pgrx-$PGRX_VERSION
-    if [ ! -x "$root/bin/cargo-pgrx" ]; then
-      say "installing cargo-pgrx $PGRX_VERSION into $root (a few minutes)"
-      cargo install cargo-pgrx --version "$PGRX_VERSION" --locked --debug --quiet --root "$root"
-    fi
-    PATH=$root/bin:$PATH
-  fi
-}
-
-# Points pgrx at PG_CONFIG without touching ~/.pgrx.
-configure_pgrx() {
-  export PGRX_HOME=$PWD/target/pgrx/$PG_MAJOR PGRX_PG_CONFIG_PATH=$PG_CONFIG
-  mkdir -p "$PGRX_HOME"
-  local config
-  config=$(printf '[configs]\npg%s = "%s"' "$PG_MAJOR" "$PG_CONFIG")
-  # A rewritten file would rebuild the bindings.
-  [ "$config" = "$(cat "$PGRX_HOME/config.toml" 2>/dev/null)" ] || echo "$config" >"$PGRX_HOME/config.toml"
-}
-
-# Not `cargo pgrx`: cargo prefers the copy in its own bin directory to the one on PATH.
-pgrx() {
-  env ${PG_HEADERS:+"CPATH=$PG_HEADERS"} cargo-pgrx pgrx "$@" --manifest-path extension/Cargo.toml --profile "${PGRX_PROFILE:-extension}" --no-default-features --features "pg$PG_MAJOR"
 }
 
 # Puts a package's programs on PATH without installing it, which would start its service.

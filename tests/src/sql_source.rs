@@ -12,9 +12,9 @@ pub struct File {
 
 pub fn files() -> Vec<File> {
     let read = |path: &str| std::fs::read_to_string(project_path(path)).expect(path);
-    let paths = |line: &str| Some(line.split_once("\"../sql/")?.1.split_once('"')?.0.to_owned());
-    let library = read("extension/src/lib.rs");
-    library.lines().filter_map(paths).map(|path| File { text: read(&format!("sql/{path}")), path }).collect()
+    let order = read("sql/order.txt");
+    let paths = order.lines().filter(|line| !line.starts_with('#'));
+    paths.map(|path| File { text: read(&format!("sql/{path}")), path: path.into() }).collect()
 }
 
 /// The installation script of a released version.
