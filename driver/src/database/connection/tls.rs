@@ -134,7 +134,10 @@ impl Tls {
         postgres_openssl::set_postgresql_alpn(&mut builder)?;
         match &self.authorities {
             Authorities::Nobody => builder.set_verify(SslVerifyMode::NONE),
-            Authorities::System => {}
+            // A driver with its own copy of OpenSSL may run where the certificates are kept elsewhere.
+            Authorities::System => {
+                openssl_probe::probe().cert_file.into_iter().try_for_each(|it| builder.set_ca_file(it))?
+            }
             Authorities::File(path) => {
                 builder.set_cert_store(X509StoreBuilder::new()?.build());
                 builder.set_ca_file(path).with_context(|| format!("cannot read sslrootcert {}", path.display()))?;
