@@ -1,6 +1,7 @@
 //! A new database with the extension in it, and sessions that answer in psql's unaligned format.
 
 use std::ops::{Deref, DerefMut};
+use std::sync::OnceLock;
 
 use postgres::error::DbError;
 use postgres::{Client, NoTls, SimpleQueryMessage};
@@ -145,20 +146,34 @@ impl Database {
     /// In the cluster that the tests share.
     pub fn new(schema: &str) -> Self {
         let host = std::env::var("INTAKE_TEST_SOCKET").expect("run the tests with scripts/test");
-        Self::on(&host, 5432, schema)
+        // A copy costs less than CREATE EXTENSION, but that too must be tried under the odd settings.
+        static TEMPLATE: OnceLock<String> = OnceLock::new();
+        let template = (!*IS_ON).then(|| TEMPLATE.get_or_init(|| Self::on(&host, 5432, "").into_template()));
+        Self::copy_of(template.map(String::as_str), &host, 5432, schema)
+    }
+
+    fn into_template(self) -> String {
+        let mut admin =
+            Session::connect(&format!("host={} port={} user=postgres dbname=postgres", self.host, self.port));
+        admin.run(&format!("ALTER DATABASE {} ALLOW_CONNECTIONS false", self.name));
+        self.name.clone()
     }
 
     pub fn on(host: &str, port: u16, schema: &str) -> Self {
+        Self::copy_of(None, host, port, schema)
+    }
+
+    fn copy_of(template: Option<&str>, host: &str, port: u16, schema: &str) -> Self {
         let name = format!("test_{:x}", fastrand::u64(..));
         let connect = |name: &str| Session::connect(&format!("host={host} port={port} user=postgres dbname={name}"));
         let mut admin = connect("postgres");
-        admin.run(&format!("CREATE DATABASE {name}"));
+        admin.run(&format!("CREATE DATABASE {name} TEMPLATE {}", template.unwrap_or("template1")));
         for (setting, value) in odd_settings::SETTINGS.iter().filter(|_| *IS_ON) {
             admin.run(&format!("ALTER DATABASE {name} SET {setting} = {value}"));
         }
         let mut session = connect(&name);
         session.run(if *IS_ON { odd_settings::PUBLICATION } else { "" });
-        session.run("CREATE EXTENSION pg_intake");
+        session.run(if template.is_none() { "CREATE EXTENSION pg_intake" } else { "" });
         session.run(schema);
         Self { host: host.to_owned(), port, name, session }
     }
