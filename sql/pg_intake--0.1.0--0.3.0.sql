@@ -242,9 +242,10 @@ ALTER TABLE IF EXISTS intake._held_deletion
 ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
 DO $$
 BEGIN
-    -- On the way from 0.1.0 it is made later.
+    -- On the way from 0.1.0 these are made later.
     IF to_regtype('intake.pages_result') IS NOT NULL THEN
         ALTER TYPE intake.pages_result ADD ATTRIBUTE token text;
+        ALTER TYPE intake.suggestion ADD ATTRIBUTE key text[], ADD ATTRIBUTE objection text;
     END IF;
 END
 $$;
@@ -4576,23 +4577,27 @@ LANGUAGE c STABLE AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.preview_source IS 'The time between two requests to a source with these settings.';
 
-CREATE TYPE intake.suggestion AS (target text, present boolean, records bigint, sql text);
+CREATE TYPE intake.suggestion AS (target text, present boolean, records bigint, sql text, key text[], objection text);
 
 COMMENT ON TYPE intake.suggestion
-IS 'A table, whether it exists, how many sample records it has, and the SQL that it needs for them, if any.';
+IS 'A table, and the SQL that it needs for sample records. An objection says why that SQL wants a review.';
 
-CREATE OR REPLACE FUNCTION intake._propose_tables(own jsonb, records text, children jsonb, variables jsonb) RETURNS jsonb
-LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
+CREATE OR REPLACE FUNCTION intake._propose_tables(own jsonb, records text, children jsonb, variables jsonb, variable_types jsonb)
+RETURNS jsonb LANGUAGE c AS 'MODULE_PATHNAME', 'intake_suggest_tables';
 
 CREATE OR REPLACE FUNCTION intake._suggest_tables(
     name text, records text, key text[], columns jsonb, settings jsonb, variables jsonb, children jsonb,
-    schema jsonb
-) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp AS $$
+    schema jsonb, origin regclass, origin_columns jsonb
+) RETURNS SETOF intake.suggestion LANGUAGE plpgsql SET search_path = pg_catalog, pg_temp SET lock_timeout = '250ms'
+AS $$
 BEGIN
     PERFORM intake._require_name('name', name), intake._settings('job', settings);
     IF jsonb_typeof(children) <> 'array' OR children @? '$[*] ? (!exists(@.table) || !exists(@.records))' THEN
         PERFORM intake._fail('invalid_parameter_value', 'children must be an array of objects with table and records',
             'For example: [{"table": "order_lines", "records": "/lines", "parent": {"order_id": "id"}}]');
+    ELSIF jsonb_typeof(origin_columns) <> 'object' THEN
+        PERFORM intake._fail('invalid_parameter_value', 'origin_columns must be an object',
+            'Give each variable its column of origin: {"partition": "id"}');
     END IF;
     RETURN QUERY SELECT * FROM jsonb_populate_recordset(NULL::intake.suggestion, intake._propose_tables(
         jsonb_build_object('table', parse_ident(name), 'key', key, 'columns', columns, 'settings', settings,
@@ -4601,13 +4606,17 @@ BEGIN
             SELECT coalesce(jsonb_agg(c || jsonb_build_object(
                 'name', coalesce(c ->> 'name', c ->> 'table'), 'table', parse_ident(c ->> 'table'))), '[]')
             FROM jsonb_array_elements(children) c),
-        variables));
+        variables, (
+            SELECT coalesce(jsonb_object_agg(c.key, format_type(a.atttypid, a.atttypmod)), '{}')
+            FROM jsonb_each_text(origin_columns) c
+            JOIN pg_attribute a ON a.attrelid = origin AND a.attname = c.value AND a.attnum > 0)));
 END
 $$;
 
 CREATE OR REPLACE FUNCTION intake.suggest_tables(
     name text, records text, key text[] DEFAULT NULL, columns jsonb DEFAULT NULL, settings jsonb DEFAULT NULL,
-    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL, schema jsonb DEFAULT NULL
+    variables jsonb DEFAULT NULL, children jsonb DEFAULT NULL, schema jsonb DEFAULT NULL, origin regclass DEFAULT NULL,
+    origin_columns jsonb DEFAULT NULL
 ) RETURNS SETOF intake.suggestion LANGUAGE c AS 'MODULE_PATHNAME', 'intake_for_operator';
 
 COMMENT ON FUNCTION intake.suggest_tables

@@ -16,7 +16,7 @@ use config::Config;
 
 use crate::base::console::Console;
 use crate::base::exit::{self, Exit};
-use crate::commands::{audit, check, preview, relay, report, retry, run, serve, status, validate};
+use crate::commands::{audit, check, init, preview, relay, report, retry, run, serve, status, validate};
 
 #[cfg(feature = "kafka")]
 const LONG_VERSION: &str = concat!(env!("CARGO_PKG_VERSION"), "\nbuilt with Kafka");
@@ -42,6 +42,8 @@ struct Arguments {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Add a job for a URL or a file to the configuration
+    Init(init::Options),
     /// Collect what is due
     Run(run::Options),
     /// Run the jobs, checks and relay when they are due, until stopped; SIGHUP reads the file again
@@ -103,6 +105,8 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
+        Command::Init(options) if path.exists() => init::command(&config()?, &options, console).await,
+        Command::Init(options) => init::command(&Config::empty(path), &options, console).await,
         Command::Run(options) => run::command(&config()?, &options, console).await,
         Command::Serve(options) => serve::command(path, &options, console).await,
         Command::Preview(options) if options.is_url() => preview::command(&optional_config()?, &options, console).await,

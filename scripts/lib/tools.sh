@@ -1,6 +1,8 @@
 # shellcheck shell=bash
 # Installs what the build needs, saying so each time.
 
+# The scripts look for what they have built there.
+export CARGO_TARGET_DIR=target
 readonly CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/pg_intake
 
 say() {

@@ -40,9 +40,10 @@ ALTER TABLE IF EXISTS intake._held_deletion
 ALTER TYPE intake.page_result ADD ATTRIBUTE outdated bigint;
 DO $$
 BEGIN
-    -- On the way from 0.1.0 it is made later.
+    -- On the way from 0.1.0 these are made later.
     IF to_regtype('intake.pages_result') IS NOT NULL THEN
         ALTER TYPE intake.pages_result ADD ATTRIBUTE token text;
+        ALTER TYPE intake.suggestion ADD ATTRIBUTE key text[], ADD ATTRIBUTE objection text;
     END IF;
 END
 $$;

@@ -42,8 +42,9 @@ impl Child {
 }
 
 impl Job {
-    /// The children below the job's own table, or below one of `also`, as `intake.suggest_tables` takes them.
-    pub fn children_below(&self, also: Option<&str>) -> Value {
+    /// The children below the table at that place among the outputs, as `intake.suggest_tables` takes them.
+    pub fn children_of_output(&self, place: usize) -> Value {
+        let also = place.checked_sub(1).map(|also| self.also[also].name());
         let (mut names, mut below) = (vec![also], Vec::new());
         for child in &self.children {
             if names.contains(&child.of.as_deref()) {

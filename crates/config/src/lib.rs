@@ -8,6 +8,7 @@ pub mod cases;
 pub mod checks;
 pub mod children;
 pub mod columns;
+pub mod credentials;
 pub mod digests;
 mod file;
 #[cfg(test)]
@@ -17,6 +18,7 @@ pub mod job;
 mod job_checks;
 pub mod literals;
 mod mistake;
+pub mod new_job;
 pub mod preset;
 mod programs;
 mod question;
@@ -88,6 +90,11 @@ struct Database {
 impl Config {
     pub fn load(path: &Path) -> Result<Self, BadConfig> {
         Self::of(File::read(path)?)
+    }
+
+    /// That of a file which is yet to be written.
+    pub fn empty(path: &Path) -> Self {
+        Self { file: File { path: path.into(), text: String::new() }, ..Self::default() }
     }
 
     fn of(file: File) -> Result<Self, BadConfig> {

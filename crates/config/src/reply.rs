@@ -37,6 +37,17 @@ pub enum Format {
 }
 
 impl Format {
+    /// What the ending of a file's name says, packed or not.
+    pub fn of_name(name: &str) -> Option<Self> {
+        let name = name.to_lowercase();
+        match name.trim_end_matches(".gz").trim_end_matches(".zip").rsplit_once('.')?.1 {
+            "csv" | "tsv" => Some(Self::Csv),
+            "xlsx" | "xls" | "ods" => Some(Self::Xlsx),
+            "jsonl" | "ndjson" => Some(Self::Jsonl),
+            _ => None,
+        }
+    }
+
     /// Whether it is a program's messages.
     pub fn is_protocol(self) -> bool {
         matches!(self, Self::Singer | Self::Airbyte)

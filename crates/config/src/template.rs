@@ -1,6 +1,6 @@
 //! Text with `{variables}` and `${ENVIRONMENT}` values, each escaped for its place.
 
-use std::sync::LazyLock;
+use std::sync::{LazyLock, OnceLock};
 
 use anyhow::{Context, Result, bail};
 use jiff::fmt::strtime;
@@ -70,8 +70,12 @@ impl serde::Serialize for Template {
     }
 }
 
+/// Values that stand in for variables which the user has yet to set.
+pub static STAND_INS: OnceLock<Vec<(String, String)>> = OnceLock::new();
+
 pub fn environment(name: &str) -> Result<String> {
-    std::env::var(name).ok().with_context(|| format!("the environment variable {name} is not set"))
+    let stand_in = STAND_INS.get().into_iter().flatten().find(|(own, _)| own == name).map(|(_, value)| value.clone());
+    stand_in.or_else(|| std::env::var(name).ok()).with_context(|| format!("the environment variable {name} is not set"))
 }
 
 impl TryFrom<String> for Template {

@@ -27,7 +27,7 @@ pub struct Shapes {
     wanted: HashMap<String, HashMap<String, Shape>>,
     /// Names as they were given with a prefix, such as `media:title`.
     prefixed: HashSet<String>,
-    /// One of the job's tables does not exist yet, so there are no columns to go by.
+    /// An element that has no column may yet get one.
     pub is_open: bool,
     /// For formats of rows, such as CSV, which have headings in place of elements.
     pub expected: Expected,

@@ -17,9 +17,9 @@ pub async fn awaited(jobs: &[&Job], database: &Database) -> Vec<Vec<usize>> {
             join_all(jobs.iter().map(of_one)).await.into_iter().map(Option::unwrap_or_default).collect()
         }
     };
-    let mut fillers = HashMap::<i64, Vec<usize>>::new();
+    let mut fillers = HashMap::<&String, Vec<usize>>::new();
     for (place, tables) in tables.iter().enumerate() {
-        tables.own.iter().for_each(|table| fillers.entry(*table).or_default().push(place));
+        tables.own.iter().for_each(|table| fillers.entry(table).or_default().push(place));
     }
     let mut awaited =
         Vec::from_iter(jobs.iter().map(|job| {

@@ -20,6 +20,11 @@ pub async fn record_failure(database: &Database, job: &Job, error: &anyhow::Erro
     let _ = database.record_failed_start(&job.name, &format!("{error:#}"), error.is::<Deferred>()).await;
 }
 
+pub fn left_out(job: &Job, error: anyhow::Error) -> anyhow::Error {
+    // A mistake in the file names its job already.
+    if error.is::<BadConfig>() { error } else { error.context(format!("job \"{}\" is left out", job.name)) }
+}
+
 impl<'a> Ready<'a> {
     pub fn of(jobs: Vec<&'a Job>) -> Self {
         Self { jobs, exit: Exit::Completed, failures: Vec::new() }
@@ -52,9 +57,7 @@ impl<'a> Ready<'a> {
         let needed = config.jobs().filter(|other| !is_own(other) && self.jobs.iter().any(|job| job.needs(other)));
         for job in self.jobs.iter().copied().chain(needed).collect::<Vec<_>>() {
             if let Err(error) = database.persisting(stop, async || database.define_job(config, job).await).await {
-                // A mistake in the file names its job already.
-                let named = format!("job \"{}\" is left out", job.name);
-                let error = if error.is::<BadConfig>() { error } else { error.context(named) };
+                let error = left_out(job, error);
                 self.exit = self.exit.max(Exit::of_error(&error));
                 let was_to_run = self.jobs.extract_if(.., |other| other.name == job.name).next();
                 self.failures.extend(was_to_run.map(|job| (job, error)));

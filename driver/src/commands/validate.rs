@@ -121,7 +121,7 @@ async fn validate_job(config: &Config, database: &Database, job: &Job, findings:
         let diagnosed = async {
             match output.table {
                 Some(table) if !database.has_table(table).await? => {
-                    let remedy = format!("Create it; `pg-intake preview {}` proposes a definition.", job.name);
+                    let remedy = format!("Create it; `pg-intake run --create {}` does.", job.name);
                     findings.attempt(
                         Some(job),
                         Err::<(), _>(config.refused(job, &format!("table {table} does not exist. {remedy}"))),

@@ -81,6 +81,16 @@ impl Error {
         self.is_one_of(&["55P03", "40001", "40P01"])
     }
 
+    /// What it was to create is there.
+    pub fn is_duplicate(&self) -> bool {
+        self.is_one_of(&["42P07", "42701", "42710", "23505"])
+    }
+
+    /// A value was not what it had to be.
+    pub fn is_bad_data(&self) -> bool {
+        self.is_one_of(&["22"])
+    }
+
     pub fn is_cancel(&self) -> bool {
         self.is_one_of(&["57014"])
     }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use config::Config;
 use config::job::{Job, Output, Partitions, Relation};
 use config::source::Source;
-use config::template::Variables;
+use config::template::{Template, Variables};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -18,11 +18,43 @@ pub struct Suggestion {
     pub present: bool,
     pub records: u64,
     pub sql: String,
+    /// That of a table which is to be created.
+    pub key: Vec<String>,
+    /// Why `sql` must not be run with nobody looking.
+    pub objection: Option<String>,
+}
+
+impl Suggestion {
+    /// It may be all advice, in comments.
+    pub fn has_statement(&self) -> bool {
+        self.sql.lines().any(|line| !line.starts_with("--"))
+    }
+}
+
+/// The relation that a job's partitions or cases come from, and its column for each variable that is one of those.
+fn origin<'a>(config: &'a Config, job: &'a Job) -> (Option<&'a str>, Value) {
+    let (relation, prefix, key) = match (&job.each_case, &job.partitions) {
+        (Some(each_case), _) => (config.job(&each_case.of).ok().and_then(|of| of.table.as_deref()), "case.", &[][..]),
+        (_, Some(Partitions::Relation(it))) => (Some(&*it.from), "partition.", &it.key.0[..]),
+        _ => return (None, json!({})),
+    };
+    let column = |template: &'a Template| {
+        let column = match (template.source.strip_prefix('{')?.strip_suffix('}')?, key) {
+            ("partition", [only]) => only,
+            (name, _) => name.strip_prefix(prefix)?,
+        };
+        Some((&*template.source, column))
+    };
+    (relation, job.column_templates().filter_map(column).collect())
 }
 
 impl Database {
     pub async fn has_table(&self, table: &str) -> Result<bool> {
         self.call("SELECT to_jsonb(to_regclass($1) IS NOT NULL)", &[&table]).await
+    }
+
+    pub async fn has_job(&self, job: &str) -> Result<bool> {
+        self.call("SELECT to_jsonb(EXISTS (SELECT FROM intake.jobs WHERE job = $1))", &[&job]).await
     }
 
     pub async fn block_on(&self, source: &str) -> Result<Option<String>> {
@@ -55,18 +87,30 @@ impl Database {
             .await
     }
 
-    /// Gives a suggestion for the output's table, and then one for each of `children`.
+    /// Gives a suggestion for the table at that place among the job's outputs, and then one for each of its children.
     pub async fn suggest_tables(
         &self,
-        output: &Output<'_>,
-        children: &Value,
+        config: &Config,
+        job: &Job,
+        place: usize,
         records: &str,
         variables: &Variables,
         schema: Option<&Value>,
     ) -> Result<Vec<Suggestion>> {
-        let sql = "SELECT to_jsonb(ARRAY(SELECT intake.suggest_tables($1, $2, $3, $4, $5, $6, $7, $8)))";
-        let Output { table, key, columns, settings } = output;
-        self.call(sql, &[table, &records, key, columns, settings, &json!(variables), children, &schema]).await
+        let sql = "SELECT to_jsonb(ARRAY(
+            SELECT intake.suggest_tables($1, $2, $3, $4, $5, $6, $7, $8, to_regclass($9), $10)))";
+        let Output { table, key, columns, settings } = &job.outputs().nth(place).expect("the job has that output");
+        let (children, (origin, copied)) = (job.children_of_output(place), origin(config, job));
+        self.call(
+            sql,
+            &[table, &records, key, columns, settings, &json!(variables), &children, &schema, &origin, &copied],
+        )
+        .await
+    }
+
+    /// Runs a suggestion in one transaction. Whoever needs the table queues behind a wait for its lock, so that is short.
+    pub async fn carry_out(&self, suggestion: &Suggestion) -> Result<()> {
+        self.session.run(&format!("SET LOCAL lock_timeout = '250ms';\n{}", suggestion.sql)).await
     }
 
     /// The time between two requests.

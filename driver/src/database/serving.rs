@@ -8,11 +8,11 @@ use serde_json::{Value, json};
 
 use super::{Address, Database, Result};
 
-/// By their OIDs.
+/// By their OIDs, and those that are yet to be created by their names.
 #[derive(Default, Deserialize)]
 pub struct Tables {
-    pub own: Vec<i64>,
-    pub before: Vec<i64>,
+    pub own: Vec<String>,
+    pub before: Vec<String>,
 }
 
 impl Database {
@@ -45,10 +45,15 @@ impl Database {
             json!({"own": own, "relation": relation})
         };
         let sql = "SELECT to_jsonb(ARRAY(
-            SELECT jsonb_build_object('own', found::oid[]::bigint[],
-                'before', intake.tables_before(found, to_regclass(j.relation))::oid[]::bigint[])
+            SELECT jsonb_build_object('own', found::oid[]::text[] || missing.own,
+                'before', intake.tables_before(found, to_regclass(j.relation))::oid[]::text[] || missing.before)
             FROM jsonb_to_recordset($1) j(own text[], relation text),
-                array_remove(ARRAY(SELECT to_regclass(unnest(j.own))), NULL) found))";
+                array_remove(ARRAY(SELECT to_regclass(unnest(j.own))), NULL) found, LATERAL (
+                    SELECT array_agg(last) FILTER (WHERE name = ANY (j.own)) AS own,
+                        array_agg(last) FILTER (WHERE name = j.relation) AS before
+                    FROM unnest(j.own || j.relation) name, parse_ident(name, false) parts,
+                        LATERAL (SELECT parts[cardinality(parts)]) l(last)
+                    WHERE name IS NOT NULL AND to_regclass(name) IS NULL) missing))";
         self.call(sql, &[&Value::from_iter(jobs.iter().map(describe))]).await
     }
 

@@ -29,7 +29,7 @@ pub enum Policy {
 
 #[derive(Clone, Copy)]
 pub struct Policies {
-    new: Policy,
+    pub new: Policy,
     pub missing: Policy,
 }
 

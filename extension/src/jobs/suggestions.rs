@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::children::lists::as_array;
+use super::drift::Policy;
 use super::settings::{OutputSettings, Role};
 use crate::pg::call::{Answer, Call, sql_function};
 use crate::pg::convert::Jsonb;
@@ -47,6 +48,7 @@ struct Suggester<'a> {
     job: Map<String, Value>,
     children: &'a [Definition],
     variables: Option<&'a str>,
+    variable_types: &'a BTreeMap<String, String>,
     suggestions: Vec<Value>,
 }
 
@@ -57,12 +59,22 @@ struct Heritage<'a> {
     parents: Vec<usize>,
 }
 
+struct Needs {
+    sql: String,
+    /// That of a table which is to be created.
+    key: Vec<String>,
+    objection: Option<String>,
+    /// That of each column which the table will then have.
+    types: BTreeMap<String, String>,
+}
+
 fn suggest_tables(call: &Call) -> Answer<'_> {
     let (records, variables) = (proposal::records(call.required_text("records")?)?, call.json("variables"));
     let (Jsonb(own), Jsonb(children)): (Jsonb<Definition>, Jsonb<Vec<_>>) = (call.get("own"), call.get("children"));
     let job = own.settings.clone().unwrap_or_default();
+    let (Jsonb(types), variables) = (call.get("variable_types"), variables.as_deref());
     let mut suggester =
-        Suggester { job, children: &children, variables: variables.as_deref(), suggestions: Vec::new() };
+        Suggester { job, children: &children, variables, variable_types: &types, suggestions: Vec::new() };
     roles::as_invoker(|_| suggester.suggest(&own, &records, Heritage::default()))?;
     Ok(Some(call.memory.jsonb(&suggester.suggestions.into())))
 }
@@ -79,8 +91,10 @@ impl<'a> Suggester<'a> {
         let existing = table::find(&name)
             .and_then(|oid| memory::scratch(|memory| table::open(memory, oid, |table| describe(Some(table)))));
         let exists = existing.is_some();
-        let (sql, types) = existing.unwrap_or_else(|| describe(None))?;
-        self.suggestions.push(json!({"target": name, "present": exists, "records": records.len(), "sql": sql}));
+        let Needs { sql, key, objection, types } = existing.unwrap_or_else(|| describe(None))?;
+        self.suggestions.push(json!({
+            "target": name, "present": exists, "records": records.len(), "sql": sql, "key": key, "objection": objection,
+        }));
         for child in self.children_of(own).filter(|_| !types.is_empty()).collect::<Vec<_>>() {
             let link = |(column, of_parent): (&'a String, &String)| {
                 let kind = types.get(of_parent).ok_or_else(|| {
@@ -101,7 +115,6 @@ impl<'a> Suggester<'a> {
         Ok(())
     }
 
-    /// Gives the SQL, and the type of each column that the table will then have.
     fn describe(
         &self,
         own: &Definition,
@@ -109,27 +122,33 @@ impl<'a> Suggester<'a> {
         table: Option<&Table>,
         records: &[Json],
         heritage: &Heritage,
-    ) -> Result<(String, BTreeMap<String, String>)> {
+    ) -> Result<Needs> {
         let attributes = table.into_iter().flat_map(|table| &table.shape.attributes);
         let stored = attributes.clone().map(|it| (it.name.clone(), names::of_type(it.oid, it.modifier)));
         let declared = own.schema["properties"].as_object().filter(|fields| !fields.is_empty());
         if records.is_empty() && heritage.link.is_empty() && declared.is_none() {
-            let sql = table
-                .map_or(comment(&format!("No record was seen, so nothing is known of table {name}.")), |_| "".into());
-            return Ok((sql, stored.collect()));
+            let objection = table.is_none().then(|| format!("no record was seen, so nothing is known of table {name}"));
+            let sql = objection.as_ref().map_or(String::new(), |_| {
+                comment(&format!("No record was seen, so nothing is known of table {name}."))
+            });
+            return Ok(Needs { sql, key: Vec::new(), objection, types: stored.collect() });
         }
         let role = if heritage.link.is_empty() { Role::Own } else { Role::Child };
         let settings = OutputSettings::inherited(&self.job, own.settings.clone().unwrap_or_default(), role)?;
         let (children, columns) = (self.children_of(own), own.columns.as_deref().map(RawValue::get));
         let places = children.clone().map(|child| Place::parse(&child.records));
+        let mut left_out = Vec::from_iter(places.map(|place| flattened(&place.field, &place.path)));
+        // A table with a history can have no columns of these names.
+        left_out.extend(settings.shaping.history.iter().flat_map(|_| stamps::VALIDITY.map(String::from)));
         let sample = |key| Sample {
             key,
             columns,
             variables: self.variables,
+            variable_types: self.variable_types.clone(),
             declared,
             ordered: settings.since.as_ref().map(|since| &*since.column),
             kept_whole: attributes.clone().map(|attribute| attribute.name.clone()).collect(),
-            left_out: places.clone().map(|place| flattened(&place.field, &place.path)).collect(),
+            left_out: left_out.clone(),
             link: heritage.link.clone(),
             parents: &heritage.parents,
             ..Sample::new(
@@ -146,10 +165,11 @@ impl<'a> Suggester<'a> {
                 proposal = Proposal::new(sample(Some(key)))?;
             }
         }
-        let sql = match table {
+        let (sql, added) = match table {
             Some(table) => {
                 let rules = columns.and_then(|columns| Json::well_formed(columns).members()).unwrap_or_default();
-                proposal.alter_table(name, table, |column| rules.iter().any(|(ruled, _)| ruled == column))?
+                let has_rule = |column: &str| rules.iter().any(|(ruled, _)| ruled == column);
+                proposal.alter_table(name, table, has_rule, settings.on_drift.new != Policy::Ignore)?
             }
             None => {
                 // Whoever links a child by some columns has said that these identify a row.
@@ -164,12 +184,18 @@ impl<'a> Suggester<'a> {
                         proposal.unique.push(link);
                     }
                 }
-                proposal.create_table(name)
+                (proposal.create_table(name), proposal.columns().map(|(name, ..)| name).collect())
             }
         };
-        let history = settings.shaping.history.as_ref().map(|it| history_sql(name, it, table, &proposal));
+        let history = settings.shaping.history.as_ref().map(|it| history_sql(name, it, table, &proposal, &added));
         let sql = Vec::from_iter([Some(sql), history].into_iter().flatten().filter(|sql| !sql.is_empty())).join("\n");
-        Ok((sql, proposal.columns().map(|(name, kind, _)| (name.to_owned(), kind.to_owned())).chain(stored).collect()))
+        let types =
+            proposal.columns().map(|(name, kind, _)| (name.to_owned(), kind.to_owned())).chain(stored).collect();
+        let objection = proposal.objection_to_columns(name, &added, attributes.count());
+        Ok(match table {
+            Some(_) => Needs { sql, key: Vec::new(), objection, types },
+            None => Needs { sql, key: proposal.key(), objection: objection.or(proposal.objection_to_key(name)), types },
+        })
     }
 }
 
@@ -179,9 +205,9 @@ fn list_at<'j>(record: Json<'j>, place: &Place) -> Option<Json<'j>> {
 }
 
 /// Creates a table's history, or gives it the columns that the table is to get.
-fn history_sql(name: &str, setting: &str, table: Option<&Table>, proposal: &Proposal) -> String {
+fn history_sql(name: &str, setting: &str, table: Option<&Table>, proposal: &Proposal, added: &[&str]) -> String {
     let history = stamps::history_name(table.map_or(name, |table| &table.name), setting);
-    let Some(table) = table.filter(|_| table::find(&history).is_some()) else {
+    if table.is_none() || table::find(&history).is_none() {
         let primary =
             table.and_then(|table| Some((table, table.unique_indexes().into_iter().find(|it| it.is_primary)?)));
         let key = primary.map_or(proposal.key(), |(table, index)| {
@@ -189,9 +215,8 @@ fn history_sql(name: &str, setting: &str, table: Option<&Table>, proposal: &Prop
             index.attributes.iter().filter_map(name).collect()
         });
         return stamps::history_definition(name, &history, &key);
-    };
-    let stored = || table.shape.attributes.iter().map(|attribute| &*attribute.name);
-    let added = proposal.columns().filter(|(column, ..)| position(stored(), column).is_none());
+    }
+    let added = proposal.columns().filter(|(column, ..)| added.contains(column));
     let add = |(column, kind, _)| {
         format!("ALTER TABLE {history} ADD COLUMN IF NOT EXISTS {} {kind};", names::identifier(column))
     };

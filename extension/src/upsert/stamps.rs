@@ -10,7 +10,7 @@ use crate::pg::table::{self, Table};
 use crate::pg::{Memory, Oid};
 
 pub const NOW: &str = "pg_catalog.statement_timestamp()";
-const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
+pub const VALIDITY: [&str; 2] = ["valid_from", "valid_to"];
 
 fn attribute<'t>(table: &'t Table, name: &str) -> Option<&'t Attribute> {
     table.shape.attributes.iter().find(|attribute| attribute.name == name)

@@ -92,22 +92,22 @@ fn the_readmes_job_loses_a_deleted_issue_and_stops_for_a_secondary_rate_limit() 
 }
 
 #[test]
-fn the_first_jobs_of_the_manual_see_closed_issues_too() {
-    let site = Site::new(github::answer);
-    for page in ["README.md", "docs/quick-start.md"] {
-        let text = std::fs::read_to_string(intake_tests::driver::project_path(page)).unwrap();
-        let job = text.split("```toml\n").nth(1).unwrap().split("```").next().unwrap();
-        let mut db = Database::new("");
-        let job = job.replace("https://api.github.com", &site.url);
-        assert!(!job.contains("https://"));
-        let driver = Driver::new(&db, &job);
-        db.run(&driver.run(&["preview", "--sql"]).exits(0).stdout);
-        driver.run(&["run"]).exits(0);
-        assert_eq!(db.number("SELECT count(*) FROM issues WHERE state = 'closed'"), github::ISSUES as i64 / 3);
-        if page == "README.md" {
-            assert_eq!(db.number("SELECT count(*) FROM issue_labels"), github::ISSUES as i64);
-            driver.run(&["run"]).exits(0);
-            assert!(site.requests().iter().any(|request| request.query("since").is_some()));
-        }
+fn the_readme_leads_from_a_url_to_tables_that_stay_current() {
+    let (site, mut db) = (Site::new(github::answer), Database::new(""));
+    let text = std::fs::read_to_string(intake_tests::driver::project_path("README.md")).unwrap();
+    let text = text.replace("https://api.github.com", &site.url);
+    let block = |language: &str| text.split(&format!("```{language}\n")).nth(1).unwrap().split("```").next().unwrap();
+    assert!(!block("sh").contains("https://") && !block("toml").contains("https://"));
+    let driver = Driver::new(&db, "");
+    for command in block("sh").lines().filter_map(|line| line.strip_prefix("pg-intake ")) {
+        let words = command.split('#').next().unwrap().split_whitespace().map(|word| word.trim_matches('\''));
+        driver.run(&Vec::from_iter(words)).exits(0);
     }
+    assert_eq!(db.number("SELECT count(*) FROM issues WHERE state = 'closed'"), github::ISSUES as i64 / 3);
+
+    driver.write("intake.toml", block("toml"));
+    driver.run(&["run", "--create"]).exits(0);
+    assert_eq!(db.number("SELECT count(*) FROM issue_labels"), github::ISSUES as i64);
+    driver.run(&["run"]).exits(0);
+    assert!(site.requests().iter().any(|request| request.query("since").is_some()));
 }

@@ -155,12 +155,9 @@ impl Reply<'_> {
 
     /// The format of a file that its name or its label gives, where it cannot be read as the job's.
     pub fn labelled_format(&self) -> Option<Format> {
-        let (path, label) =
-            (self.response.url.path().to_lowercase(), self.response.header(CONTENT_TYPE).unwrap_or_default());
-        let name = path.trim_end_matches(".gz").trim_end_matches(".zip");
-        let format = match name.rsplit('.').next() {
-            Some("csv" | "tsv") => Format::Csv,
-            Some("xlsx" | "xls" | "ods") => Format::Xlsx,
+        let label = self.response.header(CONTENT_TYPE).unwrap_or_default();
+        let format = match Format::of_name(self.response.url.path()) {
+            Some(format @ (Format::Csv | Format::Xlsx)) => format,
             _ if label.contains("spreadsheet") => Format::Xlsx,
             _ => label.contains("/csv").then_some(Format::Csv)?,
         };

@@ -4,8 +4,6 @@ mod marks;
 mod paging;
 mod relay;
 
-use anyhow::{Context, Result};
-use config::Config;
 use config::amendment::Amendment;
 use config::job::Job;
 use config::preset::Preset;
@@ -15,7 +13,6 @@ use envelope::loosely;
 use envelope::{Leaf, Role};
 use readers::Json;
 use readers::survey::has_records;
-use regex::Regex;
 
 use self::paging::Evidence;
 use crate::places;
@@ -134,19 +131,4 @@ fn total(job: &Job, reply: &Reply, evidence: &Evidence) -> Option<String> {
     places::meant(job, reply, &job.reply.total, Role::Total)
         .or(found)
         .or(reply.total_in_header().map(|(place, _)| place))
-}
-
-/// The name and the keys of a job that has nothing but its table and this URL.
-pub fn job_for(config: &Config, url: &str) -> Result<(String, Amendment)> {
-    let parsed = url::Url::parse(url).context("the URL is not valid")?;
-    let words = parsed.path().rsplit('/').map(|segment| segment.split('.').next().unwrap_or_default());
-    let word = words.into_iter().find(|word| word.starts_with(|c: char| c.is_ascii_alphabetic())).unwrap_or("records");
-    let table = word.to_ascii_lowercase().replace(|c: char| !c.is_ascii_alphanumeric(), "_");
-    let table = table[..table.len().min(50)].to_owned();
-    let name = std::iter::successors(Some(table.clone()), |name| Some(format!("{name}_new")))
-        .find(|name| config.job(name).is_err())
-        .expect("the file has only so many jobs");
-    // Braces in a URL that was pasted are its own, and no variable of ours.
-    let url = Regex::new(r"(^|[^$])\{([\w.]+)\}").unwrap().replace_all(url, "$1%7B$2%7D");
-    Ok((name, Amendment::default().with("table", table).with("request.url", &*url)))
 }

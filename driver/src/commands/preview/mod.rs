@@ -1,7 +1,6 @@
 //! `pg-intake preview`: a few pages, and what would become of them.
 
 mod describe;
-mod sample;
 mod tables;
 
 use std::cell::RefCell;
@@ -13,21 +12,20 @@ use config::Config;
 use config::amendment::Amendment;
 use config::children::Child;
 use config::job::Job;
-use replies::suggestions::{self, Suggestions};
+use config::new_job::Address;
+use replies::suggestions::Suggestions;
 use secrets::scrub;
 use serde_json::json;
 
-use self::sample::{Sample, Sampler};
 use self::tables::Printed;
+use super::own_ledger::OwnLedger;
 use super::preparation::Ready;
+use super::sample::{PAGES_TO_PROPOSE, Sample, Sampler, as_error};
 use crate::base::console::{self, Console};
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
 use crate::database::{self, Database};
 use crate::source::Halt;
-
-/// One page says too little of types and keys.
-const PAGES_TO_PROPOSE: u16 = 3;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -48,9 +46,17 @@ impl Options {
     }
 }
 
+/// The name and the keys of a job that the file does not have.
+fn job_for(config: &Config, address: &Address) -> Result<(String, Amendment)> {
+    let table = address.name()?;
+    let mut names = std::iter::successors(Some(table.clone()), |name| Some(format!("{name}_new")));
+    let name = names.find(|name| config.job(name).is_err()).expect("the file has only so many jobs");
+    Ok((name, address.keys(&table, config.directory())?))
+}
+
 pub async fn command(config: &Config, options: &Options, console: Console) -> Result<Exit> {
     let (names, new_job) = match options.is_url() {
-        true => suggestions::job_for(config, &options.jobs[0]).map(|(name, keys)| (vec![name], keys))?,
+        true => job_for(config, &Address::Url(&options.jobs[0])).map(|(name, keys)| (vec![name], keys))?,
         false => (options.jobs.clone(), Amendment::default()),
     };
     let amended = options.is_url().then(|| config.amended(&names[0], &new_job)).transpose()?;
@@ -68,27 +74,17 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     let all = async {
         for &job in &jobs {
             let result = async {
-                let partitions = database.first_partitions(config, job).await?;
-                anyhow::ensure!(!partitions.is_empty(), "the job has no partition yet");
-                let (sampler, new_job) = (Sampler::new(config, job, &database, partitions).await?, &new_job);
-                let mut preview =
-                    Preview { config, job, database: &database, sampler, new_job, options, console, printed: &printed };
-                match preview.show().await {
-                    Ok(exit) => Ok(exit),
-                    Err(Halt::Failed(failure)) => bail!(failure.detail),
-                    Err(Halt::Fatal(error)) => Err(error),
-                    Err(Halt::Stopped) => Ok(Exit::TryLater),
-                    Err(Halt::Refused(reason)) => {
-                        console::warn(&format!("error: {reason}"));
-                        Ok(Exit::TryLater)
-                    }
-                }
+                let ledger = OwnLedger::new(config, job, &database).await?;
+                let (sampler, new_job) = (Sampler::new(config, job, &database, &ledger).await?, &new_job);
+                Preview { config, job, database: &database, sampler, new_job, options, console, printed: &printed }
+                    .show()
+                    .await
             };
             let named = |error: anyhow::Error| match jobs.len() > 1 && !error.is::<BadConfig>() {
                 true => error.context(format!("job \"{}\"", job.name)),
                 false => error,
             };
-            exit = exit.max(result.await.unwrap_or_else(|error| Exit::of_error(&named(error))));
+            exit = exit.max(result.await.unwrap_or_else(|error| Exit::of_error(&named(as_error(error)))));
         }
         exit
     };
@@ -108,23 +104,17 @@ struct Preview<'a> {
 }
 
 impl Preview<'_> {
-    async fn show(&mut self) -> Result<Exit, Halt> {
-        if let Some(reason) = self.database.block_on(&self.job.source_name()).await? {
-            return Err(Halt::Refused(reason));
-        }
+    async fn show(&self) -> Result<Exit, Halt> {
         let mut proposes = self.options.sql;
         for output in self.job.outputs().chain(self.job.children.iter().map(Child::output)) {
             proposes |= !self.database.has_table(output.table.unwrap_or_default()).await?;
         }
         let pages = self.options.pages.map_or(if proposes { PAGES_TO_PROPOSE } else { 1 }, NonZero::get);
-        let (own, suggestions) = loop {
-            let (own, suggestions) = self.sampler.read(self.config, self.job, pages, Suggestions::of).await?;
-            let is_empty = own.as_ref().is_ok_and(|sample| sample.page.records.count == 0);
-            if !(proposes && is_empty && self.sampler.pass_over_partition()) {
-                break (own, suggestions);
-            }
+        let (own, suggestions) = match proposes {
+            true => self.sampler.find_records(self.config, self.job, pages, Suggestions::of).await?,
+            false => self.sampler.read(self.config, self.job, pages, Suggestions::of).await?,
         };
-        let Some((amendment, sample)) = self.try_out(&suggestions, pages).await? else {
+        let Some((amendment, sample)) = self.sampler.try_out(self.config, self.job, &suggestions, pages).await? else {
             return self.print(own?, &Amendment::default(), proposes).await.map(|()| Exit::Completed);
         };
         // A job that says nothing of its reply yet is not wrong, only unfinished.
@@ -140,21 +130,6 @@ impl Preview<'_> {
         Ok(if is_wrong { Exit::Failed } else { Exit::Completed })
     }
 
-    /// The first of the suggestions under which the source can be read.
-    async fn try_out(&self, suggestions: &Suggestions, pages: u16) -> Result<Option<(Amendment, Sample)>, Halt> {
-        for guess in suggestions.guesses() {
-            let Ok(config) = self.config.amended(&self.job.name, &guess.amendment) else { continue };
-            let job = config.job(&self.job.name).expect("just amended");
-            let pages = if guess.must_turn_page { pages.max(2) } else { pages };
-            match self.sampler.read(&config, job, pages, |_, _| ()).await {
-                Ok((Ok(sample), ())) if sample.bears_out(&guess) => return Ok(Some((guess.amendment, sample))),
-                Ok(_) | Err(Halt::Failed(_)) => {}
-                Err(halt) => return Err(halt),
-            }
-        }
-        Ok(None)
-    }
-
     async fn print(&self, mut sample: Sample, amendment: &Amendment, proposes: bool) -> Result<(), Halt> {
         let amended = self.config.amended(&self.job.name, amendment).map_err(|error| Halt::Fatal(error.into()))?;
         let job = amended.job(&self.job.name).expect("just amended");
@@ -162,16 +137,17 @@ impl Preview<'_> {
             self.sampler.add_files(&amended, job, &mut sample).await?;
         }
         let refused = |error: database::Error| Halt::Fatal(self.config.refused(self.job, &error.to_string()).into());
-        let heading = (!self.new_job.is_empty()).then(|| format!("[jobs.{}]", job.name));
-        let lines = self.new_job.clone().and(amendment).lines();
-        let suggested: Vec<_> = heading.iter().chain(&lines).map(|line| scrub(line)).collect();
+        let lines = if self.new_job.is_empty() {
+            amendment.lines()
+        } else {
+            self.new_job.clone().and(amendment).section(&job.name)
+        };
+        let suggested = Vec::from_iter(lines.iter().map(|line| scrub(line)));
         let hide = |text: &str| sample.mask.hide(text).0;
         let (lists, mut all) = (sample.page.lists(), Vec::new());
         for (place, (output, records)) in job.outputs().zip(lists).enumerate() {
-            let children = job.children_below(place.checked_sub(1).map(|also| job.also[also].name()));
-            let tables = tables::suggest(self.database, job, &output, &children, records, &sample, place)
-                .await
-                .map_err(refused)?;
+            let children = job.children_of_output(place);
+            let tables = tables::suggest(self.database, &amended, job, place, &sample).await.map_err(refused)?;
             if !self.options.sql {
                 let mut result = match tables[0].present {
                     true => self.database.preview(&output, &records.text, &sample.variables).await.map_err(refused)?,

@@ -2,31 +2,31 @@
 
 use std::collections::HashSet;
 
-use config::job::{Job, Output};
+use config::Config;
+use config::job::Job;
 use config::values::plain;
 use envelope::loosely;
 use readers::Records;
 use serde_json::Value;
 
-use super::sample::Sample;
 use super::warn;
 use crate::base::console::rows;
+use crate::commands::sample::Sample;
 use crate::database::{Database, Result, Suggestion};
 
 /// Suggests SQL for the table and then its children. Records that the table has rejected count too, since they may come
 /// from pages that were not sampled.
 pub async fn suggest(
     database: &Database,
+    config: &Config,
     job: &Job,
-    output: &Output<'_>,
-    children: &Value,
-    records: &Records,
-    sample: &Sample,
     place: usize,
+    sample: &Sample,
 ) -> Result<Vec<Suggestion>> {
+    let (output, records) = job.outputs().zip(sample.page.lists()).nth(place).expect("each output has a list");
     let mut all = Records::new(&database.rejected_records(&job.name, output.table.unwrap_or_default()).await?);
     all.append(records);
-    database.suggest_tables(output, children, &all.text, &sample.variables, sample.page.schemas.get(place)).await
+    database.suggest_tables(config, job, place, &all.text, &sample.variables, sample.page.schemas.get(place)).await
 }
 
 /// For a table that does not exist, with its children. `None` if there is no record to go by.

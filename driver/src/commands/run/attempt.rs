@@ -9,12 +9,13 @@ use futures_util::future::try_join;
 use replies::places::OWN_LIST;
 use serde_json::{Value, json};
 
+use super::creation::Creator;
 use super::summary::conclude;
 use super::{Options, Run};
 use crate::base::console::Console;
 use crate::base::exit::Exit;
 use crate::base::stop::Stop;
-use crate::commands::preparation::record_failure;
+use crate::commands::preparation::{left_out, record_failure};
 use crate::database::{Database, Pair, Pairs};
 use crate::source::Fetcher;
 
@@ -59,9 +60,21 @@ impl Attempt<'_> {
         pair.map_err(|error| Exit::of_error(&error.context(format!("job \"{}\" did not start", job.name))))
     }
 
+    fn creator<'r>(&'r self, job: &'r Job, pair: &'r Pair) -> Option<Creator<'r>> {
+        let creates = matches!(self.occasion, Occasion::Asked { options, .. } if options.create);
+        creates.then_some(Creator { config: self.config, job, pair, console: self.console })
+    }
+
     /// An error has been reported, and has left no finished run.
     pub async fn run(&self, job: &Job) -> Result<Exit, Exit> {
         let pair = self.connect(job).await?;
+        // It waits for the job's turn, since the sample may need the rows of the jobs before it.
+        if let Some(creator) = self.creator(job, &pair)
+            && let Err(error) = creator.define(self.signal).await
+        {
+            record_failure(&pair.main, job, &error).await;
+            return Err(Exit::of_error(&left_out(job, error)));
+        }
         let row = async {
             match pair.main.persisting(self.signal, async || self.start(job, &pair).await).await {
                 Ok((Some(run), lack)) => run.complete(self.signal, lack).await.map(Some),
@@ -94,7 +107,9 @@ impl Attempt<'_> {
             main.reopen(&job.name).await?;
         }
         let shapes = async { Ok(main.shapes(job).await?) };
-        let (partitions, shapes) = try_join(main.define_partitions(config, job, is_refresh), shapes).await?;
+        let (partitions, mut shapes) = try_join(main.define_partitions(config, job, is_refresh), shapes).await?;
+        let creator = self.creator(job, pair);
+        shapes.is_open |= creator.is_some();
         if let Some(Options { from, until, full, .. }) = options.filter(|options| options.has_times()) {
             main.reopen_windows(&job.name, [*from, *until], *full).await.map_err(|error| error.blame(refused))?;
         }
@@ -103,7 +118,7 @@ impl Attempt<'_> {
         let started =
             main.start_run(&job.name, &self.occasion.settings()).await.map_err(|error| error.blame(refused))?;
         let is_alone = options.is_some_and(|options| options.at_once.get() == 1);
-        Ok((started.map(|started| Run::new(config, job, pair, fetcher, started, is_alone)), lack))
+        Ok((started.map(|started| Run::new(config, job, pair, fetcher, started, is_alone, creator)), lack))
     }
 }
 

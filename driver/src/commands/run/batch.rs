@@ -144,6 +144,13 @@ impl Run<'_> {
 
     /// Says which of them it wrote. An error may be one page's fault, so each then gets a call of its own.
     pub(super) async fn write_together(&self, pages: &[ClaimedPage]) -> Result<Vec<bool>> {
+        for claimed in pages {
+            match self.fit_tables(&claimed.page).await {
+                Ok(()) => {}
+                Err(Halt::Fatal(error)) => return Err(error),
+                Err(_) => return Ok(Vec::new()),
+            }
+        }
         let call = async || -> database::Result<_> {
             match self.main.apply_pages(self.job, self.id, pages).await {
                 Err(error) if error.is_refusal() => self.main.end_turn(self.id).await.map(|()| None),

@@ -4,6 +4,7 @@ pub mod attempt;
 mod batch;
 mod cases;
 mod claims;
+mod creation;
 mod followup;
 mod line;
 mod partition;
@@ -27,6 +28,7 @@ use serde_json::Value;
 use self::attempt::{Attempt, Occasion};
 use self::batch::Batch;
 use self::claims::Claims;
+use self::creation::Creator;
 use self::places::Places;
 use self::progress::Progress;
 use self::turns::Turns;
@@ -49,6 +51,9 @@ pub struct Options {
     /// How many jobs run at once
     #[arg(long = "jobs", id = "at_once", value_name = "N", default_value = "1")]
     at_once: NonZero<u8>,
+    /// Make the tables and columns that are missing, and print their SQL
+    #[arg(long)]
+    create: bool,
     /// Forget the checkpoints, and read everything again
     #[arg(long)]
     full: bool,
@@ -95,7 +100,9 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     let (signal, pairs) = (Stop::default(), Pairs::default());
     let work = async {
         let Some(pair) = signal.unless(pairs.take(config)).await.transpose()? else { return Ok(Exit::TryLater) };
-        ready.define(config, &pair.main, &signal).await;
+        if !options.create {
+            ready.define(config, &pair.main, &signal).await;
+        }
         ready.record_failures(&pair.main).await;
         let mut awaited = order::awaited(&ready.jobs, &pair.main).await;
         for (job, others) in awaited.iter_mut().enumerate().filter(|_| !options.jobs.is_empty()) {
@@ -135,6 +142,7 @@ struct Run<'a> {
     main: &'a Database,
     side: &'a Database,
     fetcher: Fetcher<'a>,
+    creator: Option<Creator<'a>>,
     first_beat: Duration,
     turns: Turns,
     has_found_page_zero: Cell<bool>,
@@ -155,6 +163,7 @@ impl<'a> Run<'a> {
         fetcher: Fetcher<'a>,
         (id, first_beat): (i64, Duration),
         is_alone: bool,
+        creator: Option<Creator<'a>>,
     ) -> Self {
         Self {
             id,
@@ -163,6 +172,7 @@ impl<'a> Run<'a> {
             main,
             side,
             fetcher,
+            creator,
             first_beat,
             turns: Turns::default(),
             has_found_page_zero: false.into(),

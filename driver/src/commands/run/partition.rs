@@ -130,6 +130,7 @@ impl Run<'_> {
 
     /// Writes a page, in parts if the database says so.
     pub(super) async fn write(&self, claim: &Claim, page: Page, case: Option<&[String]>) -> Result<(), Unwritten> {
+        self.fit_tables(&page).await?;
         let mut next = Some(0);
         while let Some(from) = next {
             let mut applied = self

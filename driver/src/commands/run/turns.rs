@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use futures_util::future::join;
-use replies::{Failure, Kind};
+use replies::{Failure, Kind, Page};
 use tokio::time::Instant;
 
 use super::Run;
@@ -83,6 +83,16 @@ impl Run<'_> {
             };
             Ok(ended.and(result)?)
         };
+        self.persisting(attempt).await
+    }
+
+    /// With `--create`, adds the columns that the page needs.
+    pub(super) async fn fit_tables(&self, page: &Page) -> Result<(), Halt> {
+        let Some(creator) = &self.creator else { return Ok(()) };
+        self.persisting(async || Ok(creator.fit(page).await?)).await
+    }
+
+    async fn persisting<T>(&self, attempt: impl AsyncFn() -> anyhow::Result<T>) -> Result<T, Halt> {
         self.main.persisting(&self.stop, attempt).await.map_err(|error| {
             if error.is::<Deferred>() && self.stop.reason().is_some() {
                 Halt::Stopped

@@ -11,8 +11,15 @@ use crate::upsert::read::matching::{loosely, position};
 use crate::upsert::read::segments::{POSITION_COLUMN, VALUE_COLUMN};
 
 impl Proposal<'_> {
-    /// `name` is the table's, as it is to be shown. `has_rule` says whether the user has one for a column.
-    pub fn alter_table(&self, name: &str, table: &Table, has_rule: impl Fn(&str) -> bool) -> Result<String> {
+    /// `name` is the table's, as it is to be shown. `has_rule` says whether the user has one for a column. Also
+    /// gives the columns that it adds.
+    pub fn alter_table(
+        &self,
+        name: &str,
+        table: &Table,
+        has_rule: impl Fn(&str) -> bool,
+        wants_new_fields: bool,
+    ) -> Result<(String, Vec<&str>)> {
         let (attributes, quoted) = (&table.shape.attributes, pg::names::identifier);
         let (mut lines, mut is_fed, mut added) = (Vec::new(), vec![false; attributes.len()], Vec::new());
         for ((column, (_, kind, _)), note) in self.columns.iter().zip(self.columns()).zip(&self.notes) {
@@ -26,13 +33,14 @@ impl Proposal<'_> {
                 let is_opened = column.rule.source == Source::Namesake
                     && is_empty
                     && attributes.iter().any(|it| is_above(&it.name));
-                if !column.is_spare && !is_opened && (column.name != POSITION_COLUMN || has_rule(POSITION_COLUMN)) {
+                let is_wanted = column.is_asked_for || wants_new_fields && !column.is_spare;
+                if is_wanted && !is_opened && (column.name != POSITION_COLUMN || has_rule(POSITION_COLUMN)) {
                     lines.push(format!(
                         "ALTER TABLE {name} ADD COLUMN {} {kind}; {}",
                         quoted(&column.name),
                         comment(note)
                     ));
-                    added.push(&column.name);
+                    added.push(column);
                 }
                 continue;
             };
@@ -57,15 +65,16 @@ impl Proposal<'_> {
             let is_own = [POSITION_COLUMN, VALUE_COLUMN].contains(&&*attribute.name);
             !(*is_fed || is_own || attribute.has_default || has_rule(&attribute.name))
         });
-        for (old, _) in unfed.take(if added.is_empty() { 0 } else { 8 }) {
+        let fed = Vec::from_iter(added.iter().filter(|column| !column.values.is_empty()).map(|column| &column.name));
+        for (old, _) in unfed.take(if fed.is_empty() { 0 } else { 8 }) {
             let likeness = |new: &&&String| (strsim::jaro_winkler(&old.name, new) * 1000.0) as u32;
             let (old, new) =
-                (quoted(&old.name), added.iter().max_by_key(likeness).map_or(String::new(), |new| quoted(new)));
+                (quoted(&old.name), fed.iter().max_by_key(likeness).map_or(String::new(), |new| quoted(new)));
             lines.push(comment(&format!(
                 "No record feeds column {old}. If its field was renamed, do this in place of adding:"
             )));
             lines.push(comment(&format!("ALTER TABLE {name} RENAME COLUMN {old} TO {new};")));
         }
-        Ok(lines.join("\n"))
+        Ok((lines.join("\n"), added.iter().map(|column| &*column.name).collect()))
     }
 }

@@ -34,6 +34,12 @@ pub struct Column<'a> {
     pub is_ordered: bool,
     /// Under `infer`: the type that its values spell, and how they are written.
     pub inferred: Option<(Kind, Option<Habit>)>,
+    /// The records or their schema have its field, or there are none to go by.
+    pub is_in_sample: bool,
+    /// A key, a rule or a setting names it.
+    pub is_asked_for: bool,
+    /// The type of the other table's column that its values are copied from.
+    pub copied_type: Option<String>,
     declared: Option<Kind>,
     /// The column's field, if their names do not match and a rule must connect them.
     unmatched: Option<String>,
@@ -61,6 +67,16 @@ fn sampled_fields<'a>(sample: &Sample<'a>, rules: &[(String, Rule)]) -> Result<V
             .hint(format!("A table needs from 1 to {MOST_COLUMNS}.")));
     }
     Ok(fields)
+}
+
+fn copied_type(sample: &Sample, rule: &Rule) -> Option<String> {
+    match rule {
+        Rule { source: Source::Parent(place), .. } => Some(sample.link[*place].1.clone()),
+        Rule { source: Source::Variable(name), extract: None, format: None, call: None, .. } => {
+            sample.variable_types.get(name).cloned()
+        }
+        _ => None,
+    }
 }
 
 /// A rule that takes a whole field stands in that field's place, and any other is added.
@@ -92,9 +108,11 @@ pub fn survey<'a>(
         taken.extend(place.into_iter().chain(field(&name)));
         // A child's link comes first.
         let place = (!matches!(rule.source, Source::Parent(_))).then(|| place.or(field(&name)).unwrap_or(usize::MAX));
-        if rule.source != Source::Nothing {
-            columns.push((place, Column { rule, values, ..Column::new(name) }));
-        }
+        let copied_type = copied_type(sample, &rule);
+        let is_in_sample =
+            records.is_empty() || !values.is_empty() || rule.source == Source::Nothing && field(&name).is_some();
+        columns
+            .push((place, Column { rule, values, copied_type, is_in_sample, is_asked_for: true, ..Column::new(name) }));
     }
     let names = column_names(&fields.iter().map(|field| &*field.name).collect::<Vec<_>>());
     let has_twin = |name: &str| fields.iter().filter(|field| loosely(&field.name) == loosely(name)).count() > 1;
@@ -117,7 +135,7 @@ pub fn survey<'a>(
         };
         let is_unseen = field(name).is_none() && !sample.left_out.contains(name) && columns.len() < MOST_COLUMNS;
         if let Some((_, column)) = columns.iter_mut().find(|(_, column)| is_its_column(column)) {
-            column.declared = Kind::declared(schema);
+            (column.declared, column.is_in_sample) = (Kind::declared(schema), true);
         } else if let Some(Some(name)) = column_names(&[name]).pop().filter(|_| is_unseen) {
             columns.push((Some(usize::MAX), Column { declared: Kind::declared(schema), ..Column::new(name) }));
         }
@@ -142,6 +160,9 @@ impl Column<'_> {
             is_spare: false,
             is_ordered: false,
             inferred: None,
+            is_in_sample: true,
+            is_asked_for: false,
+            copied_type: None,
             declared: None,
             unmatched: None,
         }
@@ -230,6 +251,7 @@ impl Column<'_> {
         let Some(&value) = self.values.values().find(|&&value| Guess::of(value).is_some()) else {
             return Ok(match self.rule.source {
                 Source::Ordinal => "the record's position".into(),
+                Source::Nothing => "its rule gives it no value".into(),
                 Source::Digest(_) => "a digest of the other columns".into(),
                 _ if self.declared.is_some() => "as the source declares it".into(),
                 Source::Namesake | Source::Field(..) if self.values.is_empty() => {

@@ -45,6 +45,8 @@ const EDITIONS: [&str; 2] = ["ord", "seq"];
 pub struct Key {
     pub columns: Vec<usize>,
     pub notes: Vec<String>,
+    /// Nothing but a name that is not the record's own id speaks for it, or a sample of one.
+    pub is_guess: bool,
 }
 
 struct Survey<'a> {
@@ -58,6 +60,17 @@ fn split(name: &str) -> (String, String) {
     let snake = snake_case(name);
     let (stem, last) = snake.trim_end_matches('_').rsplit_once(|c: char| !c.is_alphanumeric()).unwrap_or(("", &snake));
     (stem.trim_matches(|c: char| !c.is_alphanumeric()).into(), last.into())
+}
+
+fn is_named_after(table: &str, stem: &str) -> bool {
+    let (stem, table) = (loosely(stem), loosely(table));
+    let plurals = [format!("{stem}s"), format!("{stem}es"), format!("{}ies", stem.trim_end_matches('y'))];
+    !stem.is_empty() && (table == stem || plurals.contains(&table))
+}
+
+fn is_own_id(table: &str, column: &str) -> bool {
+    let (stem, last) = split(column);
+    IDENTITIES.contains(&&*last) && (stem.is_empty() || is_named_after(table, &stem))
 }
 
 impl<'a> Survey<'a> {
@@ -109,11 +122,7 @@ impl<'a> Survey<'a> {
         let (stem, last) = (|column: usize| &*words[column].0, |column: usize| &*words[column].1);
         let those = |fits: &dyn Fn(usize) -> bool| among.iter().copied().filter(|&it| fits(it)).collect::<Vec<_>>();
         let is_identity = |column| IDENTITIES.contains(&last(column));
-        let is_own = |column| {
-            let (stem, table) = (loosely(stem(column)), loosely(table));
-            let plurals = [format!("{stem}s"), format!("{stem}es"), format!("{}ies", stem.trim_end_matches('y'))];
-            !stem.is_empty() && (table == stem || plurals.contains(&table))
-        };
+        let is_own = |column| is_named_after(table, stem(column));
         let is_number = |column| {
             NUMBERS.contains(&last(column))
                 && !(["no", "number", "seq", "sn"].contains(&last(column))
@@ -128,7 +137,7 @@ impl<'a> Survey<'a> {
             [vec![column], those(&|other| !stem(column).is_empty() && is_edition(other))].concat()
         };
 
-        let mut own = those(&|column| is_identity(column) && (stem(column).is_empty() || is_own(column)));
+        let mut own = those(&|column| is_own_id(table, &self.columns[column].name));
         own.sort_by_key(|&column| (last(column) != "id", !stem(column).is_empty()));
         if !own.is_empty() {
             return own.into_iter().map(|column| vec![column]).collect();
@@ -186,9 +195,11 @@ impl Key {
         let place = |name: String| {
             let place = position(columns.iter().map(|column| &*column.name), &name).unwrap_or_else(|| {
                 columns.push(Column::new(String::new()));
-                columns.len() - 1
+                let place = columns.len() - 1;
+                columns[place].is_in_sample = records.is_empty();
+                place
             });
-            columns[place].name = name;
+            (columns[place].name, columns[place].is_asked_for) = (name, true);
             place
         };
         let key: Vec<_> = names.into_iter().map(place).collect();
@@ -198,7 +209,7 @@ impl Key {
             true => "The key is the one that was given.",
             false => "The key that was given is missing or repeats in these records, so some would be lost.",
         };
-        Self { columns: key, notes: vec![note.into()] }
+        Self { columns: key, notes: vec![note.into()], is_guess: false }
     }
 
     /// A child's key is its link and its own id, which may well count only within the parent. `None` if it has no id.
@@ -218,7 +229,7 @@ impl Key {
         };
         let own = (0..columns.len()).find(is_own_id)?;
         let note = format!("The key rests on the name of {}, which never repeats within a parent.", columns[own].name);
-        Some(Self { columns: [link, vec![own]].concat(), notes: vec![note] })
+        Some(Self { columns: [link, vec![own]].concat(), notes: vec![note], is_guess: false })
     }
 
     pub fn propose(table: &str, columns: &[Column], records: &[Json], variables: &Variables) -> Self {
@@ -249,7 +260,7 @@ impl Key {
                     survey.names(&distinct)
                 ));
             }
-            return Self { columns: Vec::new(), notes };
+            return Self { columns: Vec::new(), notes, is_guess: false };
         };
         let mut notes = Vec::new();
         if !own.is_empty() {
@@ -271,6 +282,8 @@ impl Key {
         } else if variables.iter().any(|(name, _)| name.starts_with("partition")) {
             notes.push("If two partitions may use the same key, add a column with { value = \"{partition}\" }.".into());
         }
-        Self { columns: [partition, own].concat(), notes }
+        let key = [partition, own].concat();
+        let is_guess = !key.iter().any(|&column| is_own_id(table, &columns[column].name));
+        Self { columns: key, notes, is_guess }
     }
 }

@@ -7,6 +7,7 @@ mod inferred;
 mod key;
 mod kinds;
 mod names;
+mod objections;
 mod sample;
 
 use serde_json::value::RawValue;
@@ -43,7 +44,7 @@ pub struct Proposal<'a> {
     key: Key,
     /// What each column's guess rests on.
     notes: Vec<String>,
-    link: Vec<(&'a str, String)>,
+    link: Vec<&'a str>,
     zone: Zone,
     /// Further sets of columns that are unique.
     pub unique: Vec<Vec<String>>,
@@ -58,7 +59,8 @@ impl<'a> Proposal<'a> {
         let is_named = |name: &str| sample.key.iter().flatten().any(|part| part == name);
         let needs_value = has_plain_values && rules.iter().all(|(_, rule)| rule.source != Source::Record);
         let is_needed = |name: &str| is_named(name) || name == VALUE_COLUMN && needs_value;
-        segments::add_rules(&sample.link.iter().map(|(name, _)| *name).collect::<Vec<_>>(), is_needed, &mut rules)?;
+        let link = Vec::from_iter(sample.link.iter().map(|(name, _)| *name));
+        segments::add_rules(&link, is_needed, &mut rules)?;
         let mut columns = columns::survey(&sample, rules, &variables)?;
         if sample.shaping.infers {
             let has_semicolons = segments::has_semicolons(&segments::variables(sample.variables));
@@ -67,7 +69,7 @@ impl<'a> Proposal<'a> {
         let key = match sample.key {
             Some(names) => Key::given(names, &mut columns, records),
             None if let Some(digest) = columns.iter().position(|it| matches!(it.rule.source, Source::Digest(_))) => {
-                Key { columns: (0..sample.link.len()).chain([digest]).collect(), notes: Vec::new() }
+                Key { columns: (0..sample.link.len()).chain([digest]).collect(), notes: Vec::new(), is_guess: false }
             }
             None if sample.link.is_empty() => Key::propose(sample.table, &columns, records, &variables),
             None => Key::of_child(sample.table, &columns, records, sample.parents)
@@ -78,10 +80,11 @@ impl<'a> Proposal<'a> {
             column.is_ordered = sample.ordered == Some(&column.name);
             notes.push(match column.rule.source {
                 Source::Parent(_) => "from the parent".into(),
+                _ if column.copied_type.is_some() => "from the partition or the case, with its type".into(),
                 _ => memory::scratch(|memory| column.settle(memory, sample.zone))?,
             });
         }
-        let mut proposal = Self { columns, key, notes, link: sample.link, zone: sample.zone, unique: Vec::new() };
+        let mut proposal = Self { columns, key, notes, link, zone: sample.zone, unique: Vec::new() };
         sample.shaping.soft_delete.iter().for_each(|name| proposal.add_own_column(name, "soft_delete"));
         sample.shaping.changed_at.iter().for_each(|name| proposal.add_own_column(name, "changed_at"));
         Ok(proposal)
@@ -95,16 +98,13 @@ impl<'a> Proposal<'a> {
         });
         let kind = if self.columns[at].kind == Kind::Boolean { Kind::Boolean } else { Kind::Timestamptz };
         self.columns[at] = Column::new(name.to_owned());
-        (self.columns[at].kind, self.notes[at]) = (kind, setting.into());
+        (self.columns[at].kind, self.columns[at].is_asked_for, self.notes[at]) = (kind, true, setting.into());
     }
 
     /// Each column's name, its type and its place in the key.
     pub fn columns(&self) -> impl Iterator<Item = (&str, &str, Option<usize>)> {
         self.columns.iter().enumerate().map(|(at, column)| {
-            let kind = match column.rule.source {
-                Source::Parent(place) => &self.link[place].1,
-                _ => column.kind.name(),
-            };
+            let kind = column.copied_type.as_deref().unwrap_or(column.kind.name());
             (&*column.name, kind, self.key.columns.iter().position(|&part| part == at))
         })
     }
@@ -140,10 +140,9 @@ impl<'a> Proposal<'a> {
         lines.extend(self.key.notes.iter().map(|note| comment(note)));
         lines.extend((!constraints.is_empty()).then(|| constraints.join(",\n    ")));
         let mut sql = format!("CREATE TABLE {table} (\n    {}\n);", lines.join("\n    "));
-        if !self.link.is_empty()
-            && !self.link.iter().any(|(name, _)| self.key().first().is_some_and(|first| first == name))
+        if !self.link.is_empty() && !self.link.iter().any(|name| self.key().first().is_some_and(|first| first == name))
         {
-            let link: Vec<_> = self.link.iter().map(|(name, _)| name.to_string()).collect();
+            let link: Vec<_> = self.link.iter().map(|name| name.to_string()).collect();
             sql += &format!("\nCREATE INDEX ON {table} ({});", names(&link));
         }
         sql
@@ -158,7 +157,7 @@ fn by_position(columns: &mut Vec<Column>, link: usize) -> Key {
         link
     });
     let notes = vec!["No field looks like an id, so the key is the place in the parent's list.".into()];
-    Key { columns: (0..link).chain([position]).collect(), notes }
+    Key { columns: (0..link).chain([position]).collect(), notes, is_guess: false }
 }
 
 /// An SQL comment. Control characters become spaces, so that a newline in a source's text cannot end the comment.

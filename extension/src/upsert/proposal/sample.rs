@@ -1,5 +1,7 @@
 //! What a proposal is made from.
 
+use std::collections::BTreeMap;
+
 use crate::pg::clock::Zone;
 use crate::upsert::read::json::Json;
 use crate::upsert::shaping::Shaping;
@@ -11,6 +13,8 @@ pub struct Sample<'a> {
     pub key: Option<Vec<String>>,
     pub columns: Option<&'a str>,
     pub variables: Option<&'a str>,
+    /// For each variable that comes from a relation, the type that it has there.
+    pub variable_types: BTreeMap<String, String>,
     pub shaping: &'a Shaping,
     pub zone: Zone,
     /// Each field that the source has declared, with its JSON Schema.
@@ -27,7 +31,7 @@ pub struct Sample<'a> {
 
 impl<'a> Sample<'a> {
     pub fn new(table: &'a str, records: &'a [Json<'a>], shaping: &'a Shaping, zone: Zone) -> Self {
-        let (kept_whole, left_out, link) = Default::default();
+        let (kept_whole, left_out, link, variable_types) = Default::default();
         let (key, columns, variables, ordered, declared) = Default::default();
         Self {
             table,
@@ -35,6 +39,7 @@ impl<'a> Sample<'a> {
             key,
             columns,
             variables,
+            variable_types,
             shaping,
             zone,
             ordered,

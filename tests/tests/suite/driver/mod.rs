@@ -4,5 +4,7 @@ pub mod collecting;
 mod config;
 mod connections;
 mod costs;
+mod creating;
+mod init;
 mod secrets;
 mod tls;

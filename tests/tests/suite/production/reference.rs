@@ -57,7 +57,7 @@ fn each_key_is_in_its_own_table_of_the_reference() {
                 continue;
             }
             Some(("settings", function)) => {
-                let pages = [("run", "jobs"), ("source", "sources"), ("probe", "protection"), ("check", "checks")];
+                let pages = [("run", "jobs"), ("source", "sources"), ("probe", "protection"), ("check", "audits")];
                 in_sql_page(BTreeMap::from(pages)[function], &|_| true);
                 assert_eq!(keys, Keys::new(), "{subject}");
                 continue;

@@ -90,10 +90,10 @@ fn doubt_gives_text_and_names_the_narrower_type() {
         "lat numeric, -- 37.5",
         r#"day date, -- "18/08/2024" is stored as 2024-08-18"#,
         r#"write "/geo/city""#,
+        "x text, -- its rule gives it no value",
     ] {
         assert!(words.contains(expected), "{expected}\n{proposal}");
     }
-    assert!(!words.contains(" x "));
 }
 
 #[test]

@@ -1,29 +1,29 @@
 //! The first pages of a job's first partition.
 
-use std::cell::{Cell, RefCell};
-use std::time::Duration;
+use std::cell::RefCell;
 
 use anyhow::Result;
 use config::Config;
+use config::amendment::Amendment;
 use config::job::Job;
 use config::reply::Class;
 use config::template::Variables;
-use futures_util::FutureExt;
-use futures_util::future::LocalBoxFuture;
 use replies::Page;
 use replies::paging::Step;
 use replies::reply::Reply;
-use replies::suggestions::Guess;
+use replies::suggestions::{Guess, Suggestions};
 use replies::{Failure, Kind};
 use secrets::Mask;
 use serde_json::Value;
-use tokio::time::Instant;
 
+use crate::base::exit::Deferred;
 use crate::database::Database;
-use crate::source::ledger::{Demand, Grant, Ledger, Permission, Refusal, TakenToken};
+use crate::source::ledger::Ledger;
 use crate::source::pages::Pages;
 use crate::source::{Fetcher, Halt};
 
+/// One page says too little of types and keys.
+pub const PAGES_TO_PROPOSE: u16 = 3;
 const FURTHER_FILES: usize = 3;
 
 pub struct Sample {
@@ -43,7 +43,7 @@ pub struct Sample {
 }
 
 impl Sample {
-    pub fn bears_out(&self, guess: &Guess) -> bool {
+    fn bears_out(&self, guess: &Guess) -> bool {
         (!guess.must_turn_page || self.is_sound()) && guess.first.is_none_or(|first| first == self.first)
     }
 
@@ -62,46 +62,59 @@ impl Sample {
     }
 }
 
-/// Keeps to the source's rate by itself, since asking the database for request slots would write to it.
 pub struct Sampler<'a> {
     database: &'a Database,
+    ledger: &'a dyn Ledger,
     /// The variables of the first few partitions.
     partitions: RefCell<Vec<Variables>>,
-    spacing: Duration,
-    next_request_at: Cell<Instant>,
-}
-
-impl Ledger for Sampler<'_> {
-    fn request_slots<'a>(&'a self, _: &'a str, _: &'a str, _: Demand) -> LocalBoxFuture<'a, Result<Permission>> {
-        async {
-            tokio::time::sleep_until(self.next_request_at.get()).await;
-            self.next_request_at.set(Instant::now() + self.spacing);
-            Ok(Permission::Now(Grant::ONE))
-        }
-        .boxed_local()
-    }
-
-    fn record_refusal<'a>(&'a self, _: &'a str, refusal: Refusal) -> LocalBoxFuture<'a, Result<Permission>> {
-        async { Ok(Permission::Denied(refusal.detail)) }.boxed_local()
-    }
-
-    /// A new refresh token is the one thing that a preview writes, since getting it spends the old one.
-    fn take_token<'a>(&'a self, source: &'a str, key_id: &'a str) -> LocalBoxFuture<'a, Result<Box<dyn TakenToken>>> {
-        self.database.take_token(source, key_id)
-    }
 }
 
 impl<'a> Sampler<'a> {
-    pub async fn new(config: &Config, job: &Job, database: &'a Database, partitions: Vec<Variables>) -> Result<Self> {
-        let spacing = database.spacing(config.source(job)).await;
-        let spacing = spacing.map_err(|error| error.blame(|message| config.refused_source(job, message)))?;
-        Ok(Self { database, partitions: partitions.into(), spacing, next_request_at: Instant::now().into() })
+    pub async fn new(config: &Config, job: &Job, database: &'a Database, ledger: &'a dyn Ledger) -> Result<Self, Halt> {
+        let partitions = database.first_partitions(config, job).await.map_err(Halt::Fatal)?;
+        if partitions.is_empty() {
+            return Err(Halt::Fatal(anyhow::anyhow!("the job has no partition yet")));
+        }
+        Ok(Self { database, ledger, partitions: partitions.into() })
     }
 
-    /// Leaves a partition that has no records for the next. False if there is none.
-    pub fn pass_over_partition(&mut self) -> bool {
-        let partitions = self.partitions.get_mut();
-        partitions.drain(..usize::from(partitions.len() > 1)).count() > 0
+    /// Like `read`, in the first partition that has records.
+    pub async fn find_records<T: Default>(
+        &self,
+        config: &Config,
+        job: &Job,
+        most_pages: u16,
+        inspect: impl Fn(&Job, &Reply) -> T,
+    ) -> Result<(Result<Sample, Failure>, T), Halt> {
+        loop {
+            let (sample, seen) = self.read(config, job, most_pages, &inspect).await?;
+            if sample.as_ref().is_ok_and(|it| it.page.records.count == 0) && self.partitions.borrow().len() > 1 {
+                self.partitions.borrow_mut().remove(0);
+            } else {
+                return Ok((sample, seen));
+            }
+        }
+    }
+
+    /// The first of the suggestions under which the source can be read.
+    pub async fn try_out(
+        &self,
+        config: &Config,
+        job: &Job,
+        suggestions: &Suggestions,
+        pages: u16,
+    ) -> Result<Option<(Amendment, Sample)>, Halt> {
+        for guess in suggestions.guesses() {
+            let Ok(config) = config.amended(&job.name, &guess.amendment) else { continue };
+            let job = config.job(&job.name).expect("just amended");
+            let pages = if guess.must_turn_page { pages.max(2) } else { pages };
+            match self.read(&config, job, pages, |_, _| ()).await {
+                Ok((Ok(sample), ())) if sample.bears_out(&guess) => return Ok(Some((guess.amendment, sample))),
+                Ok(_) | Err(Halt::Failed(_)) => {}
+                Err(halt) => return Err(halt),
+            }
+        }
+        Ok(None)
     }
 
     /// Adds the start of the next few files, since a key must hold for all of them. A file that fails is left for the run.
@@ -110,7 +123,7 @@ impl<'a> Sampler<'a> {
         if !job.reads_files() || !job.before.is_empty() || tells_files_apart {
             return Ok(());
         }
-        let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
+        let fetcher = Fetcher::new(config, job, self.ledger, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
         let partitions = self.partitions.borrow().clone();
         for partition in partitions.iter().skip(1).take(FURTHER_FILES) {
             if let Ok(page) = Pages::start(job, &fetcher, partition.clone()).next().await {
@@ -129,7 +142,7 @@ impl<'a> Sampler<'a> {
         most_pages: u16,
         inspect: impl FnOnce(&Job, &Reply) -> T,
     ) -> Result<(Result<Sample, Failure>, T), Halt> {
-        let fetcher = Fetcher::new(config, job, self, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
+        let fetcher = Fetcher::new(config, job, self.ledger, self.database.shapes(job).await?).map_err(Halt::Fatal)?;
         let mut pages = Pages::start(job, &fetcher, self.partitions.borrow()[0].clone());
         // Each suggestion is tried on the same export.
         let keep = async |kept: Value| {
@@ -183,5 +196,15 @@ impl<'a> Sampler<'a> {
             }),
             seen,
         ))
+    }
+}
+
+/// For a command that has no run in which to record it.
+pub fn as_error(halt: Halt) -> anyhow::Error {
+    match halt {
+        Halt::Failed(failure) => anyhow::anyhow!(failure.detail),
+        Halt::Fatal(error) => error,
+        Halt::Stopped => Deferred("it was stopped".into()).into(),
+        Halt::Refused(reason) => Deferred(reason).into(),
     }
 }
