@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use config::Config;
+use config::{BadConfig, Config};
 
 use crate::base::console::Console;
 use crate::base::exit::{self, Exit};
@@ -101,8 +101,13 @@ async fn dispatch(arguments: Arguments) -> anyhow::Result<Exit> {
     let console = Console { json: arguments.json };
     source::http::trace::set_verbosity(arguments.verbose);
     let path = arguments.config.as_deref().unwrap_or(config::DEFAULT_PATH.as_ref());
-    let config = || Config::load(path);
     let has_file = arguments.config.is_some() || Path::new(config::DEFAULT_PATH).exists();
+    let config = || match has_file {
+        true => Config::load(path),
+        false => {
+            Err(BadConfig(format!("cannot read {}: there is none here; pg-intake init URL writes one", path.display())))
+        }
+    };
     let optional_config = || if has_file { config() } else { Ok(Config::default()) };
     match arguments.command {
         Command::Init(options) if path.exists() => init::command(&config()?, &options, console).await,

@@ -167,7 +167,7 @@ impl Database {
         let name = format!("test_{:x}", fastrand::u64(..));
         let connect = |name: &str| Session::connect(&format!("host={host} port={port} user=postgres dbname={name}"));
         let mut admin = connect("postgres");
-        admin.run(&format!("CREATE DATABASE {name} TEMPLATE {}", template.unwrap_or("template1")));
+        admin.run(&format!("CREATE DATABASE {name} TEMPLATE {}", template.unwrap_or("template0")));
         for (setting, value) in odd_settings::SETTINGS.iter().filter(|_| *IS_ON) {
             admin.run(&format!("ALTER DATABASE {name} SET {setting} = {value}"));
         }

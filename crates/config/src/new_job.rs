@@ -65,7 +65,9 @@ impl<'a> Address<'a> {
 
 fn pattern(path: &str, directory: &Path) -> Result<String, BadConfig> {
     let pattern = if Path::new(path).is_file() { glob::Pattern::escape(path) } else { path.into() };
-    if directory.as_os_str().is_empty() {
+    if !glob::glob(&pattern).is_ok_and(|mut found| found.next().is_some()) {
+        return Err(BadConfig("there is no file of that name, and a URL begins with http:// or https://".into()));
+    } else if directory.as_os_str().is_empty() {
         return Ok(pattern);
     }
     let here = std::env::current_dir().map_err(|error| BadConfig(format!("cannot find {path}: {error}")))?;

@@ -60,7 +60,7 @@ impl Warnings {
             let list = json.likely_records().filter(|place| json.find(place).into_iter().any(has_records));
             let advise = |place| {
                 format!(
-                    "the reply is read as one record; for the list in it, set reply.records = \"{place}\", or else \"\""
+                    "the reply is read as one record; for the list in it, set reply.records = \"{place}\"; if it is one, set it to \"\""
                 )
             };
             self.raise("reply.records unset", list.map(advise));

@@ -75,12 +75,12 @@ pub async fn command(config: &Config, options: &Options, console: Console) -> Re
     console.show(&json!({"job": name, "lines": lines, "unset": unset, "warnings": warnings}), || lines.join("\n"));
     warnings.iter().for_each(|warning| warn(&format!("warning: {warning}")));
     if !console.json {
-        let first = if unset.is_empty() {
-            "Next".into()
-        } else {
-            format!("Set {} in the environment, and then", unset.join(" and "))
-        };
-        warn(&format!("The job was added. {first}: pg-intake run --create {name}"));
+        let variables = (!unset.is_empty()).then(|| format!("Set {} in the environment. ", unset.join(" and ")));
+        let review = if warnings.is_empty() { "" } else { "See to the warnings. " };
+        warn(&format!(
+            "The job was added. {}{review}Then: pg-intake run --create {name}",
+            variables.unwrap_or_default()
+        ));
     }
     Ok(Exit::Completed)
 }

@@ -44,7 +44,10 @@ impl Database {
             }
             self.define_further(job).await
         };
-        further.await.map_err(|error| error.blame(|message| config.refused(job, message)))
+        further.await.map_err(|error| {
+            let hint = if error.is_missing_table() { "; pg-intake run --create makes it" } else { "" };
+            error.blame(|message| config.refused(job, &format!("{message}{hint}")))
+        })
     }
 
     /// One at a time, since dropping a child also drops the children below it.

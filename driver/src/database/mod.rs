@@ -81,6 +81,10 @@ impl Error {
         self.is_one_of(&["55P03", "40001", "40P01"])
     }
 
+    fn is_missing_table(&self) -> bool {
+        self.is_one_of(&["42P01"])
+    }
+
     /// What it was to create is there.
     pub fn is_duplicate(&self) -> bool {
         self.is_one_of(&["42P07", "42701", "42710", "23505"])

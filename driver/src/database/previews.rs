@@ -25,9 +25,9 @@ pub struct Suggestion {
 }
 
 impl Suggestion {
-    /// It may be all advice, in comments.
-    pub fn has_statement(&self) -> bool {
-        self.sql.lines().any(|line| !line.starts_with("--"))
+    /// Its lines, without the comments between statements.
+    pub fn statements(&self) -> impl Iterator<Item = &str> {
+        self.sql.lines().filter(|line| !line.starts_with("--"))
     }
 }
 

@@ -127,7 +127,8 @@ impl<'a> Suggester<'a> {
         let stored = attributes.clone().map(|it| (it.name.clone(), names::of_type(it.oid, it.modifier)));
         let declared = own.schema["properties"].as_object().filter(|fields| !fields.is_empty());
         if records.is_empty() && heritage.link.is_empty() && declared.is_none() {
-            let objection = table.is_none().then(|| format!("no record was seen, so nothing is known of table {name}"));
+            let objection =
+                table.is_none().then(|| format!("no record was seen, so nothing is known of table {name}."));
             let sql = objection.as_ref().map_or(String::new(), |_| {
                 comment(&format!("No record was seen, so nothing is known of table {name}."))
             });
@@ -168,7 +169,10 @@ impl<'a> Suggester<'a> {
         let (sql, added) = match table {
             Some(table) => {
                 let rules = columns.and_then(|columns| Json::well_formed(columns).members()).unwrap_or_default();
-                let has_rule = |column: &str| rules.iter().any(|(ruled, _)| ruled == column);
+                let has_rule = |column: &str| {
+                    rules.iter().any(|(ruled, _)| ruled == column)
+                        || position(left_out.iter().map(String::as_str), column).is_some()
+                };
                 proposal.alter_table(name, table, has_rule, settings.on_drift.new != Policy::Ignore)?
             }
             None => {

@@ -7,7 +7,7 @@ use config::{BadConfig, Config};
 use replies::Page;
 use serde_json::json;
 
-use crate::base::console::Console;
+use crate::base::console::{Console, warn};
 use crate::base::stop::Stop;
 use crate::commands::sample::{PAGES_TO_PROPOSE, Sampler, as_error};
 use crate::database::{self, Database, Pair, Suggestion};
@@ -48,7 +48,7 @@ impl Creator<'_> {
             let tables = self.needed(&sample.page, &sample.variables).await;
             let tables = tables.map_err(|error| error.blame(|message| config.refused(job, message)))?;
             if let Some(objection) = tables.iter().find_map(|table| table.objection.as_ref()) {
-                bail!(config.refused(job, &format!("{objection}. pg-intake preview --sql shows the proposal")));
+                bail!(config.refused(job, &format!("{objection} See the proposal with: pg-intake preview --sql")));
             }
             Ok(self.make(tables, &sample.page, &sample.variables).await?)
         };
@@ -63,6 +63,23 @@ impl Creator<'_> {
             Err(error) if error.is_bad_data() => Ok(()),
             tables => self.make(tables?, page, &page.variables).await,
         }
+    }
+
+    /// Without the advice on what to do instead, which comes too late.
+    fn show(&self, table: &Suggestion) {
+        let sql = Vec::from_iter(table.statements()).join("\n");
+        self.console.show(&json!({"job": self.job.name, "table": table.target, "sql": sql}), || sql.clone());
+    }
+
+    /// A column gets only the values that come from now on.
+    pub async fn warn_of_missed_values(&self) -> database::Result<()> {
+        for (field, table) in self.database().new_fields(&self.job.name).await? {
+            warn(&format!(
+                "warning: {table} had no column for field \"{field}\" in an earlier run; \
+                 run --create --full also stores the values that this run does not read again"
+            ));
+        }
+        Ok(())
     }
 
     fn database(&self) -> &Database {
@@ -82,17 +99,13 @@ impl Creator<'_> {
 
     /// Another driver, or another of the job's lists, may have made a part of it meanwhile. Then it asks anew.
     async fn make(&self, mut tables: Vec<Suggestion>, page: &Page, variables: &Variables) -> database::Result<()> {
-        while let Some(next) = tables.iter().position(Suggestion::has_statement) {
+        while let Some(next) = tables.iter().position(|table| table.statements().next().is_some()) {
             let table = tables.remove(next);
             if let Some(objection) = &table.objection {
                 return Err(database::Error::refusal("54011", objection));
             }
             match self.database().carry_out(&table).await {
-                Ok(()) => {
-                    self.console.show(&json!({"job": self.job.name, "table": table.target, "sql": table.sql}), || {
-                        table.sql.clone()
-                    })
-                }
+                Ok(()) => self.show(&table),
                 Err(error) if error.is_duplicate() => {
                     tables = self.needed(page, variables).await?;
                     if tables.iter().any(|again| again.sql == table.sql) {

@@ -11,13 +11,10 @@ impl Proposal<'_> {
     /// Under a wrong key, later records overwrite earlier ones.
     pub fn objection_to_key(&self, table: &str) -> Option<String> {
         if self.key.columns.is_empty() {
-            return Some(format!(
-                "no key was found for table {table}. Name one, as key = [\"day\", \"city\"]; or for records with none, \
-                 write key = [\"digest\"] and columns.digest = \"$digest\""
-            ));
+            return Some(format!("table {table} needs a key. {}", self.key.notes.join(" ")));
         }
         let key = serde_json::json!(self.key());
-        self.key.is_guess.then(|| format!("the key of table {table} is a guess. If it is right, write key = {key}"))
+        self.key.is_guess.then(|| format!("the key of table {table} is a guess. If it is right, write key = {key}."))
     }
 
     /// `added` are the columns that it would make, beside `stored` others. One that only a key or a rule names may be
@@ -28,14 +25,18 @@ impl Proposal<'_> {
         };
         let unfounded = self.columns.iter().filter(is_unfounded).find(|column| added.contains(&&*column.name));
         if let Some(Column { name, .. }) = unfounded {
+            let found = self.columns.iter().filter(|column| column.is_in_sample).map(|column| &*column.name);
+            let likeness = |other: &&str| (strsim::jaro_winkler(&name.to_lowercase(), other) * 1000.0) as u32;
+            let nearest =
+                found.max_by_key(likeness).map_or(String::new(), |other| format!(", and the nearest is \"{other}\""));
             return Some(format!(
-                "no record has a field for column \"{name}\" of table {table}. Correct its name or its rule, or make it yourself"
+                "no record has a field for column \"{name}\" of table {table}{nearest}. Correct it, or make the column yourself."
             ));
         }
         let last = added.last().filter(|_| stored + added.len() > MOST_COLUMNS_UNREVIEWED)?;
         Some(format!(
             "table {table} would have over {MOST_COLUMNS_UNREVIEWED} columns, such as \"{last}\". If its fields are named \
-             by data, keep them in one jsonb column, and set on_new_field = \"ignore\""
+             by data, keep them in one jsonb column, and set on_new_field = \"ignore\"."
         ))
     }
 }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use intake_tests::database::Database;
 use intake_tests::driver::Driver;
-use intake_tests::http::{Reply, Site};
+use intake_tests::http::{Reply, Site, Switch};
 use serde_json::{Value, json};
 
 use crate::jobs::access::with_level;
@@ -50,7 +50,7 @@ fn a_chain_is_made_in_one_run_whatever_its_order_and_each_link_has_its_keys_type
     for at_once in ["1", "3"] {
         let mut db = Database::new("");
         let driver = Driver::new(&db, &config.replace("URL", &site.url));
-        driver.run(&["run"]).exits(2);
+        driver.run(&["run"]).exits(2).says("run --create makes it");
         assert_eq!(db.run("SELECT to_regclass('shops')"), "");
         driver.run(&["run", "--create", "--jobs", at_once]).exits(0).says("CREATE TABLE lines");
         assert_eq!(columns(&mut db, "orders"), "id text, label text, opened date, shop_id bigint");
@@ -125,11 +125,15 @@ fn no_table_is_made_that_the_job_could_not_use() {
     let mut db = Database::new("");
     let readings = json!([{"city": "Busan", "value": 1}, {"city": "Busan", "value": 1}]);
     for (records, extra, words) in [
-        (readings.clone(), "", "no key was found for table t"),
+        (readings.clone(), "", "table t needs a key"),
         (json!([]), "", "no record was seen"),
         (json!([{"id": 1}]), "settings.on_bad_recrod = 'reject'", "on_bad_record"),
         (json!([{"id": 1}]), "key = 'idd'", "idd"),
-        (json!([{"id": 1, "email": "a@b.example"}]), "columns.emial = false", "a field for column \"emial\""),
+        (
+            json!([{"id": 1, "email": "a@b.example"}]),
+            "columns.emial = false",
+            "\"emial\" of table t, and the nearest is \"email\"",
+        ),
         (
             json!([{"product_id": 1, "n": 1}]),
             "since = 'n'\nrequest.query.s = '{since}'",
@@ -215,4 +219,21 @@ fn mixed_xml_reads_alike_in_the_run_that_adds_its_column_and_in_the_next() {
     driver.run(&["run", "--create"]).exits(0);
     driver.run(&["run"]).exits(0).says("1 unchanged");
     assert_eq!(db.run("TABLE t"), "1|a b");
+}
+
+#[test]
+fn it_says_which_values_an_earlier_run_has_missed_and_gives_no_advice_that_comes_too_late() {
+    let has_grown = Switch::default();
+    let site = Site::new({
+        let has_grown = has_grown.clone();
+        move |_| Reply::json(if has_grown.is_on() { r#"[{"id": 1, "locked": true}]"# } else { r#"[{"id": 1}]"# })
+    });
+    let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, own text)");
+    let driver = Driver::new(&db, &job(&site, ""));
+    driver.run(&["run"]).exits(0);
+    has_grown.set(true);
+    driver.run(&["run"]).exits(0).says("fields with no column: locked");
+    let made = driver.run(&["run", "--create"]).exits(0).says("ADD COLUMN locked").says("run --create --full");
+    assert!(!made.stdout.contains("RENAME"));
+    assert_eq!(driver.run(&["run", "--create"]).exits(0).stderr, "");
 }

@@ -115,7 +115,7 @@ fn a_file_or_a_pattern_makes_a_job_wherever_the_configuration_is() {
     driver.run(&["-c", "etc/other.toml", "run", "--create"]).exits(0);
     let sums = "SELECT (SELECT sum(price) FROM stock), (SELECT count(*) FROM day), (SELECT sum(id) FROM shops)";
     assert_eq!(db.run(sums), "4.75|2|15");
-    driver.run(&["init", "in/readings.csv"]).exits(0).says("warning: no key was found");
+    driver.run(&["init", "in/readings.csv"]).exits(0).says("warning: table readings needs a key");
     driver.write("in/parts.csv", "sku,name\nA1,bolt\nB7,nut\n");
     driver.run(&["init", "in/parts.csv"]).exits(0).says(r#"key = ["sku"]"#).says("the key is a guess");
     driver.run(&["run", "--create", "parts"]).exits(0).says("2 inserted");

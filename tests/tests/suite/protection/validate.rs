@@ -46,7 +46,7 @@ fn every_problem_is_listed_at_once() {
         .exits(2)
         .says("UNSET_KEY is not set")
         .says("no_such")
-        .says("pg-intake preview missing")
+        .says("pg-intake run --create missing")
         .says("\"nobody\"");
     assert_eq!(validated.stdout.matches("error: ").count(), 4, "{}", validated.stdout);
 
