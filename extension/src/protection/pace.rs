@@ -17,7 +17,7 @@ const RUN_LOCK_CLASS: i32 = 0x6974_6b01;
 /// A probe counts once it is this many times its baseline and this many seconds over it, which noise is not.
 const SLOW_PROBE_RATIO: f64 = 1.5;
 const SLOW_PROBE_MARGIN: f64 = 0.05;
-const BUSY_PAUSE_PER_WRITE: f64 = 2.0;
+const BUSY_PAUSE_PER_WRITE: f64 = 1.0;
 const MOST_PAUSE_PER_WRITE: f64 = 8.0;
 
 #[derive(Clone, Copy)]
