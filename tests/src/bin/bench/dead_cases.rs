@@ -160,8 +160,8 @@ pub fn run() -> bool {
         "all 60 courts complete in each run of the first day",
         with[..6].iter().all(|run| run.complete_courts == 60),
     ) & require(
-        "its later runs ask only about suspected and pending cases",
-        with[1..6].iter().all(|run| run.about_others == 0),
+        "its later runs ask about suspected and pending cases, and one that shows the source to be up",
+        with[1..6].iter().all(|run| run.about_others <= 1),
     ) & require(
         "no dead case is listed after its second confirmation",
         with[1..].iter().all(|run| run.dead_listed == 0),

@@ -123,7 +123,7 @@ fn deletion(cluster: &Cluster) -> bool {
         Reply::json(format!(r#"{{"total": {}, "items": {}}}"#, MILLION / 2, records(start..start + PAGE)))
     });
     let config = format!(
-        "[jobs.t]\ntable = 't'\nreplace = true\nrequest.url = '{}/?page={{page}}'\npaging.style = 'page'\nreply = {{ records = '/items', total = '/total' }}",
+        "[jobs.replacing]\ntable = 't'\nreplace = true\nrequest.url = '{}/?page={{page}}'\npaging.style = 'page'\nreply = {{ records = '/items', total = '/total' }}",
         site.url
     );
     let (driver, is_done, mut user) = (Driver::new(&db, &config), AtomicBool::new(false), db.connect());
