@@ -9,7 +9,8 @@ use super::auth::Auth;
 use super::children::Child;
 use super::job::{Job, Partitions};
 use super::mistake::{At, Checked, Mistake};
-use super::reply::{Class, Format, Style};
+use super::paging::Style;
+use super::reply::{Class, Format};
 use super::source::Source;
 use super::values::plain;
 

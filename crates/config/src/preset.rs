@@ -5,7 +5,8 @@ use std::path::Path;
 use serde::Deserialize;
 
 use super::file::File;
-use super::reply::{Paging, Reply};
+use super::paging::Paging;
+use super::reply::Reply;
 use super::request::Request;
 use super::source::Source;
 use crate::BadConfig;

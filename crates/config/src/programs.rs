@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 
 use super::job::Job;
 use super::mistake::{Checked, Mistake};
-use super::reply::{Format, Style};
+use super::paging::Style;
+use super::reply::Format;
 use super::template::Template;
 use super::values::Json;
 

@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use config::job::Job;
-use config::reply::Style;
+use config::paging::Style;
 use config::template::Variables;
 use envelope::{Leaf, Read, Role, scalar};
 use http::StatusCode;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use config::digests;
 use config::job::Job;
-use config::reply::{OnRepeat, Paging, Style};
+use config::paging::{OnRepeat, Paging, Style};
 use config::template::Variables;
 use secrets::Sealed;
 use serde::{Deserialize, Serialize};

@@ -1,8 +1,9 @@
 //! Makes a page of a reply, and finds what the reply says about the next.
 
 use config::job::Job;
+use config::paging::Style;
 use config::reply::List;
-use config::reply::{Class, Format, Style};
+use config::reply::{Class, Format};
 use config::template::{Template, Variables};
 use envelope::{Read, flag};
 use readers::Records;

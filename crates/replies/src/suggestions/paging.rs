@@ -2,7 +2,7 @@
 
 use config::amendment::Amendment;
 use config::job::Job;
-use config::reply::Style;
+use config::paging::Style;
 use config::values::Tree;
 use envelope::loosely;
 use envelope::{Leaf, Role};
