@@ -20,6 +20,15 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}'
 $$;
 
+-- A job that passes over nothing fills the column as it goes.
+CREATE FUNCTION intake._forget_for_column(job_id integer) RETURNS void
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT intake._forget_progress(job_id, 'a field of earlier records has got a column')
+    WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}' AND EXISTS (
+        SELECT FROM intake._partition p
+        WHERE p.job_id = _forget_for_column.job_id AND (p.is_final OR num_nonnulls(p.mark, p.pass_version) > 0))
+$$;
+
 CREATE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
 RETURN (SELECT o.witnesses FROM intake._output o WHERE (o.job_id, o.name) = (_witnesses.job_id, output));
 

@@ -94,6 +94,10 @@ impl Definition {
         self.roots.first().is_some_and(|own| own.settings.since.is_some() || own.settings.opaque.is_some())
     }
 
+    pub fn has_opaque_mark(&self) -> bool {
+        self.roots.first().is_some_and(|own| own.settings.opaque.is_some())
+    }
+
     /// Whether the source gives only what has come after the mark.
     pub fn has_exclusive_mark(&self) -> bool {
         self.roots.first().and_then(|own| own.settings.opaque.as_ref()).is_some_and(|opaque| !opaque.overlaps)

@@ -1,6 +1,7 @@
 //! Drift: a field that is new, and a column that was fed before and no longer is.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::cell::LazyCell;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,7 @@ use crate::upsert::convert::habits::Habit;
 use crate::upsert::convert::rows::{Cell, Empty};
 use crate::upsert::page::Page;
 use crate::upsert::read::columns::Source;
-use crate::upsert::read::matching::loosely;
+use crate::upsert::read::matching::{flattened, loosely};
 
 /// Some sources use data for names, and never run out of new ones.
 const MOST_NAMES: usize = 1000;
@@ -49,6 +50,9 @@ impl Policies {
 pub struct Fields {
     /// Those that feed no column, and were there from the start or have been accepted.
     known: BTreeSet<String>,
+    /// Those whose values were not stored, since nothing asked for them.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    dropped: BTreeSet<String>,
     /// The columns that every record has fed.
     always: BTreeSet<String>,
     sometimes: BTreeMap<String, Gaps>,
@@ -72,6 +76,18 @@ impl Fields {
     pub fn into_fed(self) -> BTreeSet<String> {
         self.fed.into_iter().chain(self.always).chain(self.sometimes.into_keys()).collect()
     }
+
+    /// Whether a field that was dropped is now wanted. One that is wanted and yet `unknown`, as when another takes
+    /// its column, is not noted, or it would be regained on every page.
+    fn note_dropped(&mut self, unknown: &[String], is_wanted: impl Fn(&str) -> bool) -> bool {
+        let regained = self.dropped.extract_if(.., |field| is_wanted(field)).count();
+        for field in unknown.iter().filter(|field| field.len() <= LONGEST_NAME) {
+            if self.dropped.len() < MOST_NAMES && !self.dropped.contains(field) && !is_wanted(field) {
+                self.dropped.insert(field.clone());
+            }
+        }
+        regained > 0
+    }
 }
 
 /// What the brake on clearing knows of a column.
@@ -87,6 +103,15 @@ pub enum Standing {
 struct Gaps {
     present: u64,
     longest: u64,
+}
+
+/// What a page has shown.
+#[derive(Default)]
+pub struct Observation {
+    /// Only if the page changes them.
+    pub fields: Option<Fields>,
+    /// One that earlier records had in vain now has a column.
+    pub has_regained_a_field: bool,
 }
 
 pub struct Watch {
@@ -150,14 +175,13 @@ impl Watch {
         Some(fields)
     }
 
-    /// Gives the fields as they are after the page, if that changes them.
-    pub fn observe(&self, page: &Page, policies: Policies) -> Result<Option<Fields>> {
+    pub fn observe(&self, page: &Page, policies: Policies) -> Result<Observation> {
         let mut fields = self.fields.clone().unwrap_or_default();
         let presences: Vec<_> = (0..page.target.columns.len()).filter_map(|column| presence(page, column)).collect();
-        if !fields.new.is_empty() {
-            let is_taken = taken_fields(page);
-            fields.new.retain(|field, _| !is_taken(field));
-        }
+        let (wanted, spoken_for) = (LazyCell::new(|| wanted_fields(page)), LazyCell::new(|| page.inputs.spoken_for()));
+        let is_wanted = |field: &str| wanted.contains(&loosely(field));
+        fields.new.retain(|field, _| !is_wanted(field) && !spoken_for.contains(&loosely(field)));
+        let has_regained_a_field = fields.note_dropped(&page.rows.unknown_fields, is_wanted);
         fields.has_had_commas |= page.rows.habits.values().any(|&habit| habit == Habit::Comma);
         self.note_unknown(&mut fields, &page.rows.unknown_fields);
         self.note_presences(&mut fields, &presences);
@@ -169,7 +193,7 @@ impl Watch {
             format!("no field feeds column \"{column}\" of table {table} any more")
         })?;
         let has_changed = self.fields.as_ref().map_or(page.inputs.records.len() > 0, |before| *before != fields);
-        Ok(has_changed.then_some(fields))
+        Ok(Observation { fields: has_changed.then_some(fields), has_regained_a_field })
     }
 
     fn note_unknown(&self, fields: &mut Fields, unknown: &[String]) {
@@ -254,22 +278,22 @@ fn presence<'a>(page: &'a Page, column: usize) -> Option<Presence<'a>> {
     Some(presence)
 }
 
-/// Whether a field, which the page need not have, would now have a use.
-fn taken_fields(page: &Page) -> impl Fn(&str) -> bool {
-    let mut taken = page.inputs.spoken_for();
+/// The loose names of the fields that would feed a column. The page need not have them.
+fn wanted_fields(page: &Page) -> HashSet<String> {
+    let mut wanted = HashSet::new();
     for column in &page.target.columns {
         let name = &column.attribute.name;
         match &column.source {
-            Source::Field(field, _) => taken.extend([loosely(field)]),
+            Source::Field(field, path) => wanted.extend([loosely(field), flattened(field, path)]),
             Source::Namesake => {
                 let starts =
                     name.match_indices('_').filter(|_| page.target.shaping.flatten).map(|(end, _)| &name[..end]);
-                taken.extend(starts.chain([&**name]).map(loosely));
+                wanted.extend(starts.chain([&**name]).map(loosely));
             }
             _ => {}
         }
     }
-    move |field| taken.contains(&loosely(field))
+    wanted
 }
 
 #[cfg(test)]

@@ -79,6 +79,8 @@ pub struct Ledger<'r> {
     pub outdated: Vec<i64>,
     /// The name of a table that has lost its rows.
     lost: Option<String>,
+    /// See `drift::Observation`.
+    has_regained_a_field: bool,
     had: Vec<(String, Vec<Had>)>,
     by_output: BTreeMap<String, Counts>,
     failures: Vec<StoredFailure>,
@@ -101,6 +103,7 @@ impl<'r> Ledger<'r> {
             candidates,
             outdated,
             lost,
+            has_regained_a_field: false,
             had,
             by_output,
             failures,
@@ -246,6 +249,7 @@ impl<'r> Ledger<'r> {
         round::of(self.run.id, name).borrow_mut().add_values(written.values);
         self.had.push((name.clone(), written.had.into_values().collect()));
         self.lost = self.lost.take().or(written.testimony.store(job, written.output, self.now));
+        self.has_regained_a_field |= written.has_regained_a_field;
         written.rejects.store(job, name, |page| (self.run.id, &self.claims[claim_of(page)].pass.name));
         if let Some(fields) = written.fields {
             routine::run("_save_fields", &[("job_id", &job), ("output", name), ("fields", &Jsonb(fields))]);
@@ -284,6 +288,10 @@ impl<'r> Ledger<'r> {
         }
         if let Some(table) = &self.lost {
             routine::run("_forget_for_loss", &[("job_id", &job), ("target", table)]);
+        }
+        // A feed that starts over may skip what has come since its mark.
+        if self.has_regained_a_field && !self.run.job.definition.has_opaque_mark() {
+            routine::run("_forget_for_column", &[("job_id", &job)]);
         }
         for (output, counts) in self.by_output.iter().filter(|(output, _)| *output != OWN) {
             routine::run("_add_tally", &[("run", &run), ("output", output), ("counts", counts)]);

@@ -129,9 +129,7 @@ impl<'a> Suggester<'a> {
         if records.is_empty() && heritage.link.is_empty() && declared.is_none() {
             let objection =
                 table.is_none().then(|| format!("no record was seen, so nothing is known of table {name}."));
-            let sql = objection.as_ref().map_or(String::new(), |_| {
-                comment(&format!("No record was seen, so nothing is known of table {name}."))
-            });
+            let sql = objection.as_deref().map_or(String::new(), comment);
             return Ok(Needs { sql, key: Vec::new(), objection, types: stored.collect() });
         }
         let role = if heritage.link.is_empty() { Role::Own } else { Role::Child };

@@ -8,7 +8,7 @@ use super::children::lists::List;
 use super::children::mirror::{self, Scales, Weighed};
 use super::clearing::{self, Clearing, Weights};
 use super::counts::Counts;
-use super::drift::{Fields, Policy};
+use super::drift::{Fields, Observation, Policy};
 use super::job::Job;
 use super::keys::arbiter::{Clashes, Memory, Referee, Standing};
 use super::keys::round::Had;
@@ -92,6 +92,7 @@ pub struct Written<'j> {
     pub unknown_fields: Vec<String>,
     /// Only if the list has changed them.
     pub(super) fields: Option<Fields>,
+    pub(super) has_regained_a_field: bool,
     pub warnings: Warnings,
     pub rejects: Rejects,
     /// The places that have found something, or nothing.
@@ -150,7 +151,8 @@ pub fn write<'j>(
         request.convert(&surroundings, |page, rejects| {
             page.events = changes::all(page.target, settings.emit_changes.as_deref());
             page.dependants = Some(Rc::new(Children::of(output)));
-            let fields = if is_news { table.drift.observe(page, settings.on_drift)? } else { None };
+            let Observation { fields, has_regained_a_field } =
+                if is_news { table.drift.observe(page, settings.on_drift)? } else { Observation::default() };
             let of_run = manner.of_run.map(|it| (it, Rc::new(Memory::new(job.id, it.run.id, &output.name, owner))));
             let testify = |_| Testimony::of(job, output, page.target, page.watchdog, owner, false);
             let mut testimony = manner.of_run.map(testify).transpose()?.unwrap_or_default();
@@ -196,7 +198,17 @@ pub fn write<'j>(
             let objection = held.first().map(|column| clearing::objection(&job.name, &page.target.table.name, column));
             written.findings.object(Kind::Held, objection);
             let (fields, batch_size) = (table.drift.holding(fields, &held), size.get() as i32);
-            Ok(Written { removed, fields, batch_size, clashes, weighed, testimony, values, ..written })
+            Ok(Written {
+                removed,
+                fields,
+                has_regained_a_field,
+                batch_size,
+                clashes,
+                weighed,
+                testimony,
+                values,
+                ..written
+            })
         })
     };
     let written = reserve::during(|| {
@@ -320,7 +332,7 @@ fn describe<'j>(
         batches: tally.batches as u64,
         timeouts: outcome.timeouts as u64,
     };
-    let (removed, fields, batch_size, clashes, weighed, testimony, values) = Default::default();
+    let (removed, fields, has_regained_a_field, batch_size, clashes, weighed, testimony, values) = Default::default();
     Ok(Written {
         output,
         counts,
@@ -330,6 +342,7 @@ fn describe<'j>(
         changed: tally.written,
         unknown_fields,
         fields,
+        has_regained_a_field,
         warnings,
         rejects,
         places,

@@ -100,13 +100,17 @@ impl Error {
     /// Hints at the name that `wrong` was probably meant to be, or else at all of them.
     pub fn suggest<'a>(self, wrong: &str, names: impl IntoIterator<Item = &'a str>) -> Self {
         let names: Vec<&str> = names.into_iter().collect();
-        let wrong = excerpt(wrong).to_lowercase();
-        let likeness = |name: &str| strsim::jaro_winkler(&wrong, &name.to_lowercase());
-        match names.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-            Some(nearest) if likeness(nearest) > 0.7 => self.hint(format!("Did you mean \"{nearest}\"?")),
+        match nearest(wrong, names.iter().copied()) {
+            Some((nearest, likeness)) if likeness > 0.7 => self.hint(format!("Did you mean \"{nearest}\"?")),
             _ => self.hint(format!("Choose from: {}.", names.join(", "))),
         }
     }
+}
+
+/// The name that is most like `wrong`, with their likeness from 0 to 1.
+pub fn nearest<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> Option<(&'a str, f64)> {
+    let wrong = excerpt(wrong).to_lowercase();
+    names.map(|name| (name, strsim::jaro_winkler(&wrong, &name.to_lowercase()))).max_by(|a, b| a.1.total_cmp(&b.1))
 }
 
 /// Unwinds to the nearest `catch`, as an error of PostgreSQL's own does.

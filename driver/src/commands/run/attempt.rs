@@ -110,9 +110,6 @@ impl Attempt<'_> {
         let (partitions, mut shapes) = try_join(main.define_partitions(config, job, is_refresh), shapes).await?;
         let creator = self.creator(job, pair);
         shapes.is_open |= creator.is_some();
-        if let Some(creator) = creator.filter(|_| options.is_some_and(|options| !options.full)) {
-            creator.warn_of_missed_values().await?;
-        }
         if let Some(Options { from, until, full, .. }) = options.filter(|options| options.has_times()) {
             main.reopen_windows(&job.name, [*from, *until], *full).await.map_err(|error| error.blame(refused))?;
         }

@@ -7,7 +7,7 @@ use config::{BadConfig, Config};
 use replies::Page;
 use serde_json::json;
 
-use crate::base::console::{Console, warn};
+use crate::base::console::Console;
 use crate::base::stop::Stop;
 use crate::commands::sample::{PAGES_TO_PROPOSE, Sampler, as_error};
 use crate::database::{self, Database, Pair, Suggestion};
@@ -69,17 +69,6 @@ impl Creator<'_> {
     fn show(&self, table: &Suggestion) {
         let sql = Vec::from_iter(table.statements()).join("\n");
         self.console.show(&json!({"job": self.job.name, "table": table.target, "sql": sql}), || sql.clone());
-    }
-
-    /// A column gets only the values that come from now on.
-    pub async fn warn_of_missed_values(&self) -> database::Result<()> {
-        for (field, table) in self.database().new_fields(&self.job.name).await? {
-            warn(&format!(
-                "warning: {table} had no column for field \"{field}\" in an earlier run; \
-                 run --create --full also stores the values that this run does not read again"
-            ));
-        }
-        Ok(())
     }
 
     fn database(&self) -> &Database {

@@ -41,7 +41,9 @@ fn broken(request: &Outgoing, error: reqwest::Error) -> Failure {
         _ if error.is_timeout() => Kind::Timeout,
         _ => Kind::Network,
     };
-    Failure::new(kind, format!("{}: {:#}", describe(&request.url), anyhow::Error::from(error.without_url())))
+    let error = anyhow::Error::from(error.without_url());
+    let advice = if trust::is_disbelief(&error) { trust::ADVICE } else { "" };
+    Failure::new(kind, format!("{}: {error:#}{advice}", describe(&request.url)))
 }
 
 async fn in_time<T>(

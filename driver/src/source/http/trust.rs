@@ -7,6 +7,11 @@ use anyhow::{Context, Result, ensure};
 use config::source::Source;
 use config::template::{Place, Template};
 use native_tls::{Certificate, Identity, TlsConnector};
+use openssl::error::ErrorStack;
+
+pub const ADVICE: &str = "; to trust a private authority, name its file in a source's ca, or in SSL_CERT_FILE";
+/// OpenSSL's `SSL_R_CERTIFICATE_VERIFY_FAILED`.
+const NOT_VERIFIED: i32 = 134;
 
 /// Reading the system's certificates takes a tenth of a second or more, so the clients share them.
 static USUAL: LazyLock<native_tls::Result<TlsConnector>> = LazyLock::new(|| builder().build());
@@ -15,6 +20,12 @@ fn builder() -> native_tls::TlsConnectorBuilder {
     let mut builder = TlsConnector::builder();
     builder.request_alpns(&["h2", "http/1.1"]);
     builder
+}
+
+/// Whether the request failed because the server's certificate was not believed.
+pub fn is_disbelief(error: &anyhow::Error) -> bool {
+    let stacks = error.chain().filter_map(|cause| cause.downcast_ref::<ErrorStack>());
+    stacks.flat_map(ErrorStack::errors).any(|cause| cause.reason_code() == NOT_VERIFIED)
 }
 
 /// For a client that needs no TLS. It must be given some, and OpenSSL's cannot be made without reading the system's

@@ -2,7 +2,7 @@
 //! changes are given as SQL comments.
 
 use super::{Proposal, comment};
-use crate::pg::error::Result;
+use crate::pg::error::{Result, nearest};
 use crate::pg::table::Table;
 use crate::pg::{self, memory};
 use crate::upsert::convert::Converter;
@@ -65,11 +65,10 @@ impl Proposal<'_> {
             let is_own = [POSITION_COLUMN, VALUE_COLUMN].contains(&&*attribute.name);
             !(*is_fed || is_own || attribute.has_default || has_rule(&attribute.name))
         });
-        let fed = Vec::from_iter(added.iter().filter(|column| !column.values.is_empty()).map(|column| &column.name));
+        let fed = Vec::from_iter(added.iter().filter(|column| !column.values.is_empty()).map(|column| &*column.name));
         for (old, _) in unfed.take(if fed.is_empty() { 0 } else { 8 }) {
-            let likeness = |new: &&&String| (strsim::jaro_winkler(&old.name, new) * 1000.0) as u32;
-            let (old, new) =
-                (quoted(&old.name), fed.iter().max_by_key(likeness).map_or(String::new(), |new| quoted(new)));
+            let new = nearest(&old.name, fed.iter().copied()).map_or(String::new(), |(new, _)| quoted(new));
+            let old = quoted(&old.name);
             lines.push(comment(&format!(
                 "No record feeds column {old}. If its field was renamed, do this in place of adding:"
             )));

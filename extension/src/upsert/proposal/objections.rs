@@ -2,6 +2,7 @@
 
 use super::Proposal;
 use super::columns::Column;
+use crate::pg::error::nearest;
 use crate::upsert::read::columns::Source;
 
 /// PostgreSQL allows 1,600, and counts those that were dropped.
@@ -26,9 +27,8 @@ impl Proposal<'_> {
         let unfounded = self.columns.iter().filter(is_unfounded).find(|column| added.contains(&&*column.name));
         if let Some(Column { name, .. }) = unfounded {
             let found = self.columns.iter().filter(|column| column.is_in_sample).map(|column| &*column.name);
-            let likeness = |other: &&str| (strsim::jaro_winkler(&name.to_lowercase(), other) * 1000.0) as u32;
             let nearest =
-                found.max_by_key(likeness).map_or(String::new(), |other| format!(", and the nearest is \"{other}\""));
+                nearest(name, found).map_or(String::new(), |(other, _)| format!(", and the nearest is \"{other}\""));
             return Some(format!(
                 "no record has a field for column \"{name}\" of table {table}{nearest}. Correct it, or make the column yourself."
             ));

@@ -23,6 +23,8 @@ struct Run {
     about_others: usize,
     complete_courts: i64,
     dead_listed: i64,
+    /// One if all that it asked was pending, so that it tried a case which had answered.
+    trials: i64,
 }
 
 /// The example, with its lots collected.
@@ -131,6 +133,7 @@ fn replay(cluster: &Cluster, verifies: bool) -> (Vec<Run>, Database) {
         let run = Run {
             requests: requests.len(),
             about_others: requests.iter().filter(|request| health(&world, request) == Some(Health::Alive)).count(),
+            trials: db.number("SELECT count(trial_case) FROM intake._run WHERE id = (SELECT max(id) FROM intake._run)"),
             complete_courts: db
                 .number("SELECT count(*) FROM intake.partitions WHERE job = 'service_records' AND state = 'complete'"),
             dead_listed: db.number(&listed),
@@ -161,7 +164,7 @@ pub fn run() -> bool {
         with[..6].iter().all(|run| run.complete_courts == 60),
     ) & require(
         "its later runs ask about suspected and pending cases, and one that shows the source to be up",
-        with[1..6].iter().all(|run| run.about_others <= 1),
+        with[1..6].iter().all(|run| run.about_others as i64 == run.trials),
     ) & require(
         "no dead case is listed after its second confirmation",
         with[1..].iter().all(|run| run.dead_listed == 0),

@@ -222,18 +222,21 @@ fn mixed_xml_reads_alike_in_the_run_that_adds_its_column_and_in_the_next() {
 }
 
 #[test]
-fn it_says_which_values_an_earlier_run_has_missed_and_gives_no_advice_that_comes_too_late() {
+fn a_column_gets_the_values_that_an_earlier_run_has_missed_and_no_advice_comes_too_late() {
     let has_grown = Switch::default();
     let site = Site::new({
         let has_grown = has_grown.clone();
-        move |_| Reply::json(if has_grown.is_on() { r#"[{"id": 1, "locked": true}]"# } else { r#"[{"id": 1}]"# })
+        move |request| {
+            let ids = (request.number("since") + 1..=if has_grown.is_on() { 3 } else { 2 }).rev();
+            Reply::json(Value::from_iter(ids.map(|id| json!({"id": id, "locked": id != 2}))))
+        }
     });
-    let db = Database::new("CREATE TABLE t (id int PRIMARY KEY, own text)");
-    let driver = Driver::new(&db, &job(&site, ""));
-    driver.run(&["run"]).exits(0);
-    has_grown.set(true);
+    let mut db = Database::new("CREATE TABLE t (id int PRIMARY KEY, own text)");
+    let driver = Driver::new(&db, &job(&site, "since = { column = 'id', start = 0 }\nrequest.query.since = '{since}'"));
     driver.run(&["run"]).exits(0).says("fields with no column: locked");
-    let made = driver.run(&["run", "--create"]).exits(0).says("ADD COLUMN locked").says("run --create --full");
+    has_grown.set(true);
+    let made = driver.run(&["run", "--create"]).exits(0).says("ADD COLUMN locked").says("read from the start");
     assert!(!made.stdout.contains("RENAME"));
-    assert_eq!(driver.run(&["run", "--create"]).exits(0).stderr, "");
+    assert_eq!(db.run("SELECT id, locked FROM t ORDER BY id"), "1|t\n2|f\n3|t");
+    assert_eq!(driver.run(&["run", "--create"]).exits(0).says("1 fetched").stderr, "");
 }

@@ -47,7 +47,7 @@ fn both_sides_are_reached_over_verified_tls() {
     cluster.configure("ssl = on");
     cluster.control(&["restart"]);
     db.reconnect();
-    run(&db, "sslmode=require", "server.crt").exits(1).says("certificate");
+    run(&db, "sslmode=require", "server.crt").exits(1).says("certificate").says("in a source's ca");
     run(&db, "sslmode=verify-full host=localhost", "site.crt").exits(1).says("certificate");
     run(&db, "sslmode=verify-full sslrootcert=server.crt", "site.crt").exits(1).says("certificate");
     assert!(site.requests().is_empty());

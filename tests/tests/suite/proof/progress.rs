@@ -54,6 +54,47 @@ fn a_table_that_was_truncated_is_filled_again_and_one_that_was_rewritten_is_not(
 }
 
 #[test]
+fn a_column_for_a_field_that_was_dropped_is_filled_in_earlier_rows_too() {
+    let open_windows = WINDOWS.replace("2020-01-04", "2020-01-05");
+    for (column, rule) in [("v", ""), ("label", "columns.label = 'v'")] {
+        for progress in [SINCE_ID, WINDOWS] {
+            let mut scene = Scene::new("CREATE TABLE t (id int PRIMARY KEY)", progress, (), of_kinds);
+            scene.run(0);
+            // A job with nothing left to ask meets the column on its next page.
+            scene.configure(if progress == WINDOWS { &open_windows } else { progress });
+            scene.db.run(&format!("ALTER TABLE t ADD {column} text"));
+            scene.add(rule).run(0).says("a field of earlier records has got a column");
+            assert_eq!(scene.db.number(&format!("SELECT count({column}) FROM t")), 30);
+            scene.run(0);
+            assert!(scene.db.number("SELECT fetched FROM intake.runs WHERE id = 3") <= 1);
+        }
+    }
+}
+
+#[test]
+fn progress_is_kept_for_a_column_that_no_field_feeds_for_a_feed_and_on_request() {
+    let feed = "since = { next = '/last', start = 'now' }\nrequest.query.since = '{since}'\nreply.records = '/rows'\n";
+    let marked = format!("{SINCE_ID}reply.records = '/rows'\n");
+    let kept = format!("{marked}settings.keep_progress = true\n");
+    // Where "user" is no object, user_name stays unfed and the field unknown.
+    for (keys, column, is_kept) in
+        [(&*marked, "own", true), (feed, "v", true), (&kept, "v", true), (&marked, "user_name", false)]
+    {
+        let body = json!({"last": 8, "rows": [{"id": 9, "v": "a", "user": 7}]});
+        let mut scene = saying("CREATE TABLE t (id int PRIMARY KEY)", keys, body);
+        scene.run(0);
+        scene.db.run(&format!("ALTER TABLE t ADD {column} text"));
+        if !is_kept {
+            scene.run(0);
+        }
+        scene.site.take_requests();
+        scene.run(0);
+        let asked = Vec::from_iter(scene.site.requests().iter().map(|request| request.query("since")));
+        assert_eq!(asked, [Some("8".into())], "{keys}{column}");
+    }
+}
+
+#[test]
 fn of_two_runs_that_meet_one_truncation_only_the_first_starts_over() {
     let mut db = Database::read_committed(&format!("{} SELECT intake.define_job('j', 't')", items::TABLE));
     let page = r#"SELECT applied FROM intake.claim_partition(intake.start_run('j')) c,
