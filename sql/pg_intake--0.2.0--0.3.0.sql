@@ -2589,18 +2589,10 @@ BEGIN
 END
 $$;
 
-CREATE OR REPLACE FUNCTION intake._forget_for_loss(job_id integer, target text) RETURNS void
+CREATE OR REPLACE FUNCTION intake._forget_unless_kept(job_id integer, why text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._forget_progress(job_id, format('table %s had lost its rows', target))
+    SELECT intake._forget_progress(job_id, why)
     WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}'
-$$;
-
-CREATE OR REPLACE FUNCTION intake._forget_for_column(job_id integer) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._forget_progress(job_id, 'a field of earlier records has got a column')
-    WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}' AND EXISTS (
-        SELECT FROM intake._partition p
-        WHERE p.job_id = _forget_for_column.job_id AND (p.is_final OR num_nonnulls(p.mark, p.pass_version) > 0))
 $$;
 
 CREATE OR REPLACE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
@@ -2638,7 +2630,7 @@ BEGIN
     SELECT job.id FROM tables t WHERE (SELECT c.relpersistence FROM pg_class c WHERE c.oid = t.id) = 'u' LIMIT 1
     ON CONFLICT DO NOTHING;
     has_crashed := FOUND;
-    PERFORM intake._forget_for_loss(job.id, lost) FROM intake._find_loss(job, has_crashed) lost WHERE lost IS NOT NULL;
+    PERFORM intake._forget_unless_kept(job.id, why) FROM intake._find_loss(job, has_crashed) why WHERE why IS NOT NULL;
 END
 $$;
 
@@ -6885,10 +6877,13 @@ SELECT row_number() OVER (
     severity, subject, name, message, kind
 FROM alerts;
 
-CREATE OR REPLACE FUNCTION intake.__alerts() RETURNS SETOF intake._alert LANGUAGE sql SET jit = off
-RETURN unnest(ARRAY(SELECT a FROM intake._alert a ORDER BY a.rank));
+CREATE TYPE intake._ranked_alert AS (rank bigint, severity text, subject text, name text, message text, kind text);
 
-CREATE OR REPLACE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
+CREATE OR REPLACE FUNCTION intake.__alerts() RETURNS SETOF intake._ranked_alert LANGUAGE sql SET jit = off
+RETURN unnest(ARRAY(SELECT ROW(a.*)::intake._ranked_alert FROM intake._alert a ORDER BY a.rank));
+
+CREATE OR REPLACE FUNCTION intake._alerts() RETURNS SETOF intake._ranked_alert
+LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
 
 CREATE OR REPLACE VIEW intake.alerts AS SELECT * FROM intake._alerts();
 

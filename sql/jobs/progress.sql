@@ -14,19 +14,10 @@ BEGIN
 END
 $$;
 
-CREATE FUNCTION intake._forget_for_loss(job_id integer, target text) RETURNS void
+CREATE FUNCTION intake._forget_unless_kept(job_id integer, why text) RETURNS void
 LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._forget_progress(job_id, format('table %s had lost its rows', target))
+    SELECT intake._forget_progress(job_id, why)
     WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}'
-$$;
-
--- A job that passes over nothing fills the column as it goes.
-CREATE FUNCTION intake._forget_for_column(job_id integer) RETURNS void
-LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
-    SELECT intake._forget_progress(job_id, 'a field of earlier records has got a column')
-    WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}' AND EXISTS (
-        SELECT FROM intake._partition p
-        WHERE p.job_id = _forget_for_column.job_id AND (p.is_final OR num_nonnulls(p.mark, p.pass_version) > 0))
 $$;
 
 CREATE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
@@ -47,7 +38,7 @@ BEGIN
 END
 $$;
 
--- The name of a table of the job's that has lost its rows, or NULL.
+-- Says which table of the job's has lost its rows, or is NULL.
 CREATE FUNCTION intake._find_loss(job intake._job, has_crashed boolean) RETURNS text
 LANGUAGE c AS 'MODULE_PATHNAME', 'intake_find_loss';
 
@@ -67,6 +58,6 @@ BEGIN
     SELECT job.id FROM tables t WHERE (SELECT c.relpersistence FROM pg_class c WHERE c.oid = t.id) = 'u' LIMIT 1
     ON CONFLICT DO NOTHING;
     has_crashed := FOUND;
-    PERFORM intake._forget_for_loss(job.id, lost) FROM intake._find_loss(job, has_crashed) lost WHERE lost IS NOT NULL;
+    PERFORM intake._forget_unless_kept(job.id, why) FROM intake._find_loss(job, has_crashed) why WHERE why IS NOT NULL;
 END
 $$;

@@ -226,12 +226,17 @@ SELECT row_number() OVER (
     severity, subject, name, message, kind
 FROM alerts;
 
+-- Not the view's own row type: for a user's view of alerts, pg_dump would follow every path through all that the view
+-- reads, which takes minutes.
+CREATE TYPE intake._ranked_alert AS (rank bigint, severity text, subject text, name text, message text, kind text);
+
 -- The server would take seconds to compile so large a query, and only a function can tell it not to. Its names are
 -- bound already, so the viewer's search_path only decides how a message spells a table.
-CREATE FUNCTION intake.__alerts() RETURNS SETOF intake._alert LANGUAGE sql SET jit = off
-RETURN unnest(ARRAY(SELECT a FROM intake._alert a ORDER BY a.rank));
+CREATE FUNCTION intake.__alerts() RETURNS SETOF intake._ranked_alert LANGUAGE sql SET jit = off
+RETURN unnest(ARRAY(SELECT ROW(a.*)::intake._ranked_alert FROM intake._alert a ORDER BY a.rank));
 
-CREATE FUNCTION intake._alerts() RETURNS SETOF intake._alert LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
+CREATE FUNCTION intake._alerts() RETURNS SETOF intake._ranked_alert
+LANGUAGE c ROWS 20 AS 'MODULE_PATHNAME', 'intake_for_view';
 
 CREATE VIEW intake.alerts AS SELECT * FROM intake._alerts();
 COMMENT ON VIEW intake.alerts IS 'What needs a look, worst first: each problem, then what is unknown, then notices.';

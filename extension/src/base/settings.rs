@@ -9,7 +9,7 @@ use serde_json::{Map, Value};
 use super::sql_text::list;
 use crate::pg::error::{Error, Result, excerpt};
 
-const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
+pub const LONGEST_DURATION: Duration = Duration::from_hours(100 * 366 * 24);
 
 pub type Resolved = Map<String, Value>;
 

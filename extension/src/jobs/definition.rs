@@ -11,7 +11,7 @@ use super::passes::pass::Pass;
 use super::passes::step::Rules;
 use super::settings::{OutputSettings, Role, RunSettings};
 use super::since::mark::Asked;
-use crate::base::settings::Reader;
+use crate::base::settings::{LONGEST_DURATION, Reader};
 use crate::pg::Oid;
 use crate::pg::clock::{Moment, Zone};
 use crate::pg::convert::JsonText;
@@ -94,8 +94,12 @@ impl Definition {
         self.roots.first().is_some_and(|own| own.settings.since.is_some() || own.settings.opaque.is_some())
     }
 
-    pub fn has_opaque_mark(&self) -> bool {
-        self.roots.first().is_some_and(|own| own.settings.opaque.is_some())
+    /// A feed that starts over may skip what has come since its mark. A job that wants no full pass may have rows
+    /// that one would delete.
+    pub fn may_start_over_unasked(&self) -> bool {
+        self.roots.first().map(|own| &own.settings).is_some_and(|own| {
+            own.opaque.is_none() && own.since.as_ref().is_none_or(|since| since.full_every != Some(LONGEST_DURATION))
+        })
     }
 
     /// Whether the source gives only what has come after the mark.

@@ -50,9 +50,8 @@ impl Policies {
 pub struct Fields {
     /// Those that feed no column, and were there from the start or have been accepted.
     known: BTreeSet<String>,
-    /// Those whose values were not stored, since nothing asked for them.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    dropped: BTreeSet<String>,
+    /// Those whose values were not stored, since nothing asked for them. 0.2.0 did not note them.
+    dropped: Option<BTreeSet<String>>,
     /// The columns that every record has fed.
     always: BTreeSet<String>,
     sometimes: BTreeMap<String, Gaps>,
@@ -80,10 +79,14 @@ impl Fields {
     /// Whether a field that was dropped is now wanted. One that is wanted and yet `unknown`, as when another takes
     /// its column, is not noted, or it would be regained on every page.
     fn note_dropped(&mut self, unknown: &[String], is_wanted: impl Fn(&str) -> bool) -> bool {
-        let regained = self.dropped.extract_if(.., |field| is_wanted(field)).count();
+        let dropped = self.dropped.get_or_insert_with(|| {
+            let is_fed = |field: &str| self.fed.iter().any(|column| loosely(column) == loosely(field));
+            self.known.iter().chain(self.new.keys()).filter(|field| !is_fed(field)).cloned().collect()
+        });
+        let regained = dropped.extract_if(.., |field| is_wanted(field)).count();
         for field in unknown.iter().filter(|field| field.len() <= LONGEST_NAME) {
-            if self.dropped.len() < MOST_NAMES && !self.dropped.contains(field) && !is_wanted(field) {
-                self.dropped.insert(field.clone());
+            if dropped.len() < MOST_NAMES && !dropped.contains(field) && !is_wanted(field) {
+                dropped.insert(field.clone());
             }
         }
         regained > 0
@@ -180,8 +183,8 @@ impl Watch {
         let presences: Vec<_> = (0..page.target.columns.len()).filter_map(|column| presence(page, column)).collect();
         let (wanted, spoken_for) = (LazyCell::new(|| wanted_fields(page)), LazyCell::new(|| page.inputs.spoken_for()));
         let is_wanted = |field: &str| wanted.contains(&loosely(field));
-        fields.new.retain(|field, _| !is_wanted(field) && !spoken_for.contains(&loosely(field)));
         let has_regained_a_field = fields.note_dropped(&page.rows.unknown_fields, is_wanted);
+        fields.new.retain(|field, _| !is_wanted(field) && !spoken_for.contains(&loosely(field)));
         fields.has_had_commas |= page.rows.habits.values().any(|&habit| habit == Habit::Comma);
         self.note_unknown(&mut fields, &page.rows.unknown_fields);
         self.note_presences(&mut fields, &presences);

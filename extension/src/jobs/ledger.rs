@@ -77,10 +77,7 @@ pub struct Ledger<'r> {
     pub candidates: Vec<Candidates>,
     /// The partitions to read again, once the claims are stored.
     pub outdated: Vec<i64>,
-    /// The name of a table that has lost its rows.
-    lost: Option<String>,
-    /// See `drift::Observation`.
-    has_regained_a_field: bool,
+    why_start_over: Option<String>,
     had: Vec<(String, Vec<Had>)>,
     by_output: BTreeMap<String, Counts>,
     failures: Vec<StoredFailure>,
@@ -93,7 +90,8 @@ impl<'r> Ledger<'r> {
     pub fn new(run: &'r Run, claims: Vec<Claim>) -> Self {
         let work = Work { outages_in_a_row: run.outages_in_a_row, ..Work::default() };
         let (warnings, by_output, failures, settled, scopes, coming_back) = Default::default();
-        let (candidates, outdated, lost, had, now) = (Vec::new(), Vec::new(), None, Vec::new(), run.job.found_at);
+        let (candidates, outdated, why_start_over, had, now) =
+            (Vec::new(), Vec::new(), None, Vec::new(), run.job.found_at);
         Self {
             run,
             now,
@@ -102,8 +100,7 @@ impl<'r> Ledger<'r> {
             warnings,
             candidates,
             outdated,
-            lost,
-            has_regained_a_field: false,
+            why_start_over,
             had,
             by_output,
             failures,
@@ -248,8 +245,10 @@ impl<'r> Ledger<'r> {
         self.work.unproven.add(written.unproven);
         round::of(self.run.id, name).borrow_mut().add_values(written.values);
         self.had.push((name.clone(), written.had.into_values().collect()));
-        self.lost = self.lost.take().or(written.testimony.store(job, written.output, self.now));
-        self.has_regained_a_field |= written.has_regained_a_field;
+        let loss = written.testimony.store(job, written.output, self.now);
+        let fills_a_column = written.has_regained_a_field && self.run.job.definition.may_start_over_unasked();
+        let gain = fills_a_column.then(|| "a field of earlier records has got a column".into());
+        self.why_start_over = self.why_start_over.take().or(loss).or(gain);
         written.rejects.store(job, name, |page| (self.run.id, &self.claims[claim_of(page)].pass.name));
         if let Some(fields) = written.fields {
             routine::run("_save_fields", &[("job_id", &job), ("output", name), ("fields", &Jsonb(fields))]);
@@ -286,12 +285,8 @@ impl<'r> Ledger<'r> {
                 &[("job_id", &job), ("ids", &self.outdated), ("is_full", &false)],
             );
         }
-        if let Some(table) = &self.lost {
-            routine::run("_forget_for_loss", &[("job_id", &job), ("target", table)]);
-        }
-        // A feed that starts over may skip what has come since its mark.
-        if self.has_regained_a_field && !self.run.job.definition.has_opaque_mark() {
-            routine::run("_forget_for_column", &[("job_id", &job)]);
+        if let Some(why) = &self.why_start_over {
+            routine::run("_forget_unless_kept", &[("job_id", &job), ("why", why)]);
         }
         for (output, counts) in self.by_output.iter().filter(|(output, _)| *output != OWN) {
             routine::run("_add_tally", &[("run", &run), ("output", output), ("counts", counts)]);

@@ -105,7 +105,7 @@ impl Testimony {
         Ok(())
     }
 
-    /// Gives the table's name if it has lost its rows.
+    /// Says so if the table has lost its rows.
     pub fn store(self, job: i32, output: &Output, now: Moment) -> Option<String> {
         let has_news = self.new_storage.is_some() || self.is_lost || self.witnesses.is_some();
         let is_noted = has_news
@@ -120,7 +120,8 @@ impl Testimony {
                     ("moment", &now),
                 ],
             );
-        (is_noted && self.is_lost).then(|| names::of_relation(output.target)).flatten()
+        let table = (is_noted && self.is_lost).then(|| names::of_relation(output.target))??;
+        Some(format!("table {table} had lost its rows"))
     }
 }
 

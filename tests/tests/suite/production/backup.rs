@@ -1,3 +1,4 @@
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use intake_tests::sites::items;
@@ -104,6 +105,39 @@ fn a_renamed_or_dropped_target_is_named_and_dropping_the_extension_leaves_the_ta
     stored::fill(&mut db);
     db.run("DROP EXTENSION pg_intake");
     assert_eq!(db.run(r#"SELECT count(*) FROM t; SELECT count(*) FROM "내 자료".lots; SELECT count(*) FROM pg_class WHERE relnamespace = 'intake'::regnamespace"#), "5\n2\n0");
+}
+
+/// For each object of a user's, `pg_dump` walks every path through the extension's objects, once for each column that
+/// is used on the way. A million take about half a second.
+#[test]
+fn a_users_view_of_any_public_object_leaves_pg_dump_few_paths_to_walk() {
+    fn paths<'a>(from: &'a str, uses: &[(&'a str, &'a str)], known: &mut HashMap<&'a str, u64>) -> u64 {
+        if !known.contains_key(from) {
+            // It ends a cycle, such as that of a type and its functions.
+            known.insert(from, 0);
+            let below: u64 = uses.iter().filter(|it| it.0 == from).map(|it| paths(it.1, uses, known)).sum();
+            known.insert(from, below + 1);
+        }
+        known[from]
+    }
+    let mut db = Database::new("");
+    let uses = db.run(
+        "SELECT coalesce(r.ev_class, d.objid), d.refobjid
+         FROM pg_depend d LEFT JOIN pg_rewrite r ON (r.tableoid, r.oid) = (d.classid, d.objid) WHERE d.deptype <> 'e'",
+    );
+    let public = db.run(
+        r"SELECT oid, relnatts, relname FROM pg_class
+          WHERE relnamespace = 'intake'::regnamespace AND relkind = 'v' AND relname NOT LIKE '\_%'
+          UNION ALL
+          SELECT oid, 1, proname FROM pg_proc WHERE pronamespace = 'intake'::regnamespace AND proname NOT LIKE '\_%'",
+    );
+    let (uses, mut known) = (Vec::from_iter(uses.lines().filter_map(|line| line.split_once('|'))), HashMap::new());
+    let counts = public.lines().map(|line| {
+        let [id, columns, name] = Vec::from_iter(line.split('|'))[..] else { panic!("{line}") };
+        (paths(id, &uses, &mut known) * columns.parse::<u64>().unwrap(), name)
+    });
+    let (most, name) = counts.max().unwrap();
+    assert!((1000..5_000_000).contains(&most), "{name} has {most}");
 }
 
 #[test]

@@ -103,7 +103,7 @@ pub fn fill_newer(session: &mut Session) {
     );
 }
 
-/// What takes a superuser or this release: a sink whose owner may not read the changes that it is owed, a refresh, and
+/// What takes a superuser and 0.3.0: a sink whose owner may not read the changes that it is owed, a refresh, and
 /// an alert that was told long ago.
 pub fn withhold(session: &mut Session) {
     session.run(

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, RwLock};
 
 use intake_tests::sites::items;
 use intake_tests::{sql_source, upgrade_script};
@@ -52,6 +52,10 @@ static FROZEN_VERSIONS: LazyLock<Vec<String>> = LazyLock::new(|| {
 const FIRST_RELEASE: &str = "0.1.0.frozen";
 const THIS_RELEASE: &str = concat!(env!("CARGO_PKG_VERSION"), ".frozen");
 
+/// An update has so many subtransactions that, while it lasts, no session of the cluster can tell which rows are new.
+/// A list that replaces is then read twice, which the stored work does not expect.
+static UPDATING: RwLock<()> = RwLock::new(());
+
 fn released(version: &str) -> Database {
     LazyLock::force(&FROZEN_VERSIONS);
     let mut db = empty();
@@ -74,6 +78,7 @@ fn install_this_library(db: &mut Database) {
 
 fn update(db: &mut Database) {
     install_this_library(db);
+    let _alone = UPDATING.write();
     db.run("ALTER EXTENSION pg_intake UPDATE");
 }
 
@@ -99,13 +104,21 @@ fn restored(db: &Database) -> Database {
 
 /// Leaves every kind of work that the release knows half done.
 fn fill(session: &mut Session, version: &str) {
+    let _no_update = UPDATING.read();
     stored::fill(session);
     if version != FIRST_RELEASE {
         stored::fill_newer(session);
     }
 }
 
+fn fill_as_superuser(db: &mut Database, version: &str) {
+    if ![FIRST_RELEASE, "0.2.0.frozen"].contains(&version) {
+        stored::withhold(db);
+    }
+}
+
 fn resume(session: &mut Session, version: &str) {
+    let _no_update = UPDATING.read();
     if version != FIRST_RELEASE {
         stored::resume_newer(session);
     }
@@ -167,6 +180,7 @@ fn each_release_updates_to_a_fresh_schema_with_its_data() {
     for version in &*FROZEN_VERSIONS {
         let mut updated = released(version);
         fill(&mut updated, version);
+        fill_as_superuser(&mut updated, version);
         let layout = stored::layout(&mut updated);
         let before = stored::contents(&mut updated, &layout);
         // The first release could not work under it, so a user adds it last.
@@ -184,6 +198,7 @@ fn a_dump_of_each_release_restores_straight_into_this_one() {
     for version in &*FROZEN_VERSIONS {
         let mut old = released(version);
         let role = filled_by_operator(&mut old, version);
+        fill_as_superuser(&mut old, version);
         let [reader, emitter] = ["reader", "emitter"].map(|level| with_level(&mut old, level, level).0);
         let (layout, (mut new, mut errors)) = (stored::layout(&mut old), restored_with_errors(&old));
         errors.retain(|error| !(error.contains("does not exist") && error.contains("Command was: GRANT ")));
@@ -281,6 +296,7 @@ fn grants_of_single_functions_become_the_nearest_level_and_the_update_says_what_
             SET ROLE {emitter}; GRANT EXECUTE ON FUNCTION intake.emit TO {passed_on}; RESET ROLE"
         ));
         install_this_library(&mut db);
+        let _alone = UPDATING.write();
         let psql =
             Command::new("psql").args(["-X", &db.url(), "-c", "ALTER EXTENSION pg_intake UPDATE"]).output().unwrap();
         let said = String::from_utf8(psql.stderr).unwrap();
@@ -358,6 +374,7 @@ fn an_update_names_a_users_object_that_rests_on_a_private_one_and_drops_nothing(
     let mut db = released(FIRST_RELEASE);
     db.run("CREATE VIEW mine AS SELECT intake._now()");
     install_this_library(&mut db);
+    let _alone = UPDATING.write();
     db.refuses("ALTER EXTENSION pg_intake UPDATE", "2BP01", "mine depends on function intake._now()");
     db.run("TABLE mine; DROP VIEW mine; ALTER EXTENSION pg_intake UPDATE");
 }
@@ -399,6 +416,25 @@ fn what_the_last_release_stored_comes_under_the_rules_of_who_sees_what() {
         assert_eq!(other.run("SELECT intake.define_sink('s'); SELECT key FROM intake.claim_events('s')").trim(), "");
         assert_eq!(other.run("SELECT backlog FROM intake.outbox_status"), "1");
     }
+}
+
+#[test]
+#[cfg_attr(not(has_releases), ignore = "needs the history")]
+fn a_field_that_the_last_release_left_out_is_read_again_once_it_has_a_column() {
+    let mut db = released("0.2.0.frozen");
+    db.run(r#"CREATE TABLE t (id int PRIMARY KEY); SELECT intake.define_job('j', 't', settings => '{"since": "id"}')"#);
+    let read = |db: &mut Database, records: &str| {
+        let run = db.number("SELECT intake.start_run('j')");
+        let token = claim(db, run);
+        apply(db, &token, records, ", last => true");
+        finish(db, run);
+        db.run("SELECT mark IS NULL FROM intake.partitions")
+    };
+    assert_eq!(read(&mut db, r#"[{"id": 1, "v": "a"}]"#), "f");
+    update(&mut db);
+    db.run("ALTER TABLE t ADD v text");
+    assert_eq!(read(&mut db, "[]"), "t");
+    assert_eq!(read(&mut db, r#"[{"id": 1, "v": "a"}]"#), "f");
 }
 
 #[test]

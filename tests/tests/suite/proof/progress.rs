@@ -72,14 +72,36 @@ fn a_column_for_a_field_that_was_dropped_is_filled_in_earlier_rows_too() {
 }
 
 #[test]
-fn progress_is_kept_for_a_column_that_no_field_feeds_for_a_feed_and_on_request() {
+fn a_column_that_comes_in_the_midst_of_a_first_pass_is_filled_in_its_earlier_pages() {
+    for keys in [SINCE_ID, "settings.refresh_every = 'never'\n"] {
+        let keys = format!("{keys}{NUMBERED}request.retries = 0\n");
+        let mut scene = Scene::new("CREATE TABLE t (id int PRIMARY KEY)", &keys, true, |request, is_broken| {
+            match request.number("page") {
+                3 if *is_broken => Reply::new(500, ""),
+                _ => Reply::json(records(page_of(&Vec::from_iter(0..45), request))),
+            }
+        });
+        scene.run(1);
+        scene.db.run("ALTER TABLE t ADD v text");
+        scene.set(false).run(0);
+        assert_eq!(scene.db.run("SELECT count(*), count(v) FROM t"), "45|45", "{keys}");
+    }
+}
+
+#[test]
+fn a_mark_is_kept_for_a_column_that_no_field_feeds_and_by_a_job_that_must_not_start_over() {
     let feed = "since = { next = '/last', start = 'now' }\nrequest.query.since = '{since}'\nreply.records = '/rows'\n";
     let marked = format!("{SINCE_ID}reply.records = '/rows'\n");
     let kept = format!("{marked}settings.keep_progress = true\n");
+    let never_full = marked.replace("'id'", "{ column = 'id', full_every = 'never' }");
     // Where "user" is no object, user_name stays unfed and the field unknown.
-    for (keys, column, is_kept) in
-        [(&*marked, "own", true), (feed, "v", true), (&kept, "v", true), (&marked, "user_name", false)]
-    {
+    for (keys, column, is_kept) in [
+        (&*marked, "own", true),
+        (feed, "v", true),
+        (&kept, "v", true),
+        (&never_full, "v", true),
+        (&marked, "user_name", false),
+    ] {
         let body = json!({"last": 8, "rows": [{"id": 9, "v": "a", "user": 7}]});
         let mut scene = saying("CREATE TABLE t (id int PRIMARY KEY)", keys, body);
         scene.run(0);
