@@ -20,6 +20,15 @@ LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
     WHERE NOT (intake._stored_job(job_id)).settings @> '{"keep_progress": true}'
 $$;
 
+-- Whether the job has read records that it does not mean to read again soon.
+CREATE FUNCTION intake._has_progress(job_id integer) RETURNS boolean
+LANGUAGE sql SET search_path = pg_catalog, pg_temp AS $$
+    SELECT EXISTS (
+        SELECT FROM intake._partition p JOIN intake._job j ON j.id = p.job_id
+        WHERE j.id = _has_progress.job_id AND (p.is_final OR num_nonnulls(p.mark, p.pass_version, p.checkpoint) > 0
+            OR p.state = 'complete' AND j.settings ->> 'refresh_every' IS NOT NULL))
+$$;
+
 CREATE FUNCTION intake._witnesses(job_id integer, output text) RETURNS jsonb LANGUAGE sql
 RETURN (SELECT o.witnesses FROM intake._output o WHERE (o.job_id, o.name) = (_witnesses.job_id, output));
 

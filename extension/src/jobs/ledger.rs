@@ -246,7 +246,10 @@ impl<'r> Ledger<'r> {
         round::of(self.run.id, name).borrow_mut().add_values(written.values);
         self.had.push((name.clone(), written.had.into_values().collect()));
         let loss = written.testimony.store(job, written.output, self.now);
-        let fills_a_column = written.has_regained_a_field && self.run.job.definition.may_start_over_unasked();
+        // This page's own progress is not stored yet, and its rows lack nothing.
+        let fills_a_column = written.has_regained_a_field
+            && self.run.job.definition.may_start_over_unasked()
+            && routine::call("_has_progress", &[("job_id", &job)]);
         let gain = fills_a_column.then(|| "a field of earlier records has got a column".into());
         self.why_start_over = self.why_start_over.take().or(loss).or(gain);
         written.rejects.store(job, name, |page| (self.run.id, &self.claims[claim_of(page)].pass.name));

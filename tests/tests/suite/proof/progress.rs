@@ -89,6 +89,19 @@ fn a_column_that_comes_in_the_midst_of_a_first_pass_is_filled_in_its_earlier_pag
 }
 
 #[test]
+fn a_partition_that_is_never_read_again_is_read_for_a_new_column() {
+    let keys = |names: &str| {
+        format!("partitions = [{names}]\nrequest.query.p = '{{partition}}'\nsettings.refresh_every = 'never'\n")
+    };
+    let answer = |request: &Request, (): &mut ()| Reply::json(records([request.number("p")]));
+    let mut scene = Scene::new("CREATE TABLE t (id int PRIMARY KEY)", &keys("'1'"), (), answer);
+    scene.run(0);
+    scene.db.run("ALTER TABLE t ADD v text");
+    scene.configure(&keys("'1', '2'")).run(0);
+    assert_eq!(scene.db.run("SELECT count(*), count(v) FROM t"), "2|2");
+}
+
+#[test]
 fn a_mark_is_kept_for_a_column_that_no_field_feeds_and_by_a_job_that_must_not_start_over() {
     let feed = "since = { next = '/last', start = 'now' }\nrequest.query.since = '{since}'\nreply.records = '/rows'\n";
     let marked = format!("{SINCE_ID}reply.records = '/rows'\n");
