@@ -257,8 +257,15 @@ fn compressed_chunks_are_written_without_row_locks() {
     read_page(&mut db, items::records(1..=9), "");
     db.run("UPDATE t SET v = 'stale' WHERE id = 4; ALTER TABLE t SET (timescaledb.compress)");
     db.run("SELECT compress_chunk(c) FROM show_chunks('t') c");
-    read_page(&mut db, items::records(2..=10), "");
-    assert_eq!(last_run(&mut db, "inserted, updated, deleted, unchanged"), "1|1|1|7");
+    let run = start(&mut db);
+    // A hypertable loses a row only after two readings. The first finds 7 records unchanged, and the second all 9.
+    for _ in 0..2 {
+        let token = claim(&mut db, run);
+        apply(&mut db, &token, &items::records(2..=10).to_string(), ", last => true");
+    }
+    assert_eq!(finish(&mut db, run), "completed");
+    assert_eq!(last_run(&mut db, "inserted, updated, deleted, unchanged"), "1|1|1|16");
+    assert_eq!(db.run("SELECT min(id), max(id), count(*) FILTER (WHERE v = 'stale') FROM t"), "2|10|0");
     let labels = r#"{"active": "on", "vanished": "off", "withdrawn": "off", "postponed": "off", "retired": "off"}"#;
     db.refuses(&format!("SELECT intake.track_cases('j', '{{id}}', 'v', 'due', '{labels}')"), "0A000", "compressed");
 }
