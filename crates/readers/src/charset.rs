@@ -83,5 +83,6 @@ pub(crate) fn is_utf8(text: &mut dyn Read) -> io::Result<bool> {
 /// For bytes that are not of a charset.
 pub fn complaint(charset: &'static Encoding) -> String {
     let example = if charset == UTF_8 { r#", as in reply.charset = "windows-1252""# } else { " in reply.charset" };
-    format!("it is not valid {}; name its character set{example}", charset.name())
+    let reach = "which holds for all that the job reads without a byte-order mark";
+    format!("it is not valid {}; name its character set{example}, {reach}", charset.name())
 }

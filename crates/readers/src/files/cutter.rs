@@ -106,20 +106,28 @@ pub fn start(input: Input, plan: Plan) -> Cuts {
     cuts
 }
 
-/// A byte-order mark overrules `charset`. UTF-8 is passed on unchecked, and any other gets U+FFFD for bad bytes.
-fn decoded(bytes: impl Read, charset: &'static Encoding) -> impl Read {
+/// The text and its charset, which a byte-order mark decides if there is one. UTF-8 is passed on unchecked, and any
+/// other gets U+FFFD for bad bytes.
+fn decoded(mut bytes: impl Read, unmarked: &'static Encoding) -> Result<(impl Read, &'static Encoding), String> {
+    let mut head = Vec::new();
+    bytes.by_ref().take(3).read_to_end(&mut head).map_err(|error| error.to_string())?;
+    let charset = Encoding::for_bom(&head).map_or(unmarked, |(marked, _)| marked);
     let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.encoding(Some(charset).filter(|&it| it != UTF_8)).bom_override(true).strip_bom(true).utf8_passthru(true);
-    decoder.build(bytes)
+    decoder.encoding(Some(charset).filter(|&it| it != UTF_8)).strip_bom(true).utf8_passthru(true);
+    Ok((decoder.build(io::Cursor::new(head).chain(bytes)), charset))
 }
 
 impl Cutter {
     fn cut(&mut self, bytes: &mut dyn Read, plan: &Plan, charset: &'static Encoding) -> Result<(), String> {
         match plan.rows {
-            Rows::Csv(ref layout) => self.cut_table(csv::open(decoded(bytes, charset), layout, charset)?),
+            Rows::Csv(ref layout) => {
+                let (text, charset) = decoded(bytes, charset)?;
+                self.cut_table(csv::open(text, layout, charset)?)
+            }
             Rows::Workbook(ref layout) => workbook::read(bytes, layout, &plan.limits, |table| self.cut_table(table)),
             Rows::JsonLines { max_depth } => {
-                json_lines::read(decoded(bytes, charset), plan.limits.max_size, |record, line| {
+                let (text, charset) = decoded(bytes, charset)?;
+                json_lines::read(text, plan.limits.max_size, |record, line| {
                     if nests_deeper(record, max_depth) {
                         Err(format!("line {line}: {}", too_deep(max_depth)))
                     } else if charset != UTF_8 && record.contains('\u{FFFD}') {
