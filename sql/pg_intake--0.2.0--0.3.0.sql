@@ -3418,7 +3418,9 @@ BEGIN
         IF sharing IS NOT NULL THEN
             PERFORM intake._fail('invalid_parameter_value',
                 format('job "%s" replaces the same rows of %s for more than one %s', job.name, o.target, sharing),
-                'Give replace a scope: the columns that tell the rows of one from those of another.');
+                format('Give replace a scope: the columns that tell the rows of one from those of another, as in '
+                    'replace = ["shop"] with columns.shop.value = "{%s}".',
+                    CASE sharing WHEN 'case' THEN 'case.COLUMN' ELSE 'partition' END));
         END IF;
     END LOOP;
 END
@@ -7443,6 +7445,11 @@ BEGIN
     THEN
         outcome := 'incomplete';
         reason := 'a partition failed in another run';
+    ELSIF run.partitions_completed > 0 AND run.pages = 0 AND run.deleted = 0
+        AND EXISTS (SELECT FROM intake._partition p WHERE p.job_id = run.job_id AND p.edition IS NOT NULL)
+    THEN
+        outcome := 'completed';
+        reason := 'no file has changed';
     ELSE
         outcome := 'completed';
         SELECT intake._not_due_until(own.settings, n.due_at) INTO reason FROM intake._next_due n

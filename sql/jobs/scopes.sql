@@ -103,7 +103,9 @@ BEGIN
         IF sharing IS NOT NULL THEN
             PERFORM intake._fail('invalid_parameter_value',
                 format('job "%s" replaces the same rows of %s for more than one %s', job.name, o.target, sharing),
-                'Give replace a scope: the columns that tell the rows of one from those of another.');
+                format('Give replace a scope: the columns that tell the rows of one from those of another, as in '
+                    'replace = ["shop"] with columns.shop.value = "{%s}".',
+                    CASE sharing WHEN 'case' THEN 'case.COLUMN' ELSE 'partition' END));
         END IF;
     END LOOP;
 END

@@ -193,6 +193,11 @@ BEGIN
     THEN
         outcome := 'incomplete';
         reason := 'a partition failed in another run';
+    ELSIF run.partitions_completed > 0 AND run.pages = 0 AND run.deleted = 0
+        AND EXISTS (SELECT FROM intake._partition p WHERE p.job_id = run.job_id AND p.edition IS NOT NULL)
+    THEN
+        outcome := 'completed';
+        reason := 'no file has changed';
     ELSE
         outcome := 'completed';
         SELECT intake._not_due_until(own.settings, n.due_at) INTO reason FROM intake._next_due n

@@ -170,7 +170,7 @@ impl<'r> Ledger<'r> {
                 status,
                 place,
             });
-            self.work.failed += u64::from(is_first_failure);
+            self.work.failed += u64::from(is_first_failure && !(had_failed && self.run.has_failed_at(&pass.name)));
             // One that failed before may always fail, and must not stop the others.
             if !had_failed {
                 self.count_outage(is_outage);

@@ -30,6 +30,13 @@ pub struct Run {
 }
 
 impl Run {
+    /// A run can claim a partition that it has failed at, once that is made to start over.
+    pub fn has_failed_at(&self, partition: &str) -> bool {
+        let is_own = |latest: &Row| latest.get::<Option<i64>>("run_id") == Some(self.id);
+        own_table::read(c"_failure", c"_failure_job_id_partition_id_idx", &[&self.job.id, &partition], is_own)
+            .unwrap_or(false)
+    }
+
     /// `None` if it is over.
     pub fn find(id: i64) -> Option<Self> {
         own_table::read(c"_run", c"_run_pkey", &[&id], |row| {

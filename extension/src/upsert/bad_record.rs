@@ -70,9 +70,11 @@ impl BadRecord {
         let mut error = self.cause;
         error.message = format!("{place}: {}; its key is {}", excerpt(&error.message), inputs.quote_key(self.record));
         error.fields.context = None;
+        let is_unfit = self.column.is_some() && error.code.in_class(&["22"]);
+        let widen = if is_unfit { "If the value is right, alter the column to a type that holds it. " } else { "" };
         error.fields.column = error.fields.column.or(self.column);
         error.fields.hint.get_or_insert_with(|| {
-            r#"With the setting on_bad_record = "reject", it is set aside and the rest is written."#.into()
+            format!(r#"{widen}With the setting on_bad_record = "reject", it is set aside and the rest is written."#)
         });
         Err(error)
     }

@@ -157,8 +157,12 @@ impl List<'_> {
             let said = format!("child \"{child}\" has records whose parent has no row, or NULL in parent; {or_ignore}");
             remarks.unproven = Some((format!("parent {child}"), Some(said)));
         }
-        let said = format!("child \"{child}\" found no list at \"{records}\"; {or_ignore}");
-        remarks.place = (!parents.is_empty() && is_heeded).then(|| (subject, found.is_empty().then_some(said)));
+        let said = || {
+            let similar = place.similar_field(page.inputs.records).filter(|_| fields.is_empty());
+            let mend = similar.map_or("correct it".into(), |it| format!("the records have \"{it}\", so write that"));
+            format!("child \"{child}\" found no list at \"{records}\"; {mend}, or {or_ignore}")
+        };
+        remarks.place = (!parents.is_empty() && is_heeded).then(|| (subject, found.is_empty().then(said)));
         Ok((list, remarks))
     }
 }

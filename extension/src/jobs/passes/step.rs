@@ -156,8 +156,7 @@ pub fn step(pass: Pass, evidence: Evidence, occasion: Occasion) -> (Pass, Effect
         Evidence::Ended { keys, at_total, found } => step.end_reading(keys, at_total, found),
         Evidence::Unchanged(edition) => {
             step.pass.progress.edition = Some(Some(edition));
-            let note = Some("is unchanged".into());
-            step.complete(Completion { is_whole: true, is_final: true, note, ..Completion::default() });
+            step.complete(Completion { is_whole: true, is_final: true, ..Completion::default() });
         }
         Evidence::Failed(failure) if step.has_lost_its_mark(&failure) => {
             step.pass.opaque_mark = None;

@@ -84,6 +84,16 @@ impl Place {
         fields
     }
 
+    /// The field that was probably meant, if the records lack this one.
+    pub fn similar_field<'r>(&self, records: &'r Records) -> Option<&'r str> {
+        const NEAR: f64 = 0.9;
+        let is_near = |field: &&str| {
+            strsim::jaro_winkler(&field.to_lowercase(), &self.field.to_lowercase()) > NEAR
+                || self.field.strip_prefix(*field).is_some_and(|rest| rest.starts_with('.'))
+        };
+        records.fields.iter().map(|field| &**field).filter(|field| field.len() < 200).find(is_near)
+    }
+
     pub fn find<'a>(&self, records: &Records<'a>, fields: &[usize], record: usize) -> Option<Json<'a>> {
         let members = records.members(record)?;
         let (_, value) = fields.iter().find_map(|&wanted| members.iter().rfind(|(field, _)| *field == wanted))?;

@@ -9,9 +9,6 @@ use crate::base::settings::Reader;
 use crate::pg::error::Result;
 use crate::upsert::convert::number;
 
-/// How alike two names must be for one to be taken as a misspelling of the other.
-const NEAR: f64 = 0.9;
-
 pub struct Condition {
     pub setting: &'static str,
     tests: Vec<(Place, Wanted)>,
@@ -100,11 +97,7 @@ impl Condition {
             if !place.fields_in(records).is_empty() || ignored.contains(&place.field) {
                 return Some((subject, None));
             }
-            let is_near = |field: &&str| {
-                strsim::jaro_winkler(&field.to_lowercase(), &place.field.to_lowercase()) > NEAR
-                    || place.field.strip_prefix(*field).is_some_and(|rest| rest.starts_with('.'))
-            };
-            let near = records.fields.iter().map(|field| &**field).filter(|field| field.len() < 200).find(is_near)?;
+            let near = place.similar_field(records)?;
             let warning = format!(
                 "{} found no field \"{}\"; the records have \"{near}\", so write that, or else paging.ignore = [\"{1}\"]",
                 self.setting, place.field

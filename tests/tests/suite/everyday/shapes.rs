@@ -74,5 +74,5 @@ fn datasettes_rows_as_arrays_and_its_csv_give_the_same_table() {
         [db.run(&rows("by_arrays")), db.run(&rows("by_csv"))],
         [(); 2].map(|()| site.sql("SELECT * FROM trees ORDER BY id"))
     );
-    driver.run(&["run", "by_csv"]).exits(0).says("0 fetched").says("is unchanged");
+    driver.run(&["run", "by_csv"]).exits(0).says("0 fetched").says("no file has changed");
 }

@@ -35,7 +35,9 @@ fn only_a_list_says_anything_about_the_children() {
     assert_eq!(lines(&mut db), "1/10 2/20 3/30 4/40 6/61 7/72 7/71");
     assert_eq!(last_run(&mut db, "unknown_fields, deleted, fetched"), "{}|3|10");
     read_page(&mut db, json!([{"id": 1, "items": []}]), "");
-    assert!(last_run(&mut db, "warnings").contains("found no list at"));
+    assert!(last_run(&mut db, "warnings").contains(r#"found no list at \"/lines\"; correct it, or if"#));
+    read_page(&mut db, json!([{"id": 1, "liens": []}]), "");
+    assert!(last_run(&mut db, "warnings").contains(r#"the records have \"liens\", so write that"#));
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn a_deletion_gives_way_to_a_lock_and_a_whole_table_has_one_partition() {
     assert_eq!(db.run(ROWS), "a1");
     db.run(r#"SELECT intake.define_partitions('j', '["a", "b"]')"#);
     db.refuses("SELECT intake.start_run('j')", "22023", "more than one partition");
+    db.refuses("SELECT intake.start_run('j')", "22023", r#"columns.shop.value = "{partition}""#);
 }
 
 #[test]

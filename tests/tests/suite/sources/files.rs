@@ -177,6 +177,54 @@ fn a_bomb_and_an_endless_line_are_refused() {
 }
 
 #[test]
+fn a_byte_order_mark_overrules_the_charset_in_every_format() {
+    let mut db = Database::new(items::TABLE);
+    let utf16 = |text: &str| Vec::from_iter(text.encode_utf16().flat_map(u16::to_le_bytes));
+    let record = r#"{"id": 1, "v": "Müller"}"#;
+    for (format, text) in [("csv", "id,v\n1,Müller\n"), ("jsonl", record), ("json", &format!("[{record}]"))] {
+        let marked = format!("\u{FEFF}{text}");
+        // A URL's JSON is unpacked only if its path says that it is packed.
+        let packed = (format != "json").then(|| gzip(marked.as_bytes()));
+        for bytes in [marked.clone().into_bytes(), utf16(&marked)].iter().chain(&packed) {
+            for charset in ["windows-1252", "cp949", "utf-16be", "utf-8"] {
+                both_ways(
+                    &mut db,
+                    bytes,
+                    &format!("reply = {{ format = '{format}', charset = '{charset}' }}"),
+                    |db, run| {
+                        assert_eq!((run.code, &*take_rows(db)), (Some(0), "1|Müller"), "{charset}: {}", run.output());
+                    },
+                );
+            }
+        }
+    }
+    let half_a_pair = [utf16("\u{FEFF}id,v\n1,"), vec![0, 0xD8], utf16("a\n")].concat();
+    is_refused(&mut db, &half_a_pair, CSV, "line 2: it is not valid UTF-16LE");
+}
+
+#[test]
+fn a_run_reports_each_bad_file_once_and_unchanged_ones_only_if_there_is_no_other() {
+    let mut db = Database::new(items::TABLE);
+    let driver = folder(&db, CSV);
+    driver.write("in/day-1.csv", "id,v\n1,a\n");
+    driver.write("in/other.csv", "id,v\n9,z\n");
+    driver.run(&["run"]).exits(0);
+    driver.run(&["run"]).exits(0).says("no file has changed");
+    driver.write("in/day-1.csv", "id,v\n1,b\n");
+    driver.run(&["run"]).exits(0);
+    assert_eq!(last_run(&mut db, "updated, reason"), "1|");
+
+    // The new file goes first, and again after the earlier one has changed a row.
+    driver.write("in/day-1.csv", "id,v\n1,cc\n");
+    driver.write("in/day-2.csv", b"id,v\n2,\xe9\n");
+    driver.run(&["run"]).exits(1).says(r#"partition "in/day-2.csv" failed"#);
+    assert_eq!(db.run("SELECT count(*) FROM intake.failures"), "2");
+    assert_eq!(last_run(&mut db, "partitions_failed"), "1");
+    driver.run(&["run"]).exits(1);
+    assert_eq!(last_run(&mut db, "partitions_failed"), "1");
+}
+
+#[test]
 fn a_file_that_has_not_changed_is_not_loaded_again_and_deletes_nothing() {
     let file = Arc::new(Mutex::new((numbered(3), "\"1\"")));
     let shared = file.clone();

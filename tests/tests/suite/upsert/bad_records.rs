@@ -111,3 +111,13 @@ fn failed_batches_give_their_memory_back() {
     let bytes = db.number("SELECT max(bytes) FROM used");
     assert!(bytes < 30_000_000, "{bytes} bytes for a page of 2 MB");
 }
+
+#[test]
+fn only_a_value_that_does_not_fit_its_type_is_told_of_another_type() {
+    let mut db = Database::new("CREATE TABLE t (id int PRIMARY KEY, price int CHECK (price > 0))");
+    for (price, is_unfit) in [("400.99", true), ("3000000000", true), ("-1", false)] {
+        let error = db.error(&format!(r#"SELECT intake.upsert('t', '[{{"id": 1, "price": {price}}}]')"#));
+        let hint = error.hint().unwrap();
+        assert_eq!((hint.contains("alter the column"), hint.contains("on_bad_record")), (is_unfit, true), "{price}");
+    }
+}
