@@ -61,7 +61,7 @@ impl File {
 
 /// Keys of other tools, and ours in the wrong section: the names, a key of the section that they were found in, and
 /// what to write.
-const STRAYS: [(&[&str], &str, &str); 17] = [
+const STRAYS: [(&[&str], &str, &str); 15] = [
     (&["path", "endpoint", "uri", "base_url"], "decode_first", "write the whole address in `url`"),
     (&["params", "parameters"], "decode_first", "did you mean `query`?"),
     (&["json", "data", "payload"], "decode_first", "did you mean `body`?"),
@@ -69,9 +69,7 @@ const STRAYS: [(&[&str], &str, &str); 17] = [
     (&["method", "query", "headers", "body", "form", "timeout", "retries"], "also", "it goes under `request`"),
     (&["format", "records", "total", "envelope", "fields", "rules"], "also", "it goes under `reply`"),
     (&["rate", "budget", "proxy", "auth"], "also", "it goes in a [sources.NAME], which the job names in `source`"),
-    (&["time_zone", "on_bad_record", "refresh_every"], "also", "it goes under `settings`"),
     (&["incremental", "cursor_path"], "also", "did you mean `since`?"),
-    (&["flatten", "null_if", "skip_when", "delete_when", "on_new_field"], "also", "it goes under `settings`"),
     (&["request", "reply", "paging", "settings"], "warm_up", "it goes under `defaults`"),
     (&["primary_key"], "also", "did you mean `key`?"),
     (&["paginator", "pagination"], "also", "did you mean `paging`?"),
@@ -91,10 +89,15 @@ fn explain(message: &str) -> String {
         return format!("unknown field `{wrong}`; {advice}");
     }
     let likeness = |name: &str| strsim::jaro_winkler(&wrong.to_lowercase(), &name.to_lowercase());
-    match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
+    let said = match known.iter().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
         Some(nearest) if message.starts_with("unknown") && likeness(nearest) > 0.8 => {
             format!("{}; did you mean `{nearest}`?", message.split(',').next().unwrap_or_default())
         }
-        _ => message.into(),
+        _ => message.to_string(),
+    };
+    // Only the extension knows the names of the settings.
+    if message.starts_with("unknown field") && known.contains(&"settings") {
+        return said + " (a setting goes under `settings`)";
     }
+    said
 }

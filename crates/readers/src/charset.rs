@@ -50,17 +50,26 @@ fn in_markup(expects: Expects, body: &[u8]) -> Option<&'static Encoding> {
     Some(if declared == X_USER_DEFINED { WINDOWS_1252 } else { declared.output_encoding() })
 }
 
-/// The charset that a label or the markup declares. A byte-order mark overrules it in the decoding.
-pub fn choose(labelled: Option<&'static Encoding>, expects: Expects, body: &[u8]) -> &'static Encoding {
+/// What the job and the source say that a text is in.
+#[derive(Clone, Copy)]
+pub struct Named {
+    pub given: Option<&'static Encoding>,
+    pub labelled: Option<&'static Encoding>,
+}
+
+/// The charset that is named, or that the markup declares. A byte-order mark overrules it in the decoding.
+pub fn choose(named: Named, expects: Expects, body: &[u8]) -> &'static Encoding {
     if expects == Expects::Html || body.trim_ascii_start().starts_with(b"<") || body.starts_with(b"\0<") {
-        return labelled.or_else(|| in_markup(expects, body)).unwrap_or(UTF_8);
+        return named.given.or(named.labelled).or_else(|| in_markup(expects, body)).unwrap_or(UTF_8);
     }
-    of_data(labelled, || str::from_utf8(body).is_ok())
+    of_data(named, || str::from_utf8(body).is_ok())
 }
 
 /// JSON is UTF-8 under any label (RFC 8259), and servers label CSV no better. The label counts for a text that is not.
-pub(crate) fn of_data(labelled: Option<&'static Encoding>, is_utf8: impl FnOnce() -> bool) -> &'static Encoding {
-    labelled.filter(|&labelled| labelled == UTF_8 || !labelled.is_ascii_compatible() || !is_utf8()).unwrap_or(UTF_8)
+/// So does a given charset of single bytes: any text is valid in it, so nothing would show that one file was UTF-8.
+pub(crate) fn of_data(Named { given, labelled }: Named, is_utf8: impl FnOnce() -> bool) -> &'static Encoding {
+    let holds = |&named: &&'static Encoding| named == UTF_8 || !named.is_ascii_compatible() || !is_utf8();
+    given.filter(|given| !given.is_single_byte()).or_else(|| given.or(labelled).filter(holds)).unwrap_or(UTF_8)
 }
 
 pub(crate) fn is_utf8(text: &mut dyn Read) -> io::Result<bool> {
@@ -83,6 +92,5 @@ pub(crate) fn is_utf8(text: &mut dyn Read) -> io::Result<bool> {
 /// For bytes that are not of a charset.
 pub fn complaint(charset: &'static Encoding) -> String {
     let example = if charset == UTF_8 { r#", as in reply.charset = "windows-1252""# } else { " in reply.charset" };
-    let reach = "which holds for all that the job reads without a byte-order mark";
-    format!("it is not valid {}; name its character set{example}, {reach}", charset.name())
+    format!("it is not valid {}; name its character set{example}", charset.name())
 }

@@ -85,15 +85,15 @@ pub fn start(input: Input, plan: Plan) -> Cuts {
         most_bytes: if plan.page_size.is_some() { max_size } else { USUAL_BYTES.min(max_size) },
     };
     std::thread::spawn(move || {
-        // An error is met again by the reading. A pipe cannot be looked through first.
-        let is_utf8 = || {
-            if let Input::File(packed) = &input {
-                packed.unpack(&plan.limits, charset::is_utf8).unwrap_or(true)
-            } else {
-                true
+        let named = charset::Named { given: plan.limits.charset, labelled: plan.label };
+        let charset = match &input {
+            // An error is met again by the reading.
+            Input::File(packed) => {
+                charset::of_data(named, || packed.unpack(&plan.limits, charset::is_utf8).unwrap_or(true))
             }
+            // It cannot be looked through first.
+            Input::Pipe(_) => named.given.unwrap_or(UTF_8),
         };
-        let charset = plan.limits.charset.unwrap_or_else(|| charset::of_data(plan.label, is_utf8));
         let read = |bytes: &mut dyn Read| cutter.cut(bytes, &plan, charset).map_err(io::Error::other);
         let cut = match input {
             Input::File(packed) => packed.unpack(&plan.limits, read),

@@ -32,13 +32,13 @@ pub fn decode(config: &config::reply::Reply, response: &Response) -> Decoded {
         Format::Xml | Format::Auto => Expects::Xml,
         _ => Expects::Other,
     };
-    let (given, declared) = (config.charset(), || charset::choose(in_header(response), expects, &response.body));
-    let (text, charset, is_damaged) = given.unwrap_or_else(declared).decode(&response.body);
+    let named = charset::Named { given: config.charset(), labelled: in_header(response) };
+    let (text, charset, is_damaged) = charset::choose(named, expects, &response.body).decode(&response.body);
     let damage = is_damaged.then(|| match &codings::named(&response.headers)[..] {
         [] => charset::complaint(charset),
         unknown => readers::codings::complaint(unknown),
     });
-    let is_unlikely = given.is_none()
+    let is_unlikely = named.given.is_none()
         && charset.is_single_byte()
         && str::from_utf8(&response.body).is_ok_and(|text| !text.is_ascii());
     Decoded { text: text.into(), damage, unlikely: is_unlikely.then(|| charset.name()) }

@@ -16,7 +16,8 @@ pub fn describe(result: &Value) -> String {
     let mut lines: Vec<_> =
         console::rows(&result["suggested"]).iter().map(|line| format!("  {}", plain(line))).collect();
     if !lines.is_empty() {
-        lines.insert(0, "What follows was read with these keys, which the reply suggests. Put them in the job:".into());
+        let step = "Put them in the job, over any that it has";
+        lines.insert(0, format!("What follows was read with these keys, which the reply suggests. {step}:"));
     }
     let name = plain(&result["table"]);
     let Some(proposal) = result.get("create_table") else {

@@ -12,6 +12,8 @@ fn a_mistake_is_named_with_its_line_before_any_request() {
     let edited = |from: &str, to: &str| extra("").replace(from, to);
     for (config, line, words) in [
         (extra("tabel = 'x'"), 12, "did you mean `table`?"),
+        (extra("decimal_mark = ','"), 12, "a setting goes under `settings`"),
+        (extra("time_zone = 'UTC'"), 12, "a setting goes under `settings`"),
         (extra("after = 'unclosed"), 12, "string"),
         (extra("request.timeout = 5"), 12, "duration"),
         (extra("request.query.x = '{pgae}'"), 12, "unknown variable {pgae}"),

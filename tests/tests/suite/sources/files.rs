@@ -203,6 +203,23 @@ fn a_byte_order_mark_overrules_the_charset_in_every_format() {
 }
 
 #[test]
+fn utf8_stays_utf8_beside_files_of_a_single_byte_charset() {
+    let mut db = Database::new(items::TABLE);
+    let record = r#"{"id": 1, "v": "Müller €"}"#;
+    for (format, text) in [("csv", "id,v\n1,Müller €\n"), ("jsonl", record), ("json", &format!("[{record}]"))] {
+        for bytes in [text.as_bytes(), &encoding_rs::WINDOWS_1252.encode(text).0] {
+            both_ways(&mut db, bytes, &format!("reply = {{ format = '{format}', charset = 'latin1' }}"), |db, run| {
+                assert_eq!((run.code, &*take_rows(db)), (Some(0), "1|Müller €"), "{format}: {}", run.output());
+            });
+        }
+    }
+    // In UTF-8 these two bytes are "ó".
+    both_ways(&mut db, b"id,v\n1,\xc3\xb3\n", &format!("{CSV}reply.charset = 'cp949'"), |db, _| {
+        assert_eq!(take_rows(db), "1|처");
+    });
+}
+
+#[test]
 fn a_run_reports_each_bad_file_once_and_unchanged_ones_only_if_there_is_no_other() {
     let mut db = Database::new(items::TABLE);
     let driver = folder(&db, CSV);
