@@ -55,11 +55,9 @@ fn listing(db: &mut Database) -> String {
             section.strip_suffix("[]").map_or(format!("[{section}]"), |list| format!("[[{list}]]")).replace("[]", "");
         driver.write("intake.toml", format!("{heading}\n'?' = 1"));
         let complaint = driver.run(&["status"]).exits(2).says("expected").stderr;
-        lines.push(format!(
-            "config {}: {}",
-            heading,
-            complaint.split('`').skip(3).step_by(2).collect::<Vec<_>>().join(", ")
-        ));
+        let before_advice = complaint.split(" (a setting goes under").next().unwrap();
+        let keys = Vec::from_iter(before_advice.split('`').skip(3).step_by(2));
+        lines.push(format!("config {heading}: {}", keys.join(", ")));
     }
     let help = driver.run(&["--help"]).exits(0).stdout;
     let commands =
