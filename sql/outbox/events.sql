@@ -42,7 +42,9 @@ BEGIN
         SELECT unnest(array_agg(l.transactionid)
             FILTER (WHERE l.locktype = 'transactionid' AND l.mode = 'ExclusiveLock' AND l.granted))
         FROM pg_lock_status() l WHERE l.pid IS DISTINCT FROM pg_backend_pid() GROUP BY l.virtualtransaction
-        HAVING bool_or(l.relation = 'intake._event'::regclass AND l.mode = 'RowExclusiveLock'));
+        HAVING bool_or(l.relation = 'intake._event'::regclass AND l.mode = 'RowExclusiveLock'
+            -- In a copy of the database, the table has the same OID.
+            AND l.database = (SELECT d.oid FROM pg_database d WHERE d.datname = current_database())));
 END
 $$;
 

@@ -1,6 +1,11 @@
 use super::*;
 use crate::jobs::access::with_level;
 
+fn claims_without_writing(session: &mut Session) -> bool {
+    session.run("BEGIN; SELECT intake.claim_events('s'); SELECT pg_current_xact_id_if_assigned() IS NULL; COMMIT")
+        == "t"
+}
+
 #[test]
 fn a_late_commit_is_delivered_a_rollback_is_not_and_neither_delays_the_others() {
     let mut db = with_sink("{}");
@@ -19,10 +24,29 @@ fn a_late_commit_is_delivered_a_rollback_is_not_and_neither_delays_the_others() 
     assert_eq!(db.run("SELECT backlog, delivered FROM intake.outbox_status"), "0|4");
     // Nothing is left of the events or of the gap.
     assert_eq!(db.run("SELECT lower(pending), (SELECT count(*) FROM intake._event) FROM intake._cursor"), "6|0");
-    assert_eq!(
-        db.run("BEGIN; SELECT intake.claim_events('s'); SELECT pg_current_xact_id_if_assigned() IS NULL; COMMIT"),
-        "t"
-    );
+    assert!(claims_without_writing(&mut db));
+}
+
+/// A copy's tables have the same OIDs.
+#[test]
+fn an_open_emitter_in_a_copy_of_the_database_is_not_waited_for() {
+    let mut db = with_sink("{}");
+    let copy = format!("{}_copy", db.name);
+    *db = Session::connect(&db.url().replace(&db.name, "postgres"));
+    let create = format!("CREATE DATABASE {copy} TEMPLATE {}", db.name);
+    db.run(&create);
+    db.reconnect();
+    let mut stranger = Session::connect(&db.url().replace(&db.name, &copy));
+    stranger.run("BEGIN");
+    emit(&mut stranger, "a");
+    db.run("BEGIN");
+    emit(&mut db, "a");
+    db.run("ROLLBACK");
+    emit(&mut db, "b");
+    assert_eq!(deliver(&mut db, "s"), "2");
+    assert_eq!(db.run("SELECT lower(pending) FROM intake._cursor"), "3");
+    stranger.run("COMMIT");
+    assert!(claims_without_writing(&mut db));
 }
 
 #[test]
